@@ -1,0 +1,1 @@
+"""ArviZ export, trust checks, calibration, comparison and reports."""

@@ -1,0 +1,1 @@
+"""The papers' protocols, their baselines, and speed benchmarks."""

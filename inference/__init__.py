@@ -1,0 +1,1 @@
+"""Inference methods, all of which read the same NumPyro model."""

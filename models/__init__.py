@@ -1,0 +1,1 @@
+"""Kernels, the GP prior, likelihoods and the NumPyro models built from them."""

@@ -1,0 +1,1 @@
+"""Gaussian-process classification for ambiguous and structured labels."""
