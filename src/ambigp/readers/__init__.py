@@ -1,0 +1,1 @@
+"""Read features, votes and images from files as people save them."""
