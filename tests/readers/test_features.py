@@ -188,6 +188,7 @@ def test_other_columns_settle_the_decimal_mark(read, content, values):
         ("item,x,x\na,1,2\n", "column 'x': two columns"),
         ("item,id,x\na,1,2\n", "--item-column"),
         ('{"x": 1}\n{"x": \n', "row 2: not valid JSON"),
+        ('// export\n{"x": 1}\n', "row 1: not valid JSON"),
         ("item,x\n", "no rows"),
         ("item\na\n", "no feature columns"),
         ("", "empty"),

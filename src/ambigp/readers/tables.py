@@ -87,7 +87,7 @@ def _parse(data: bytes, source: str) -> Table:
     if re.match(rb"\x80[\x02-\x05]", data):
         raise ValueError(f"{source}: a pickle, which could run code; save the table as {FORMATS}")
     data = _as_utf8(data, source)
-    if re.match(rb'\s*(\[\s*)?\{\s*["}]', data):
+    if re.match(rb'(.*\n)?\s*(\[\s*)?\{\s*["}]', data):  # a stray first line is a JSON error
         return read_json(data, source)
     return read_delimited(data, source)
 
