@@ -1,0 +1,108 @@
+"""A conditional random field on a 4-connected grid of pixels.
+
+The log-potential of a label map y is
+
+    Σ_i unary[i, y_i] + Σ_(i, j) strength_ij · table[y_i, y_j],
+
+where pixel i lies to the left of, or above, its neighbour j.
+"""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+from numpy.typing import NDArray
+
+
+class GridCRF(NamedTuple):
+    """The log-potentials of one H×W grid with K classes.
+
+    Attributes:
+        unary: [H, W, K].
+        table: [K, K], shared by all edges. Its first index is the left or upper pixel's class.
+        horizontal: [H, W - 1] non-negative strengths of the edges within rows; 0 is no edge.
+        vertical: [H - 1, W], likewise within columns.
+    """
+
+    unary: Array
+    table: Array
+    horizontal: Array
+    vertical: Array
+
+    @classmethod
+    def uniform(cls, unary: ArrayLike, table: ArrayLike) -> Self:
+        """The grid in which every edge has strength 1."""
+        unary = jnp.asarray(unary)
+        ones = jnp.ones(unary.shape[:-1], unary.dtype)
+        return cls(unary, jnp.asarray(table), ones[..., 1:], ones[..., 1:, :])
+
+    def transpose(self) -> Self:
+        """The same distribution with rows and columns exchanged."""
+        return type(self)(self.unary.swapaxes(0, 1), self.table, self.vertical.T, self.horizontal.T)
+
+
+def score(crf: GridCRF, labels: ArrayLike) -> Array:
+    """The unnormalised log-probability of a complete label map [H, W]."""
+    y = jnp.asarray(labels)
+    return (
+        jnp.take_along_axis(crf.unary, y[..., None], axis=-1).sum()
+        + (crf.horizontal * crf.table[y[:, :-1], y[:, 1:]]).sum()
+        + (crf.vertical * crf.table[y[:-1], y[1:]]).sum()
+    )
+
+
+def conditional_logits(crf: GridCRF, labels: ArrayLike) -> Array:
+    """Logits [H, W, K] of each pixel's class, given its neighbours' labels [H, W]."""
+    one_hot = jax.nn.one_hot(labels, len(crf.table), dtype=crf.unary.dtype)
+    as_first, as_second = one_hot @ crf.table, one_hot @ crf.table.T
+    horizontal, vertical = crf.horizontal[..., None], crf.vertical[..., None]
+    logits = jnp.asarray(crf.unary)
+    logits = logits.at[:, 1:].add(horizontal * as_first[:, :-1])
+    logits = logits.at[:, :-1].add(horizontal * as_second[:, 1:])
+    logits = logits.at[1:].add(vertical * as_first[:-1])
+    return logits.at[:-1].add(vertical * as_second[1:])
+
+
+@jax.jit
+def gibbs_sample(key: Array, crf: GridCRF, num_sweeps: int = 200) -> Array:
+    """A label map [H, W] after `num_sweeps` sweeps of checkerboard Gibbs sampling.
+
+    The chain starts from the unaries alone. It suits grids too wide for exact sampling, and
+    mixes slowly once the edges are strong enough to order the whole grid.
+    """
+    colour = jnp.indices(crf.unary.shape[:2]).sum(axis=0) % 2
+    start_key, sweep_key = jax.random.split(key)
+
+    def update(step: Array, labels: Array) -> Array:
+        logits = conditional_logits(crf, labels)
+        draw = jax.random.categorical(jax.random.fold_in(sweep_key, step), logits)
+        return jnp.where(colour == step % 2, draw, labels)
+
+    start = jax.random.categorical(start_key, crf.unary)
+    labels: Array = jax.lax.fori_loop(0, 2 * num_sweeps, update, start)
+    return labels
+
+
+def contrast_strengths(
+    image: NDArray[np.number], floor: float = 0.0
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Edge strengths that fall from 1 towards `floor` where an image [H, W] or [H, W, C] changes.
+
+    With d² the squared distance between two neighbours' values, the strength is
+    floor + (1 - floor) exp(-d² / (2 mean(d²))), so the image's units do not matter.
+
+    Returns:
+        The horizontal [H, W - 1] and the vertical [H - 1, W] strengths.
+    """
+    if not 0 <= floor <= 1:
+        raise ValueError(f"floor must lie between 0 and 1, not {floor}")
+    values = np.atleast_3d(image).astype(np.float32, copy=False)
+    steps = (np.diff(values, axis=axis) for axis in (1, 0))
+    across, down = (np.einsum("hwc,hwc->hw", step, step) for step in steps)
+    total = float(across.sum() + down.sum())
+    rate = (across.size + down.size) / (2 * total) if total > 0 else 0.0
+    horizontal, vertical = (floor + (1 - floor) * np.exp(-rate * d) for d in (across, down))
+    return horizontal, vertical

@@ -1,0 +1,110 @@
+"""Exact inference in chains and narrow grids, by a transfer along the long side.
+
+The state is a log-weight for every labelling of one row across the short side: a tensor with an
+axis of length K per pixel. It advances one pixel at a time, so a step costs K^(width + 1) where
+a row-to-row transfer matrix would cost K^(2 width). All of it is differentiable but sampling.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.nn import logsumexp
+from jax.typing import ArrayLike
+
+from ambigp.models.grid import GridCRF
+
+MAX_STATES = 2**16
+# Finite, because a log-sum-exp over nothing but -inf has no gradient.
+IMPOSSIBLE = -1e20
+
+
+def is_narrow(height: int, width: int, num_classes: int) -> bool:
+    """Whether exact inference accepts a grid of this size."""
+    return bool(int(num_classes) ** int(min(height, width)) <= MAX_STATES)
+
+
+@jax.jit
+def log_partition(crf: GridCRF) -> Array:
+    """log Z, the log of the sum of exp(score) over all label maps."""
+    _, log_normalisers = _filter(_upright(crf))
+    return log_normalisers.sum()
+
+
+@jax.jit
+def marginals(crf: GridCRF) -> Array:
+    """Each pixel's class probabilities [H, W, K]."""
+    gradient: Array = jax.grad(lambda unary: log_partition(crf._replace(unary=unary)))(crf.unary)
+    return gradient
+
+
+@jax.jit
+def log_likelihood(crf: GridCRF, labels: ArrayLike) -> Array:
+    """The log-probability of a label map [H, W], with the pixels labelled -1 summed out."""
+    y = jnp.asarray(labels)[..., None]
+    allowed = (y < 0) | (y == jnp.arange(len(crf.table)))
+    clamped = crf._replace(unary=jnp.where(allowed, crf.unary, IMPOSSIBLE))
+    difference: Array = _filter(_upright(clamped))[1] - _filter(_upright(crf))[1]
+    return difference.sum()
+
+
+@jax.jit
+def sample(key: Array, crf: GridCRF) -> Array:
+    """An exact draw of a label map [H, W], by forward filtering and backward sampling."""
+    upright = _upright(crf)
+    height, width, _ = upright.unary.shape
+    states, _ = _filter(upright)
+
+    def draw_row(below: Array, row: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        row_key, state, strengths = row
+        for j in range(width):
+            state += _along(strengths[j] * crf.table[:, below[j]], j, width)
+        index = jax.random.categorical(row_key, state.ravel())
+        labels = jnp.stack(jnp.unravel_index(index, state.shape)).astype(below.dtype)
+        return labels, labels
+
+    edges_below = jnp.pad(upright.vertical, ((0, 1), (0, 0)))
+    rows = jax.random.split(key, height), states, edges_below
+    _, labels = jax.lax.scan(draw_row, jnp.zeros(width, int), rows, reverse=True)
+    return labels if upright is crf else labels.T
+
+
+def _upright(crf: GridCRF) -> GridCRF:
+    """The grid turned, if need be, so that its rows are its short side."""
+    height, width, num_classes = crf.unary.shape
+    if not is_narrow(height, width, num_classes):
+        raise ValueError(
+            f"exact inference on a {height}×{width} grid with {num_classes} classes needs "
+            f"{num_classes}^{min(height, width)} states, and the limit is {MAX_STATES:,}; "
+            "use the pseudo-likelihood, TRW or Gibbs sampling for a grid this wide"
+        )
+    return crf if width <= height else crf.transpose()
+
+
+def _filter(crf: GridCRF) -> tuple[Array, Array]:
+    """Each row's log-probabilities [H, K, ..., K] in the grid cut off below it.
+
+    The second result holds the rows' log-normalisers [H], which sum to log Z.
+    """
+    _, width, num_classes = crf.unary.shape
+
+    def advance(state: Array, row: tuple[Array, Array, Array]) -> tuple[Array, tuple[Array, Array]]:
+        unary, horizontal, vertical = row
+        for j in range(width):
+            # Sum out the first axis, the pixel above j, and append j as the last.
+            above = state.reshape(num_classes, -1, 1)
+            state = logsumexp(above + vertical[j] * crf.table[:, None, :], axis=0) + unary[j]
+            if j > 0:
+                state = state.reshape(-1, *crf.table.shape) + horizontal[j - 1] * crf.table
+        log_normaliser = logsumexp(state)
+        state = (state - log_normaliser).reshape((num_classes,) * width)
+        return state, (state, log_normaliser)
+
+    uniform = jnp.full((num_classes,) * width, -width * jnp.log(num_classes), jnp.result_type(*crf))
+    edges_above = jnp.pad(crf.vertical, ((1, 0), (0, 0)))
+    rows = crf.unary, crf.horizontal, edges_above
+    history: tuple[Array, Array] = jax.lax.scan(jax.checkpoint(advance), uniform, rows)[1]
+    return history
+
+
+def _along(vector: Array, axis: int, ndim: int) -> Array:
+    return vector.reshape([-1 if i == axis else 1 for i in range(ndim)])
