@@ -1,0 +1,1 @@
+"""Images for segmentation: reading them and their masks, pixel features, and overlays."""
