@@ -1,0 +1,62 @@
+"""Checks of the data that models are called with."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from ambigp.models.immutable import is_concrete
+
+
+def as_matrix(values: Any, name: str) -> Any:
+    """Finite floats [N, D] from `values` [N, D] or [N]. Traced values are only reshaped."""
+    if isinstance(values, jax.Array):
+        values = values.astype(float)
+    else:
+        try:
+            values = np.asarray(values, dtype=float)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{name} must hold numbers only ({error})") from None
+    if values.ndim not in (1, 2) or values.size == 0:
+        raise ValueError(f"{name} must have shape [items, features], not {list(values.shape)}")
+    values = values.reshape(len(values), -1)
+    if is_concrete(values) and not (finite := np.isfinite(values)).all():
+        row, column = np.argwhere(~finite)[0]
+        raise ValueError(
+            f"{name} has NaN or infinite values, first in row {row}, column {column}; "
+            "fill them in or leave those items out"
+        )
+    return values
+
+
+def as_integers(values: Any, name: str, ndim: int, lowest: int) -> NDArray[np.int64]:
+    """Whole numbers of at least `lowest`, with `ndim` axes."""
+    array = np.asarray(values)
+    if array.ndim != ndim:
+        raise ValueError(f"{name} must have {ndim} axes, but has shape {list(array.shape)}")
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold whole numbers; CrowdClassifier takes other labels")
+    wrong = ~np.isfinite(array) | (array < lowest) | (array != np.floor(array))
+    if wrong.any():
+        raise ValueError(
+            f"{name} must hold whole numbers from {lowest}, but has {array[wrong][0]} "
+            f"in row {np.argwhere(wrong)[0, 0]}"
+        )
+    return array.astype(np.int64)
+
+
+def as_labels(y: Any) -> NDArray[np.int64]:
+    """Class indices [N] from indices, booleans or ±1."""
+    y = np.asarray(y)
+    if y.dtype.kind in "if" and np.isin(y, (-1, 1)).all():
+        y = y > 0
+    return as_integers(y, "y", ndim=1, lowest=0)
+
+
+def require_same_length(**arrays: Any) -> None:
+    """Refuse arrays that do not all have a row for each item."""
+    lengths = {name: len(array) for name, array in arrays.items() if array is not None}
+    if len(set(lengths.values())) > 1:
+        found = ", ".join(f"{name} has {length}" for name, length in lengths.items())
+        raise ValueError(f"each argument needs one row for each item, but {found}")

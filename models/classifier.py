@@ -1,0 +1,185 @@
+"""What the built-in classifiers share: checks of their data, and class probabilities."""
+
+import dataclasses
+import functools
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.special import ndtr
+from numpy.typing import NDArray
+from scipy.special import ndtri
+
+from ambigp.models.checks import as_matrix, require_same_length
+from ambigp.models.gp import GP, Moments
+from ambigp.models.immutable import Immutable
+
+DRAWS = 512
+"""The number of quasi-random points behind expectations that have no closed form."""
+
+
+class LabelNoise(NamedTuple):
+    """How a new item's label follows from f, when its votes and confidence are unknown.
+
+    f is divided by one of the equally likely `scales` [Q] and passed through the link. The
+    class that results is then reported through the rows of `confusion` [K, K].
+    """
+
+    scales: NDArray[np.float64]
+    confusion: NDArray[np.float64]
+
+
+class Training(NamedTuple):
+    """What a fit knows about its training items, from which a model estimates `LabelNoise`.
+
+    Attributes:
+        data: The model's arguments.
+        hyperparameters: Point estimates or posterior means, by site name.
+        latent: For a GP's name, Gaussians whose equal mixture is the posterior of its value at a
+            training item picked at random.
+    """
+
+    data: dict[str, Any]
+    hyperparameters: dict[str, Any]
+    latent: Callable[[str], Moments]
+
+
+class BuiltInModel(Immutable, ABC):
+    """A NumPyro model that also checks its data and names the axes of its sites."""
+
+    @abstractmethod
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        """The generative model."""
+
+    @abstractmethod
+    def prepare(self, *args: Any, **kwargs: Any) -> tuple[Self, dict[str, Any]]:
+        """Check the data, and return the model, completed from them, and its arguments."""
+
+    def require_learnable(self, data: dict[str, Any]) -> None:
+        """Refuse prepared data that are valid, but that nothing can be learned from."""
+
+    @property
+    def item_arguments(self) -> bool:
+        """Whether every prepared argument has a row for each item, so that rows may be added."""
+        return False
+
+    @property
+    def likelihood_name(self) -> str:
+        """Either "exact", or the name of what stands in for the likelihood, to label LOO with."""
+        return "exact"
+
+    @property
+    def dims(self) -> dict[str, tuple[str, ...]]:
+        """Names for the axes of sites other than the GPs' own."""
+        return {}
+
+
+class Classifier(BuiltInModel):
+    """A model of labels or votes in which a GP `f` over the features carries the class.
+
+    With two classes f is one function with a probit link; with more it has an output for each
+    class, and a softmax link. `num_classes` is read from the data if left out.
+    """
+
+    f: GP = dataclasses.field(default_factory=GP)
+    num_classes: int | None = dataclasses.field(default=None, kw_only=True)
+
+    targets: ClassVar[tuple[str, ...]] = ("label", "clean")
+    """What `predict_proba` can predict; the first is its default."""
+
+    def __post_init__(self) -> None:
+        for name in ("f", "g"):
+            if not isinstance(gp := getattr(self, name, self.f), GP):
+                raise TypeError(f"{name} must be a GP, such as GP(kernel), not {gp!r}")
+        if self.num_classes is not None and self.num_classes < 2:
+            raise ValueError(f"num_classes must be at least 2, not {self.num_classes}")
+
+    @abstractmethod
+    def _checked(self, data: dict[str, Any]) -> dict[str, Any]:
+        """The arguments other than X, checked and in their standard form."""
+
+    @abstractmethod
+    def counts(self, data: dict[str, Any]) -> NDArray[np.int64]:
+        """The votes for each class [N, K] in prepared `data`; a label counts as one vote."""
+
+    def label_noise(self, training: Training, target: str) -> LabelNoise:
+        """The noise between f and one of `targets`."""
+        return LabelNoise(np.ones(1), np.eye(self.num_classes or 2))
+
+    def prepare(self, *args: Any, **kwargs: Any) -> tuple[Self, dict[str, Any]]:
+        signature = inspect.signature(self.__call__)
+        try:
+            given = signature.bind(*args, **kwargs).arguments
+        except TypeError as error:
+            names = ", ".join(signature.parameters)
+            raise TypeError(f"{type(self).__name__} takes {names}, but {error}") from None
+        data = {"X": as_matrix(np.asarray(given["X"]), "X"), **self._checked(given)}
+        require_same_length(**data)
+        found = self.counts(data).shape[1]
+        if self.num_classes is not None and found > self.num_classes:
+            raise ValueError(f"the model has {self.num_classes} classes, but the data {found}")
+        return self.replace(num_classes=found), data
+
+    def require_learnable(self, data: dict[str, Any]) -> None:
+        if np.count_nonzero(self.counts(data).sum(axis=0)) < 2:
+            raise ValueError("the labels hold only one class; a classifier needs at least two")
+
+    @property
+    def item_arguments(self) -> bool:
+        return True
+
+    def _required(self, data: dict[str, Any], name: str) -> Any:
+        if data.get(name) is None:
+            raise ValueError(f"{type(self).__name__} needs the argument {name}")
+        return data[name]
+
+    def _latent(self, X: Any, classes: int) -> Array:
+        return self.f.prior("f", X, outputs=classes if classes > 2 else None)
+
+
+def class_probabilities(f: Moments, noise: LabelNoise) -> Array:
+    """Probabilities [N, K] for items whose f has the given moments."""
+    if f.mean.ndim == 1:
+        z = f.mean[:, None] / jnp.sqrt(f.variance[:, None] + noise.scales**2)
+        clean = jnp.stack([ndtr(-z).mean(axis=1), ndtr(z).mean(axis=1)], axis=1)
+    else:
+        draws = f.mean[None] if f.variance is None else gaussian_draws(f)
+        size = max(len(draws), len(noise.scales))
+        scales = jnp.resize(noise.scales, (size,))[:, None, None]
+        clean = jax.nn.softmax(draws / scales).mean(axis=0)
+    return clean @ noise.confusion
+
+
+def gaussian_draws(f: Moments) -> Array:
+    """Quasi-random draws [DRAWS, N, K] from Gaussians with covariances [N, K, K]."""
+    outputs = f.mean.shape[1]
+    size = jnp.trace(f.variance, axis1=1, axis2=2)[:, None, None]
+    root = jnp.linalg.cholesky(f.variance + (1e-10 * size + 1e-30) * jnp.eye(outputs))
+    draws: Array = f.mean + jnp.einsum("nkl,sl->snk", root, normal_points(outputs))
+    return draws
+
+
+@functools.cache
+def normal_points(dimensions: int) -> NDArray[np.float64]:
+    """Fixed, evenly spread standard normal points [DRAWS, dimensions]."""
+    from scipy.stats import qmc
+
+    half = ndtri(qmc.Sobol(dimensions, rng=0).random(DRAWS // 2))
+    return np.concatenate([half, -half])
+
+
+def mixture_draws(mixture: Moments) -> NDArray[np.float64]:
+    """Stratified draws [DRAWS] or [DRAWS, K] from an equal mixture of Gaussians."""
+    mean = mixture.mean.reshape(len(mixture.mean), -1)
+    ranks = ((np.arange(DRAWS) + 0.5) * len(mean) / DRAWS).astype(int)
+    rows = np.argsort(mean.max(axis=1))[ranks]
+    outputs = mean.shape[1]
+    values, vectors = np.linalg.eigh(mixture.variance[rows].reshape(DRAWS, outputs, outputs))
+    steps = np.sqrt(np.maximum(values, 0)) * normal_points(outputs)
+    draws = mean[rows] + np.einsum("skl,sl->sk", vectors, steps)
+    return np.asarray(draws).reshape(DRAWS, *mixture.mean.shape[1:])

@@ -1,0 +1,173 @@
+"""The Gaussian-process prior, in whitened form.
+
+With inducing inputs Z, the function at inputs X is
+
+    f = mean + A u + sqrt(d) e,    A = K_xz chol(K_zz)^-T,    d = diag(K_xx) - rowsum(A²),
+
+where the weights u and the residuals e are standard normal. That is FITC. A dense prior is the
+case Z = X, where d vanishes.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+from jax.scipy.linalg import solve_triangular
+from numpyro.primitives import apply_stack
+
+from ambigp.models.checks import as_matrix
+from ambigp.models.hyperparameters import Hyperparameter, Learn, hyperparameter, validate
+from ambigp.models.immutable import Immutable
+from ambigp.models.inducing import Inducing, place
+from ambigp.models.kernels import RBF, Kernel
+
+
+class Moments(NamedTuple):
+    """A Gaussian for each item: means and variances [N], or [N, K] and covariances [N, K, K]."""
+
+    mean: Any
+    variance: Any
+
+
+class Prior(Immutable):
+    """A GP at given inputs, its hyperparameters resolved: what inference reads from a model."""
+
+    kernel: Kernel
+    mean: Array
+    inputs: Array
+    inducing: Array
+    exact: bool
+    outputs: int | None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the function's values: [N] or [N, K]."""
+        return (len(self.inputs),) + ((self.outputs,) if self.outputs else ())
+
+    @property
+    def weights_shape(self) -> tuple[int, ...]:
+        """The shape of u: [M] or [M, K]."""
+        return (len(self.inducing), *self.shape[1:])
+
+    @property
+    def has_residual(self) -> bool:
+        """Whether the training items carry FITC's residual."""
+        return not self.exact and self.outputs is None
+
+    def whitening(self) -> Array:
+        """chol(K_zz)^-T, [M, M]."""
+        covariance = self.kernel(self.inducing, self.inducing)
+        identity = jnp.eye(len(covariance))
+        size = jnp.mean(self.kernel.diagonal(self.inducing))
+        jitter = (1e-8 if covariance.dtype == jnp.float64 else 1e-4) * jnp.where(size > 0, size, 1)
+        factor = jnp.linalg.cholesky(covariance + jitter * identity)
+        return solve_triangular(factor, identity, lower=True).T
+
+    def basis(self, X: Array, whitening: Array) -> tuple[Array, Array]:
+        """A [N, M] and d [N] at inputs `X` [N, D]."""
+        A = self.kernel(X, self.inducing) @ whitening
+        return A, jnp.maximum(self.kernel.diagonal(X) - jnp.sum(A * A, axis=1), 1e-30)
+
+    def sample(self, name: str) -> Array:
+        """Declare u and e as sample sites, and return the function's values."""
+        with jax.ensure_compile_time_eval():  # or a sampler would factorise at every step
+            A, d = self.basis(self.inputs, self.whitening())
+        f = self.mean + A @ standard_normal(f"{name}_weights", self.weights_shape)
+        if self.has_residual:
+            f += jnp.sqrt(d) * standard_normal(f"{name}_residual", self.shape)
+        return f
+
+
+class GP(Immutable):
+    """A Gaussian-process prior, for use inside any NumPyro model.
+
+    Attributes:
+        kernel: The covariance function.
+        mean: A constant mean; like the kernel's parameters, it is learned if left out.
+        inducing: "auto", a count, an array [M, D] of fixed inducing inputs, or None for a dense
+            prior. `Learn(count)` and `Learn(array)` have the inducing inputs optimised.
+    """
+
+    kernel: Kernel = dataclasses.field(default_factory=RBF)
+    mean: Hyperparameter = None
+    inducing: Literal["auto"] | int | Learn | Any = "auto"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.kernel, Kernel):
+            raise TypeError(f"kernel must be a kernel such as kernels.RBF(), not {self.kernel!r}")
+        validate("mean", self.mean)
+        where = self.inducing.start if isinstance(self.inducing, Learn) else self.inducing
+        if isinstance(where, int | np.integer):
+            valid = where > 0 and not isinstance(where, bool)
+        elif isinstance(where, str):
+            valid = where == "auto"
+        else:
+            valid = self.inducing is None or (np.ndim(where) in (1, 2) and len(where) > 0)
+        if not valid:
+            raise ValueError(
+                f"inducing must be 'auto', a positive count, an array [M, D] or None, not {where!r}"
+            )
+
+    def prior(self, name: str, X: Any, outputs: int | None = None) -> Array:
+        """Declare the function in the enclosing NumPyro model, and return its values.
+
+        Call it outside any plate. It makes the deterministic site `name`, and sites
+        `<name>_weights`, `<name>_residual`, `<name>_variance` and so on as needed.
+
+        Args:
+            name: The function's name.
+            X: Inputs [N, D] or [N].
+            outputs: A number K of independent functions that share the kernel. Under a sparse
+                prior these are of low rank: they have no residual.
+
+        Returns:
+            [N], or [N, K] with `outputs`.
+        """
+        X = as_matrix(X, f"the input of {name}")
+        kernel = self.kernel.declare(name, X)
+        mean = hyperparameter(f"{name}_mean", self.mean, start=np.zeros(outputs or ()))
+        if mean.shape not in ((), (outputs or 1,)):
+            raise ValueError(
+                f"{name}'s mean must be constant, not of shape {mean.shape}; "
+                "add a mean that varies to the values that prior() returns"
+            )
+        prior = Prior(kernel, mean, X, *self._inducing(name, X, outputs), outputs)
+        values: Array = _send("gp", name, lambda: prior.sample(name), prior=prior)
+        numpyro.deterministic(name, values)
+        return values
+
+    def _inducing(self, name: str, X: Any, outputs: int | None) -> Inducing:
+        if self.inducing is None:
+            return Inducing(X, exact=True)
+        where: Any = self.inducing.start if isinstance(self.inducing, Learn) else self.inducing
+        if isinstance(where, str) or np.ndim(where) == 0:
+            count = None if isinstance(where, str) else where
+            inducing: Inducing = _send("placement", name, lambda: place(X, count, outputs or 1))
+        else:
+            inducing = Inducing(as_matrix(where, f"the inducing input of {name}"), exact=False)
+        if inducing.points.shape[1] != X.shape[1]:
+            raise ValueError(
+                f"{name}'s inducing inputs have {inducing.points.shape[1]} features, "
+                f"but its inputs have {X.shape[1]}"
+            )
+        if isinstance(self.inducing, Learn) and not inducing.exact:
+            return Inducing(numpyro.param(f"{name}_inducing", inducing.points), exact=False)
+        return inducing
+
+
+def standard_normal(name: str, shape: tuple[int, ...]) -> Array:
+    """Declare a site of independent standard normals."""
+    value: Array = numpyro.sample(name, dist.Normal().expand(shape).to_event())
+    return value
+
+
+def _send(kind: str, name: str, default: Callable[[], Any], **contents: Any) -> Any:
+    """Let effect handlers answer a message. NumPyro's own pass it by, and `default` answers."""
+    message = {"type": kind, "name": f"{name}:{kind}", "fn": default, "args": (), "kwargs": {}}
+    return apply_stack({**message, "value": None, **contents})["value"]

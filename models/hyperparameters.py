@@ -1,0 +1,75 @@
+"""Hyperparameters: fixed, learned, or given a prior."""
+
+from typing import Any
+
+import numpy as np
+import numpyro
+from jax import Array
+from jax.typing import ArrayLike
+from numpyro.distributions import Distribution, constraints
+
+from ambigp.models.immutable import Immutable, is_concrete
+
+MARK = "ambigp_hyperparameter"
+"""The `infer` key that tells a hyperparameter's sample site from any other."""
+
+
+class Learn(Immutable):
+    """A quantity that is set by maximising the evidence, from `start`."""
+
+    start: Any
+
+
+type Hyperparameter = ArrayLike | Learn | Distribution | None
+"""A number (fixed), `Learn`, a prior, or None (learned from a start that suits the data)."""
+
+
+def hyperparameter(
+    name: str, value: Hyperparameter, *, positive: bool = False, start: Any = None
+) -> Array:
+    """Declare a hyperparameter inside a NumPyro model, and return its value.
+
+    Args:
+        name: The site's name.
+        value: A number is returned as it is. `Learn` becomes a `numpyro.param`. A distribution
+            becomes a sample site, which MCMC samples and other methods set to its mode.
+        positive: Whether a learned value must stay above zero.
+        start: Where learning starts if `value` is None; by default 1 if positive, else 0.
+    """
+    result: Array
+    if isinstance(value, Distribution):
+        result = numpyro.sample(name, value.to_event(), infer={MARK: True})
+    elif value is None or isinstance(value, Learn):
+        start = (float(positive) if start is None else start) if value is None else value.start
+        constraint = constraints.positive if positive else constraints.real
+        result = numpyro.param(name, _as_floats(start), constraint=constraint)
+    else:
+        result = _as_floats(value)
+    return result
+
+
+def validate(name: str, value: Hyperparameter, *, positive: bool = False) -> None:
+    """Refuse a hyperparameter that is not finite, or that should be positive and is not."""
+    if isinstance(value, Distribution):
+        lower = getattr(getattr(value.support, "base_constraint", value.support), "lower_bound", -1)
+        if positive and is_concrete(lower) and np.any(np.asarray(lower) < 0):
+            raise ValueError(
+                f"{name} must be positive, but its prior {type(value).__name__} allows "
+                "negative values; use LogNormal or Gamma, say"
+            )
+        return
+    number = value.start if isinstance(value, Learn) else value
+    if value is None or not is_concrete(number):
+        return
+    array = np.asarray(number)
+    if array.dtype.kind not in "iuf":
+        raise TypeError(
+            f"{name} must be a number, Learn(start) or a NumPyro distribution, not {value!r}"
+        )
+    if not np.isfinite(array).all() or (positive and (array <= 0).any()):
+        raise ValueError(f"{name} must be {'positive and ' * positive}finite, not {number}")
+
+
+def _as_floats(value: Any) -> Any:
+    # JAX arrays pass untouched, so that a sample site can be recognised by its value.
+    return value if isinstance(value, Array) else np.asarray(value, dtype=float)

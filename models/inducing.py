@@ -1,0 +1,86 @@
+"""Where a sparse GP's inducing inputs go."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
+
+from ambigp.models.immutable import is_concrete
+
+_MOST = 512
+_SWEEP_BUDGET = 3e9  # rows × inducing inputs², about a quarter of a second for one EP sweep
+_MOST_WEIGHTS = 2048  # of all outputs together, since Laplace's method factorises their Hessian
+_ROWS_PER_CLUSTER = 40
+
+
+class Inducing(NamedTuple):
+    """Inducing inputs [M, D], and whether they include every training input."""
+
+    points: Any
+    exact: bool
+
+
+def place(X: Any, count: int | None, outputs: int = 1) -> Inducing:
+    """The distinct rows of `X` [N, D] if `count` covers them all, else k-means centres.
+
+    A `count` of None is chosen from the shape of `X`. The order of the rows does not matter.
+    """
+    if not is_concrete(X):
+        raise ValueError(
+            "inducing inputs cannot be placed while JAX is tracing X; give the GP an array of "
+            "inducing inputs, or inducing=None"
+        )
+    X = np.asarray(X, dtype=float)
+    rows = np.unique(_keys(X), return_index=True)[1]
+    if count is None:
+        count = _automatic_count(len(X), len(rows), X.shape[1], outputs)
+        if len(rows) <= count:
+            # Repeats leave the prior as it is, and let similar data sets share compiled code.
+            rows = np.resize(rows, padded_size(len(rows)) if len(rows) > 16 else len(rows))
+            return Inducing(X[rows], exact=True)
+    if len(rows) <= count:
+        return Inducing(X[rows], exact=True)
+    rows = np.random.default_rng(0).permutation(rows)[: _ROWS_PER_CLUSTER * count]
+    return Inducing(_centres(X[rows], count), exact=False)
+
+
+def padded_size(size: int) -> int:
+    """The next of a few sizes, about eight to each doubling, for which code is compiled."""
+    step = 1 << max(4, size.bit_length() - 4)
+    return -(-size // step) * step
+
+
+def _automatic_count(rows: int, distinct: int, features: int, outputs: int) -> int:
+    most = min(_MOST, max(32, _MOST_WEIGHTS // outputs // 16 * 16))
+    # M inducing inputs span at most M directions, so wide inputs need more of them.
+    count = _MOST if distinct <= most or features > 64 else 256 if features > 16 else 128
+    while count > 128 and rows * count**2 * outputs > _SWEEP_BUDGET:
+        count //= 2
+    return min(count, most)
+
+
+def canonical_order(X: NDArray[np.float64]) -> NDArray[np.intp]:
+    """An order of the rows of `X` [N, D] that depends only on their values."""
+    return np.argsort(_keys(X), kind="stable")
+
+
+def _keys(X: NDArray[np.float64]) -> NDArray[np.float64]:
+    """A number for each row: equal for equal rows, and otherwise almost surely not."""
+    low, span = X.min(axis=0), np.ptp(X, axis=0)
+    direction = np.random.default_rng(0).uniform(1, 2, X.shape[1]) / np.where(span > 0, span, 1)
+    blocks = np.array_split(X, 1 + X.size // 2**20)
+    return np.concatenate([np.sum((block - low) * direction, axis=1) for block in blocks])
+
+
+def _centres(X: NDArray[np.float64], count: int) -> NDArray[np.float64]:
+    from sklearn.cluster import KMeans
+    from sklearn.exceptions import ConvergenceWarning
+
+    # Threads would sum in a varying order, and the result must repeat exactly.
+    with threadpool_limits(1, user_api="openmp"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # coinciding centres do no harm
+        init = "k-means++" if X.shape[1] <= 64 else X[:count]
+        means = KMeans(count, init=init, n_init=1, max_iter=15, random_state=0).fit(X)
+    return np.asarray(means.cluster_centers_)

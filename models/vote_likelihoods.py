@@ -1,0 +1,96 @@
+"""Distributions of several votes per item. `likelihoods` explains `smooth`."""
+
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import gammaln, log_ndtr, ndtr
+from numpyro.distributions import Binomial, Distribution, constraints
+
+from ambigp.models.likelihoods import shrink
+from ambigp.models.quadrature import log_expectation
+
+
+class ProbitBinomial(Distribution):
+    """Counts [..., 2] of `panel` votes, each for class 1 with probability Φ(f + e).
+
+    The item's own offset e ~ N(0, spread²) is integrated out.
+    """
+
+    arg_constraints: ClassVar = {
+        "f": constraints.real,
+        "spread": constraints.positive,
+        "panel": constraints.nonnegative_integer,
+    }
+    support = constraints.independent(constraints.nonnegative_integer, 1)
+    smoothable = ("f",)
+
+    def __init__(self, f: Any, spread: Any, panel: Any) -> None:
+        self.f, self.spread, self.panel = f, spread, panel
+        super().__init__(jnp.shape(f), (2,), validate_args=False)
+
+    def smooth(self, f: Array) -> "ProbitBinomial":
+        return ProbitBinomial(self.f, jnp.sqrt(self.spread**2 + f), self.panel)
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        offset_key, vote_key = jax.random.split(key)
+        offset = self.spread * jax.random.normal(offset_key, sample_shape + self.batch_shape)
+        positive = Binomial(self.panel, ndtr(self.f + offset)).sample(vote_key)
+        return jnp.stack([self.panel - positive, positive], axis=-1).astype(int)
+
+    def log_prob(self, value: Array) -> Array:
+        no, yes, f, spread = jnp.broadcast_arrays(value[..., 0], value[..., 1], self.f, self.spread)
+
+        def log_votes(x: Array) -> Array:
+            unlikely = log_ndtr(-jnp.abs(x))
+            likely = jnp.log1p(-jnp.exp(unlikely))
+            return jnp.where(x > 0, yes * likely + no * unlikely, yes * unlikely + no * likely)
+
+        orders = gammaln(no + yes + 1.0) - gammaln(no + 1.0) - gammaln(yes + 1.0)
+        return orders + log_expectation(log_votes, f, spread**2 + 1e-6)
+
+
+class ConfusedVotes(Distribution):
+    """Votes [N, R] by `annotators` [N, R] on an unseen true class; -1 marks an empty place.
+
+    The class follows `f`: [N] through a probit link, or [N, K] through a softmax. Annotator a
+    answers l on class k with probability exp(log_confusion[a, k, l]).
+    """
+
+    pytree_data_fields = ("f", "log_confusion", "annotators")
+    smoothable = ("f",)
+
+    def __init__(self, f: Any, log_confusion: Array, annotators: Any) -> None:
+        self.f, self.log_confusion, self.annotators = f, log_confusion, annotators
+        super().__init__(annotators.shape[:1], annotators.shape[1:], validate_args=False)
+
+    @constraints.dependent_property(is_discrete=True, event_dim=1)  # type: ignore[untyped-decorator]
+    def support(self) -> Any:
+        classes = self.log_confusion.shape[-1]
+        return constraints.independent(constraints.integer_interval(-1, classes - 1), 1)
+
+    def smooth(self, f: Array) -> "ConfusedVotes":
+        return ConfusedVotes(shrink(self.f, f), self.log_confusion, self.annotators)
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        class_key, vote_key = jax.random.split(key)
+        shape = sample_shape + self.batch_shape
+        truth = jax.random.categorical(class_key, self._log_prior(), shape=shape)
+        rows = self.log_confusion[self.annotators, truth[..., None]]
+        return jnp.where(self.annotators >= 0, jax.random.categorical(vote_key, rows), -1)
+
+    def log_prob(self, value: Array) -> Array:
+        evidence = log_vote_likelihood(self.log_confusion, self.annotators, value)
+        return jax.nn.logsumexp(self._log_prior() + evidence, axis=-1)
+
+    def _log_prior(self) -> Array:
+        if self.f.ndim == 2:
+            return jax.nn.log_softmax(self.f)
+        return log_ndtr(jnp.stack([-self.f, self.f], axis=-1))
+
+
+def log_vote_likelihood(log_confusion: Array, annotators: Any, votes: Any) -> Array:
+    """log p(an item's votes | its true class) [N, K], from votes and annotators [N, R]."""
+    each = jnp.swapaxes(log_confusion, 1, 2)[annotators, votes]
+    return jnp.sum(jnp.where((votes >= 0)[..., None], each, 0.0), axis=-2)

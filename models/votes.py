@@ -1,0 +1,213 @@
+"""Classifiers that learn from every vote: GPVotes and GPAnnotators."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+from numpy.typing import NDArray
+from scipy.optimize import minimize_scalar
+from scipy.special import log_ndtr, log_softmax, softmax
+
+from ambigp.models.checks import as_integers, require_same_length
+from ambigp.models.classifier import Classifier, LabelNoise, Training, mixture_draws
+from ambigp.models.hyperparameters import Hyperparameter, hyperparameter, validate
+from ambigp.models.immutable import is_concrete
+from ambigp.models.vote_likelihoods import ConfusedVotes, ProbitBinomial
+
+
+class GPVotes(Classifier):
+    """Each item's votes are independent draws from that item's own vote shares.
+
+    With two classes the share is Φ(f + e), where e ~ N(0, spread²). With more, the shares are
+    Dirichlet around softmax(f) with concentration 1 / spread².
+
+    Attributes:
+        f: The GP over the features.
+        spread: How far items with the same features differ.
+    """
+
+    spread: Hyperparameter = None
+
+    targets = ("label", "share")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        validate("spread", self.spread, positive=True)
+
+    def __call__(self, X: Any, counts: Any = None, panel: Any = None) -> None:
+        """Votes for each class, `counts` [N, K]; to simulate them, give `panel`, their number."""
+        if counts is None and panel is None:
+            raise ValueError("GPVotes needs counts, or a number of votes to simulate as panel")
+        require_same_length(X=X, counts=counts)
+        classes = self.num_classes or (2 if counts is None else counts.shape[1])
+        panel = jnp.broadcast_to(panel, (len(X),)) if counts is None else counts.sum(axis=1)
+        f = self._latent(X, classes)
+        spread = hyperparameter("spread", self.spread, positive=True, start=0.5)
+        if classes == 2:
+            votes = ProbitBinomial(f, spread, panel)
+        else:
+            votes = dist.DirichletMultinomial(jax.nn.softmax(f) / spread**2 + 1e-100, panel)
+        with numpyro.plate("item", len(X)):
+            numpyro.sample("counts", votes, obs=counts)
+
+    @property
+    def dims(self) -> dict[str, tuple[str, ...]]:
+        return {"counts": ("item", "class")}
+
+    def _checked(self, data: dict[str, Any]) -> dict[str, Any]:
+        counts = as_integers(self._required(data, "counts"), "counts", ndim=2, lowest=0)
+        if counts.shape[1] < (self.num_classes or 2):
+            raise ValueError(f"counts needs a column for each class, but has {counts.shape[1]}")
+        return {"counts": counts}
+
+    def counts(self, data: dict[str, Any]) -> NDArray[np.int64]:
+        return np.asarray(data["counts"])
+
+    def label_noise(self, training: Training, target: str) -> LabelNoise:
+        """The "label" is the majority of a panel as large as those seen; ties are split."""
+        counts = self.counts(training.data)
+        spread: Any = training.hyperparameters.get("spread", self.spread)
+        panels = counts.sum(axis=1)[counts.any(axis=1)] if target == "label" else np.ones(1, int)
+        if counts.shape[1] == 2:
+            sizes = np.quantile(panels, (np.arange(32) + 0.5) / 32, method="nearest")
+            scales = np.sqrt(spread**2 + _median_variance(sizes))
+        elif target == "label":
+            scales = _plurality_scale(mixture_draws(training.latent("f")), spread, panels)
+        else:
+            scales = np.ones(1)
+        return LabelNoise(scales, np.eye(counts.shape[1]))
+
+
+def _median_variance(sizes: NDArray[Any]) -> NDArray[np.float64]:
+    """The variance of the median of so many standard normals, which is itself nearly normal.
+
+    A majority says yes when f + e exceeds the median of the voters' thresholds. With ties
+    split, a panel of 2k votes does as one of 2k - 1.
+    """
+    x = np.linspace(-10, 10, 401)[:, None] / np.sqrt(sizes)
+    weights = softmax((sizes - 1) // 2 * (log_ndtr(x) + log_ndtr(-x)) - x**2 / 2, axis=0)
+    return np.asarray(np.sum(weights * x**2, axis=0))
+
+
+def _plurality_scale(
+    f: NDArray[np.float64], spread: float, panels: NDArray[np.int64]
+) -> NDArray[np.float64]:
+    """The s for which softmax(f / s) best predicts the winners of simulated panels."""
+    rng = np.random.default_rng(0)
+    f = np.tile(-np.sort(-f, axis=1), (16, 1))  # sorted, so that class names play no part
+    shares = rng.gamma(softmax(f, axis=1) / spread**2) + 1e-300
+    sizes = rng.choice(np.sort(panels), len(f))
+    votes = rng.multinomial(sizes, shares / shares.sum(axis=1, keepdims=True))
+    winners = votes == votes.max(axis=1, keepdims=True)
+    weights = winners / winners.sum(axis=1, keepdims=True)
+    best = minimize_scalar(
+        lambda s: -np.sum(weights * log_softmax(f / s, axis=1)), bounds=(0.05, 1), method="bounded"
+    )
+    return np.array([best.x])
+
+
+class GPAnnotators(Classifier):
+    """Each item has a true class, which each annotator reports through a confusion matrix.
+
+    Annotator a's row for true class k is the softmax over answers l of
+
+        pool[k, l] + variation · (skill[a] · [k = l] + habits[a, k, l]),
+
+    where skill and habits are standard normal. An annotator with few votes therefore stays
+    near the pool, whose own prior says that annotators mostly give the true class.
+
+    Attributes:
+        f: The GP over the features.
+        variation: How far annotators differ, on the logit scale.
+        num_annotators: Read from the data if left out.
+    """
+
+    variation: float = 0.7
+    num_annotators: int | None = None
+
+    targets = ("clean", "label")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.variation >= 0:
+            raise ValueError(f"variation must not be negative, but is {self.variation}")
+
+    def __call__(self, X: Any, votes: Any = None, annotators: Any = None) -> None:
+        """Classes `votes` [N, R] given by `annotators` [N, R], with -1 for an empty place.
+
+        Without `annotators`, each column of `votes` is one annotator. To simulate votes, give
+        `annotators` alone.
+        """
+        if annotators is None:
+            votes = self._required({"votes": votes}, "votes")
+            annotators = np.broadcast_to(np.arange(votes.shape[1]), votes.shape)
+        require_same_length(X=X, votes=votes, annotators=annotators)
+        if not is_concrete(annotators) and None in (self.num_annotators, self.num_classes):
+            raise ValueError("give num_annotators and num_classes when JAX traces the data")
+        classes = self.num_classes or (2 if votes is None else max(2, np.asarray(votes).max() + 1))
+        people = self.num_annotators or np.asarray(annotators).max() + 1
+        f = self._latent(X, classes)
+        priors = {
+            "pool": dist.Normal(np.log(3.0 * (classes - 1)) * np.eye(classes), 1.0),
+            "skill": dist.Normal().expand([people]),
+            "habits": dist.Normal().expand([people, classes, classes]),
+        }
+        log_confusion = self.log_confusion({k: hyperparameter(k, v) for k, v in priors.items()})
+        numpyro.deterministic("confusion", jnp.exp(log_confusion))
+        with numpyro.plate("item", len(X)):
+            numpyro.sample("votes", ConfusedVotes(f, log_confusion, annotators), obs=votes)
+
+    def log_confusion(self, values: dict[str, Any]) -> Array:
+        """log p(answer | annotator, true class) as [A, K, K], from a fit's hyperparameters."""
+        own = values["skill"][:, None, None] * np.eye(len(values["pool"])) + values["habits"]
+        return jax.nn.log_softmax(values["pool"] + self.variation * own)
+
+    @property
+    def dims(self) -> dict[str, tuple[str, ...]]:
+        table = ("annotator", "class", "answer")
+        names = {"pool": table[1:], "skill": table[:1], "habits": table, "confusion": table}
+        return {"votes": ("item", "vote"), **names}
+
+    def prepare(self, *args: Any, **kwargs: Any) -> tuple["GPAnnotators", dict[str, Any]]:
+        model, data = super().prepare(*args, **kwargs)
+        found = int(data["annotators"].max()) + 1
+        if found > (self.num_annotators or found):
+            raise ValueError(f"the model has {self.num_annotators} annotators, the data {found}")
+        return model.replace(num_annotators=self.num_annotators or found), data
+
+    def _checked(self, data: dict[str, Any]) -> dict[str, Any]:
+        votes = np.asarray(self._required(data, "votes"))
+        votes = np.nan_to_num(votes, nan=-1) if votes.dtype.kind == "f" else votes
+        votes = as_integers(votes, "votes", ndim=2, lowest=-1)
+        annotators = data.get("annotators")
+        if annotators is None:  # move each row's votes to its front, so that gaps cost nothing
+            width = max(1, (votes >= 0).sum(axis=1).max())
+            annotators = np.argsort(votes < 0, axis=1, kind="stable")[:, :width]
+            votes = np.take_along_axis(votes, annotators, axis=1)
+        annotators = as_integers(annotators, "annotators", ndim=2, lowest=-1)
+        if annotators.shape != votes.shape or (annotators[votes >= 0] < 0).any():
+            raise ValueError("annotators must have the shape of votes, and name every voter")
+        return {"votes": votes, "annotators": np.where(votes >= 0, annotators, -1)}
+
+    def counts(self, data: dict[str, Any]) -> NDArray[np.int64]:
+        classes = max(self.num_classes or 2, int(data["votes"].max()) + 1)
+        return np.asarray(np.sum(data["votes"][..., None] == np.arange(classes), axis=1))
+
+    def label_noise(self, training: Training, target: str) -> LabelNoise:
+        """The "label" is the majority of panels like those seen; "clean" is the true class."""
+        scales, identity = super().label_noise(training, target)
+        if target == "clean":
+            return LabelNoise(scales, identity)
+        rng, classes = np.random.default_rng(0), len(identity)
+        panels = training.data["annotators"]
+        panels = rng.choice(panels[(panels >= 0).any(axis=1)], 20_000 // classes)
+        cumulative = np.exp(self.log_confusion(training.hyperparameters)).cumsum(axis=2)[panels]
+        answers = np.sum(rng.random((*cumulative.shape[:3], 1)) > cumulative[..., :-1], axis=3)
+        counts = np.sum((answers[..., None] == range(classes)) & (panels >= 0)[..., None, None], 1)
+        winners = counts == counts.max(axis=2, keepdims=True)
+        wins = np.sum(winners / winners.sum(axis=2, keepdims=True), axis=0) + 0.5
+        return LabelNoise(scales, wins / wins.sum(axis=1, keepdims=True))
