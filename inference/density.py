@@ -1,0 +1,45 @@
+"""The posterior's unnormalised log density, over unconstrained sites."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jax import Array
+from numpyro.infer.util import potential_energy
+
+from ambigp.inference.call import Values
+from ambigp.inference.design import Design
+from ambigp.inference.problem import Problem
+from ambigp.inference.runtime import jit
+
+
+class Density(NamedTuple):
+    """A problem with some hyperparameters fixed, and the designs if those determine them."""
+
+    problem: Problem
+    fixed: Values
+    designs: dict[str, Design] | None
+
+    def model(self) -> None:
+        """The NumPyro model over the sites that remain."""
+        self.problem.joint(self.fixed, self.designs)
+
+    def __call__(self, free: Values) -> Array:
+        """log p(observations, sites, fixed), with the Jacobian of the sites' transforms."""
+        energy: Array = potential_energy(self.model, (), {}, dict(free))
+        return -energy
+
+    @property
+    def start(self) -> dict[str, np.ndarray]:
+        """Unconstrained starting values of the sites that remain."""
+        zeros = {name: np.zeros(shape) for name, shape in self.problem.gp_sites.items()}
+        return zeros | {k: v for k, v in self.problem.start.items() if k not in self.fixed}
+
+
+def density(problem: Problem, fixed: Values) -> Density:
+    """Hold `fixed` constant, and evaluate the designs once if that is enough for them."""
+    return Density(
+        problem, fixed, _designs(problem, fixed) if problem.fixes_priors(fixed) else None
+    )
+
+
+_designs = jit(Problem.designs)

@@ -1,0 +1,1 @@
+"""Parallel, damped expectation propagation on whitened GPs."""

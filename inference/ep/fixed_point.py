@@ -1,0 +1,118 @@
+"""Iterating sweeps to EP's fixed point, with damping, roll-back and Anderson acceleration.
+
+A trial whose posterior or cavities are improper is rolled back and taken again at half the
+length. Near the fixed point, the next trial is the combination of recent updates whose residuals
+cancel best; it is kept only if it does reduce the residual.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ambigp.inference.ep.sweep import Sites, Sweep
+
+_MEMORY = 6
+_NEAR = 0.5  # the largest residual at which acceleration starts
+_LEAST_DAMPING = 1e-4
+_PATIENCE = 25  # sweeps without a new smallest residual, before the damping is halved
+
+
+class FixedPoint(NamedTuple):
+    """The last proper sites, the sweep at them, the largest residual and the sweeps taken."""
+
+    sites: Sites
+    sweep: Sweep
+    change: Array
+    sweeps: Array
+
+
+class _State(NamedTuple):
+    best: FixedPoint
+    trial: Sites
+    damping: Array
+    accelerated: Array
+    updates: Array  # [_MEMORY, *sites.shape]
+    residuals: Array  # [_MEMORY, sites.size]
+    stored: Array
+    record: Array
+    since_record: Array
+
+
+def iterate(
+    sweep: Callable[[Sites], Sweep], sites: Sites, damping: Any, tol: Any, max_sweeps: Any
+) -> FixedPoint:
+    """Sweep from `sites` until no residual exceeds `tol`, all in one compiled loop."""
+    sweep = jax.jit(sweep)  # traced once, for its shapes and for the loop
+    blank = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(sweep, sites))
+    # The prior is always proper, so it stands as the point to roll back to at first.
+    blank = blank._replace(log_evidence=jnp.full((), jnp.nan))
+    zero, infinite = jnp.zeros((), int), jnp.full((), jnp.inf)
+    start = _State(
+        best=FixedPoint(jnp.zeros_like(sites), blank, infinite, zero),
+        trial=sites,
+        damping=jnp.asarray(damping, float),
+        accelerated=jnp.array(True),
+        updates=jnp.zeros((_MEMORY, *sites.shape)),
+        residuals=jnp.zeros((_MEMORY, sites.size)),
+        stored=zero,
+        record=infinite,
+        since_record=zero,
+    )
+
+    def unfinished(state: _State) -> Array:
+        more: Array = (state.best.change > tol) & (state.best.sweeps < max_sweeps)
+        return more & (state.damping > _LEAST_DAMPING)
+
+    return lax.while_loop(unfinished, lambda s: _advance(s, sweep(s.trial), damping), start).best
+
+
+def _advance(state: _State, new: Sweep, most_damping: Any) -> _State:
+    old = state.best
+    first = jnp.isinf(old.change)
+    change = jnp.max(jnp.abs(new.residual))
+    size, old_size = jnp.linalg.norm(new.residual), jnp.linalg.norm(old.sweep.residual)
+    proper = jnp.isfinite(new.log_evidence) & jnp.isfinite(size) & jnp.isfinite(new.step).all()
+    accept = proper & (first | ~state.accelerated | (size < 1.2 * old_size))
+
+    reverses = jnp.vdot(new.residual, old.sweep.residual) < -0.5 * old_size**2
+    oscillates = accept & ~first & ~state.accelerated & reverses
+    improved = accept & (size < 0.9 * state.record)
+    stalled = ~improved & (state.since_record >= _PATIENCE)
+    slow_down = (~proper & ~state.accelerated) | oscillates | stalled
+    restart = slow_down | ~accept | (change > _NEAR)
+    speed_up = accept & ~slow_down & (size < old_size) & (state.stored == 0)
+    damping = state.damping * jnp.where(slow_down, 0.5, jnp.where(speed_up, 1.2, 1.0))
+    damping = jnp.minimum(damping, most_damping)
+
+    candidate = FixedPoint(state.trial, new, change, old.sweeps)
+    best = jax.tree.map(lambda a, b: jnp.where(accept, a, b), candidate, old)
+    update = best.sites + damping * best.sweep.step
+    slot = jnp.where(restart, 0, state.stored % _MEMORY)
+    updates = state.updates.at[slot].set(update)
+    residuals = state.residuals.at[slot].set(best.sweep.residual.ravel())
+    stored = jnp.where(restart, 0, state.stored + 1)
+    accelerated = stored > 1
+    return _State(
+        best=best._replace(sweeps=old.sweeps + 1),
+        trial=jnp.where(accelerated, _extrapolate(updates, residuals, stored), update),
+        damping=damping,
+        accelerated=accelerated,
+        updates=updates,
+        residuals=residuals,
+        stored=stored,
+        record=jnp.where(improved | stalled, size, state.record),
+        since_record=jnp.where(improved | stalled, 0, state.since_record + 1),
+    )
+
+
+def _extrapolate(updates: Array, residuals: Array, stored: Array) -> Sites:
+    """The affine combination of the stored updates with the least combined residual."""
+    used = jnp.arange(_MEMORY) < stored
+    gram = residuals @ residuals.T
+    gram = jnp.where(used & used[:, None], gram, 0.0)
+    gram += jnp.diag(jnp.where(used, 1e-9 * jnp.diag(gram), 1.0))
+    weights = jax.scipy.linalg.solve(gram, used.astype(float), assume_a="pos")
+    return jnp.tensordot(weights / weights.sum(), updates, axes=1)

@@ -1,0 +1,139 @@
+"""EP as an inference method."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+from scipy.linalg import block_diag
+
+from ambigp.inference import progress
+from ambigp.inference.call import Values
+from ambigp.inference.design import Design
+from ambigp.inference.ep.fixed_point import FixedPoint, iterate
+from ambigp.inference.ep.sweep import Factors, Sites, cavities, evidence_gradient, sweep
+from ambigp.inference.errors import NumericalError, UnsupportedModelError
+from ambigp.inference.method import Method, Result
+from ambigp.inference.optimise import Evaluation, maximise
+from ambigp.inference.posterior import Gaussian
+from ambigp.inference.problem import Problem
+from ambigp.inference.runtime import jit, to_device, to_numpy
+from ambigp.models.gp import Moments
+
+_SEARCH_TOL = 1e-3  # the evidence's error is of the order of its square
+_SEARCH_SWEEPS = 80
+
+
+class EP(Method):
+    """Expectation propagation, for one or two GPs and a likelihood with a factor per item.
+
+    Attributes:
+        tol: EP has converged when no site's update would move a marginal's mean by more than
+            this many standard deviations, or its variance by more than this fraction.
+        damping: The largest share of an update that is applied. It falls by itself if need be.
+        max_sweeps: The most sweeps at the final hyperparameters.
+        max_steps: The most evaluations of the evidence while learning hyperparameters.
+    """
+
+    tol: float = 1e-6
+    damping: float = 0.9
+    max_sweeps: int = 1000
+    max_steps: int = 1000
+
+    def __post_init__(self) -> None:
+        self._require_at_least(tol=0, max_sweeps=1, max_steps=1)
+        if not 0.001 <= self.damping <= 1:
+            raise ValueError(f"damping must lie between 0.001 and 1, not {self.damping}")
+
+    def run(self, problem: Problem, seed: int) -> Result:
+        if (reason := obstacle(problem)) is not None:
+            raise UnsupportedModelError(f"EP cannot fit this model: {reason}")
+        factors = to_device(problem)
+
+        def evaluate(free: Values, sites: Sites) -> Evaluation[Sites] | None:
+            found = self._solve(factors, free, sites, _SEARCH_TOL, _SEARCH_SWEEPS)
+            point = found.point
+            if not point.change <= _SEARCH_TOL:
+                return None
+            gradient = _gradient(factors, free, found.designs, point.sites, point.sweep.beliefs)
+            value = float(found.log_evidence) + float(found.log_prior)
+            return Evaluation(value, to_numpy(gradient), point.sites)
+
+        flat: Any = np.zeros((len(problem.gps), 2, len(problem.real)))
+        optimum = maximise(
+            evaluate,
+            problem.hyperparameter_start,
+            to_device(flat),
+            logarithms=problem.constrained,
+            items=problem.items,
+            max_steps=self.max_steps,
+        )
+        with progress.task("Expectation propagation"):
+            found = self._solve(factors, optimum.free, optimum.state, self.tol, self.max_sweeps)
+            found = to_numpy(found._replace(designs={}))
+        if not np.isfinite(found.log_evidence):
+            raise NumericalError(
+                "EP found no finite evidence; check that the likelihood of the data is positive, "
+                "and that the kernel's parameters suit the scale of the inputs"
+            )
+        point, failures = found.point, optimum.failures
+        if not point.change <= self.tol:
+            failures += (
+                f"EP's sites still changed by {point.change:.1e} after {point.sweeps} sweeps "
+                f"(tol={self.tol:g}); raise max_sweeps, or use MCMC",
+            )
+        beliefs = {f"{name}_weights": belief for name, belief in point.sweep.beliefs.items()}
+        posterior = Gaussian(
+            {site: belief.mean for site, belief in beliefs.items()},
+            block_diag(*(beliefs[site].scale for site in sorted(beliefs))),
+        )
+        stats = {"sweeps": int(point.sweeps), "change": float(point.change), "steps": optimum.steps}
+        evidence = float(found.log_evidence)
+        return Result(posterior, found.values, evidence, found.cavities, failures, stats)
+
+    def _solve(
+        self, factors: Factors, free: Values, sites: Sites, tol: float, sweeps: int
+    ) -> "_Solution":
+        settings = np.array([self.damping, tol, sweeps], float)
+        return _solve(factors, free, sites, settings)
+
+
+def obstacle(problem: Problem) -> str | None:
+    """Why EP cannot fit a problem, and what can; None if it can."""
+    remedy = "; use method=MCMC()"
+    if problem.others:
+        return (
+            f"site {problem.others[0]!r} is neither a GP nor a hyperparameter{remedy}, or declare "
+            "it with ambigp.hyperparameter() if a point estimate will do"
+        )
+    if problem.coupling is not None:
+        return problem.coupling + remedy
+    if not problem.linear:
+        return f"one of the GPs {list(problem.gps)} takes another as its input{remedy}"
+    for name, gp in problem.gps.items():
+        if gp.values[1:]:
+            return f"{name!r} has {gp.values[1]} outputs{remedy}, Laplace() or SVI()"
+    if len(problem.gps) > 2:
+        return f"it has more than two GPs, {list(problem.gps)}{remedy}"
+    return None
+
+
+class _Solution(NamedTuple):
+    point: FixedPoint
+    values: dict[str, Any]
+    designs: dict[str, Design]
+    cavities: dict[str, Moments]
+    log_evidence: Array
+    log_prior: Array
+
+
+@jit
+def _solve(factors: Factors, free: Values, sites: Sites, settings: Any) -> _Solution:
+    values = factors.hyperparameters(free)
+    designs = factors.designs(values)
+    point = iterate(lambda sites: sweep(factors, values, designs, sites), sites, *settings)
+    log_prior, apart = factors.log_constant(values)
+    left_out = cavities(designs, point.sweep.beliefs)
+    return _Solution(point, values, designs, left_out, point.sweep.log_evidence + apart, log_prior)
+
+
+_gradient = jit(evidence_gradient)

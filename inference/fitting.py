@@ -1,0 +1,61 @@
+"""One `fit` for every model and every method."""
+
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from ambigp.inference.approximate import default_method
+from ambigp.inference.errors import ConvergenceWarning
+from ambigp.inference.fitted import Fit
+from ambigp.inference.method import Method
+from ambigp.inference.progress import showing
+from ambigp.inference.runtime import numerics
+from ambigp.inference.tracing import as_arrays, trace_model
+from ambigp.models.classifier import BuiltInModel
+
+
+def fit(
+    model: Callable[..., Any],
+    /,
+    *args: Any,
+    method: Method | None = None,
+    seed: int = 0,
+    progress: bool = True,
+    **kwargs: Any,
+) -> Fit:
+    """Fit a NumPyro model, in double precision whatever JAX is set to.
+
+    Args:
+        model: A built-in model, or a function that declares its GPs with `GP.prior`.
+        *args: The model's data, used as given.
+        method: `EP()`, `Laplace()`, `SVI()` or `MCMC()`. By default EP, or Laplace for a model
+            that EP cannot fit.
+        seed: Fixes the draws of MCMC and SVI. EP and Laplace are deterministic.
+        progress: Whether to show progress on standard error.
+        **kwargs: More of the model's data.
+
+    Warns:
+        ConvergenceWarning: If the result's `converged` is False.
+    """
+    if isinstance(model, type) or not callable(model):
+        raise TypeError(f"model must be a NumPyro model such as GPC(), not {model!r}")
+    if method is not None and not isinstance(method, Method):
+        raise TypeError(f"method must be EP(), Laplace(), SVI() or MCMC(), not {method!r}")
+    started = time.perf_counter()
+    with numerics(), showing(progress):
+        if isinstance(model, BuiltInModel):
+            model, kwargs = model.prepare(*args, **kwargs)
+            model.require_learnable(kwargs)
+            args = ()
+        args, kwargs = tuple(map(as_arrays, args)), {k: as_arrays(v) for k, v in kwargs.items()}
+        problem = trace_model(model, args, kwargs)
+        method = method or default_method(problem)
+        result = method.run(problem, seed)
+    seconds = time.perf_counter() - started
+    fitted = Fit(model, method, args, kwargs, problem.call.placements, result, seconds)
+    vars(fitted)["problem"] = problem  # spares the cached property a second trace
+    if not fitted.converged:
+        message = f"{method.name} did not converge: {'; '.join(result.failures)}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    return fitted

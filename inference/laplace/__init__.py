@@ -1,0 +1,1 @@
+"""Laplace's method: a Gaussian at the posterior's mode."""

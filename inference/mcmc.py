@@ -1,0 +1,203 @@
+"""MCMC as an inference method: NumPyro's NUTS, or elliptical slice sampling."""
+
+import dataclasses
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpyro.infer import NUTS, Gibbs
+from numpyro.infer.mcmc import MCMCKernel
+
+from ambigp.inference import progress
+from ambigp.inference.approximate import approximate
+from ambigp.inference.call import Values
+from ambigp.inference.density import Density, density
+from ambigp.inference.elliptical.ellipses import is_gaussian
+from ambigp.inference.elliptical.kernel import EllipticalSlice
+from ambigp.inference.ep.method import EP
+from ambigp.inference.errors import NumericalError, UnsupportedModelError
+from ambigp.inference.laplace.method import Laplace
+from ambigp.inference.method import Method, Result
+from ambigp.inference.mixing import assess
+from ambigp.inference.posterior import Draws, Gaussian
+from ambigp.inference.problem import Problem
+from ambigp.inference.runtime import jit, to_device
+
+_CHUNK = 100  # draws between reports of progress
+
+
+class MCMC(Method):
+    """Exact posterior draws. Learned hyperparameters are held at their evidence optimum.
+
+    Attributes:
+        sampler: "nuts", or "elliptical": elliptical slice sampling of the Gaussian sites, in
+            turn with NUTS on any others.
+        guide: The Gaussian approximation that ellipses follow: "ep", "laplace", None for the
+            prior, or "auto" for the first of those that works. NUTS uses a guide, as its mass
+            matrix, only if "ep" or "laplace" is named.
+        num_warmup: Transitions to discard, in each chain.
+        num_samples: Draws to keep, in each chain.
+        num_chains: The number of chains.
+        thinning: Transitions for each draw that is kept.
+    """
+
+    sampler: Literal["nuts", "elliptical"] = "elliptical"
+    _: dataclasses.KW_ONLY
+    guide: Literal["auto", "ep", "laplace"] | None = "auto"
+    num_warmup: int = 500
+    num_samples: int = 1000
+    num_chains: int = 4
+    thinning: int = 1
+
+    def __post_init__(self) -> None:
+        if self.sampler not in ("nuts", "elliptical"):
+            raise ValueError(f"sampler must be 'nuts' or 'elliptical', not {self.sampler!r}")
+        if self.guide not in ("auto", "ep", "laplace", None):
+            raise ValueError(f"guide must be 'auto', 'ep', 'laplace' or None, not {self.guide!r}")
+        self._require_at_least(num_warmup=0, num_samples=4, num_chains=1, thinning=1)
+
+    @property
+    def name(self) -> str:
+        return "NUTS" if self.sampler == "nuts" else "Elliptical slice"
+
+    def run(self, problem: Problem, seed: int) -> Result:
+        optimum, guided = self._approximation(problem)
+        fixed = {name: optimum.fixed[name] for name in problem.learned} if optimum else {}
+        target = density(to_device(problem), fixed)
+        gaussian = _gaussian_sites(target)
+        if self.sampler == "elliptical" and not gaussian:
+            raise UnsupportedModelError("the model has no Gaussian site; use MCMC('nuts')")
+        guide = None
+        if optimum is not None and guided:
+            assert isinstance(optimum.posterior, Gaussian)
+            guide = optimum.posterior
+            guide = guide.marginal(gaussian) if self.sampler == "elliptical" else guide
+        chain = _Chain(target, to_device(guide), self.sampler, tuple(gaussian), self.num_warmup)
+        total = self.num_chains * (self.num_warmup + self.num_samples * self.thinning)
+        with progress.task(self.name, total) as advance:
+            chains = [
+                self._sample(chain, guide, np.random.default_rng([seed, index]), advance)
+                for index in range(self.num_chains)
+            ]
+        draws = Draws(*jax.tree.map(lambda *parts: np.stack(parts), *chains))
+        stats, failures = assess(draws)
+        if optimum is not None and problem.learned:
+            failures += tuple(f"in learning the hyperparameters, {f}" for f in optimum.failures)
+        return Result(draws, fixed, None, {}, failures, stats | {"guided": int(guided)})
+
+    def _approximation(self, problem: Problem) -> tuple[Result | None, bool]:
+        """The source of the learned hyperparameters, and whether it is also the guide."""
+        if self.guide in ("ep", "laplace"):
+            return (EP() if self.guide == "ep" else Laplace()).run(problem, seed=0), True
+        wanted = self.guide == "auto" and self.sampler == "elliptical"
+        if not (wanted or problem.learned):
+            return None, False
+        found = approximate(problem, required=bool(problem.learned))
+        return found, wanted and found is not None
+
+    def _sample(
+        self,
+        chain: "_Chain",
+        guide: Gaussian | None,
+        rng: np.random.Generator,
+        advance: progress.Advance,
+    ) -> Any:
+        start = {k: v + rng.uniform(-1, 1, v.shape) for k, v in chain.target.start.items()}
+        if guide is not None:
+            start |= guide.colour(rng.normal(size=len(guide.scale)))
+        state, log_density = _start(chain, rng.integers(2**32, size=2, dtype=np.uint32), start)
+        if not np.isfinite(log_density):
+            raise NumericalError("MCMC cannot start, as the density of the data is not finite")
+        kept: list[Any]
+        for count, thinning in ((self.num_warmup, 1), (self.num_samples, self.thinning)):
+            kept = []  # so the warm-up's draws are dropped
+            for first in range(0, count, _CHUNK):
+                size = min(_CHUNK, count - first)
+                state, found = _advance(chain, state, np.array([size, thinning]))
+                kept.append(jax.tree.map(lambda x, size=size: np.asarray(x)[:size], found))
+                advance(size * thinning, "")
+        return jax.tree.map(lambda *parts: np.concatenate(parts), *kept)
+
+
+class _Chain(NamedTuple):
+    target: Density
+    guide: Gaussian | None
+    sampler: str
+    gaussian: tuple[str, ...]
+    num_warmup: int
+
+    def kernel(self) -> MCMCKernel:
+        model = self.target.model
+        if self.sampler == "nuts" and self.guide is not None:
+            block = tuple(sorted(self.guide.mean))
+            mass = {block: self.guide.scale @ self.guide.scale.T}
+            return NUTS(
+                model, dense_mass=[block], inverse_mass_matrix=mass, adapt_mass_matrix=False
+            )
+        if self.sampler == "nuts":
+            return NUTS(model)
+        ellipse = EllipticalSlice(model, guide=self.guide)
+        if set(self.gaussian) == set(self.target.start):
+            return ellipse
+        return Gibbs([(ellipse, self.gaussian), (NUTS(model), None)])
+
+
+def _gaussian_sites(target: Density) -> list[str]:
+    problem = target.problem
+    sites = problem.call.run(problem.completed(target.fixed)).sites if problem.others else {}
+    return [*problem.gp_sites, *(name for name in problem.others if is_gaussian(sites[name]))]
+
+
+@jit
+def _start(chain: _Chain, key: Any, start: Values) -> tuple[Any, Array]:
+    state = chain.kernel().init(key, chain.num_warmup, start, (), {})
+    return _strongly_typed(state), chain.target(start)
+
+
+@jit
+def _advance(chain: _Chain, state: Any, plan: Any) -> tuple[Any, Any]:
+    """Make `plan[0]` draws, `plan[1]` transitions apart, in one compiled loop."""
+    kernel = chain.kernel()
+    if not isinstance(kernel, EllipticalSlice):  # NumPyro's kernels build themselves in init
+        kernel.init(state.rng_key, chain.num_warmup, state.z, (), {})
+    problem = chain.target.problem
+
+    def record(state: Any) -> tuple[Values, dict[str, Array]]:
+        free = {name: state.z[name] for name in problem.start if name in state.z}
+        values = problem.call.constrain(free, chain.target.fixed) if free else {}
+        return state.z | {name: values[name] for name in free}, _statistics(state)
+
+    def transition(index: Array, carry: Any) -> Any:
+        state, (draws, stats) = _strongly_typed(kernel.sample(carry[0], (), {})), carry[1]
+        slot, latest = index // plan[1], record(state)
+        if "diverging" in stats:  # thinning must not hide one
+            latest[1]["diverging"] |= stats["diverging"][slot]
+        return state, jax.tree.map(lambda all, one: all.at[slot].set(one), (draws, stats), latest)
+
+    blank = jax.tree.map(lambda x: jnp.zeros((_CHUNK, *x.shape), x.dtype), record(state))
+    found: tuple[Any, Any] = lax.fori_loop(0, plan[0] * plan[1], transition, (state, blank))
+    return found
+
+
+def _statistics(state: Any) -> dict[str, Array]:
+    if hasattr(state, "block_states"):
+        ellipse, nuts = map(_statistics, state.block_states)
+        nuts.pop("energy")  # that of one block, which the other block changes
+        return ellipse | nuts
+    if not hasattr(state, "diverging"):
+        return {"n_proposals": state.num_steps}
+    return {
+        "diverging": state.diverging,
+        "energy": state.energy,
+        "acceptance_rate": state.accept_prob,
+        "n_steps": state.num_steps,
+        "step_size": state.adapt_state.step_size,
+    }
+
+
+def _strongly_typed[T](state: T) -> T:
+    """Weak types would make the first chunk compile apart from the rest."""
+    result: T = jax.tree.map(lambda x: lax.convert_element_type(x, jnp.result_type(x)), state)
+    return result

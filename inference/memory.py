@@ -1,0 +1,47 @@
+"""Refusing, before it starts, a job that cannot fit in memory."""
+
+import os
+from pathlib import Path
+
+from ambigp.models.gp import Prior
+
+_GIB = 2**30
+
+
+def available_memory() -> float:
+    """The bytes of memory that this machine, or its container, has; infinite if unknown."""
+    limits = [float("inf")]
+    if hasattr(os, "sysconf"):
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    container = Path("/sys/fs/cgroup/memory.max")
+    if os.access(container, os.R_OK) and (text := container.read_text().strip()).isdigit():
+        limits.append(int(text))
+    return min(limits)
+
+
+def require_memory(needed: float, job: str, remedy: str) -> None:
+    """Raise `MemoryError` if `job` needs more bytes than there are."""
+    if needed > (available := available_memory()):
+        raise MemoryError(
+            f"{job} needs about {needed / _GIB:,.0f} GiB of memory, and there are "
+            f"{available / _GIB:,.0f}; {remedy}"
+        )
+
+
+def require_memory_for_priors(priors: dict[str, Prior]) -> None:
+    """Refuse a prior whose basis and factorisations do not fit."""
+    for name, prior in priors.items():
+        rows, count = len(prior.inputs), len(prior.inducing)
+        workable = 512
+        while workable > 1 and _bytes(rows, workable) > available_memory() / 2:
+            workable //= 2
+        kind = "dense prior" if count == rows else f"prior with {count:,} inducing inputs"
+        require_memory(
+            _bytes(rows, count),
+            f"{name}'s {kind} on {rows:,} items",
+            f"use inducing={workable}" + " or inducing='auto'" * (workable >= 128),
+        )
+
+
+def _bytes(rows: int, count: int) -> float:
+    return 8.0 * (3 * rows * count + 6 * count**2)

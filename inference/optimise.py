@@ -1,0 +1,118 @@
+"""Type-II maximum likelihood: L-BFGS on an evidence that is itself the result of an iteration."""
+
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+
+from ambigp.inference import progress
+from ambigp.inference.call import Values
+
+_LONGEST_MOVE = 3.0  # in any one logarithm, from the best point so far
+_FREE_RANGE = 12.0  # from the start; a logarithm that goes further meets a gentle barrier
+
+
+class Evaluation[S](NamedTuple):
+    """The objective, its gradient, and the inner iteration's state, to start the next from."""
+
+    value: float
+    gradient: Values
+    state: S
+
+
+class Optimum[S](NamedTuple):
+    free: Values
+    state: S
+    steps: int
+    failures: tuple[str, ...]
+
+
+def ravel(values: Values) -> NDArray[np.float64]:
+    """Sites' values as one vector, in sorted order."""
+    return np.concatenate([np.zeros(0), *(np.ravel(values[name]) for name in sorted(values))])
+
+
+def unravel(vector: Any, like: Values) -> dict[str, Any]:
+    """The inverse of `ravel`."""
+    values, first = {}, 0
+    for name in sorted(like):
+        size = np.size(like[name])
+        values[name] = vector[first : first + size].reshape(np.shape(like[name]))
+        first += size
+    return values
+
+
+def maximise[S](
+    evaluate: Callable[[Values, S], Evaluation[S] | None],
+    start: Values,
+    state: S,
+    *,
+    logarithms: Collection[str],
+    items: int,
+    max_steps: int,
+) -> Optimum[S]:
+    """Maximise a log evidence over unconstrained hyperparameters.
+
+    The search ends once several steps in a row gain less than 1e-5 nats a step for each item
+    and hyperparameter, or 1e-3 nats a step if that is more.
+
+    Args:
+        evaluate: Gives None where the inner iteration fails; the search backs away from there.
+        start: The first point.
+        state: The inner iteration's first state.
+        logarithms: The sites that are logarithms, and so must not move far in one step.
+        items: The number of items.
+        max_steps: The most evaluations.
+    """
+    if not start:
+        return Optimum(start, state, 0, ())
+    origin = ravel(start)
+    tolerance = max(1e-3, 1e-5 * (items + origin.size))
+    window = 3 if origin.size < 20 else 8
+    positive = ravel({k: np.full(np.shape(v), k in logarithms) for k, v in start.items()})
+    best: Any = -np.inf
+    best_x, slope = origin, np.zeros_like(origin)
+    steps, history = 0, []
+
+    def loss(x: NDArray[np.float64]) -> tuple[Any, NDArray[np.float64]]:
+        nonlocal best, best_x, slope, state, steps
+        if best > -np.inf and np.array_equal(x, best_x):
+            return -best, -slope
+        found = None
+        if steps < max_steps and np.max(np.abs(x - best_x) * positive) <= _LONGEST_MOVE:
+            steps += 1
+            found = evaluate(unravel(x, start), state)
+        if found is None or not np.isfinite([found.value, *ravel(found.gradient)]).all():
+            # A mirror image of the slope at the best point makes the line search halve its step.
+            return -max(best, -1e30) + 0.1 * abs(slope @ (x - best_x)), slope
+        beyond = positive * (x - origin - np.clip(x - origin, -_FREE_RANGE, _FREE_RANGE))
+        value, gradient = found.value - beyond @ beyond / 2, ravel(found.gradient) - beyond
+        if value > best:
+            best, best_x, slope, state = value, x.copy(), gradient, found.state
+        advance(1, f"log evidence {best:.2f}")
+        return -value, -gradient
+
+    def stop_when_level(_: Any) -> None:
+        history.append(best)
+        if len(history) > window and best - history[-1 - window] < window * tolerance:
+            history.append(np.inf)
+            raise StopIteration
+
+    with progress.task("Learning hyperparameters") as advance:
+        while steps < max_steps:  # a line search that fails is tried again without its memory
+            before, history = best, []
+            options = {"maxiter": max_steps, "maxcor": 20, "maxls": 12, "gtol": tolerance}
+            outcome = minimize(
+                loss, best_x, jac=True, method="L-BFGS-B", callback=stop_when_level, options=options
+            )
+            level = np.inf in history or np.max(np.abs(slope)) <= tolerance
+            if level or best - before < window * tolerance or outcome.nfev == 1:
+                break
+    failures: tuple[str, ...] = ()
+    if best == -np.inf:
+        failures = ("the hyperparameters were not learned, as inference fails at their start",)
+    elif steps >= max_steps:
+        failures = (f"the evidence was still rising after {steps} steps; raise max_steps",)
+    return Optimum(unravel(best_x, start), state, steps, failures)
