@@ -1,0 +1,171 @@
+"""Fits side by side."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from ambigp.diagnostics.leave_one_out import loo
+from ambigp.diagnostics.metrics import Predictions, score_table
+from ambigp.inference import progress
+from ambigp.inference.errors import UnsupportedModelError
+from ambigp.inference.fitted import Fit
+from ambigp.inference.posterior import Draws
+from ambigp.models.checks import as_labels
+from ambigp.models.classifier import BuiltInModel
+from ambigp.models.gp import Moments
+
+_MOST_INPUTS = 2000
+
+
+def compare(
+    fits: Mapping[str, Fit], X: Any = None, *, rank_by: str | None = None, **data: Any
+) -> pd.DataFrame:
+    """A table with a row for each fit.
+
+    Args:
+        fits: By name.
+        X: Held-out features, if there are any.
+        rank_by: A column to sort by, best first. By default the rows stay in order.
+        **data: The held-out labels `y`, and whatever else a model of your own takes.
+
+    Returns:
+        The columns `method`, `seconds`, `converged` and `log_evidence`; `loo`, its standard
+        error, its `loo_difference` from the best with a paired standard error, and `loo_kind`;
+        the held-out scores, each with the paired standard error of its difference from the
+        best; and `mcmc_distance` and `sd_ratio`, which measure each posterior against that of
+        an MCMC fit of the same model. What does not apply is NaN.
+
+    Raises:
+        ValueError: For `rank_by="loo"` if the fits' observations differ. Without `rank_by`
+            that gives a warning, and no `loo_difference`.
+    """
+    if not isinstance(fits, Mapping) or not fits:
+        raise TypeError("fits must be a dict of fits by name, such as {'ep': fit}")
+    if wrong := [name for name, fit in fits.items() if not isinstance(fit, Fit)]:
+        raise TypeError(f"{wrong[0]!r} is not a result of fit(); an estimator's is its fit_")
+    if (conflict := _conflict(fits)) is not None and rank_by == "loo":
+        raise ValueError(conflict)
+    if conflict is not None and rank_by is None:
+        warnings.warn(conflict, stacklevel=2)
+    rows = [(f.method.name, f.seconds, f.converged, f.log_evidence) for f in fits.values()]
+    table = pd.DataFrame(rows, list(fits), ["method", "seconds", "converged", "log_evidence"])
+    parts = [table.astype({"log_evidence": float}), _loo_table(fits, paired=conflict is None)]
+    if X is not None:
+        parts.append(_held_out_table(fits, X, data))
+    table = pd.concat([*parts, _distance_table(fits)], axis=1).rename_axis("fit")
+    if rank_by is None:
+        return table
+    higher = ("loo", "log_evidence", "accuracy", "average_precision", "log_predictive")
+    if rank_by not in table:
+        raise ValueError(f"rank_by must be one of {', '.join(table)}, not {rank_by!r}")
+    return table.sort_values(rank_by, ascending=rank_by not in higher, kind="stable")
+
+
+def held_out(fits: Mapping[str, Fit], X: Any, data: dict[str, Any]) -> dict[str, Predictions]:
+    """Each fit's class probabilities for held-out items, beside their labels."""
+    found = {}
+    for name, fit in fits.items():
+        built_in = isinstance(fit.model, BuiltInModel)
+        site = "y" if built_in or "y" in data else next(iter(fit.run().observed))
+        if data.get(site) is None:
+            raise ValueError(f"held-out features need their labels, as {site}=...")
+        rest = {} if built_in else {key: value for key, value in data.items() if key != site}
+        probabilities = fit.predict_proba(X, **rest)
+        labels = as_labels(data[site]) if np.ndim(data[site]) == 1 else data[site]
+        found[name] = Predictions(probabilities, labels)
+    return found
+
+
+def references(fits: Mapping[str, Fit]) -> dict[str, str]:
+    """For each fit, the best-mixed MCMC fit of the same model to the same data, if any."""
+    sampled = [name for name, fit in fits.items() if isinstance(fit.result.posterior, Draws)]
+    sampled.sort(key=lambda name: (not fits[name].converged, -fits[name].result.stats["ess"]))
+    found: dict[str, str] = {}
+    for name, fit in fits.items():
+        for other in sampled:
+            if repr(fit.model) == repr(fits[other].model) and _same(_seen(fit), _seen(fits[other])):
+                found.setdefault(name, other)
+    return found
+
+
+def marginals(fit: Fit) -> Moments:
+    """The first GP's means and variances at up to 2,000 of its training inputs, flattened."""
+    name = "f" if "f" in fit.problem.gps else min(fit.problem.gps)
+    inputs = fit.inputs(name)
+    mean, variance = fit.latent(name, inputs[:: -(-len(inputs) // _MOST_INPUTS)])
+    return Moments(mean.ravel(), variance.ravel())
+
+
+def _seen(fit: Fit) -> dict[str, Any]:
+    """What a fit observed, and what else a built-in model was told about those observations."""
+    seen = {name: site["value"] for name, site in fit.run().observed.items()}
+    if isinstance(fit.model, BuiltInModel):
+        seen |= {k: fit.kwargs[k] for k in ("confidence", "annotators") if k in fit.kwargs}
+        seen["likelihood"] = fit.model.likelihood_name
+    return seen
+
+
+def _same(a: Any, b: Any) -> bool:
+    left, right = jax.tree.leaves(a), jax.tree.leaves(b)
+    return len(left) == len(right) and all(map(np.array_equal, left, right))
+
+
+def _conflict(fits: Mapping[str, Fit]) -> str | None:
+    first, *rest = fits
+    for name in rest:
+        if not _same(_seen(fits[first]), _seen(fits[name])):
+            return (
+                f"{first!r} and {name!r} cannot be ranked by LOO, because their observations "
+                "differ (a confidence counts, as it can leak the label); use held-out scores"
+            )
+    return None
+
+
+def _loo_table(fits: Mapping[str, Fit], *, paired: bool) -> pd.DataFrame:
+    columns = ["loo", "loo_se", "loo_difference", "loo_difference_se"]
+    table, kinds, each = pd.DataFrame(np.nan, list(fits), columns), {}, {}
+    with progress.task("Leave-one-out", len(fits)) as advance:
+        for name, fit in fits.items():
+            try:
+                found = loo(fit)
+            except UnsupportedModelError:
+                kinds[name] = "none"
+                continue
+            assert found.elpd_i is not None
+            each[name] = found.elpd_i.to_numpy().ravel()
+            table.loc[name, columns[:2]] = found.elpd, found.se
+            kinds[name] = "cavity" if fit.result.cavities else "PSIS"
+            if (likelihood := getattr(fit.model, "likelihood_name", "exact")) != "exact":
+                kinds[name] += f", {likelihood}"
+            kinds[name] += ", unreliable" * bool(found.warning)
+            advance(1, "")
+    for name in each if paired else ():
+        shortfall = each[name] - max(each.values(), key=np.sum)
+        table.loc[name, columns[2:]] = shortfall.sum(), np.sqrt(len(shortfall) * shortfall.var())
+    return table.assign(loo_kind=pd.Series(kinds))
+
+
+def _held_out_table(fits: Mapping[str, Fit], X: Any, data: dict[str, Any]) -> pd.DataFrame:
+    try:
+        return score_table(held_out(fits, X, data))
+    except UnsupportedModelError:  # the observations are not classes
+        each = pd.DataFrame({name: fit.log_predictive(X, **data) for name, fit in fits.items()})
+    shortfall = each.sub(each[each.mean().idxmax()], axis=0)
+    return pd.DataFrame({"log_predictive": each.mean(), "log_predictive_se": shortfall.sem()})
+
+
+def _distance_table(fits: Mapping[str, Fit]) -> pd.DataFrame:
+    """The root mean square 2-Wasserstein distance between marginals, in MCMC's deviations."""
+    table = pd.DataFrame(np.nan, list(fits), ["mcmc_distance", "sd_ratio"])
+    against = {name: other for name, other in references(fits).items() if fits[name].problem.gps}
+    moments = {name: marginals(fits[name]) for name in against}
+    for name, other in against.items():
+        (mean, variance), (exact_mean, exact_variance) = moments[name], moments[other]
+        ratio = np.sqrt(variance / exact_variance)
+        squares = (mean - exact_mean) ** 2 / exact_variance + (ratio - 1) ** 2
+        table.loc[name] = np.sqrt(squares.mean()), np.median(ratio)
+    return table

@@ -1,0 +1,100 @@
+"""A comparison as one self-contained HTML page."""
+
+import base64
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+import pandas as pd
+from matplotlib.figure import Figure
+
+from ambigp.atomic import atomic_write, require_writable
+from ambigp.diagnostics import plots
+from ambigp.diagnostics.comparison import compare, held_out, references
+from ambigp.diagnostics.trust import diagnose
+from ambigp.inference.fitted import Fit
+from ambigp.inference.posterior import Draws
+
+_ROWS = {
+    "method": ("Method", None),
+    "seconds": ("Seconds to fit, with compilation", 1),
+    "log_evidence": ("Log evidence (SVI: a lower bound)", 2),
+    "loo": ("Leave-one-out log density", 1),
+    "loo_difference": ("Its difference from the best", 1),
+    "loo_kind": ("Its kind", None),
+    "log_loss": ("Held-out log-loss", 4),
+    "log_predictive": ("Held-out log density", 4),
+    "brier": ("Brier score", 4),
+    "calibration_error": ("Calibration error", 3),
+    "accuracy": ("Accuracy", 3),
+    "average_precision": ("Average precision", 3),
+    "mcmc_distance": ("Distance from MCMC, in its standard deviations", 3),
+    "sd_ratio": ("Standard deviation, relative to MCMC's", 3),
+}
+
+
+def write_report(
+    path: str | os.PathLike[str],
+    fits: Mapping[str, Fit],
+    X: Any = None,
+    *,
+    title: str = "Comparison of fits",
+    notes: Sequence[str] = (),
+    **data: Any,
+) -> pd.DataFrame:
+    """Write `compare`'s table with verdicts and plots, and return the table.
+
+    `fits`, `X` and `data` are as for `compare`. `notes` are paragraphs for the top of the page.
+    The table gains the column `trusted`.
+    """
+    require_writable(path)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        table = compare(fits, X, **data)
+    verdicts = {name: diagnose(fit) for name, fit in fits.items()}
+    against = {
+        k: other for k, other in references(fits).items() if k != other and fits[k].problem.gps
+    }
+    classes = "log_loss" in table
+    source = files("ambigp.diagnostics").joinpath("report.html").read_text("utf-8")
+    page = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined).render(
+        title=title,
+        notes=[*notes, *(str(w.message) for w in caught if w.category is UserWarning)],
+        names=list(fits),
+        rows=formatted(table).dropna(how="all").fillna("–").T.to_dict("list"),
+        verdicts=verdicts,
+        reliability=classes and _embedded(plots.plot_reliability(held_out(fits, X, data))),
+        marginals=against and _embedded(plots.plot_marginals(fits, against)),
+        traces={
+            name: _embedded(plots.plot_traces(fit))
+            for name, fit in fits.items()
+            if isinstance(fit.result.posterior, Draws)
+        },
+    )
+    with atomic_write(path) as stream:
+        stream.write(page.encode(errors="replace"))
+    return table.assign(trusted=[verdict.trusted for verdict in verdicts.values()])
+
+
+def formatted(table: pd.DataFrame) -> pd.DataFrame:
+    """A comparison as text, with a column for each fit and each standard error beside its score."""
+
+    def cell(row: pd.Series, key: str, digits: int | None) -> str | None:
+        if pd.isna(row[key]) or digits is None:
+            return None if pd.isna(row[key]) else str(row[key])
+        error = row.get(f"{key}_se", 0)
+        return f"{row[key]:.{digits}f}" + (f" ± {error:.{digits}f}" if error > 0 else "")
+
+    shown = {key: spec for key, spec in _ROWS.items() if key in table}
+    cells = [
+        [cell(row, key, digits) for _, row in table.iterrows()]
+        for key, (_, digits) in shown.items()
+    ]
+    return pd.DataFrame(cells, [label for label, _ in shown.values()], list(table.index))
+
+
+def _embedded(figure: Figure) -> str:
+    return "data:image/png;base64," + base64.b64encode(plots.png(figure)).decode()

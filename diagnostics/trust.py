@@ -1,0 +1,98 @@
+"""Whether a fit can be trusted, in plain words."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from arviz_stats.base import array_stats
+from jax import Array, lax
+from numpy.typing import NDArray
+
+from ambigp.diagnostics.draws import as_fit
+from ambigp.diagnostics.leave_one_out import GOOD_K
+from ambigp.inference.call import Values
+from ambigp.inference.density import Density, density
+from ambigp.inference.fitted import Fit
+from ambigp.inference.mixing import LEAST_ESS, MOST_R_HAT
+from ambigp.inference.posterior import Gaussian
+from ambigp.inference.runtime import jit, numerics, to_device
+
+_NEGLIGIBLE_SPREAD = 0.1  # of the log ratios, in nats
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What `diagnose` found. Print it.
+
+    Attributes:
+        trusted: Whether every check passed.
+        findings: A sentence for each check.
+        statistics: `r_hat`, `ess` and `divergences` for MCMC; `pareto_k` for the others.
+    """
+
+    trusted: bool
+    findings: tuple[str, ...]
+    statistics: dict[str, float]
+
+    def __str__(self) -> str:
+        headline = "This fit can be trusted." if self.trusted else "Treat this fit with caution."
+        return "\n".join([headline, *(f"- {finding}" for finding in self.findings)])
+
+
+@numerics()
+def diagnose(fit: Any, *, num_draws: int = 4000, seed: int = 0) -> Verdict:
+    """Check the inference, though not whether the model suits the data.
+
+    MCMC is judged by R-hat, effective sample size and divergences. A Gaussian approximation is
+    judged by convergence, and by the Pareto k of `num_draws` importance ratios between the exact
+    posterior and it.
+    """
+    fit = as_fit(fit)
+    failures = [f"{failure[0].upper()}{failure[1:]}." for failure in fit.result.failures]
+    if not isinstance(fit.result.posterior, Gaussian):
+        stats = {name: fit.result.stats[name] for name in ("r_hat", "ess", "divergences")}
+        summary = (
+            f"The worst R-hat is {stats['r_hat']:.3f} (it should be at most {MOST_R_HAT}), the "
+            f"smallest effective sample size is {stats['ess']:,.0f} (at least {LEAST_ESS}), and "
+            f"{stats['divergences']} transitions diverged."
+        )
+        return Verdict(fit.converged, (summary, *failures), stats)
+
+    ratios = log_importance_ratios(fit, num_draws, seed)
+    k = pareto_k(ratios)
+    if k <= GOOD_K:
+        closeness = f"at most {GOOD_K}: the approximation covers the exact posterior."
+    else:
+        closeness = (
+            f"above {GOOD_K}: the exact joint posterior reaches where the approximation does not. "
+            "With many weights this is common, and predictions may still be good; compare them "
+            "with MCMC's before relying on them."
+        )
+    findings = failures or [f"{fit.method.name} converged."]
+    findings.append(f"The Pareto k is {k:.2f}, {closeness}")
+    return Verdict(fit.converged and k <= GOOD_K, tuple(findings), {"pareto_k": k})
+
+
+def pareto_k(log_ratios: NDArray[np.float64]) -> float:
+    """The shape of the ratios' upper tail; above 0.7, averages under them are unreliable."""
+    finite = log_ratios[np.isfinite(log_ratios)]
+    if len(finite) < max(25, len(log_ratios) / 2):
+        return np.inf
+    if np.ptp(finite) < _NEGLIGIBLE_SPREAD:  # equal ratios have no tail but rounding error
+        return 0.0
+    return float(array_stats.psislw(-finite)[1])  # psislw negates its input
+
+
+def log_importance_ratios(fit: Fit, count: int, seed: int) -> NDArray[np.float64]:
+    """log p(observations, sites) - log q(sites) at `count` draws from a Gaussian posterior q."""
+    q = fit.result.posterior
+    assert isinstance(q, Gaussian)
+    noise = q.noise(count, seed)
+    target = density(to_device(fit.problem), fit.result.fixed)
+    return np.subtract(np.asarray(_log_densities(target, q.colour(noise))), q.log_density(noise))
+
+
+@jit
+def _log_densities(target: Density, draws: Values) -> Array:
+    values: Array = lax.map(target, draws, batch_size=8)
+    return values
