@@ -1,1 +1,77 @@
-"""Gaussian-process classification for ambiguous and structured labels."""
+"""Gaussian-process classification for ambiguous and structured labels.
+
+Names are imported on first use, so that the command line starts without JAX and fitting never
+loads ArviZ, matplotlib or Dask.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ambigp.diagnostics import compare as compare
+    from ambigp.diagnostics import diagnose as diagnose
+    from ambigp.diagnostics import to_arviz as to_arviz
+    from ambigp.estimators.crowd import CrowdClassifier as CrowdClassifier
+    from ambigp.inference.ep.method import EP as EP
+    from ambigp.inference.errors import ConvergenceWarning as ConvergenceWarning
+    from ambigp.inference.errors import NumericalError as NumericalError
+    from ambigp.inference.errors import UnsupportedModelError as UnsupportedModelError
+    from ambigp.inference.fitted import Fit as Fit
+    from ambigp.inference.fitting import fit as fit
+    from ambigp.inference.laplace.method import Laplace as Laplace
+    from ambigp.inference.mcmc import MCMC as MCMC
+    from ambigp.inference.svi import SVI as SVI
+    from ambigp.models import kernels as kernels
+    from ambigp.models.gp import GP as GP
+    from ambigp.models.gpc import GPC as GPC
+    from ambigp.models.gpc import GPCConf as GPCConf
+    from ambigp.models.gpc import GPCPlus as GPCPlus
+    from ambigp.models.hyperparameters import Learn as Learn
+    from ambigp.models.hyperparameters import hyperparameter as hyperparameter
+    from ambigp.models.votes import GPAnnotators as GPAnnotators
+    from ambigp.models.votes import GPVotes as GPVotes
+    from ambigp.storage import load as load
+    from ambigp.storage import save as save
+    from ambigp.votes import Votes as Votes
+
+__version__ = "0.1.0"
+
+_NAMES = {
+    "diagnostics": ["compare", "diagnose", "to_arviz"],
+    "estimators.crowd": ["CrowdClassifier"],
+    "inference.ep.method": ["EP"],
+    "inference.errors": ["ConvergenceWarning", "NumericalError", "UnsupportedModelError"],
+    "inference.fitted": ["Fit"],
+    "inference.fitting": ["fit"],
+    "inference.laplace.method": ["Laplace"],
+    "inference.mcmc": ["MCMC"],
+    "inference.svi": ["SVI"],
+    "models.gp": ["GP"],
+    "models.gpc": ["GPC", "GPCConf", "GPCPlus"],
+    "models.hyperparameters": ["Learn", "hyperparameter"],
+    "models.votes": ["GPAnnotators", "GPVotes"],
+    "storage": ["load", "save"],
+    "votes": ["Votes"],
+}
+_HOMES = {name: module for module, names in _NAMES.items() for name in names}
+_MODULES = {
+    "kernels": "models.kernels",
+    "diagnostics": "diagnostics",
+    "inference": "inference",
+    "models": "models",
+}
+
+__all__ = ["kernels"]
+__all__ += sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"ambigp.{_MODULES[name]}")
+    if name in _HOMES:
+        return getattr(import_module(f"ambigp.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'ambigp' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,5 @@
+"""`python -m ambigp`."""
+
+from ambigp.cli import main
+
+main()

@@ -1,0 +1,37 @@
+"""The command line. Each command imports what it needs, so that `--help` does not load JAX."""
+
+import typer
+
+from ambigp import __version__
+from ambigp.cli import compare, crowd, demo
+from ambigp.cli.process import configured, reporting
+
+app = typer.Typer(
+    help="Gaussian-process classification for ambiguous and structured labels.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (demo.demo, crowd.fit, crowd.predict, crowd.audit, compare.compare):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"ambigp {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(
+        False, "--version", callback=_print_version, is_eager=True, help="Print the version."
+    ),
+) -> None:
+    pass
+
+
+def main(args: list[str] | None = None) -> None:
+    """Run a command and exit."""
+    with configured(), reporting():
+        app(args, prog_name="ambigp")

@@ -1,0 +1,123 @@
+"""`ambigp compare`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from ambigp.cli import options
+from ambigp.cli.process import note
+
+if TYPE_CHECKING:
+    from ambigp.estimators.crowd_data import CrowdData
+
+
+def compare(
+    features: options.Features,
+    votes: options.VotesFile,
+    report: Annotated[Path | None, Option(help="An HTML page to write, with plots.")] = None,
+    model: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help=f"{options.MODEL_NAMES}; may be repeated. By default gpc."),
+    ] = None,
+    method: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            help=f"{options.METHOD_NAMES}; may be repeated. By default all but nuts.",
+        ),
+    ] = None,
+    held_out: Annotated[float, Option(min=0.01, max=0.9, help="The share to test on.")] = 0.25,
+    max_items: Annotated[int, Option(min=2, help="The most items to train on.")] = 1500,
+    positive: options.Positive = None,
+    inducing: options.Inducing = None,
+    seed: options.Seed = 0,
+    item_column: options.ItemColumn = None,
+    annotator_column: options.AnnotatorColumn = None,
+    label_column: options.LabelColumn = None,
+    ignore: options.Ignore = None,
+) -> None:
+    """Fit by several methods, and judge the fast approximations against MCMC."""
+    options.require_output(report, features, votes)
+    from ambigp.readers.features import read_features
+    from ambigp.readers.votes import read_votes
+
+    X = read_features(features, item_column=item_column, ignore=ignore or ())
+    cast = read_votes(
+        votes,
+        X.index,
+        item_column=item_column,
+        annotator_column=annotator_column,
+        label_column=label_column,
+    )
+    from ambigp import diagnostics
+    from ambigp.diagnostics.report import formatted
+    from ambigp.estimators.crowd import CrowdClassifier
+    from ambigp.estimators.crowd_data import MODELS, CrowdData, majority
+    from ambigp.estimators.crowd_input import checked_votes
+    from ambigp.estimators.methods import as_method
+
+    data = CrowdData(X.to_numpy(), checked_votes(cast, X.index, positive), None)
+    models = list(dict.fromkeys(model or ["gpc"]))
+    if unknown := [name for name in models if name not in MODELS]:
+        raise ValueError(f"--model must be {options.MODEL_NAMES}, not {unknown[0]!r}")
+    names = method or ["ep"] * (len(data.votes.classes) == 2) + ["laplace", "svi", "elliptical"]
+    methods = {name: as_method(name) for name in names}
+    train, test = _split(data, held_out, max_items, seed)
+    summary = (
+        f"Trained on {len(train.X):,} of {len(X):,} items and scored on the majority labels of "
+        f"{len(test.X):,} others, split at random with seed {seed}. "
+        f"Classes: {', '.join(map(str, data.votes.classes))}."
+    )
+    note(summary)
+
+    fits: dict[str, Any] = {}
+    for model_name in models:
+        for method_name, settings in methods.items():
+            label = f"{model_name}, {method_name}" if len(models) > 1 else method_name
+            note(f"Fitting {model_name} by {method_name}.")
+            classifier = CrowdClassifier(
+                model_name,
+                method=settings or "auto",
+                inducing=inducing or "auto",
+                random_state=seed,
+            )
+            fits[label] = classifier.fit(train.X, train.votes).fit_
+    X_test, y_test = classifier.scaling_(test.X), majority(test.votes.counts())
+    if report is None:
+        table = diagnostics.compare(fits, X_test, y=y_test)
+        trusted = [diagnostics.diagnose(fit).trusted for fit in fits.values()]
+    else:
+        title = f"{', '.join(models)} on {features.name} and {votes.name}"
+        table = diagnostics.write_report(
+            report, fits, X_test, y=y_test, title=title, notes=[summary]
+        )
+        trusted = list(table["trusted"])
+    text = formatted(table).dropna(how="all").fillna("-")
+    text.loc["Passes the trust check"] = ["yes" if passed else "no" for passed in trusted]
+    print(text.to_string().replace(" ± ", "+/-"))
+    if report is not None:
+        note(f"Wrote {report}.")
+
+
+def _split(
+    data: "CrowdData", share: float, most: int, seed: int
+) -> tuple["CrowdData", "CrowdData"]:
+    """Training items, and held-out ones with a majority; each class is divided alike."""
+    import numpy as np
+
+    from ambigp.estimators.crowd_data import majority
+
+    counts = data.votes.counts()
+    labels, rng = majority(counts), np.random.default_rng(seed)
+    voted = np.flatnonzero(counts.any(axis=1))
+    kept = min(1 - share, most / len(voted))
+    train, test = [], []
+    for label in np.unique(labels[voted]):
+        rows = rng.permutation(voted[labels[voted] == label])
+        cut = max(1, round(kept * len(rows)))
+        train += list(rows[:cut])
+        test += list(rows[cut:]) if label >= 0 else []
+    if len(test) < 2:
+        raise ValueError("too few items have a majority label to hold any out")
+    return data.take(np.array(train)), data.take(np.array(test))

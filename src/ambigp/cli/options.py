@@ -1,0 +1,40 @@
+"""Arguments and options that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+MODEL_NAMES = "gpc, gpc-conf, gpc-plus, votes or annotators"
+METHOD_NAMES = "ep, laplace, svi, nuts or elliptical"
+_COLUMNS = "Columns with unusual names"
+
+Features = Annotated[
+    Path, Argument(help="A row of numbers for each item: CSV, xlsx, Parquet, JSON Lines, npy, npz.")
+]
+VotesFile = Annotated[Path, Argument(help="A row for each vote: item, annotator, label.")]
+ModelFile = Annotated[Path, Argument(help="A model file that `fit` wrote.")]
+Positive = Annotated[str | None, Option(metavar="LABEL", help="Set one label against the rest.")]
+Seed = Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="Fixes all random choices.")]
+Inducing = Annotated[
+    int | None,
+    Option(min=1, metavar="N", help="The number of inducing inputs; by default, as the data need."),
+]
+ItemColumn = Annotated[str | None, Option(help="The items' ids.", rich_help_panel=_COLUMNS)]
+AnnotatorColumn = Annotated[str | None, Option(help="Who voted.", rich_help_panel=_COLUMNS)]
+LabelColumn = Annotated[str | None, Option(help="The vote.", rich_help_panel=_COLUMNS)]
+Ignore = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN", help="Not a feature; may be repeated.", rich_help_panel=_COLUMNS),
+]
+
+
+def require_output(output: Path | None, *inputs: Path) -> None:
+    """Refuse, before any work, an output that cannot be written or would replace an input."""
+    from ambigp.atomic import require_writable
+
+    if output is None:
+        return
+    require_writable(output)
+    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+        raise ValueError(f"{output} is an input of this command; write to another file")

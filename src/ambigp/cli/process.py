@@ -1,0 +1,71 @@
+"""What every command shares: notes and errors on standard error, and a compilation cache."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+_CACHE_LIMIT = 2**30
+
+
+def note(message: object) -> None:
+    """One line on standard error."""
+    print(" ".join(str(message).split()), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Print warnings as notes, and end on bad input with one line instead of a traceback."""
+
+    def show(message: Any, category: type[Warning], *_: Any, **__: Any) -> None:
+        if not issubclass(category, DeprecationWarning | FutureWarning):
+            note(f"{'note' if category is UserWarning else 'warning'}: {message}")
+
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = show
+            yield
+    except (ValueError, OSError, ArithmeticError, MemoryError, ModuleNotFoundError) as error:
+        if os.environ.get("AMBIGP_TRACEBACK"):
+            raise
+        if isinstance(error, OSError) and error.filename:
+            note(f"error: {error.filename}: {error.strerror}")
+        else:
+            note(f"error: {error}" if str(error) else "error: out of memory")
+        sys.exit(1)
+
+
+@contextmanager
+def configured() -> Iterator[None]:
+    """Have JAX, once it is imported, keep compiled code between commands.
+
+    `JAX_COMPILATION_CACHE_DIR` moves the cache, and `JAX_ENABLE_COMPILATION_CACHE=0` turns it off.
+    """
+    settings = {}
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ and (folder := _cache_folder()):
+        settings["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+        settings["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        for name in settings:
+            del os.environ[name]
+
+
+def _cache_folder() -> Path | None:
+    """A private folder, emptied of its oldest files once it passes 1 GiB; None if there is none."""
+    try:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ambigp"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        kept = 0
+        for path in sorted(folder.glob("*-cache"), key=lambda path: -path.stat().st_mtime):
+            if (kept := kept + path.stat().st_size) > _CACHE_LIMIT:
+                path.unlink()
+    except (OSError, RuntimeError):
+        return None
+    return folder if os.access(folder, os.W_OK) else None

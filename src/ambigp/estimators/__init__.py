@@ -1,0 +1,1 @@
+"""Estimators: they scale features, choose defaults and remember class names."""

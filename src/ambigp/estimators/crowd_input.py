@@ -1,0 +1,57 @@
+"""Checks of the votes and the confidence that `CrowdClassifier` is given."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.utils.validation import column_or_1d
+
+from ambigp.models.checks import as_matrix
+from ambigp.votes import Votes, as_votes
+
+
+def item_ids(X: Any, size: int) -> pd.Index:
+    """A DataFrame's index, or else row numbers."""
+    return X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(size)
+
+
+def checked_votes(y: Any, items: pd.Index, positive: Any, *, training: bool = True) -> Votes:
+    """Votes from any form; for `training` they must have two classes or more."""
+    if y is None:
+        raise ValueError("CrowdClassifier requires y to be passed, but the target y is None")
+    if not isinstance(y, Votes | pd.DataFrame | pd.Series | list | tuple):
+        y = np.asanyarray(y)
+    if not isinstance(y, Votes | pd.DataFrame) and np.shape(y)[1:] == (1,):
+        y = column_or_1d(y, warn=True)
+    votes = as_votes(y, items)
+    if votes.classes.dtype.kind == "f" and len(odd := votes.classes[votes.classes % 1 != 0]):
+        raise ValueError(
+            f"Unknown label type: continuous values such as {odd[0]} "
+            "are not classes; round them, or give each class a name"
+        )
+    if positive is not None:
+        votes = votes.one_against_rest(positive)
+    if training and len(used := np.unique(votes.label)) < 2:
+        raise ValueError(
+            f"the votes hold only one class, {votes.classes.tolist()[used[0]]!r}; "
+            "a classifier needs at least two"
+        )
+    return votes
+
+
+def checked_confidence(confidence: Any, X: Any, votes: Votes) -> NDArray[np.float64] | None:
+    """The confidence as [N, C]. Several columns are put on one scale."""
+    if confidence is None:
+        return None
+    if len(confidence) != len(votes.items):
+        raise ValueError(f"confidence has {len(confidence)} rows, but X has {len(votes.items)}")
+    if isinstance(confidence, pd.Series | pd.DataFrame) and isinstance(X, pd.DataFrame):
+        same_ids = X.index.is_unique and set(confidence.index) == set(X.index)
+        confidence = confidence.loc[X.index] if same_ids else confidence
+    values = np.array(confidence)
+    voted = votes.counts().any(axis=1)
+    values[~voted] = values[voted][0]  # never used, so it may be missing
+    matrix: NDArray[np.float64] = as_matrix(values, "confidence")
+    spread = matrix[voted].std(axis=0)
+    return matrix / np.where(spread > 0, spread, 1.0) if matrix.shape[1] > 1 else matrix

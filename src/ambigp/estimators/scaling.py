@@ -1,0 +1,30 @@
+"""Standardising features."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+_FAR = 1e6  # standard deviations; any kernel has lost sight of an item long before
+
+
+class Scaling(NamedTuple):
+    """(X - centre) · factor, with both [D]. A constant column has the factor zero."""
+
+    centre: NDArray[np.float64]
+    factor: NDArray[np.float64]
+
+    @classmethod
+    def standardising(cls, X: NDArray[Any]) -> Self:
+        """The scaling that gives each column of `X` [N, D] mean 0 and variance 1."""
+        size = np.maximum(X.max(axis=0), -X.min(axis=0)).astype(float)
+        size[size < np.finfo(float).tiny ** 0.9] = 1.0
+        unit = X / size  # so that squares neither overflow nor vanish
+        spread = unit.std(axis=0)
+        varies = spread > 16 * np.finfo(float).eps
+        return cls(unit.mean(axis=0) * size, varies / np.where(varies, spread * size, 1.0))
+
+    def __call__(self, X: NDArray[Any]) -> NDArray[np.float64]:
+        scaled = X - self.centre
+        scaled *= self.factor
+        return np.asarray(np.clip(scaled, -_FAR, _FAR, out=scaled))

@@ -1,0 +1,39 @@
+"""Saving fits and estimators: one file of JSON and arrays, which never holds code."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from ambigp.storage import archive, codec
+
+__all__ = ["load", "save"]
+
+
+def save(fitted: Any, path: str | os.PathLike[str]) -> None:
+    """Write a `Fit` or a fitted estimator, with its training data, to one file.
+
+    An earlier file at `path` is replaced only once the new one is complete.
+    """
+    archive.write(path, *codec.encode(fitted))
+
+
+def load(
+    path: str | os.PathLike[str],
+    model: Callable[..., Any] | None = None,
+    *,
+    max_bytes: int = archive.MAX_BYTES,
+) -> Any:
+    """Read what `save` wrote.
+
+    Args:
+        path: The file.
+        model: The model, if it is your own: files hold no code.
+        max_bytes: Refuse a file that unpacks to more than this.
+    """
+    content, arrays = archive.read(path, max_bytes)
+    try:
+        return codec.decode(content, arrays, model)
+    except codec.ModelMismatchError as error:
+        raise ValueError(f"{path} {error}") from None
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        raise ValueError(f"{path} is damaged: its contents make no sense ({error})") from error

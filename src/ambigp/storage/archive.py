@@ -1,0 +1,95 @@
+"""The file: a zip of `manifest.json` and `arrays/<number>.npy`."""
+
+import json
+import math
+import os
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from ambigp import __version__
+from ambigp.atomic import atomic_write
+
+FORMAT_VERSION = 1
+MAX_BYTES = 4 * 2**30
+_MANIFEST = "manifest.json"
+
+
+def write(path: str | os.PathLike[str], content: Any, arrays: list[NDArray[Any]]) -> None:
+    """Write JSON `content`, and the arrays that it refers to by position."""
+    manifest = {
+        "format": "ambigp",
+        "format_version": FORMAT_VERSION,
+        "written_by": __version__,
+        "content": content,
+    }
+    with atomic_write(path) as stream, zipfile.ZipFile(stream, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest, allow_nan=False))
+        for index, array in enumerate(arrays):
+            with archive.open(f"arrays/{index}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+
+
+def read(path: str | os.PathLike[str], max_bytes: int) -> tuple[Any, dict[int, NDArray[Any]]]:
+    """The content and the arrays, or a one-line `ValueError` that says what the file is."""
+    with Path(path).open("rb") as stream:
+        if stream.read(2) != b"PK":
+            raise ValueError(f"{path} is not an ambigp model file")
+        try:
+            with zipfile.ZipFile(stream) as archive:
+                return _unpack(archive, path, max_bytes)
+        except _RefusedError as error:
+            raise ValueError(str(error)) from None
+        except (
+            zipfile.BadZipFile,
+            zlib.error,
+            ValueError,
+            LookupError,
+            EOFError,
+            OSError,
+            RuntimeError,
+        ) as error:
+            raise ValueError(f"{path} is damaged or truncated ({error})") from error
+
+
+class _RefusedError(Exception):
+    """The file is whole, but not one to open."""
+
+
+def _unpack(
+    archive: zipfile.ZipFile, path: str | os.PathLike[str], max_bytes: int
+) -> tuple[Any, dict[int, NDArray[Any]]]:
+    # zipfile never yields more of a member than its stated size, so this bound holds.
+    if (size := sum(member.file_size for member in archive.infolist())) > max_bytes:
+        raise _RefusedError(
+            f"{path} unpacks to {size:,} bytes, above the limit of {max_bytes:,}; "
+            "if you trust it, raise max_bytes in load()"
+        )
+    manifest = json.loads(archive.read(_MANIFEST)) if _MANIFEST in archive.namelist() else None
+    if not isinstance(manifest, dict) or manifest.get("format") != "ambigp":
+        raise _RefusedError(f"{path} is not an ambigp model file")
+    if not isinstance(version := manifest["format_version"], int) or version < 1:
+        raise ValueError(f"format version {version!r}")
+    if version > FORMAT_VERSION:
+        raise _RefusedError(
+            f"{path} has format version {version}, newer than the {FORMAT_VERSION} that "
+            f"ambigp {__version__} reads; upgrade ambigp"
+        )
+    members = [member for member in archive.infolist() if member.filename.startswith("arrays/")]
+    return manifest["content"], {int(Path(m.filename).stem): _array(archive, m) for m in members}
+
+
+def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[Any]:
+    with archive.open(member) as stream:
+        if npy.read_magic(stream) != (1, 0):
+            raise ValueError(f"{member.filename} has an unknown header")
+        shape, _, dtype = npy.read_array_header_1_0(stream)
+        if math.prod(shape) * dtype.itemsize != member.file_size - stream.tell():
+            raise ValueError(f"{member.filename} is not as long as its header says")
+        stream.seek(0)
+        return npy.read_array(stream, allow_pickle=False)
