@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from ambigp.inference import predictive, scoring
+from ambigp.inference import grid_predictive, predictive, scoring
 from ambigp.inference.call import Call, Run
 from ambigp.inference.errors import NumericalError, UnsupportedModelError
 from ambigp.inference.method import Method, Result
@@ -25,6 +25,7 @@ from ambigp.models.classifier import (
     class_probabilities,
 )
 from ambigp.models.gp import Moments
+from ambigp.models.gpstruct import GPStruct
 from ambigp.models.immutable import describe
 from ambigp.models.inducing import Inducing
 
@@ -109,13 +110,22 @@ class Fit:
     ) -> NDArray[np.float64]:
         """Class probabilities [N, K] for new items with features `X` [N, D].
 
+        A `GPStruct` takes feature maps [N, H, W, D] and `num_draws` (64), and gives [N, H, W, K],
+        or a list if the maps differ in size.
+
         Args:
             X: With `args` and `kwargs`, the arguments of a model of your own, less the labels.
             target: One of a built-in model's `targets`. "label" is a label gathered like those
                 in training, noise and all; "clean" leaves the labelling noise out.
         """
         if not isinstance(self.model, Classifier):
-            new = self._call((X, *args), kwargs | ({"target": target} if target else {}))
+            kwargs |= {"target": target} if target else {}
+            if isinstance(self.model, GPStruct):
+                maps: NDArray[np.float64] = grid_predictive.predict_maps(
+                    self.problem, self.result, X, *args, **kwargs
+                )
+                return maps
+            new = self._call((X, *args), kwargs)
             return _finite(scoring.label_probabilities(self.problem, self.result, new))
         if args or kwargs:
             raise TypeError("a built-in classifier predicts from the features alone")
@@ -126,7 +136,7 @@ class Fit:
     @numerics()
     def log_predictive(self, *args: Any, **kwargs: Any) -> NDArray[np.float64]:
         """The log density [N] of new items' observations; the arguments are as for `fit`."""
-        if isinstance(self.model, Classifier):
+        if isinstance(self.model, Classifier | GPStruct):
             args, kwargs = (), self.model.prepare(*args, **kwargs)[1]
         return scoring.log_predictive(self.problem, self.result, self._call(args, kwargs))
 

@@ -23,6 +23,16 @@ def is_narrow(height: int, width: int, num_classes: int) -> bool:
     return bool(int(num_classes) ** int(min(height, width)) <= MAX_STATES)
 
 
+def require_narrow(height: int, width: int, num_classes: int) -> None:
+    """Refuse a grid that is too wide for exact inference."""
+    if not is_narrow(height, width, num_classes):
+        raise ValueError(
+            f"exact inference on a {height}×{width} grid with {num_classes} classes needs "
+            f"{num_classes}^{min(height, width)} states, and the limit is {MAX_STATES:,}; "
+            "use the pseudo-likelihood, TRW or Gibbs sampling for a grid this wide"
+        )
+
+
 @jax.jit
 def log_partition(crf: GridCRF) -> Array:
     """log Z, the log of the sum of exp(score) over all label maps."""
@@ -71,12 +81,7 @@ def sample(key: Array, crf: GridCRF) -> Array:
 def _upright(crf: GridCRF) -> GridCRF:
     """The grid turned, if need be, so that its rows are its short side."""
     height, width, num_classes = crf.unary.shape
-    if not is_narrow(height, width, num_classes):
-        raise ValueError(
-            f"exact inference on a {height}×{width} grid with {num_classes} classes needs "
-            f"{num_classes}^{min(height, width)} states, and the limit is {MAX_STATES:,}; "
-            "use the pseudo-likelihood, TRW or Gibbs sampling for a grid this wide"
-        )
+    require_narrow(height, width, num_classes)
     return crf if width <= height else crf.transpose()
 
 

@@ -10,6 +10,7 @@ from ambigp.inference import progress
 from ambigp.inference.call import Values
 from ambigp.inference.design import Design
 from ambigp.inference.ep.fixed_point import FixedPoint, iterate
+from ambigp.inference.ep.projection import Projection, is_projected
 from ambigp.inference.ep.sweep import Factors, Sites, cavities, evidence_gradient, sweep
 from ambigp.inference.errors import NumericalError, UnsupportedModelError
 from ambigp.inference.method import Method, Result
@@ -18,6 +19,7 @@ from ambigp.inference.posterior import Gaussian
 from ambigp.inference.problem import Problem
 from ambigp.inference.runtime import jit, to_device, to_numpy
 from ambigp.models.gp import Moments
+from ambigp.models.gpstruct import GPStruct
 
 _SEARCH_TOL = 1e-3  # the evidence's error is of the order of its square
 _SEARCH_SWEEPS = 80
@@ -47,7 +49,7 @@ class EP(Method):
     def run(self, problem: Problem, seed: int) -> Result:
         if (reason := obstacle(problem)) is not None:
             raise UnsupportedModelError(f"EP cannot fit this model: {reason}")
-        factors = to_device(problem)
+        factors = to_device(Projection(problem) if is_projected(problem) else problem)
 
         def evaluate(free: Values, sites: Sites) -> Evaluation[Sites] | None:
             found = self._solve(factors, free, sites, _SEARCH_TOL, _SEARCH_SWEEPS)
@@ -86,9 +88,12 @@ class EP(Method):
             {site: belief.mean for site, belief in beliefs.items()},
             block_diag(*(beliefs[site].scale for site in sorted(beliefs))),
         )
+        left_out = found.cavities
+        if isinstance(factors, Projection):
+            posterior, left_out = factors.posterior(found.values, posterior, left_out["f"])
         stats = {"sweeps": int(point.sweeps), "change": float(point.change), "steps": optimum.steps}
         evidence = float(found.log_evidence)
-        return Result(posterior, found.values, evidence, found.cavities, failures, stats)
+        return Result(posterior, found.values, evidence, left_out, failures, stats)
 
     def _solve(
         self, factors: Factors, free: Values, sites: Sites, tol: float, sweeps: int
@@ -100,6 +105,10 @@ class EP(Method):
 def obstacle(problem: Problem) -> str | None:
     """Why EP cannot fit a problem, and what can; None if it can."""
     remedy = "; use method=MCMC()"
+    if isinstance(problem.call.model, GPStruct) and not is_projected(problem):
+        return f"GPStruct needs two classes and the pseudo-likelihood{remedy}, Laplace() or SVI()"
+    if is_projected(problem):
+        return None
     if problem.others:
         return (
             f"site {problem.others[0]!r} is neither a GP nor a hyperparameter{remedy}, or declare "

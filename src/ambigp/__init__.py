@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from ambigp.models.gpc import GPC as GPC
     from ambigp.models.gpc import GPCConf as GPCConf
     from ambigp.models.gpc import GPCPlus as GPCPlus
+    from ambigp.models.gpstruct import GPStruct as GPStruct
     from ambigp.models.hyperparameters import Learn as Learn
     from ambigp.models.hyperparameters import hyperparameter as hyperparameter
     from ambigp.models.votes import GPAnnotators as GPAnnotators
@@ -48,6 +49,7 @@ _NAMES = {
     "inference.svi": ["SVI"],
     "models.gp": ["GP"],
     "models.gpc": ["GPC", "GPCConf", "GPCPlus"],
+    "models.gpstruct": ["GPStruct"],
     "models.hyperparameters": ["Learn", "hyperparameter"],
     "models.votes": ["GPAnnotators", "GPVotes"],
     "storage": ["load", "save"],

@@ -19,6 +19,7 @@ _MODULES = {
     "inference.svi": ["SVI"],
     "models.gp": ["GP", "Moments"],
     "models.gpc": ["GPC", "GPCConf", "GPCPlus"],
+    "models.gpstruct": ["GPStruct"],
     "models.hyperparameters": ["Learn"],
     "models.inducing": ["Inducing"],
     "models.kernels": ["Constant", "Linear", "Matern32", "Matern52", "Product", "RBF", "Sum"],
