@@ -87,22 +87,19 @@ def gibbs_sample(key: Array, crf: GridCRF, num_sweeps: int = 200) -> Array:
 
 
 def contrast_strengths(
-    image: NDArray[np.number], floor: float = 0.0
+    image: NDArray[np.number],
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """Edge strengths that fall from 1 towards `floor` where an image [H, W] or [H, W, C] changes.
+    """Edge strengths that fall from 1 towards 0 where an image [H, W] or [H, W, C] changes.
 
     With d² the squared distance between two neighbours' values, the strength is
-    floor + (1 - floor) exp(-d² / (2 mean(d²))), so the image's units do not matter.
+    exp(-d² / (2 mean(d²))), so the image's units do not matter.
 
     Returns:
         The horizontal [H, W - 1] and the vertical [H - 1, W] strengths.
     """
-    if not 0 <= floor <= 1:
-        raise ValueError(f"floor must lie between 0 and 1, not {floor}")
     values = np.atleast_3d(image).astype(np.float32, copy=False)
     steps = (np.diff(values, axis=axis) for axis in (1, 0))
     across, down = (np.einsum("hwc,hwc->hw", step, step) for step in steps)
     total = float(across.sum() + down.sum())
     rate = (across.size + down.size) / (2 * total) if total > 0 else 0.0
-    horizontal, vertical = (floor + (1 - floor) * np.exp(-rate * d) for d in (across, down))
-    return horizontal, vertical
+    return np.exp(-rate * across), np.exp(-rate * down)

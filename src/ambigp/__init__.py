@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ambigp.diagnostics import diagnose as diagnose
     from ambigp.diagnostics import to_arviz as to_arviz
     from ambigp.estimators.crowd import CrowdClassifier as CrowdClassifier
+    from ambigp.estimators.segmenter import Segmenter as Segmenter
     from ambigp.inference.ep.method import EP as EP
     from ambigp.inference.errors import ConvergenceWarning as ConvergenceWarning
     from ambigp.inference.errors import NumericalError as NumericalError
@@ -40,6 +41,7 @@ __version__ = "0.1.0"
 _NAMES = {
     "diagnostics": ["compare", "diagnose", "to_arviz"],
     "estimators.crowd": ["CrowdClassifier"],
+    "estimators.segmenter": ["Segmenter"],
     "inference.ep.method": ["EP"],
     "inference.errors": ["ConvergenceWarning", "NumericalError", "UnsupportedModelError"],
     "inference.fitted": ["Fit"],

@@ -101,10 +101,10 @@ def test_neighbours_count_one_each_by_default():
 
 def test_contrast_weakens_only_the_edges_across_a_boundary():
     image = np.array([[200, 200, 10], [200, 200, 10]], np.uint8)
-    horizontal, vertical = grid.contrast_strengths(image, floor=0.1)
-    assert_allclose(horizontal, [[1, 0.1 + 0.9 * np.exp(-7 / 4)]] * 2, rtol=1e-6)
+    horizontal, vertical = grid.contrast_strengths(image)
+    assert_allclose(horizontal, [[1, np.exp(-7 / 4)]] * 2, rtol=1e-6)
     assert_allclose(vertical, np.ones((1, 3)))
-    assert_allclose(grid.contrast_strengths(image / 255, floor=0.1)[0], horizontal, rtol=1e-6)
+    assert_allclose(grid.contrast_strengths(image / 255)[0], horizontal, rtol=1e-6)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 4, 3), (3, 3)])

@@ -12,6 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from numpyro import distributions
 
+from ambigp.inference.bagging import Learner
 from ambigp.inference.density import Density
 from ambigp.inference.fitted import Fit
 from ambigp.inference.posterior import Gaussian
@@ -25,7 +26,7 @@ class ModelMismatchError(Exception):
 
 def encode(fitted: Any) -> tuple[Any, list[NDArray[Any]]]:
     """The JSON form of a fit or an estimator, and the arrays that it refers to."""
-    if not (isinstance(fitted, Fit) or _is_estimator(type(fitted))):
+    if not (isinstance(fitted, Fit | Learner) or _is_estimator(type(fitted))):
         raise TypeError(f"only a Fit or an estimator can be saved, not {type(fitted).__name__}")
     if _is_estimator(type(fitted)) and not any(name.endswith("_") for name in vars(fitted)):
         raise ValueError(f"this {type(fitted).__name__} is not fitted yet")
@@ -127,7 +128,7 @@ def decode(content: Any, arrays: dict[int, NDArray[Any]], model: Callable[..., A
 
     with numerics():
         loaded = build(content)
-    if not (isinstance(loaded, Fit) or _is_estimator(type(loaded))):
+    if not (isinstance(loaded, Fit | Learner) or _is_estimator(type(loaded))):
         raise ValueError("it holds neither a fit nor an estimator")
     return loaded
 

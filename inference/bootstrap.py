@@ -1,0 +1,91 @@
+"""Which pixels each bagged learner sees: a bootstrap of the images, and its own share of them.
+
+A few images are too few to resample, so each is then cut into tiles that are resampled instead.
+Either kind of unit is called a region.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ambigp.models.grid_data import LabelMap
+
+FEWEST_IMAGES = 6
+_TILES = 4  # along each side
+
+
+class Bootstrap(NamedTuple):
+    """The training pixels of L learners.
+
+    Attributes:
+        pixels: For each image and each learner, flat indices of labelled pixels. All learners
+            have as many in total, so that they share compiled code.
+        seen: [images, L, regions of an image]: whether a learner drew that region.
+    """
+
+    pixels: list[list[NDArray[np.intp]]]
+    seen: NDArray[np.bool_]
+
+    @classmethod
+    def draw(cls, labels: Sequence[LabelMap], learners: int, pixels: int, seed: int) -> Self:
+        """Give each learner at most `pixels`, none another's until a region's have run out."""
+        rng = np.random.default_rng(seed)
+        tiles = 1 if sum(each.max() >= 0 for each in labels) >= FEWEST_IMAGES else _TILES
+        classes = max(int(each.max()) for each in labels) + 1
+        census = np.stack([_census(each, tiles, classes) for each in labels]).reshape(-1, classes)
+        sizes = census.sum(axis=1)
+        counts = np.stack([_resample(census > 0, rng) for _ in range(learners)])
+        total = min(pixels, int(((counts > 0) @ sizes).min()))
+        quotas = np.stack([_share(total, own * sizes, sizes) for own in counts])
+        quotas = quotas.reshape(learners, len(labels), -1).swapaxes(0, 1)
+        dealt = [_deal(each, own, tiles, rng) for each, own in zip(labels, quotas, strict=True)]
+        return cls(dealt, quotas > 0)
+
+    def unseen(self, image: int, shape: tuple[int, ...]) -> tuple[NDArray[np.bool_], LabelMap]:
+        """[L, regions]: which of an image's regions a learner never saw; and their map [H, W]."""
+        return ~self.seen[image], _regions(shape, round(self.seen.shape[-1] ** 0.5))
+
+
+def _regions(shape: tuple[int, ...], tiles: int) -> LabelMap:
+    rows, columns = ((np.arange(size) * tiles // size).astype(np.int16) for size in shape[:2])
+    regions: LabelMap = rows[:, None] * tiles + columns
+    return regions
+
+
+def _census(labels: LabelMap, tiles: int, classes: int) -> NDArray[np.intp]:
+    """The number of pixels [regions, classes]."""
+    cells = (_regions(labels.shape, tiles).astype(np.intp) * classes + labels)[labels >= 0]
+    return np.bincount(cells, minlength=tiles**2 * classes).reshape(-1, classes)
+
+
+def _resample(holds: NDArray[np.bool_], rng: np.random.Generator) -> NDArray[np.intp]:
+    """How often each labelled region is drawn. A class that was missed gets one region more."""
+    labelled = np.flatnonzero(holds.any(axis=1))
+    counts = np.bincount(rng.choice(labelled, len(labelled)), minlength=len(holds))
+    for where in holds.T:
+        if where.any() and not counts[where].any():
+            counts[rng.choice(np.flatnonzero(where))] = 1
+    return counts
+
+
+def _share(total: int, weights: NDArray[np.intp], limits: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Whole numbers within `limits` that sum to `total`, and otherwise follow `weights`."""
+    shares = np.zeros_like(limits)
+    while left := total - shares.sum():
+        claims = np.cumsum(weights * (shares < limits))
+        shares = np.minimum(shares + np.diff(claims * left // claims[-1], prepend=0), limits)
+    return shares
+
+
+def _deal(
+    labels: LabelMap, quotas: NDArray[np.intp], tiles: int, rng: np.random.Generator
+) -> list[NDArray[np.intp]]:
+    """Each learner's pixels of one image, dealt in turn from each region's shuffled pixels."""
+    regions, hands = _regions(labels.shape, tiles), []
+    for region, wanted in enumerate(quotas.T):
+        known = np.flatnonzero((regions == region) & (labels >= 0))
+        deck = rng.choice(known, min(len(known), wanted.sum()), replace=False)
+        hands.append(np.split(np.resize(deck, wanted.sum()), np.cumsum(wanted)[:-1]))
+    return [np.concatenate(own) for own in zip(*hands, strict=True)]

@@ -1,0 +1,58 @@
+"""What a segmenter takes: arrays, or folders of images and masks."""
+
+import os
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ambigp.estimators.segment_features import Image
+from ambigp.images.arrays import UNKNOWN, as_images, as_labels
+from ambigp.images.files import find_images, read_labelled
+from ambigp.images.formats import MAX_CLASSES, read_image
+from ambigp.images.masks import MaskCoding
+
+
+class TrainingData(NamedTuple):
+    """Images [H, W, C], and label maps [H, W] that index `classes` or are -1."""
+
+    images: list[Image]
+    labels: list[NDArray[np.int32]]
+    classes: NDArray[np.int32]
+    coding: MaskCoding | None = None
+    are_feature_maps: bool = False
+
+
+def training_data(images: Any, labels: Any, unlabelled: int | str | None) -> TrainingData:
+    """Read and check everything, so that no mistake surfaces after training has begun."""
+    if _is_path(images) != _is_path(labels):
+        raise TypeError("images and labels must both be folders, or both be arrays")
+    if _is_path(images):
+        read = read_labelled(images, labels, unlabelled=unlabelled)
+        classes = np.array(read.coding.values, np.int32)
+        return TrainingData(read.images, read.labels, classes, read.coding, read.are_feature_maps)
+    if isinstance(unlabelled, str):
+        raise TypeError(f"with arrays, unlabelled must be a number, not {unlabelled!r}")
+    arrays = as_images(images)
+    maps = as_labels(labels, arrays)
+    used = np.unique(np.concatenate([np.unique(each) for each in maps]))
+    classes = used[(used != UNKNOWN) & (used != unlabelled)]
+    if not 2 <= len(classes) <= MAX_CLASSES:
+        raise ValueError(f"the labels must hold 2 to {MAX_CLASSES} classes, not {len(classes)}")
+    indices = (np.where(np.isin(m, classes), np.searchsorted(classes, m), UNKNOWN) for m in maps)
+    return TrainingData(arrays, [each.astype(np.int32) for each in indices], classes)
+
+
+def new_images(images: Any, channels: int) -> tuple[int, Iterator[Image]]:
+    """The number of images in an array, a list, a folder or a list of files; and the images."""
+    if _is_path(images):
+        images = find_images(images)
+    if isinstance(images, list | tuple) and images and all(map(_is_path, images)):
+        return len(images), (as_images([read_image(p)], channels, [str(p)])[0] for p in images)
+    arrays = as_images(images, channels)
+    return len(arrays), iter(arrays)
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)

@@ -1,0 +1,69 @@
+"""The settings behind `Segmenter`'s recipes."""
+
+from typing import NamedTuple
+
+from ambigp.inference.laplace.method import Laplace
+from ambigp.inference.mcmc import MCMC
+from ambigp.inference.method import Method
+from ambigp.models.gp import GP
+from ambigp.models.gpstruct import GPStruct, Pairwise
+from ambigp.models.kernels import RBF, Kernel
+
+_MOST_WEIGHTS = 2048  # of all classes together, since Laplace's method factorises their Hessian
+
+
+class Recipe(NamedTuple):
+    """How a bag is trained.
+
+    Attributes:
+        variance: With `rate`, the kernel variance · exp(-rate · |x - x'|² / D) on D features.
+        inducing: For each learner, unless there are many classes.
+        pairwise: What the learners get from the pseudo-likelihood.
+        num_draws: Kept from each learner's posterior.
+        calibrated: Whether edges and a temperature are then chosen on held-out pixels.
+    """
+
+    num_learners: int
+    pixels: int
+    variance: float
+    rate: float
+    inducing: int
+    pairwise: Pairwise
+    method: Method
+    num_draws: int
+    calibrated: bool
+
+    def model(
+        self, features: int, classes: int, kernel: Kernel | None, inducing: int | None
+    ) -> GPStruct:
+        """One learner's model; a `kernel` or `inducing` of None is the recipe's own."""
+        kernel = kernel or RBF(self.variance, (features / (2 * self.rate)) ** 0.5)
+        inducing = inducing or min(self.inducing, _MOST_WEIGHTS // classes)
+        f = GP(kernel, mean=0.0, inducing=inducing)
+        return GPStruct(f, num_classes=classes, pairwise=self.pairwise, pixels=self.pixels)
+
+
+RECIPES = {
+    "default": Recipe(
+        num_learners=16,
+        pixels=16_000,
+        variance=5.0,
+        rate=0.35,
+        inducing=160,
+        pairwise="none",
+        method=Laplace(tol=1e-2),
+        num_draws=8,
+        calibrated=True,
+    ),
+    "paper": Recipe(
+        num_learners=50,
+        pixels=5000,
+        variance=1.0,
+        rate=1.0,
+        inducing=128,
+        pairwise="table",
+        method=MCMC("elliptical", guide="laplace", num_warmup=100, num_samples=1000, num_chains=2),
+        num_draws=2,
+        calibrated=False,
+    ),
+}

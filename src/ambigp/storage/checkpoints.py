@@ -1,0 +1,45 @@
+"""A folder of finished learners, from which an interrupted run resumes."""
+
+import os
+import warnings
+from pathlib import Path
+
+from ambigp.atomic import require_writable
+from ambigp.inference.bagging import Learner
+from ambigp.storage import load, save
+
+
+class Checkpoints:
+    """A file for each learner, named by the fingerprint of its data and settings.
+
+    A run on other data, or with other settings, therefore finds none of them.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        require_writable(self._path(""))
+
+    def get(self, fingerprint: str) -> Learner | None:
+        """The learner, unless its file is missing or damaged."""
+        try:
+            learner = load(self._path(fingerprint))
+        except FileNotFoundError:
+            return None
+        except ValueError as error:
+            warnings.warn(f"{error}; that learner is trained again", stacklevel=2)
+            return None
+        return learner if isinstance(learner, Learner) else None
+
+    def __setitem__(self, fingerprint: str, learner: Learner) -> None:
+        save(learner, self._path(fingerprint))
+
+    def remove(self) -> None:
+        """Delete the learners, and the folder unless it holds anything else."""
+        for path in self.folder.glob(self._path("*").name):
+            path.unlink()
+        if not any(self.folder.iterdir()):
+            self.folder.rmdir()
+
+    def _path(self, fingerprint: str) -> Path:
+        return self.folder / f"learner-{fingerprint}.ambigp"
