@@ -12,6 +12,7 @@ from numpyro.distributions.transforms import biject_to
 from numpyro.primitives import Messenger
 
 from ambigp.inference.errors import UnsupportedModelError
+from ambigp.models.classifier import BuiltInModel
 from ambigp.models.gp import Prior
 from ambigp.models.immutable import Immutable
 from ambigp.models.inducing import Inducing
@@ -69,8 +70,11 @@ class Call(Immutable):
             latents: The GPs' values. One that is left out is zero.
         """
 
+        # NumPy compiles nothing for a new size, but a user's model may need JAX's methods.
+        zeros: Any = np.zeros if isinstance(self.model, BuiltInModel) else jnp.zeros
+
         def supply(name: str, prior: Prior) -> Any:
-            return latents[name] if latents and name in latents else np.zeros(prior.shape)
+            return latents[name] if latents and name in latents else zeros(prior.shape)
 
         given = {"substitute_fn": values} if callable(values) else {"data": dict(values)}
         with handlers.block(), handlers.trace() as sites, handlers.substitute(**given):
@@ -113,6 +117,8 @@ class _Intercept(Messenger):
     def process_message(self, msg: Site) -> None:
         if msg["type"] == "placement":
             msg["value"] = self.placements.get(_gp_name(msg))
+        elif msg["type"] == "plate" and msg["args"][1] is None:
+            msg["value"] = np.arange(msg["args"][0])  # NumPyro's would be compiled for each size
         elif msg["type"] == "gp":
             name = _gp_name(msg)
             if name in self.priors:

@@ -30,6 +30,8 @@ class Design(NamedTuple):
 def design(prior: Prior) -> Design:
     """Evaluate a prior's basis, a block of rows at a time."""
     whitening = prior.whitening()
-    basis, residual = map_blocks(lambda X: prior.basis(X, whitening), split(prior.inputs))
+    basis, residual = map_blocks(
+        lambda X: prior.basis(X, whitening, training=True), split(prior.inputs)
+    )
     residual = join(residual, len(prior.inputs)) if prior.has_residual else None
     return Design(Rows(basis), jnp.broadcast_to(prior.mean, prior.shape), residual)

@@ -1,6 +1,7 @@
 """MCMC as an inference method: NumPyro's NUTS, or elliptical slice sampling."""
 
 import dataclasses
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -41,6 +42,7 @@ class MCMC(Method):
         num_samples: Draws to keep, in each chain.
         num_chains: The number of chains.
         thinning: Transitions for each draw that is kept.
+        target_accept: NUTS's aim; nearer 1, its steps are smaller and diverge less.
     """
 
     sampler: Literal["nuts", "elliptical"] = "elliptical"
@@ -50,12 +52,15 @@ class MCMC(Method):
     num_samples: int = 1000
     num_chains: int = 4
     thinning: int = 1
+    target_accept: float = 0.9
 
     def __post_init__(self) -> None:
         if self.sampler not in ("nuts", "elliptical"):
             raise ValueError(f"sampler must be 'nuts' or 'elliptical', not {self.sampler!r}")
         if self.guide not in ("auto", "ep", "laplace", None):
             raise ValueError(f"guide must be 'auto', 'ep', 'laplace' or None, not {self.guide!r}")
+        if not 0 < self.target_accept < 1:
+            raise ValueError(f"target_accept must lie between 0 and 1, not {self.target_accept}")
         self._require_at_least(num_warmup=0, num_samples=4, num_chains=1, thinning=1)
 
     @property
@@ -74,7 +79,14 @@ class MCMC(Method):
             assert isinstance(optimum.posterior, Gaussian)
             guide = optimum.posterior
             guide = guide.marginal(gaussian) if self.sampler == "elliptical" else guide
-        chain = _Chain(target, to_device(guide), self.sampler, tuple(gaussian), self.num_warmup)
+        chain = _Chain(
+            target,
+            to_device(guide),
+            self.sampler,
+            tuple(gaussian),
+            self.num_warmup,
+            self.target_accept,
+        )
         total = self.num_chains * (self.num_warmup + self.num_samples * self.thinning)
         with progress.task(self.name, total) as advance:
             chains = [
@@ -127,21 +139,21 @@ class _Chain(NamedTuple):
     sampler: str
     gaussian: tuple[str, ...]
     num_warmup: int
+    target_accept: float
 
     def kernel(self) -> MCMCKernel:
         model = self.target.model
+        nuts = partial(NUTS, model, target_accept_prob=self.target_accept)
         if self.sampler == "nuts" and self.guide is not None:
             block = tuple(sorted(self.guide.mean))
             mass = {block: self.guide.scale @ self.guide.scale.T}
-            return NUTS(
-                model, dense_mass=[block], inverse_mass_matrix=mass, adapt_mass_matrix=False
-            )
+            return nuts(dense_mass=[block], inverse_mass_matrix=mass, adapt_mass_matrix=False)
         if self.sampler == "nuts":
-            return NUTS(model)
+            return nuts()
         ellipse = EllipticalSlice(model, guide=self.guide)
         if set(self.gaussian) == set(self.target.start):
             return ellipse
-        return Gibbs([(ellipse, self.gaussian), (NUTS(model), None)])
+        return Gibbs([(ellipse, self.gaussian), (nuts(), None)])
 
 
 def _gaussian_sites(target: Density) -> list[str]:

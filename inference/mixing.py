@@ -31,6 +31,6 @@ def assess(draws: Draws) -> tuple[dict[str, float], tuple[str, ...]]:
     if ess[worst := min(ess, key=ess.__getitem__)] < LEAST_ESS:
         failures.append(f"{worst} has only {ess[worst]:.0f} effective draws; {remedy}")
     if divergences:
-        failures.append(f"{divergences} transitions diverged; raise num_warmup or tighten priors")
+        failures.append(f"{divergences} transitions diverged; raise target_accept")
     stats = {"r_hat": max(r_hat.values()), "ess": min(ess.values()), "divergences": divergences}
     return stats, tuple(failures)

@@ -1,6 +1,6 @@
 """Type-II maximum likelihood: L-BFGS on an evidence that is itself the result of an iteration."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from scipy.optimize import minimize
 
 from ambigp.inference import progress
 from ambigp.inference.call import Values
+from ambigp.inference.problem import Problem
 
 _LONGEST_MOVE = 3.0  # in any one logarithm, from the best point so far
 _FREE_RANGE = 12.0  # from the start; a logarithm that goes further meets a gentle barrier
@@ -48,10 +49,10 @@ def maximise[S](
     evaluate: Callable[[Values, S], Evaluation[S] | None],
     start: Values,
     state: S,
+    problem: Problem,
     *,
-    logarithms: Collection[str],
-    items: int,
     max_steps: int,
+    polish: bool = False,
 ) -> Optimum[S]:
     """Maximise a log evidence over unconstrained hyperparameters.
 
@@ -62,19 +63,20 @@ def maximise[S](
         evaluate: Gives None where the inner iteration fails; the search backs away from there.
         start: The first point.
         state: The inner iteration's first state.
-        logarithms: The sites that are logarithms, and so must not move far in one step.
-        items: The number of items.
+        problem: Gives the number of items, and the sites that must not move far in one step.
         max_steps: The most evaluations.
+        polish: The start is the optimum for a subset of the items. The search then ends at the
+            first step that gains less than 1e-4 nats an item.
     """
     if not start:
         return Optimum(start, state, 0, ())
     origin = ravel(start)
-    tolerance = max(1e-3, 1e-5 * (items + origin.size))
-    window = 3 if origin.size < 20 else 8
-    positive = ravel({k: np.full(np.shape(v), k in logarithms) for k, v in start.items()})
+    tolerance = max(1e-3, (1e-4 if polish else 1e-5) * (problem.items + origin.size))
+    window = 1 if polish else 3 if origin.size < 20 else 8
+    positive = ravel({k: np.full(np.shape(v), k in problem.constrained) for k, v in start.items()})
     best: Any = -np.inf
     best_x, slope = origin, np.zeros_like(origin)
-    steps, history = 0, []
+    steps, history = 0, [best]
 
     def loss(x: NDArray[np.float64]) -> tuple[Any, NDArray[np.float64]]:
         nonlocal best, best_x, slope, state, steps
@@ -91,6 +93,7 @@ def maximise[S](
         value, gradient = found.value - beyond @ beyond / 2, ravel(found.gradient) - beyond
         if value > best:
             best, best_x, slope, state = value, x.copy(), gradient, found.state
+        history[0] = max(history[0], value) if steps == 1 else history[0]
         advance(1, f"log evidence {best:.2f}")
         return -value, -gradient
 
@@ -102,7 +105,7 @@ def maximise[S](
 
     with progress.task("Learning hyperparameters") as advance:
         while steps < max_steps:  # a line search that fails is tried again without its memory
-            before, history = best, []
+            before, history = best, [best]
             options = {"maxiter": max_steps, "maxcor": 20, "maxls": 12, "gtol": tolerance}
             outcome = minimize(
                 loss, best_x, jac=True, method="L-BFGS-B", callback=stop_when_level, options=options

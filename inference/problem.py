@@ -1,6 +1,6 @@
 """A model and its data, in the form that every inference method reads."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +11,7 @@ from numpyro import handlers
 from ambigp.inference.call import Call, Site, Values, log_prob
 from ambigp.inference.design import Design, design
 from ambigp.inference.likelihood import Term, item_log_likelihood
+from ambigp.models.classifier import BuiltInModel
 from ambigp.models.gp import Prior, standard_normal
 from ambigp.models.immutable import Immutable
 
@@ -82,6 +83,20 @@ class Problem(Immutable):
                 f"{name}_residual": gp.values for name, gp in self.gps.items() if gp.residual
             }
         return shapes
+
+    def subset(self, size: int) -> Self | None:
+        """The problem on `size` random items; None unless the model's data can be cut by rows."""
+        model = self.call.model
+        if not (isinstance(model, BuiltInModel) and model.item_arguments):
+            return None
+        if any(gp.weights[0] == gp.values[0] for gp in self.gps.values()):
+            return None
+        rows = np.sort(np.random.default_rng(0).choice(self.items, size, replace=False))
+        return self.replace(
+            call=self.call.replace(kwargs={k: v[rows] for k, v in self.call.kwargs.items()}),
+            real=np.ones(size, bool),
+            gps={k: gp._replace(values=(size, *gp.values[1:])) for k, gp in self.gps.items()},
+        )
 
     def fixes_priors(self, values: Values) -> bool:
         """Whether `values` determine every GP's prior."""

@@ -21,6 +21,8 @@ from ambigp.models.classifier import BuiltInModel
 from ambigp.models.hyperparameters import MARK
 from ambigp.models.inducing import Inducing, padded_size
 
+_MOST_PADDED = 50_000  # beyond this, extra rows cost more than compiling does
+
 
 def trace_model(
     model: Callable[..., Any],
@@ -101,6 +103,8 @@ def _reusable(call: Call, run: Run, pad: bool) -> tuple[Call, Any]:
     dense = any(prior.inducing is prior.inputs for prior in run.priors.values())
     if dense or not (pad and isinstance(model, BuiltInModel) and model.item_arguments):
         return opaque(call), np.ones(size, bool)
+    if size > _MOST_PADDED:
+        return call, np.ones(size, bool)
     rows = np.arange(padded_size(size))
     padded = jax.tree.map(lambda array: array[rows % size], call.kwargs)
     return call.replace(kwargs=padded), rows < size
@@ -145,7 +149,7 @@ def _check_sites(run: Run) -> None:
             )
         masked = hasattr(site["fn"], "_mask")
         if site["is_observed"] and not masked and not hasattr(site["fn"], "smoothable"):
-            value = site["value"]
+            value = np.asarray(site["value"])
             if not (np.isfinite(value).all() and np.all(allowed(value))):
                 raise ValueError(
                     f"site {name!r} observes values that are NaN, or that "

@@ -62,22 +62,29 @@ class Prior(Immutable):
 
     def whitening(self) -> Array:
         """chol(K_zz)^-T, [M, M]."""
-        covariance = self.kernel(self.inducing, self.inducing)
-        identity = jnp.eye(len(covariance))
-        size = jnp.mean(self.kernel.diagonal(self.inducing))
-        jitter = (1e-8 if covariance.dtype == jnp.float64 else 1e-4) * jnp.where(size > 0, size, 1)
-        factor = jnp.linalg.cholesky(covariance + jitter * identity)
-        return solve_triangular(factor, identity, lower=True).T
+        identity = jnp.eye(len(self.inducing))
+        covariance = self.kernel(self.inducing, self.inducing) + self._jitter() * identity
+        return solve_triangular(jnp.linalg.cholesky(covariance), identity, lower=True).T
 
-    def basis(self, X: Array, whitening: Array) -> tuple[Array, Array]:
-        """A [N, M] and d [N] at inputs `X` [N, D]."""
-        A = self.kernel(X, self.inducing) @ whitening
+    def basis(self, X: Array, whitening: Array, *, training: bool = False) -> tuple[Array, Array]:
+        """A [N, M] and d [N] at inputs `X` [N, D], which are new unless `training` is set."""
+        cross = self.kernel(X, self.inducing)
+        if training and self.exact:
+            # Sharing its own inducing input's jitter makes a row of A a row of the Cholesky
+            # factor. Predictions then err by the jitter, instead of by its square root.
+            own = jnp.argmax(2 * cross - self.kernel.diagonal(self.inducing), axis=1)
+            cross += self._jitter() * jax.nn.one_hot(own, len(self.inducing))
+        A = cross @ whitening
         return A, jnp.maximum(self.kernel.diagonal(X) - jnp.sum(A * A, axis=1), 1e-30)
+
+    def _jitter(self) -> Array:
+        size = jnp.mean(self.kernel.diagonal(self.inducing))
+        return (1e-8 if size.dtype == jnp.float64 else 1e-4) * jnp.where(size > 0, size, 1)
 
     def sample(self, name: str) -> Array:
         """Declare u and e as sample sites, and return the function's values."""
         with jax.ensure_compile_time_eval():  # or a sampler would factorise at every step
-            A, d = self.basis(self.inputs, self.whitening())
+            A, d = self.basis(self.inputs, self.whitening(), training=True)
         f = self.mean + A @ standard_normal(f"{name}_weights", self.weights_shape)
         if self.has_residual:
             f += jnp.sqrt(d) * standard_normal(f"{name}_residual", self.shape)

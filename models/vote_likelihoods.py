@@ -48,7 +48,7 @@ class ProbitBinomial(Distribution):
             return jnp.where(x > 0, yes * likely + no * unlikely, yes * unlikely + no * likely)
 
         orders = gammaln(no + yes + 1.0) - gammaln(no + 1.0) - gammaln(yes + 1.0)
-        return orders + log_expectation(log_votes, f, spread**2 + 1e-6)
+        return orders + log_expectation(log_votes, f, jnp.maximum(spread**2, 1e-6))
 
 
 class ConfusedVotes(Distribution):

@@ -1,8 +1,9 @@
 """Iterating sweeps to EP's fixed point, with damping, roll-back and Anderson acceleration.
 
 A trial whose posterior or cavities are improper is rolled back and taken again at half the
-length. Near the fixed point, the next trial is the combination of recent updates whose residuals
-cancel best; it is kept only if it does reduce the residual.
+length. Otherwise the next trial is the combination of recent updates whose residuals cancel best.
+The residual is allowed to rise on the way, since following a slow direction (in GPC+, the scale
+that f and g trade) stirs up the fast ones. If progress stalls, plain sweeps take over for a while.
 """
 
 from collections.abc import Callable
@@ -14,8 +15,9 @@ from jax import Array, lax
 
 from ambigp.inference.ep.sweep import Sites, Sweep
 
-_MEMORY = 6
-_NEAR = 0.5  # the largest residual at which acceleration starts
+_MEMORY = 8
+_MOST_RISE = 100.0  # of the residual, at an accelerated trial
+_PLAIN_SWEEPS = 15
 _LEAST_DAMPING = 1e-4
 _PATIENCE = 25  # sweeps without a new smallest residual, before the damping is halved
 
@@ -36,7 +38,7 @@ class _State(NamedTuple):
     accelerated: Array
     updates: Array  # [_MEMORY, *sites.shape]
     residuals: Array  # [_MEMORY, sites.size]
-    stored: Array
+    stored: Array  # negative while sweeps are plain
     record: Array
     since_record: Array
 
@@ -75,25 +77,25 @@ def _advance(state: _State, new: Sweep, most_damping: Any) -> _State:
     change = jnp.max(jnp.abs(new.residual))
     size, old_size = jnp.linalg.norm(new.residual), jnp.linalg.norm(old.sweep.residual)
     proper = jnp.isfinite(new.log_evidence) & jnp.isfinite(size) & jnp.isfinite(new.step).all()
-    accept = proper & (first | ~state.accelerated | (size < 1.2 * old_size))
+    accept = proper & (first | ~state.accelerated | (size < _MOST_RISE * old_size))
 
     reverses = jnp.vdot(new.residual, old.sweep.residual) < -0.5 * old_size**2
     oscillates = accept & ~first & ~state.accelerated & reverses
     improved = accept & (size < 0.9 * state.record)
     stalled = ~improved & (state.since_record >= _PATIENCE)
     slow_down = (~proper & ~state.accelerated) | oscillates | stalled
-    restart = slow_down | ~accept | (change > _NEAR)
-    speed_up = accept & ~slow_down & (size < old_size) & (state.stored == 0)
+    restart = slow_down | ~accept
+    speed_up = accept & ~slow_down & (size < old_size) & (state.stored <= 1)
     damping = state.damping * jnp.where(slow_down, 0.5, jnp.where(speed_up, 1.2, 1.0))
     damping = jnp.minimum(damping, most_damping)
 
     candidate = FixedPoint(state.trial, new, change, old.sweeps)
     best = jax.tree.map(lambda a, b: jnp.where(accept, a, b), candidate, old)
     update = best.sites + damping * best.sweep.step
-    slot = jnp.where(restart, 0, state.stored % _MEMORY)
+    slot = jnp.where(restart, 0, jnp.maximum(state.stored, 0) % _MEMORY)
     updates = state.updates.at[slot].set(update)
     residuals = state.residuals.at[slot].set(best.sweep.residual.ravel())
-    stored = jnp.where(restart, 0, state.stored + 1)
+    stored = jnp.where(stalled, -_PLAIN_SWEEPS, jnp.where(restart, 0, state.stored + 1))
     accelerated = stored > 1
     return _State(
         best=best._replace(sweeps=old.sweeps + 1),
@@ -104,7 +106,7 @@ def _advance(state: _State, new: Sweep, most_damping: Any) -> _State:
         residuals=residuals,
         stored=stored,
         record=jnp.where(improved | stalled, size, state.record),
-        since_record=jnp.where(improved | stalled, 0, state.since_record + 1),
+        since_record=jnp.where(improved | (stored < 0), 0, state.since_record + 1),
     )
 
 

@@ -1,5 +1,6 @@
 """EP as an inference method."""
 
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,19 +11,24 @@ from ambigp.inference import progress
 from ambigp.inference.call import Values
 from ambigp.inference.design import Design
 from ambigp.inference.ep.fixed_point import FixedPoint, iterate
+from ambigp.inference.ep.gradient import evidence_gradient
 from ambigp.inference.ep.projection import Projection, is_projected
-from ambigp.inference.ep.sweep import Factors, Sites, cavities, evidence_gradient, sweep
+from ambigp.inference.ep.sweep import Factors, Sites, cavities, sweep
 from ambigp.inference.errors import NumericalError, UnsupportedModelError
 from ambigp.inference.method import Method, Result
-from ambigp.inference.optimise import Evaluation, maximise
+from ambigp.inference.optimise import Evaluation, Optimum, maximise
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.problem import Problem
+from ambigp.inference.rows import sharded
 from ambigp.inference.runtime import jit, to_device, to_numpy
 from ambigp.models.gp import Moments
 from ambigp.models.gpstruct import GPStruct
 
 _SEARCH_TOL = 1e-3  # the evidence's error is of the order of its square
 _SEARCH_SWEEPS = 80
+_SUBSET = (
+    16_384  # items on which a large problem's hyperparameters are found, to be polished on all
+)
 
 
 class EP(Method):
@@ -34,12 +40,14 @@ class EP(Method):
         damping: The largest share of an update that is applied. It falls by itself if need be.
         max_sweeps: The most sweeps at the final hyperparameters.
         max_steps: The most evaluations of the evidence while learning hyperparameters.
+        shard: Whether to spread the rows over all of JAX's devices.
     """
 
     tol: float = 1e-6
     damping: float = 0.9
     max_sweeps: int = 1000
     max_steps: int = 1000
+    shard: bool = False
 
     def __post_init__(self) -> None:
         self._require_at_least(tol=0, max_sweeps=1, max_steps=1)
@@ -49,29 +57,16 @@ class EP(Method):
     def run(self, problem: Problem, seed: int) -> Result:
         if (reason := obstacle(problem)) is not None:
             raise UnsupportedModelError(f"EP cannot fit this model: {reason}")
-        factors = to_device(Projection(problem) if is_projected(problem) else problem)
-
-        def evaluate(free: Values, sites: Sites) -> Evaluation[Sites] | None:
-            found = self._solve(factors, free, sites, _SEARCH_TOL, _SEARCH_SWEEPS)
-            point = found.point
-            if not point.change <= _SEARCH_TOL:
-                return None
-            gradient = _gradient(factors, free, found.designs, point.sites, point.sweep.beliefs)
-            value = float(found.log_evidence) + float(found.log_prior)
-            return Evaluation(value, to_numpy(gradient), point.sites)
-
-        flat: Any = np.zeros((len(problem.gps), 2, len(problem.real)))
-        optimum = maximise(
-            evaluate,
-            problem.hyperparameter_start,
-            to_device(flat),
-            logarithms=problem.constrained,
-            items=problem.items,
-            max_steps=self.max_steps,
-        )
-        with progress.task("Expectation propagation"):
-            found = self._solve(factors, optimum.free, optimum.state, self.tol, self.max_sweeps)
-            found = to_numpy(found._replace(designs={}))
+        with sharded() if self.shard else nullcontext():
+            start: Values = problem.hyperparameter_start
+            part = problem.subset(_SUBSET) if start and problem.items >= 3 * _SUBSET else None
+            if part is not None:
+                start = self._learn(part, _factors(part), start, polish=False).free
+            factors = _factors(problem)
+            optimum = self._learn(problem, factors, start, polish=part is not None)
+            with progress.task("Expectation propagation"):
+                found = self._solve(factors, optimum.free, optimum.state, self.tol, self.max_sweeps)
+                found = to_numpy(found._replace(designs={}))
         if not np.isfinite(found.log_evidence):
             raise NumericalError(
                 "EP found no finite evidence; check that the likelihood of the data is positive, "
@@ -90,10 +85,28 @@ class EP(Method):
         )
         left_out = found.cavities
         if isinstance(factors, Projection):
-            posterior, left_out = factors.posterior(found.values, posterior, left_out["f"])
+            posterior, left_out = Projection(problem).posterior(
+                found.values, posterior, left_out["f"]
+            )
         stats = {"sweeps": int(point.sweeps), "change": float(point.change), "steps": optimum.steps}
         evidence = float(found.log_evidence)
         return Result(posterior, found.values, evidence, left_out, failures, stats)
+
+    def _learn(
+        self, problem: Problem, factors: Factors, start: Values, *, polish: bool
+    ) -> Optimum[Any]:
+        def evaluate(free: Values, sites: Sites) -> Evaluation[Any] | None:
+            found = self._solve(factors, free, sites, _SEARCH_TOL, _SEARCH_SWEEPS)
+            point = found.point
+            if not float(point.change) <= _SEARCH_TOL:
+                return None
+            beliefs = point.sweep.beliefs
+            gradient = evidence_gradient(factors, free, found.designs, point.sites, beliefs)
+            value = float(found.log_evidence) + float(found.log_prior)
+            return Evaluation(value, to_numpy(gradient), np.asarray(point.sites))
+
+        flat = np.zeros((len(problem.gps), 2, len(problem.real)))
+        return maximise(evaluate, start, flat, problem, max_steps=self.max_steps, polish=polish)
 
     def _solve(
         self, factors: Factors, free: Values, sites: Sites, tol: float, sweeps: int
@@ -126,6 +139,10 @@ def obstacle(problem: Problem) -> str | None:
     return None
 
 
+def _factors(problem: Problem) -> Factors:
+    return to_device(Projection(problem) if is_projected(problem) else problem)
+
+
 class _Solution(NamedTuple):
     point: FixedPoint
     values: dict[str, Any]
@@ -143,6 +160,3 @@ def _solve(factors: Factors, free: Values, sites: Sites, settings: Any) -> _Solu
     log_prior, apart = factors.log_constant(values)
     left_out = cavities(designs, point.sweep.beliefs)
     return _Solution(point, values, designs, left_out, point.sweep.log_evidence + apart, log_prior)
-
-
-_gradient = jit(evidence_gradient)

@@ -1,22 +1,23 @@
-"""One parallel sweep of EP, and the evidence and its gradient that come with it.
+"""One parallel sweep of EP, and the evidence that comes with it.
 
 Each GP is mean + A u + sqrt(d) e. Item n's likelihood is approximated by a site
 exp(ν x - τ x² / 2) on x = a_n·u, for each GP. Precisions τ may be negative.
 """
 
-from typing import NamedTuple, Protocol
+from itertools import pairwise
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from ambigp.inference.call import Values
 from ambigp.inference.design import Design
-from ambigp.inference.rows import Rows, map_blocks, split
+from ambigp.inference.rows import Rows, join, map_blocks, split, sum_blocks
 from ambigp.models.gp import Moments
 
-type Sites = Array
+type Sites = Any
 """[GPs, 2, N]: τ and ν, for the GPs in sorted order."""
 
 
@@ -68,16 +69,38 @@ class Sweep(NamedTuple):
 def belief(basis: Rows, tau: Array, nu: Array) -> Belief:
     """Combine the prior with the sites, in two N × M × M products."""
     identity = jnp.eye(basis.width)
-    factor = jnp.linalg.cholesky(identity + basis.gram(tau, basis))
+    gram, pull = sum_blocks(
+        lambda a, tau, nu: (_gram(a, tau), nu @ a), basis.blocks, split(tau), split(nu)
+    )
+    factor = lax.linalg.cholesky(identity + gram, symmetrize_input=False)
     scale = solve_triangular(factor, identity, lower=True).T
-    whitened = basis.transposed_dot(nu) @ scale
+    whitened = pull @ scale
     mean = scale @ whitened
-    mu, s = basis.dot(mean, len(tau)), basis.variances(scale, len(tau))
+    moments = map_blocks(lambda a: (a @ mean, _variances(a, scale)), basis.blocks)
+    mu, s = (join(blocks, len(tau)) for blocks in moments)
     share = 1 - s * tau  # negative for an improper cavity, which makes the logarithm NaN
     m, v = (mu - s * nu) / share, s / share
     site_mass = jnp.log(share) + share * (2 * m * nu + v * nu**2 - tau * m**2)
     total = (whitened @ whitened - site_mass.sum()) / 2 - jnp.log(jnp.diag(factor)).sum()
     return Belief(mean, scale, Moments(mu, s), Moments(m, v), total)
+
+
+def _gram(a: Array, tau: Array) -> Array:
+    """The lower triangle of aᵀ diag(τ) a. Wide products skip most of the other one."""
+    weighted, width = a.T * tau, a.shape[1]
+    strips = [(weighted[i:j] @ a[:, :j], j) for i, j in _strips(width)]
+    return jnp.concatenate([jnp.pad(strip, ((0, 0), (0, width - j))) for strip, j in strips])
+
+
+def _variances(a: Array, scale: Array) -> Array:
+    """rowsum((a S)²). Wide products skip most of the zeros of the triangular S."""
+    squares = [jnp.sum((a[:, :j] @ scale[:j, i:j]) ** 2, axis=1) for i, j in _strips(a.shape[1])]
+    return sum(squares[1:], squares[0])
+
+
+def _strips(width: int) -> list[tuple[int, int]]:
+    count = min(4, max(1, width // 128))
+    return list(pairwise(width * i // count for i in range(count + 1)))
 
 
 def cavities(designs: dict[str, Design], beliefs: dict[str, Belief]) -> dict[str, Moments]:
@@ -95,7 +118,9 @@ def sweep(factors: Factors, values: Values, designs: dict[str, Design], sites: S
     """Match every site to its tilted distribution at once."""
     names = sorted(designs)
     beliefs = {name: belief(designs[name].basis, *sites[i]) for i, name in enumerate(names)}
-    log_z, slopes = jax.value_and_grad(_tilted, 2)(factors, values, cavities(designs, beliefs))
+    log_z, slopes = jax.value_and_grad(log_tilted_mass, 2)(
+        factors, values, cavities(designs, beliefs)
+    )
     steps, residuals = [], []
     for (tau, nu), name in zip(sites, names, strict=True):
         (m, v), (mu, s) = beliefs[name].cavity, beliefs[name].marginal
@@ -109,45 +134,8 @@ def sweep(factors: Factors, values: Values, designs: dict[str, Design], sites: S
     return Sweep(beliefs, jnp.array(steps), jnp.array(residuals), log_evidence)
 
 
-def evidence_gradient(
-    factors: Factors,
-    free: Values,
-    designs: dict[str, Design],
-    sites: Sites,
-    beliefs: dict[str, Belief],
-) -> Values:
-    """The gradient of log evidence plus log prior in the unconstrained hyperparameters.
-
-    At a fixed point the sites and the cavities may be held constant.
-    """
-
-    def direct(free: Values, current: dict[str, Design]) -> Array:
-        values = factors.hyperparameters(free)
-        prior, apart = factors.log_constant(values)
-        return prior + apart + _tilted(factors, values, cavities(current, beliefs))
-
-    gradient, pulls = jax.grad(direct, (0, 1))(free, designs)
-    for (tau, nu), name in zip(sites, sorted(designs), strict=True):
-        pulls[name] = pulls[name]._replace(basis=_pull(designs[name].basis, tau, nu, beliefs[name]))
-    _, pull_back = jax.vjp(lambda free: factors.designs(factors.hyperparameters(free)), free)
-    total: Values = jax.tree.map(jnp.add, gradient, *pull_back(pulls))
-    return total
-
-
-def _pull(basis: Rows, tau: Array, nu: Array, q: Belief) -> Rows:
-    """The derivative in A of the sites' expected logarithm under q."""
-    covariance = q.scale @ q.scale.T
-    return Rows(
-        map_blocks(
-            lambda a, tau, slope: slope[:, None] * q.mean - tau[:, None] * (a @ covariance),
-            basis.blocks,
-            split(tau),
-            split(nu - tau * q.marginal.mean),
-        )
-    )
-
-
-def _tilted(factors: Factors, values: Values, cavity: dict[str, Moments]) -> Array:
+def log_tilted_mass(factors: Factors, values: Values, cavity: dict[str, Moments]) -> Array:
+    """Σ log Z_n: each item's likelihood, averaged over its cavity."""
     means = {name: moments.mean for name, moments in cavity.items()}
     variances = {name: moments.variance for name, moments in cavity.items()}
     return factors.log_likelihood(values, means, variances).sum()

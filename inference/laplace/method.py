@@ -63,8 +63,7 @@ class Laplace(Method):
             evaluate,
             problem.hyperparameter_start,
             Mode(ravel(start)),
-            logarithms=problem.constrained,
-            items=problem.items,
+            problem,
             max_steps=self.max_steps,
         )
         target = density(placed, _hyperparameters(placed, optimum.free))
