@@ -1,1 +1,6 @@
-"""The papers' protocols, their baselines, and speed benchmarks."""
+"""The papers' protocols with their baselines, and the benchmarks, behind `ambigp experiment`.
+
+Each experiment is a module with `Settings`, `QUICK`, `plan` and `report`; see `runner`.
+"""
+
+NAMES = ("crowd", "votes", "denoising", "segmentation", "inference", "convergence", "speed")

@@ -1,12 +1,11 @@
-"""The image data sets and their splits. `folder` holds bsds/, nuclei/ and stanford_background/."""
+"""The image data sets, read from images/ in a folder that the user names, and their splits."""
 
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.ndimage import gaussian_filter
 
 
 class Labelled(NamedTuple):
@@ -25,37 +24,48 @@ class Split(NamedTuple):
     test: Labelled
 
 
-def stanford(folder: Path, train_size: int = 50, fold: int = 0, seed: int = 0) -> Split:
-    """Eight classes of outdoor scenes: one fold to test on, and a random sample of the others."""
-    with np.load(folder / "stanford_background" / "data.npz") as data:
-        whole, folds = Labelled(data["images"], data["labels"]), data["fold"]
-    train = np.random.default_rng(seed).permutation(np.flatnonzero(folds != fold))[:train_size]
+def labelled(data: Path | None, name: str, fold: int, seed: int) -> Split:
+    """`fold` of images/`name`/data.npz to test on, and the other images in a random order.
+
+    Without an array `fold`, odd-numbered images are fold 0 and even-numbered ones fold 1.
+    Without `data`, the images are simulated.
+    """
+    if data is None:
+        labels = _fields((3, 24, 20, 28), seed).argmax(axis=0)
+        noise = np.random.default_rng(seed).normal(0, 0.15, labels.shape)
+        arrays = {"images": (labels + 1) / 4 + noise, "labels": labels}
+    else:
+        arrays = _read(data / "images" / name / "data.npz", "images", "labels")
+    whole = Labelled(arrays["images"], arrays["labels"])
+    folds = arrays.get("fold", 1 - np.arange(len(whole.images)) % 2)
+    if fold not in folds:
+        raise ValueError(f"{name} has no fold {fold}; it has {np.unique(folds).tolist()}")
+    train = np.random.default_rng(seed).permutation(np.flatnonzero(folds != fold))
     return Split(whole.take(train), whole.take(folds == fold))
 
 
-def denoising(folder: Path, sigma: float, seed: int = 0) -> Split:
-    """Photographs binarised at their mean, under the GPstruct paper's noise: 30 train, 70 test.
+def noisy(data: Path | None, name: str, sigma: float, seed: int) -> Labelled:
+    """The first 100 grey images of images/`name`/images.npz, binarised at their means, with noise.
 
     A pixel is t^sigma away from its label, for a uniform t, so a lower sigma is more noise.
+    Without `data`, the images are simulated.
     """
-    with np.load(folder / "bsds" / "images.npz") as data:
-        grey = data["images"][:100]
+    if data is None:
+        grey = _fields((100, 20, 28), seed)
+    else:
+        grey = _read(data / "images" / name / "images.npz", "images")["images"][:100]
     labels = (grey > grey.mean(axis=(1, 2), keepdims=True)).astype(np.int8)
     noise = np.random.default_rng(seed).uniform(size=labels.shape) ** sigma
-    whole = Labelled(np.abs(labels - noise).astype(np.float32), labels)
-    return Split(whole.take(slice(30)), whole.take(slice(30, None)))
+    return Labelled(np.abs(labels - noise).astype(np.float32), labels)
 
 
-def nuclei(folder: Path) -> Split:
-    """Cell nuclei against background: the even-numbered images train, and the odd ones test."""
-    with np.load(folder / "nuclei" / "data.npz") as data:
-        whole = Labelled(data["images"], data["labels"])
-    return Split(whole.take(slice(0, None, 2)), whole.take(slice(1, None, 2)))
+def _fields(shape: tuple[int, ...], seed: int) -> NDArray[np.float64]:
+    noise = np.random.default_rng([seed, 1]).normal(size=shape)
+    return np.asarray(gaussian_filter(noise, 4, axes=(-2, -1)))
 
 
-DATA_SETS: dict[str, Callable[[Path], Split]] = {
-    "stanford": stanford,
-    "bsds-2.5": partial(denoising, sigma=2.5),
-    "bsds-1.5": partial(denoising, sigma=1.5),
-    "nuclei": nuclei,
-}
+def _read(path: Path, *required: str) -> dict[str, NDArray[Any]]:
+    with np.load(path) as archive:
+        if missing := [name for name in required if name not in archive]:
+            raise ValueError(f"{path} has no array named {missing[0]!r}")
+        return {name: archive[name] for name in (*required, "fold") if name in archive}

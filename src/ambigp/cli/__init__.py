@@ -3,7 +3,7 @@
 import typer
 
 from ambigp import __version__
-from ambigp.cli import compare, crowd, demo, segment
+from ambigp.cli import compare, crowd, demo, experiment, segment
 from ambigp.cli.process import configured, reporting
 
 app = typer.Typer(
@@ -14,6 +14,7 @@ app = typer.Typer(
 )
 for command in (demo.demo, crowd.fit, crowd.predict, crowd.audit, compare.compare):
     app.command()(command)
+app.command()(experiment.experiment)
 app.add_typer(segment.app, name="segment")
 
 

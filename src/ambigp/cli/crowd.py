@@ -40,9 +40,6 @@ def fit(
         annotator_column=annotator_column,
         label_column=label_column,
     )
-    note(f"Read {len(X):,} items with {X.shape[1]:,} features, and {len(cast.item):,} votes.")
-    if unvoted := int((~cast.counts().any(axis=1)).sum()):
-        note(f"note: {unvoted:,} items have no votes; only `ambigp audit` uses them")
     from ambigp.estimators.crowd import CrowdClassifier
     from ambigp.storage import save
 
@@ -50,6 +47,11 @@ def fit(
         model, method=method, inducing=inducing or "auto", positive=positive, random_state=seed
     ).fit(X, cast)
     save(classifier, output)
+    note(
+        f"Learned from {len(X):,} items with {X.shape[1]:,} features, and {len(cast.item):,} votes."
+    )
+    if unvoted := int((~cast.counts().any(axis=1)).sum()):
+        note(f"note: {unvoted:,} items have no votes; only `ambigp audit` uses them")
     if classifier.scores_ is not None:
         print("Leave-one-out log-loss of the majority label, from the features alone:")
         print(classifier.scores_.reset_index().to_string(index=False, float_format="{:.4f}".format))

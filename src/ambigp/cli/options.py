@@ -14,6 +14,10 @@ Features = Annotated[
 ]
 VotesFile = Annotated[Path, Argument(help="A row for each vote: item, annotator, label.")]
 ModelFile = Annotated[Path, Argument(help="A model file that `fit` wrote.")]
+Folder = Annotated[Path, Option("--output", "-o", help="The folder to write to.")]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="A Dask scheduler, whose workers do the work.")
+]
 Positive = Annotated[str | None, Option(metavar="LABEL", help="Set one label against the rest.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="Fixes all random choices.")]
 Inducing = Annotated[

@@ -1,4 +1,4 @@
-"""What every command shares: notes and errors on standard error, and a compilation cache."""
+"""What commands share: notes and errors on standard error, a compilation cache, and Dask."""
 
 import os
 import sys
@@ -55,6 +55,24 @@ def configured() -> Iterator[None]:
     finally:
         for name in settings:
             del os.environ[name]
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[Any]:
+    """A client of the Dask scheduler at `address`, or None without one."""
+    if address is None:
+        yield None
+        return
+    try:
+        from distributed import Client
+    except ModuleNotFoundError:
+        raise ModuleNotFoundError("--scheduler needs Dask; install ambigp[dask]") from None
+    if not address.strip():  # Dask would start a cluster of its own
+        raise ValueError("--scheduler needs an address, such as tcp://127.0.0.1:8786")
+    with Client(address, set_as_default=False) as client:
+        if not client.nthreads():
+            note(f"note: waiting for workers to join {address}")
+        yield client
 
 
 def _cache_folder() -> Path | None:

@@ -1,14 +1,12 @@
 """`ambigp segment fit`, `predict` and `demo`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
 from ambigp.cli import options
-from ambigp.cli.process import note
+from ambigp.cli.process import connected, note
 
 if TYPE_CHECKING:
     from ambigp.estimators.segmenter import Segmenter
@@ -18,10 +16,6 @@ app = Typer(
 )
 
 Images = Annotated[Path, Argument(help="A folder of PNG, JPEG, TIFF or .npy files, or one file.")]
-Folder = Annotated[Path, Option("--output", "-o", help="The folder to write to.")]
-Scheduler = Annotated[
-    str | None, Option(metavar="ADDRESS", help="A Dask scheduler, whose workers do the work.")
-]
 _RECIPE = "by default, as the recipe says"
 
 
@@ -47,7 +41,7 @@ def fit(
             help="Keep finished learners here; by default, beside --output until it is written."
         ),
     ] = None,
-    scheduler: Scheduler = None,
+    scheduler: options.Scheduler = None,
     seed: options.Seed = 0,
 ) -> None:
     """Train a segmenter on images and masks. An interrupted run resumes if repeated."""
@@ -66,7 +60,7 @@ def fit(
         random_state=seed,
     )
     folder = checkpoints or output.with_name(f"{output.name}.checkpoints")
-    with _connected(scheduler) as client:
+    with connected(scheduler) as client:
         segmenter.fit(images, labels, unlabelled=unlabelled, checkpoints=folder, client=client)
     save(segmenter, output)
     if checkpoints is None:
@@ -79,8 +73,8 @@ def fit(
 def predict(
     model: Annotated[Path, Argument(help="A model file that `segment fit` wrote.")],
     images: Images,
-    output: Folder,
-    scheduler: Scheduler = None,
+    output: options.Folder,
+    scheduler: options.Scheduler = None,
 ) -> None:
     """Write each image's predicted mask, its probabilities, and a picture with the uncertainty."""
     from ambigp.estimators.segmenter import Segmenter
@@ -92,12 +86,12 @@ def predict(
         raise ValueError(f"{model} holds a {kind}, not a segmenter that `ambigp segment fit` wrote")
     if not segmenter.converged_:
         note("warning: some of this model's learners did not converge")
-    with _connected(scheduler) as client:
+    with connected(scheduler) as client:
         _write_predictions(segmenter, images, output, client)
 
 
 @app.command()
-def demo(output: Folder = Path("ambigp-segment-demo"), seed: options.Seed = 0) -> None:
+def demo(output: options.Folder = Path("ambigp-segment-demo"), seed: options.Seed = 0) -> None:
     """Tell brick, grass and gravel apart, in collages of scikit-image's photographs."""
     from ambigp.datasets.collages import CREDIT, TEXTURES, write_collages
     from ambigp.estimators.segmenter import Segmenter
@@ -154,20 +148,3 @@ def _summary(segmenter: "Segmenter") -> str:
         return summary
     strength = smoothing.strength if smoothing.smoothed_weight else 0
     return f"{summary} Strength of the edges, from held-out pixels: {strength:g}."
-
-
-@contextmanager
-def _connected(address: str | None) -> Iterator[Any]:
-    if address is None:
-        yield None
-        return
-    try:
-        from distributed import Client
-    except ModuleNotFoundError:
-        raise ModuleNotFoundError("--scheduler needs Dask; install ambigp[dask]") from None
-    if not address.strip():  # Dask would start a cluster of its own
-        raise ValueError("--scheduler needs an address, such as tcp://127.0.0.1:8786")
-    with Client(address, set_as_default=False) as client:
-        if not client.nthreads():
-            note(f"note: waiting for workers to join {address}")
-        yield client

@@ -1,0 +1,142 @@
+"""The measurements of `speed`. Each gives rows with `seconds`, and is meant for a new process."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import jax
+import numpy as np
+from scipy.ndimage import gaussian_filter
+from sklearn.metrics import log_loss
+
+import ambigp as ag
+from ambigp.estimators.scaling import Scaling
+from ambigp.experiments import peers
+from ambigp.experiments.crowd_data import CrowdSet, simulated
+from ambigp.experiments.image_data import Split
+from ambigp.experiments.numpy_trw import numpy_trw
+from ambigp.experiments.runs import Row
+from ambigp.inference.ep.sweep import sweep
+from ambigp.inference.runtime import jit, numerics, to_device
+from ambigp.inference.tracing import trace_model
+from ambigp.inference.trw_predict import predict_marginals
+from ambigp.models.grid import contrast_strengths
+
+type Task = tuple[dict[str, Any], Any, Any]
+"""A model's arguments, and the test features and labels."""
+
+_TEST_ITEMS = 5000
+_TRW_ITERATIONS = 20
+
+
+def task(items: CrowdSet, size: int, seed: int) -> Task:
+    """`size` untied items to train on, standardised, and others to test on."""
+    rows = np.random.default_rng(seed).permutation(np.flatnonzero(items.labels >= 0))
+    train, test = rows[:size], rows[size:][:_TEST_ITEMS]
+    scale, labels = Scaling.standardising(items.X[train]), items.labels
+    data = {"X": scale(items.X[train]), "y": labels[train], "confidence": items.agreement[train]}
+    return data, scale(items.X[test]), labels[test]
+
+
+def classifier(name: str, work: Task | int, inducing: Any, steps: int = 0) -> list[Row]:
+    """One fit by a peer, or by ambigp's "GPC" or "GPC^conf". A number of items is simulated."""
+    data, X, y = task(simulated(work + _TEST_ITEMS, 30), work, 0) if isinstance(work, int) else work
+    if name in peers.MODULES:
+        import_module(peers.MODULES[name])
+        train: dict[str, Any] = {"scikit-learn": peers.scikit_learn, "GPy": peers.gpy}
+        train["GPJax"] = partial(peers.gpjax, inducing=inducing, steps=steps)
+        predict, seconds = _timed(partial(train[name], data["X"], data["y"]))
+        return [{"seconds": seconds, "log_loss": log_loss(y, predict(X))}]
+    model = (ag.GPC if name == "GPC" else ag.GPCConf)(ag.GP(inducing=inducing))
+    fit, seconds = _timed(partial(ag.fit, model, **data))
+    loss = log_loss(y, fit.predict_proba(X))
+    return [{"seconds": seconds, "log_loss": loss, "steps": fit.result.stats["steps"]}]
+
+
+def refitting(name: str, first: Task, second: Task, inducing: int) -> list[Row]:
+    """A fit with optimised inducing inputs, and what a second one of its shape then compiles."""
+    (row,) = classifier(name, first, ag.Learn(inducing))
+    events: list[str] = []
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, *_, **__: events.append(event)
+    )
+    (again,) = classifier(name, second, ag.Learn(inducing))
+    compiled = sum("backend_compile" in event for event in events)
+    return [row | {"second_seconds": again["seconds"], "second_compilations": compiled}]
+
+
+@numerics()
+def sweeping(size: int, inducing: int) -> list[Row]:
+    """One compiled sweep of GPC, and as many operations in the fastest square matrix product."""
+    data, _, _ = task(simulated(size + 1, 30), size, 0)
+    model, data = ag.GPC(ag.GP(inducing=inducing)).prepare(**data)
+    problem = to_device(trace_model(model, (), data))
+    values = problem.hyperparameters(problem.start)
+    designs = jit(type(problem).designs)(problem, values)
+    sites = jax.device_put(np.full((1, 2, len(problem.real)), 0.1))
+    seconds = _least(partial(jit(sweep), problem, values, designs, sites))
+    side = min(2000, size // 4)
+    square = jax.device_put(np.random.default_rng(0).normal(size=(side, side)))
+    rate = 2 * side**3 / _least(partial(jax.jit(jax.numpy.matmul), square, square))
+    operations = 4 * size * inducing**2
+    return [
+        {"contender": "ambigp", "seconds": seconds, "gflops": operations / seconds / 1e9},
+        {"contender": "matrix product", "seconds": operations / rate, "gflops": rate / 1e9},
+    ]
+
+
+def message_passing(height: int, width: int, classes: int) -> list[Row]:
+    """Twenty iterations on a contrast Potts grid, in float32, compiled; and each to convergence."""
+    rng = np.random.default_rng(0)
+    fields = gaussian_filter(rng.normal(size=(height, width, classes)), 4, axes=(0, 1))
+    unary = (fields / fields.std() + rng.normal(size=fields.shape)).astype(np.float32)
+    table, strengths = np.eye(classes, dtype=np.float32), contrast_strengths(fields)
+    solvers = {
+        "ambigp": partial(predict_marginals, unary, table, strengths),
+        "NumPy": partial(numpy_trw, unary, table, *strengths),
+    }
+    rows = []
+    for name, solve in solvers.items():
+        seconds = _least(partial(solve, tol=0.0, max_iterations=_TRW_ITERATIONS))
+        settled = _least(partial(solve, tol=1e-2, max_iterations=1000))
+        rows.append({"contender": name, "seconds": seconds, "seconds_to_converge": settled})
+    return rows
+
+
+def sampling(name: str, work: Task, inducing: int, method: ag.MCMC) -> list[Row]:
+    """The worst effective sample size a second, at fixed hyperparameters."""
+    f = ag.GP(ag.kernels.RBF(4.0, 3.0), 0.0, inducing)
+    g = ag.GP(ag.kernels.RBF(1.0, 0.3), -1.0)
+    model = ag.GPC(f) if name == "GPC" else ag.GPCConf(f, g)
+    fit, seconds = _timed(partial(ag.fit, model, **work[0], method=method))
+    ess = fit.result.stats["ess"]
+    return [{"seconds": seconds, "ess": ess, "ess_per_second": ess / seconds}]
+
+
+def segmenting(recipe: str, split: Split, side: int) -> list[Row]:
+    """Training and testing a `Segmenter`; then, unless `side` is 0, one large square image."""
+    (train, test), segmenter = split, ag.Segmenter(recipe, random_state=0)
+    _, seconds = _timed(partial(segmenter.fit, *train))
+    accuracy, testing = _timed(partial(segmenter.score, *test))
+    row = {"seconds": seconds + testing, "test_seconds": testing, "error": 100 * (1 - accuracy)}
+    if side:
+        image = test.images[0]
+        margins = [(0, side - size) for size in image.shape[:2]] + [(0, 0)] * (image.ndim - 2)
+        large = [np.pad(image, margins, mode="symmetric")]
+        row["large_image_seconds"] = _timed(partial(segmenter.predict_proba, large))[1]
+    return [row]
+
+
+def _timed[T](work: Callable[[], T]) -> tuple[T, float]:
+    started = time.perf_counter()
+    return work(), time.perf_counter() - started
+
+
+def _least(work: Callable[[], Any]) -> float:
+    """The least time of the calls that fit in a second; the first, which compiles, is one."""
+    times = [_timed(lambda: jax.block_until_ready(work()))[1]]
+    while sum(times[1:]) < 1 and len(times) < 30:
+        times.append(_timed(lambda: jax.block_until_ready(work()))[1])
+    return min(times)

@@ -1,0 +1,156 @@
+"""The GPC^conf paper's protocol: balanced binary tasks, repeated, against SVM and SVM+."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.metrics import average_precision_score
+from sklearn.preprocessing import StandardScaler
+
+import ambigp as ag
+from ambigp.experiments import demsar, tables
+from ambigp.experiments.crowd_data import CrowdSet, available, load_crowd
+from ambigp.experiments.runner import Report, require_known
+from ambigp.experiments.runs import Outcome, Results, Run
+from ambigp.experiments.svm import tuned_decisions
+
+_MODELS = {
+    "GPC": "gpc",
+    "GPC^conf": "gpc-conf",
+    "GPC+": "gpc-plus",
+    "GPVotes": "votes",
+    "auto": "auto",
+}
+_METHODS = ("GPC", "GPC^conf", "GPC+", "SVM", "SVM+", "GPVotes", "auto")
+_SCORES = ("accuracy", "average_precision")
+_FEWEST = 3  # training items of each class, which cross-validation needs
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A set with domains gives a task for each, and so does each class if there are many.
+
+    Attributes:
+        sets: Folders of crowd/; by default all.
+        votes: For some sets, how many of each item's votes to keep.
+        most_tasks: Stop at this many tasks, unless 0.
+        train, test: The most items of each class.
+        inducing: The number of optimised inducing inputs; 0 is the library's default, which is
+            exact at these sizes.
+    """
+
+    sets: tuple[str, ...] = ()
+    votes: dict[str, int] = field(default_factory=lambda: {"vader_movie": 3})
+    most_tasks: int = 0
+    methods: tuple[str, ...] = _METHODS
+    train: int = 200
+    test: int = 250
+    inducing: int = 0
+    repeats: int = 10
+    seed: int = 0
+
+
+QUICK = Settings(most_tasks=2, train=16, test=50, repeats=2)
+
+
+def plan(settings: Settings, data: Path | None) -> list[Run]:
+    require_known("methods", settings.methods, _METHODS)
+    runs = []
+    for name, task in list(_tasks(settings, data))[: settings.most_tasks or None]:
+        for seed in range(settings.seed, settings.seed + settings.repeats):
+            train, tests = _split(name, task, settings, seed)
+            runs += [
+                Run(
+                    {"task": name, "seed": seed, "method": method},
+                    _score,
+                    (method, train, tests, settings.inducing, seed),
+                )
+                for method in settings.methods
+            ]
+    return runs
+
+
+def report(results: Results) -> Report:
+    table = tables.less(results.table, "GPC", ["task", "seed", "scenario"], _SCORES)
+    scores = [*_SCORES, *(f"{score}_gap" for score in _SCORES)]
+    by_task = tables.means(table, ["scenario", "task", "method"], scores)
+    tasks = by_task.reset_index().assign(converged=by_task["unconverged"].to_numpy() == 0)
+    summary = tables.means(tasks, ["scenario", "method"], scores).sort_index(
+        level=0, sort_remaining=False
+    )
+    found: Report = {"summary.csv": summary.rename(columns={"runs": "tasks"}), "tasks.csv": by_task}
+    return found | demsar.analysis(tasks, _SCORES, "GPC^conf")
+
+
+def _tasks(settings: Settings, data: Path | None) -> Iterator[tuple[str, CrowdSet]]:
+    for name in settings.sets or available(data):
+        whole = load_crowd(data, name)
+        if name in settings.votes:
+            whole = whole.with_few_votes(settings.votes[name], settings.seed)
+        parts = {name: whole}
+        if "domain" in whole.side:
+            groups = whole.side.groupby("domain").indices
+            parts = {f"{name}/{domain}": whole.take(rows) for domain, rows in groups.items()}
+        for title, part in parts.items():
+            if len(classes := part.votes.classes) == 2:
+                yield title, part
+            for positive in classes if len(classes) > 2 else ():
+                yield (
+                    f"{title}/{positive}",
+                    part._replace(votes=part.votes.one_against_rest(positive)),
+                )
+
+
+def _split(
+    name: str, task: CrowdSet, settings: Settings, seed: int
+) -> tuple[CrowdSet, dict[str, CrowdSet]]:
+    """Scenario A tests on any untied items, and B on unanimous ones. Groups stay together."""
+    labels, unanimous = task.labels, task.agreement == 1
+    train, held = task.split(2 / 3, seed)
+    train = _balanced(train, labels, settings.train)
+    if len(train) < 2 * _FEWEST:
+        raise ValueError(f"{name} has too few items of one class to train on")
+    tests = {"A": held, "B": held[unanimous[held]]}
+    tests = {key: _balanced(rows, labels, settings.test) for key, rows in tests.items()}
+    return task.take(train), {key: task.take(rows) for key, rows in tests.items() if len(rows)}
+
+
+def _balanced(rows: NDArray[np.intp], labels: NDArray[np.intp], most: int) -> NDArray[np.intp]:
+    classes = [rows[labels[rows] == label] for label in (0, 1)]
+    return np.concatenate([own[: min(most, *map(len, classes))] for own in classes])
+
+
+def _score(
+    method: str, train: CrowdSet, tests: dict[str, CrowdSet], inducing: int, seed: int
+) -> Outcome:
+    started, X = time.perf_counter(), np.concatenate([test.X for test in tests.values()])
+    common: dict[str, Any] = {"train_items": len(train.X)}
+    if method in _MODELS:
+        where = ag.Learn(inducing) if inducing else "auto"
+        classifier = ag.CrowdClassifier(_MODELS[method], inducing=where, progress=False)
+        classifier.fit(train.X, train.votes, train.confidence)
+        decisions = classifier.predict_proba(X)[:, 1] - 0.5
+        common["model"] = classifier.model_
+    else:
+        scale = StandardScaler().fit(train.X).transform
+        privileged = train.agreement[:, None] if train.confidence is None else train.confidence
+        decisions = tuned_decisions(
+            scale(train.X), train.labels, scale(X), privileged if method == "SVM+" else None, seed
+        )
+    common["seconds"] = time.perf_counter() - started
+    ends = np.cumsum([len(test.X) for test in tests.values()])
+    rows = [
+        {
+            "scenario": scenario,
+            "test_items": len(own),
+            "accuracy": 100 * np.mean((own > 0) == test.labels),
+            "average_precision": 100 * average_precision_score(test.labels, own),
+            **common,
+        }
+        for (scenario, test), own in zip(tests.items(), np.split(decisions, ends), strict=False)
+    ]
+    return Outcome(rows)

@@ -1,0 +1,87 @@
+"""Methods compared over many tasks, after Demšar (2006): Friedman's test, then Nemenyi's."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import scikit_posthocs
+from matplotlib.figure import Figure
+from scipy.stats import friedmanchisquare, studentized_range
+
+from ambigp.diagnostics.plots import panels
+from ambigp.experiments.runner import Report
+
+_LEVEL = 0.05
+
+
+def analysis(tasks: pd.DataFrame, scores: Sequence[str], proposed: str) -> Report:
+    """Ranks, tests and figures, from a row for each scenario, task and method."""
+    found: Report = {}
+    ranks = {}
+    for score in scores:
+        words = score.replace("_", " ")
+        wide = {
+            str(scenario): rows.pivot_table(score, "task", "method", sort=False).round(9)
+            for scenario, rows in tasks.groupby("scenario")
+        }
+        for scenario, table in wide.items():
+            if proposed in table and table.shape[1] > 1:
+                title = f"Scenario {scenario}: difference in {words}, in points"
+                found[f"differences-{score}-{scenario}.png"] = _differences(table, proposed, title)
+        testable = {
+            key: table for key, table in wide.items() if min(table.shape - np.arange(2)) > 1
+        }
+        if testable:
+            found[f"critical-difference-{score}.png"] = _diagrams(testable, words)
+        ranks |= {(score, scenario): friedman(table) for scenario, table in testable.items()}
+    if ranks:
+        found["ranks.csv"] = pd.DataFrame(ranks).T.rename_axis(["score", "scenario"])
+    return found
+
+
+def friedman(table: pd.DataFrame) -> pd.Series:
+    """Each method's mean rank, 1 being best, from scores [tasks, methods]; and the tests."""
+    tasks, methods = table.shape
+    quantile = studentized_range.ppf(1 - _LEVEL, methods, np.inf) / np.sqrt(2)
+    all_tied = (table.nunique(axis=1) == 1).all()
+    tests = {
+        "friedman_p": 1.0 if all_tied else friedmanchisquare(*table.to_numpy().T).pvalue,
+        "critical_difference": quantile * np.sqrt(methods * (methods + 1) / (6 * tasks)),
+    }
+    return pd.concat([table.rank(axis=1, ascending=False).mean(), pd.Series(tests)])
+
+
+def _diagrams(scenarios: dict[str, pd.DataFrame], words: str) -> Figure:
+    with panels(len(scenarios), 1, 7.5, 2.5) as (figure, axes):
+        for (ax,), (scenario, table) in zip(axes, scenarios.items(), strict=True):
+            found = friedman(table)
+            scikit_posthocs.critical_difference_diagram(
+                found[table.columns],
+                scikit_posthocs.posthoc_nemenyi_friedman(table),
+                alpha=_LEVEL,
+                ax=ax,
+                label_fmt_left="{label} ({rank:.1f})  ",
+                label_fmt_right="  ({rank:.1f}) {label}",
+                color_palette={name: f"C{i}" for i, name in enumerate(table.columns)},
+            )
+            ax.set_title(
+                f"Scenario {scenario}: mean rank by {words} on {len(table)} tasks\n"
+                f"Friedman p = {found['friedman_p']:.2g}; a bar joins methods within the "
+                f"critical difference, {found['critical_difference']:.1f}"
+            )
+    return figure
+
+
+def _differences(table: pd.DataFrame, proposed: str, title: str) -> Figure:
+    others = table.columns.drop(proposed)
+    gaps = table[others].rsub(table[proposed], axis=0)
+    reach = 1.05 * max(gaps.abs().max(axis=None), 0.1)
+    with panels(1, len(others), 2.2, 1.3 + 0.24 * len(table)) as (figure, (axes,)):
+        for ax, other in zip(axes, others, strict=True):
+            ax.barh(gaps.index, gaps[other], color=np.where(gaps[other] > 0, "C0", "C3"))
+            ax.axvline(0, color="grey", linewidth=0.6)
+            ax.set(title=f"{proposed} − {other}", xlim=(-reach, reach))
+            ax.tick_params(labelleft=ax is axes[0])
+            ax.invert_yaxis()
+        figure.suptitle(title)
+    return figure

@@ -1,0 +1,183 @@
+"""The methods that the image experiments compare, all on `Segmenter`'s own features."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.ensemble import RandomForestClassifier
+
+import ambigp as ag
+from ambigp.diagnostics.metrics import Predictions
+from ambigp.estimators.segment_features import Featuriser
+from ambigp.experiments import linear_crf
+from ambigp.experiments.image_data import Labelled
+from ambigp.experiments.linear_crf import Edges, Grid, LinearCRF
+from ambigp.images.arrays import as_images
+from ambigp.inference.bagging import bagged_marginals
+from ambigp.inference.grid_predictive import warn_unless_converged
+
+type Predictor = Callable[[NDArray[Any]], Sequence[NDArray[np.float32]]]
+"""From an image to the probabilities [H, W, K] of each member of a bag, or of one model."""
+
+_RIDGES = (1e-5, 1e-4, 1e-3, 1e-2)
+_MOST_HELD_OUT = 30  # images
+_FOREST_PIXELS = 100_000
+_FOREST_FLOOR = 1e-3  # mixed in, so that no pixel costs the forest an infinite loss
+
+
+class Effort(NamedTuple):
+    """How the methods are trained.
+
+    Attributes:
+        features: "built-in" or "given", as for `Segmenter`.
+        edges: The kinds of edges that the baselines choose from on held-out training images.
+        learners: In the paper's bags.
+        pixels: For each learner of the paper's recipe.
+        steps: Of Adam, for LBMO. A member of its bag takes a tenth as many more.
+        small: Whether to shrink GPstruct's learners too, for a quick run.
+    """
+
+    features: str
+    edges: tuple[Edges, ...]
+    learners: int
+    pixels: int
+    steps: int
+    small: bool
+    seed: int
+
+
+class _Baselines(NamedTuple):
+    """Training images as the linear CRFs take them."""
+
+    features: Featuriser
+    grids: list[Grid]
+    classes: int
+
+    @classmethod
+    def of(cls, train: Labelled, effort: Effort) -> "_Baselines":
+        images = as_images(train.images)
+        features = Featuriser.fitted(images, effort.features == "built-in")
+        pairs = zip(images, train.labels, strict=True)
+        grids = [Grid(features(x), y, features.contrast(x)) for x, y in pairs]
+        return cls(features, grids, int(train.labels.max()) + 1)
+
+    def tuned[T](self, train: Callable[[list[Grid], T], LinearCRF], choices: Sequence[T]) -> T:
+        """The choice with the least log-loss on a fifth of the images, when trained on the rest."""
+        count = int(np.clip(len(self.grids) // 5, 1, _MOST_HELD_OUT))
+        held, rest = self.grids[:count], self.grids[count:]
+
+        def loss(choice: T) -> float:
+            crf = train(rest, choice)
+            found = Predictions([crf.predict(grid) for grid in held], [g.labels for g in held])
+            return float(found.each["log_loss"].mean())
+
+        return min(choices, key=loss) if len(choices) > 1 else choices[0]
+
+    def pseudo_likelihood(self, edges: Edges) -> tuple[LinearCRF, float]:
+        def train(grids: list[Grid], ridge: float) -> LinearCRF:
+            return linear_crf.by_pseudo_likelihood(grids, self.classes, edges, ridge)
+
+        ridge = self.tuned(train, _RIDGES)
+        return train(self.grids, ridge), ridge
+
+    def marginal_loss(self, effort: Effort) -> tuple[LinearCRF, float]:
+        """It starts from the independent model, and takes that model's ridge."""
+        _, ridge = self.pseudo_likelihood("none")
+
+        def train(grids: list[Grid], edges: Edges) -> LinearCRF:
+            start = linear_crf.by_pseudo_likelihood(grids, self.classes, "none", ridge)
+            steps = effort.steps if grids is self.grids else effort.steps // 3
+            return linear_crf.by_marginal_loss(start, grids, edges, ridge, steps, effort.seed)
+
+        return train(self.grids, self.tuned(train, effort.edges)), ridge
+
+    def predictor(self, bag: list[LinearCRF]) -> Predictor:
+        def predict(image: NDArray[Any]) -> list[NDArray[np.float32]]:
+            grid = Grid(self.features(image), None, self.features.contrast(image))
+            return [crf.predict(grid) for crf in bag]
+
+        return predict
+
+
+def independent(train: Labelled, effort: Effort) -> Predictor:
+    data = _Baselines.of(train, effort)
+    return data.predictor([data.pseudo_likelihood("none")[0]])
+
+
+def crf_pl(train: Labelled, effort: Effort) -> Predictor:
+    data = _Baselines.of(train, effort)
+    return data.predictor([data.pseudo_likelihood(effort.edges[0])[0]])
+
+
+def crf_lbmo(train: Labelled, effort: Effort) -> Predictor:
+    data = _Baselines.of(train, effort)
+    return data.predictor([data.marginal_loss(effort)[0]])
+
+
+def bagged_crf_lbmo(train: Labelled, effort: Effort) -> Predictor:
+    """Each member continues from the single LBMO model, on its own bootstrap of the images."""
+    data, rng, bag = _Baselines.of(train, effort), np.random.default_rng(effort.seed), []
+    whole, ridge = data.marginal_loss(effort)
+    for seed in range(effort.learners):
+        grids = [data.grids[i] for i in rng.integers(len(data.grids), size=len(data.grids))]
+        steps = effort.steps // 10
+        bag.append(linear_crf.by_marginal_loss(whole, grids, whole.edges, ridge, steps, seed))
+    return data.predictor(bag)
+
+
+def forest(train: Labelled, effort: Effort) -> Predictor:
+    features, grids, classes = _Baselines.of(train, effort)
+    X = np.concatenate([grid.features[grid.labels >= 0] for grid in grids])
+    y = train.labels[train.labels >= 0]
+    rows = np.random.default_rng(effort.seed).permutation(len(y))[:_FOREST_PIXELS]
+    trees = RandomForestClassifier(10 if effort.small else 100, min_samples_leaf=5, n_jobs=-1)
+    trees.set_params(random_state=effort.seed).fit(X[rows], y[rows])
+
+    def predict(image: NDArray[Any]) -> list[NDArray[np.float32]]:
+        chances = np.full((*image.shape[:2], classes), _FOREST_FLOOR / classes, np.float32)
+        found = trees.predict_proba(features(image).reshape(-1, X.shape[1]))
+        chances[..., trees.classes_] += (1 - _FOREST_FLOOR) * found.reshape(*image.shape[:2], -1)
+        return [chances]
+
+    return predict
+
+
+def paper(train: Labelled, effort: Effort) -> Predictor:
+    segmenter = ag.Segmenter("paper", num_learners=effort.learners, pixels=effort.pixels)
+    _fit(segmenter.set_params(features=effort.features), train, effort)
+
+    def predict(image: NDArray[Any]) -> list[NDArray[np.float32]]:
+        features = segmenter.features_(image)
+        found = [bagged_marginals([learner], features) for learner in segmenter.learners_]
+        warn_unless_converged([all(each.converged for each in found)])
+        return [each.probabilities for each in found]
+
+    return predict
+
+
+def default(train: Labelled, effort: Effort, *, edges: bool = True) -> Predictor:
+    small: Any = {"num_learners": effort.learners, "pixels": effort.pixels} if effort.small else {}
+    segmenter = _fit(ag.Segmenter(edges=edges, **small), train, effort)
+    return lambda image: list(segmenter.predict_proba([image]))
+
+
+def default_without_edges(train: Labelled, effort: Effort) -> Predictor:
+    return default(train, effort, edges=False)
+
+
+def _fit(segmenter: ag.Segmenter, train: Labelled, effort: Effort) -> ag.Segmenter:
+    segmenter.set_params(random_state=effort.seed, inducing=12 if effort.small else None)
+    return segmenter.fit(*train)
+
+
+METHODS: dict[str, Callable[[Labelled, Effort], Predictor]] = {
+    "independent": independent,
+    "CRF PL": crf_pl,
+    "CRF LBMO": crf_lbmo,
+    "bagged CRF LBMO": bagged_crf_lbmo,
+    "random forest": forest,
+    "GPstruct, paper": paper,
+    "default, no edges": default_without_edges,
+    "default": default,
+}

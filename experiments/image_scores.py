@@ -1,0 +1,120 @@
+"""Scoring a method on test images, and the tables and pictures made of those scores."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from ambigp.diagnostics.metrics import Predictions
+from ambigp.diagnostics.plots import panels
+from ambigp.experiments.image_data import Split
+from ambigp.experiments.image_methods import METHODS, Effort
+from ambigp.experiments.runs import Outcome, Results
+from ambigp.images.arrays import as_images
+from ambigp.inference import progress
+
+_BAG_SIZES = (1, 2, 3, 5, 7, 10, 15, 20, 30, 40, 50)
+_EXAMPLES = 3
+
+
+def score(method: str, split: Split, effort: Effort) -> Outcome:
+    """Per-pixel scores, with each image's totals, a few examples, and a bag's log-loss curve."""
+    (train, test), started = split, time.perf_counter()
+    predict = METHODS[method](train, effort)
+    trained, classes = time.perf_counter(), int(max(train.labels.max(), test.labels.max())) + 1
+    maps, curve = np.zeros((*test.labels.shape, classes), np.float32), []
+    with progress.task(f"Testing {method}", len(maps)) as advance:
+        for image, labels, out in zip(as_images(test.images), test.labels, maps, strict=True):
+            members = np.stack(predict(image))
+            out[..., : members.shape[-1]] = members.mean(axis=0)
+            if len(members) > 1 and members.shape[-1] == classes:
+                curve.append(_bag_losses(members[:, *np.nonzero(labels >= 0), labels[labels >= 0]]))
+            advance(1, "")
+    seconds = {"train_seconds": trained - started, "test_seconds": time.perf_counter() - trained}
+    found = Predictions(maps, test.labels)
+    each = {"error": 100.0 * ~found.each["accuracy"], "log_loss": found.each["log_loss"]}
+    row = {name: values.mean() for name, values in each.items()}
+    row["calibration_error"] = found.scores()["calibration_error"]
+    arrays = {name: np.bincount(found.unit, values, len(maps)) for name, values in each.items()}
+    arrays["pixels"] = np.bincount(found.unit, minlength=len(maps))
+    arrays |= {"images": test.images[:_EXAMPLES], "labels": test.labels[:_EXAMPLES]}
+    arrays["examples"] = maps[:_EXAMPLES].astype(np.float16)
+    if curve:
+        losses = np.sum(curve, axis=0) / len(found.y)
+        arrays["curve"] = np.column_stack([_sizes(len(members)), losses])
+    return Outcome([row | seconds], arrays)
+
+
+def _sizes(members: int) -> list[int]:
+    return [size for size in _BAG_SIZES if size < members] + [members]
+
+
+def _bag_losses(true: NDArray[np.float32]) -> list[float]:
+    """Summed log-losses of smaller bags, from each member's chance [L, n] of the true label.
+
+    As in the paper, a size s is the mean of max(5, L / s) bags.
+    """
+    rng, losses = np.random.default_rng(0), []
+    for size in _sizes(len(true)):
+        bags = rng.permutation(len(true))[: len(true) // size * size].reshape(-1, size)
+        more = [rng.permutation(len(true))[:size] for _ in range(5 - len(bags))]
+        chances = np.stack([true[bag].mean(axis=0) for bag in [*bags, *more]])
+        losses.append(-float(np.log(np.maximum(chances, 1e-15)).sum(dtype=float)) / len(chances))
+    return losses
+
+
+def summary(results: Results, by: Sequence[str]) -> pd.DataFrame:
+    """Scores over all test images of each group. `_gap` is the score less the default's.
+
+    Standard errors treat images as the independent units.
+    """
+    keys, rows = [*by, "method"], {}
+    images = pd.concat(
+        pd.DataFrame({name: arrays[name] for name in ("error", "log_loss", "pixels")})
+        .assign(**labels)
+        .reset_index(names="image")
+        for labels, arrays in results.arrays
+    ).set_index(["fold", "image"] if "fold" in results.table else "image")
+    groups = dict(iter(images.groupby(keys, sort=False)))
+    for key, own in groups.items():
+        rows[key], other = {}, groups.get((*key[:-1], "default"))
+        for name in ("error", "log_loss"):
+            rows[key][name], rows[key][f"{name}_se"] = _ratio(own[name], own["pixels"])
+            if other is not None:
+                gap = _ratio(own[name] - other[name].reindex(own.index), own["pixels"])
+                rows[key][f"{name}_gap"], rows[key][f"{name}_gap_se"] = gap
+    rest = ["calibration_error", "train_seconds", "test_seconds", "converged"]
+    means = results.table.groupby(keys, sort=False)[rest].mean()
+    return pd.DataFrame(rows).T.rename_axis(keys).join(means.assign(converged=means[rest[-1]] == 1))
+
+
+def _ratio(totals: pd.Series, pixels: pd.Series) -> tuple[float, float]:
+    mean = totals.sum() / pixels.sum()
+    return mean, (totals - mean * pixels).sem() / pixels.mean()
+
+
+def examples(runs: dict[str, dict[str, NDArray[Any]]]) -> Figure:
+    """A few test images, their labels and each method's answer: probabilities, for two classes."""
+    first = next(iter(runs.values()))
+    classes, (count, height, width) = first["examples"].shape[-1], first["labels"].shape
+    style: Any = {"cmap": "gray", "vmin": 0, "vmax": 1}
+    style = style if classes == 2 else {"cmap": "tab10", "vmin": -0.5, "vmax": max(9.5, classes)}
+    rows = {"input": first["images"], "truth": np.ma.masked_less(first["labels"], 0)}
+    for name, arrays in runs.items():
+        chances = arrays["examples"].astype(float)
+        rows[name] = chances[..., 1] if classes == 2 else chances.argmax(axis=-1)
+    with panels(len(rows), count, 2.8, 0.1 + 2.3 * height / width) as (figure, axes):
+        for line, (name, pictures) in zip(axes, rows.items(), strict=True):
+            for ax, picture in zip(line, pictures, strict=True):
+                ax.imshow(
+                    picture,
+                    interpolation="nearest",
+                    **({"cmap": "gray"} if name == "input" else style),
+                )
+                ax.set(xticks=[], yticks=[], frame_on=False)
+            line[0].set_ylabel(name, rotation=0, ha="right", va="center")
+    return figure

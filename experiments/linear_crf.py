@@ -1,0 +1,150 @@
+"""The GPstruct paper's baselines: grid CRFs whose unaries are linear in the features.
+
+- Independent: no edges, which is multinomial logistic regression.
+- PL: learned by pseudo-likelihood, and predicted by TRW run to convergence.
+- LBMO: loss-based marginal optimisation (Domke, 2013). It minimises the log-loss of the marginals
+  after a few TRW iterations, and predicts with those same iterations.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from jax.flatten_util import ravel_pytree
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+
+from ambigp.inference.grid_predictive import TRW_ITERATIONS, TRW_TOL, warn_unless_converged
+from ambigp.inference.trw import truncated_trw
+from ambigp.inference.trw_predict import predict_marginals
+from ambigp.models.grid import GridCRF
+from ambigp.models.grid_data import Rows, join_rows, pixel_rows, sample_pixels
+from ambigp.models.grid_pseudo import Neighbours, pseudo_logits
+
+type Edges = Literal["none", "potts", "table", "contrast"]
+
+_PIXELS = 50_000
+_ITERATIONS = 8
+_SHARPNESSES = np.array([0, 1, 4, 16], np.float32)  # those that `Segmenter` chooses from
+_MOST_EDGE = 9.0  # within what TRW's fast rules allow
+_ADAM = optax.scale_by_adam(b2=0.99)
+
+
+class Grid(NamedTuple):
+    """An image's features [H, W, D], its labels [H, W], and its `contrast_strengths`."""
+
+    features: Any
+    labels: Any
+    contrast: Any
+
+
+class Parameters(NamedTuple):
+    """`weights` [D, K], `bias` [K], `table` [K, K], and `mixture`, a weight for each sharpness."""
+
+    weights: Any
+    bias: Any
+    table: Any
+    mixture: Any
+
+
+class LinearCRF(NamedTuple):
+    parameters: Parameters
+    edges: Edges
+    truncated: bool
+
+    def predict(self, grid: Grid) -> NDArray[np.float32]:
+        """Probabilities [H, W, K]."""
+        if self.truncated:
+            return np.exp(np.asarray(_log_marginals(self.parameters, grid, self.edges)))
+        unary = grid.features @ self.parameters.weights + self.parameters.bias
+        table = np.asarray(_table(self.parameters, self.edges))
+        found = predict_marginals(unary, table, tol=TRW_TOL, max_iterations=TRW_ITERATIONS)
+        warn_unless_converged([bool(found.converged)])
+        return found.probabilities
+
+
+def by_pseudo_likelihood(
+    grids: Sequence[Grid], classes: int, edges: Edges, ridge: float
+) -> LinearCRF:
+    """Maximise the mean log pseudo-likelihood of a sample of pixels, less a ridge penalty."""
+    chosen = sample_pixels([grid.labels for grid in grids], _PIXELS)
+    parts = (
+        pixel_rows(*grid[:2], own, classes, False) for grid, own in zip(grids, chosen, strict=True)
+    )
+    rows = jax.device_put(join_rows(list(parts)))
+    shapes = (rows["X"].shape[1], classes), classes, (classes, classes), len(_SHARPNESSES)
+    start, unravel = ravel_pytree(Parameters(*(jnp.zeros(shape) for shape in shapes)))
+
+    def loss(x: Any) -> tuple[float, NDArray[np.float64]]:
+        value, gradient = _pseudo_loss(unravel(jnp.asarray(x, float)), rows, ridge, edges)
+        return float(value), np.asarray(ravel_pytree(gradient)[0], float)
+
+    found = minimize(loss, start, jac=True, method="L-BFGS-B", options={"ftol": 1e-6})
+    return LinearCRF(jax.device_get(unravel(jnp.asarray(found.x, float))), edges, truncated=False)
+
+
+def by_marginal_loss(
+    start: LinearCRF, grids: Sequence[Grid], edges: Edges, ridge: float, steps: int, seed: int
+) -> LinearCRF:
+    """Adam on one image at a time, with a learning rate that decays to zero."""
+    parameters, rng = start.parameters, np.random.default_rng(seed)
+    state = _ADAM.init(parameters)
+    order = np.concatenate([rng.permutation(len(grids)) for _ in range(1 + steps // len(grids))])
+    for step, index in enumerate(order[:steps]):
+        rate = 0.03 * min(1, (step + 1) / 10) * (1 + np.cos(np.pi * step / steps)) / 2
+        parameters, state = _step(parameters, state, grids[index], ridge, float(rate), edges)
+    return LinearCRF(jax.device_get(parameters), edges, truncated=True)
+
+
+def _table(parameters: Parameters, edges: Edges) -> Array:
+    identity = jnp.eye(len(parameters.table))
+    if edges == "table":
+        return jnp.asarray(parameters.table)
+    return identity * parameters.table[0, 0] * (edges != "none")
+
+
+@partial(jax.jit, static_argnames="edges")
+@jax.value_and_grad
+def _pseudo_loss(parameters: Parameters, rows: Rows, ridge: float, edges: Edges) -> Array:
+    unary = rows["X"] @ parameters.weights + parameters.bias
+    around = Neighbours(rows["neighbours"][:, 0], rows["neighbours"][:, 1])
+    logits = pseudo_logits(unary, _table(parameters, edges), around)
+    each = optax.softmax_cross_entropy_with_integer_labels(logits, rows["y"])
+    return jnp.mean(each) + ridge * (
+        jnp.sum(parameters.weights**2) + jnp.sum(parameters.table**2) / 100
+    )
+
+
+@partial(jax.jit, static_argnames="edges")
+def _log_marginals(parameters: Parameters, grid: Grid, edges: Edges) -> Array:
+    unary = grid.features @ parameters.weights + parameters.bias
+    if edges == "table":
+        table = _MOST_EDGE / 2 * jnp.tanh(2 * parameters.table / _MOST_EDGE * 2)
+        crf = GridCRF.uniform(unary, table)
+        return truncated_trw(crf, _ITERATIONS, rule="uniform").log_marginals  # type: ignore[no-any-return]
+    powers = _SHARPNESSES * (edges == "contrast")
+    shares = _MOST_EDGE * jax.nn.softmax(jnp.append(2 * parameters.mixture - 3, 0.0))[:-1]
+    across, down = (
+        sum(share * each ** int(power) for share, power in zip(shares, powers, strict=True))
+        for each in grid.contrast
+    )
+    crf = GridCRF(unary, jnp.eye(unary.shape[-1]), across, down)
+    return truncated_trw(crf, _ITERATIONS, rule="potts").log_marginals  # type: ignore[no-any-return]
+
+
+@partial(jax.jit, static_argnames="edges")
+def _step(
+    parameters: Parameters, state: Any, grid: Grid, ridge: float, rate: float, edges: Edges
+) -> tuple[Parameters, Any]:
+    def loss(parameters: Parameters) -> Array:
+        log_p = _log_marginals(parameters, grid, edges)
+        chosen = jax.nn.one_hot(grid.labels, log_p.shape[-1])
+        return -jnp.sum(chosen * log_p) / grid.labels.size + ridge * jnp.sum(parameters.weights**2)
+
+    updates, state = _ADAM.update(jax.grad(loss)(parameters), state)
+    return jax.tree.map(lambda x, update: x - rate * update, parameters, updates), state

@@ -1,0 +1,66 @@
+"""Other libraries' Gaussian-process classifiers, each at the fastest sound setting that we found.
+
+Each takes standardised features `X` [N, D] and labels `y` [N] of 0 and 1, learns an RBF kernel
+from the start that ambigp uses, and returns a function from new features to p(y = 1).
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+type Floats = NDArray[np.float64]
+type Predict = Callable[[Floats], Floats]
+
+MODULES = {"scikit-learn": "sklearn.gaussian_process", "GPy": "GPy", "GPJax": "gpjax"}
+"""What each peer imports, so that it can be found and loaded before the clock starts."""
+
+
+def scikit_learn(X: Floats, y: Any) -> Predict:
+    """Laplace's method, each Newton search starting from the last mode."""
+    from sklearn.gaussian_process import GaussianProcessClassifier, kernels
+
+    kernel = kernels.ConstantKernel() * kernels.RBF(np.sqrt(X.shape[1]))
+    fitted = GaussianProcessClassifier(kernel, warm_start=True, copy_X_train=False).fit(X, y)
+    return lambda new: fitted.predict_proba(new)[:, 1]
+
+
+def gpy(X: Floats, y: Any) -> Predict:
+    """Parallel EP, nested in the optimiser so that the evidence is maximised."""
+    import GPy
+
+    ep = GPy.inference.latent_function_inference.EP(ep_mode="nested", parallel_updates=True)
+    kernel = GPy.kern.RBF(X.shape[1], lengthscale=np.sqrt(X.shape[1]))
+    model = GPy.core.GP(X, y[:, None], kernel, GPy.likelihoods.Bernoulli(), inference_method=ep)
+    model.optimize()
+    return lambda new: model.predict(new)[0][:, 0]
+
+
+def gpjax(X: Floats, y: Any, inducing: int, steps: int) -> Predict:
+    """The whitened sparse variational classifier, inducing inputs and all, by minibatch Adam."""
+    import gpjax as gpx
+    import jax
+    import optax
+
+    jax.config.update("jax_enable_x64", True)
+    kernel = gpx.kernels.RBF(lengthscale=np.sqrt(X.shape[1]))
+    prior = gpx.gps.Prior(mean_function=gpx.mean_functions.Constant(), kernel=kernel)
+    family = gpx.variational_families.WhitenedVariationalGaussian(
+        prior * gpx.likelihoods.Bernoulli(), jax.numpy.asarray(X[:inducing])
+    )
+    q, _ = gpx.fit(
+        model=family,
+        objective=lambda q, batch: -gpx.objectives.elbo(q, batch),
+        train_data=gpx.Dataset(jax.numpy.asarray(X), jax.numpy.asarray(y[:, None], float)),
+        optim=optax.adam(optax.cosine_decay_schedule(0.05, steps)),
+        num_iters=steps,
+        batch_size=256,
+        verbose=False,
+    )
+
+    def predict(new: Floats) -> Floats:
+        f = q.condition(None)(jax.numpy.asarray(new), covariance="diagonal")
+        return np.asarray(jax.scipy.special.ndtr(f.mean / np.sqrt(1 + f.variance)))
+
+    return predict

@@ -1,0 +1,106 @@
+"""Running an experiment by name, and writing what it found.
+
+An experiment is a module with four names:
+
+- `Settings`: a frozen dataclass whose defaults are the full protocol;
+- `QUICK`: settings that take under a minute;
+- `plan(settings, data)`: its `Run`s. Without a `data` folder it uses shipped or simulated data;
+- `report(results)`: its tables, figures and pages, by file name.
+"""
+
+import dataclasses
+import json
+import os
+import platform
+from collections.abc import Mapping
+from importlib import import_module, metadata
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from ambigp.atomic import atomic_write
+from ambigp.diagnostics.plots import png
+from ambigp.experiments import NAMES
+from ambigp.experiments.runs import execute
+from ambigp.writers import write_csv
+
+type Report = dict[str, pd.DataFrame | Figure | bytes]
+
+_PACKAGES = (
+    *("ambigp", "jax", "numpyro", "arviz", "numpy", "scipy", "scikit-learn", "piqp"),
+    *("scikit-posthocs", "GPy", "gpjax", "cleanlab", "crowd-kit"),
+)
+
+
+def run_experiment(
+    name: str,
+    data: Path | None,
+    output: Path,
+    *,
+    quick: bool = False,
+    changes: Mapping[str, Any] | None = None,
+    client: Any = None,
+) -> dict[str, pd.DataFrame]:
+    """Run an experiment, or what is left of it, and return its summary tables.
+
+    Args:
+        name: One of `NAMES`.
+        data: A folder that holds crowd/ and images/.
+        output: Gets runs.csv, the tables and figures, provenance.json, and the finished runs.
+        quick: Start from the small settings.
+        changes: Settings to replace, by name.
+        client: A `distributed.Client`, whose workers then do the runs.
+    """
+    if name not in NAMES:
+        raise ValueError(f"the experiment must be one of {', '.join(NAMES)}, not {name!r}")
+    if data is None and not quick:
+        raise ValueError("the full experiment needs --data DIR; --quick runs without it")
+    if data is not None and not data.is_dir():
+        raise FileNotFoundError(f"the data folder {data} does not exist")
+    try:
+        experiment = import_module(f"ambigp.experiments.{name}")
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(f"{error}; install ambigp[experiments]") from error
+    settings = _changed(experiment.QUICK if quick else experiment.Settings(), changes or {})
+    if not (runs := experiment.plan(settings, data)):
+        raise ValueError("these settings leave nothing to run")
+    results = execute(runs, output / "runs", client)
+    write_csv(results.table, output / "runs.csv")
+    report: Report = experiment.report(results)
+    provenance = {"experiment": name, "settings": dataclasses.asdict(settings), **_environment()}
+    report["provenance.json"] = json.dumps(provenance, indent=2).encode()
+    for file, content in report.items():
+        if isinstance(content, pd.DataFrame):
+            write_csv(content, output / file)
+            continue
+        with atomic_write(output / file) as stream:
+            stream.write(content if isinstance(content, bytes) else png(content))
+    return {file: table for file, table in report.items() if isinstance(table, pd.DataFrame)}
+
+
+def _changed(settings: Any, changes: Mapping[str, Any]) -> Any:
+    """Each change must have the type of the value that it replaces; a list stands for a tuple."""
+    present = dataclasses.asdict(settings)
+    changes = {k: tuple(v) if isinstance(v, list) else v for k, v in changes.items()}
+    for name, value in changes.items():
+        if name not in present:
+            raise ValueError(f"there is no setting {name!r}; there are {', '.join(present)}")
+        if type(value) is not type(present[name]) or (type(value) is int and value < 0):
+            example = json.dumps(present[name])
+            raise ValueError(f"the setting {name} must be like {example}, not {value!r}")
+    return dataclasses.replace(settings, **changes)
+
+
+def _environment() -> dict[str, Any]:
+    installed = {each.name.lower(): each.version for each in metadata.distributions()}
+    versions = {name: installed[name.lower()] for name in _PACKAGES if name.lower() in installed}
+    machine = {"system": platform.system(), "processor": platform.machine(), "cpus": os.cpu_count()}
+    return {"versions": {"python": platform.python_version(), **versions}, "machine": machine}
+
+
+def require_known(setting: str, names: tuple[str, ...], known: Any) -> None:
+    """Refuse a setting that names anything outside `known`."""
+    if unknown := [name for name in names if name not in known]:
+        raise ValueError(f"{setting} must be among {', '.join(known)}, not {unknown[0]!r}")

@@ -1,0 +1,100 @@
+"""The GPstruct paper's scene labelling, and its supplement's log-loss against bag size."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from ambigp.diagnostics.plots import panels
+from ambigp.experiments import image_scores
+from ambigp.experiments.image_data import Split, labelled
+from ambigp.experiments.image_methods import METHODS, Effort
+from ambigp.experiments.runner import Report, require_known
+from ambigp.experiments.runs import Results, Run
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Every method sees the same features.
+
+    Attributes:
+        images: A folder of images/.
+        sizes: Numbers of training images. The first is tested on all `folds`, the rest on one.
+        test: The most test images in a fold.
+        once: Methods that run only at the first size, on the first fold.
+        learners, pixels, steps, small: As for `Effort`.
+    """
+
+    images: str = "stanford_background"
+    sizes: tuple[int, ...] = (50, 25, 572)
+    folds: tuple[int, ...] = (0, 1, 2, 3, 4)
+    test: int = 1000
+    methods: tuple[str, ...] = tuple(METHODS)
+    once: tuple[str, ...] = ("random forest", "default, no edges")
+    learners: int = 50
+    pixels: int = 5000
+    steps: int = 900
+    small: bool = False
+    seed: int = 0
+
+
+QUICK = Settings(sizes=(6,), folds=(0,), test=3, learners=3, pixels=500, steps=30, small=True)
+
+
+def plan(settings: Settings, data: Path | None) -> list[Run]:
+    require_known("methods", settings.methods, METHODS)
+    amounts = settings.learners, settings.pixels, settings.steps, settings.small, settings.seed
+    effort = Effort("built-in", ("table", "contrast"), *amounts)
+    cases = [(size, fold) for size in settings.sizes[:1] for fold in settings.folds]
+    cases += [(size, fold) for size in settings.sizes[1:] for fold in settings.folds[:1]]
+    runs = []
+    for size, fold in cases:
+        train, test = labelled(data, settings.images, fold, settings.seed)
+        split = Split(train.take(slice(size)), test.take(slice(settings.test)))
+        name = settings.images if data else "simulated"
+        labels = {"images": name, "train_images": len(split.train.images), "fold": fold}
+        runs += [
+            Run(labels | {"method": method}, image_scores.score, (method, split, effort))
+            for method in settings.methods
+            if method not in settings.once or (size, fold) == cases[0]
+        ]
+    return runs
+
+
+def report(results: Results) -> Report:
+    by, first = ["images", "train_images"], results.arrays[0][0]
+    own = [(key, arrays) for key, arrays in results.arrays if key["fold"] == first["fold"]]
+    one_fold = Results(results.table[results.table["fold"] == first["fold"]], own)
+    shown = {key["method"]: x for key, x in own if key["train_images"] == first["train_images"]}
+    found: Report = {
+        "summary.csv": image_scores.summary(results, by),
+        "first-fold.csv": image_scores.summary(one_fold, by),
+        "examples.png": image_scores.examples(shown),
+    }
+    curves = [
+        pd.DataFrame(arrays["curve"], columns=["learners", "log_loss"]).assign(**key)
+        for key, arrays in results.arrays
+        if "curve" in arrays and key["train_images"] == first["train_images"]
+    ]
+    if curves:
+        groups = pd.concat(curves).astype({"learners": int}).groupby(["method", "learners"])
+        curve = groups["log_loss"].agg(log_loss="mean", log_loss_se="sem", folds="size")
+        table = results.table[results.table["train_images"] == first["train_images"]]
+        found |= {"learners.csv": curve, "learners.png": _plot_curves(curve, table)}
+    return found
+
+
+def _plot_curves(curve: pd.DataFrame, table: pd.DataFrame) -> Figure:
+    levels = table.groupby("method")["log_loss"].mean()
+    with panels(1, 1, 6, 3.9) as (figure, ((ax,),)):
+        for method, rows in curve.reset_index().groupby("method"):
+            ax.plot(rows["learners"], rows["log_loss"], "o-", markersize=4, label=method)
+        for method, colour in {"CRF LBMO": "grey", "default": "C2"}.items():
+            if method in levels:
+                ax.axhline(levels[method], linestyle="--", color=colour, label=method)
+        ax.set(xlabel="Weak learners in the bag", ylabel="Log-loss of the marginals, per pixel")
+        name, size, folds = *table[["images", "train_images"]].iloc[0], curve["folds"].max()
+        ax.set_title(f"{name}: {size} training images, {folds} fold{'s' * (folds > 1)}")
+        ax.legend()
+    return figure

@@ -1,0 +1,152 @@
+"""ambigp beside its peers. Each measurement has a new process, and no compilation cache."""
+
+import multiprocessing
+import resource
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import jax
+
+import ambigp as ag
+from ambigp.experiments import benchmarks, peers
+from ambigp.experiments.crowd_data import SIMULATED, load_crowd
+from ambigp.experiments.image_data import Split, labelled
+from ambigp.experiments.runner import Report, require_known
+from ambigp.experiments.runs import Outcome, Results, Row, Run, perform
+
+_PARTS = ("dense", "sparse", "sweep", "confidence", "trw", "scale", "samplers", "segmenter")
+
+type Case = tuple[str, str, Callable[..., list[Row]], tuple[Any, ...]]
+"""The work, the contender, a benchmark and its arguments."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Peers that are not installed are left out, with a note.
+
+    Attributes:
+        crowd: The set for "dense", at `dense_items`. GPy runs at the first size only.
+        items, inducing: The simulated problem of "sparse" and "sweep"; "scale" has ten times more.
+        gpjax_steps: GPJax is run afresh for each of these numbers of steps.
+        small_crowd: The set for "confidence" and "samplers".
+        draws: For each of four chains; NUTS takes a tenth as many.
+        large_side: Of the one large image that the default segmenter predicts.
+    """
+
+    parts: tuple[str, ...] = _PARTS
+    peers: tuple[str, ...] = tuple(peers.MODULES)
+    crowd: str = "md_agreement"
+    dense_items: tuple[int, ...] = (2000, 4000)
+    items: int = 100_000
+    inducing: int = 128
+    gpjax_steps: tuple[int, ...] = (500, 2000, 8000)
+    small_crowd: str = "lidc_nodules"
+    grids: tuple[list[int], ...] = ([50, 150, 8], [1000, 1000, 8])
+    draws: int = 25_000
+    images: str = "stanford_background"
+    large_side: int = 2000
+    seed: int = 0
+
+
+QUICK = Settings(
+    parts=("dense", "sweep", "trw"),
+    peers=("scikit-learn",),
+    dense_items=(200,),
+    items=2000,
+    inducing=32,
+    grids=([20, 30, 3],),
+)
+
+
+def plan(settings: Settings, data: Path | None) -> list[Run]:
+    require_known("parts", settings.parts, _PARTS)
+    require_known("peers", settings.peers, peers.MODULES)
+    present = [name for name in settings.peers if find_spec(peers.MODULES[name])]
+    if absent := [name for name in settings.peers if name not in present]:
+        warnings.warn(f"leaving out {', '.join(absent)}; install ambigp[benchmarks]", stacklevel=2)
+    return [
+        Run({"work": work, "contender": contender}, _isolated, (function, arguments))
+        for part in settings.parts
+        for work, contender, function, arguments in _cases(part, settings, data)
+        if (peer := contender.split(",")[0]) in present or peer not in peers.MODULES
+    ]
+
+
+def report(results: Results) -> Report:
+    table = results.table
+    first = table.groupby("work")["seconds"].transform("first")
+    table.insert(3, "times_first", table["seconds"] / first)
+    return {"summary.csv": table.set_index(["work", "contender"])}
+
+
+def _cases(part: str, s: Settings, data: Path | None) -> Iterator[Case]:
+    fit = benchmarks.classifier
+    if part == "dense":
+        name = s.crowd if data else SIMULATED
+        for size in s.dense_items:
+            task, work = benchmarks.task(load_crowd(data, name), size, s.seed), f"{name}, {size:,}"
+            yield work, "ambigp", fit, ("GPC", task, "auto")
+            for peer in ["scikit-learn", "GPy"][: 1 + (size == s.dense_items[0])]:
+                yield work, peer, fit, (peer, task, None)
+    elif part == "sparse":
+        work = f"simulated, {s.items:,}"
+        yield work, "ambigp", fit, ("GPC", s.items, s.inducing)
+        yield work, "ambigp, optimised inputs", fit, ("GPC", s.items, ag.Learn(s.inducing))
+        for steps in s.gpjax_steps:
+            yield work, f"GPJax, {steps} steps", fit, ("GPJax", s.items, s.inducing, steps)
+    elif part == "sweep":
+        yield "one sweep", "ambigp", benchmarks.sweeping, (s.items, s.inducing)
+    elif part == "confidence":
+        tasks = [benchmarks.task(load_crowd(data, s.small_crowd), 400, s.seed + i) for i in (0, 1)]
+        for name in ("GPC", "GPC^conf"):
+            yield f"{s.small_crowd}, 400", name, benchmarks.refitting, (name, *tasks, 100)
+    elif part == "trw":
+        for shape in s.grids:
+            yield (
+                f"TRW, {'x'.join(map(str, shape))}",
+                "ambigp",
+                benchmarks.message_passing,
+                (*shape,),
+            )
+    elif part == "scale":
+        for size in (s.items, 10 * s.items):
+            yield "GPC^conf, simulated", f"{size:,} items", fit, ("GPC^conf", size, s.inducing)
+    elif part == "samplers":
+        task = benchmarks.task(load_crowd(data, s.small_crowd), sys.maxsize, s.seed)
+        samplers = {
+            "guided ellipse": ag.MCMC(num_samples=s.draws),
+            "plain ellipse": ag.MCMC(guide=None, num_samples=s.draws, num_warmup=s.draws // 4),
+            "NUTS": ag.MCMC("nuts", num_samples=s.draws // 10, target_accept=0.8),
+        }
+        for name in ("GPC", "GPC^conf"):
+            for sampler, method in samplers.items():
+                yield f"sampling {name}", sampler, benchmarks.sampling, (name, task, 64, method)
+    else:
+        train, test = labelled(data, s.images, 0, s.seed)
+        split = Split(train.take(slice(50)), test)
+        for recipe, side in (("default", s.large_side), ("paper", 0)):
+            yield "segmenter", recipe, benchmarks.segmenting, (recipe, split, side)
+
+
+def _isolated(function: Callable[..., list[Row]], arguments: tuple[Any, ...]) -> Outcome:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(perform, Run({}, _measured, (function, arguments))).result()
+
+
+def _measured(function: Callable[..., list[Row]], arguments: tuple[Any, ...]) -> Outcome:
+    jax.config.update("jax_enable_compilation_cache", False)
+    rows = function(*arguments)
+    return Outcome([row | {"peak_gib": _peak_bytes() / 2**30} for row in rows])
+
+
+def _peak_bytes() -> int:
+    """On Linux, `getrusage` would include the parent's peak."""
+    if (status := Path("/proc/self/status")).exists():
+        return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

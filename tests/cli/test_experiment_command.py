@@ -1,0 +1,94 @@
+import json
+
+import pandas as pd
+import pytest
+
+from ambigp.cli import main
+
+
+def run(*args):
+    with pytest.raises(SystemExit) as exit:
+        main(["experiment", *map(str, args)])
+    return exit.value.code
+
+
+def quick(name, folder, *files):
+    assert run(name, "--quick", "-o", folder) == 0
+    provenance = json.loads((folder / "provenance.json").read_text())
+    assert provenance["settings"]["seed"] == 0
+    assert "jax" in provenance["versions"]
+    for file in ("runs.csv", *files):
+        assert (folder / file).stat().st_size > 100
+    return pd.read_csv(folder / "summary.csv")
+
+
+def test_crowd(tmp_path):
+    files = "ranks.csv", "critical-difference-accuracy.png", "differences-accuracy-B.png"
+    summary = quick("crowd", tmp_path, *files)
+    assert len(summary) == 2 * 7
+    assert (summary["average_precision"] > 60).all()
+    assert (summary["unconverged"] == 0).all()
+
+
+def test_votes(tmp_path):
+    summary = quick("votes", tmp_path).set_index("method")
+    assert summary.loc["default", "log_loss_gap"] == 0
+    audit = pd.read_csv(tmp_path / "audit.csv").set_index("method")
+    assert audit.loc["audit", "wrong_label_auc"] > 0.75
+
+
+def test_denoising(tmp_path):
+    error = quick("denoising", tmp_path, "examples-2.5.png").set_index("method")["error"]
+    assert error["independent"] == pytest.approx(100 * (1 - 0.5 ** (1 / 2.5)), abs=3)
+    assert (error.drop("independent") < error["independent"] - 5).all()
+
+
+def test_segmentation(tmp_path):
+    summary = quick("segmentation", tmp_path, "examples.png", "learners.png")
+    assert len(summary) == 8
+    assert (summary["error"] < 35).all()
+    curves = pd.read_csv(tmp_path / "learners.csv").groupby("method")["log_loss"]
+    whole = summary.set_index("method")["log_loss"]
+    assert (curves.last() < curves.first()).all()
+    assert (curves.last() - whole).abs().max() < 1e-5
+
+
+def test_inference(tmp_path):
+    summary = quick("inference", tmp_path, "costs.png", "report-crowd.html").set_index("fit")
+    assert summary.loc["EP", "mcmc_distance"] < 0.5
+    exact = summary.loc["exact, MCMC"]
+    assert abs(exact["strength"] - 0.6) < 3 * exact["strength_sd"]
+
+
+def test_convergence(tmp_path):
+    summary = quick("convergence", tmp_path)
+    assert summary["converged"].sum() == summary["data_sets"].sum() == 10
+
+
+def test_speed(tmp_path):
+    summary = quick("speed", tmp_path)
+    assert (summary["peak_gib"] > 0).all()
+    ours, theirs = summary["log_loss"].dropna()
+    assert ours == pytest.approx(theirs, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("args", "settings", "message"),
+    [
+        (["nonesuch", "--quick"], "", "must be one of crowd"),
+        (["crowd"], "", "needs --data"),
+        (["crowd", "--data", "."], "", "found no crowd/NAME/votes.csv"),
+        (["denoising", "--data", "."], "", "images.npz: No such file"),
+        (["crowd", "--quick"], "repeat = 3", "no setting 'repeat'"),
+        (["crowd", "--quick"], "repeats = 'many'", "must be like 2"),
+        (["crowd", "--quick"], "methods = ['kNN']", "not 'kNN'"),
+        (["crowd", "--quick"], "repeats 3", "is not TOML"),
+    ],
+)
+def test_mistakes_get_one_line(tmp_path, monkeypatch, capsys, args, settings, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "settings.toml").write_text(settings)
+    assert run(*args, "--settings", "settings.toml", "-o", "out") == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert not (tmp_path / "out").exists()
