@@ -17,6 +17,7 @@ from ambigp.inference.posterior import Draws
 from ambigp.models.checks import as_labels
 from ambigp.models.classifier import BuiltInModel
 from ambigp.models.gp import Moments
+from ambigp.models.gpstruct import GPStruct
 
 _MOST_INPUTS = 2000
 
@@ -81,23 +82,41 @@ def held_out(fits: Mapping[str, Fit], X: Any, data: dict[str, Any]) -> dict[str,
 
 
 def references(fits: Mapping[str, Fit]) -> dict[str, str]:
-    """For each fit, the best-mixed MCMC fit of the same model to the same data, if any."""
+    """For each fit, the best-mixed MCMC fit of the same model to the same data, if any.
+
+    For a pseudo-likelihood fit, MCMC on the exact likelihood comes first.
+    """
     sampled = [name for name, fit in fits.items() if isinstance(fit.result.posterior, Draws)]
     sampled.sort(key=lambda name: (not fits[name].converged, -fits[name].result.stats["ess"]))
     found: dict[str, str] = {}
     for name, fit in fits.items():
+        for other in sampled:
+            if _stands_in_for(fit, fits[other]):
+                found.setdefault(name, other)
         for other in sampled:
             if repr(fit.model) == repr(fits[other].model) and _same(_seen(fit), _seen(fits[other])):
                 found.setdefault(name, other)
     return found
 
 
-def marginals(fit: Fit) -> Moments:
-    """The first GP's means and variances at up to 2,000 of its training inputs, flattened."""
+def marginals(fit: Fit, reference: Fit) -> Moments:
+    """The first GP's moments, flattened, at up to 2,000 of the reference's training inputs."""
     name = "f" if "f" in fit.problem.gps else min(fit.problem.gps)
-    inputs = fit.inputs(name)
+    inputs = reference.inputs(name)
     mean, variance = fit.latent(name, inputs[:: -(-len(inputs) // _MOST_INPUTS)])
     return Moments(mean.ravel(), variance.ravel())
+
+
+def _stands_in_for(fit: Fit, other: Fit) -> bool:
+    """Whether `fit` has the pseudo-likelihood of the model and the maps that `other` has whole."""
+    pseudo, exact = fit.model, other.model
+    if not (isinstance(pseudo, GPStruct) and isinstance(exact, GPStruct)):
+        return False
+    twin = pseudo.replace(likelihood="exact", pixels=exact.pixels)
+    if pseudo.likelihood == "exact" or repr(twin) != repr(exact):
+        return False
+    rows = pseudo.prepare(other.kwargs["X"], other.kwargs["y"])[1]
+    return all(np.array_equal(rows[name], fit.kwargs[name]) for name in ("X", "y"))
 
 
 def _seen(fit: Fit) -> dict[str, Any]:
@@ -162,7 +181,7 @@ def _distance_table(fits: Mapping[str, Fit]) -> pd.DataFrame:
     """The root mean square 2-Wasserstein distance between marginals, in MCMC's deviations."""
     table = pd.DataFrame(np.nan, list(fits), ["mcmc_distance", "sd_ratio"])
     against = {name: other for name, other in references(fits).items() if fits[name].problem.gps}
-    moments = {name: marginals(fits[name]) for name in against}
+    moments = {name: marginals(fits[name], fits[other]) for name, other in against.items()}
     for name, other in against.items():
         (mean, variance), (exact_mean, exact_variance) = moments[name], moments[other]
         ratio = np.sqrt(variance / exact_variance)

@@ -40,7 +40,7 @@ def to_arviz(
     fit = as_fit(fit)
     sampled = isinstance(fit.result.posterior, Draws)
     if num_draws is None:
-        size = max((np.prod(gp.values) for gp in fit.problem.gps.values()), default=1)
+        size = max((np.prod(gp.shape) for gp in fit.run().priors.values()), default=1)
         num_draws = max(400, _MOST_VALUES // int(size))
         num_draws = num_draws if sampled else min(num_draws, _GAUSSIAN_DRAWS)
     if num_draws < 1:

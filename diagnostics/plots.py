@@ -53,11 +53,11 @@ def plot_coin_flips(fit: Fit) -> Figure:
         if len(seen) <= 12:
             ax.plot(seen, chance, "o", color="C0")
             for x, y, count in zip(seen, chance, counts, strict=True):
-                place = {"xytext": (0, 9), "textcoords": "offset points", "ha": "center"}
+                place = {"xytext": (4, 7), "textcoords": "offset points"}
                 ax.annotate(f"{count:,} items", (x, y), fontsize="small", **place)
         ax.set(xlabel="Annotators' agreement", ylabel="Chance that the label is a coin flip")
         ax.set_ylim(bottom=0)
-        ax.margins(x=0.08)
+        ax.margins(x=0.14)
         ax.legend()
     return figure
 
@@ -83,7 +83,7 @@ def plot_marginals(fits: Mapping[str, Fit], references: Mapping[str, str]) -> Fi
     """Each fit's posterior means and deviations of f, against those of its reference."""
     with panels(2, len(references), 3.2, 2.9) as (figure, axes):
         for column, (name, other) in zip(axes.T, references.items(), strict=True):
-            (mean, variance), exact = marginals(fits[name]), marginals(fits[other])
+            (mean, variance), exact = (marginals(fits[k], fits[other]) for k in (name, other))
             pairs = {"mean": (exact.mean, mean), "sd": (exact.variance**0.5, variance**0.5)}
             for ax, (what, (x, y)) in zip(column, pairs.items(), strict=True):
                 ax.axline((x.mean(), x.mean()), slope=1, linestyle=":", color="grey")

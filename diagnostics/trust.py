@@ -89,7 +89,8 @@ def log_importance_ratios(fit: Fit, count: int, seed: int) -> NDArray[np.float64
     assert isinstance(q, Gaussian)
     noise = q.noise(count, seed)
     target = density(to_device(fit.problem), fit.result.fixed)
-    return np.subtract(np.asarray(_log_densities(target, q.colour(noise))), q.log_density(noise))
+    exact: NDArray[np.float64] = np.asarray(_log_densities(target, q.colour(noise)))
+    return exact - q.log_density(noise)
 
 
 @jit

@@ -33,13 +33,15 @@ class Votes:
     items: NDArray[Any]
 
     @classmethod
-    def from_counts(cls, counts: ArrayLike | pd.DataFrame, items: pd.Index) -> Self:
+    def from_counts(cls, counts: ArrayLike | pd.DataFrame, items: pd.Index | None = None) -> Self:
         """Unnamed votes from the number [N, K] that each class got.
 
-        A DataFrame's columns name the classes; an array's classes are 0, 1, ...
+        A DataFrame's columns name the classes; an array's classes are 0, 1, ... The items'
+        ids are by default a DataFrame's index, or row numbers.
         """
         if np.ndim(counts) != 2:
             raise ValueError(f"counts: expected the shape [items, classes], not {np.shape(counts)}")
+        items = pd.DataFrame(counts).index if items is None else items
         if isinstance(counts, pd.DataFrame):
             frame, rows = counts, rows_by_index(counts.index, items, "counts")
         else:

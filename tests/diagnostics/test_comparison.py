@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+from sklearn import metrics
+from support import reference_case, reference_fit
+
+import ambigp as ag
+from ambigp.diagnostics.metrics import Predictions, score_table
+
+_, X, DATA = reference_case("fitc", "gpc")
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_scores_match_scikit_learn(classes):
+    rng = np.random.default_rng(0)
+    p = rng.dirichlet(np.ones(classes), 20)[rng.integers(20, size=500)]  # with ties
+    y = np.sum(rng.random((500, 1)) > p.cumsum(axis=1), axis=1)
+    found = Predictions(p, y).scores()
+    hot, ranked = (y, p[:, 1]) if classes == 2 else (np.eye(classes)[y], p)
+    assert found["log_loss"] == pytest.approx(metrics.log_loss(y, p))
+    assert found["brier"] == pytest.approx(metrics.brier_score_loss(y, ranked))
+    assert found["accuracy"] == pytest.approx(metrics.accuracy_score(y, p.argmax(axis=1)))
+    assert found["average_precision"] == pytest.approx(metrics.average_precision_score(hot, ranked))
+
+
+def test_calibration_error_of_a_known_case():
+    p = np.repeat([[0.15, 0.85], [0.75, 0.25]], 4, axis=0)
+    found = Predictions(p, [1, 1, 0, 0, 1, 0, 0, 0]).scores()["calibration_error"]
+    assert found == pytest.approx(0.35 / 2)
+
+
+def test_standard_errors_are_paired():
+    rng = np.random.default_rng(0)
+    p, y = rng.dirichlet([1, 1], 2000), rng.integers(2, size=2000)
+    both = {"a": Predictions(p, y), "b": Predictions(0.9 * p + 0.05, y)}
+    gap = both["a"].each["log_loss"] - both["b"].each["log_loss"]
+    errors = score_table(both)["log_loss_se"]
+    assert errors["b"] == 0
+    assert errors["a"] == pytest.approx(gap.std() / np.sqrt(2000), rel=0.15)
+
+
+@pytest.fixture(scope="module")
+def fits():
+    return {method: reference_fit("fitc", "gpc", method) for method in ("ep", "laplace", "nuts")}
+
+
+def test_the_table_has_a_row_for_each_fit(fits):
+    table = ag.compare(fits, X, y=DATA["y"])
+    assert list(table.index) == ["ep", "laplace", "nuts"]
+    assert [kind.split(",")[0] for kind in table["loo_kind"]] == ["cavity", "cavity", "PSIS"]
+    assert np.isnan(table.loc["nuts", "log_evidence"])
+    expected = metrics.log_loss(DATA["y"], fits["ep"].predict_proba(X))
+    assert table.loc["ep", "log_loss"] == pytest.approx(expected)
+    assert table["loo_difference"].max() == 0
+    distance = table["mcmc_distance"]
+    assert 0 == distance["nuts"] < distance["ep"] < distance["laplace"]
+
+
+def test_fits_to_different_observations_are_not_ranked_by_loo(fits):
+    model = fits["ep"].model
+    for other in (ag.fit(model, X, y=1 - DATA["y"]), reference_fit("fitc", "gpc-conf")):
+        pair = {"one": fits["ep"], "other": other}
+        with pytest.raises(ValueError, match="observations differ"):
+            ag.compare(pair, rank_by="loo")
+        with pytest.warns(UserWarning, match="cannot be ranked by LOO"):
+            assert ag.compare(pair)["loo_difference"].isna().all()
+
+
+def test_the_report_is_self_contained_and_escapes_text(fits, tmp_path):
+    named = {"<script>$\\ep$": fits["ep"], "nuts": fits["nuts"]}
+    ag.diagnostics.write_report(tmp_path / "r.html", named, X, y=DATA["y"], title="<b>A & B</b>")
+    page = (tmp_path / "r.html").read_text()
+    assert "<script>" not in page
+    assert "&lt;b&gt;A &amp; B" in page
+    assert page.count("<img") == page.count('src="data:image/png') == 3
+    assert "Pareto k" in page
+    assert "R-hat" in page

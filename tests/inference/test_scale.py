@@ -1,0 +1,69 @@
+"""Sharding, subsets and the reuse of compiled code."""
+
+import json
+import os
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+from sklearn.model_selection import KFold
+from support import coin_flip_data
+
+import ambigp as ag
+from ambigp.inference.ep import method as ep
+
+SCRIPT = """
+import json, jax
+import ambigp as ag
+from support import coin_flip_data
+assert jax.device_count() == 2
+X, y, c, _ = coin_flip_data(301, seed=0)
+fit = ag.fit(ag.GPCConf(ag.GP(inducing=8)), X, y=y, confidence=c, method=ag.EP(shard=True))
+print(json.dumps([fit.log_evidence, *fit.predict_proba(X[:5])[:, 1]]))
+"""
+
+
+def test_two_devices_give_the_result_of_one():
+    X, y, c, _ = coin_flip_data(301, seed=0)
+    fit = ag.fit(ag.GPCConf(ag.GP(inducing=8)), X, y=y, confidence=c)
+    settings = {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
+    environment = os.environ | settings | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    output = subprocess.check_output([sys.executable, "-c", SCRIPT], env=environment, timeout=300)
+    expected = [fit.log_evidence, *fit.predict_proba(X[:5])[:, 1]]
+    np.testing.assert_allclose(json.loads(output), expected, atol=1e-6)
+
+
+def test_hyperparameters_from_a_subset_are_polished_on_all(monkeypatch):
+    X, _, _, y = coin_flip_data(3000, seed=0)
+    model = ag.GPC(ag.GP(inducing=16))
+    direct = ag.fit(model, X, y=y)
+    monkeypatch.setattr(ep, "_SUBSET", 256)
+    staged = ag.fit(model, X, y=y)
+    assert staged.result.stats["steps"] < direct.result.stats["steps"]
+    assert staged.log_evidence == pytest.approx(direct.log_evidence, abs=1e-3 * len(X))
+
+
+def test_folds_and_refits_share_compiled_code():
+    X, y, c, _ = coin_flip_data(203, seed=0)
+    compilations = []
+
+    def listen(event, *_, **__):
+        compilations[-1] += event.endswith("backend_compile_duration")
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        for train, test in KFold(5).split(X):
+            compilations.append(0)
+            ag.CrowdClassifier("gpc-conf").fit(X[train], y[train], c[train]).predict_proba(X[test])
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+    assert compilations[0] > 0
+    assert compilations[1:] == [0, 0, 0, 0]
+
+
+def test_a_dense_prior_on_many_items_is_refused_at_once():
+    X, y, _, _ = coin_flip_data(200_000, seed=0)
+    with pytest.raises(MemoryError, match=r"dense prior on 200,000 items.*inducing=\d+"):
+        ag.fit(ag.GPC(ag.GP(inducing=None)), X, y=y)

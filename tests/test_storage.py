@@ -1,0 +1,136 @@
+import io
+import json
+import os
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+from support import annotated, reference_case, reference_fit
+
+import ambigp as ag
+
+_, X, DATA = reference_case("tiny", "gpc-conf")
+
+
+@pytest.fixture
+def saved(tmp_path):
+    path = tmp_path / "fit.ambigp"
+    ag.save(reference_fit("tiny", "gpc-conf"), path)
+    return path
+
+
+def rewrite(path, change):
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    change(members)
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+
+
+def test_a_new_process_predicts_the_same_without_heavy_imports(saved):
+    script = """
+import json, sys, ambigp as ag, jax
+fit = ag.load(sys.argv[1])
+ag.CrowdClassifier("gpc", inducing=3).fit(fit.kwargs["X"], fit.kwargs["y"]).predict(fit.kwargs["X"])
+print(json.dumps(fit.predict_proba(fit.kwargs["X"]).tolist()))
+assert not {"arviz", "arviz_base", "matplotlib", "dask"} & set(sys.modules)
+assert not jax.config.jax_enable_x64
+"""
+    output = subprocess.check_output([sys.executable, "-c", script, saved])
+    assert json.loads(output) == reference_fit("tiny", "gpc-conf").predict_proba(X).tolist()
+
+
+def test_priors_and_composite_kernels_survive(tmp_path):
+    kernel = ag.kernels.Matern32(dist.TruncatedNormal(2.0, 1.0, low=0.0), ag.Learn(np.ones(2)))
+    fit = ag.fit(ag.GPC(ag.GP(kernel + ag.kernels.Linear(dist.Gamma(2.0, 2.0)), 0.0, 4)), X, **DATA)
+    ag.save(fit, tmp_path / "m")
+    again = ag.load(tmp_path / "m")
+    assert repr(again) == repr(fit)
+    np.testing.assert_array_equal(again.predict_proba(X), fit.predict_proba(X))
+
+
+def test_an_estimator_comes_back_whole(tmp_path):
+    X, _, votes = annotated(60, 2, [0.9, 0.8, 0.7], seed=0)
+    frame = pd.DataFrame(X, [f"{i:03}" for i in range(60)], ["größe", "b"])
+    fitted = ag.CrowdClassifier("annotators", method=ag.EP(tol=1e-5), inducing=8)
+    ag.save(fitted.fit(frame, np.array(["no", "yes"], object)[votes]), tmp_path / "m")
+    again = ag.load(tmp_path / "m")
+    assert vars(again).keys() == vars(fitted).keys()
+    np.testing.assert_array_equal(again.predict(frame), fitted.predict(frame))
+    pd.testing.assert_frame_equal(again.audit().items, fitted.audit().items)
+
+
+def test_a_users_model_is_passed_at_loading(tmp_path):
+    def counts(X, y=None, name="f"):
+        f = ag.GP(ag.kernels.RBF(1.0, 1.0), 0.0).prior(name, X)
+        numpyro.sample("y", dist.Normal(f), obs=y)
+
+    fit = ag.fit(counts, X, y=X[:, 0])
+    ag.save(fit, tmp_path / "m")
+    again = ag.load(tmp_path / "m", model=counts)
+    np.testing.assert_array_equal(again.latent("f", X), fit.latent("f", X))
+    with pytest.raises(ValueError, match="your own model 'counts'"):
+        ag.load(tmp_path / "m")
+    with pytest.raises(ValueError, match="another model"):
+        ag.load(tmp_path / "m", model=lambda X, y: counts(X, y, "other"))
+
+
+@pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(28, "No space left on device")])
+def test_a_failed_save_leaves_the_earlier_file(saved, monkeypatch, failure):
+    def fail(*_, **__):
+        raise failure
+
+    before = saved.read_bytes()
+    monkeypatch.setattr(np, "save", fail)
+    with pytest.raises(type(failure)):
+        ag.save(reference_fit("tiny", "gpc"), saved)
+    assert saved.read_bytes() == before
+    assert os.listdir(saved.parent) == [saved.name]  # noqa: PTH208
+
+
+def test_truncated_damaged_and_foreign_files(saved):
+    whole = saved.read_bytes()
+    flipped = whole[:300] + bytes([whole[300] ^ 1]) + whole[301:]
+    foreign = io.BytesIO()
+    np.savez(foreign, x=X)
+    cases = [(whole[:-40], "truncated"), (whole[:200], "truncated"), (flipped, "damaged")]
+    cases += [(content, "not an ambigp model") for content in (b"", b"a,b\n", foreign.getvalue())]
+    for content, message in cases:
+        saved.write_bytes(content)
+        with pytest.raises(ValueError, match=message):
+            ag.load(saved)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (b'"format_version": 1', b'"format_version": 2', "upgrade ambigp"),
+        (b'"kind": "RBF"', b'"kind": "Popen"', "unknown kind 'Popen'"),
+        (b'"kind": "RBF"', b'"kind": "distribution", "name": "util"', "not one of NumPyro's"),
+    ],
+)
+def test_a_manifest_that_cannot_be_followed(saved, old, new, message):
+    rewrite(saved, lambda m: m.update({"manifest.json": m["manifest.json"].replace(old, new)}))
+    with pytest.raises(ValueError, match=message):
+        ag.load(saved)
+
+
+def test_pickled_arrays_are_refused(saved):
+    pickled = io.BytesIO()
+    np.save(pickled, np.array([{}]), allow_pickle=True)
+    rewrite(saved, lambda members: members.update({"arrays/0.npy": pickled.getvalue()}))
+    with pytest.raises(ValueError, match="damaged"):
+        ag.load(saved)
+
+
+def test_an_archive_that_unpacks_too_far_is_refused(saved):
+    rewrite(saved, lambda members: members.update({"arrays/99.npy": bytes(5_000_000)}))
+    assert saved.stat().st_size < 100_000
+    with pytest.raises(ValueError, match="above the limit of 1,000,000"):
+        ag.load(saved, max_bytes=1_000_000)
