@@ -74,6 +74,7 @@ def maximise[S](
     tolerance = max(1e-3, (1e-4 if polish else 1e-5) * (problem.items + origin.size))
     window = 1 if polish else 3 if origin.size < 20 else 8
     positive = ravel({k: np.full(np.shape(v), k in problem.constrained) for k, v in start.items()})
+    stride = ravel({k: _stride(np.shape(v), problem.items) for k, v in start.items()})
     best: Any = -np.inf
     best_x, slope = origin, np.zeros_like(origin)
     steps, history = 0, [best]
@@ -97,6 +98,10 @@ def maximise[S](
         advance(1, f"log evidence {best:.2f}")
         return -value, -gradient
 
+    def scaled_loss(z: NDArray[np.float64], centre: NDArray[np.float64]) -> tuple[Any, Any]:
+        value, gradient = loss(centre + stride * z)
+        return value, stride * gradient
+
     def stop_when_level(_: Any) -> None:
         history.append(best)
         if len(history) > window and best - history[-1 - window] < window * tolerance:
@@ -108,7 +113,13 @@ def maximise[S](
             before, history = best, [best]
             options = {"maxiter": max_steps, "maxcor": 20, "maxls": 12, "gtol": tolerance}
             outcome = minimize(
-                loss, best_x, jac=True, method="L-BFGS-B", callback=stop_when_level, options=options
+                scaled_loss,
+                np.zeros_like(origin),
+                args=(best_x,),
+                jac=True,
+                method="L-BFGS-B",
+                callback=stop_when_level,
+                options=options,
             )
             level = np.inf in history or np.max(np.abs(slope)) <= tolerance
             if level or best - before < window * tolerance or outcome.nfev == 1:
@@ -119,3 +130,8 @@ def maximise[S](
     elif steps >= max_steps:
         failures = (f"the evidence was still rising after {steps} steps; raise max_steps",)
     return Optimum(unravel(best_x, start), state, steps, failures)
+
+
+def _stride(shape: tuple[int, ...], items: int) -> NDArray[np.float64]:
+    """A site's unit of length. The elements of a large site share the items' information."""
+    return np.full(shape, np.sqrt((10 + items) / (10 + items / max(np.prod(shape), 1))))

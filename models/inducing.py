@@ -11,7 +11,7 @@ from ambigp.models.immutable import is_concrete
 
 _MOST = 512
 _SWEEP_BUDGET = 3e9  # rows × inducing inputs², about a quarter of a second for one EP sweep
-_MOST_WEIGHTS = 2048  # of all outputs together, since Laplace's method factorises their Hessian
+_MOST_WEIGHTS = 1280  # of all outputs together, since Laplace's method factorises their Hessian
 _ROWS_PER_CLUSTER = 40
 
 

@@ -1,5 +1,6 @@
 """Classifiers that learn from every vote: GPVotes and GPAnnotators."""
 
+import math
 from typing import Any
 
 import jax
@@ -115,18 +116,19 @@ class GPAnnotators(Classifier):
 
     Annotator a's row for true class k is the softmax over answers l of
 
-        pool[k, l] + variation · (skill[a] · [k = l] + habits[a, k, l]),
+        pool[k, l] + variation · gap · (skill[a] · [k = l] + leaning[a, l] + ⅔ habits[a, k, l]),
 
-    where skill and habits are standard normal. An annotator with few votes therefore stays
-    near the pool, whose own prior says that annotators mostly give the true class.
+    where skill, leaning and habits are standard normal. An annotator with few votes therefore
+    stays near the pool. The pool's prior puts the true class ahead by gap = log(3 (K - 1)), which
+    is to say that three votes in four are right.
 
     Attributes:
         f: The GP over the features.
-        variation: How far annotators differ, on the logit scale.
+        variation: How far annotators differ, as a share of that gap.
         num_annotators: Read from the data if left out.
     """
 
-    variation: float = 0.7
+    variation: float = 0.45
     num_annotators: int | None = None
 
     targets = ("clean", "label")
@@ -152,8 +154,9 @@ class GPAnnotators(Classifier):
         people = self.num_annotators or np.asarray(annotators).max() + 1
         f = self._latent(X, classes)
         priors = {
-            "pool": dist.Normal(np.log(3.0 * (classes - 1)) * np.eye(classes), 1.0),
+            "pool": dist.Normal(_gap(classes) * np.eye(classes), 1.0),
             "skill": dist.Normal().expand([people]),
+            "leaning": dist.Normal().expand([people, classes]),
             "habits": dist.Normal().expand([people, classes, classes]),
         }
         log_confusion = self.log_confusion({k: hyperparameter(k, v) for k, v in priors.items()})
@@ -163,14 +166,16 @@ class GPAnnotators(Classifier):
 
     def log_confusion(self, values: dict[str, Any]) -> Array:
         """log p(answer | annotator, true class) as [A, K, K], from a fit's hyperparameters."""
-        own = values["skill"][:, None, None] * np.eye(len(values["pool"])) + values["habits"]
-        return jax.nn.log_softmax(values["pool"] + self.variation * own)
+        classes = len(values["pool"])
+        own = values["skill"][:, None, None] * np.eye(classes) + values["leaning"][:, None]
+        own += 2 / 3 * values["habits"]
+        return jax.nn.log_softmax(values["pool"] + self.variation * _gap(classes) * own)
 
     @property
     def dims(self) -> dict[str, tuple[str, ...]]:
         table = ("annotator", "class", "answer")
         names = {"pool": table[1:], "skill": table[:1], "habits": table, "confusion": table}
-        return {"votes": ("item", "vote"), **names}
+        return {"votes": ("item", "vote"), "leaning": ("annotator", "answer"), **names}
 
     def prepare(self, *args: Any, **kwargs: Any) -> tuple["GPAnnotators", dict[str, Any]]:
         model, data = super().prepare(*args, **kwargs)
@@ -211,3 +216,7 @@ class GPAnnotators(Classifier):
         winners = counts == counts.max(axis=2, keepdims=True)
         wins = np.sum(winners / winners.sum(axis=2, keepdims=True), axis=0) + 0.5
         return LabelNoise(scales, wins / wins.sum(axis=1, keepdims=True))
+
+
+def _gap(classes: int) -> float:
+    return math.log(3 * (classes - 1))

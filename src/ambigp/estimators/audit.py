@@ -18,6 +18,8 @@ from ambigp.models.votes import GPAnnotators
 
 type Floats = NDArray[np.float64]
 
+_LOGIT_VARIANCE = 1.5  # of annotators' accuracies, before their votes are seen
+
 
 @dataclass(frozen=True, repr=False)
 class Audit:
@@ -101,7 +103,7 @@ def audit(fit: Fit, data: CrowdData) -> Audit:
     for rank, column in (("wrong_rank", "p_wrong"), ("vote_rank", "vote_value")):
         items[rank] = items[column].rank(ascending=False, method="first", na_option="bottom")
     items = items.astype({"wrong_rank": int, "vote_rank": int})
-    return Audit(items, _annotators(fit, data, posterior))
+    return Audit(items, _annotators(data, posterior))
 
 
 @numerics()
@@ -119,7 +121,7 @@ def _vote_evidence(fit: Fit) -> tuple[Floats, Floats]:
     return np.log((1 - flip) * given + flip / len(typical)), typical
 
 
-def _annotators(fit: Fit, data: CrowdData, posterior: Floats) -> pd.DataFrame:
+def _annotators(data: CrowdData, posterior: Floats) -> pd.DataFrame:
     """Each annotator's chance of giving the true class, as a Beta around the pool's.
 
     The interval is widened by the uncertainty about which of their votes were right.
@@ -132,8 +134,7 @@ def _annotators(fit: Fit, data: CrowdData, posterior: Floats) -> pd.DataFrame:
         np.bincount(votes.annotator[named], weights[named], size)
         for weights in (np.ones(len(named)), correct, correct * (1 - correct))
     )
-    # The model's prior on the logit of an accuracy, expressed as a number of votes.
-    strength = 1 / (3 * getattr(fit.model, "variation", 1.0) ** 2 * pool * (1 - pool))
+    strength = 1 / (_LOGIT_VARIANCE * pool * (1 - pool))  # the prior, as a number of votes
     total = cast + strength
     mean = (right + strength * pool) / total
     variance = mean * (1 - mean) / (total + 1) + doubt / total**2
