@@ -93,7 +93,7 @@ def message_passing(height: int, width: int, classes: int) -> list[Row]:
     fields = gaussian_filter(rng.normal(size=(height, width, classes)), 4, axes=(0, 1))
     unary = (fields / fields.std() + rng.normal(size=fields.shape)).astype(np.float32)
     table, strengths = np.eye(classes, dtype=np.float32), contrast_strengths(fields)
-    solvers = {
+    solvers: dict[str, Callable[..., Any]] = {
         "ambigp": partial(predict_marginals, unary, table, strengths),
         "NumPy": partial(numpy_trw, unary, table, *strengths),
     }

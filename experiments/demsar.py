@@ -17,7 +17,7 @@ _LEVEL = 0.05
 def analysis(tasks: pd.DataFrame, scores: Sequence[str], proposed: str) -> Report:
     """Ranks, tests and figures, from a row for each scenario, task and method."""
     found: Report = {}
-    ranks = {}
+    ranks: dict[tuple[str, str], pd.Series] = {}
     for score in scores:
         words = score.replace("_", " ")
         wide = {

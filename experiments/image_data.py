@@ -30,6 +30,7 @@ def labelled(data: Path | None, name: str, fold: int, seed: int) -> Split:
     Without an array `fold`, odd-numbered images are fold 0 and even-numbered ones fold 1.
     Without `data`, the images are simulated.
     """
+    arrays: dict[str, NDArray[Any]]
     if data is None:
         labels = _fields((3, 24, 20, 28), seed).argmax(axis=0)
         noise = np.random.default_rng(seed).normal(0, 0.15, labels.shape)

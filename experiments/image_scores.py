@@ -72,7 +72,7 @@ def summary(results: Results, by: Sequence[str]) -> pd.DataFrame:
 
     Standard errors treat images as the independent units.
     """
-    keys, rows = [*by, "method"], {}
+    keys, rows = [*by, "method"], dict[Any, dict[str, float]]()
     images = pd.concat(
         pd.DataFrame({name: arrays[name] for name in ("error", "log_loss", "pixels")})
         .assign(**labels)

@@ -102,10 +102,8 @@ def by_marginal_loss(
 
 
 def _table(parameters: Parameters, edges: Edges) -> Array:
-    identity = jnp.eye(len(parameters.table))
-    if edges == "table":
-        return jnp.asarray(parameters.table)
-    return identity * parameters.table[0, 0] * (edges != "none")
+    table = jnp.asarray(parameters.table)
+    return table if edges == "table" else jnp.eye(len(table)) * table[0, 0] * (edges != "none")
 
 
 @partial(jax.jit, static_argnames="edges")
@@ -130,7 +128,7 @@ def _log_marginals(parameters: Parameters, grid: Grid, edges: Edges) -> Array:
     powers = _SHARPNESSES * (edges == "contrast")
     shares = _MOST_EDGE * jax.nn.softmax(jnp.append(2 * parameters.mixture - 3, 0.0))[:-1]
     across, down = (
-        sum(share * each ** int(power) for share, power in zip(shares, powers, strict=True))
+        jnp.stack([each ** int(power) for power in powers], axis=-1) @ shares
         for each in grid.contrast
     )
     crf = GridCRF(unary, jnp.eye(unary.shape[-1]), across, down)
@@ -144,7 +142,7 @@ def _step(
     def loss(parameters: Parameters) -> Array:
         log_p = _log_marginals(parameters, grid, edges)
         chosen = jax.nn.one_hot(grid.labels, log_p.shape[-1])
-        return -jnp.sum(chosen * log_p) / grid.labels.size + ridge * jnp.sum(parameters.weights**2)
+        return -jnp.sum(chosen * log_p, axis=-1).mean() + ridge * jnp.sum(parameters.weights**2)
 
     updates, state = _ADAM.update(jax.grad(loss)(parameters), state)
     return jax.tree.map(lambda x, update: x - rate * update, parameters, updates), state

@@ -59,6 +59,7 @@ def plan(settings: Settings, data: Path | None) -> list[Run]:
     if len(peers) < 2:
         warnings.warn("CROWDLAB and Dawid-Skene need ambigp[benchmarks]", stacklevel=2)
     runs = []
+    arguments: tuple[Any, ...]
     for name in settings.sets or available(data):
         whole = load_crowd(data, name)
         if name in settings.votes:

@@ -1,5 +1,6 @@
 """Type-II maximum likelihood: L-BFGS on an evidence that is itself the result of an iteration."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -134,4 +135,4 @@ def maximise[S](
 
 def _stride(shape: tuple[int, ...], items: int) -> NDArray[np.float64]:
     """A site's unit of length. The elements of a large site share the items' information."""
-    return np.full(shape, np.sqrt((10 + items) / (10 + items / max(np.prod(shape), 1))))
+    return np.full(shape, np.sqrt((10 + items) / (10 + items / max(math.prod(shape), 1))))
