@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ambigp.inference import grid_predictive, predictive, scoring
 from ambigp.inference.call import Call, Run
 from ambigp.inference.errors import NumericalError, UnsupportedModelError
+from ambigp.inference.laplace.method import Laplace
 from ambigp.inference.method import Method, Result
 from ambigp.inference.posterior import Draws
 from ambigp.inference.problem import Problem
@@ -131,7 +132,9 @@ class Fit:
             raise TypeError("a built-in classifier predicts from the features alone")
         X, noise = self._new_inputs("f", X), self.label_noise(target)
         mixture = predictive.as_mixture(self.problem, self.result, self._draws(2048))
-        return _finite(predictive.probabilities(self.problem, mixture, X, noise))
+        return _finite(
+            predictive.probabilities(self.problem, mixture, X, noise, at_mode=self._at_mode)
+        )
 
     @numerics()
     def log_predictive(self, *args: Any, **kwargs: Any) -> NDArray[np.float64]:
@@ -155,7 +158,9 @@ class Fit:
         They come from the cavities, so nothing is refitted, and the hyperparameters stay as
         they were learned from all items.
         """
-        found = _class_probabilities(self._cavities()["f"], self.label_noise(target))
+        f = self._cavities()["f"]
+        f = Moments(f.mean, None) if self._at_mode else f
+        found = _class_probabilities(f, self.label_noise(target))
         return _finite(np.asarray(found)[: self.problem.items])
 
     @numerics()
@@ -183,6 +188,15 @@ class Fit:
         rows |= {name: describe(value) for name, value in self.hyperparameters.items()}
         width = max(map(len, rows))
         return "\n".join(["Fit", *(f"  {key:{width}}  {value}" for key, value in rows.items())])
+
+    @property
+    def _at_mode(self) -> bool:
+        """Whether class probabilities are taken at the mode of f, as for a softmax by Laplace.
+
+        That mode already lies much nearer zero than the posterior's mean. Averaging over the
+        Gaussian around it would shrink the probabilities a second time.
+        """
+        return isinstance(self.method, Laplace) and len(self.problem.gps["f"].values) > 1
 
     def _draws(self, most: int) -> int:
         """Fewer draws are used when each has a kernel of its own to factorise."""

@@ -131,13 +131,17 @@ def components(problem: Problem, mixture: Mixture, name: str, X: Any) -> Moments
 
 
 def probabilities(
-    problem: Problem, mixture: Mixture, X: Any, noise: LabelNoise
+    problem: Problem, mixture: Mixture, X: Any, noise: LabelNoise, *, at_mode: bool
 ) -> NDArray[np.float64]:
-    """A built-in classifier's class probabilities [N, K] at inputs `X` [N, D]."""
+    """A built-in classifier's class probabilities [N, K] at inputs `X` [N, D].
+
+    With `at_mode`, the uncertainty of f is left out.
+    """
     scales = noise.scales[None]
     if mixture.size > 1 and scales.size > 1:  # the components share the scales out
         scales = np.resize(np.random.default_rng(0).permutation(noise.scales), (mixture.size, 8))
-    found = _in_blocks(_probabilities, problem, mixture, "f", X, noise._replace(scales=scales))
+    noise = noise._replace(scales=scales)
+    found = _in_blocks(_probabilities, problem, mixture, "f", X, noise, at_mode)
     return np.asarray(found / found.sum(axis=1, keepdims=True))
 
 
@@ -196,10 +200,11 @@ def _components(problem: Problem, mixture: Mixture, name: str, X: Array) -> Mome
 
 @jit
 def _probabilities(
-    problem: Problem, mixture: Mixture, name: str, X: Array, noise: LabelNoise
+    problem: Problem, mixture: Mixture, name: str, X: Array, noise: LabelNoise, at_mode: bool
 ) -> Array:
     def one(prior: Prior, moments: Moments, residual: Array, index: Array) -> Array:
         own = noise._replace(scales=noise.scales[index % len(noise.scales)])
-        return class_probabilities(modelled(prior, moments, residual, index), own)
+        f = Moments(moments.mean, None) if at_mode else modelled(prior, moments, residual, index)
+        return class_probabilities(f, own)
 
     return _each(problem, mixture, name, X, one).mean(axis=0)

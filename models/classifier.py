@@ -83,7 +83,8 @@ class Classifier(BuiltInModel):
     """A model of labels or votes in which a GP `f` over the features carries the class.
 
     With two classes f is one function with a probit link; with more it has an output for each
-    class, and a softmax link. `num_classes` is read from the data if left out.
+    class, a softmax link, and a mean of zero unless one is given. `num_classes` is read from the
+    data if left out.
     """
 
     f: GP = dataclasses.field(default_factory=GP)
@@ -139,7 +140,11 @@ class Classifier(BuiltInModel):
         return data[name]
 
     def _latent(self, X: Any, classes: int) -> Array:
-        return self.f.prior("f", X, outputs=classes if classes > 2 else None)
+        if classes == 2:
+            return self.f.prior("f", X)
+        # Free means overfit: Laplace's evidence rewards them for flattening the softmax.
+        f = self.f.replace(mean=0.0) if self.f.mean is None else self.f
+        return f.prior("f", X, outputs=classes)
 
 
 def class_probabilities(f: Moments, noise: LabelNoise) -> Array:

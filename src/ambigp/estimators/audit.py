@@ -76,11 +76,7 @@ def audit(fit: Fit, data: CrowdData) -> Audit:
         raise NumericalError("the audit needs leave-one-out predictions, which this fit lacks")
     votes, counts = data.votes, data.votes.counts()
     rows, _ = data.arguments(fit.model)
-    prior = np.empty(counts.shape)
-    prior[rows] = fit.loo_proba("clean")
-    if len(rest := np.setdiff1d(np.arange(len(counts)), rows)):
-        prior[rest] = fit.predict_proba(data.X[rest], target="clean")
-    log_posterior = np.log(np.maximum(prior, 1e-300))
+    log_posterior = np.log(np.maximum(data.left_out(fit, "clean"), 1e-300))
     evidence, typical = _vote_evidence(fit)
     log_posterior[rows] += evidence
     posterior = softmax(log_posterior, axis=1)

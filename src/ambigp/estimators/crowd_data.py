@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ambigp.inference.fitted import Fit
 from ambigp.models.classifier import Classifier
 from ambigp.models.gpc import GPC, GPCConf, GPCPlus
 from ambigp.models.votes import GPAnnotators, GPVotes
@@ -57,6 +58,16 @@ class CrowdData(NamedTuple):
         rows = np.flatnonzero(usable)
         data["X"] = self.X
         return rows, data if usable.all() else {key: value[rows] for key, value in data.items()}
+
+    def left_out(self, fit: Fit, target: str) -> NDArray[np.float64]:
+        """Each item's class probabilities [N, K] from a fit to these data, less its own votes."""
+        assert isinstance(fit.model, Classifier)
+        rows, _ = self.arguments(fit.model)
+        chances = np.empty((len(self.X), len(self.votes.classes)))
+        chances[rows] = fit.loo_proba(target)
+        if len(rest := np.setdiff1d(np.arange(len(self.X)), rows)):
+            chances[rest] = fit.predict_proba(self.X[rest], target=target)
+        return chances
 
 
 def majority(counts: NDArray[Any]) -> NDArray[np.intp]:

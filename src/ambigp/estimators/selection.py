@@ -16,7 +16,6 @@ from ambigp.estimators.crowd_data import CrowdData, majority
 from ambigp.inference import progress
 from ambigp.inference.errors import ConvergenceWarning, NumericalError
 from ambigp.inference.fitted import Fit
-from ambigp.models.classifier import Classifier
 from ambigp.models.inducing import canonical_order
 
 MOST_ITEMS = 3000
@@ -82,13 +81,17 @@ def choose(scores: pd.DataFrame) -> str:
 
 
 def _losses(fit: Fit, data: CrowdData) -> NDArray[np.float64] | None:
-    """The leave-one-out log-loss of each majority label; None if the fit cannot give it."""
+    """The leave-one-out log-loss of each voted item's majority label, or mean of tied leaders'.
+
+    It is None if the fit cannot give it.
+    """
     if not (fit.converged and fit.result.cavities):
         return None
-    assert isinstance(fit.model, Classifier)
-    labels = majority(data.votes.counts())[data.arguments(fit.model)[0]]
-    chances = fit.loo_proba("label")[labels >= 0, labels[labels >= 0]]
-    return -np.log(np.maximum(chances, 1e-12)) if len(chances) > 1 else None
+    counts = data.votes.counts()
+    voted = counts.any(axis=1)
+    leaders = counts == counts.max(axis=1, keepdims=True)
+    surprise = -np.log(np.maximum(data.left_out(fit, "label"), 1e-12))
+    return np.asarray(np.mean(surprise, axis=1, where=leaders))[voted]
 
 
 def _table(losses: dict[str, NDArray[np.float64] | None], fits: dict[str, Fit]) -> pd.DataFrame:
