@@ -37,9 +37,9 @@ class Immutable:
 
     def __repr__(self) -> str:
         shown = [
-            f"{field.name}={describe(value)}"
+            f"{field.name}={text}"
             for field in dataclasses.fields(self)
-            if (value := getattr(self, field.name)) is not field.default
+            if (text := describe(getattr(self, field.name))) != repr(field.default)
         ]
         return f"{type(self).__name__}({', '.join(shown)})"
 

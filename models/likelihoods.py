@@ -11,8 +11,10 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.special import log_ndtr, ndtr
+from jax.scipy.special import ndtr
 from numpyro.distributions import Distribution, constraints
+
+from ambigp.models.normal_cdf import log_ndtr
 
 
 class _Label(Distribution):

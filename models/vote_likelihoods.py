@@ -5,10 +5,11 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import gammaln, log_ndtr, ndtr
+from jax.scipy.special import gammaln, ndtr
 from numpyro.distributions import Binomial, Distribution, constraints
 
 from ambigp.models.likelihoods import shrink
+from ambigp.models.normal_cdf import log_ndtr
 from ambigp.models.quadrature import log_expectation
 
 

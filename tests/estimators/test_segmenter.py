@@ -29,7 +29,8 @@ def fitted():
 
 
 def test_without_edges_the_probabilities_are_those_of_bayes_rule():
-    found = segmenter(features="given", edges=False).fit(IMAGES, LABELS).predict_proba(NEW)
+    bag = segmenter(features="given", edges=False, num_learners=24)  # to average the bootstrap out
+    found = bag.fit(IMAGES, LABELS).predict_proba(NEW)
     bayes = expit((NEW - 0.5) / 3 / 0.2**2 + np.log(LABELS.mean() / (1 - LABELS.mean())))
     assert np.abs(found[..., 1] - bayes).mean() < 0.03
 
