@@ -7,6 +7,7 @@ import numpy as np
 from arviz_stats.base import array_stats
 from jax import Array, lax
 from numpy.typing import NDArray
+from scipy.special import softmax
 
 from ambigp.diagnostics.draws import as_fit
 from ambigp.diagnostics.leave_one_out import GOOD_K
@@ -18,6 +19,7 @@ from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime import jit, numerics, to_device
 
 _NEGLIGIBLE_SPREAD = 0.1  # of the log ratios, in nats
+_NEARLY_ALL = 0.9  # Pareto k ignores scale, so it can be high for ratios that hardly differ
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,8 @@ class Verdict:
     Attributes:
         trusted: Whether every check passed.
         findings: A sentence for each check.
-        statistics: `r_hat`, `ess` and `divergences` for MCMC; `pareto_k` for the others.
+        statistics: `r_hat`, `ess` and `divergences` for MCMC. For the others, `pareto_k` and
+            `efficiency`, the share of the draws that stays effective under importance weights.
     """
 
     trusted: bool
@@ -59,9 +62,15 @@ def diagnose(fit: Any, *, num_draws: int = 4000, seed: int = 0) -> Verdict:
         return Verdict(fit.converged, (summary, *failures), stats)
 
     ratios = log_importance_ratios(fit, num_draws, seed)
-    k = pareto_k(ratios)
+    k, weights = pareto_k(ratios), softmax(np.nan_to_num(ratios, nan=-1e300, neginf=-1e300))
+    efficiency = float(1 / (len(weights) * weights @ weights)) if np.isfinite(k) else 0.0
     if k <= GOOD_K:
         closeness = f"at most {GOOD_K}: the approximation covers the exact posterior."
+    elif efficiency >= _NEARLY_ALL:
+        closeness = (
+            f"above {GOOD_K}, but the importance weights hardly differ ({efficiency:.0%} of the "
+            "draws stay effective): the approximation is close to the exact posterior."
+        )
     else:
         closeness = (
             f"above {GOOD_K}: the exact joint posterior reaches where the approximation does not. "
@@ -70,7 +79,8 @@ def diagnose(fit: Any, *, num_draws: int = 4000, seed: int = 0) -> Verdict:
         )
     findings = failures or [f"{fit.method.name} converged."]
     findings.append(f"The Pareto k is {k:.2f}, {closeness}")
-    return Verdict(fit.converged and k <= GOOD_K, tuple(findings), {"pareto_k": k})
+    trusted = fit.converged and (k <= GOOD_K or efficiency >= _NEARLY_ALL)
+    return Verdict(trusted, tuple(findings), {"pareto_k": k, "efficiency": efficiency})
 
 
 def pareto_k(log_ratios: NDArray[np.float64]) -> float:

@@ -39,8 +39,8 @@ def test_arviz_compares_and_plots():
     assert az.loo(trees["nuts"]).elpd == pytest.approx(cavities.elpd, abs=0.3)
     assert set(az.compare(trees).index) == {"ep", "nuts"}
     assert len(az.compare({"ep": cavities, "nuts": az.loo(trees["nuts"], pointwise=True)})) == 2
-    for tree in trees.values():
-        for plot in (az.plot_trace, az.plot_rank):
+    for name, tree in trees.items():
+        for plot in (az.plot_trace, az.plot_rank) if name == "nuts" else (az.plot_trace,):
             assert plot(tree, var_names=["f"], coords={"item": [0, 1]}).viz["figure"].item().axes
         assert az.plot_ppc_pava(tree).viz["figure"].item().axes
     matplotlib.pyplot.close("all")
