@@ -1,13 +1,15 @@
 """The posterior's unnormalised log density, over unconstrained sites."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from numpyro.infer.util import potential_energy
 
 from ambigp.inference.call import Values
 from ambigp.inference.design import Design
+from ambigp.inference.optimise import unravel
 from ambigp.inference.problem import Problem
 from ambigp.inference.runtime import jit
 
@@ -40,6 +42,14 @@ def density(problem: Problem, fixed: Values) -> Density:
     return Density(
         problem, fixed, _designs(problem, fixed) if problem.fixes_priors(fixed) else None
     )
+
+
+@jit
+def values_and_slopes(target: Density, points: Any) -> tuple[Array, Array]:
+    """The log density [S] and its gradient [S, P] at flattened `points` [S, P]."""
+    slope = jax.value_and_grad(lambda x: target(unravel(x, target.start)))
+    found: tuple[Array, Array] = lax.map(slope, points, batch_size=16)
+    return found
 
 
 _designs = jit(Problem.designs)

@@ -17,8 +17,9 @@ from ambigp.inference.call import Values
 from ambigp.inference.density import Density, density
 from ambigp.inference.elliptical.ellipses import is_gaussian
 from ambigp.inference.elliptical.kernel import EllipticalSlice
-from ambigp.inference.ep.method import EP
+from ambigp.inference.ep.method import EP, obstacle
 from ambigp.inference.errors import NumericalError, UnsupportedModelError
+from ambigp.inference.laplace.centre import recentred
 from ambigp.inference.laplace.method import Laplace
 from ambigp.inference.method import Method, Result
 from ambigp.inference.mixing import assess
@@ -78,7 +79,10 @@ class MCMC(Method):
         if optimum is not None and guided:
             assert isinstance(optimum.posterior, Gaussian)
             guide = optimum.posterior
-            guide = guide.marginal(gaussian) if self.sampler == "elliptical" else guide
+            if self.sampler == "elliptical":
+                if self.guide == "laplace" or obstacle(problem) is not None:
+                    guide = recentred(density(target.problem, optimum.fixed), guide)
+                guide = guide.marginal(gaussian)
         chain = _Chain(
             target,
             to_device(guide),

@@ -7,7 +7,6 @@ conditioned. The optimum does not depend on that start.
 import math
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -18,7 +17,7 @@ from numpyro import handlers
 from ambigp.inference import progress
 from ambigp.inference.approximate import approximate
 from ambigp.inference.call import Values
-from ambigp.inference.density import Density, density
+from ambigp.inference.density import Density, density, values_and_slopes
 from ambigp.inference.errors import NumericalError
 from ambigp.inference.laplace.method import log_hyperprior
 from ambigp.inference.memory import require_memory
@@ -128,7 +127,7 @@ def _assess(target: Density, q: Gaussian, seed: int) -> tuple[float, float]:
     """The ELBO, and the size of its gradient in q's mean and scales, net of Monte Carlo noise."""
     half = q.noise(_CHECK_DRAWS // 2, seed)
     noise = np.concatenate([half, -half])
-    log_p, slopes = to_numpy(_slopes(target, ravel(q.mean) + noise @ q.scale.T))
+    log_p, slopes = to_numpy(values_and_slopes(target, ravel(q.mean) + noise @ q.scale.T))
     excess = slopes @ q.scale + noise  # zero at every draw if q is the posterior
     imbalance = 0.0
     for terms in (excess, excess * noise):
@@ -136,9 +135,3 @@ def _assess(target: Density, q: Gaussian, seed: int) -> tuple[float, float]:
         square = np.mean(pairs.mean(axis=0) ** 2 - pairs.var(axis=0) / len(half))
         imbalance = max(imbalance, math.sqrt(max(square, 0.0)))
     return float(np.mean(log_p - q.log_density(noise))), imbalance
-
-
-@jit
-def _slopes(target: Density, points: Any) -> Any:
-    slope = jax.value_and_grad(lambda x: target(unravel(x, target.start)))
-    return lax.map(slope, points, batch_size=16)

@@ -62,7 +62,7 @@ RECIPES = {
         rate=1.0,
         inducing=128,
         pairwise="table",
-        method=MCMC("elliptical", guide="laplace", num_warmup=100, num_samples=1000, num_chains=2),
+        method=MCMC(guide="laplace", num_warmup=50, num_samples=500, num_chains=2, thinning=2),
         num_draws=2,
         calibrated=False,
     ),

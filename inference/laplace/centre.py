@@ -1,0 +1,30 @@
+"""Moving Laplace's Gaussian from the posterior's mode towards its mean, to guide a sampler.
+
+With a thousand weights the two lie several standard deviations apart. That gap, far more than any
+error in the covariance, is what slows a guided ellipse.
+"""
+
+import numpy as np
+
+from ambigp.inference.density import Density, values_and_slopes
+from ambigp.inference.optimise import ravel, unravel
+from ambigp.inference.posterior import Gaussian
+from ambigp.inference.runtime import to_numpy
+
+_PAIRS = 64
+_ROUNDS = 5
+
+
+def recentred(target: Density, q: Gaussian) -> Gaussian:
+    """`q` after Newton steps on the expected log density, of which only those that help count."""
+    half = q.noise(_PAIRS, seed=0) @ q.scale.T
+    offsets = np.concatenate([half, -half])
+    mean, best, step = ravel(q.mean), -np.inf, np.zeros(len(q.scale))
+    for _ in range(_ROUNDS):
+        values, slopes = to_numpy(values_and_slopes(target, mean + step + offsets))
+        if values.mean() > best and np.isfinite(slopes).all():
+            mean, best = mean + step, values.mean()
+            step = q.scale @ (slopes.mean(axis=0) @ q.scale)
+        else:
+            step = step / 2
+    return q.replace(mean=unravel(mean, q.mean))
