@@ -95,7 +95,7 @@ def _plot_curves(curve: pd.DataFrame, table: pd.DataFrame) -> Figure:
                 ax.axhline(levels[method], linestyle="--", color=colour, label=method)
         ax.set(xlabel="Weak learners in the bag", ylabel="Log-loss of the marginals, per pixel")
         name, size = table[["images", "train_images"]].iloc[0]
-        folds = curve["folds"].max()
+        folds = int(curve["folds"].max())
         ax.set_title(f"{name}: {size} training images, {folds} fold{'s' * (folds > 1)}")
         ax.legend()
     return figure

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -118,9 +117,6 @@ class _Intercept(Messenger):
     def process_message(self, msg: Site) -> None:
         if msg["type"] == "placement":
             msg["value"] = self.placements.get(_gp_name(msg))
-        elif msg["type"] == "plate" and msg["args"][1] is None:
-            # NumPyro's own indices would be compiled for each size.
-            msg["value"] = jax.device_put(np.arange(msg["args"][0]))
         elif msg["type"] == "gp":
             name = _gp_name(msg)
             if name in self.priors:

@@ -1,6 +1,7 @@
 import gc
 import sys
 import warnings
+from pathlib import Path
 
 import pytest
 
@@ -25,7 +26,6 @@ def _private_cache(tmp_path_factory):
 def _release_compiled_code():
     """Each compiled function holds memory maps, of which a process may have only so many."""
     yield
-    maps = "/proc/self/maps"
-    if sys.platform == "linux" and sum(1 for _ in open(maps)) > 25_000:  # noqa: PTH123, SIM115
+    if sys.platform == "linux" and Path("/proc/self/maps").read_bytes().count(b"\n") > 25_000:
         sys.modules["jax"].clear_caches()
         gc.collect()

@@ -37,7 +37,6 @@ def local_client(workers):
                 dashboard_address="127.0.0.1:0",
                 scheduler_kwargs={"dashboard": False},
                 worker_dashboard_address="127.0.0.1:0",
-                dashboard=False,
                 memory_limit=None,
                 preload=[__file__],
             ) as cluster,

@@ -49,8 +49,9 @@ def test_folds_and_refits_share_compiled_code():
     X, y, c, _ = coin_flip_data(203, seed=0)
     compilations = []
 
-    def listen(event, *_, **__):
-        compilations[-1] += event.endswith("backend_compile_duration")
+    def listen(event, *_, fun_name="", **__):
+        """A NumPyro plate numbers its items with a one-line program of its own."""
+        compilations[-1] += event.endswith("backend_compile_duration") and "iota" not in fun_name
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:

@@ -1,0 +1,32 @@
+"""Files from every released format open, and predict as they did."""
+
+import numpy as np
+import pytest
+from saved_files import own_model, predict
+from support import DATA
+
+import ambigp as ag
+from ambigp.storage.archive import FORMAT_VERSION
+
+FILES = sorted(DATA.glob("format-*/*.ambigp"))
+
+
+def test_every_format_has_its_files():
+    assert {path.parent.name for path in FILES} == {
+        f"format-{version + 1}" for version in range(FORMAT_VERSION)
+    }
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_a_released_file_predicts_as_it_did(path):
+    with np.load(path.with_suffix(".npz")) as kept:
+        found = predict(ag.load(path, model=own_model), kept["new"])
+        np.testing.assert_allclose(found, kept["expected"], atol=1e-4)
+
+
+def test_a_released_classifier_keeps_its_votes_and_scores():
+    classifier = ag.load(DATA / "format-1" / "classifier.ambigp")
+    audit = classifier.audit()
+    assert list(audit.items.index[:2]) == ["000", "001"]
+    assert audit.annotators["votes"].tolist() == [32, 32, 32]
+    assert classifier.scores_["chosen"].idxmax() == classifier.model_
