@@ -39,9 +39,13 @@ def split(array: Array) -> Array:
 
 def join(blocks: Array, size: int) -> Array:
     """The inverse of `split`. Every device gets the whole result."""
-    if _devices() > 1:
-        blocks = lax.with_sharding_constraint(blocks, PartitionSpec())
-    return blocks.reshape(-1, *blocks.shape[2:])[:size]
+    return replicated(blocks).reshape(-1, *blocks.shape[2:])[:size]
+
+
+def replicated[T](tree: T) -> T:
+    """The same arrays, whole on every device, so that each process can read them."""
+    whole: T = lax.with_sharding_constraint(tree, PartitionSpec()) if _devices() > 1 else tree
+    return whole
 
 
 def map_blocks(function: Callable[..., Any], *blocks: Array) -> Any:

@@ -9,7 +9,7 @@ from jax import Array
 from ambigp.inference.call import Values
 from ambigp.inference.design import Design
 from ambigp.inference.ep.sweep import Belief, Factors, Sites, cavities, log_tilted_mass
-from ambigp.inference.rows import Rows, overwrite_blocks, split
+from ambigp.inference.rows import Rows, overwrite_blocks, replicated, split
 from ambigp.inference.runtime import jit
 
 
@@ -60,4 +60,4 @@ def _chain(
     pulls = {name: pull._replace(basis=spent[name].basis) for name, pull in pulls.items()}
     _, pull_back = jax.vjp(lambda free: factors.designs(factors.hyperparameters(free)), free)
     total: Values = jax.tree.map(jnp.add, gradient, *pull_back(pulls))
-    return total
+    return replicated(total)

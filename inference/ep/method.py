@@ -19,16 +19,14 @@ from ambigp.inference.method import Method, Result
 from ambigp.inference.optimise import Evaluation, Optimum, maximise
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.problem import Problem
-from ambigp.inference.rows import sharded
+from ambigp.inference.rows import replicated, sharded
 from ambigp.inference.runtime import jit, to_device, to_numpy
 from ambigp.models.gp import Moments
 from ambigp.models.gpstruct import GPStruct
 
 _SEARCH_TOL = 1e-3  # the evidence's error is of the order of its square
 _SEARCH_SWEEPS = 80
-_SUBSET = (
-    16_384  # items on which a large problem's hyperparameters are found, to be polished on all
-)
+_SUBSET = 16_384  # items on which a large problem is learned first
 
 
 class EP(Method):
@@ -159,4 +157,5 @@ def _solve(factors: Factors, free: Values, sites: Sites, settings: Any) -> _Solu
     point = iterate(lambda sites: sweep(factors, values, designs, sites), sites, *settings)
     log_prior, apart = factors.log_constant(values)
     left_out = cavities(designs, point.sweep.beliefs)
-    return _Solution(point, values, designs, left_out, point.sweep.log_evidence + apart, log_prior)
+    found = _Solution(point, values, {}, left_out, point.sweep.log_evidence + apart, log_prior)
+    return replicated(found)._replace(designs=designs)
