@@ -1,9 +1,12 @@
 import gc
+import os
 import sys
 import warnings
 from pathlib import Path
 
+import jax
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
 from ambigp import ConvergenceWarning
 
@@ -16,9 +19,19 @@ def _unconverged_fits_fail():
 
 
 @pytest.fixture(autouse=True, scope="session")
-def _private_cache(tmp_path_factory):
+def _shared_compilation_cache(tmp_path_factory, worker_id):
+    """Compiling takes most of the tests' time, so all their processes share one private cache."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base if worker_id == "master" else base.parent) / "compiled"
+    settings = {
+        "jax_compilation_cache_dir": os.environ.get("JAX_COMPILATION_CACHE_DIR", str(folder)),
+        "jax_persistent_cache_min_compile_time_secs": 0,
+    }
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        for name, value in settings.items():
+            jax.config.update(name, value)
+            patch.setenv(name.upper(), str(value))
+        compilation_cache.reset_cache()
         yield
 
 
@@ -27,5 +40,5 @@ def _release_compiled_code():
     """Each compiled function holds memory maps, of which a process may have only so many."""
     yield
     if sys.platform == "linux" and Path("/proc/self/maps").read_bytes().count(b"\n") > 25_000:
-        sys.modules["jax"].clear_caches()
+        jax.clear_caches()
         gc.collect()

@@ -56,9 +56,9 @@ def test_priors_and_composite_kernels_survive(tmp_path):
 
 
 def test_an_estimator_comes_back_whole(tmp_path):
-    X, _, votes = annotated(60, 2, [0.9, 0.8, 0.7], seed=0)
-    frame = pd.DataFrame(X, [f"{i:03}" for i in range(60)], ["größe", "b"])
-    fitted = ag.CrowdClassifier("annotators", method=ag.EP(tol=1e-5), inducing=8)
+    X, _, votes = annotated(120, 2, [0.9, 0.8, 0.7], seed=0)
+    frame = pd.DataFrame(X, [f"{i:03}" for i in range(120)], ["größe", "b"])
+    fitted = ag.CrowdClassifier("annotators", method=ag.EP(tol=1e-5), inducing=12)
     ag.save(fitted.fit(frame, np.array(["no", "yes"], object)[votes]), tmp_path / "m")
     again = ag.load(tmp_path / "m")
     assert vars(again).keys() == vars(fitted).keys()

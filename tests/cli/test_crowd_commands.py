@@ -11,8 +11,8 @@ from support import annotated
 import ambigp as ag
 from ambigp.cli import main
 
-X, TRUTH, VOTES = annotated(80, 2, [0.95, 0.9, 0.7], seed=0)
-IDS = [f"{i:03}" for i in range(80)]
+X, TRUTH, VOTES = annotated(120, 2, [0.95, 0.9, 0.7], seed=0)
+IDS = [f"{i:03}" for i in range(120)]
 FEATURES = pd.DataFrame(X, pd.Index(IDS, name="item"), ["width", "height"])
 LONG = (
     pd.DataFrame(np.array(["no", "yes"])[VOTES], FEATURES.index, ["ann", "bo", "=cy"])
@@ -20,7 +20,7 @@ LONG = (
     .stack()
     .reset_index(name="label")
 )
-FIT = ["fit", "x.csv", "votes.csv", "-o", "m.ambigp", "--inducing", "8"]
+FIT = ["fit", "x.csv", "votes.csv", "-o", "m.ambigp", "--inducing", "12"]
 
 
 @pytest.fixture

@@ -98,7 +98,7 @@ def test_bad_input_is_named(settings, arguments, message):
 
 
 def test_auto_takes_confidence_where_it_helps_and_not_where_it_is_noise():
-    X, y, agreement, clean = coin_flip_data(500, seed=0)
+    X, y, agreement, clean = coin_flip_data(400, seed=0)
     helped = classifier().fit(X, y, confidence=agreement)
     assert helped.model_ in ("gpc-conf", "gpc-plus")
     assert list(helped.scores_.index) == ["gpc", "gpc-conf", "gpc-plus"]
@@ -111,14 +111,14 @@ def test_auto_is_not_fooled_when_the_minority_is_the_contested_class():
     y = (rng.random(3500) < ndtr(1.5 * X[:, 0] - 2.2)).astype(int)
     agreement = np.where(rng.random(3500) < np.where(y, 0.9, 0.1), 0.6, 1.0)
     fits = {
-        m: classifier(m).fit(X[:500], y[:500], agreement[:500]) for m in ("gpc", "gpc-conf", "auto")
+        m: classifier(m).fit(X[:400], y[:400], agreement[:400]) for m in ("gpc", "gpc-conf", "auto")
     }
-    chances = {name: fitted.predict_proba(X[500:])[:, 1] for name, fitted in fits.items()}
-    losses = {name: log_loss(y[500:], p) for name, p in chances.items()}
+    chances = {name: fitted.predict_proba(X[400:])[:, 1] for name, fitted in fits.items()}
+    losses = {name: log_loss(y[400:], p) for name, p in chances.items()}
     assert fits["gpc-conf"].fit_.log_evidence > fits["gpc"].fit_.log_evidence + 5
     assert losses["gpc-conf"] > losses["gpc"] + 0.02
     assert losses["auto"] <= losses["gpc"]
-    precision = {name: average_precision_score(y[500:], p) for name, p in chances.items()}
+    precision = {name: average_precision_score(y[400:], p) for name, p in chances.items()}
     assert precision["auto"] >= precision["gpc"]
 
 

@@ -116,7 +116,7 @@ def test_gpc_conf_learns_that_low_agreement_is_a_coin_flip():
     X, y, agreement, clean = coin_flip_data(2400, seed=0)
     train, test = slice(400), slice(400, None)
     data = {"y": y[train], "confidence": agreement[train]}
-    plain, conf = (ag.fit(m(ag.GP(inducing=32)), X[train], **data) for m in (ag.GPC, ag.GPCConf))
+    plain, conf = (ag.fit(m(ag.GP(inducing=12)), X[train], **data) for m in (ag.GPC, ag.GPCConf))
     mean, variance = conf.latent("g", [0.6, 1.0])
     low, high = ndtr(mean / np.sqrt(1 + variance))
     assert low > 0.8
@@ -131,7 +131,7 @@ def test_gpc_conf_learns_that_low_agreement_is_a_coin_flip():
 def test_confidence_may_have_several_columns():
     X, y, agreement, _ = coin_flip_data(400, seed=1)
     side = np.column_stack([np.random.default_rng(0).integers(2, size=400), agreement == 1])
-    fit = ag.fit(ag.GPCConf(ag.GP(inducing=32)), X, y=y, confidence=side)
+    fit = ag.fit(ag.GPCConf(ag.GP(inducing=12)), X, y=y, confidence=side)
     mean, _ = fit.latent("g", [[0, 0], [1, 0], [0, 1], [1, 1]])
     assert mean[:2].min() > 0 > mean[2:].max()
 
