@@ -56,12 +56,12 @@ def _sizes(members: int) -> list[int]:
 def _bag_losses(true: NDArray[np.float32]) -> list[float]:
     """Summed log-losses of smaller bags, from each member's chance [L, n] of the true label.
 
-    As in the paper, a size s is the mean of max(5, L / s) bags.
+    As in the paper, a size s is the mean of max(5, L / s) bags. Size 1 takes each member once.
     """
     rng, losses = np.random.default_rng(0), []
     for size in _sizes(len(true)):
         bags = rng.permutation(len(true))[: len(true) // size * size].reshape(-1, size)
-        more = [rng.permutation(len(true))[:size] for _ in range(5 - len(bags))]
+        more = [rng.permutation(len(true))[:size] for _ in range(5 - len(bags)) if size > 1]
         chances = np.stack([true[bag].mean(axis=0) for bag in [*bags, *more]])
         losses.append(-float(np.log(np.maximum(chances, 1e-15)).sum(dtype=float)) / len(chances))
     return losses

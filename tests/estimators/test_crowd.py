@@ -98,7 +98,7 @@ def test_bad_input_is_named(settings, arguments, message):
 
 
 def test_auto_takes_confidence_where_it_helps_and_not_where_it_is_noise():
-    X, y, agreement, clean = coin_flip_data(400, seed=0)
+    X, y, agreement, clean = coin_flip_data(500, seed=0)
     helped = classifier().fit(X, y, confidence=agreement)
     assert helped.model_ in ("gpc-conf", "gpc-plus")
     assert list(helped.scores_.index) == ["gpc", "gpc-conf", "gpc-plus"]
