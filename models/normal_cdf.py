@@ -28,7 +28,8 @@ _POWERS = np.flip(chebyshev.cheb2poly(chebyshev.chebinterpolate(_scaled_mills_ra
 
 def log_ndtr(x: Any) -> Array:
     """log Φ(x), to within about 1e-14 times the larger of 1 and its size."""
-    return _value_and_slope(jnp.asarray(x, float))[0]
+    value: Array = _value_and_slope(jnp.asarray(x, float))[0]
+    return value
 
 
 @jax.custom_jvp

@@ -4,6 +4,8 @@ With a thousand weights the two lie several standard deviations apart. That gap,
 error in the covariance, is what slows a guided ellipse.
 """
 
+from typing import Any
+
 import numpy as np
 
 from ambigp.inference.density import Density, values_and_slopes
@@ -19,7 +21,8 @@ def recentred(target: Density, q: Gaussian) -> Gaussian:
     """`q` after Newton steps on the expected log density, of which only those that help count."""
     half = q.noise(_PAIRS, seed=0) @ q.scale.T
     offsets = np.concatenate([half, -half])
-    mean, best, step = ravel(q.mean), -np.inf, np.zeros(len(q.scale))
+    mean, step = ravel(q.mean), np.zeros(len(q.scale))
+    best: Any = -np.inf
     for _ in range(_ROUNDS):
         values, slopes = to_numpy(values_and_slopes(target, mean + step + offsets))
         if values.mean() > best and np.isfinite(slopes).all():
