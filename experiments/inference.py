@@ -24,7 +24,7 @@ from ambigp.experiments.runs import Outcome, Results, Run
 _PARTS = ("crowd", "simulated grids", "denoising strips")
 _STRENGTH = 0.6  # of the simulated grids' Potts edges
 _COLUMNS = {
-    "seconds": "Seconds, with compilation",
+    "seconds": "Seconds, once compiled",
     "log_loss": "Held-out log-loss",
     "calibration_error": "Calibration error",
     "mcmc_distance": "Distance from MCMC, in its sd",
@@ -60,7 +60,7 @@ class Settings:
 
 QUICK = Settings(
     parts=_PARTS[:2],
-    methods=("EP", "Laplace", "elliptical slice"),
+    methods=("EP", "elliptical slice"),
     items=100,
     inducing=8,
     grids=6,
@@ -118,7 +118,7 @@ def _crowd(whole: CrowdSet, settings: Settings) -> Outcome:
         for name in "fg"
     )
     fits = {
-        name: ag.fit(ag.GPCConf(f, g), **data, method=methods[name], seed=settings.seed)
+        name: _second_fit(ag.GPCConf(f, g), **data, method=methods[name], seed=settings.seed)
         for name in settings.methods
     }
     return _compared(fits, scale(test.X), test.labels, f"GPC^conf on {settings.crowd}", {})
@@ -135,7 +135,7 @@ def _grids(strips: Labelled | None, settings: Settings) -> Outcome:
         "pseudo-likelihood, EP": (model, ag.EP()),
     }
     fits = {
-        name: ag.fit(variant, X[:count], y=y[:count], method=method, seed=settings.seed)
+        name: _second_fit(variant, X[:count], y=y[:count], method=method, seed=settings.seed)
         for name, (variant, method) in variants.items()
     }
     edges = {}
@@ -143,6 +143,12 @@ def _grids(strips: Labelled | None, settings: Settings) -> Outcome:
         found = az.summary(ag.to_arviz(fit), var_names="pairwise", kind="stats", round_to="none")
         edges[name] = {"strength": found["mean"].item(), "strength_sd": found["sd"].item()}
     return _compared(fits, X[count:], y[count:], title, edges)
+
+
+def _second_fit(*args: Any, **kwargs: Any) -> ag.Fit:
+    """Methods share compiled code, so first fits' times would depend on their order."""
+    ag.fit(*args, **kwargs)
+    return ag.fit(*args, **kwargs)
 
 
 def _simulate(model: ag.GPStruct, settings: Settings) -> Labelled:

@@ -14,7 +14,7 @@ from ambigp.inference.call import Values
 from ambigp.inference.density import Density, density
 from ambigp.inference.errors import NumericalError
 from ambigp.inference.laplace.curvature import cavities, precision
-from ambigp.inference.laplace.mode import Mode, find_mode
+from ambigp.inference.laplace.mode import Mode, find_mode, first_mode
 from ambigp.inference.memory import require_memory
 from ambigp.inference.method import Method, Result
 from ambigp.inference.optimise import Evaluation, maximise, ravel, unravel
@@ -59,14 +59,12 @@ class Laplace(Method):
             gradient = _gradient(placed, free, mode.x, lower + np.tril(lower, -1).T)
             return Evaluation(_log_mass(mode), to_numpy(gradient), mode)
 
-        optimum = maximise(
-            evaluate,
-            problem.hyperparameter_start,
-            Mode(ravel(start)),
-            problem,
-            max_steps=self.max_steps,
-        )
-        target = density(placed, _hyperparameters(placed, optimum.free))
+        free = problem.hyperparameter_start
+        target = density(placed, _hyperparameters(placed, free))
+        mode = first_mode(target, _SEARCH_TOL, _SEARCH_ROUNDS)
+        optimum = maximise(evaluate, free, mode, problem, max_steps=self.max_steps)
+        if free:
+            target = density(placed, _hyperparameters(placed, optimum.free))
         with progress.task("Laplace's method"):
             mode = find_mode(target, optimum.state, self.tol, self.max_rounds)
         if mode.factor is None:

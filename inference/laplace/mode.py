@@ -15,7 +15,7 @@ from scipy.optimize import minimize
 
 from ambigp.inference.density import Density
 from ambigp.inference.laplace.curvature import precision
-from ambigp.inference.optimise import unravel
+from ambigp.inference.optimise import ravel, unravel
 from ambigp.inference.runtime import jit
 
 type Vector = NDArray[np.float64]
@@ -54,6 +54,25 @@ def find_mode(density: Density, start: Mode, tol: float, max_rounds: int) -> Mod
         if not definite:  # leave a saddle, where the gradient would not
             mode = mode._replace(x=x + 1e-2 * np.random.default_rng(0).normal(size=len(x)))
     return mode
+
+
+def first_mode(density: Density, tol: float, max_rounds: int) -> Mode:
+    """Where to begin: the prior's centre, or if a GP has a mean, the better of two modes.
+
+    A mean far from zero can saturate a robust likelihood, and so make the prior's centre a poor
+    local mode. The second climb therefore starts where the weights cancel the means.
+    """
+    centre, cancelling = density.start, {}
+    for name, gp in (density.designs or {}).items():
+        if (mean := np.asarray(gp.mean)).any():
+            A = np.asarray(gp.basis.blocks).reshape(-1, gp.basis.width)[: len(mean)]
+            gram = A.T @ A + np.eye(gp.basis.width)
+            cancelling[f"{name}_weights"] = -np.linalg.solve(gram, A.T @ mean)
+    if not cancelling:
+        return Mode(ravel(centre))
+    starts = (Mode(ravel(start)) for start in (centre, centre | cancelling))
+    modes = (find_mode(density, start, tol, max_rounds) for start in starts)
+    return max(modes, key=lambda mode: mode.log_density)
 
 
 def _climb(density: Density, start: Mode, tol: float) -> Vector:

@@ -8,7 +8,7 @@ import pytest
 from scipy import optimize, stats
 from scipy.special import log_ndtr, log_softmax, softmax
 from sklearn.gaussian_process import GaussianProcessClassifier, kernels
-from support import REFERENCE, annotated, rbf, reference_case, reference_fit
+from support import REFERENCE, annotated, coin_flip_data, rbf, reference_case, reference_fit
 
 import ambigp as ag
 from ambigp.inference.runtime import numerics
@@ -167,3 +167,11 @@ def test_the_collapsed_density_is_the_models_own_with_the_residual_summed_out():
 def test_bad_settings_are_refused(build):
     with pytest.raises(ValueError, match="must"):
         build()
+
+
+def test_laplace_is_not_trapped_where_a_far_mean_makes_all_positives_coin_flips():
+    X, y, agreement, clean = coin_flip_data(200, seed=0)
+    f = ag.GP(ag.kernels.RBF(100.0, 4.0), -8.0, 32)
+    model = ag.GPCConf(f, ag.GP(ag.kernels.RBF(4.0, 0.2), -1.0))
+    fit = ag.fit(model, X, y=y, confidence=agreement, method=ag.Laplace())
+    assert np.mean((fit.latent("f", X).mean > 0) == clean) > 0.8

@@ -17,7 +17,8 @@ class Recipe(NamedTuple):
 
     Attributes:
         variance: With `rate`, the kernel variance · exp(-rate · |x - x'|² / D) on D features.
-        inducing: For each learner, unless there are many classes.
+        inducing: For each learner, unless there are many classes, or few.
+        fewest_weights: Of all classes together. Few classes leave time for more inducing inputs.
         pairwise: What the learners get from the pseudo-likelihood.
         num_draws: Kept from each learner's posterior.
         calibrated: Whether edges and a temperature are then chosen on held-out pixels.
@@ -28,6 +29,7 @@ class Recipe(NamedTuple):
     variance: float
     rate: float
     inducing: int
+    fewest_weights: int
     pairwise: Pairwise
     method: Method
     num_draws: int
@@ -38,8 +40,8 @@ class Recipe(NamedTuple):
     ) -> GPStruct:
         """One learner's model; a `kernel` or `inducing` of None is the recipe's own."""
         kernel = kernel or RBF(self.variance, (features / (2 * self.rate)) ** 0.5)
-        inducing = inducing or min(self.inducing, _MOST_WEIGHTS // classes)
-        f = GP(kernel, mean=0.0, inducing=inducing)
+        weights = min(max(self.inducing * classes, self.fewest_weights), _MOST_WEIGHTS)
+        f = GP(kernel, mean=0.0, inducing=inducing or weights // classes)
         return GPStruct(f, num_classes=classes, pairwise=self.pairwise, pixels=self.pixels)
 
 
@@ -50,6 +52,7 @@ RECIPES = {
         variance=5.0,
         rate=0.35,
         inducing=160,
+        fewest_weights=800,
         pairwise="none",
         method=Laplace(tol=1e-2),
         num_draws=8,
@@ -61,6 +64,7 @@ RECIPES = {
         variance=1.0,
         rate=1.0,
         inducing=128,
+        fewest_weights=0,
         pairwise="table",
         method=MCMC(guide="laplace", num_warmup=50, num_samples=500, num_chains=2, thinning=2),
         num_draws=2,
