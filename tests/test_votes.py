@@ -85,10 +85,25 @@ def test_a_series_is_matched_by_id_only_if_both_sides_have_ids():
     assert as_votes(pd.Series([0, 1, 2], [2, 0, 1]), pd.RangeIndex(3)).label.tolist() == [0, 1, 2]
 
 
-def test_matching_a_shuffled_frame_to_row_numbers_is_reported():
-    with pytest.warns(UserWarning, match="matched to X by index"):
-        votes = as_votes(pd.DataFrame({"al": [0, 1, 2]}, [2, 0, 1]), pd.RangeIndex(3))
-    assert votes.label.tolist() == [1, 2, 0]
+@pytest.mark.parametrize("name", [None, "item"])
+def test_a_frame_beside_an_array_is_matched_in_order_with_a_note(name):
+    frame = pd.DataFrame({"al": [0, 1, 2]}, pd.Index([2, 0, 1], name=name))
+    with pytest.warns(UserWarning, match="matched rows to X in order"):
+        assert as_votes(frame, pd.RangeIndex(3)).label.tolist() == [0, 1, 2]
+    assert as_votes(frame[:2], pd.RangeIndex(3)).item.tolist() == [0, 2]
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (np.array([[3, 0], [1, 2], [0, 3], [2, 1]]), "adds up to 3"),
+        (np.array([[0, -1], [1, 1], [-1, 0], [0, 0]]), "took -1 for a class"),
+        (pd.DataFrame({"al": [0, 1, 1, 0], "Gold": [0, 1, 0, 0]}), "'Gold' for an annotator"),
+    ],
+)
+def test_a_table_that_may_not_be_votes_gets_a_note(table, message):
+    with pytest.warns(UserWarning, match=message):
+        as_votes(table, pd.RangeIndex(4))
 
 
 def test_numeric_ids_match_their_text():

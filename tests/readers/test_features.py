@@ -1,5 +1,6 @@
 import gzip
 import pickle
+import warnings
 
 import numpy as np
 import openpyxl
@@ -96,6 +97,7 @@ def test_workbooks(tmp_path):
 
 @pytest.mark.parametrize("delimiter", [None, ",", " "])
 def test_a_bare_matrix(tmp_path, delimiter):
+    warnings.filterwarnings("ignore", ".*found no column names")
     path = tmp_path / "f.npy"
     np.savetxt(path, FRAME, delimiter=delimiter) if delimiter else np.save(path, FRAME)
     assert read_features(path).to_dict() == {
@@ -218,3 +220,15 @@ def test_long_files_keep_their_values_and_row_numbers(read, extra, newline):
 def test_a_missing_file(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"cannot read .*none\.csv"):
         read_features(tmp_path / "none.csv")
+
+
+@pytest.mark.parametrize("header", ["0", "0,1", "400,410,420"])
+def test_numbered_columns_are_not_an_item(read, header):
+    row = ",".join(["0.5"] * len(header.split(",")))
+    with pytest.warns(UserWarning, match="for the column names"):
+        assert len(read("\n".join([header] + [row] * 6))) == 6
+
+
+def test_a_missing_header_is_reported(read):
+    with pytest.warns(UserWarning, match="took row 1 for the first item"):
+        assert len(read("0.5,1\n2,3\n")) == 2

@@ -79,17 +79,17 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
             raise ValueError(f"model must be one of auto, {', '.join(MODELS)}, not {self.model!r}")
         method, seed = as_method(self.method), as_seed(self.random_state)
         features = self._features(X, reset=True)
-        votes = checked_votes(y, item_ids(X, len(features)), self.positive)
+        items = item_ids(X, len(features))
+        votes = checked_votes(y, items, self.positive)
         scaling = Scaling.standardising(features)
-        data = CrowdData(scaling(features), votes, checked_confidence(confidence, X, votes))
+        data = CrowdData(scaling(features), votes, checked_confidence(confidence, items, votes))
 
         names = selection.candidates(data) if self.model == "auto" else [self.model]
         with showing(self.progress):
             name, scores, fits = names[0], None, dict[str, Fit]()
             if len(names) > 1:
                 name, scores, fits = selection.select(names, data, self._fit)
-            else:
-                self._check_choice(name, data)
+            self._check_choice(name, data)
             reusable = name in fits and (method is None or repr(method) == repr(fits[name].method))
             self.fit_ = fits[name] if reusable else self._fit(name, data, method, seed)
         self.annotator_fit_ = None if name == "annotators" else fits.get("annotators")

@@ -9,6 +9,7 @@ from sklearn.utils.validation import column_or_1d
 
 from ambigp.models.checks import as_matrix
 from ambigp.votes import Votes, as_votes
+from ambigp.votes.items import rows_by_index
 
 
 def item_ids(X: Any, size: int) -> pd.Index:
@@ -40,15 +41,17 @@ def checked_votes(y: Any, items: pd.Index, positive: Any, *, training: bool = Tr
     return votes
 
 
-def checked_confidence(confidence: Any, X: Any, votes: Votes) -> NDArray[np.float64] | None:
+def checked_confidence(
+    confidence: Any, items: pd.Index, votes: Votes
+) -> NDArray[np.float64] | None:
     """The confidence as [N, C]. Several columns are put on one scale."""
     if confidence is None:
         return None
     if len(confidence) != len(votes.items):
         raise ValueError(f"confidence has {len(confidence)} rows, but X has {len(votes.items)}")
-    if isinstance(confidence, pd.Series | pd.DataFrame) and isinstance(X, pd.DataFrame):
-        same_ids = X.index.is_unique and set(confidence.index) == set(X.index)
-        confidence = confidence.loc[X.index] if same_ids else confidence
+    if isinstance(confidence, pd.Series | pd.DataFrame):
+        rows = rows_by_index(confidence.index, items, "confidence", vector=True)
+        confidence = confidence.iloc[np.argsort(rows)]
     values = np.array(confidence)
     voted = votes.counts().any(axis=1)
     values[~voted] = values[voted][0]  # never used, so it may be missing

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from statistics import median_high
 
 import pandas as pd
@@ -41,7 +41,7 @@ def find_header(rows: Sequence[Row], source: str) -> Header:
     at = _first_table_row(cells, sizes)
     number, names = rows[at][0], cells[at]
     titles = [" ".join(filter(None, row)) for row in cells[:at] if any(row)]
-    named = not _is_data(names)
+    named = not _is_data(names) or _numbers_the_columns(names, cells[at + 1 :])
     if not named and not all(title.startswith("#") for title in titles):
         raise ValueError(
             f"{source}, row {number}: expected column names but found numbers; "
@@ -51,9 +51,10 @@ def find_header(rows: Sequence[Row], source: str) -> Header:
         skipped = plural(len(titles), "title row")
         note(source, f"skipped {skipped} above row {number}, starting {quote(titles[0])}")
     if not named:
+        note(source, f"found no column names, so took row {number} for the first item")
         return Header(default_names(len(names)), at, named=False)
     if all(map(is_number, names)):
-        note(source, f"took row {number}, which counts up from 0, for the column names")
+        note(source, f"took row {number}, whose numbers count up, for the column names")
     return Header(names, at + 1)
 
 
@@ -91,6 +92,14 @@ def _first_table_row(cells: list[list[str]], sizes: list[int]) -> int:
 
 def _has_usual_name(row: list[str]) -> bool:
     return any(name_key(cell) in _USUAL_KEYS for cell in row)
+
+
+def _numbers_the_columns(row: list[str], below: list[list[str]]) -> bool:
+    """Whether a row is rising whole numbers, as wavelengths are, above rows of other numbers."""
+    if not all(cell.isdecimal() for cell in row) or len(below := list(filter(any, below))) < 5:
+        return False
+    rising = all(int(a) < int(b) for a, b in pairwise(row))
+    return rising and not any(all(c.lstrip("+-").isdecimal() for c in each) for each in below)
 
 
 def _is_data(row: list[str]) -> bool:

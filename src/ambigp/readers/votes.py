@@ -11,11 +11,9 @@ from ambigp.readers.cells import MISSING, TEXT, as_text
 from ambigp.readers.tables import index_columns, item_column_of, read_table
 from ambigp.table import Table, listing, name_key, note, plural, quote
 from ambigp.votes import Votes
-from ambigp.votes.forms import from_long, from_wide, usual_columns
+from ambigp.votes.forms import NOT_AN_ANNOTATOR, common_total, from_long, from_wide, usual_columns
 from ambigp.votes.items import rows_by_column
 from ambigp.votes.labels import Codes, label_key, text_key
-
-_NOT_AN_ANNOTATOR = {"gold", "truth", "majority", "consensus", "confidence", "agreement"}
 
 
 def read_votes(
@@ -134,17 +132,14 @@ def _require_wide(table: Table, rows: Codes) -> None:
     users = pd.concat(counts.values()).index.value_counts()
     for name, count in counts.items():
         shared = count[users[count.index].to_numpy() > 1].sum()
-        if name_key(name) in _NOT_AN_ANNOTATOR or (len(count) > 1 and 2 * shared < count.sum()):
+        if name_key(name) in NOT_AN_ANNOTATOR or (len(count) > 1 and 2 * shared < count.sum()):
             raise table.error(
                 "does not look like one annotator's votes; name the labels with --label-column, "
                 "or keep only the item ids and a column for each annotator",
                 column=name,
             )
-    numeric = all(dtype.kind == "i" for dtype in frame.dtypes)
-    if numeric and len(frame) > 3 and len(users) > 1 and frame.notna().all(axis=None):
-        totals = frame.sum(axis=1)
-        if totals.nunique() == 1 and frame.min(axis=None) >= 0:
-            raise table.error(
-                f"every row adds up to {totals.iloc[0]}, as counts for each class would; "
-                "write a row for each vote, with the columns item, annotator and label"
-            )
+    if (total := common_total(frame)) is not None:
+        raise table.error(
+            f"every row adds up to {total}, as counts for each class would; "
+            "write a row for each vote, with the columns item, annotator and label"
+        )

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ambigp.table import USUAL_NAMES, Table, listing, name_key
+from ambigp.table import USUAL_NAMES, Table, listing, name_key, note
 from ambigp.votes.container import Votes
-from ambigp.votes.forms import from_long, from_wide, usual_columns
-from ambigp.votes.items import is_positional, rows_by_column, rows_by_index
-from ambigp.votes.labels import native
+from ambigp.votes.forms import NOT_AN_ANNOTATOR, common_total, from_long, from_wide, usual_columns
+from ambigp.votes.items import rows_by_column, rows_by_index
+from ambigp.votes.labels import Codes, native
 
 
 def as_votes(votes: Votes | pd.DataFrame | pd.Series | ArrayLike, items: pd.Index) -> Votes:
@@ -20,9 +20,8 @@ def as_votes(votes: Votes | pd.DataFrame | pd.Series | ArrayLike, items: pd.Inde
     - A long DataFrame with the columns item, annotator (optional) and label, or other usual
       names such as task, worker and label.
     - A wide DataFrame or array [N, A], with NaN, None or NA for no vote. A DataFrame's rows are
-      matched by id where its index or an item column holds ids, and otherwise in order.
-    - A vector [N] of labels: one unnamed vote for each item, or NaN or None for none. A Series
-      is matched by id only if both it and `items` have ids.
+      matched by its item column if it has one, and otherwise as `rows_by_index` says.
+    - A vector [N] of labels: one unnamed vote for each item, or NaN or None for none.
     - A `Votes`, as from `Votes.from_counts`: counts cannot be told from a wide table by looking.
 
     Labels are taken exactly as given, so "Yes" and "yes" are two classes.
@@ -32,8 +31,8 @@ def as_votes(votes: Votes | pd.DataFrame | pd.Series | ArrayLike, items: pd.Inde
         return replace(votes, item=rows[votes.item], items=native(items))
     if isinstance(votes, pd.DataFrame):
         return _from_frame(votes, items)
-    if isinstance(votes, pd.Series) and not (is_positional(votes.index) or is_positional(items)):
-        rows = rows_by_index(votes.index, items, "votes")
+    if isinstance(votes, pd.Series):
+        rows = rows_by_index(votes.index, items, "votes", vector=True)
         return from_wide(Table(votes.to_frame(), "votes"), rows, items, named=False)
 
     # As objects, a list keeps its NaN from becoming the text "nan".
@@ -44,7 +43,9 @@ def as_votes(votes: Votes | pd.DataFrame | pd.Series | ArrayLike, items: pd.Inde
         )
     frame = pd.DataFrame(array)
     rows = rows_by_index(frame.index, pd.RangeIndex(len(items)), "votes")
-    return from_wide(Table(frame, "votes"), rows, items, named=array.ndim == 2)
+    if array.ndim == 1:
+        return from_wide(Table(frame, "votes"), rows, items, named=False)
+    return _from_wide(Table(frame, "votes"), rows, items)
 
 
 def _from_frame(frame: pd.DataFrame, items: pd.Index) -> Votes:
@@ -60,7 +61,8 @@ def _from_frame(frame: pd.DataFrame, items: pd.Index) -> Votes:
             f"there is an annotator column but no label column among {listing(frame.columns)}; "
             "rename the column of labels to 'label'"
         )
-    if item is None and name_key(frame.index.name) in map(name_key, USUAL_NAMES["item"]):
+    indexed = name_key(frame.index.name) in map(name_key, USUAL_NAMES["item"])
+    if item is None and label is not None and indexed:
         item = frame.index.name
         table = Table(frame.reset_index(), "votes")
 
@@ -83,7 +85,19 @@ def _from_frame(frame: pd.DataFrame, items: pd.Index) -> Votes:
                 "rename the column of labels to 'label'"
             )
         table = replace(table, frame=table.frame.drop(columns=item))
-    return from_wide(table, rows, items)
+    return _from_wide(table, rows, items)
+
+
+def _from_wide(table: Table, rows: Codes, items: pd.Index) -> Votes:
+    """Votes with a column for each annotator, and a note if the table looks like something else."""
+    votes = from_wide(table, rows, items)
+    if odd := [name for name in table.frame if name_key(name) in NOT_AN_ANNOTATOR]:
+        note(table.source, f"took {listing(odd)} for an annotator; drop the column if it is not")
+    if (total := common_total(table.frame)) is not None:
+        note(table.source, f"every row adds up to {total}; pass counts as Votes.from_counts(...)")
+    if votes.classes[:3].tolist() == [-1, 0, 1]:
+        note(table.source, "took -1 for a class; if it means no vote, write NaN")
+    return votes
 
 
 def _find(table: Table, role: str) -> Hashable:

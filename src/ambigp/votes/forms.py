@@ -12,6 +12,18 @@ from ambigp.table import USUAL_NAMES, Table, listing, name_key, note, plural, qu
 from ambigp.votes.container import Votes
 from ambigp.votes.labels import Codes, blank, encode, native
 
+NOT_AN_ANNOTATOR = {"gold", "truth", "majority", "consensus", "confidence", "agreement"}
+
+
+def common_total(frame: pd.DataFrame) -> int | None:
+    """What every row adds up to, if the table looks like counts for each class."""
+    if len(frame) < 4 or any(dtype.kind not in "iu" for dtype in frame.dtypes):
+        return None
+    if frame.isna().any(axis=None) or not 0 <= frame.min(axis=None) < frame.max(axis=None):
+        return None
+    totals = frame.sum(axis=1)
+    return int(totals.iloc[0]) if totals.nunique() == 1 else None
+
 
 def usual_columns(table: Table, role: str) -> list[Hashable]:
     """The columns with a usual name for `role`. Beside "item", "id" only numbers the votes."""

@@ -33,35 +33,37 @@ def rows_by_column(table: Table, column: Hashable, items: pd.Index) -> Codes:
     return np.asarray(rows[codes])
 
 
-def rows_by_index(index: pd.Index, items: pd.Index, source: str) -> Codes:
+def rows_by_index(index: pd.Index, items: pd.Index, source: str, *, vector: bool = False) -> Codes:
     """The position in `items` of each row of a table that has one row for each item.
 
-    Rows are matched by id where the index holds ids of `items`, and otherwise in order.
+    Rows are matched by id if both sides have ids, and otherwise in order, as in scikit-learn,
+    whose pipelines strip the features of their index. Where ids suggest another order, that is
+    noted, except for a `vector`. A table with fewer rows can only be matched by id.
     """
     in_order = np.arange(len(items))
     if index.equals(items):
         return in_order
-    has_ids = not is_positional(index)
-    if index.is_unique and items.is_unique and (has_ids or len(index) == len(items)):
-        rows = _positions(index, items)
-        if (rows >= 0).all():
-            in_doubt = index.name is None and (is_positional(items) or not has_ids)
-            if in_doubt and not np.array_equal(rows, in_order):
-                note(source, "rows were matched to X by index; pass an array to match by position")
-            return rows
-        if has_ids and not is_positional(items):
-            raise ValueError(f"{source}: {_unknown(index[rows < 0], items)}")
+    has_ids, both = not is_positional(index), not (is_positional(index) or is_positional(items))
+    rows = _positions(index, items) if index.is_unique and items.is_unique else None
+    known = rows is not None and bool((rows >= 0).all())
+    if len(index) == len(items) and not both:
+        doubtful = not np.array_equal(rows, in_order) and (known or index.name is not None)
+        if doubtful and not vector:
+            note(source, "matched rows to X in order, as only one of the two has ids in its index")
+        return in_order
+    if rows is not None and known and (both or (has_ids and not vector)):
+        return rows
+    if rows is not None and both:
+        raise ValueError(f"{source}: {_unknown(index[rows < 0], items)}")
     if len(index) != len(items):
         raise ValueError(
             f"{source}: {plural(len(index), 'row')} for {plural(len(items), 'item')}; give one "
             "row for each item, or a long table with the columns item, annotator and label"
         )
-    if has_ids and not is_positional(items):
-        raise ValueError(
-            f"{source}: ids repeat, so rows cannot be matched to X by index; "
-            "pass an array to match by position"
-        )
-    return in_order
+    raise ValueError(
+        f"{source}: ids repeat, so rows cannot be matched to X by index; "
+        "pass an array to match by position"
+    )
 
 
 def _positions(ids: pd.Index, items: pd.Index) -> Codes:
