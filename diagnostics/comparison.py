@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pandas as pd
 
+from ambigp.diagnostics.draws import as_fit
 from ambigp.diagnostics.leave_one_out import loo
 from ambigp.diagnostics.metrics import Predictions, score_table
 from ambigp.inference import progress
@@ -23,12 +24,13 @@ _MOST_INPUTS = 2000
 
 
 def compare(
-    fits: Mapping[str, Fit], X: Any = None, *, rank_by: str | None = None, **data: Any
+    fits: Mapping[str, Any], X: Any = None, *, rank_by: str | None = None, **data: Any
 ) -> pd.DataFrame:
     """A table with a row for each fit.
 
     Args:
-        fits: By name.
+        fits: By name. A `CrowdClassifier` may stand for its fit, and then takes held-out features
+            and labels as they were given to it.
         X: Held-out features, if there are any.
         rank_by: A column to sort by, best first. By default the rows stay in order.
         **data: The held-out labels `y`, and whatever else a model of your own takes.
@@ -46,8 +48,7 @@ def compare(
     """
     if not isinstance(fits, Mapping) or not fits:
         raise TypeError("fits must be a dict of fits by name, such as {'ep': fit}")
-    if wrong := [name for name, fit in fits.items() if not isinstance(fit, Fit)]:
-        raise TypeError(f"{wrong[0]!r} is not a result of fit(); an estimator's is its fit_")
+    given, fits = fits, {name: as_fit(fit) for name, fit in fits.items()}
     if (conflict := _conflict(fits)) is not None and rank_by == "loo":
         raise ValueError(conflict)
     if conflict is not None and rank_by is None:
@@ -56,7 +57,7 @@ def compare(
     table = pd.DataFrame(rows, list(fits), ["method", "seconds", "converged", "log_evidence"])
     parts = [table.astype({"log_evidence": float}), _loo_table(fits, paired=conflict is None)]
     if X is not None:
-        parts.append(_held_out_table(fits, X, data))
+        parts.append(_held_out_table(given, X, data))
     table = pd.concat([*parts, _distance_table(fits)], axis=1).rename_axis("fit")
     if rank_by is None:
         return table
@@ -66,18 +67,26 @@ def compare(
     return table.sort_values(rank_by, ascending=rank_by not in higher, kind="stable")
 
 
-def held_out(fits: Mapping[str, Fit], X: Any, data: dict[str, Any]) -> dict[str, Predictions]:
+def held_out(fits: Mapping[str, Any], X: Any, data: dict[str, Any]) -> dict[str, Predictions]:
     """Each fit's class probabilities for held-out items, beside their labels."""
     found = {}
-    for name, fit in fits.items():
+    for name, given in fits.items():
+        fit = as_fit(given)
         built_in = isinstance(fit.model, BuiltInModel)
         site = "y" if built_in or "y" in data else next(iter(fit.run().observed))
         if data.get(site) is None:
             raise ValueError(f"held-out features need their labels, as {site}=...")
         rest = {} if built_in else {key: value for key, value in data.items() if key != site}
-        probabilities = fit.predict_proba(X, **rest)
-        labels = as_labels(data[site]) if np.ndim(data[site]) == 1 else data[site]
-        found[name] = Predictions(probabilities, labels)
+        found[name] = Predictions(given.predict_proba(X, **rest), _classes(given, data[site]))
+    return found
+
+
+def _classes(fitted: Any, labels: Any) -> Any:
+    """Held-out labels as class indices."""
+    if isinstance(fitted, Fit):
+        return labels if isinstance(fitted.model, GPStruct) else as_labels(labels)
+    if np.ndim(labels) != 1 or ((found := pd.Index(fitted.classes_).get_indexer(labels)) < 0).any():
+        raise ValueError(f"y must hold one of {fitted.classes_.tolist()} for each held-out item")
     return found
 
 
@@ -94,7 +103,7 @@ def references(fits: Mapping[str, Fit]) -> dict[str, str]:
             if _stands_in_for(fit, fits[other]):
                 found.setdefault(name, other)
         for other in sampled:
-            if repr(fit.model) == repr(fits[other].model) and _same(_seen(fit), _seen(fits[other])):
+            if repr(fit.model) == repr(fits[other].model) and _same_data(fit, fits[other]):
                 found.setdefault(name, other)
     return found
 
@@ -126,6 +135,10 @@ def _seen(fit: Fit) -> dict[str, Any]:
         seen |= {k: fit.kwargs[k] for k in ("confidence", "annotators") if k in fit.kwargs}
         seen["likelihood"] = fit.model.likelihood_name
     return seen
+
+
+def _same_data(*fits: Fit) -> bool:
+    return _same(*([_seen(fit), [fit.inputs(name) for name in fit.problem.gps]] for fit in fits))
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -168,7 +181,7 @@ def _loo_table(fits: Mapping[str, Fit], *, paired: bool) -> pd.DataFrame:
     return table.assign(loo_kind=pd.Series(kinds))
 
 
-def _held_out_table(fits: Mapping[str, Fit], X: Any, data: dict[str, Any]) -> pd.DataFrame:
+def _held_out_table(fits: Mapping[str, Any], X: Any, data: dict[str, Any]) -> pd.DataFrame:
     try:
         return score_table(held_out(fits, X, data))
     except UnsupportedModelError:  # the observations are not classes

@@ -31,10 +31,12 @@ class Reliability(NamedTuple):
 class Predictions:
     """Probabilities [..., K] beside true classes [...], of which -1 is unknown and not scored.
 
-    The first axis holds the independent units: items, or whole images.
+    The first axis holds the independent units: items, or whole images, which may differ in size.
     """
 
     def __init__(self, probabilities: Any, labels: Any) -> None:
+        if isinstance(probabilities, list) and len(set(map(np.shape, probabilities))) > 1:
+            probabilities, labels = _padded(probabilities, 0), _padded(labels, -1)
         probabilities, labels = np.asarray(probabilities), np.asarray(labels)
         classes = probabilities.shape[-1]
         if labels.shape != probabilities.shape[:-1] or labels.max() >= classes or labels.max() < 0:
@@ -114,3 +116,12 @@ def score_table(predictions: Mapping[Any, Predictions]) -> pd.DataFrame:
             (a[name] - again[best][name]).std() if resamples else 0.0 for a in again
         ]
     return pd.DataFrame(columns)
+
+
+def _padded(maps: Any, fill: int) -> NDArray[Any]:
+    """Maps of several sizes as one array, filled out to the largest."""
+    shape = np.max([np.shape(each) for each in maps], axis=0)
+    whole = np.full((len(maps), *shape), fill, np.result_type(np.asarray(maps[0]), np.int8))
+    for out, each in zip(whole, maps, strict=True):
+        out[*map(slice, np.shape(each))] = each
+    return whole

@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from ambigp.atomic import atomic_write, require_writable
 from ambigp.diagnostics import plots
 from ambigp.diagnostics.comparison import compare, held_out, references
+from ambigp.diagnostics.draws import as_fit
 from ambigp.diagnostics.trust import diagnose
-from ambigp.inference.fitted import Fit
 from ambigp.inference.posterior import Draws
 
 _ROWS = {
@@ -38,7 +38,7 @@ _ROWS = {
 
 def write_report(
     path: str | os.PathLike[str],
-    fits: Mapping[str, Fit],
+    fits: Mapping[str, Any],
     X: Any = None,
     *,
     title: str = "Comparison of fits",
@@ -54,6 +54,7 @@ def write_report(
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         table = compare(fits, X, **data)
+    given, fits = fits, {name: as_fit(fit) for name, fit in fits.items()}
     verdicts = {name: diagnose(fit) for name, fit in fits.items()}
     against = {
         k: other for k, other in references(fits).items() if k != other and fits[k].problem.gps
@@ -66,7 +67,7 @@ def write_report(
         names=list(fits),
         rows=formatted(table).dropna(how="all").fillna("–").T.to_dict("list"),
         verdicts=verdicts,
-        reliability=classes and _embedded(plots.plot_reliability(held_out(fits, X, data))),
+        reliability=classes and _embedded(plots.plot_reliability(held_out(given, X, data))),
         marginals=against and _embedded(plots.plot_marginals(fits, against)),
         traces={
             name: _embedded(plots.plot_traces(fit))

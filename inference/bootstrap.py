@@ -47,6 +47,16 @@ class Bootstrap(NamedTuple):
         """[L, regions]: which of an image's regions a learner never saw; and their map [H, W]."""
         return ~self.seen[image], _regions(shape, round(self.seen.shape[-1] ** 0.5))
 
+    def is_new_to(
+        self, learner: int, other: int, shapes: Sequence[tuple[int, ...]]
+    ) -> NDArray[np.bool_]:
+        """Which of another learner's pixels, image by image, lie in regions that one never saw."""
+        side, found = round(self.seen.shape[-1] ** 0.5), []
+        for seen, hands, (height, width) in zip(self.seen, self.pixels, shapes, strict=True):
+            row, column = np.divmod(hands[other], width)
+            found.append(~seen[learner, row * side // height * side + column * side // width])
+        return np.concatenate(found)
+
 
 def _regions(shape: tuple[int, ...], tiles: int) -> LabelMap:
     rows, columns = ((np.arange(size) * tiles // size).astype(np.int16) for size in shape[:2])

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
@@ -121,7 +122,11 @@ class Classifier(BuiltInModel):
             raise TypeError(f"{type(self).__name__} takes {names}, but {error}") from None
         data = {"X": as_matrix(np.asarray(given["X"]), "X"), **self._checked(given)}
         require_same_length(**data)
-        found = self.counts(data).shape[1]
+        totals = self.counts(data).sum(axis=0)
+        found = len(totals)
+        if self.num_classes is None and found > 2 and not totals[0]:
+            message = f"classes are numbered from 0, so this model has {found}, the first unused"
+            warnings.warn(message, stacklevel=3)
         if self.num_classes is not None and found > self.num_classes:
             raise ValueError(f"the model has {self.num_classes} classes, but the data {found}")
         return self.replace(num_classes=found), data

@@ -55,6 +55,15 @@ def test_awkward_data(model, data):
     assert_proper(fitted.fit_, fitted.scaling_(np.concatenate([X, 1e3 * X])))
 
 
+@settings(seeded, max_examples=6)
+@given(awkward())
+def test_awkward_data_with_three_classes(data):
+    X, votes = data
+    votes[np.argsort(X[:, 0])[12:20]] = 2
+    fitted = classifier("gpc").fit(X, votes)
+    assert_proper(fitted.fit_, fitted.scaling_(np.concatenate([X, 1e3 * X])))
+
+
 @seeded
 @given(awkward())
 def test_unscaled_features_straight_into_fit(data):
@@ -63,7 +72,7 @@ def test_unscaled_features_straight_into_fit(data):
     assert_proper(ag.fit(ag.GPC(ag.GP(inducing=6), num_classes=2), X, y=y), X)
 
 
-@pytest.mark.parametrize("model", ["gpc", "gpc-conf", "votes"])
+@pytest.mark.parametrize("model", MODELS)
 @seeded
 @given(st.integers(0, 1000), st.permutations(range(ITEMS)), st.integers(-8, 8))
 def test_row_order_units_and_class_names_do_not_matter(model, seed, order, exponent):

@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+import uuid
 import zipfile
 
 import numpy as np
@@ -67,8 +68,8 @@ def test_an_estimator_comes_back_whole(tmp_path):
 
 
 def test_a_users_model_is_passed_at_loading(tmp_path):
-    def counts(X, y=None, name="f"):
-        f = ag.GP(ag.kernels.RBF(1.0, 1.0), 0.0).prior(name, X)
+    def counts(X, y=None, name="f", variance=1.0):
+        f = ag.GP(ag.kernels.RBF(variance, 1.0), 0.0).prior(name, X)
         numpyro.sample("y", dist.Normal(f), obs=y)
 
     fit = ag.fit(counts, X, y=X[:, 0])
@@ -79,6 +80,24 @@ def test_a_users_model_is_passed_at_loading(tmp_path):
         ag.load(tmp_path / "m")
     with pytest.raises(ValueError, match="another model"):
         ag.load(tmp_path / "m", model=lambda X, y: counts(X, y, "other"))
+    with pytest.warns(UserWarning, match="density differs"):
+        ag.load(tmp_path / "m", model=lambda X, y: counts(X, y, variance=2.0))
+
+
+def test_an_estimator_with_a_users_kernel_and_unusual_ids(tmp_path):
+    class Cauchy(ag.kernels.Stationary):
+        def correlation(self, r2):
+            return 1 / (1 + r2)
+
+    frame = pd.DataFrame(X, [uuid.UUID(int=i) for i in range(len(X))])
+    fitted = ag.CrowdClassifier(kernel=Cauchy(2.0, 1.0)).fit(frame, DATA["y"])
+    with pytest.warns(UserWarning, match="saved as text"):
+        ag.save(fitted, tmp_path / "m")
+    again = ag.load(tmp_path / "m", kernels=[Cauchy])
+    np.testing.assert_array_equal(again.predict_proba(frame), fitted.predict_proba(frame))
+    assert again.training_.votes.items.tolist() == list(map(str, frame.index))
+    with pytest.raises(ValueError, match=r"kernels=\[Cauchy\]"):
+        ag.load(tmp_path / "m")
 
 
 @pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(28, "No space left on device")])

@@ -57,21 +57,20 @@ def find_mode(density: Density, start: Mode, tol: float, max_rounds: int) -> Mod
 
 
 def first_mode(density: Density, tol: float, max_rounds: int) -> Mode:
-    """Where to begin: the prior's centre, or if a GP has a mean, the better of two modes.
+    """Where to begin: the prior's centre, or if a GP has a mean, the best of a few modes.
 
-    A mean far from zero can saturate a robust likelihood, and so make the prior's centre a poor
-    local mode. The second climb therefore starts where the weights cancel the means.
+    A mean far from zero can saturate a robust likelihood, and so lead to a poor local mode. For
+    each such GP, one more climb therefore starts where its weights cancel its mean.
     """
-    centre, cancelling = density.start, {}
+    starts = [density.start]
     for name, gp in (density.designs or {}).items():
         if (mean := np.asarray(gp.mean)).any():
             A = np.asarray(gp.basis.blocks).reshape(-1, gp.basis.width)[: len(mean)]
-            gram = A.T @ A + np.eye(gp.basis.width)
-            cancelling[f"{name}_weights"] = -np.linalg.solve(gram, A.T @ mean)
-    if not cancelling:
-        return Mode(ravel(centre))
-    starts = (Mode(ravel(start)) for start in (centre, centre | cancelling))
-    modes = (find_mode(density, start, tol, max_rounds) for start in starts)
+            weights = -np.linalg.solve(A.T @ A + np.eye(gp.basis.width), A.T @ mean)
+            starts.append(density.start | {f"{name}_weights": weights})
+    if len(starts) == 1:
+        return Mode(ravel(density.start))
+    modes = (find_mode(density, Mode(ravel(start)), tol, max_rounds) for start in starts)
     return max(modes, key=lambda mode: mode.log_density)
 
 

@@ -74,3 +74,16 @@ def test_the_report_is_self_contained_and_escapes_text(fits, tmp_path):
     assert page.count("<img") == page.count('src="data:image/png') == 3
     assert "Pareto k" in page
     assert "R-hat" in page
+
+
+def test_images_of_several_sizes_are_scored_by_pixel():
+    maps = [np.full((1, 2, 2), [0.2, 0.8]), np.full((3, 1, 2), [0.6, 0.4])]
+    found = Predictions(maps, [np.ones((1, 2), np.uint8), np.ones((3, 1), np.uint8)]).scores()
+    assert found["log_loss"] == pytest.approx(-(2 * np.log(0.8) + 3 * np.log(0.4)) / 5)
+
+
+def test_mcmc_on_other_features_is_no_reference(fits):
+    other = ag.fit(fits["ep"].model, X[::-1], **DATA)
+    assert np.isnan(
+        ag.compare({"other": other, "nuts": fits["nuts"]}).loc["other", "mcmc_distance"]
+    )

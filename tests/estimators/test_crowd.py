@@ -137,3 +137,24 @@ def test_a_large_set_is_compared_on_a_part_and_fitted_whole(monkeypatch):
     fitted = classifier().fit(X, counts)
     assert fitted.scores_["log_loss"].notna().all()
     assert fitted.fit_.problem.items == len(X)
+
+
+@pytest.mark.parametrize("ids", [True, False])
+def test_labels_and_confidence_follow_the_same_rows(ids):
+    order = np.random.default_rng(0).permutation(len(X))
+    frame, y = pd.DataFrame(X, order), pd.Series(TRUTH, order)
+    y = y.iloc[::-1] if ids else y.reset_index(drop=True)
+    data = classifier("gpc").fit(frame, y, confidence=y.astype(float)).training_
+    np.testing.assert_array_equal(data.votes.label, TRUTH)
+    np.testing.assert_array_equal(data.confidence[:, 0], TRUTH)
+
+
+def test_compare_takes_classifiers_with_raw_features_and_named_labels():
+    raw, labels = 100 * X + 7, NAMES[TRUTH]
+    fitted = classifier("gpc").fit(raw, labels)
+    table = ag.compare({"gpc": fitted}, raw, y=labels)
+    assert table.loc["gpc", "log_loss"] == pytest.approx(
+        log_loss(labels, fitted.predict_proba(raw))
+    )
+    with pytest.raises(ValueError, match="must hold one of"):
+        ag.compare({"gpc": fitted}, raw, y=TRUTH)

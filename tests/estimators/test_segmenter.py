@@ -126,3 +126,24 @@ def test_prediction_needs_a_fit_and_the_same_channels(fitted):
         segmenter().predict(NEW)
     with pytest.raises(ValueError, match="image 0 has 5 channels where 1 are expected"):
         fitted.predict(np.zeros((1, 4, 4, 5)))
+
+
+def test_an_image_on_another_scale_gets_a_warning(fitted):
+    with pytest.warns(UserWarning, match="another scale"):
+        fitted.predict(255 * NEW[:1])
+
+
+def test_unlabelled_pixels_are_not_scored():
+    masks = np.where(np.arange(LABELS.shape[-1]) % 2, LABELS, 255)
+    found = segmenter(features="given").fit(IMAGES, masks, unlabelled=255)
+    assert found.score(IMAGES, masks) == pytest.approx(found.score(IMAGES, LABELS), abs=0.02)
+
+
+def test_the_kernel_shortens_for_classes_that_alternate():
+    images = np.random.default_rng(0).uniform(size=IMAGES.shape)
+    stripes = (images * 7).astype(int) % 2
+    tuned, fixed = (
+        segmenter(features="given", edges=False, num_learners=count).fit(images, stripes)
+        for count in (8, 7)
+    )
+    assert tuned.score(images, stripes) > fixed.score(images, stripes) + 0.15

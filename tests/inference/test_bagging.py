@@ -165,3 +165,15 @@ def test_a_worker_that_is_killed_mid_run_changes_nothing(client):
     for learner, expected in zip(found, bagging.train(jobs), strict=True):
         assert_allclose(learner.draws[0].coefficients, expected.draws[0].coefficients, rtol=1e-9)
         assert_allclose(learner.draws[0].tables, expected.draws[0].tables, rtol=1e-9)
+
+
+@pytest.mark.parametrize("count", [2, 8])
+def test_new_pixels_are_those_in_unseen_regions(count):
+    labels = [np.arange(15 * 22).reshape(15, 22) % 2] * count
+    bootstrap = Bootstrap.draw(labels, 2, 100, seed=0)
+    expected = []
+    for image, hands in enumerate(bootstrap.pixels):
+        unseen, regions = bootstrap.unseen(image, (15, 22))
+        expected += list(unseen[0][regions].ravel()[hands[1]])
+    assert bootstrap.is_new_to(0, 1, [(15, 22)] * count).tolist() == expected
+    assert 0 < sum(expected) < len(expected)

@@ -83,12 +83,21 @@ def test_annotators_skill_is_recovered_and_a_newcomer_stays_near_the_pool(classe
     assert np.mean(fit.predict_proba(X).argmax(axis=1) == truth) > 0.72
 
 
-def test_annotators_run_under_mcmc():
+def test_annotators_run_under_mcmc_and_svi():
     X, _, votes = annotated(60, 2, np.array([0.9, 0.85, 0.8]), seed=1)
     model = ag.GPAnnotators(FIXED)
     method = ag.MCMC("nuts", num_warmup=300, num_samples=500, num_chains=2)
     exact, ep = ag.fit(model, X, votes=votes, method=method), ag.fit(model, X, votes=votes)
     np.testing.assert_allclose(exact.predict_proba(X), ep.predict_proba(X), atol=0.05)
+    svi = ag.fit(model, X, votes=votes, method=ag.SVI())
+    np.testing.assert_allclose(exact.predict_proba(X), svi.predict_proba(X), atol=0.05)
+
+
+def test_annotators_simulate_votes_through_their_confusion():
+    model = ag.GPAnnotators(ag.GP(ag.kernels.RBF(1e-6, 1.0), 8.0, 4))  # every item is of class 1
+    X, who = np.linspace(0, 1, 4000)[:, None], np.tile([0, 1], (4000, 1))
+    draw = Predictive(model, num_samples=1)(jax.random.key(0), X, annotators=who)
+    np.testing.assert_allclose(draw["votes"][0].mean(0), draw["confusion"][0, :, 1, 1], atol=0.03)
 
 
 @pytest.mark.parametrize("model", [ag.GPCConf, ag.GPCPlus, ag.GPVotes])

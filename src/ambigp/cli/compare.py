@@ -82,8 +82,8 @@ def compare(
                 inducing=inducing or "auto",
                 random_state=seed,
             )
-            fits[label] = classifier.fit(train.X, train.votes).fit_
-    X_test, y_test = classifier.scaling_(test.X), majority(test.votes.counts())
+            fits[label] = classifier.fit(train.X, train.votes)
+    X_test, y_test = test.X, data.votes.classes[majority(test.votes.counts())]
     if report is None:
         table = diagnostics.compare(fits, X_test, y=y_test)
         trusted = [diagnostics.diagnose(fit).trusted for fit in fits.values()]

@@ -1,5 +1,6 @@
 """From an image to standardised features, in the same way in training and in prediction."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
@@ -18,6 +19,7 @@ type Image = NDArray[np.float32]
 _MOST_IMAGES = 64  # that the scaling is estimated from
 _PIXELS = 20_000
 _STRIP = 2**19  # pixels
+_FAR = 20  # standard deviations
 
 
 class Featuriser(NamedTuple):
@@ -53,6 +55,24 @@ class Featuriser(NamedTuple):
                 features = np.empty((len(image), *strip.shape[1:]), np.float32)
             features[rows] = strip if self.scaling is None else self.scaling(strip)
         return features
+
+    def checked(self, image: Image) -> Image:
+        """A new image, with a warning if its values are on another scale than in training."""
+        assert self.scaling is not None
+        sample = image[:: 1 + len(image) // 64]
+        if self.value_range is None:
+            foreign = np.median(np.abs(self.scaling(sample))) > _FAR
+        else:
+            low, high = self.value_range
+            share = (sample - low) / (high - low)
+            foreign = np.median(np.abs(share)) > 2 or 0 < share.max() < 1 / 128
+        if foreign:
+            warnings.warn(
+                "an image's values are on another scale than the training images'; 8-bit and "
+                "16-bit unsigned images are scaled to [0, 1], and others are taken as they are",
+                stacklevel=2,
+            )
+        return image
 
     def contrast(self, image: Image) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """The `contrast_strengths` of the image's colours, or of the user's own features."""

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from ambigp.inference.laplace.method import Laplace
 from ambigp.inference.mcmc import MCMC
 from ambigp.inference.method import Method
@@ -21,7 +23,7 @@ class Recipe(NamedTuple):
         fewest_weights: Of all classes together. Few classes leave time for more inducing inputs.
         pairwise: What the learners get from the pseudo-likelihood.
         num_draws: Kept from each learner's posterior.
-        calibrated: Whether edges and a temperature are then chosen on held-out pixels.
+        calibrated: Whether the rate, the edges and a temperature are chosen on held-out pixels.
     """
 
     num_learners: int
@@ -39,7 +41,8 @@ class Recipe(NamedTuple):
         self, features: int, classes: int, kernel: Kernel | None, inducing: int | None
     ) -> GPStruct:
         """One learner's model; a `kernel` or `inducing` of None is the recipe's own."""
-        kernel = kernel or RBF(self.variance, (features / (2 * self.rate)) ** 0.5)
+        # A NumPy number is traced, so all rates share compiled code.
+        kernel = kernel or RBF(self.variance, np.sqrt(features / (2 * self.rate)))
         weights = min(max(self.inducing * classes, self.fewest_weights), _MOST_WEIGHTS)
         f = GP(kernel, mean=0.0, inducing=inducing or weights // classes)
         return GPStruct(f, num_classes=classes, pairwise=self.pairwise, pixels=self.pixels)

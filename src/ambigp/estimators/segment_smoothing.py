@@ -100,6 +100,11 @@ class Smoothing(NamedTuple):
         return Prediction(found.probabilities, bool(found.converged))
 
 
+def tempered_loss(held_out: Sequence[HeldOut]) -> float:
+    """The log-loss at the best temperature, without edges."""
+    return _Scorer.of(held_out).tempered(Smoothing())[0]
+
+
 class _Scorer(NamedTuple):
     """Held-out parts, a sample of their labelled pixels, and the targets [K, n] of those."""
 

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from ambigp.estimators import segment_input, segment_training
 from ambigp.estimators.methods import as_method, as_seed
 from ambigp.estimators.segment_features import Featuriser, Image
+from ambigp.estimators.segment_kernel import PILOTS, choose_rate
 from ambigp.estimators.segment_recipes import RECIPES, Recipe
 from ambigp.estimators.segment_smoothing import Smoothing
 from ambigp.images.arrays import as_labels
@@ -32,8 +33,8 @@ class Segmenter(BaseEstimator):
     """Per-pixel class probabilities from a bag of `GPStruct` learners.
 
     Args:
-        recipe: "default" sets the edges and the temperature on training images that a learner
-            did not see. "paper" samples a pairwise table from the pseudo-likelihood instead.
+        recipe: "default" sets the kernel, the edges and the temperature on training images that a
+            learner did not see. "paper" samples a pairwise table from the pseudo-likelihood.
         features: "built-in" for colour, texture and position at several scales; "given" if the
             channels are your own features; "auto" for the former up to four channels.
         edges: Whether neighbouring pixels are joined.
@@ -99,7 +100,7 @@ class Segmenter(BaseEstimator):
         recipe, seed = self._recipe(), as_seed(self.random_state)
         require_client(client)
         data = segment_input.training_data(images, labels, unlabelled)
-        store = None if checkpoints is None else Checkpoints(checkpoints)
+        store: bagging.Store = {} if checkpoints is None else Checkpoints(checkpoints, self.kernel)
         channels = data.images[0].shape[-1]
         own = data.are_feature_maps or channels > _MOST_COLOUR_CHANNELS
         built_in = not own if self.features == "auto" else self.features == "built-in"
@@ -110,18 +111,26 @@ class Segmenter(BaseEstimator):
             bag = data.images, data.labels, bootstrap, features
             rows = segment_training.learner_rows(*bag)
             size = rows[0]["X"].shape[1], len(data.classes)
-            model = recipe.model(*size, self.kernel, self.inducing)
             seeds = np.random.SeedSequence(seed).generate_state(len(rows)).tolist()
-            jobs = [
-                bagging.Job(model, each, recipe.method, recipe.num_draws, seeds[i])
-                for i, each in enumerate(rows)
-            ]
-            learners, smoothing = bagging.train(jobs, store, client), None
+
+            def train(count: int, rate: float) -> list[bagging.Learner]:
+                model = recipe._replace(rate=rate).model(*size, self.kernel, self.inducing)
+                jobs = [
+                    bagging.Job(model, rows[i], recipe.method, recipe.num_draws, seeds[i])
+                    for i in range(count)
+                ]
+                return bagging.train(jobs, store, client)
+
+            rate = recipe.rate
+            if recipe.calibrated and self.kernel is None:
+                rate = choose_rate(rate, partial(train, PILOTS), rows, data.labels, bootstrap)
+            learners, smoothing = train(len(rows), rate), None
             if recipe.calibrated:
                 held_out = segment_training.out_of_bag(*bag, learners, client)
                 smoothing = Smoothing.fitted(held_out, edges=self.edges)
         self.classes_, self.coding_, self.n_channels_ = data.classes, data.coding, channels
         self.features_, self.learners_, self.smoothing_ = features, learners, smoothing
+        self.unlabelled_ = None if isinstance(unlabelled, str) else unlabelled
         self.converged_ = not any(learner.failures for learner in learners)
         return self
 
@@ -144,7 +153,7 @@ class Segmenter(BaseEstimator):
         with ExitStack() as stack:
             with progress.showing(self.progress):  # which must not outlast a yield
                 advance = stack.enter_context(progress.task("Predicting", count))
-            for prediction in map_jobs(predict, stream, client):
+            for prediction in map_jobs(predict, map(self.features_.checked, stream), client):
                 converged.append(prediction.converged)
                 advance(1, "")
                 yield prediction.probabilities
@@ -154,7 +163,8 @@ class Segmenter(BaseEstimator):
         """The share of labelled pixels that are predicted correctly, for arrays."""
         predicted = list(self.predict(images))
         pairs = list(zip(predicted, as_labels(labels, predicted), strict=True))
-        return float(sum(np.sum(a == b) for a, b in pairs) / sum(np.sum(b >= 0) for _, b in pairs))
+        right = [(a == b)[(b >= 0) & (b != self.unlabelled_)] for a, b in pairs]
+        return float(sum(each.sum() for each in right) / sum(map(len, right)))
 
     def _recipe(self) -> Recipe:
         for name, valid in (("recipe", [*RECIPES]), ("features", ["auto", "built-in", "given"])):

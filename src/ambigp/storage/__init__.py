@@ -1,10 +1,11 @@
 """Saving fits and estimators: one file of JSON and arrays, which never holds code."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from ambigp.storage import archive, codec
+from ambigp.models.kernels import Kernel
+from ambigp.storage import archive, codec, own_code
 
 __all__ = ["load", "save"]
 
@@ -21,6 +22,7 @@ def load(
     path: str | os.PathLike[str],
     model: Callable[..., Any] | None = None,
     *,
+    kernels: Sequence[type[Kernel]] = (),
     max_bytes: int = archive.MAX_BYTES,
 ) -> Any:
     """Read what `save` wrote.
@@ -28,12 +30,13 @@ def load(
     Args:
         path: The file.
         model: The model, if it is your own: files hold no code.
+        kernels: The classes of any kernels of your own that a built-in model or an estimator has.
         max_bytes: Refuse a file that unpacks to more than this.
     """
     content, arrays = archive.read(path, max_bytes)
     try:
-        return codec.decode(content, arrays, model)
-    except codec.ModelMismatchError as error:
+        return codec.decode(content, arrays, model, kernels)
+    except own_code.MismatchError as error:
         raise ValueError(f"{path} {error}") from None
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         raise ValueError(f"{path} is damaged: its contents make no sense ({error})") from error

@@ -6,24 +6,27 @@ from pathlib import Path
 
 from ambigp.atomic import require_writable
 from ambigp.inference.bagging import Learner
+from ambigp.models.kernels import Kernel
 from ambigp.storage import load, save
+from ambigp.storage.own_code import kernel_classes
 
 
 class Checkpoints:
     """A file for each learner, named by the fingerprint of its data and settings.
 
-    A run on other data, or with other settings, therefore finds none of them.
+    A run on other data, or with other settings, therefore finds none of them. `kernel` is
+    the learners' kernel, which may be the user's own.
     """
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder = Path(folder)
+    def __init__(self, folder: str | os.PathLike[str], kernel: Kernel | None = None) -> None:
+        self.folder, self.kernels = Path(folder), kernel_classes(kernel)
         self.folder.mkdir(parents=True, exist_ok=True)
         require_writable(self._path(""))
 
     def get(self, fingerprint: str) -> Learner | None:
         """The learner, unless its file is missing or damaged."""
         try:
-            learner = load(self._path(fingerprint))
+            learner = load(self._path(fingerprint), kernels=self.kernels)
         except FileNotFoundError:
             return None
         except ValueError as error:

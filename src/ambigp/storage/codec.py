@@ -3,7 +3,8 @@
 import dataclasses
 import inspect
 import math
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -13,15 +14,10 @@ from numpy.typing import NDArray
 from numpyro import distributions
 
 from ambigp.inference.bagging import Learner
-from ambigp.inference.density import Density
 from ambigp.inference.fitted import Fit
-from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime import numerics
-from ambigp.storage import kinds
-
-
-class ModelMismatchError(Exception):
-    """The file needs a user's own model, and it is missing or is another one."""
+from ambigp.models.kernels import Kernel
+from ambigp.storage import kinds, own_code
 
 
 def encode(fitted: Any) -> tuple[Any, list[NDArray[Any]]]:
@@ -47,7 +43,7 @@ def _encode(value: Any, arrays: list[NDArray[Any]]) -> Any:
     if isinstance(value, np.random.RandomState):
         return None  # it has been spent on the fit
     if isinstance(value, np.ndarray) and value.dtype.kind in "OT":
-        return {"kind": "objects", "items": _encode(value.tolist(), arrays)}
+        return {"kind": "objects", "items": _encode_objects(value, arrays)}
     if isinstance(value, np.ndarray | jax.Array):
         arrays.append(np.asarray(value))
         return {"kind": "array", "index": len(arrays) - 1}
@@ -66,6 +62,8 @@ def _encode(value: Any, arrays: list[NDArray[Any]]) -> Any:
         keys = set(inspect.signature(type(value).__init__).parameters) - {"self", "validate_args"}
         arguments = {key: getattr(value, key) for key in sorted(keys) if hasattr(value, key)}
         return {"kind": "distribution", "name": name, "fields": each(arguments)}
+    if isinstance(value, Kernel) and not kinds.is_known(type(value)):
+        return {"kind": "own kernel", "name": name, "fields": each(_fields(value))}
     if not kinds.is_known(type(value)):
         raise TypeError(f"a {name} cannot be saved; use arrays, numbers and text")
     if _is_estimator(type(value)):
@@ -73,22 +71,40 @@ def _encode(value: Any, arrays: list[NDArray[Any]]) -> Any:
         return {"kind": name, "fields": each(value.get_params(deep=False)), "fitted": each(learned)}
     if isinstance(value, tuple):
         return {"kind": name, "fields": each(value._asdict())}  # type: ignore[attr-defined]
-    fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init}
+    fields = _fields(value)
     if isinstance(value, Fit):
-        model = _encode_model(fields.pop("model"), arrays)
-        return {"kind": name, "fields": {"model": model, **each(fields)}}
+        del fields["model"]
+        return {"kind": name, "fields": {"model": _encode_model(value, arrays), **each(fields)}}
     return {"kind": name, "fields": each(fields)}
 
 
-def _encode_model(model: Any, arrays: list[NDArray[Any]]) -> Any:
+def _fields(value: Any) -> dict[str, Any]:
+    return {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init}
+
+
+def _encode_objects(values: NDArray[Any], arrays: list[NDArray[Any]]) -> Any:
     try:
-        return _encode(model, arrays)
+        return _encode(values.tolist(), arrays)
     except TypeError:
-        return {"kind": "own model", "name": getattr(model, "__name__", type(model).__name__)}
+        warnings.warn(f"ids such as {values[0]!r} are saved as text", stacklevel=2)
+        return list(map(str, values))
 
 
-def decode(content: Any, arrays: dict[int, NDArray[Any]], model: Callable[..., Any] | None) -> Any:
-    """The inverse of `encode`; `model` stands in for a user's own model."""
+def _encode_model(fit: Fit, arrays: list[NDArray[Any]]) -> Any:
+    try:
+        return _encode(fit.model, arrays)
+    except TypeError:
+        name = getattr(fit.model, "__name__", type(fit.model).__name__)
+        return {"kind": "own model", "name": name, "probe": own_code.probe(fit)}
+
+
+def decode(
+    content: Any,
+    arrays: dict[int, NDArray[Any]],
+    model: Callable[..., Any] | None,
+    kernels: Sequence[type[Kernel]],
+) -> Any:
+    """The inverse of `encode`, given the user's own `model` and classes of `kernels`."""
 
     def build(node: Any) -> Any:
         if isinstance(node, list):
@@ -113,17 +129,19 @@ def decode(content: Any, arrays: dict[int, NDArray[Any]], model: Callable[..., A
             case "distribution":
                 return _distribution(node["name"])(**fields)
             case "own model" if model is None:
-                raise ModelMismatchError(
+                raise own_code.MismatchError(
                     f"was fitted with your own model {node['name']!r}; pass it, as in "
                     "load(path, model=...)"
                 )
             case "own model":
                 return model
+            case "own kernel":
+                return own_code.kernel_named(node["name"], kernels)(**fields)
         value = kinds.find(node["kind"])(**fields)
         if _is_estimator(type(value)):
             vars(value).update({k: build(v) for k, v in node["fitted"].items() if k.endswith("_")})
         if isinstance(value, Fit) and value.model is model:
-            _require_same_sites(value)
+            return own_code.checked(value, node["fields"]["model"]["probe"])
         return value
 
     with numerics():
@@ -131,19 +149,6 @@ def decode(content: Any, arrays: dict[int, NDArray[Any]], model: Callable[..., A
     if not (isinstance(loaded, Fit | Learner) or _is_estimator(type(loaded))):
         raise ValueError("it holds neither a fit nor an estimator")
     return loaded
-
-
-def _require_same_sites(fit: Fit) -> None:
-    posterior, fixed = fit.result.posterior, fit.result.fixed
-    saved = {*fixed, *(posterior.mean if isinstance(posterior, Gaussian) else posterior.values)}
-    try:
-        found = {*Density(fit.problem, {}, None).start}
-    except (TypeError, ValueError) as error:
-        raise ModelMismatchError(f"holds data that this model cannot take: {error}") from None
-    if saved != found:
-        raise ModelMismatchError(
-            f"was fitted with another model: its sites are {sorted(saved)}, not {sorted(found)}"
-        )
 
 
 def _is_estimator(kind: type) -> bool:
