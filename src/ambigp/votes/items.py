@@ -47,7 +47,7 @@ def rows_by_index(index: pd.Index, items: pd.Index, source: str, *, vector: bool
     rows = _positions(index, items) if index.is_unique and items.is_unique else None
     known = rows is not None and bool((rows >= 0).all())
     if len(index) == len(items) and not both:
-        doubtful = not np.array_equal(rows, in_order) and (known or index.name is not None)
+        doubtful = bool(np.any(rows != in_order)) and (known or index.name is not None)
         if doubtful and not vector:
             note(source, "matched rows to X in order, as only one of the two has ids in its index")
         return in_order
