@@ -13,6 +13,7 @@ from ambigp.inference.call import Values
 from ambigp.inference.problem import Problem
 
 _LONGEST_MOVE = 3.0  # in any one logarithm, from the best point so far
+_POLISH_STRIDE = 0.25  # L-BFGS's first step has unit length, too long from so near the optimum
 _FREE_RANGE = 12.0  # from the start; a logarithm that goes further meets a gentle barrier
 
 
@@ -76,6 +77,7 @@ def maximise[S](
     window = 1 if polish else 3 if origin.size < 20 else 8
     positive = ravel({k: np.full(np.shape(v), k in problem.constrained) for k, v in start.items()})
     stride = ravel({k: _stride(np.shape(v), problem.items) for k, v in start.items()})
+    stride *= _POLISH_STRIDE if polish else 1.0
     best: Any = -np.inf
     best_x, slope = origin, np.zeros_like(origin)
     steps, history = 0, [best]

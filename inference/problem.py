@@ -84,14 +84,14 @@ class Problem(Immutable):
             }
         return shapes
 
-    def subset(self, size: int) -> Self | None:
-        """The problem on `size` random items; None unless the model's data can be cut by rows."""
+    def subset(self, rows: Any) -> Self | None:
+        """The problem on some of its items; None unless the model's data can be cut by rows."""
         model = self.call.model
         if not (isinstance(model, BuiltInModel) and model.item_arguments):
             return None
         if any(gp.weights[0] == gp.values[0] for gp in self.gps.values()):
             return None
-        rows = np.sort(np.random.default_rng(0).choice(self.items, size, replace=False))
+        size = len(rows)
         return self.replace(
             call=self.call.replace(kwargs={k: v[rows] for k, v in self.call.kwargs.items()}),
             real=np.ones(size, bool),

@@ -3,7 +3,9 @@
 A trial whose posterior or cavities are improper is rolled back and taken again at half the
 length. Otherwise the next trial is the combination of recent updates whose residuals cancel best.
 The residual is allowed to rise on the way, since following a slow direction (in GPC+, the scale
-that f and g trade) stirs up the fast ones. If progress stalls, plain sweeps take over for a while.
+that f and g trade) stirs up the fast ones. If progress stalls, plain sweeps take over, for
+twice as long each time: where a fixed point has only just vanished, acceleration keeps returning
+to its place, and plain sweeps creep past it.
 """
 
 from collections.abc import Callable
@@ -36,11 +38,12 @@ class _State(NamedTuple):
     trial: Sites
     damping: Array
     accelerated: Array
-    updates: Array  # [_MEMORY, *sites.shape]
+    updates: Array  # [_MEMORY, sites.size]; with more axes, XLA would copy it at every sweep
     residuals: Array  # [_MEMORY, sites.size]
     stored: Array  # negative while sweeps are plain
     record: Array
     since_record: Array
+    plain_sweeps: Array  # after the next stall
 
 
 def iterate(
@@ -57,11 +60,12 @@ def iterate(
         trial=sites,
         damping=jnp.asarray(damping, float),
         accelerated=jnp.array(True),
-        updates=jnp.zeros((_MEMORY, *sites.shape)),
+        updates=jnp.zeros((_MEMORY, sites.size)),
         residuals=jnp.zeros((_MEMORY, sites.size)),
         stored=zero,
         record=infinite,
         since_record=zero,
+        plain_sweeps=zero + _PLAIN_SWEEPS,
     )
 
     def unfinished(state: _State) -> Array:
@@ -93,13 +97,14 @@ def _advance(state: _State, new: Sweep, most_damping: Any) -> _State:
     best = jax.tree.map(lambda a, b: jnp.where(accept, a, b), candidate, old)
     update = best.sites + damping * best.sweep.step
     slot = jnp.where(restart, 0, jnp.maximum(state.stored, 0) % _MEMORY)
-    updates = state.updates.at[slot].set(update)
+    updates = state.updates.at[slot].set(update.ravel())
     residuals = state.residuals.at[slot].set(best.sweep.residual.ravel())
-    stored = jnp.where(stalled, -_PLAIN_SWEEPS, jnp.where(restart, 0, state.stored + 1))
+    stored = jnp.where(stalled, -state.plain_sweeps, jnp.where(restart, 0, state.stored + 1))
     accelerated = stored > 1
+    combined = _extrapolate(updates, residuals, stored).reshape(update.shape)
     return _State(
         best=best._replace(sweeps=old.sweeps + 1),
-        trial=jnp.where(accelerated, _extrapolate(updates, residuals, stored), update),
+        trial=jnp.where(accelerated, combined, update),
         damping=damping,
         accelerated=accelerated,
         updates=updates,
@@ -107,14 +112,15 @@ def _advance(state: _State, new: Sweep, most_damping: Any) -> _State:
         stored=stored,
         record=jnp.where(improved | stalled, size, state.record),
         since_record=jnp.where(improved | (stored < 0), 0, state.since_record + 1),
+        plain_sweeps=state.plain_sweeps * jnp.where(stalled, 2, 1),
     )
 
 
-def _extrapolate(updates: Array, residuals: Array, stored: Array) -> Sites:
+def _extrapolate(updates: Array, residuals: Array, stored: Array) -> Array:
     """The affine combination of the stored updates with the least combined residual."""
     used = jnp.arange(_MEMORY) < stored
     gram = residuals @ residuals.T
     gram = jnp.where(used & used[:, None], gram, 0.0)
     gram += jnp.diag(jnp.where(used, 1e-9 * jnp.diag(gram), 1.0))
     weights = jax.scipy.linalg.solve(gram, used.astype(float), assume_a="pos")
-    return jnp.tensordot(weights / weights.sum(), updates, axes=1)
+    return weights / weights.sum() @ updates

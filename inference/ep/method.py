@@ -56,12 +56,9 @@ class EP(Method):
         if (reason := obstacle(problem)) is not None:
             raise UnsupportedModelError(f"EP cannot fit this model: {reason}")
         with sharded() if self.shard else nullcontext():
-            start: Values = problem.hyperparameter_start
-            part = problem.subset(_SUBSET) if start and problem.items >= 3 * _SUBSET else None
-            if part is not None:
-                start = self._learn(part, _factors(part), start, polish=False).free
+            start, sites = self._start(problem)
             factors = _factors(problem)
-            optimum = self._learn(problem, factors, start, polish=part is not None)
+            optimum = self._learn(problem, factors, start, sites)
             with progress.task("Expectation propagation"):
                 found = self._solve(factors, optimum.free, optimum.state, self.tol, self.max_sweeps)
                 found = to_numpy(found._replace(designs={}))
@@ -90,11 +87,28 @@ class EP(Method):
         evidence = float(found.log_evidence)
         return Result(posterior, found.values, evidence, left_out, failures, stats)
 
+    def _start(self, problem: Problem) -> tuple[Values, Sites]:
+        """The first hyperparameters and sites. A large problem takes both from some of its items.
+
+        From flat sites, a million items' updates would all answer the prior at once, and overshoot.
+        """
+        start, sites = problem.hyperparameter_start, _flat_sites(problem)
+        if not start or problem.items < 3 * _SUBSET:
+            return start, sites
+        rows = np.sort(np.random.default_rng(0).choice(problem.items, _SUBSET, replace=False))
+        if (part := problem.subset(rows)) is None:
+            return start, sites
+        optimum = self._learn(part, _factors(part), start, _flat_sites(part))
+        sites[..., rows] = optimum.state
+        return optimum.free, sites
+
     def _learn(
-        self, problem: Problem, factors: Factors, start: Values, *, polish: bool
-    ) -> Optimum[Any]:
-        def evaluate(free: Values, sites: Sites) -> Evaluation[Any] | None:
-            found = self._solve(factors, free, sites, _SEARCH_TOL, _SEARCH_SWEEPS)
+        self, problem: Problem, factors: Factors, start: Values, sites: Sites
+    ) -> Optimum[Sites]:
+        def evaluate(free: Values, latest: Sites) -> Evaluation[Sites] | None:
+            # The search can back away from a hard point, unless that is where it starts.
+            sweeps = max(_SEARCH_SWEEPS, self.max_sweeps) if latest is sites else _SEARCH_SWEEPS
+            found = self._solve(factors, free, latest, _SEARCH_TOL, sweeps)
             point = found.point
             if not float(point.change) <= _SEARCH_TOL:
                 return None
@@ -103,8 +117,8 @@ class EP(Method):
             value = float(found.log_evidence) + float(found.log_prior)
             return Evaluation(value, to_numpy(gradient), np.asarray(point.sites))
 
-        flat = np.zeros((len(problem.gps), 2, len(problem.real)))
-        return maximise(evaluate, start, flat, problem, max_steps=self.max_steps, polish=polish)
+        polish = bool(sites.any())
+        return maximise(evaluate, start, sites, problem, max_steps=self.max_steps, polish=polish)
 
     def _solve(
         self, factors: Factors, free: Values, sites: Sites, tol: float, sweeps: int
@@ -135,6 +149,10 @@ def obstacle(problem: Problem) -> str | None:
     if len(problem.gps) > 2:
         return f"it has more than two GPs, {list(problem.gps)}{remedy}"
     return None
+
+
+def _flat_sites(problem: Problem) -> Sites:
+    return np.zeros((len(problem.gps), 2, len(problem.real)))
 
 
 def _factors(problem: Problem) -> Factors:
