@@ -34,7 +34,13 @@ def gpy(X: Floats, y: Any) -> Predict:
     kernel = GPy.kern.RBF(X.shape[1], lengthscale=np.sqrt(X.shape[1]))
     model = GPy.core.GP(X, y[:, None], kernel, GPy.likelihoods.Bernoulli(), inference_method=ep)
     model.optimize()
-    return lambda new: model.predict(new)[0][:, 0]
+
+    def predict(new: Floats) -> Floats:
+        """In batches, since GPy's distances take items × training items × features of memory."""
+        batches = np.array_split(new, -(-len(new) // 50))
+        return np.concatenate([model.predict(batch)[0][:, 0] for batch in batches])
+
+    return predict
 
 
 def gpjax(X: Floats, y: Any, inducing: int, steps: int) -> Predict:

@@ -19,6 +19,7 @@ from jax import Array
 from ambigp.inference import trw_chains as chains
 from ambigp.inference import trw_checkerboard as checkerboard
 from ambigp.inference.trw_checkerboard import Board, State
+from ambigp.inference.trw_layout import flat_size, flatten, unflatten
 from ambigp.inference.trw_messages import DOMAINS, Rule
 from ambigp.models.grid import GridCRF
 
@@ -89,21 +90,20 @@ def _run(crf: GridCRF, rule: Rule, solve: Callable[[Board, State], State], tol: 
     def exactly() -> tuple[Array, Array, Array, Array]:
         rows = chains.log_field(crf.unary, crf.table, crf.horizontal)
         columns = chains.log_field(crf.unary.swapaxes(0, 1), crf.table, crf.vertical.T)
-        return rows, columns.swapaxes(0, 1), jnp.zeros((), dtype), jnp.zeros((), int)
+        field = rows + columns.swapaxes(0, 1)
+        return field, jnp.zeros_like(field), jnp.zeros((), dtype), jnp.zeros((), int)
 
     def iteratively() -> tuple[Array, Array, Array, Array]:
-        flat = checkerboard.flatten(crf, checkerboard.flat_size(height, width), jnp)
-        state = solve(*checkerboard.start(rule, flat))
-        fields = [
-            checkerboard.unflatten(x, height, width) for x in checkerboard.log_fields(rule, state)
-        ]
-        rows, columns = reversed(fields) if height < width else fields
-        return rows, columns, state.residual, state.iterations
+        board, state = checkerboard.start(rule, flatten(crf, flat_size(height, width)))
+        state = solve(board, state)
+        field = unflatten(checkerboard.log_field(rule, board, state), height, width)
+        tilt = unflatten(checkerboard.log_tilt(rule, board, state), height, width)
+        return field, -tilt if height < width else tilt, state.residual, state.iterations
 
     is_forest = ~(crf.horizontal.any() & crf.vertical.any())
-    rows, columns, residual, iterations = jax.lax.cond(is_forest, exactly, iteratively)
-    log_marginals = jax.nn.log_softmax(crf.unary + rows + columns)
-    bound = peak.sum() + _bound(crf, columns - rows, is_forest)
+    field, shift, residual, iterations = jax.lax.cond(is_forest, exactly, iteratively)
+    log_marginals = jax.nn.log_softmax(crf.unary + field)
+    bound = peak.sum() + _bound(crf, shift, is_forest)
     return TRWResult(log_marginals, bound, residual <= tol, residual, iterations)
 
 
@@ -113,7 +113,6 @@ def _bound(crf: GridCRF, shift: Array, is_forest: Array) -> Array:
     The rows get the unaries plus `shift` [H, W, K], and the columns the unaries minus it. Since
     log Z is convex, any shift gives an upper bound.
     """
-    shift = jnp.where(is_forest, 0, shift)
     table = jnp.where(is_forest, crf.table, 2 * crf.table)
     rows = chains.log_partition(crf.unary + shift, table, crf.horizontal)
     columns = chains.log_partition((crf.unary - shift).swapaxes(0, 1), table, crf.vertical.T)

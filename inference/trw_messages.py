@@ -36,30 +36,33 @@ class Domain(NamedTuple):
 
     one: float
     times: Callable[[Array, Array], Array]
-    over: Callable[[Array, Array], Array]
+    reciprocal: Callable[[Array], Array]
     sqrt: Callable[[Array], Array]
     from_log: Callable[[Array], Array]
     to_log: Callable[[Array], Array]
     normalise: Callable[[Array], Array]
+    change: Callable[[Array, Array], Array]  # of the logarithm, to first order
 
 
 LINEAR = Domain(
     one=1.0,
     times=operator.mul,
-    over=operator.truediv,
+    reciprocal=lambda x: 1 / x,
     sqrt=jnp.sqrt,
     from_log=jnp.exp,
     to_log=jnp.log,
-    normalise=lambda x: x / x.sum(axis=0),
+    normalise=lambda x: x / _sum(x),
+    change=lambda new, old: jnp.abs(new / old - 1),
 )
 LOG = Domain(
     one=0.0,
     times=operator.add,
-    over=operator.sub,
+    reciprocal=operator.neg,
     sqrt=lambda x: x / 2,
     from_log=jnp.asarray,
     to_log=jnp.asarray,
     normalise=lambda x: jax.nn.softmax(x, axis=0),
+    change=lambda new, old: jnp.abs(new - old),
 )
 DOMAINS: dict[Rule, Domain] = {
     "general": LOG,
@@ -105,12 +108,15 @@ def prepare(rule: Rule, strengths: Array, table: Array) -> Edges:
             return Edges(strengths, table)
 
 
-def send(rule: Rule, cavity: Array, edges: Edges) -> Array:
-    """Messages [K, n] proportional to Σ_a cavity[a] potential[a, b]; one where no edge is."""
-    weights, table = edges
+def send(rule: Rule, belief: Array, back: Array, edges: Edges) -> Array:
+    """Messages [K, n] proportional to Σ_a cavity[a] potential[a, b]; one where no edge is.
+
+    The cavity is `belief` × `back`, the reciprocal of the message that came the other way.
+    """
+    (weights, table), cavity = edges, DOMAINS[rule].times(belief, back)
     match rule:
-        case "potts":
-            return 1 + cavity * (weights / _sum(cavity))
+        case "potts":  # written so that XLA never stores the cavity
+            return 1 + weights / _sum(map(operator.mul, belief, back)) * belief * back
         case "uniform":
             return 1 + jnp.matmul(table.T, cavity, precision="highest") * (weights / _sum(cavity))
         case "tabulated":

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from ambigp.inference import trw_chains as chains
 from ambigp.inference import trw_checkerboard as checkerboard
+from ambigp.inference.trw_layout import FlatGrid, flat_size, flatten, unflatten
 from ambigp.inference.trw_messages import Rule, fastest_rule
 from ambigp.models.grid import GridCRF
 
-SMALLEST_BUCKET = 1024
+BLOCK = 960  # pixels of one colour; rows of a power of two would compete for the same cache sets
 
 
 class Marginals(NamedTuple):
@@ -66,27 +67,35 @@ def predict_marginals(
         elif not crf.horizontal.any():
             result.probabilities[i] = _rows_alone(crf.transpose()).swapaxes(0, 1)
         else:
-            flat = checkerboard.flatten(crf, bucket(checkerboard.flat_size(height, width)), np)
+            size = flat_size(height, width)
             pixels, residual, iterations = jax.device_get(
-                _loopy_marginals(flat, tol, max_iterations, fastest_rule(crf))
+                _loopy_marginals(
+                    flatten(crf, bucket(size)), size, tol, max_iterations, fastest_rule(crf)
+                )
             )
-            result.probabilities[i] = checkerboard.unflatten(pixels, height, width)
+            result.probabilities[i] = unflatten(pixels, height, width)
             result.converged[i], result.iterations[i] = residual <= tol, iterations
     return result
 
 
 def bucket(size: int) -> int:
-    """The least of 1024, 1536, 2048, 3072, 4096, ... that holds `size` pixels."""
-    power = 1 << (max(size, SMALLEST_BUCKET) - 1).bit_length()
-    return 3 * power // 4 if max(size, SMALLEST_BUCKET) <= 3 * power // 4 else power
+    """One of a few sizes, each a whole number of blocks of both colours, that holds `size` pixels.
+
+    There are two to each doubling, and eight once padding costs more than compiling does.
+    """
+    pairs = -(-size // (2 * BLOCK))
+    step = 1 << max(0, pairs.bit_length() - (2 if pairs <= 128 else 4))
+    return 2 * BLOCK * -(-pairs // step) * step
 
 
 @partial(jax.jit, static_argnames="rule")
 def _loopy_marginals(
-    flat: checkerboard.FlatGrid, tol: float, max_iterations: int, rule: Rule
+    flat: FlatGrid, size: int, tol: float, max_iterations: int, rule: Rule
 ) -> tuple[Array, Array, Array]:
+    on_cpu = jax.default_backend() == "cpu"
+    blocks = checkerboard.Blocks(BLOCK, -(-size // (2 * BLOCK))) if on_cpu else None
     board, state = checkerboard.start(rule, flat)
-    state = checkerboard.converge(rule, board, state, tol, max_iterations)
+    state = checkerboard.converge(rule, board, state, tol, max_iterations, blocks)
     return checkerboard.marginals(rule, board, state), state.residual, state.iterations
 
 

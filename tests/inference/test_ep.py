@@ -11,6 +11,8 @@ from support import REFERENCE, coin_flip_data, reference_case, reference_fit
 import ambigp as ag
 from ambigp.inference import rows
 from ambigp.inference.ep import method as ep
+from ambigp.inference.ep.fixed_point import iterate
+from ambigp.inference.ep.sweep import Sweep
 from ambigp.inference.runtime import numerics
 from ambigp.inference.tracing import trace_model
 
@@ -148,6 +150,16 @@ def test_an_unconverged_run_says_so():
     with pytest.warns(ag.ConvergenceWarning, match="after 2 sweeps"):
         fit = ag.fit(model, X, method=ag.EP(max_sweeps=2), **data)
     assert not fit.converged
+
+
+def test_the_iteration_gets_past_a_fixed_point_that_has_only_just_vanished():
+    def sweep(x):
+        step = (1e-3 + (x - 1) ** 2) * (3 - x) / (4 + 4 * x**2)
+        return Sweep({}, step, step, x.sum())
+
+    with numerics():
+        found = iterate(sweep, jax.numpy.zeros(1), 0.9, 1e-8, 5000)
+        assert float(found.sites[0]) == pytest.approx(3)
 
 
 def test_a_sparse_prior_builds_no_square_array_and_blocks_change_nothing():

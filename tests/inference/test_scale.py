@@ -13,6 +13,7 @@ from support import coin_flip_data
 
 import ambigp as ag
 from ambigp.inference.ep import method as ep
+from ambigp.inference.runtime import numerics, to_device
 
 SCRIPT = """
 import json, jax
@@ -43,6 +44,17 @@ def test_hyperparameters_from_a_subset_are_polished_on_all(monkeypatch):
     staged = ag.fit(model, X, y=y)
     assert staged.result.stats["steps"] < direct.result.stats["steps"]
     assert staged.log_evidence == pytest.approx(direct.log_evidence, abs=1e-3 * len(X))
+
+
+def test_a_large_problem_starts_from_the_posterior_of_its_subset(monkeypatch):
+    X, _, _, y = coin_flip_data(3000, seed=0)
+    fit = ag.fit(ag.GPC(ag.GP(inducing=16)), X, y=y)
+    monkeypatch.setattr(ep, "_SUBSET", 256)
+    with numerics():
+        free, sites = ag.EP()._start(fit.problem)
+        beliefs = ag.EP()._solve(to_device(fit.problem), free, sites, 0.0, 1).point.sweep.beliefs
+        mean = np.asarray(beliefs["f"].marginal.mean)[: len(X)]
+    assert np.corrcoef(mean, fit.latent("f", X).mean)[0, 1] > 0.9
 
 
 def test_folds_and_refits_share_compiled_code():

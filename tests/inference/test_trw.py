@@ -5,8 +5,10 @@ from grid_enumeration import Enumeration, random_grid
 from numpy.testing import assert_allclose
 
 from ambigp.experiments.numpy_trw import numpy_trw
+from ambigp.inference import trw_checkerboard as checkerboard
 from ambigp.inference import trw_predict
 from ambigp.inference.trw import truncated_trw, trw
+from ambigp.inference.trw_layout import flatten
 from ambigp.inference.trw_messages import MAX_LINEAR_EDGE, fastest_rule
 from ambigp.inference.trw_predict import predict_marginals
 from ambigp.models.grid import GridCRF
@@ -79,12 +81,24 @@ def test_gradient_through_truncation_matches_finite_differences(x64, rule):
 
 @pytest.mark.parametrize("rule", ["potts", "uniform", "tabulated"])
 def test_fast_rules_match_numpy_in_any_orientation(rule):
-    for shape in (6, 9), (9, 5), (2, 2), (31, 31):
+    for shape in (6, 9), (9, 5), (2, 2), (90, 101):
         crf = suited_to(rule, random_grid(*shape, 3))
         assert fastest_rule(crf) == rule
         result = predict(crf, tol=1e-5)
         assert result.converged
         assert_allclose(result.probabilities, numpy_trw(*crf, tol=1e-10)[0], atol=1e-5)
+
+
+def test_blocks_shorter_than_a_row_change_no_message():
+    grid = flatten(random_grid(13, 12, 3, dtype=np.float32), 180)
+
+    def run(blocks):
+        return checkerboard.converge(
+            "tabulated", *checkerboard.start("tabulated", grid), 0.0, 3, blocks
+        )
+
+    whole, blocked = jax.jit(lambda: (run(None), run(checkerboard.Blocks(3, 29))))()
+    jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-5), whole, blocked)
 
 
 def test_batches_through_vmap_match_numpy():
@@ -133,10 +147,10 @@ def test_many_sizes_share_one_compilation(caplog):
 
 
 def test_buckets_are_few_and_waste_at_most_half():
-    sizes = np.arange(1024, 100_000, 37)
+    sizes = np.arange(3000, 200_000, 37)
     buckets = np.array([trw_predict.bucket(int(size)) for size in sizes])
     assert ((sizes <= buckets) & (buckets <= 1.5 * sizes)).all()
-    assert len(set(buckets)) == 15
+    assert len(set(buckets)) == 13
 
 
 def test_no_edges_give_the_softmax():
