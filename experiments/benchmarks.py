@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 from scipy.ndimage import gaussian_filter
 from sklearn.metrics import log_loss
 
@@ -32,9 +33,11 @@ _TRW_ITERATIONS = 20
 
 
 def task(items: CrowdSet, size: int, seed: int) -> Task:
-    """`size` untied items to train on, standardised, and others to test on."""
+    """`size` untied items to train on, standardised, and others, of other groups, to test on."""
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(items.labels >= 0))
-    train, test = rows[:size], rows[size:][:_TEST_ITEMS]
+    groups = np.asarray(items.side.get("group", np.arange(len(items.X))))
+    train = rows[:size]
+    test = rows[~pd.Index(groups[rows]).isin(groups[train])][:_TEST_ITEMS]
     scale, labels = Scaling.standardising(items.X[train]), items.labels
     data = {"X": scale(items.X[train]), "y": labels[train], "confidence": items.agreement[train]}
     return data, scale(items.X[test]), labels[test]
@@ -88,7 +91,7 @@ def sweeping(size: int, inducing: int) -> list[Row]:
 
 
 def message_passing(height: int, width: int, classes: int) -> list[Row]:
-    """Twenty iterations on a contrast Potts grid, in float32, compiled; and each to convergence."""
+    """Twenty iterations on a contrast Potts grid, in float32, compiled, and their mean error."""
     rng = np.random.default_rng(0)
     fields = gaussian_filter(rng.normal(size=(height, width, classes)), 4, axes=(0, 1))
     unary = (fields / fields.std() + rng.normal(size=fields.shape)).astype(np.float32)
@@ -97,11 +100,12 @@ def message_passing(height: int, width: int, classes: int) -> list[Row]:
         "ambigp": partial(predict_marginals, unary, table, strengths),
         "NumPy": partial(numpy_trw, unary, table, *strengths),
     }
+    limit = predict_marginals(unary, table, strengths, tol=1e-4).probabilities
     rows = []
     for name, solve in solvers.items():
-        seconds = _least(partial(solve, tol=0.0, max_iterations=_TRW_ITERATIONS))
-        settled = _least(partial(solve, tol=1e-2, max_iterations=1000))
-        rows.append({"contender": name, "seconds": seconds, "seconds_to_converge": settled})
+        run = partial(solve, tol=0.0, max_iterations=_TRW_ITERATIONS)
+        error = np.abs(run()[0] - limit).sum(axis=-1).mean() / 2
+        rows.append({"contender": name, "seconds": _least(run), "error": error})
     return rows
 
 
@@ -135,8 +139,8 @@ def _timed[T](work: Callable[[], T]) -> tuple[T, float]:
 
 
 def _least(work: Callable[[], Any]) -> float:
-    """The least time of the calls that fit in a second; the first, which compiles, is one."""
+    """The least time of the calls that fit in three seconds; the first, which compiles, is one."""
     times = [_timed(lambda: jax.block_until_ready(work()))[1]]
-    while sum(times[1:]) < 1 and len(times) < 30:
+    while sum(times[1:]) < 3 and len(times) < 30:
         times.append(_timed(lambda: jax.block_until_ready(work()))[1])
     return min(times)

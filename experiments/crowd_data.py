@@ -24,7 +24,7 @@ class CrowdSet(NamedTuple):
         X: Features [N, D].
         votes: On those items.
         side: A row for each item, with whichever of the columns gold (a class index, or -1),
-            split, domain and group the set has.
+            domain and group the set has.
         confidence: [N, C], if the set has a measure of its own in place of agreement.
     """
 
@@ -103,11 +103,10 @@ def load_crowd(data: Path | None, name: str) -> CrowdSet:
     side = pd.DataFrame(index=X.index)
     if paths[0].suffix == ".npz":
         with np.load(paths[0]) as arrays:
-            side = side.assign(**{key: arrays[key] for key in ("split", "domain") if key in arrays})
+            side = side.assign(domain=arrays["domain"]) if "domain" in arrays else side
     if (path := folder / "gold.csv").exists():
         gold = pd.read_csv(path, dtype=str).set_index("item").reindex(X.index)
         side["gold"] = pd.Index(votes.classes.astype(str)).get_indexer(gold["label"])
-        side = side.assign(**({"split": gold["split"]} if "split" in gold else {}))
     for path in (folder / "patients.csv", folder / "groups.csv"):
         if path.exists():
             side["group"] = pd.read_csv(path, dtype=str).set_index("item").iloc[:, 0]

@@ -31,7 +31,7 @@ class Effort(NamedTuple):
 
     Attributes:
         features: "built-in" or "given", as for `Segmenter`.
-        edges: The kinds of edges that the baselines choose from on held-out training images.
+        edges: The kinds of edges that LBMO chooses from on held-out images; PL takes the first.
         learners: In the paper's bags.
         pixels: For each learner of the paper's recipe.
         steps: Of Adam, for LBMO. A member of its bag takes a tenth as many more.

@@ -27,20 +27,22 @@ def scikit_learn(X: Floats, y: Any) -> Predict:
 
 
 def gpy(X: Floats, y: Any) -> Predict:
-    """Parallel EP, nested in the optimiser so that the evidence is maximised."""
+    """Parallel EP, nested in the optimiser so that the evidence is maximised.
+
+    GPy's own distances build an [N, N, D] array, so its kernel is given a matrix product instead.
+    """
     import GPy
+    from sklearn.metrics import euclidean_distances
+
+    class RBF(GPy.kern.RBF):
+        def _unscaled_dist(self, X: Floats, X2: Floats | None = None) -> Any:
+            return euclidean_distances(X, X2)
 
     ep = GPy.inference.latent_function_inference.EP(ep_mode="nested", parallel_updates=True)
-    kernel = GPy.kern.RBF(X.shape[1], lengthscale=np.sqrt(X.shape[1]))
+    kernel = RBF(X.shape[1], lengthscale=np.sqrt(X.shape[1]))
     model = GPy.core.GP(X, y[:, None], kernel, GPy.likelihoods.Bernoulli(), inference_method=ep)
     model.optimize()
-
-    def predict(new: Floats) -> Floats:
-        """In batches, since GPy's distances take items × training items × features of memory."""
-        batches = np.array_split(new, -(-len(new) // 50))
-        return np.concatenate([model.predict(batch)[0][:, 0] for batch in batches])
-
-    return predict
+    return lambda new: model.predict(new)[0][:, 0]
 
 
 def gpjax(X: Floats, y: Any, inducing: int, steps: int) -> Predict:

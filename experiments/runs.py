@@ -11,11 +11,14 @@ import joblib
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from sklearn import exceptions
 
 from ambigp import ConvergenceWarning, __version__
 from ambigp.atomic import atomic_write
 from ambigp.inference import progress
 from ambigp.inference.workers import map_jobs
+
+_UNCONVERGED = ConvergenceWarning, exceptions.ConvergenceWarning
 
 type Row = dict[str, Any]
 
@@ -66,9 +69,10 @@ def execute(runs: Sequence[Run], folder: Path, client: Any = None) -> Results:
 def perform(run: Run) -> Outcome:
     """Do a run. A row without a `converged` of its own gets whether the run had no such warning."""
     with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", ConvergenceWarning)
+        for category in _UNCONVERGED:
+            warnings.simplefilter("always", category)
         rows, arrays = run.work(*run.arguments)
-    converged = not any(each.category is ConvergenceWarning for each in caught)
+    converged = not any(each.category in _UNCONVERGED for each in caught)
     return Outcome([row | {"converged": row.get("converged", converged)} for row in rows], arrays)
 
 

@@ -52,16 +52,19 @@ class Bootstrap(NamedTuple):
     ) -> NDArray[np.bool_]:
         """Which of another learner's pixels, image by image, lie in regions that one never saw."""
         side, found = round(self.seen.shape[-1] ** 0.5), []
-        for seen, hands, (height, width) in zip(self.seen, self.pixels, shapes, strict=True):
-            row, column = np.divmod(hands[other], width)
-            found.append(~seen[learner, row * side // height * side + column * side // width])
+        for seen, hands, shape in zip(self.seen, self.pixels, shapes, strict=True):
+            region = _region_at(*np.divmod(hands[other], shape[1]), shape, side)
+            found.append(~seen[learner, region])
         return np.concatenate(found)
 
 
 def _regions(shape: tuple[int, ...], tiles: int) -> LabelMap:
-    rows, columns = ((np.arange(size) * tiles // size).astype(np.int16) for size in shape[:2])
-    regions: LabelMap = rows[:, None] * tiles + columns
-    return regions
+    return _region_at(np.arange(shape[0])[:, None], np.arange(shape[1]), shape, tiles)
+
+
+def _region_at(row: LabelMap, column: LabelMap, shape: tuple[int, ...], tiles: int) -> LabelMap:
+    down, across = row * tiles // shape[0], column * tiles // shape[1]
+    return down.astype(np.int16) * tiles + across.astype(np.int16)
 
 
 def _census(labels: LabelMap, tiles: int, classes: int) -> NDArray[np.intp]:

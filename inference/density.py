@@ -9,9 +9,9 @@ from numpyro.infer.util import potential_energy
 
 from ambigp.inference.call import Values
 from ambigp.inference.design import Design
-from ambigp.inference.optimise import unravel
 from ambigp.inference.problem import Problem
 from ambigp.inference.runtime import jit
+from ambigp.inference.vectors import unravel
 
 
 class Density(NamedTuple):

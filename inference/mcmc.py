@@ -1,22 +1,16 @@
 """MCMC as an inference method: NumPyro's NUTS, or elliptical slice sampling."""
 
 import dataclasses
-from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from numpyro.infer import NUTS, Gibbs
-from numpyro.infer.mcmc import MCMCKernel
 
 from ambigp.inference import progress
 from ambigp.inference.approximate import approximate
-from ambigp.inference.call import Values
+from ambigp.inference.chain import CHUNK, Chain, advance_chain, start_chain
 from ambigp.inference.density import Density, density
 from ambigp.inference.elliptical.ellipses import is_gaussian
-from ambigp.inference.elliptical.kernel import EllipticalSlice
 from ambigp.inference.ep.method import EP, obstacle
 from ambigp.inference.errors import NumericalError, UnsupportedModelError
 from ambigp.inference.laplace.centre import recentred
@@ -25,9 +19,7 @@ from ambigp.inference.method import Method, Result
 from ambigp.inference.mixing import assess
 from ambigp.inference.posterior import Draws, Gaussian
 from ambigp.inference.problem import Problem
-from ambigp.inference.runtime import jit, to_device
-
-_CHUNK = 100  # draws between reports of progress
+from ambigp.inference.runtime import to_device
 
 
 class MCMC(Method):
@@ -37,8 +29,8 @@ class MCMC(Method):
         sampler: "nuts", or "elliptical": elliptical slice sampling of the Gaussian sites, in
             turn with NUTS on any others.
         guide: The Gaussian approximation that ellipses follow: "ep", "laplace", None for the
-            prior, or "auto" for the first of those that works. NUTS uses a guide, as its mass
-            matrix, only if "ep" or "laplace" is named.
+            prior, or "auto" for the model's default method, and the prior if that fails. NUTS uses
+            a guide, as its mass matrix, only if "ep" or "laplace" is named.
         num_warmup: Transitions to discard, in each chain.
         num_samples: Draws to keep, in each chain.
         num_chains: The number of chains.
@@ -83,7 +75,7 @@ class MCMC(Method):
                 if self.guide == "laplace" or obstacle(problem) is not None:
                     guide = recentred(density(target.problem, optimum.fixed), guide)
                 guide = guide.marginal(gaussian)
-        chain = _Chain(
+        chain = Chain(
             target,
             to_device(guide),
             self.sampler,
@@ -115,7 +107,7 @@ class MCMC(Method):
 
     def _sample(
         self,
-        chain: "_Chain",
+        chain: Chain,
         guide: Gaussian | None,
         rng: np.random.Generator,
         advance: progress.Advance,
@@ -123,97 +115,21 @@ class MCMC(Method):
         start = {k: v + rng.uniform(-1, 1, v.shape) for k, v in chain.target.start.items()}
         if guide is not None:
             start |= guide.colour(rng.normal(size=len(guide.scale)))
-        state, log_density = _start(chain, rng.integers(2**32, size=2, dtype=np.uint32), start)
+        state, log_density = start_chain(chain, rng.integers(2**32, size=2, dtype=np.uint32), start)
         if not np.isfinite(log_density):
             raise NumericalError("MCMC cannot start, as the density of the data is not finite")
         kept: list[Any]
         for count, thinning in ((self.num_warmup, 1), (self.num_samples, self.thinning)):
             kept = []  # so the warm-up's draws are dropped
-            for first in range(0, count, _CHUNK):
-                size = min(_CHUNK, count - first)
-                state, found = _advance(chain, state, np.array([size, thinning]))
+            for first in range(0, count, CHUNK):
+                size = min(CHUNK, count - first)
+                state, found = advance_chain(chain, state, np.array([size, thinning]))
                 kept.append(jax.tree.map(lambda x, size=size: np.asarray(x)[:size], found))
                 advance(size * thinning, "")
         return jax.tree.map(lambda *parts: np.concatenate(parts), *kept)
-
-
-class _Chain(NamedTuple):
-    target: Density
-    guide: Gaussian | None
-    sampler: str
-    gaussian: tuple[str, ...]
-    num_warmup: int
-    target_accept: float
-
-    def kernel(self) -> MCMCKernel:
-        model = self.target.model
-        nuts = partial(NUTS, model, target_accept_prob=self.target_accept)
-        if self.sampler == "nuts" and self.guide is not None:
-            block = tuple(sorted(self.guide.mean))
-            mass = {block: self.guide.scale @ self.guide.scale.T}
-            return nuts(dense_mass=[block], inverse_mass_matrix=mass, adapt_mass_matrix=False)
-        if self.sampler == "nuts":
-            return nuts()
-        ellipse = EllipticalSlice(model, guide=self.guide)
-        if set(self.gaussian) == set(self.target.start):
-            return ellipse
-        return Gibbs([(ellipse, self.gaussian), (nuts(), None)])
 
 
 def _gaussian_sites(target: Density) -> list[str]:
     problem = target.problem
     sites = problem.call.run(problem.completed(target.fixed)).sites if problem.others else {}
     return [*problem.gp_sites, *(name for name in problem.others if is_gaussian(sites[name]))]
-
-
-@jit
-def _start(chain: _Chain, key: Any, start: Values) -> tuple[Any, Array]:
-    state = chain.kernel().init(key, chain.num_warmup, start, (), {})
-    return _strongly_typed(state), chain.target(start)
-
-
-@jit
-def _advance(chain: _Chain, state: Any, plan: Any) -> tuple[Any, Any]:
-    """Make `plan[0]` draws, `plan[1]` transitions apart, in one compiled loop."""
-    kernel = chain.kernel()
-    if not isinstance(kernel, EllipticalSlice):  # NumPyro's kernels build themselves in init
-        kernel.init(state.rng_key, chain.num_warmup, state.z, (), {})
-    problem = chain.target.problem
-
-    def record(state: Any) -> tuple[Values, dict[str, Array]]:
-        free = {name: state.z[name] for name in problem.start if name in state.z}
-        values = problem.call.constrain(free, chain.target.fixed) if free else {}
-        return state.z | {name: values[name] for name in free}, _statistics(state)
-
-    def transition(index: Array, carry: Any) -> Any:
-        state, (draws, stats) = _strongly_typed(kernel.sample(carry[0], (), {})), carry[1]
-        slot, latest = index // plan[1], record(state)
-        if "diverging" in stats:  # thinning must not hide one
-            latest[1]["diverging"] |= stats["diverging"][slot]
-        return state, jax.tree.map(lambda all, one: all.at[slot].set(one), (draws, stats), latest)
-
-    blank = jax.tree.map(lambda x: jnp.zeros((_CHUNK, *x.shape), x.dtype), record(state))
-    found: tuple[Any, Any] = lax.fori_loop(0, plan[0] * plan[1], transition, (state, blank))
-    return found
-
-
-def _statistics(state: Any) -> dict[str, Array]:
-    if hasattr(state, "block_states"):
-        ellipse, nuts = map(_statistics, state.block_states)
-        nuts.pop("energy")  # that of one block, which the other block changes
-        return ellipse | nuts
-    if not hasattr(state, "diverging"):
-        return {"n_proposals": state.num_steps}
-    return {
-        "diverging": state.diverging,
-        "energy": state.energy,
-        "acceptance_rate": state.accept_prob,
-        "n_steps": state.num_steps,
-        "step_size": state.adapt_state.step_size,
-    }
-
-
-def _strongly_typed[T](state: T) -> T:
-    """Weak types would make the first chunk compile apart from the rest."""
-    result: T = jax.tree.map(lambda x: lax.convert_element_type(x, jnp.result_type(x)), state)
-    return result

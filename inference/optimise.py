@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,10 +11,14 @@ from scipy.optimize import minimize
 from ambigp.inference import progress
 from ambigp.inference.call import Values
 from ambigp.inference.problem import Problem
+from ambigp.inference.vectors import ravel, unravel
 
 _LONGEST_MOVE = 3.0  # in any one logarithm, from the best point so far
 _POLISH_STRIDE = 0.25  # L-BFGS's first step has unit length, too long from so near the optimum
+_STEEP = 0.5  # nats a stride: a search that is blocked on such a slope has not converged
 _FREE_RANGE = 12.0  # from the start; a logarithm that goes further meets a gentle barrier
+
+type Stage = Literal["whole", "rough", "polish"]
 
 
 class Evaluation[S](NamedTuple):
@@ -32,21 +36,6 @@ class Optimum[S](NamedTuple):
     failures: tuple[str, ...]
 
 
-def ravel(values: Values) -> NDArray[np.float64]:
-    """Sites' values as one vector, in sorted order."""
-    return np.concatenate([np.zeros(0), *(np.ravel(values[name]) for name in sorted(values))])
-
-
-def unravel(vector: Any, like: Values) -> dict[str, Any]:
-    """The inverse of `ravel`."""
-    values, first = {}, 0
-    for name in sorted(like):
-        size = np.size(like[name])
-        values[name] = vector[first : first + size].reshape(np.shape(like[name]))
-        first += size
-    return values
-
-
 def maximise[S](
     evaluate: Callable[[Values, S], Evaluation[S] | None],
     start: Values,
@@ -54,7 +43,7 @@ def maximise[S](
     problem: Problem,
     *,
     max_steps: int,
-    polish: bool = False,
+    stage: Stage = "whole",
 ) -> Optimum[S]:
     """Maximise a log evidence over unconstrained hyperparameters.
 
@@ -67,29 +56,32 @@ def maximise[S](
         state: The inner iteration's first state.
         problem: Gives the number of items, and the sites that must not move far in one step.
         max_steps: The most evaluations.
-        polish: The start is the optimum for a subset of the items. The search then ends at the
-            first step that gains less than 1e-4 nats an item.
+        stage: A "rough" search has a subset of the items, to which many hyperparameters would
+            overfit, so a step must gain 1e-3 nats for each. A "polish" starts from its result, and
+            ends at the first step that gains less than 1e-4 nats an item.
     """
     if not start:
         return Optimum(start, state, 0, ())
-    origin = ravel(start)
+    origin, polish = ravel(start), stage == "polish"
     tolerance = max(1e-3, (1e-4 if polish else 1e-5) * (problem.items + origin.size))
+    tolerance = max(tolerance, 1e-3 * origin.size) if stage == "rough" else tolerance
     window = 1 if polish else 3 if origin.size < 20 else 8
     positive = ravel({k: np.full(np.shape(v), k in problem.constrained) for k, v in start.items()})
     stride = ravel({k: _stride(np.shape(v), problem.items) for k, v in start.items()})
     stride *= _POLISH_STRIDE if polish else 1.0
     best: Any = -np.inf
     best_x, slope = origin, np.zeros_like(origin)
-    steps, history = 0, [best]
+    steps, history, blocked = 0, [best], False
 
     def loss(x: NDArray[np.float64]) -> tuple[Any, NDArray[np.float64]]:
-        nonlocal best, best_x, slope, state, steps
+        nonlocal best, best_x, slope, state, steps, blocked
         if best > -np.inf and np.array_equal(x, best_x):
             return -best, -slope
         found = None
         if steps < max_steps and np.max(np.abs(x - best_x) * positive) <= _LONGEST_MOVE:
             steps += 1
             found = evaluate(unravel(x, start), state)
+            blocked |= found is None
         if found is None or not np.isfinite([found.value, *ravel(found.gradient)]).all():
             # A mirror image of the slope at the best point makes the line search halve its step.
             return -max(best, -1e30) + 0.1 * abs(slope @ (x - best_x)), slope
@@ -113,7 +105,7 @@ def maximise[S](
 
     with progress.task("Learning hyperparameters") as advance:
         while steps < max_steps:  # a line search that fails is tried again without its memory
-            before, history = best, [best]
+            before, history, blocked = best, [best], False
             options = {"maxiter": max_steps, "maxcor": 20, "maxls": 12, "gtol": tolerance}
             outcome = minimize(
                 scaled_loss,
@@ -124,14 +116,20 @@ def maximise[S](
                 callback=stop_when_level,
                 options=options,
             )
-            level = np.inf in history or np.max(np.abs(slope)) <= tolerance
+            steepest = np.max(np.abs(stride * slope))
+            level = np.inf in history or steepest <= tolerance
             if level or best - before < window * tolerance or outcome.nfev == 1:
                 break
     failures: tuple[str, ...] = ()
     if best == -np.inf:
         failures = ("the hyperparameters were not learned, as inference fails at their start",)
     elif steps >= max_steps:
-        failures = (f"the evidence was still rising after {steps} steps; raise max_steps",)
+        failures = ("the evidence was still rising when the steps ran out; raise max_steps",)
+    elif blocked and not level and steepest > max(_STEEP, tolerance):
+        failures = (
+            "the evidence was still rising where inference began to fail; fix a hyperparameter, "
+            "or give it a prior",
+        )
     return Optimum(unravel(best_x, start), state, steps, failures)
 
 

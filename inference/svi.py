@@ -22,10 +22,10 @@ from ambigp.inference.errors import NumericalError
 from ambigp.inference.laplace.method import log_hyperprior
 from ambigp.inference.memory import require_memory
 from ambigp.inference.method import Method, Result
-from ambigp.inference.optimise import ravel, unravel
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.problem import Problem
 from ambigp.inference.runtime import jit, to_device, to_numpy
+from ambigp.inference.vectors import ravel, unravel
 
 _CHUNK = 100
 _CHECK_DRAWS = 512

@@ -32,7 +32,7 @@ class TRWResult(NamedTuple):
         bound: an upper bound on log Z. It holds after any number of iterations, and is tightest
             at convergence, where its gradient in the unaries is the marginals.
         converged: whether the residual is within the tolerance.
-        residual: the largest change of a logit in the last iteration.
+        residual: the largest change of a logit in the last iteration, at every other pixel.
         iterations: how many were run; none for chains.
     """
 
@@ -52,10 +52,10 @@ class TRWResult(NamedTuple):
 def trw(
     crf: GridCRF, *, tol: float = 1e-3, max_iterations: int = 500, rule: Rule = "general"
 ) -> TRWResult:
-    """Iterate until no logit moves by more than `tol`; the result says whether that happened.
+    """Iterate until the residual is within `tol`; the result says whether that happened.
 
-    The default `rule` is right for any potentials. `ambigp.inference.trw_messages` describes the
-    others, which are 5 to 13 times faster, and its `fastest_rule` picks one.
+    The default `rule` is right for any finite potentials. `ambigp.inference.trw_messages`
+    describes the faster ones, and its `fastest_rule` picks one.
     """
     solve = partial(checkerboard.converge, rule, tol=tol, max_iterations=max_iterations)
     return _run(crf, rule, solve, tol)
@@ -104,7 +104,8 @@ def _run(crf: GridCRF, rule: Rule, solve: Callable[[Board, State], State], tol: 
     field, shift, residual, iterations = jax.lax.cond(is_forest, exactly, iteratively)
     log_marginals = jax.nn.log_softmax(crf.unary + field)
     bound = peak.sum() + _bound(crf, shift, is_forest)
-    return TRWResult(log_marginals, bound, residual <= tol, residual, iterations)
+    converged = (residual <= tol) & ~jnp.isnan(log_marginals).any()
+    return TRWResult(log_marginals, bound, converged, residual, iterations)
 
 
 def _bound(crf: GridCRF, shift: Array, is_forest: Array) -> Array:

@@ -1,8 +1,8 @@
 """How a message crosses an edge in tree-reweighted belief propagation.
 
-The "general" rule works in logs and is right for any potentials. The others work on the
-probabilities themselves, with no exponential or logarithm per message. They allow unaries of any
-size, but need edges weak enough for the products to stay inside float32's range:
+The "general" rule works in logs and is right for any finite potentials. The others work on
+the probabilities themselves, with no exponential or logarithm per message. They allow unaries of
+any size, but need edges weak enough for the products to stay inside float32's range:
 
 - "potts": the table is a constant plus a non-negative multiple of the identity;
 - "uniform": any table, and all the edges that are present have one strength;

@@ -54,6 +54,8 @@ def predict_marginals(
     for name, part, shape in zip(GridCRF._fields, parts, shapes, strict=True):
         if part.shape[-len(shape) :] != shape:
             raise ValueError(f"the shape of {name} must end in {shape}, but is {part.shape}")
+    if not np.isfinite(table).all():
+        raise ValueError("the pairwise table must be finite")
     batch = np.broadcast_shapes(*(p.shape[: -len(s)] for p, s in zip(parts, shapes, strict=True)))
     grids = [np.broadcast_to(p, batch + s) for p, s in zip(parts, shapes, strict=True)]
 
@@ -75,6 +77,7 @@ def predict_marginals(
             )
             result.probabilities[i] = unflatten(pixels, height, width)
             result.converged[i], result.iterations[i] = residual <= tol, iterations
+        result.converged[i] &= not np.isnan(result.probabilities[i][..., 0]).any()
     return result
 
 

@@ -1,7 +1,7 @@
 """Iterating sweeps to EP's fixed point, with damping, roll-back and Anderson acceleration.
 
-A trial whose posterior or cavities are improper is rolled back and taken again at half the
-length. Otherwise the next trial is the combination of recent updates whose residuals cancel best.
+A trial is the combination of recent updates whose residuals cancel best. If its posterior or
+cavities are improper, a plain step replaces it; if those of a plain step are, the damping halves.
 The residual is allowed to rise on the way, since following a slow direction (in GPC+, the scale
 that f and g trade) stirs up the fast ones. If progress stalls, plain sweeps take over, for
 twice as long each time: where a fixed point has only just vanished, acceleration keeps returning
@@ -52,8 +52,8 @@ def iterate(
     """Sweep from `sites` until no residual exceeds `tol`, all in one compiled loop."""
     sweep = jax.jit(sweep)  # traced once, for its shapes and for the loop
     blank = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(sweep, sites))
-    # The prior is always proper, so it stands as the point to roll back to at first.
-    blank = blank._replace(log_evidence=jnp.full((), jnp.nan))
+    # The prior is always proper, so at first a roll-back shrinks the given sites towards it.
+    blank = blank._replace(step=sites / 2, log_evidence=jnp.full((), jnp.nan))
     zero, infinite = jnp.zeros((), int), jnp.full((), jnp.inf)
     start = _State(
         best=FixedPoint(jnp.zeros_like(sites), blank, infinite, zero),
@@ -99,7 +99,8 @@ def _advance(state: _State, new: Sweep, most_damping: Any) -> _State:
     slot = jnp.where(restart, 0, jnp.maximum(state.stored, 0) % _MEMORY)
     updates = state.updates.at[slot].set(update.ravel())
     residuals = state.residuals.at[slot].set(best.sweep.residual.ravel())
-    stored = jnp.where(stalled, -state.plain_sweeps, jnp.where(restart, 0, state.stored + 1))
+    stored = jnp.where(restart, jnp.minimum(state.stored + 1, 0), state.stored + 1)
+    stored = jnp.where(stalled, -state.plain_sweeps, stored)
     accelerated = stored > 1
     combined = _extrapolate(updates, residuals, stored).reshape(update.shape)
     return _State(

@@ -16,7 +16,7 @@ from ambigp.inference.ep.projection import Projection, is_projected
 from ambigp.inference.ep.sweep import Factors, Sites, cavities, sweep
 from ambigp.inference.errors import NumericalError, UnsupportedModelError
 from ambigp.inference.method import Method, Result
-from ambigp.inference.optimise import Evaluation, Optimum, maximise
+from ambigp.inference.optimise import Evaluation, Optimum, Stage, maximise
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.problem import Problem
 from ambigp.inference.rows import replicated, sharded
@@ -34,7 +34,8 @@ class EP(Method):
 
     Attributes:
         tol: EP has converged when no site's update would move a marginal's mean by more than
-            this many standard deviations, or its variance by more than this fraction.
+            this many standard deviations, or its variance by more than this fraction. With N
+            items for M weights, a site counts N / M times, since small updates add up.
         damping: The largest share of an update that is applied. It falls by itself if need be.
         max_sweeps: The most sweeps at the final hyperparameters.
         max_steps: The most evaluations of the evidence while learning hyperparameters.
@@ -56,9 +57,9 @@ class EP(Method):
         if (reason := obstacle(problem)) is not None:
             raise UnsupportedModelError(f"EP cannot fit this model: {reason}")
         with sharded() if self.shard else nullcontext():
-            start, sites = self._start(problem)
+            start = self._start(problem)
             factors = _factors(problem)
-            optimum = self._learn(problem, factors, start, sites)
+            optimum = self._learn(problem, factors, start)
             with progress.task("Expectation propagation"):
                 found = self._solve(factors, optimum.free, optimum.state, self.tol, self.max_sweeps)
                 found = to_numpy(found._replace(designs={}))
@@ -69,9 +70,10 @@ class EP(Method):
             )
         point, failures = found.point, optimum.failures
         if not point.change <= self.tol:
+            remedy = "raise max_sweeps, or " * bool(point.sweeps >= self.max_sweeps)
             failures += (
                 f"EP's sites still changed by {point.change:.1e} after {point.sweeps} sweeps "
-                f"(tol={self.tol:g}); raise max_sweeps, or use MCMC",
+                f"(tol={self.tol:g}); {remedy}use MCMC",
             )
         beliefs = {f"{name}_weights": belief for name, belief in point.sweep.beliefs.items()}
         posterior = Gaussian(
@@ -87,27 +89,33 @@ class EP(Method):
         evidence = float(found.log_evidence)
         return Result(posterior, found.values, evidence, left_out, failures, stats)
 
-    def _start(self, problem: Problem) -> tuple[Values, Sites]:
-        """The first hyperparameters and sites. A large problem takes both from some of its items.
+    def _start(self, problem: Problem) -> Optimum[Sites]:
+        """The first hyperparameters and sites: from a subset, if a problem is large and has one.
 
         From flat sites, a million items' updates would all answer the prior at once, and overshoot.
         """
-        start, sites = problem.hyperparameter_start, _flat_sites(problem)
-        if not start or problem.items < 3 * _SUBSET:
-            return start, sites
+        cold = _cold_start(problem)
+        if problem.items < 3 * _SUBSET:
+            return cold
         rows = np.sort(np.random.default_rng(0).choice(problem.items, _SUBSET, replace=False))
         if (part := problem.subset(rows)) is None:
-            return start, sites
-        optimum = self._learn(part, _factors(part), start, _flat_sites(part))
-        sites[..., rows] = optimum.state
-        return optimum.free, sites
+            return cold
+        factors = _factors(part)
+        rough = self._learn(part, factors, _cold_start(part), rough=True)
+        found = self._solve(factors, rough.free, rough.state, _SEARCH_TOL, self.max_sweeps)
+        cold.state[..., rows] = found.point.sites
+        return rough._replace(state=cold.state)
 
     def _learn(
-        self, problem: Problem, factors: Factors, start: Values, sites: Sites
+        self, problem: Problem, factors: Factors, start: Optimum[Sites], *, rough: bool = False
     ) -> Optimum[Sites]:
+        """Carry on from `start`, whose steps count towards `max_steps`."""
+        if start.steps >= self.max_steps:
+            return start
+
         def evaluate(free: Values, latest: Sites) -> Evaluation[Sites] | None:
             # The search can back away from a hard point, unless that is where it starts.
-            sweeps = max(_SEARCH_SWEEPS, self.max_sweeps) if latest is sites else _SEARCH_SWEEPS
+            sweeps = max(_SEARCH_SWEEPS, self.max_sweeps if latest is start.state else 0)
             found = self._solve(factors, free, latest, _SEARCH_TOL, sweeps)
             point = found.point
             if not float(point.change) <= _SEARCH_TOL:
@@ -117,8 +125,11 @@ class EP(Method):
             value = float(found.log_evidence) + float(found.log_prior)
             return Evaluation(value, to_numpy(gradient), np.asarray(point.sites))
 
-        polish = bool(sites.any())
-        return maximise(evaluate, start, sites, problem, max_steps=self.max_steps, polish=polish)
+        polish = start.steps > 0 and not start.failures
+        steps = self.max_steps - start.steps
+        stage: Stage = "rough" if rough else "polish" if polish else "whole"
+        found = maximise(evaluate, start.free, start.state, problem, max_steps=steps, stage=stage)
+        return found._replace(steps=start.steps + found.steps)
 
     def _solve(
         self, factors: Factors, free: Values, sites: Sites, tol: float, sweeps: int
@@ -151,8 +162,9 @@ def obstacle(problem: Problem) -> str | None:
     return None
 
 
-def _flat_sites(problem: Problem) -> Sites:
-    return np.zeros((len(problem.gps), 2, len(problem.real)))
+def _cold_start(problem: Problem) -> Optimum[Sites]:
+    flat = np.zeros((len(problem.gps), 2, len(problem.real)))
+    return Optimum(problem.hyperparameter_start, flat, 0, ())
 
 
 def _factors(problem: Problem) -> Factors:

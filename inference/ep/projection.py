@@ -14,11 +14,11 @@ from jax import Array
 
 from ambigp.inference.call import Values
 from ambigp.inference.design import Design
-from ambigp.inference.optimise import unravel
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.problem import Problem
 from ambigp.inference.rows import Rows, split
 from ambigp.inference.runtime import jit, to_numpy
+from ambigp.inference.vectors import unravel
 from ambigp.models.gp import Moments
 from ambigp.models.gpstruct import GPStruct
 from ambigp.models.quadrature import log_expectation

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ambigp.inference.density import Density, values_and_slopes
-from ambigp.inference.optimise import ravel, unravel
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime import to_numpy
+from ambigp.inference.vectors import ravel, unravel
 
 _PAIRS = 64
 _ROUNDS = 5

@@ -9,8 +9,8 @@ from jax import Array, lax
 
 from ambigp.inference.call import Values
 from ambigp.inference.density import Density
-from ambigp.inference.optimise import unravel
 from ambigp.inference.rows import Rows, join, map_blocks
+from ambigp.inference.vectors import unravel
 from ambigp.models.gp import Moments
 
 type Pairs = dict[tuple[str, str], Array]

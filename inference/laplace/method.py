@@ -17,10 +17,11 @@ from ambigp.inference.laplace.curvature import cavities, precision
 from ambigp.inference.laplace.mode import Mode, find_mode, first_mode
 from ambigp.inference.memory import require_memory
 from ambigp.inference.method import Method, Result
-from ambigp.inference.optimise import Evaluation, maximise, ravel, unravel
+from ambigp.inference.optimise import Evaluation, maximise
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.problem import Problem
 from ambigp.inference.runtime import jit, to_device, to_numpy
+from ambigp.inference.vectors import ravel, unravel
 from ambigp.models.gp import Moments
 
 _SEARCH_TOL = 1e-5

@@ -15,8 +15,8 @@ from scipy.optimize import minimize
 
 from ambigp.inference.density import Density
 from ambigp.inference.laplace.curvature import precision
-from ambigp.inference.optimise import ravel, unravel
 from ambigp.inference.runtime import jit
+from ambigp.inference.vectors import ravel, unravel
 
 type Vector = NDArray[np.float64]
 

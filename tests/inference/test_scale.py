@@ -42,7 +42,9 @@ def test_hyperparameters_from_a_subset_are_polished_on_all(monkeypatch):
     direct = ag.fit(model, X, y=y)
     monkeypatch.setattr(ep, "_SUBSET", 256)
     staged = ag.fit(model, X, y=y)
-    assert staged.result.stats["steps"] < direct.result.stats["steps"]
+    with numerics():
+        polishing = staged.result.stats["steps"] - ag.EP()._start(staged.problem).steps
+    assert 0 < polishing < direct.result.stats["steps"]
     assert staged.log_evidence == pytest.approx(direct.log_evidence, abs=1e-3 * len(X))
 
 
@@ -51,7 +53,7 @@ def test_a_large_problem_starts_from_the_posterior_of_its_subset(monkeypatch):
     fit = ag.fit(ag.GPC(ag.GP(inducing=16)), X, y=y)
     monkeypatch.setattr(ep, "_SUBSET", 256)
     with numerics():
-        free, sites = ag.EP()._start(fit.problem)
+        free, sites, *_ = ag.EP()._start(fit.problem)
         beliefs = ag.EP()._solve(to_device(fit.problem), free, sites, 0.0, 1).point.sweep.beliefs
         mean = np.asarray(beliefs["f"].marginal.mean)[: len(X)]
     assert np.corrcoef(mean, fit.latent("f", X).mean)[0, 1] > 0.9

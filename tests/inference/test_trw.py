@@ -135,6 +135,7 @@ def test_running_out_of_iterations_and_nan_are_reported():
     assert (result.converged, result.iterations) == (False, 2)
     crf.unary[2, 3, 1] = np.nan
     assert not predict(crf).converged
+    assert not predict_marginals(crf.unary[2:3], crf.table).converged
 
 
 def test_many_sizes_share_one_compilation(caplog):
