@@ -21,6 +21,7 @@ from ambigp.models.gp import Moments
 from ambigp.models.gpstruct import GPStruct
 
 _MOST_INPUTS = 2000
+_OF_OBSERVATIONS = ("loo", "loo_difference", "log_evidence")
 
 
 def compare(
@@ -30,7 +31,7 @@ def compare(
 
     Args:
         fits: By name. A `CrowdClassifier` may stand for its fit, and then takes held-out features
-            and labels as they were given to it.
+            and labels or votes in the forms that it was given.
         X: Held-out features, if there are any.
         rank_by: A column to sort by, best first. By default the rows stay in order.
         **data: The held-out labels `y`, and whatever else a model of your own takes.
@@ -43,13 +44,13 @@ def compare(
         an MCMC fit of the same model. What does not apply is NaN.
 
     Raises:
-        ValueError: For `rank_by="loo"` if the fits' observations differ. Without `rank_by`
-            that gives a warning, and no `loo_difference`.
+        ValueError: For a ranking by LOO or evidence, if the fits' observations differ. Without
+            `rank_by` that gives a warning, and no `loo_difference`.
     """
     if not isinstance(fits, Mapping) or not fits:
         raise TypeError("fits must be a dict of fits by name, such as {'ep': fit}")
     given, fits = fits, {name: as_fit(fit) for name, fit in fits.items()}
-    if (conflict := _conflict(fits)) is not None and rank_by == "loo":
+    if (conflict := _conflict(fits)) is not None and rank_by in _OF_OBSERVATIONS:
         raise ValueError(conflict)
     if conflict is not None and rank_by is None:
         warnings.warn(conflict, stacklevel=2)
@@ -61,7 +62,7 @@ def compare(
     table = pd.concat([*parts, _distance_table(fits)], axis=1).rename_axis("fit")
     if rank_by is None:
         return table
-    higher = ("loo", "log_evidence", "accuracy", "average_precision", "log_predictive")
+    higher = (*_OF_OBSERVATIONS, "converged", "accuracy", "average_precision", "log_predictive")
     if rank_by not in table:
         raise ValueError(f"rank_by must be one of {', '.join(table)}, not {rank_by!r}")
     return table.sort_values(rank_by, ascending=rank_by not in higher, kind="stable")
@@ -77,17 +78,20 @@ def held_out(fits: Mapping[str, Any], X: Any, data: dict[str, Any]) -> dict[str,
         if data.get(site) is None:
             raise ValueError(f"held-out features need their labels, as {site}=...")
         rest = {} if built_in else {key: value for key, value in data.items() if key != site}
-        found[name] = Predictions(given.predict_proba(X, **rest), _classes(given, data[site]))
+        found[name] = _predictions(given, X, data[site], rest)
     return found
 
 
-def _classes(fitted: Any, labels: Any) -> Any:
-    """Held-out labels as class indices."""
+def _predictions(fitted: Any, X: Any, y: Any, rest: dict[str, Any]) -> Predictions:
     if isinstance(fitted, Fit):
-        return labels if isinstance(fitted.model, GPStruct) else as_labels(labels)
-    if np.ndim(labels) != 1 or ((found := pd.Index(fitted.classes_).get_indexer(labels)) < 0).any():
+        labels = y if isinstance(fitted.model, GPStruct) else as_labels(y)
+        return Predictions(fitted.predict_proba(X, **rest), labels)
+    chances, labels = fitted.held_out(X, y)
+    if not 0 <= labels.max() < chances.shape[1]:
         raise ValueError(f"y must hold one of {fitted.classes_.tolist()} for each held-out item")
-    return found
+    if unscored := np.sum(labels < 0):
+        warnings.warn(f"{unscored:,} held-out items have no majority label to score", stacklevel=2)
+    return Predictions(chances[labels >= 0], labels[labels >= 0])
 
 
 def references(fits: Mapping[str, Fit]) -> dict[str, str]:
@@ -151,8 +155,9 @@ def _conflict(fits: Mapping[str, Fit]) -> str | None:
     for name in rest:
         if not _same(_seen(fits[first]), _seen(fits[name])):
             return (
-                f"{first!r} and {name!r} cannot be ranked by LOO, because their observations "
-                "differ (a confidence counts, as it can leak the label); use held-out scores"
+                f"{first!r} and {name!r} cannot be ranked by LOO or evidence, because their "
+                "observations differ (a confidence counts, as it can leak the label); use held-out "
+                "scores"
             )
     return None
 

@@ -43,7 +43,7 @@ def task(items: CrowdSet, size: int, seed: int) -> Task:
     return data, scale(items.X[test]), labels[test]
 
 
-def classifier(name: str, work: Task | int, inducing: Any, steps: int = 0) -> list[Row]:
+def classifier(name: str, work: Task | int, inducing: Any, steps: int = 1000) -> list[Row]:
     """One fit by a peer, or by ambigp's "GPC" or "GPC^conf". A number of items is simulated."""
     data, X, y = task(simulated(work + _TEST_ITEMS, 30), work, 0) if isinstance(work, int) else work
     if name in peers.MODULES:
@@ -53,7 +53,7 @@ def classifier(name: str, work: Task | int, inducing: Any, steps: int = 0) -> li
         predict, seconds = _timed(partial(train[name], data["X"], data["y"]))
         return [{"seconds": seconds, "log_loss": log_loss(y, predict(X))}]
     model = (ag.GPC if name == "GPC" else ag.GPCConf)(ag.GP(inducing=inducing))
-    fit, seconds = _timed(partial(ag.fit, model, **data))
+    fit, seconds = _timed(partial(ag.fit, model, **data, method=ag.EP(max_steps=steps)))
     loss = log_loss(y, fit.predict_proba(X))
     return [{"seconds": seconds, "log_loss": loss, "steps": fit.result.stats["steps"]}]
 

@@ -167,7 +167,7 @@ def default_without_edges(train: Labelled, effort: Effort) -> Predictor:
 
 
 def _fit(segmenter: ag.Segmenter, train: Labelled, effort: Effort) -> ag.Segmenter:
-    segmenter.set_params(random_state=effort.seed, inducing=12 if effort.small else None)
+    segmenter.set_params(random_state=effort.seed, inducing=12 if effort.small else "auto")
     return segmenter.fit(*train)
 
 

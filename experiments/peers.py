@@ -35,8 +35,8 @@ def gpy(X: Floats, y: Any) -> Predict:
     from sklearn.metrics import euclidean_distances
 
     class RBF(GPy.kern.RBF):
-        def _unscaled_dist(self, X: Floats, X2: Floats | None = None) -> Any:
-            return euclidean_distances(X, X2)
+        def _scaled_dist(self, X: Floats, X2: Floats | None = None) -> Any:
+            return euclidean_distances(X, X2) / float(self.lengthscale[0])
 
     ep = GPy.inference.latent_function_inference.EP(ep_mode="nested", parallel_updates=True)
     kernel = RBF(X.shape[1], lengthscale=np.sqrt(X.shape[1]))
@@ -63,7 +63,7 @@ def gpjax(X: Floats, y: Any, inducing: int, steps: int) -> Predict:
         train_data=gpx.Dataset(jax.numpy.asarray(X), jax.numpy.asarray(y[:, None], float)),
         optim=optax.adam(optax.cosine_decay_schedule(0.05, steps)),
         num_iters=steps,
-        batch_size=256,
+        batch_size=1024,
         verbose=False,
     )
 

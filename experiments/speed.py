@@ -31,9 +31,10 @@ class Settings:
     """Peers that are not installed are left out, with a note.
 
     Attributes:
-        crowd: The set for "dense", at `dense_items`. GPy runs at the first size only.
+        crowd: The set for "dense", at `dense_items`. GPy, and ambigp with a dense prior in place
+            of its default, run at the first size only.
         items, inducing: The simulated problem of "sparse" and "sweep"; "scale" has ten times more.
-        gpjax_steps: GPJax is run afresh for each of these numbers of steps.
+        steps, gpjax_steps: Each optimises its inducing inputs afresh, for at most so many steps.
         small_crowd: The set for "confidence" and "samplers".
         draws: For each of four chains; NUTS takes a tenth as many.
         large_side: Of the one large image that the default segmenter predicts.
@@ -45,7 +46,8 @@ class Settings:
     dense_items: tuple[int, ...] = (2000, 4000)
     items: int = 100_000
     inducing: int = 128
-    gpjax_steps: tuple[int, ...] = (500, 2000, 8000)
+    steps: tuple[int, ...] = (20, 1000)
+    gpjax_steps: tuple[int, ...] = (250, 1000, 4000)
     small_crowd: str = "lidc_nodules"
     grids: tuple[list[int], ...] = ([50, 150, 8], [1000, 1000, 8])
     draws: int = 25_000
@@ -92,12 +94,16 @@ def _cases(part: str, s: Settings, data: Path | None) -> Iterator[Case]:
         for size in s.dense_items:
             task, work = benchmarks.task(load_crowd(data, name), size, s.seed), f"{name}, {size:,}"
             yield work, "ambigp", fit, ("GPC", task, "auto")
-            for peer in ["scikit-learn", "GPy"][: 1 + (size == s.dense_items[0])]:
-                yield work, peer, fit, (peer, task, None)
+            yield work, "scikit-learn", fit, ("scikit-learn", task, None)
+            if size == s.dense_items[0]:
+                yield work, "ambigp, dense", fit, ("GPC", task, None)
+                yield work, "GPy", fit, ("GPy", task, None)
     elif part == "sparse":
         work = f"simulated, {s.items:,}"
         yield work, "ambigp", fit, ("GPC", s.items, s.inducing)
-        yield work, "ambigp, optimised inputs", fit, ("GPC", s.items, ag.Learn(s.inducing))
+        for steps in s.steps:
+            arguments = "GPC", s.items, ag.Learn(s.inducing), steps
+            yield work, f"ambigp, optimised inputs, {steps} steps", fit, arguments
         for steps in s.gpjax_steps:
             yield work, f"GPJax, {steps} steps", fit, ("GPJax", s.items, s.inducing, steps)
     elif part == "sweep":

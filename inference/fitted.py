@@ -152,7 +152,7 @@ class Fit:
         return _finite(np.asarray(found)[: self.problem.items])
 
     @numerics()
-    def loo_proba(self, target: str | None = None) -> NDArray[np.float64]:
+    def loo_proba(self, *, target: str | None = None) -> NDArray[np.float64]:
         """Class probabilities [N, K] of each training item, from its features and the other items.
 
         They come from the cavities, so nothing is refitted, and the hyperparameters stay as

@@ -4,6 +4,7 @@ The Gaussian is parameterised relative to EP's or Laplace's, which makes the opt
 conditioned. The optimum does not depend on that start.
 """
 
+import dataclasses
 import math
 from typing import Any
 
@@ -20,12 +21,12 @@ from ambigp.inference.call import Values
 from ambigp.inference.density import Density, density, values_and_slopes
 from ambigp.inference.errors import NumericalError
 from ambigp.inference.laplace.method import log_hyperprior
-from ambigp.inference.memory import require_memory
 from ambigp.inference.method import Method, Result
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.problem import Problem
 from ambigp.inference.runtime import jit, to_device, to_numpy
 from ambigp.inference.vectors import ravel, unravel
+from ambigp.memory import require_memory
 
 _CHUNK = 100
 _CHECK_DRAWS = 512
@@ -41,6 +42,7 @@ class SVI(Method):
         num_particles: Draws for each step's gradient.
     """
 
+    _: dataclasses.KW_ONLY
     num_steps: int = 1500
     learning_rate: float = 0.03
     num_particles: int = 8

@@ -13,10 +13,10 @@ from numpyro.infer import init_to_median
 
 from ambigp.inference.call import Call, Run, Site, support
 from ambigp.inference.errors import UnsupportedModelError
-from ambigp.inference.memory import require_memory_for_priors
 from ambigp.inference.problem import Problem, Shape
 from ambigp.inference.runtime import is_array, to_numpy
 from ambigp.inference.structure import dependencies, itemwise_terms
+from ambigp.memory import require_memory_for_prior
 from ambigp.models.classifier import BuiltInModel
 from ambigp.models.hyperparameters import MARK
 from ambigp.models.inducing import Inducing, padded_size
@@ -40,7 +40,8 @@ def trace_model(
     with handlers.seed(rng_seed=np.zeros(2, np.uint32)):
         run = call.run(_starting_value)
     _check_sites(run)
-    require_memory_for_priors(run.priors)
+    for prior in run.priors.values():
+        require_memory_for_prior(len(prior.inputs), len(prior.inducing))
 
     latent = {
         name: site

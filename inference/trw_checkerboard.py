@@ -35,10 +35,10 @@ class Board(NamedTuple):
 
 
 class Blocks(NamedTuple):
-    """The first `count` blocks of `size` pixels of each colour; the rest must be padding."""
+    """The first `used` blocks of `size` pixels of each colour; the rest must be padding."""
 
     size: int
-    count: int | Array
+    used: int | Array
 
 
 class State(NamedTuple):
@@ -101,7 +101,7 @@ def step(rule: Rule, board: Board, state: State, blocks: Blocks | None = None) -
     if blocks is None:
         slots, field, most = white(0, black(0, carry))
     else:
-        slots, field, most = _wave(black, white, blocks.count, -(-_margin(board) // size), carry)
+        slots, field, most = _wave(black, white, blocks.used, -(-_margin(board) // size), carry)
     # The first iteration has compared nothing about the messages to black pixels.
     residual = jnp.where(state.iterations > 0, lax.stop_gradient(most).max(), jnp.inf)
     return State(slots, field, residual, state.iterations + 1)

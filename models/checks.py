@@ -60,3 +60,27 @@ def require_same_length(**arrays: Any) -> None:
     if len(set(lengths.values())) > 1:
         found = ", ".join(f"{name} has {length}" for name, length in lengths.items())
         raise ValueError(f"each argument needs one row for each item, but {found}")
+
+
+def as_list(stack: Any, name: str) -> list[Any]:
+    """The arrays in a stack or a list of them, of which there must be some."""
+    try:
+        items = list(stack)
+    except TypeError:
+        items = None
+    if items is None or isinstance(stack, str | bytes | dict):
+        raise TypeError(f"{name} must be an array or a list of arrays, not {type(stack).__name__}")
+    if not items:
+        raise ValueError(f"{name} is empty")
+    return items
+
+
+def as_real(values: Any, name: str) -> NDArray[Any]:
+    """An array of booleans, integers or floats, in its own dtype."""
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise ValueError(f"{name} has rows of different lengths") from None
+    if array.dtype.kind not in "buif":
+        raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
+    return array

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ambigp.models.checks import as_integers
+from ambigp.models.checks import as_list, as_real
 from ambigp.models.grid import contrast_strengths
 from ambigp.models.grid_pseudo import neighbour_counts
+
+UNKNOWN = -1
 
 type FeatureMap = NDArray[np.floating]
 """[H, W, D]."""
@@ -34,21 +36,39 @@ def as_feature_maps(X: Any) -> list[FeatureMap]:
     return maps
 
 
-def as_label_maps(y: Any, maps: Sequence[FeatureMap]) -> list[LabelMap]:
-    """A map of whole numbers from -1 for each feature map."""
-    y = y if isinstance(y, list | tuple) else np.atleast_1d(y)
-    if len(y) != len(maps):
-        raise ValueError(f"there are {len(maps)} feature maps but {len(y)} label maps")
-    for i, (labels, features) in enumerate(zip(y, maps, strict=True)):
-        if np.shape(labels) != features.shape[:2]:
+def as_label_maps(labels: Any, images: Sequence[FeatureMap]) -> list[NDArray[np.int32]]:
+    """Label maps [N, H, W], or a list of them, checked against the images; -1 is unknown."""
+    if len(getattr(labels, "shape", ())) == 2:
+        raise ValueError("labels is a single map [H, W]; pass [image] and [labels]")
+    items = as_list(labels, "labels")
+    if len(items) != len(images):
+        raise ValueError(f"there are {len(images)} images but {len(items)} label maps")
+    maps = [as_label_map(item, f"label map {i}") for i, item in enumerate(items)]
+    for i, (label_map, image) in enumerate(zip(maps, images, strict=True)):
+        if label_map.shape != image.shape[:2]:
             raise ValueError(
-                f"label map {i} has shape {list(np.shape(labels))}, but its features have "
-                f"{list(features.shape[:2])}"
+                f"label map {i} has shape {label_map.shape}, but its image has {image.shape[:2]}"
             )
-    found: list[LabelMap] = [as_integers(m, f"label map {i}", 2, -1) for i, m in enumerate(y)]
-    if all(labels.max() < 0 for labels in found):
+    if all(label_map.max() == UNKNOWN for label_map in maps):
         raise ValueError("no pixel is labelled: every label is -1")
-    return found
+    return maps
+
+
+def as_label_map(labels: Any, name: str) -> NDArray[np.int32]:
+    """One label map [H, W] or [H, W, 1] of whole numbers, from -1 up, as int32 [H, W]."""
+    array = as_real(labels, name)
+    if array.ndim == 3 and array.shape[-1] == 1:
+        array = array[..., 0]
+    if array.ndim != 2:
+        raise ValueError(f"{name} has shape {array.shape}; expected one class per pixel, [H, W]")
+    with np.errstate(invalid="ignore"):
+        whole = array.astype(np.int32)
+    wrong = (whole != array) | (whole < UNKNOWN)
+    if wrong.any():
+        raise ValueError(
+            f"{name} holds {array[wrong][0]}; labels are whole numbers from 0, or -1 for unknown"
+        )
+    return whole
 
 
 def sample_pixels(labels: Sequence[LabelMap], most: int) -> list[NDArray[np.intp]]:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
+from ambigp.memory import require_memory_for_prior
 from ambigp.models.immutable import is_concrete
 
 _MOST = 512
@@ -42,6 +43,7 @@ def place(X: Any, count: int | None, outputs: int = 1) -> Inducing:
             return Inducing(X[rows], exact=True)
     if len(rows) <= count:
         return Inducing(X[rows], exact=True)
+    require_memory_for_prior(len(X), count)  # before k-means takes its time
     rows = np.random.default_rng(0).permutation(rows)[: _ROWS_PER_CLUSTER * count]
     return Inducing(_centres(X[rows], count), exact=False)
 

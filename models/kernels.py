@@ -1,5 +1,6 @@
 """Covariance functions. They add and multiply: `RBF() + Linear() * Constant(2.0)`."""
 
+import dataclasses
 import math
 from abc import ABC, abstractmethod
 from typing import Any, Self
@@ -90,6 +91,7 @@ class Stationary(Kernel):
 
     variance: Hyperparameter = None
     lengthscale: Hyperparameter = None
+    _: dataclasses.KW_ONLY
     per_feature: bool = False
 
     def __post_init__(self) -> None:

@@ -1,5 +1,6 @@
 """Classifiers that learn from every vote: GPVotes and GPAnnotators."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -128,6 +129,7 @@ class GPAnnotators(Classifier):
         num_annotators: Read from the data if left out.
     """
 
+    _: dataclasses.KW_ONLY
     variation: float = 0.45
     num_annotators: int | None = None
 

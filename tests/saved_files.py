@@ -3,15 +3,20 @@
 Run this file once for a new format version. It refuses to touch the folder of an earlier one.
 """
 
+import tempfile
+
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
+from PIL import Image
 from support import DATA, annotated
 from toy_images import blobs
 
 import ambigp as ag
 from ambigp.storage.archive import FORMAT_VERSION
+
+COLOURS = np.array([[0, 0, 255], [255, 0, 0]], np.uint8)
 
 
 def own_model(X, y=None):
@@ -46,6 +51,15 @@ def fitted():
     for recipe in ("default", "paper"):
         segmenter = ag.Segmenter(recipe, num_learners=2, pixels=200, inducing=4, random_state=0)
         found[f"segmenter-{recipe}"] = segmenter.fit(images, maps), images[:1]
+    small = {"num_learners": 2, "pixels": 200, "inducing": 4, "random_state": 0}
+    given = ag.Segmenter(features="given", **small).fit(images, maps)
+    found["segmenter-given"] = given, images[:1]
+    colour = (255 * np.stack([images, images**2, 1 - images], -1).clip(0, 1)).astype(np.uint8)
+    with tempfile.TemporaryDirectory() as folder:
+        for i, (image, labels) in enumerate(zip(colour, maps, strict=True)):
+            Image.fromarray(image).save(f"{folder}/{i}.png")
+            Image.fromarray(COLOURS[labels]).save(f"{folder}/{i}_mask.png")
+        found["segmenter-files"] = ag.Segmenter(**small).fit(folder, folder), colour[:1]
     return found
 
 

@@ -11,7 +11,7 @@ from support import annotated
 
 import ambigp as ag
 
-MODELS = ["gpc", "gpc-conf", "gpc-plus", "votes", "annotators"]
+MODELS = ["gpc", "gpc-conf", "gpc-plus", "votes", "annotators", "auto"]
 ITEMS = 32
 seeded = settings(max_examples=12, deadline=None, derandomize=True, database=None)
 
@@ -52,6 +52,14 @@ def awkward(draw):
 def test_awkward_data(model, data):
     X, votes = data
     fitted = classifier(model).fit(X, votes)
+    assert_proper(fitted.fit_, fitted.scaling_(np.concatenate([X, 1e3 * X])))
+
+
+@settings(seeded, max_examples=6)
+@given(awkward())
+def test_awkward_data_under_laplace(data):
+    X, votes = data
+    fitted = classifier("gpc", method="laplace").fit(X, votes)
     assert_proper(fitted.fit_, fitted.scaling_(np.concatenate([X, 1e3 * X])))
 
 

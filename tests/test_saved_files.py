@@ -30,3 +30,8 @@ def test_a_released_classifier_keeps_its_votes_and_scores():
     assert list(audit.items.index[:2]) == ["000", "001"]
     assert audit.annotators["votes"].tolist() == [32, 32, 32]
     assert classifier.scores_["chosen"].idxmax() == classifier.model_
+
+
+def test_a_released_segmenter_keeps_its_masks_colours():
+    segmenter = ag.load(DATA / "format-1" / "segmenter-files.ambigp")
+    assert segmenter.coding_.names == ["#0000ff", "#ff0000"]

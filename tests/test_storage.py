@@ -140,6 +140,25 @@ def test_a_manifest_that_cannot_be_followed(saved, old, new, message):
         ag.load(saved)
 
 
+def test_a_later_releases_new_field_asks_for_an_upgrade(saved):
+    def change(members):
+        manifest = json.loads(members["manifest.json"]) | {"written_by": "9.0"}
+        manifest["content"]["fields"]["novelty"] = 1
+        members["manifest.json"] = json.dumps(manifest)
+
+    rewrite(saved, change)
+    with pytest.raises(ValueError, match=r"written by ambigp 9\.0.*upgrade"):
+        ag.load(saved)
+
+
+def test_the_default_limit_refuses_only_compressed_files(saved, monkeypatch):
+    monkeypatch.setattr("ambigp.storage.archive._MAX_BYTES", 1000)
+    assert ag.load(saved).converged
+    rewrite(saved, lambda members: None)
+    with pytest.raises(ValueError, match="above the limit"):
+        ag.load(saved)
+
+
 def test_pickled_arrays_are_refused(saved):
     pickled = io.BytesIO()
     np.save(pickled, np.array([{}]), allow_pickle=True)

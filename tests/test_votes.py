@@ -98,6 +98,7 @@ def test_a_frame_beside_an_array_is_matched_in_order_with_a_note(name):
     [
         (np.array([[3, 0], [1, 2], [0, 3], [2, 1]]), "adds up to 3"),
         (np.array([[0, -1], [1, 1], [-1, 0], [0, 0]]), "took -1 for a class"),
+        (pd.DataFrame({"item": [0, 1], "user": "ann", "label": [0, 1]}), "did not use 'user'"),
         (pd.DataFrame({"al": [0, 1, 1, 0], "Gold": [0, 1, 0, 0]}), "'Gold' for an annotator"),
     ],
 )

@@ -1,5 +1,6 @@
 """EP as an inference method."""
 
+import dataclasses
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
@@ -42,6 +43,7 @@ class EP(Method):
         shard: Whether to spread the rows over all of JAX's devices.
     """
 
+    _: dataclasses.KW_ONLY
     tol: float = 1e-6
     damping: float = 0.9
     max_sweeps: int = 1000

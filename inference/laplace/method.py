@@ -1,5 +1,6 @@
 """Laplace's method as an inference method."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -15,13 +16,13 @@ from ambigp.inference.density import Density, density
 from ambigp.inference.errors import NumericalError
 from ambigp.inference.laplace.curvature import cavities, precision
 from ambigp.inference.laplace.mode import Mode, find_mode, first_mode
-from ambigp.inference.memory import require_memory
 from ambigp.inference.method import Method, Result
 from ambigp.inference.optimise import Evaluation, maximise
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.problem import Problem
 from ambigp.inference.runtime import jit, to_device, to_numpy
 from ambigp.inference.vectors import ravel, unravel
+from ambigp.memory import require_memory
 from ambigp.models.gp import Moments
 
 _SEARCH_TOL = 1e-5
@@ -37,6 +38,7 @@ class Laplace(Method):
         max_steps: The most evaluations of the evidence while learning hyperparameters.
     """
 
+    _: dataclasses.KW_ONLY
     tol: float = 1e-7
     max_rounds: int = 30
     max_steps: int = 1000

@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from ambigp.models.hyperparameters import hyperparameter as hyperparameter
     from ambigp.models.votes import GPAnnotators as GPAnnotators
     from ambigp.models.votes import GPVotes as GPVotes
+    from ambigp.readers.features import read_features as read_features
+    from ambigp.readers.votes import read_votes as read_votes
     from ambigp.storage import load as load
     from ambigp.storage import save as save
     from ambigp.votes import Votes as Votes
@@ -54,6 +56,8 @@ _NAMES = {
     "models.gpstruct": ["GPStruct"],
     "models.hyperparameters": ["Learn", "hyperparameter"],
     "models.votes": ["GPAnnotators", "GPVotes"],
+    "readers.features": ["read_features"],
+    "readers.votes": ["read_votes"],
     "storage": ["load", "save"],
     "votes": ["Votes"],
 }
@@ -62,7 +66,7 @@ _MODULES = {
     "kernels": "models.kernels",
     "diagnostics": "diagnostics",
     "inference": "inference",
-    "models": "models",
+    "datasets": "datasets",
 }
 
 __all__ = ["kernels"]

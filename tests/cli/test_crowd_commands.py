@@ -61,7 +61,7 @@ def test_fit_by_another_method_with_a_positive_label(run):
         "fitted by Laplace"
         in run(*FIT, "--model", "gpc", "--method", "laplace", "--positive", "no").out
     )
-    assert run("predict", "m.ambigp", "x.csv").out.startswith("item,label,p_yes,p_no\n")
+    assert run("predict", "m.ambigp", "x.csv").out.startswith("item,label,p_no,p_yes\n")
 
 
 def test_compare_writes_a_report(run, tmp_path):

@@ -68,8 +68,9 @@ def test_convergence(tmp_path):
 def test_speed(tmp_path):
     summary = quick("speed", tmp_path)
     assert (summary["peak_gib"] > 0).all()
-    ours, theirs = summary["log_loss"].dropna()
+    ours, theirs, dense = summary["log_loss"].dropna()
     assert ours == pytest.approx(theirs, abs=0.03)
+    assert ours == pytest.approx(dense, abs=1e-3)
 
 
 @pytest.mark.parametrize(

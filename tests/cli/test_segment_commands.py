@@ -12,6 +12,7 @@ from ambigp.inference import bagging
 IMAGES, LABELS = blobs(3, noise=0.05)
 COLOURS = np.array([[0, 0, 255], [255, 0, 0]], np.uint8)
 FIT = ["fit", "images", "masks", "-o", "m.ambigp", "--learners", "3", "--pixels", "200"]
+FIT += ["--inducing", "12"]
 
 
 @pytest.fixture

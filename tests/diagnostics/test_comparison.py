@@ -51,6 +51,7 @@ def test_the_table_has_a_row_for_each_fit(fits):
     expected = metrics.log_loss(DATA["y"], fits["ep"].predict_proba(X))
     assert table.loc["ep", "log_loss"] == pytest.approx(expected)
     assert table["loo_difference"].max() == 0
+    assert ag.compare(fits, rank_by="loo_difference")["loo"].is_monotonic_decreasing
     distance = table["mcmc_distance"]
     assert 0 == distance["nuts"] < distance["ep"] < distance["laplace"]
 
@@ -59,8 +60,9 @@ def test_fits_to_different_observations_are_not_ranked_by_loo(fits):
     model = fits["ep"].model
     for other in (ag.fit(model, X, y=1 - DATA["y"]), reference_fit("fitc", "gpc-conf")):
         pair = {"one": fits["ep"], "other": other}
-        with pytest.raises(ValueError, match="observations differ"):
-            ag.compare(pair, rank_by="loo")
+        for column in ("loo", "log_evidence"):
+            with pytest.raises(ValueError, match="observations differ"):
+                ag.compare(pair, rank_by=column)
         with pytest.warns(UserWarning, match="cannot be ranked by LOO"):
             assert ag.compare(pair)["loo_difference"].isna().all()
 

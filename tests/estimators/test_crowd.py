@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy.special import ndtr
 from sklearn.base import clone
-from sklearn.metrics import average_precision_score, log_loss
+from sklearn.metrics import average_precision_score, get_scorer, log_loss
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -158,3 +158,31 @@ def test_compare_takes_classifiers_with_raw_features_and_named_labels():
     )
     with pytest.raises(ValueError, match="must hold one of"):
         ag.compare({"gpc": fitted}, raw, y=TRUTH)
+
+
+def test_compare_matches_labels_by_id_and_ranks_the_positive_class():
+    frame = pd.DataFrame(X, [f"item {i}" for i in range(len(X))])
+    labels = pd.Series(NAMES[TRUTH], frame.index)
+    fitted = classifier("gpc", positive="no").fit(frame, labels)
+    scores = ag.compare({"gpc": fitted}, frame, y=labels[::-1]).loc["gpc"]
+    expected = average_precision_score(TRUTH == 0, fitted.predict_proba(frame)[:, 0])
+    assert scores["average_precision"] == pytest.approx(expected)
+    assert expected > 0.9
+
+
+def test_a_positive_label_does_not_invert_scikit_learns_scorers():
+    fits = [classifier("gpc", positive=name).fit(X, NAMES[TRUTH]) for name in NAMES]
+    no, yes = (get_scorer("neg_log_loss")(fitted, X, NAMES[TRUTH]) for fitted in fits)
+    assert no == pytest.approx(yes, abs=1e-3)
+
+
+def test_scoring_merges_the_rest_before_it_takes_the_majority():
+    fitted = classifier("gpc", positive=1).fit(X, np.where(TRUTH, 1, 2 * (X[:, 1] > 0)))
+    said_rest = np.mean(fitted.predict(X) == "not 1")
+    assert fitted.score(X, np.tile([1.0, 1, 0, 2, 3], (len(X), 1))) == said_rest
+    assert fitted.score(X, np.ones(len(X))) == pytest.approx(1 - said_rest)
+
+
+def test_ids_left_among_the_features_are_pointed_out():
+    with pytest.warns(UserWarning, match="took 'item' for a feature"):
+        classifier("gpc").fit(pd.DataFrame(X, columns=["item", "size"]), TRUTH)

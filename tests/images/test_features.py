@@ -4,7 +4,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import RidgeClassifier
 from sklearn.preprocessing import scale
 
-from ambigp.images.features import feature_strips, find_value_range, pixel_features
+from ambigp.images.features import feature_strips, find_value_range
+
+
+def pixel_features(image, *args):
+    return next(feature_strips(image, *args, max_pixels=image.size))[1]
 
 
 def noise(*shape):

@@ -11,6 +11,7 @@ from sklearn.gaussian_process import GaussianProcessClassifier, kernels
 from support import REFERENCE, annotated, coin_flip_data, rbf, reference_case, reference_fit
 
 import ambigp as ag
+from ambigp.inference.optimise import Evaluation, maximise
 from ambigp.inference.runtime import numerics
 
 
@@ -161,7 +162,7 @@ def test_the_collapsed_density_is_the_models_own_with_the_residual_summed_out():
         lambda: ag.MCMC("hmc"),
         lambda: ag.MCMC(guide="svi"),
         lambda: ag.EP(damping=2),
-        lambda: ag.SVI(0),
+        lambda: ag.SVI(num_steps=0),
     ],
 )
 def test_bad_settings_are_refused(build):
@@ -175,3 +176,13 @@ def test_laplace_is_not_trapped_where_a_far_mean_makes_all_positives_coin_flips(
     model = ag.GPCConf(f, ag.GP(ag.kernels.RBF(4.0, 0.2), -1.0))
     fit = ag.fit(model, X, y=y, confidence=agreement, method=ag.Laplace())
     assert np.mean((fit.latent("f", X).mean > 0) == clean) > 0.8
+
+
+def test_a_search_that_inference_blocks_says_so():
+    def evaluate(free, state):
+        x = float(free["f_mean"])
+        return Evaluation(5 * x, {"f_mean": np.array(5.0)}, state) if x <= 0 else None
+
+    problem = reference_fit("tiny", "gpc").problem
+    (failure,) = maximise(evaluate, {"f_mean": np.zeros(())}, None, problem, max_steps=99).failures
+    assert "where inference began to fail" in failure

@@ -138,6 +138,7 @@ def test_options(read):
 @pytest.mark.parametrize(
     ("content", "note"),
     [
+        ("x,y\n1,2\n,\n3,4\n", "without the empty row 3"),
         ("image_id,x\n1,0.5\n", "--ignore image_id"),
         ("item,x,label\na,0.5,1\n", "--ignore label"),
         (CLEAN + "Total,1.75,1232.5\n", "'Total' in row 4"),

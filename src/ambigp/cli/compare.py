@@ -39,16 +39,8 @@ def compare(
 ) -> None:
     """Fit by several methods, and judge the fast approximations against MCMC."""
     options.require_output(report, features, votes)
-    from ambigp.readers.features import read_features
-    from ambigp.readers.votes import read_votes
-
-    X = read_features(features, item_column=item_column, ignore=ignore or ())
-    cast = read_votes(
-        votes,
-        X.index,
-        item_column=item_column,
-        annotator_column=annotator_column,
-        label_column=label_column,
+    X, cast = options.read_training(
+        features, votes, item_column, annotator_column, label_column, ignore
     )
     from ambigp import diagnostics
     from ambigp.diagnostics.report import formatted

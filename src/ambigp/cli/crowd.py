@@ -29,16 +29,8 @@ def fit(
 ) -> None:
     """Train a calibrated classifier on features and annotators' votes."""
     options.require_output(output, features, votes)
-    from ambigp.readers.features import read_features
-    from ambigp.readers.votes import read_votes
-
-    X = read_features(features, item_column=item_column, ignore=ignore or ())
-    cast = read_votes(
-        votes,
-        X.index,
-        item_column=item_column,
-        annotator_column=annotator_column,
-        label_column=label_column,
+    X, cast = options.read_training(
+        features, votes, item_column, annotator_column, label_column, ignore
     )
     from ambigp.estimators.crowd import CrowdClassifier
     from ambigp.storage import save
@@ -86,11 +78,12 @@ def predict(
     import pandas as pd
 
     from ambigp.readers.features import read_features
+    from ambigp.table import default_names
     from ambigp.writers import write_csv
 
     classifier = _load(model)
     names = getattr(classifier, "feature_names_in_", None)
-    columns = [f"x{i}" for i in range(classifier.n_features_in_)] if names is None else list(names)
+    columns = default_names(classifier.n_features_in_) if names is None else list(names)
     X = read_features(features, item_column=item_column, ignore=ignore or (), columns=columns)
     chances = classifier.predict_proba(X.to_numpy() if names is None else X, target=target)
     table = pd.DataFrame(chances, X.index.rename("item"), [f"p_{k}" for k in classifier.classes_])

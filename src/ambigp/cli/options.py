@@ -1,9 +1,14 @@
 """Arguments and options that several commands take."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ambigp.votes import Votes
 
 MODEL_NAMES = "gpc, gpc-conf, gpc-plus, votes or annotators"
 METHOD_NAMES = "ep, laplace, svi, nuts or elliptical"
@@ -42,3 +47,20 @@ def require_output(output: Path | None, *inputs: Path) -> None:
     require_writable(output)
     if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
         raise ValueError(f"{output} is an input of this command; write to another file")
+
+
+def read_training(
+    features: Path,
+    votes: Path,
+    item: str | None,
+    annotator: str | None,
+    label: str | None,
+    ignore: list[str] | None,
+) -> tuple["pd.DataFrame", "Votes"]:
+    """The features and the votes on them, given the options that name their columns."""
+    from ambigp.readers.features import read_features
+    from ambigp.readers.votes import read_votes
+
+    X = read_features(features, item_column=item, ignore=ignore or ())
+    columns = {"item_column": item, "annotator_column": annotator, "label_column": label}
+    return X, read_votes(votes, X.index, **columns)

@@ -35,6 +35,7 @@ def fit(
     ] = None,
     pixels: Annotated[int | None, Option(min=2, metavar="N", help=f"For each; {_RECIPE}.")] = None,
     method: Annotated[str, Option(metavar="NAME", help=f"auto, {options.METHOD_NAMES}.")] = "auto",
+    inducing: options.Inducing = None,
     checkpoints: Annotated[
         Path | None,
         Option(
@@ -56,6 +57,7 @@ def fit(
         edges=edges,
         num_learners=learners,
         pixels=pixels,
+        inducing=inducing or "auto",
         method=method,
         random_state=seed,
     )

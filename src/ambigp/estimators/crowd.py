@@ -11,13 +11,20 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ambigp.estimators import audit, selection
 from ambigp.estimators.crowd_data import MODELS, CrowdData, majority
-from ambigp.estimators.crowd_input import checked_confidence, checked_votes, item_ids
+from ambigp.estimators.crowd_input import (
+    checked_confidence,
+    checked_votes,
+    item_ids,
+    note_id_columns,
+    recoded,
+)
 from ambigp.estimators.methods import as_method, as_seed
 from ambigp.estimators.scaling import Scaling
 from ambigp.inference.fitted import Fit
 from ambigp.inference.fitting import fit
 from ambigp.inference.method import Method
 from ambigp.inference.progress import showing
+from ambigp.memory import require_memory_for_prior
 from ambigp.models.checks import as_matrix
 from ambigp.models.classifier import Classifier
 from ambigp.models.gp import GP
@@ -35,7 +42,8 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
             "auto" is EP for two classes and Laplace's method for more.
         kernel: The kernel over the standardised features; by default `RBF()`.
         inducing: As for `GP`. An array is in standardised units.
-        positive: A label to set against all the others. It becomes the last of `classes_`.
+        positive: A label to set against all the others; `classes_` is then "not <label>" and
+            "<label>". Two classes keep their names and their order.
         random_state: Seeds SVI and MCMC. EP and Laplace's method are deterministic.
         progress: Whether to show progress on standard error.
 
@@ -80,7 +88,9 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
         method, seed = as_method(self.method), as_seed(self.random_state)
         features = self._features(X, reset=True)
         items = item_ids(X, len(features))
-        votes = checked_votes(y, items, self.positive)
+        note_id_columns(X)
+        given = checked_votes(y, items, None)
+        votes = checked_votes(given, items, self.positive)
         scaling = Scaling.standardising(features)
         data = CrowdData(scaling(features), votes, checked_confidence(confidence, items, votes))
 
@@ -88,21 +98,22 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
         with showing(self.progress):
             name, scores, fits = names[0], None, dict[str, Fit]()
             if len(names) > 1:
+                self._require_memory(len(features))
                 name, scores, fits = selection.select(names, data, self._fit)
             self._check_choice(name, data)
             reusable = name in fits and (method is None or repr(method) == repr(fits[name].method))
             self.fit_ = fits[name] if reusable else self._fit(name, data, method, seed)
         self.annotator_fit_ = None if name == "annotators" else fits.get("annotators")
-        self.model_, self.scores_, self.classes_ = name, scores, votes.classes
+        self.model_, self.scores_ = name, scores
+        # scikit-learn's scorers take two classes to be sorted, whichever is the positive one.
+        self.classes_ = given.classes if len(given.classes) == 2 else votes.classes
         self.scaling_, self.training_ = scaling, data
         return self
 
-    def predict_proba(self, X: Any, target: str | None = None) -> NDArray[np.float64]:
+    def predict_proba(self, X: Any, *, target: str | None = None) -> NDArray[np.float64]:
         """Probabilities [N, classes], in the order of `classes_`; `target` is as for `Fit`."""
-        check_is_fitted(self, "fit_")
-        with showing(self.progress):
-            scaled = self.scaling_(self._features(X, reset=False))
-            return self.fit_.predict_proba(scaled, target=target)
+        chances = self._chances(X, target)
+        return chances if self.classes_[0] == self.training_.votes.classes[0] else chances[:, ::-1]
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The most probable label [N] of each item."""
@@ -111,17 +122,20 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy against the majority of votes `y`, in any form; ties are not scored."""
-        predicted = self.predict(X)
-        votes = checked_votes(y, item_ids(X, len(predicted)), None, training=False)
-        labels = majority(votes.counts())
-        truth = votes.classes[labels]
-        if self.positive is not None:
-            wanted = str(self.classes_[-1])
-            truth = self.classes_[(truth.astype(str) == wanted).astype(int)]
+        chances, labels = self.held_out(X, y)
         weights = (labels >= 0) * np.asarray(1.0 if sample_weight is None else sample_weight)
         if not weights.any():
             raise ValueError("no item has a majority label to score against")
-        return float(np.average(predicted == truth, weights=weights))
+        return float(np.average(chances.argmax(axis=1) == labels, weights=weights))
+
+    def held_out(self, X: Any, y: Any) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+        """Probabilities [N, K] and majority classes [N], as `fit_` numbers them; for `compare`.
+
+        A tie, or an item without votes, has the class -1. Unseen labels have classes from K.
+        """
+        chances, known = self._chances(X, None), self.training_.votes.classes
+        votes = checked_votes(y, item_ids(X, len(chances)), None, training=False)
+        return chances, majority(recoded(votes, known, self.positive is not None).counts())
 
     def audit(self) -> audit.Audit:
         """Which training labels are likely wrong, and how accurate each annotator is."""
@@ -140,10 +154,21 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
         model, votes = self.fit_.model, self.training_.votes
         assert isinstance(model, Classifier)
         found = {"item": votes.items[self.training_.arguments(model)[0]]}
-        found |= {"class": self.classes_, "answer": self.classes_}
+        found |= {"class": votes.classes, "answer": votes.classes}
         if getattr(model, "num_annotators", None) == len(votes.annotators):
             found["annotator"] = votes.annotators
         return found
+
+    def _chances(self, X: Any, target: str | None) -> NDArray[np.float64]:
+        check_is_fitted(self, "fit_")
+        with showing(self.progress):
+            scaled = self.scaling_(self._features(X, reset=False))
+            return self.fit_.predict_proba(scaled, target=target)
+
+    def _require_memory(self, items: int) -> None:
+        """Models are compared on a part of the items, which may fit where the whole does not."""
+        if self.inducing is None or isinstance(self.inducing, int | np.integer):
+            require_memory_for_prior(items, min(items, int(self.inducing or items)))
 
     def _fit(self, name: str, data: CrowdData, method: Method | None = None, seed: int = 0) -> Fit:
         model = self._model(name, data)

@@ -64,7 +64,7 @@ class CrowdData(NamedTuple):
         assert isinstance(fit.model, Classifier)
         rows, _ = self.arguments(fit.model)
         chances = np.empty((len(self.X), len(self.votes.classes)))
-        chances[rows] = fit.loo_proba(target)
+        chances[rows] = fit.loo_proba(target=target)
         if len(rest := np.setdiff1d(np.arange(len(self.X)), rows)):
             chances[rest] = fit.predict_proba(self.X[rest], target=target)
         return chances

@@ -1,5 +1,6 @@
 """Checks of the votes and the confidence that `CrowdClassifier` is given."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,32 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import column_or_1d
 
 from ambigp.models.checks import as_matrix
+from ambigp.table import USUAL_NAMES, Table, note, quote
 from ambigp.votes import Votes, as_votes
 from ambigp.votes.items import rows_by_index
+from ambigp.votes.labels import label_key
 
 
 def item_ids(X: Any, size: int) -> pd.Index:
     """A DataFrame's index, or else row numbers."""
     return X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(size)
+
+
+def note_id_columns(X: Any) -> None:
+    """Point out ids that were left among the features."""
+    if isinstance(X, pd.DataFrame) and (ids := Table(X, "X").matching(*USUAL_NAMES["item"])):
+        note("X", f"took {quote(ids[0])} for a feature; if it holds the ids, make it the index")
+
+
+def recoded(votes: Votes, known: NDArray[Any], against_rest: bool) -> Votes:
+    """New votes, numbered by the `known` classes [K] of training. Other labels follow those."""
+    names = votes.classes.tolist()
+    if against_rest:
+        codes = [int(label_key(name) == label_key(known[1])) for name in names]
+        return replace(votes, label=np.take(codes, votes.label), classes=known)
+    order = list(dict.fromkeys([*known.tolist(), *names]))
+    codes = [order.index(name) for name in names]
+    return replace(votes, label=np.take(codes, votes.label), classes=np.array(order, object))
 
 
 def checked_votes(y: Any, items: pd.Index, positive: Any, *, training: bool = True) -> Votes:

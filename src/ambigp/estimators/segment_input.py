@@ -8,18 +8,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ambigp.estimators.segment_features import Image
-from ambigp.images.arrays import UNKNOWN, as_images, as_labels
+from ambigp.images.arrays import as_images
 from ambigp.images.files import find_images, read_labelled
 from ambigp.images.formats import MAX_CLASSES, read_image
-from ambigp.images.masks import MaskCoding
+from ambigp.images.masks import VOID, MaskCoding
+from ambigp.models.grid_data import UNKNOWN, as_label_maps
 
 
 class TrainingData(NamedTuple):
-    """Images [H, W, C], and label maps [H, W] that index `classes` or are -1."""
+    """Images [H, W, C], and label maps [H, W] that index `classes` or are -1.
+
+    `unlabelled` is the number, if any, that also stood for unknown in the user's maps.
+    """
 
     images: list[Image]
     labels: list[NDArray[np.int32]]
     classes: NDArray[np.int32]
+    unlabelled: int | None
     coding: MaskCoding | None = None
     are_feature_maps: bool = False
 
@@ -31,17 +36,21 @@ def training_data(images: Any, labels: Any, unlabelled: int | str | None) -> Tra
     if _is_path(images):
         read = read_labelled(images, labels, unlabelled=unlabelled)
         classes = np.array(read.coding.values, np.int32)
-        return TrainingData(read.images, read.labels, classes, read.coding, read.are_feature_maps)
+        void = VOID if unlabelled is None and VOID not in classes else None
+        void = int(unlabelled or 0) if str(unlabelled).isdecimal() else void
+        return TrainingData(
+            read.images, read.labels, classes, void, read.coding, read.are_feature_maps
+        )
     if isinstance(unlabelled, str):
         raise TypeError(f"with arrays, unlabelled must be a number, not {unlabelled!r}")
     arrays = as_images(images)
-    maps = as_labels(labels, arrays)
+    maps = as_label_maps(labels, arrays)
     used = np.unique(np.concatenate([np.unique(each) for each in maps]))
     classes = used[(used != UNKNOWN) & (used != unlabelled)]
     if not 2 <= len(classes) <= MAX_CLASSES:
         raise ValueError(f"the labels must hold 2 to {MAX_CLASSES} classes, not {len(classes)}")
     indices = (np.where(np.isin(m, classes), np.searchsorted(classes, m), UNKNOWN) for m in maps)
-    return TrainingData(arrays, [each.astype(np.int32) for each in indices], classes)
+    return TrainingData(arrays, [each.astype(np.int32) for each in indices], classes, unlabelled)
 
 
 def new_images(images: Any, channels: int) -> tuple[int, Iterator[Image]]:

@@ -1,6 +1,6 @@
 """The settings behind `Segmenter`'s recipes."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -38,13 +38,13 @@ class Recipe(NamedTuple):
     calibrated: bool
 
     def model(
-        self, features: int, classes: int, kernel: Kernel | None, inducing: int | None
+        self, features: int, classes: int, kernel: Kernel | None, inducing: int | Literal["auto"]
     ) -> GPStruct:
-        """One learner's model; a `kernel` or `inducing` of None is the recipe's own."""
+        """One learner's model; a `kernel` of None is the recipe's own."""
         # A NumPy number is traced, so all rates share compiled code.
         kernel = kernel or RBF(self.variance, np.sqrt(features / (2 * self.rate)))
         weights = min(max(self.inducing * classes, self.fewest_weights), _MOST_WEIGHTS)
-        f = GP(kernel, mean=0.0, inducing=inducing or weights // classes)
+        f = GP(kernel, mean=0.0, inducing=weights // classes if inducing == "auto" else inducing)
         return GPStruct(f, num_classes=classes, pairwise=self.pairwise, pixels=self.pixels)
 
 

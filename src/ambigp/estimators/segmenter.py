@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,12 +17,12 @@ from ambigp.estimators.segment_features import Featuriser, Image
 from ambigp.estimators.segment_kernel import PILOTS, choose_rate
 from ambigp.estimators.segment_recipes import RECIPES, Recipe
 from ambigp.estimators.segment_smoothing import Smoothing
-from ambigp.images.arrays import as_labels
 from ambigp.inference import bagging, progress
 from ambigp.inference.bootstrap import Bootstrap
 from ambigp.inference.grid_predictive import Prediction, stacked, warn_unless_converged
 from ambigp.inference.method import Method
 from ambigp.inference.workers import map_jobs, require_client
+from ambigp.models.grid_data import as_label_maps
 from ambigp.models.kernels import Kernel
 from ambigp.storage.checkpoints import Checkpoints
 
@@ -38,7 +38,7 @@ class Segmenter(BaseEstimator):
         features: "built-in" for colour, texture and position at several scales; "given" if the
             channels are your own features; "auto" for the former up to four channels.
         edges: Whether neighbouring pixels are joined.
-        num_learners: Like the next four, None leaves it to the recipe.
+        num_learners: The size of the bag. Here and below, None or "auto" leaves it to the recipe.
         pixels: The most training pixels of one learner.
         kernel: Over the standardised features. Each learner learns any parameter left out.
         inducing: The number of inducing inputs of one learner.
@@ -47,7 +47,8 @@ class Segmenter(BaseEstimator):
         progress: Whether to show progress on standard error.
 
     Attributes:
-        classes_: The labels that occurred, in order; the values in the masks, if read from files.
+        classes_: The labels that occurred, in order. From files they are the masks' values, a
+            colour being 0xRRGGBB.
         converged_: Whether every learner converged.
         smoothing_: The edges and the temperature that were chosen.
         coding_: How the mask files coded their classes; None after a fit to arrays.
@@ -62,8 +63,8 @@ class Segmenter(BaseEstimator):
         num_learners: int | None = None,
         pixels: int | None = None,
         kernel: Kernel | None = None,
-        inducing: int | None = None,
-        method: str | Method | None = None,
+        inducing: int | Literal["auto"] = "auto",
+        method: str | Method = "auto",
         random_state: Any = None,
         progress: bool = True,
     ) -> None:
@@ -130,7 +131,7 @@ class Segmenter(BaseEstimator):
                 smoothing = Smoothing.fitted(held_out, edges=self.edges)
         self.classes_, self.coding_, self.n_channels_ = data.classes, data.coding, channels
         self.features_, self.learners_, self.smoothing_ = features, learners, smoothing
-        self.unlabelled_ = None if isinstance(unlabelled, str) else unlabelled
+        self.unlabelled_ = data.unlabelled
         self.converged_ = not any(learner.failures for learner in learners)
         return self
 
@@ -162,7 +163,7 @@ class Segmenter(BaseEstimator):
     def score(self, images: Any, labels: Any) -> float:
         """The share of labelled pixels that are predicted correctly, for arrays."""
         predicted = list(self.predict(images))
-        pairs = list(zip(predicted, as_labels(labels, predicted), strict=True))
+        pairs = list(zip(predicted, as_label_maps(labels, predicted), strict=True))
         right = [(a == b)[(b >= 0) & (b != self.unlabelled_)] for a, b in pairs]
         return float(sum(each.sum() for each in right) / sum(map(len, right)))
 
@@ -170,16 +171,20 @@ class Segmenter(BaseEstimator):
         for name, valid in (("recipe", [*RECIPES]), ("features", ["auto", "built-in", "given"])):
             if (value := getattr(self, name)) not in valid:
                 raise ValueError(f"{name} must be one of {', '.join(valid)}, not {value!r}")
-        for name, least in (("num_learners", 1), ("pixels", 2), ("inducing", 1)):
+        for name, least, unset in (
+            ("num_learners", 1, None),
+            ("pixels", 2, None),
+            ("inducing", 1, "auto"),
+        ):
             value = getattr(self, name)
-            if value is not None and not (isinstance(value, int | np.integer) and value >= least):
+            if value != unset and not (isinstance(value, int | np.integer) and value >= least):
                 raise ValueError(f"{name} must be a whole number from {least}, not {value!r}")
         recipe = RECIPES[self.recipe]
         return recipe._replace(
             num_learners=int(self.num_learners or recipe.num_learners),
             pixels=int(self.pixels or recipe.pixels),
             pairwise=recipe.pairwise if self.edges else "none",
-            method=as_method(self.method or "auto") or recipe.method,
+            method=as_method(self.method) or recipe.method,
         )
 
 

@@ -29,26 +29,19 @@ WIDEST_BLUR = 8
 REACH = round(TRUNCATE * WIDEST_BLUR) + 1
 
 
-def pixel_features(
-    image: NDArray[np.float32], value_range: tuple[float, float] = (0.0, 1.0)
-) -> NDArray[np.float32]:
-    """Features [H, W, D] of an image [H, W] or [H, W, C].
-
-    Args:
-        value_range: the values of black and white, the same in training and in prediction.
-            `find_value_range` chooses them. Values beyond them are clipped.
-    """
-    _, features = next(feature_strips(image, value_range, max_pixels=image.size))
-    return features
-
-
 def feature_strips(
     image: NDArray[np.float32],
     value_range: tuple[float, float] = (0.0, 1.0),
     *,
     max_pixels: int = 2**19,
 ) -> Iterator[tuple[slice, NDArray[np.float32]]]:
-    """Yield `rows` and `pixel_features(image)[rows]`, at most `max_pixels` (or a row) at a time."""
+    """Yield `rows` and their features [h, W, D], at most `max_pixels` (or a row) at a time.
+
+    Args:
+        image: [H, W] or [H, W, C].
+        value_range: the values of black and white, the same in training and in prediction.
+            `find_value_range` chooses them. Values beyond them are clipped.
+    """
     image = np.atleast_3d(image)
     height, width, _ = image.shape
     context = Context.of(image, value_range)

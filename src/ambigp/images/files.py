@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from ambigp.images.arrays import as_images
 from ambigp.images.formats import SUFFIXES, is_array_file, read_image, read_mask
 from ambigp.images.masks import MaskCoding, decode_masks
+from ambigp.table import listing, note
 
 MASK_ENDING = re.compile(r"[-_. ](labels?|masks?|gt|seg)$")
 
@@ -138,6 +138,4 @@ def _size(shape: tuple[int, ...]) -> str:
 
 def _note(reason: str, paths: Iterable[Path]) -> None:
     if skipped := list(paths):
-        names = ", ".join(path.name for path in skipped[:3])
-        more = f" and {len(skipped) - 3} more" if len(skipped) > 3 else ""
-        warnings.warn(f"skipped {names}{more} in {skipped[0].parent} {reason}", stacklevel=3)
+        note(str(skipped[0].parent), f"skipped {listing((p.name for p in skipped), 3)} {reason}")

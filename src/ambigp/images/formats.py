@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ambigp.atomic import atomic_write
-from ambigp.images.arrays import UNKNOWN, as_image, as_label_map
+from ambigp.images.arrays import as_image
+from ambigp.models.grid_data import UNKNOWN, as_label_map
 
 type MaskKind = Literal["indexed", "grey", "colour"]
 

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageColor
 
-from ambigp.images.arrays import UNKNOWN
 from ambigp.images.formats import (
     GREY_TO_COLOUR,
     MAX_CLASSES,
@@ -19,6 +18,7 @@ from ambigp.images.formats import (
     unpack,
     write_png,
 )
+from ambigp.models.grid_data import UNKNOWN
 
 VOID = 255
 

@@ -1,1 +1,1 @@
-"""Read features, votes and images from files as people save them."""
+"""Read features and votes from files as people save them."""

@@ -5,6 +5,7 @@ import re
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from ambigp.readers.cells import as_numbers, as_text, ignore_flag
@@ -71,6 +72,9 @@ def _without(table: Table, ignore: Iterable[str], must_exist: bool) -> Table:
 
 def _ids(table: Table, column: Hashable) -> pd.Index:
     if column is None:
+        if len(gaps := np.flatnonzero(np.diff(table.frame.index) > 1)):
+            row = table.frame.index[gaps[0]] + 1
+            note(table.source, f"has no ids, and numbered the items without the empty row {row}")
         return pd.RangeIndex(len(table.frame), name="item").astype(str)
     ids = as_text(table.frame[column])
     if ids.hasnans:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ambigp import __version__
 from ambigp.models.kernels import Kernel
 from ambigp.storage import archive, codec, own_code
 
@@ -23,7 +24,7 @@ def load(
     model: Callable[..., Any] | None = None,
     *,
     kernels: Sequence[type[Kernel]] = (),
-    max_bytes: int = archive.MAX_BYTES,
+    max_bytes: int | None = None,
 ) -> Any:
     """Read what `save` wrote.
 
@@ -31,12 +32,18 @@ def load(
         path: The file.
         model: The model, if it is your own: files hold no code.
         kernels: The classes of any kernels of your own that a built-in model or an estimator has.
-        max_bytes: Refuse a file that unpacks to more than this.
+        max_bytes: Refuse a file that unpacks to more than this; by default 4 GiB, or the file's
+            own size if that is more.
     """
-    content, arrays = archive.read(path, max_bytes)
+    content, arrays, written_by = archive.read(path, max_bytes)
     try:
         return codec.decode(content, arrays, model, kernels)
     except own_code.MismatchError as error:
         raise ValueError(f"{path} {error}") from None
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        if written_by != __version__:
+            raise ValueError(
+                f"{path} was written by ambigp {written_by}, and {__version__} cannot follow it "
+                f"({error}); upgrade ambigp, unless the file is damaged"
+            ) from error
         raise ValueError(f"{path} is damaged: its contents make no sense ({error})") from error

@@ -6,7 +6,7 @@ import os
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
@@ -16,7 +16,7 @@ from ambigp import __version__
 from ambigp.atomic import atomic_write
 
 FORMAT_VERSION = 1
-MAX_BYTES = 4 * 2**30
+_MAX_BYTES = 4 * 2**30
 _MANIFEST = "manifest.json"
 
 
@@ -35,8 +35,16 @@ def write(path: str | os.PathLike[str], content: Any, arrays: list[NDArray[Any]]
                 np.save(member, array, allow_pickle=False)
 
 
-def read(path: str | os.PathLike[str], max_bytes: int) -> tuple[Any, dict[int, NDArray[Any]]]:
-    """The content and the arrays, or a one-line `ValueError` that says what the file is."""
+class Contents(NamedTuple):
+    content: Any
+    arrays: dict[int, NDArray[Any]]
+    written_by: str
+
+
+def read(path: str | os.PathLike[str], max_bytes: int | None) -> Contents:
+    """What `write` wrote, or a one-line `ValueError` that says what the file is."""
+    if max_bytes is None:  # `write` does not compress, so its files are never refused
+        max_bytes = max(_MAX_BYTES, Path(path).stat().st_size)
     with Path(path).open("rb") as stream:
         if stream.read(2) != b"PK":
             raise ValueError(f"{path} is not an ambigp model file")
@@ -61,9 +69,7 @@ class _RefusedError(Exception):
     """The file is whole, but not one to open."""
 
 
-def _unpack(
-    archive: zipfile.ZipFile, path: str | os.PathLike[str], max_bytes: int
-) -> tuple[Any, dict[int, NDArray[Any]]]:
+def _unpack(archive: zipfile.ZipFile, path: str | os.PathLike[str], max_bytes: int) -> Contents:
     # zipfile never yields more of a member than its stated size, so this bound holds.
     if (size := sum(member.file_size for member in archive.infolist())) > max_bytes:
         raise _RefusedError(
@@ -81,7 +87,8 @@ def _unpack(
             f"ambigp {__version__} reads; upgrade ambigp"
         )
     members = [member for member in archive.infolist() if member.filename.startswith("arrays/")]
-    return manifest["content"], {int(Path(m.filename).stem): _array(archive, m) for m in members}
+    arrays = {int(Path(member.filename).stem): _array(archive, member) for member in members}
+    return Contents(manifest["content"], arrays, str(manifest["written_by"]))
 
 
 def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[Any]:

@@ -77,6 +77,9 @@ def _from_frame(frame: pd.DataFrame, items: pd.Index) -> Votes:
         rows = rows_by_index(frame.index, items, "votes")
 
     if label is not None:
+        if unused := [name for name in table.frame if name not in (item, annotator, label)]:
+            hint = "; call the annotators' column 'annotator'" * (annotator is None)
+            note(table.source, f"did not use {listing(unused)}{hint}")
         return from_long(table, rows, items, annotator, label)
     if item is not None:
         if pd.Index(rows).has_duplicates:
@@ -95,8 +98,6 @@ def _from_wide(table: Table, rows: Codes, items: pd.Index) -> Votes:
         note(table.source, f"took {listing(odd)} for an annotator; drop the column if it is not")
     if (total := common_total(table.frame)) is not None:
         note(table.source, f"every row adds up to {total}; pass counts as Votes.from_counts(...)")
-    if votes.classes[:3].tolist() == [-1, 0, 1]:
-        note(table.source, "took -1 for a class; if it means no vote, write NaN")
     return votes
 
 

@@ -65,6 +65,8 @@ def from_wide(table: Table, rows: Codes, items: pd.Index, *, named: bool = True)
     cast = [column.iloc[at] for column, at in zip(columns, voted, strict=True) if len(at)]
     values = pd.concat(cast, ignore_index=True) if cast else pd.Series([])
     labels, classes = _encode_labels(table, values, gaps=len(values) < table.frame.size)
+    if named and classes[:3].tolist() == [-1, 0, 1]:
+        note(table.source, "took -1 for a class; if it means no vote, leave the cell empty")
     codes, annotators = encode(table.frame.columns) if named else ([-1], np.array([], dtype=str))
     who = np.repeat(codes, [len(at) for at in voted])
     origin = np.concatenate(voted)

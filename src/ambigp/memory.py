@@ -3,8 +3,6 @@
 import os
 from pathlib import Path
 
-from ambigp.models.gp import Prior
-
 _GIB = 2**30
 
 
@@ -28,19 +26,17 @@ def require_memory(needed: float, job: str, remedy: str) -> None:
         )
 
 
-def require_memory_for_priors(priors: dict[str, Prior]) -> None:
-    """Refuse a prior whose basis and factorisations do not fit."""
-    for name, prior in priors.items():
-        rows, count = len(prior.inputs), len(prior.inducing)
-        workable = 512
-        while workable > 1 and _bytes(rows, workable) > available_memory() / 2:
-            workable //= 2
-        kind = "dense prior" if count == rows else f"prior with {count:,} inducing inputs"
-        require_memory(
-            _bytes(rows, count),
-            f"{name}'s {kind} on {rows:,} items",
-            f"use inducing={workable}" + " or inducing='auto'" * (workable >= 128),
-        )
+def require_memory_for_prior(rows: int, count: int) -> None:
+    """Refuse a prior on `rows` items with `count` inducing inputs, if its basis does not fit."""
+    workable = 512
+    while workable > 1 and _bytes(rows, workable) > available_memory() / 2:
+        workable //= 2
+    kind = "dense prior" if count == rows else f"prior with {count:,} inducing inputs"
+    require_memory(
+        _bytes(rows, count),
+        f"a {kind} on {rows:,} items",
+        f"use inducing={workable}" + " or inducing='auto'" * (workable >= 128),
+    )
 
 
 def _bytes(rows: int, count: int) -> float:
