@@ -18,6 +18,14 @@ def _unconverged_fits_fail():
         yield
 
 
+@pytest.fixture(autouse=True)
+def _compile_quickly(request, monkeypatch):
+    """Most tests compile for longer than they compute, so XLA optimises only those marked."""
+    quickly = request.node.get_closest_marker("optimised") is None
+    jax.config.update("jax_disable_most_optimizations", quickly)
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(quickly))
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _shared_compilation_cache(tmp_path_factory, worker_id):
     """Compiling takes most of the tests' time, so all their processes share one private cache."""

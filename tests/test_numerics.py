@@ -11,7 +11,7 @@ from support import annotated
 
 import ambigp as ag
 
-MODELS = ["gpc", "gpc-conf", "gpc-plus", "votes", "annotators", "auto"]
+MODELS = ["gpc", "gpc-conf", "gpc-plus", "votes", "annotators"]
 ITEMS = 32
 seeded = settings(max_examples=12, deadline=None, derandomize=True, database=None)
 
@@ -46,7 +46,7 @@ def awkward(draw):
     return (X * (np.maximum(scales, 1000) if kind is np.int64 else scales)).astype(kind), votes
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", [*MODELS, "auto"])
 @seeded
 @given(awkward())
 def test_awkward_data(model, data):

@@ -42,6 +42,7 @@ def test_edges_beat_the_best_independent_rule_and_stay_calibrated(fitted):
     assert fitted.score(NEW, TRUTH) == pytest.approx(scores["accuracy"])
 
 
+@pytest.mark.optimised
 def test_a_known_temperature_is_undone_and_useless_edges_are_left_out():
     rng = np.random.default_rng(0)
     logits = rng.normal(size=(200, 200, 3))

@@ -133,7 +133,7 @@ def test_two_folders_with_strays_and_grey_among_colour(tmp_path):
         picture(mask).save(masks / name)
     with pytest.warns(UserWarning, match="skipped") as notes:
         data = read_labelled(images, masks)
-    assert [str(note.message).split()[1] for note in notes] == ["._b.tif", "c.png"]
+    assert [str(note.message).split("'")[1] for note in notes] == ["._b.tif", "c.png"]
     assert [image.shape for image in data.images] == [(3, 4, 3), (1, 4, 3)]
     assert not data.are_feature_maps
 
@@ -146,7 +146,7 @@ def test_feature_maps_stand_in_for_images(tmp_path):
     assert data.are_feature_maps
     assert_array_equal(data.images[0], features)
     assert_array_equal(data.labels[0], CLASSES.astype(int) - 1)
-    with pytest.warns(UserWarning, match=r"a_gt\.npy .* as masks"):
+    with pytest.warns(UserWarning, match=r"'a_gt\.npy' as masks"):
         assert find_images(tmp_path) == [tmp_path / "a.npy"]
 
 

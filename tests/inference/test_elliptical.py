@@ -140,6 +140,7 @@ class CountsThePriorTwice(EllipticalSlice):
 @pytest.mark.parametrize(
     ("sampler", "valid"), [(EllipticalSlice, True), (CountsThePriorTwice, False)]
 )
+@pytest.mark.optimised
 def test_simulation_based_calibration(sampler, valid):
     def model(y):
         x = numpyro.sample("x", dist.MultivariateNormal(MEAN, COVARIANCE))

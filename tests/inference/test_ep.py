@@ -19,6 +19,7 @@ from ambigp.inference.tracing import trace_model
 
 @pytest.mark.parametrize("model", ["gpc", "gpc-conf", "gpc-plus"])
 @pytest.mark.parametrize("problem", ["tiny", "dense", "fitc"])
+@pytest.mark.optimised
 def test_matches_the_reference(problem, model):
     fit, case = reference_fit(problem, model), REFERENCE[problem]
     expected = case["ep"][model]
@@ -34,6 +35,7 @@ def test_matches_the_reference(problem, model):
     ("kernel", "evidence", "tolerance"),
     [(ag.kernels.RBF(4.0, 6.0), -72.482414, 1e-4), (ag.kernels.RBF(), -56.913, 0.01)],
 )
+@pytest.mark.optimised
 def test_matches_gpy_on_breast_cancer(kernel, evidence, tolerance):
     X, y = load_breast_cancer(return_X_y=True)
     X = (X - X.mean(axis=0)) / X.std(axis=0)

@@ -80,6 +80,7 @@ def test_gradient_through_truncation_matches_finite_differences(x64, rule):
 
 
 @pytest.mark.parametrize("rule", ["potts", "uniform", "tabulated"])
+@pytest.mark.optimised
 def test_fast_rules_match_numpy_in_any_orientation(rule):
     for shape in (6, 9), (9, 5), (2, 2), (90, 101):
         crf = suited_to(rule, random_grid(*shape, 3))
@@ -109,6 +110,7 @@ def test_batches_through_vmap_match_numpy():
     assert_allclose(predict(batch, tol=1e-5).probabilities, expected, atol=1e-5)
 
 
+@pytest.mark.optimised
 def test_fast_rule_holds_at_its_limit_with_huge_unaries():
     crf = random_grid(8, 8, 3)
     scale = np.random.default_rng(0).choice([1, 30, 3000], (8, 8, 1))

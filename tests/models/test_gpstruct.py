@@ -270,8 +270,8 @@ def test_ep_still_refuses_a_gaussian_site_in_a_users_model():
     [
         (POTTS, X[..., 0], Y, r"feature maps \[images, height, width, features\]"),
         (POTTS, X * np.nan, Y, "feature map 0 must hold finite"),
-        (POTTS, X, Y[:, :, 1:], r"label map 0 has shape \[2, 11\]"),
-        (POTTS, X, Y[1:], "8 feature maps but 7 label maps"),
+        (POTTS, X, Y[:, :, 1:], r"label map 0 has shape \(2, 11\)"),
+        (POTTS, X, Y[1:], "8 images but 7 label maps"),
         (POTTS, X, None, "needs the label maps"),
         (POTTS, X, 0 * Y - 1, "no pixel is labelled"),
         (POTTS, X, 0 * Y, "only one class"),

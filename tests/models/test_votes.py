@@ -62,6 +62,7 @@ def test_votes_recover_their_spread_and_predict_a_panels_majority(simulated_coun
     np.testing.assert_allclose(found, weights @ share, atol=1e-6)
 
 
+@pytest.mark.optimised
 def test_votes_under_ep_agree_with_mcmc(simulated_counts):
     X, counts = (part[:60] for part in simulated_counts)
     model = ag.GPVotes(FIXED, spread=0.8)

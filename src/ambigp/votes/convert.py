@@ -77,7 +77,8 @@ def _from_frame(frame: pd.DataFrame, items: pd.Index) -> Votes:
         rows = rows_by_index(frame.index, items, "votes")
 
     if label is not None:
-        if unused := [name for name in table.frame if name not in (item, annotator, label)]:
+        known = item, annotator, label, *table.matching("id")  # which only numbers the votes
+        if unused := [name for name in table.frame if name not in known]:
             hint = "; call the annotators' column 'annotator'" * (annotator is None)
             note(table.source, f"did not use {listing(unused)}{hint}")
         return from_long(table, rows, items, annotator, label)
