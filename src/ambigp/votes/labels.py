@@ -14,15 +14,15 @@ _NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?")
 
 
 def text_key(value: object) -> str:
-    """What is left of a name without letter case and stray spaces."""
-    return " ".join(unicodedata.normalize("NFKC", str(value)).casefold().split())
+    """What is left of a name without letter case, stray spaces and a final full stop."""
+    return " ".join(unicodedata.normalize("NFKC", str(value)).casefold().split()).removesuffix(".")
 
 
 def label_key(value: object) -> str | int | float:
     """A key shared by all spellings of a label: "Yes" and "yes.", or "1", "+1" and "1.0"."""
     text = text_key(value).replace("\N{MINUS SIGN}", "-")
     if not _NUMBER.fullmatch(text):
-        return text.removesuffix(".")
+        return text
     number = float(text.replace(",", "."))
     if abs(number) >= 2**53:  # floats no longer tell neighbouring integers apart
         return text
