@@ -74,7 +74,7 @@ def start(rule: Rule, grid: FlatGrid) -> tuple[Board, State]:
     )
     edges = tuple(prepare(rule, jnp.pad(s[BLACK::2], margin), t) for s, t in sides)
     logits = grid.unary.reshape(-1, 2, len(table)).transpose(1, 2, 0)
-    unary = tuple(domain.from_log(x - reduce(jnp.maximum, x)) for x in logits)
+    unary = tuple(domain.from_log(x - reduce(jnp.maximum, lax.stop_gradient(x))) for x in logits)
     field = jnp.full_like(unary[WHITE], domain.one)
     slots = (jnp.pad(field, ((0, 0), (margin, margin)), constant_values=domain.one),) * 4
     state = State(slots, field, jnp.array(jnp.inf, field.dtype), jnp.zeros((), int))
@@ -93,8 +93,8 @@ def step(rule: Rule, board: Board, state: State, blocks: Blocks | None = None) -
         slots, new = _relay(rule, board, WHITE, carry.slots, block * size, size)
         old = _cut(carry.field, block * size, size)
         most = reduce(jnp.maximum, map(domain.change, new, old), carry.most)
-        # Unless the write depends on the read, XLA copies the whole field for every block.
-        new = jnp.where(jnp.isnan(most), jnp.nan, new)
+        if blocks:  # unless the write depends on the read, XLA copies the whole field each time
+            new = jnp.where(jnp.isnan(most), jnp.nan, new)
         return _Carry(slots, _paste(carry.field, new, block * size), most)
 
     carry = _Carry(state.slots, state.field, jnp.zeros(size, state.field.dtype))

@@ -95,8 +95,9 @@ def bucket(size: int) -> int:
 def _loopy_marginals(
     flat: FlatGrid, size: int, tol: float, max_iterations: int, rule: Rule
 ) -> tuple[Array, Array, Array]:
-    on_cpu = jax.default_backend() == "cpu"
-    blocks = checkerboard.Blocks(BLOCK, -(-size // (2 * BLOCK))) if on_cpu else None
+    # XLA cannot write the general rule's messages in place, and would copy them for every block.
+    blocked = jax.default_backend() == "cpu" and rule != "general"
+    blocks = checkerboard.Blocks(BLOCK, -(-size // (2 * BLOCK))) if blocked else None
     board, state = checkerboard.start(rule, flat)
     state = checkerboard.converge(rule, board, state, tol, max_iterations, blocks)
     return checkerboard.marginals(rule, board, state), state.residual, state.iterations

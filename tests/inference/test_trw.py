@@ -1,3 +1,5 @@
+import re
+
 import jax
 import numpy as np
 import pytest
@@ -100,6 +102,16 @@ def test_blocks_shorter_than_a_row_change_no_message():
 
     whole, blocked = jax.jit(lambda: (run(None), run(checkerboard.Blocks(3, 29))))()
     jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-5), whole, blocked)
+
+
+@pytest.mark.parametrize("rule", ["potts", "uniform", "tabulated"])
+def test_no_block_copies_the_whole_grid(rule):
+    """That would take quadratic time, and depends on how XLA fuses the loop."""
+    grid = flatten(random_grid(150, 150, 3, dtype=np.float32), trw_predict.bucket(150 * 151))
+    program = trw_predict._loopy_marginals.lower(grid, 150 * 151, 0.0, 1, rule).compile().as_text()
+    loops, whole = program[: program.index("ENTRY")], r"= f32\[3,\d{5}\]\S* "
+    assert re.search(whole + "dynamic-update-slice", loops)
+    assert not re.search(whole + "copy", loops)
 
 
 def test_batches_through_vmap_match_numpy():
