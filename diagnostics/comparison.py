@@ -205,4 +205,10 @@ def _distance_table(fits: Mapping[str, Fit]) -> pd.DataFrame:
         ratio = np.sqrt(variance / exact_variance)
         squares = (mean - exact_mean) ** 2 / exact_variance + (ratio - 1) ** 2
         table.loc[name] = np.sqrt(squares.mean()), np.median(ratio)
+        if squares.mean() > 1 and not _same(fits[name].result.fixed, fits[other].result.fixed):
+            message = (
+                f"{name!r} is far from {other!r}, but they hold different hyperparameters fixed; "
+                "its trust check judges it against the exact posterior at its own"
+            )
+            warnings.warn(message, stacklevel=3)
     return table

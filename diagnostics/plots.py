@@ -124,5 +124,6 @@ def plot_audit(items: pd.DataFrame, annotators: pd.DataFrame) -> Figure:
             axes[1].set(xlabel="Annotators, least accurate first", ylabel="Accuracy, 90% interval")
             if few:
                 names = [str(name)[:14] for name in annotators.index]
-                axes[1].set_xticks(places, names, rotation=90, fontsize="xx-small")
+                crowded = {"rotation": 90, "fontsize": "xx-small"}
+                axes[1].set_xticks(places, names, **crowded if len("".join(names)) > 40 else {})
     return figure

@@ -97,6 +97,7 @@ def test_bad_input_gets_one_line_and_no_model(run, tmp_path, features, votes, me
         (["fit", "x.csv", "votes.csv", "-o", "votes.csv"], "is an input"),
         (["fit", "x.csv", "votes.csv", "-o", "m", "--model", "svm"], "model must be one of"),
         (["predict", "x.csv", "x.csv"], "not an ambigp model"),
+        (["predict", "m", "x.csv", "-o", "p.xlsx"], "name it p.csv"),
     ],
 )
 def test_bad_arguments_get_one_line(run, args, message):

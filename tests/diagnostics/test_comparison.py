@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn import metrics
@@ -89,3 +91,11 @@ def test_mcmc_on_other_features_is_no_reference(fits):
     assert np.isnan(
         ag.compare({"other": other, "nuts": fits["nuts"]}).loc["other", "mcmc_distance"]
     )
+
+
+def test_a_distance_that_other_hyperparameters_explain_is_pointed_out(fits):
+    result = fits["ep"].result
+    shifted = result.posterior.replace(mean={"f_weights": result.posterior.mean["f_weights"] + 5})
+    other = replace(fits["ep"], result=result.replace(posterior=shifted, fixed={"unused": 1.0}))
+    with pytest.warns(UserWarning, match="different hyperparameters"):
+        assert ag.compare({"other": other, "nuts": fits["nuts"]})["mcmc_distance"].max() > 1

@@ -139,6 +139,7 @@ def test_options(read):
     ("content", "note"),
     [
         ("x,y\n1,2\n,\n3,4\n", "without the empty row 3"),
+        ("patient,x\n" + "".join(f"{12 - i},0.5\n" for i in range(12)), "'patient' for a feature"),
         ("image_id,x\n1,0.5\n", "--ignore image_id"),
         ("item,x,label\na,0.5,1\n", "--ignore label"),
         (CLEAN + "Total,1.75,1232.5\n", "'Total' in row 4"),

@@ -53,6 +53,8 @@ def fit(
     print(
         f"Model {classifier.model_}, fitted by {found.method.name} ({state}). Classes: {classes}."
     )
+    if classifier.model_ == "annotators":
+        note("It predicts the true class; `predict --target label` gives a panel's majority.")
     note(f"Wrote {output}.")
 
 
@@ -74,6 +76,7 @@ def predict(
     ignore: options.Ignore = None,
 ) -> None:
     """Write each item's label and class probabilities as CSV."""
+    options.require_csv(output)
     options.require_output(output, model, features)
     import pandas as pd
 
@@ -103,6 +106,7 @@ def audit(
     plot: Annotated[Path | None, Option(help="A PNG file; by default, beside --output.")] = None,
 ) -> None:
     """Find the training labels that are likely wrong, and rate the annotators."""
+    options.require_csv(output, annotators)
     for path in (output, annotators, plot):
         options.require_output(path, model)
     from ambigp.atomic import atomic_write

@@ -17,7 +17,10 @@ _COLUMNS = "Columns with unusual names"
 Features = Annotated[
     Path, Argument(help="A row of numbers for each item: CSV, xlsx, Parquet, JSON Lines, npy, npz.")
 ]
-VotesFile = Annotated[Path, Argument(help="A row for each vote: item, annotator, label.")]
+VotesFile = Annotated[
+    Path,
+    Argument(help="A row for each vote (item, annotator, label), or a column for each annotator."),
+]
 ModelFile = Annotated[Path, Argument(help="A model file that `fit` wrote.")]
 Folder = Annotated[Path, Option("--output", "-o", help="The folder to write to.")]
 Scheduler = Annotated[
@@ -47,6 +50,13 @@ def require_output(output: Path | None, *inputs: Path) -> None:
     require_writable(output)
     if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
         raise ValueError(f"{output} is an input of this command; write to another file")
+
+
+def require_csv(*outputs: Path | None) -> None:
+    """Refuse a name that promises another format."""
+    for path in filter(None, outputs):
+        if path.suffix.lower() in (".xlsx", ".xls", ".parquet", ".json", ".jsonl", ".npy", ".npz"):
+            raise ValueError(f"the output is CSV, so name it {path.with_suffix('.csv')}")
 
 
 def read_training(

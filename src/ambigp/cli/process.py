@@ -20,8 +20,14 @@ def note(message: object) -> None:
 def reporting() -> Iterator[None]:
     """Print warnings as notes, and end on bad input with one line instead of a traceback."""
 
+    shown: set[str] = set()
+
     def show(message: Any, category: type[Warning], *_: Any, **__: Any) -> None:
-        if not issubclass(category, DeprecationWarning | FutureWarning):
+        if (
+            not issubclass(category, DeprecationWarning | FutureWarning)
+            and str(message) not in shown
+        ):
+            shown.add(str(message))
             note(f"{'note' if category is UserWarning else 'warning'}: {message}")
 
     try:

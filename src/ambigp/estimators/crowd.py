@@ -195,6 +195,8 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
                     f"every item's votes are tied; use the model 'votes', not {name!r}"
                 )
             message = f"{name!r} leaves out {ties:,} items whose votes are tied; 'votes' uses them"
+            if 2 * ties > len(counts):
+                message += ". If the table holds counts for each class, use Votes.from_counts"
             warnings.warn(message, stacklevel=3)
 
     def _features(self, X: Any, *, reset: bool) -> NDArray[np.float64]:

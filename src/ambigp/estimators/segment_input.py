@@ -13,6 +13,7 @@ from ambigp.images.files import find_images, read_labelled
 from ambigp.images.formats import MAX_CLASSES, read_image
 from ambigp.images.masks import VOID, MaskCoding
 from ambigp.models.grid_data import UNKNOWN, as_label_maps
+from ambigp.table import note
 
 
 class TrainingData(NamedTuple):
@@ -49,6 +50,8 @@ def training_data(images: Any, labels: Any, unlabelled: int | str | None) -> Tra
     classes = used[(used != UNKNOWN) & (used != unlabelled)]
     if not 2 <= len(classes) <= MAX_CLASSES:
         raise ValueError(f"the labels must hold 2 to {MAX_CLASSES} classes, not {len(classes)}")
+    if len(classes) > 2 and classes[-1] == VOID and classes[-2] < MAX_CLASSES:
+        note("labels", f"took {VOID} for a class; if it means unknown, pass unlabelled={VOID}")
     indices = (np.where(np.isin(m, classes), np.searchsorted(classes, m), UNKNOWN) for m in maps)
     return TrainingData(arrays, [each.astype(np.int32) for each in indices], classes, unlabelled)
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from ambigp.readers.cells import as_numbers, as_text, ignore_flag
 from ambigp.readers.tables import index_columns, item_column_of, read_table
@@ -56,6 +57,12 @@ def read_features(
         names = _match(table, names, list(columns))
     index = _ids(table, item)
     values = as_numbers(table, names)
+    if item is None and (position := _numbering(values)) is not None and table.named:
+        note(
+            table.source,
+            f"took {quote(names[position])} for a feature, and row numbers for the ids; "
+            "if it holds the ids, name it with --item-column",
+        )
     if _SUMMARY.fullmatch(index[-1]):
         note(
             table.source,
@@ -63,6 +70,12 @@ def read_features(
             "delete the row if it sums up the others",
         )
     return pd.DataFrame(values, index=index, columns=list(columns), copy=False)
+
+
+def _numbering(values: NDArray[np.float64]) -> int | None:
+    """The first column of `values` [N, D] that has a different whole number in every row."""
+    whole = np.flatnonzero((values[:100] % 1 == 0).all(axis=0)) if len(values) >= 10 else ()
+    return next((int(i) for i in whole if pd.Index(values[:, i]).is_unique), None)
 
 
 def _without(table: Table, ignore: Iterable[str], must_exist: bool) -> Table:

@@ -12,7 +12,7 @@ from ambigp.votes.items import rows_by_index
 from ambigp.votes.labels import Codes, encode, label_key, native
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Votes:
     """V votes on N items, among K classes, by A annotators. An item may have no votes.
 
@@ -61,6 +61,15 @@ class Votes:
         item = np.repeat(rows, repeats.sum(axis=1))
         label = np.repeat(np.tile(codes, len(rows)), repeats.ravel())
         return cls(item, np.full_like(item, -1), label, classes, np.array([], str), native(items))
+
+    def __repr__(self) -> str:
+        sizes = (
+            len(self.item),
+            len(self.items),
+            len(self.annotators),
+            listing(self.classes.tolist()),
+        )
+        return "<Votes: {:,} on {:,} items by {:,} named annotators, among {}>".format(*sizes)
 
     @property
     def named(self) -> bool:
