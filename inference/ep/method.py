@@ -119,11 +119,11 @@ class EP(Method):
             # The search can back away from a hard point, unless that is where it starts.
             sweeps = max(_SEARCH_SWEEPS, self.max_sweeps if latest is start.state else 0)
             found = self._solve(factors, free, latest, _SEARCH_TOL, sweeps)
-            point = found.point
+            point, beliefs = found.point, found.point.sweep.beliefs
+            # Asked for before anything is read, the gradient compiles while the sweeps run.
+            gradient = evidence_gradient(factors, free, found.designs, point.sites, beliefs)
             if not float(point.change) <= _SEARCH_TOL:
                 return None
-            beliefs = point.sweep.beliefs
-            gradient = evidence_gradient(factors, free, found.designs, point.sites, beliefs)
             value = float(found.log_evidence) + float(found.log_prior)
             return Evaluation(value, to_numpy(gradient), np.asarray(point.sites))
 
