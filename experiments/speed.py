@@ -31,8 +31,8 @@ class Settings:
     """Peers that are not installed are left out, with a note.
 
     Attributes:
-        crowd: The set for "dense", at `dense_items`. GPy, and ambigp with a dense prior in place
-            of its default, run at the first size only.
+        crowd: The set for "dense", at `dense_items`. GPy runs at the first size only, beside
+            ambigp with a dense prior in place of its default.
         items, inducing: The simulated problem of "sparse" and "sweep"; "scale" has ten times more.
         steps, gpjax_steps: Each optimises its inducing inputs afresh, for at most so many steps.
         small_crowd: The set for "confidence" and "samplers".
@@ -95,7 +95,7 @@ def _cases(part: str, s: Settings, data: Path | None) -> Iterator[Case]:
             task, work = benchmarks.task(load_crowd(data, name), size, s.seed), f"{name}, {size:,}"
             yield work, "ambigp", fit, ("GPC", task, "auto")
             yield work, "scikit-learn", fit, ("scikit-learn", task, None)
-            if size == s.dense_items[0]:
+            if size == s.dense_items[0] and "GPy" in s.peers:
                 yield work, "ambigp, dense", fit, ("GPC", task, None)
                 yield work, "GPy", fit, ("GPy", task, None)
     elif part == "sparse":

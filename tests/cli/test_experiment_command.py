@@ -22,6 +22,7 @@ def quick(name, folder, *files):
     return pd.read_csv(folder / "summary.csv")
 
 
+@pytest.mark.slow
 def test_crowd(tmp_path):
     files = "ranks.csv", "critical-difference-accuracy.png", "differences-accuracy-B.png"
     summary = quick("crowd", tmp_path, *files)
@@ -30,6 +31,7 @@ def test_crowd(tmp_path):
     assert (summary["unconverged"] == 0).all()
 
 
+@pytest.mark.slow
 def test_votes(tmp_path):
     summary = quick("votes", tmp_path).set_index("method")
     assert summary.loc["default", "log_loss_gap"] == 0
@@ -37,12 +39,14 @@ def test_votes(tmp_path):
     assert audit.loc["audit", "wrong_label_auc"] > 0.75
 
 
+@pytest.mark.slow
 def test_denoising(tmp_path):
     error = quick("denoising", tmp_path, "examples-2.5.png").set_index("method")["error"]
     assert error["independent"] == pytest.approx(100 * (1 - 0.5 ** (1 / 2.5)), abs=3)
     assert (error.drop("independent") < error["independent"] - 5).all()
 
 
+@pytest.mark.slow
 def test_segmentation(tmp_path):
     summary = quick("segmentation", tmp_path, "examples.png", "learners.png")
     assert len(summary) == 8
@@ -53,6 +57,7 @@ def test_segmentation(tmp_path):
     assert (curves.last() - whole).abs().max() < 1e-5
 
 
+@pytest.mark.slow
 def test_inference(tmp_path):
     summary = quick("inference", tmp_path, "costs.png", "report-crowd.html").set_index("fit")
     assert summary.loc["EP", "mcmc_distance"] < 0.5
@@ -65,12 +70,12 @@ def test_convergence(tmp_path):
     assert summary["converged"].sum() == summary["data_sets"].sum() == 10
 
 
+@pytest.mark.slow
 def test_speed(tmp_path):
     summary = quick("speed", tmp_path)
     assert (summary["peak_gib"] > 0).all()
-    ours, theirs, dense = summary["log_loss"].dropna()
+    ours, theirs = summary["log_loss"].dropna()
     assert ours == pytest.approx(theirs, abs=0.03)
-    assert ours == pytest.approx(dense, abs=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -77,6 +77,7 @@ def test_a_bad_file_is_named_before_any_training(segment, monkeypatch, spoil, me
     assert sorted(path.name for path in Path().iterdir()) == ["images", "masks"]
 
 
+@pytest.mark.slow
 @pytest.mark.optimised
 def test_the_demo_needs_no_download_and_says_where_its_labels_come_from(segment):
     out, err = segment("demo", "-o", "demo")

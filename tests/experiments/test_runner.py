@@ -32,6 +32,7 @@ def test_an_interrupted_experiment_resumes(tmp_path):
     assert runs[0]._replace(arguments=(5,)).fingerprint() != runs[0].fingerprint()
 
 
+@pytest.mark.slow
 def test_dask_gives_the_in_process_result(tmp_path):
     options = {"quick": True, "changes": {"methods": ["GPC", "SVM"], "most_tasks": 1}}
     here = run_experiment("crowd", None, tmp_path / "here", **options)

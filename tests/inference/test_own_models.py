@@ -91,7 +91,7 @@ COUNTS = RNG.poisson(np.exp(1 + np.sin(X[:, 0])))
         (observe(lambda f: dist.Poisson(jnp.exp(f)), GP.replace(inducing=5)), COUNTS),
         (observe(lambda f: dist.StudentT(4, f, 0.3)), Y + 4 * (np.arange(40) % 13 == 5)),
         (heteroscedastic, np.sin(X[:, 0]) + np.exp(X[:, 0] / 3 - 1) * NOISE),
-        pytest.param(overdispersed, COUNTS, marks=pytest.mark.optimised),
+        pytest.param(overdispersed, COUNTS, marks=[pytest.mark.optimised, pytest.mark.slow]),
     ],
     ids=["poisson", "student", "heteroscedastic", "two by quadrature"],
 )
