@@ -15,10 +15,10 @@ from ambigp.inference import progress
 from ambigp.inference.errors import UnsupportedModelError
 from ambigp.inference.fitted import Fit
 from ambigp.inference.posterior import Draws
-from ambigp.models.checks import as_labels
-from ambigp.models.classifier import BuiltInModel
-from ambigp.models.gp import Moments
-from ambigp.models.gpstruct import GPStruct
+from ambigp.models.base.checks import as_labels
+from ambigp.models.base.model import BuiltInModel
+from ambigp.models.crf.gpstruct import GPStruct
+from ambigp.models.gp.prior import Moments
 
 _MOST_INPUTS = 2000
 _OF_OBSERVATIONS = ("loo", "loo_difference", "log_evidence")

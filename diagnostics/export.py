@@ -12,7 +12,7 @@ from ambigp.inference.call import Site
 from ambigp.inference.fitted import Fit
 from ambigp.inference.posterior import Draws
 from ambigp.inference.runtime import numerics
-from ambigp.models.classifier import BuiltInModel
+from ambigp.models.base.model import BuiltInModel
 
 _GAUSSIAN_DRAWS = 2000
 _MOST_VALUES = 10_000_000  # draws × items, which keeps each array to 80 MB

@@ -23,7 +23,7 @@ from ambigp.inference.ep.sweep import sweep
 from ambigp.inference.runtime import jit, numerics, to_device
 from ambigp.inference.tracing import trace_model
 from ambigp.inference.trw_predict import predict_marginals
-from ambigp.models.grid import contrast_strengths
+from ambigp.models.crf.grid import contrast_strengths
 
 type Task = tuple[dict[str, Any], Any, Any]
 """A model's arguments, and the test features and labels."""

@@ -22,9 +22,9 @@ from scipy.optimize import minimize
 from ambigp.inference.grid_predictive import TRW_ITERATIONS, TRW_TOL, warn_unless_converged
 from ambigp.inference.trw import truncated_trw
 from ambigp.inference.trw_predict import predict_marginals
-from ambigp.models.grid import GridCRF
-from ambigp.models.grid_data import Rows, join_rows, pixel_rows, sample_pixels
-from ambigp.models.grid_pseudo import Neighbours, pseudo_logits
+from ambigp.models.crf.grid import GridCRF
+from ambigp.models.crf.maps import Rows, join_rows, pixel_rows, sample_pixels
+from ambigp.models.crf.pseudo import Neighbours, pseudo_logits
 
 type Edges = Literal["none", "potts", "table", "contrast"]
 

@@ -20,8 +20,8 @@ from ambigp.inference.grid_predictive import (
 from ambigp.inference.method import Method
 from ambigp.inference.runtime import is_array, numerics
 from ambigp.inference.workers import map_jobs
-from ambigp.models.gpstruct import GPStruct
-from ambigp.models.grid_data import FeatureMap, Rows
+from ambigp.models.crf.gpstruct import GPStruct
+from ambigp.models.crf.maps import FeatureMap, Rows
 
 
 class Job(NamedTuple):

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ambigp.models.grid_data import LabelMap
+from ambigp.models.crf.maps import LabelMap
 
 FEWEST_IMAGES = 6
 _TILES = 4  # along each side

@@ -12,10 +12,10 @@ from numpyro.distributions.transforms import biject_to
 from numpyro.primitives import Messenger
 
 from ambigp.inference.errors import UnsupportedModelError
-from ambigp.models.classifier import BuiltInModel
-from ambigp.models.gp import Prior
-from ambigp.models.immutable import Immutable
-from ambigp.models.inducing import Inducing
+from ambigp.models.base.immutable import Immutable
+from ambigp.models.base.model import BuiltInModel
+from ambigp.models.gp.inducing import Inducing
+from ambigp.models.gp.prior import Prior
 
 type Site = dict[str, Any]
 type Values = Mapping[str, Any]

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ambigp.inference.rows import Rows, join, map_blocks, split
-from ambigp.models.gp import Prior
+from ambigp.models.gp.prior import Prior
 
 
 class Design(NamedTuple):

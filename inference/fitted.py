@@ -18,17 +18,17 @@ from ambigp.inference.posterior import Draws
 from ambigp.inference.problem import Problem
 from ambigp.inference.runtime import jit, numerics, to_numpy
 from ambigp.inference.tracing import as_arrays, opaque, trace_model
-from ambigp.models.checks import as_matrix
-from ambigp.models.classifier import (
+from ambigp.models.base.checks import as_matrix
+from ambigp.models.base.immutable import describe
+from ambigp.models.crf.gpstruct import GPStruct
+from ambigp.models.crowd.classifier import (
     Classifier,
     LabelNoise,
     Training,
     class_probabilities,
 )
-from ambigp.models.gp import Moments
-from ambigp.models.gpstruct import GPStruct
-from ambigp.models.immutable import describe
-from ambigp.models.inducing import Inducing
+from ambigp.models.gp.inducing import Inducing
+from ambigp.models.gp.prior import Moments
 
 
 @dataclass(frozen=True, eq=False, repr=False)

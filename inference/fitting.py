@@ -12,7 +12,7 @@ from ambigp.inference.method import Method
 from ambigp.inference.progress import showing
 from ambigp.inference.runtime import numerics
 from ambigp.inference.tracing import as_arrays, trace_model
-from ambigp.models.classifier import BuiltInModel
+from ambigp.models.base.model import BuiltInModel
 
 
 def fit(

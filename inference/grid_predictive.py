@@ -18,10 +18,10 @@ from ambigp.inference.predictive import as_mixture
 from ambigp.inference.problem import Problem
 from ambigp.inference.runtime import jit, numerics, to_device, to_numpy
 from ambigp.inference.trw_predict import predict_marginals
-from ambigp.models.gpstruct import GPStruct
-from ambigp.models.grid import contrast_strengths
-from ambigp.models.grid_data import FeatureMap, as_feature_maps
-from ambigp.models.immutable import Immutable
+from ambigp.models.base.immutable import Immutable
+from ambigp.models.crf.gpstruct import GPStruct
+from ambigp.models.crf.grid import contrast_strengths
+from ambigp.models.crf.maps import FeatureMap, as_feature_maps
 from ambigp.models.kernels import Kernel
 
 TRW_TOL = 1e-2

@@ -12,7 +12,7 @@ import numpyro.distributions as dist
 from jax import Array
 
 from ambigp.inference.call import Call, Values, log_prob
-from ambigp.models.quadrature import log_expectation
+from ambigp.models.numerics.quadrature import log_expectation
 
 
 class Term(NamedTuple):

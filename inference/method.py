@@ -5,8 +5,8 @@ from typing import Any
 
 from ambigp.inference.posterior import Draws, Gaussian
 from ambigp.inference.problem import Problem
-from ambigp.models.gp import Moments
-from ambigp.models.immutable import Immutable
+from ambigp.models.base.immutable import Immutable
+from ambigp.models.gp.prior import Moments
 
 
 class Result(Immutable):

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ambigp.models.immutable import Immutable
+from ambigp.models.base.immutable import Immutable
 
 
 class Gaussian(Immutable):

@@ -20,8 +20,8 @@ from ambigp.inference.method import Result
 from ambigp.inference.posterior import Draws, Gaussian
 from ambigp.inference.problem import Problem
 from ambigp.inference.runtime import jit, to_device, to_numpy
-from ambigp.models.classifier import LabelNoise, class_probabilities
-from ambigp.models.gp import Moments, Prior
+from ambigp.models.crowd.classifier import LabelNoise, class_probabilities
+from ambigp.models.gp.prior import Moments, Prior
 
 _BATCH = 32  # components that are evaluated together
 

@@ -11,9 +11,9 @@ from numpyro import handlers
 from ambigp.inference.call import Call, Site, Values, log_prob
 from ambigp.inference.design import Design, design
 from ambigp.inference.likelihood import Term, item_log_likelihood
-from ambigp.models.classifier import BuiltInModel
-from ambigp.models.gp import Prior, standard_normal
-from ambigp.models.immutable import Immutable
+from ambigp.models.base.immutable import Immutable
+from ambigp.models.base.model import BuiltInModel
+from ambigp.models.gp.prior import Prior, standard_normal
 
 
 class Shape(NamedTuple):

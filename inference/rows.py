@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, PartitionSpec
 
-from ambigp.models.immutable import Immutable
+from ambigp.models.base.immutable import Immutable
 
 BLOCK = 2048
 _AXIS = "ambigp_rows"

@@ -17,8 +17,8 @@ from ambigp.inference.method import Result
 from ambigp.inference.predictive import Mixture, as_mixture, modelled, moments_at, trained_priors
 from ambigp.inference.problem import Problem
 from ambigp.inference.runtime import jit
-from ambigp.models.classifier import DRAWS, gaussian_draws
-from ambigp.models.gp import Moments, Prior
+from ambigp.models.crowd.classifier import DRAWS, gaussian_draws
+from ambigp.models.gp.prior import Moments, Prior
 
 
 def log_predictive(problem: Problem, result: Result, new: Call) -> NDArray[np.float64]:

@@ -17,9 +17,9 @@ from ambigp.inference.problem import Problem, Shape
 from ambigp.inference.runtime import is_array, to_numpy
 from ambigp.inference.structure import dependencies, itemwise_terms
 from ambigp.memory import require_memory_for_prior
-from ambigp.models.classifier import BuiltInModel
-from ambigp.models.hyperparameters import MARK
-from ambigp.models.inducing import Inducing, padded_size
+from ambigp.models.base.model import BuiltInModel
+from ambigp.models.gp.hyperparameters import MARK
+from ambigp.models.gp.inducing import Inducing, padded_size
 
 _MOST_PADDED = 50_000  # beyond this, extra rows cost more than compiling does
 

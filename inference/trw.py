@@ -21,7 +21,7 @@ from ambigp.inference import trw_checkerboard as checkerboard
 from ambigp.inference.trw_checkerboard import Board, State
 from ambigp.inference.trw_layout import flat_size, flatten, unflatten
 from ambigp.inference.trw_messages import DOMAINS, Rule
-from ambigp.models.grid import GridCRF
+from ambigp.models.crf.grid import GridCRF
 
 
 class TRWResult(NamedTuple):

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ambigp.models.grid import GridCRF
+from ambigp.models.crf.grid import GridCRF
 
 
 class FlatGrid(NamedTuple):

@@ -21,7 +21,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ambigp.models.grid import GridCRF
+from ambigp.models.crf.grid import GridCRF
 
 type Rule = Literal["general", "potts", "uniform", "tabulated"]
 

@@ -13,7 +13,7 @@ from ambigp.inference import trw_chains as chains
 from ambigp.inference import trw_checkerboard as checkerboard
 from ambigp.inference.trw_layout import FlatGrid, flat_size, flatten, unflatten
 from ambigp.inference.trw_messages import Rule, fastest_rule
-from ambigp.models.grid import GridCRF
+from ambigp.models.crf.grid import GridCRF
 
 BLOCK = 960  # pixels of one colour; rows of a power of two would compete for the same cache sets
 

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ambigp.models.hyperparameters import Hyperparameter, hyperparameter, validate
-from ambigp.models.immutable import Immutable
+from ambigp.models.base.immutable import Immutable
+from ambigp.models.gp.hyperparameters import Hyperparameter, hyperparameter, validate
 
 __all__ = ["RBF", "Constant", "Kernel", "Linear", "Matern32", "Matern52", "Stationary"]
 

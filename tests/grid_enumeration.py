@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from scipy.special import logsumexp
 
-from ambigp.models.grid import GridCRF
+from ambigp.models.crf.grid import GridCRF
 
 
 def random_grid(height, width, num_classes, seed=0, dtype=np.float64):

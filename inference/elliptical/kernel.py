@@ -19,7 +19,7 @@ from ambigp.inference.elliptical.ellipses import Model, Point
 from ambigp.inference.elliptical.step import step
 from ambigp.inference.errors import UnsupportedModelError
 from ambigp.inference.posterior import Gaussian
-from ambigp.models.immutable import is_concrete
+from ambigp.models.base.immutable import is_concrete
 
 _STARTING_TRIES = 100
 

@@ -22,8 +22,8 @@ from ambigp.inference.posterior import Gaussian
 from ambigp.inference.problem import Problem
 from ambigp.inference.rows import replicated, sharded
 from ambigp.inference.runtime import jit, to_device, to_numpy
-from ambigp.models.gp import Moments
-from ambigp.models.gpstruct import GPStruct
+from ambigp.models.crf.gpstruct import GPStruct
+from ambigp.models.gp.prior import Moments
 
 _SEARCH_TOL = 1e-3  # the evidence's error is of the order of its square
 _SEARCH_SWEEPS = 80

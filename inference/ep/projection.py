@@ -19,9 +19,9 @@ from ambigp.inference.problem import Problem
 from ambigp.inference.rows import Rows, split
 from ambigp.inference.runtime import jit, to_numpy
 from ambigp.inference.vectors import unravel
-from ambigp.models.gp import Moments
-from ambigp.models.gpstruct import GPStruct
-from ambigp.models.quadrature import log_expectation
+from ambigp.models.crf.gpstruct import GPStruct
+from ambigp.models.gp.prior import Moments
+from ambigp.models.numerics.quadrature import log_expectation
 
 _CONTRAST = np.array([-1.0, 1.0])  # from the two classes' logits to the log-odds
 

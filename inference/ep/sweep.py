@@ -15,7 +15,7 @@ from jax.scipy.linalg import solve_triangular
 from ambigp.inference.call import Values
 from ambigp.inference.design import Design
 from ambigp.inference.rows import Rows, join, map_blocks, split, sum_blocks
-from ambigp.models.gp import Moments
+from ambigp.models.gp.prior import Moments
 
 type Sites = Any
 """[GPs, 2, N]: τ and ν, for the GPs in sorted order."""

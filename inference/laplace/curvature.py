@@ -11,7 +11,7 @@ from ambigp.inference.call import Values
 from ambigp.inference.density import Density
 from ambigp.inference.rows import Rows, join, map_blocks
 from ambigp.inference.vectors import unravel
-from ambigp.models.gp import Moments
+from ambigp.models.gp.prior import Moments
 
 type Pairs = dict[tuple[str, str], Array]
 

@@ -23,7 +23,7 @@ from ambigp.inference.problem import Problem
 from ambigp.inference.runtime import jit, to_device, to_numpy
 from ambigp.inference.vectors import ravel, unravel
 from ambigp.memory import require_memory
-from ambigp.models.gp import Moments
+from ambigp.models.gp.prior import Moments
 
 _SEARCH_TOL = 1e-5
 _SEARCH_ROUNDS = 6

@@ -23,15 +23,15 @@ if TYPE_CHECKING:
     from ambigp.inference.mcmc import MCMC as MCMC
     from ambigp.inference.svi import SVI as SVI
     from ambigp.models import kernels as kernels
-    from ambigp.models.gp import GP as GP
-    from ambigp.models.gpc import GPC as GPC
-    from ambigp.models.gpc import GPCConf as GPCConf
-    from ambigp.models.gpc import GPCPlus as GPCPlus
-    from ambigp.models.gpstruct import GPStruct as GPStruct
-    from ambigp.models.hyperparameters import Learn as Learn
-    from ambigp.models.hyperparameters import hyperparameter as hyperparameter
-    from ambigp.models.votes import GPAnnotators as GPAnnotators
-    from ambigp.models.votes import GPVotes as GPVotes
+    from ambigp.models.crf.gpstruct import GPStruct as GPStruct
+    from ambigp.models.crowd.annotators import GPAnnotators as GPAnnotators
+    from ambigp.models.crowd.gpc import GPC as GPC
+    from ambigp.models.crowd.gpc import GPCConf as GPCConf
+    from ambigp.models.crowd.gpc import GPCPlus as GPCPlus
+    from ambigp.models.crowd.votes import GPVotes as GPVotes
+    from ambigp.models.gp.hyperparameters import Learn as Learn
+    from ambigp.models.gp.hyperparameters import hyperparameter as hyperparameter
+    from ambigp.models.gp.prior import GP as GP
     from ambigp.readers.features import read_features as read_features
     from ambigp.readers.votes import read_votes as read_votes
     from ambigp.storage import load as load
@@ -51,11 +51,12 @@ _NAMES = {
     "inference.laplace.method": ["Laplace"],
     "inference.mcmc": ["MCMC"],
     "inference.svi": ["SVI"],
-    "models.gp": ["GP"],
-    "models.gpc": ["GPC", "GPCConf", "GPCPlus"],
-    "models.gpstruct": ["GPStruct"],
-    "models.hyperparameters": ["Learn", "hyperparameter"],
-    "models.votes": ["GPAnnotators", "GPVotes"],
+    "models.gp.prior": ["GP"],
+    "models.crowd.gpc": ["GPC", "GPCConf", "GPCPlus"],
+    "models.crf.gpstruct": ["GPStruct"],
+    "models.gp.hyperparameters": ["Learn", "hyperparameter"],
+    "models.crowd.annotators": ["GPAnnotators"],
+    "models.crowd.votes": ["GPVotes"],
     "readers.features": ["read_features"],
     "readers.votes": ["read_votes"],
     "storage": ["load", "save"],

@@ -12,7 +12,7 @@ from toy_images import blobs
 import ambigp as ag
 from ambigp.diagnostics.metrics import Predictions
 from ambigp.estimators.segment_smoothing import HeldOut, Smoothing
-from ambigp.models.grid import contrast_strengths
+from ambigp.models.crf.grid import contrast_strengths
 
 IMAGES, LABELS = blobs(8)
 NEW, TRUTH = blobs(12, seed=1)

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from ambigp.images.arrays import as_images
-from ambigp.models.grid_data import as_label_maps
+from ambigp.models.crf.maps import as_label_maps
 
 GREY = np.ones((2, 4, 5))
 

@@ -14,7 +14,7 @@ import ambigp as ag
 from ambigp.cli import main
 from ambigp.inference import bagging
 from ambigp.inference.bootstrap import Bootstrap
-from ambigp.models.grid_data import join_rows, pixel_rows
+from ambigp.models.crf.maps import join_rows, pixel_rows
 from ambigp.storage.checkpoints import Checkpoints
 
 IMAGES, LABELS = blobs(8)

@@ -13,7 +13,7 @@ from ambigp.inference.trw import truncated_trw, trw
 from ambigp.inference.trw_layout import flatten
 from ambigp.inference.trw_messages import MAX_LINEAR_EDGE, fastest_rule
 from ambigp.inference.trw_predict import predict_marginals
-from ambigp.models.grid import GridCRF
+from ambigp.models.crf.grid import GridCRF
 
 
 @pytest.fixture

@@ -12,9 +12,9 @@ from ambigp.estimators.crowd_data import CrowdData, agreement, majority
 from ambigp.inference.errors import NumericalError
 from ambigp.inference.fitted import Fit
 from ambigp.inference.runtime import numerics
-from ambigp.models.classifier import Classifier
-from ambigp.models.vote_likelihoods import log_vote_likelihood
-from ambigp.models.votes import GPAnnotators
+from ambigp.models.crowd.annotators import GPAnnotators
+from ambigp.models.crowd.classifier import Classifier
+from ambigp.models.crowd.vote_likelihoods import log_vote_likelihood
 
 type Floats = NDArray[np.float64]
 

@@ -25,11 +25,11 @@ from ambigp.inference.fitting import fit
 from ambigp.inference.method import Method
 from ambigp.inference.progress import showing
 from ambigp.memory import require_memory_for_prior
-from ambigp.models.checks import as_matrix
-from ambigp.models.classifier import Classifier
-from ambigp.models.gp import GP
+from ambigp.models.base.checks import as_matrix
+from ambigp.models.crowd.annotators import GPAnnotators
+from ambigp.models.crowd.classifier import Classifier
+from ambigp.models.gp.prior import GP
 from ambigp.models.kernels import RBF, Kernel
-from ambigp.models.votes import GPAnnotators
 
 
 class CrowdClassifier(ClassifierMixin, BaseEstimator):

@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ambigp.inference.fitted import Fit
-from ambigp.models.classifier import Classifier
-from ambigp.models.gpc import GPC, GPCConf, GPCPlus
-from ambigp.models.votes import GPAnnotators, GPVotes
+from ambigp.models.crowd.annotators import GPAnnotators
+from ambigp.models.crowd.classifier import Classifier
+from ambigp.models.crowd.gpc import GPC, GPCConf, GPCPlus
+from ambigp.models.crowd.votes import GPVotes
 from ambigp.votes import Votes
 
 MODELS: dict[str, type[Classifier]] = {

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils.validation import column_or_1d
 
-from ambigp.models.checks import as_matrix
+from ambigp.models.base.checks import as_matrix
 from ambigp.table import USUAL_NAMES, Table, note, quote
 from ambigp.votes import Votes, as_votes
 from ambigp.votes.items import rows_by_index

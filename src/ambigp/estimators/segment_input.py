@@ -12,7 +12,7 @@ from ambigp.images.arrays import as_images
 from ambigp.images.files import find_images, read_labelled
 from ambigp.images.formats import MAX_CLASSES, read_image
 from ambigp.images.masks import VOID, MaskCoding
-from ambigp.models.grid_data import UNKNOWN, as_label_maps
+from ambigp.models.crf.maps import UNKNOWN, as_label_maps
 from ambigp.table import note
 
 

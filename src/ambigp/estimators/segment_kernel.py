@@ -13,7 +13,7 @@ from ambigp.estimators.segment_smoothing import HeldOut, tempered_loss
 from ambigp.inference import progress
 from ambigp.inference.bagging import Learner, bagged_marginals
 from ambigp.inference.bootstrap import Bootstrap
-from ambigp.models.grid_data import LabelMap, Rows
+from ambigp.models.crf.maps import LabelMap, Rows
 
 PILOTS = 2
 """The learners that try each kernel. A bag of fewer than four times as many is not tuned."""

@@ -7,8 +7,8 @@ import numpy as np
 from ambigp.inference.laplace.method import Laplace
 from ambigp.inference.mcmc import MCMC
 from ambigp.inference.method import Method
-from ambigp.models.gp import GP
-from ambigp.models.gpstruct import GPStruct, Pairwise
+from ambigp.models.crf.gpstruct import GPStruct, Pairwise
+from ambigp.models.gp.prior import GP
 from ambigp.models.kernels import RBF, Kernel
 
 _MOST_WEIGHTS = 2048  # of all classes together, since Laplace's method factorises their Hessian

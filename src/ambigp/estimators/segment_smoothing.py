@@ -15,7 +15,7 @@ from scipy.special import log_softmax, softmax
 from ambigp.inference import progress
 from ambigp.inference.grid_predictive import TRW_ITERATIONS, TRW_TOL, Prediction
 from ambigp.inference.trw_predict import predict_marginals
-from ambigp.models.grid_data import LabelMap
+from ambigp.models.crf.maps import LabelMap
 
 type Maps = NDArray[np.float32]
 type Strengths = tuple[Maps, Maps]

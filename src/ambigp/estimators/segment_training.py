@@ -13,7 +13,7 @@ from ambigp.inference import progress
 from ambigp.inference.bagging import Learner, bagged_marginals
 from ambigp.inference.bootstrap import Bootstrap
 from ambigp.inference.workers import map_jobs
-from ambigp.models.grid_data import LabelMap, Rows, join_rows, pixel_rows
+from ambigp.models.crf.maps import LabelMap, Rows, join_rows, pixel_rows
 
 _WINDOW = 160  # the longest side of a held-out part
 _HELD_OUT_PIXELS = 400_000

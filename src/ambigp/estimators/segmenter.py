@@ -22,7 +22,7 @@ from ambigp.inference.bootstrap import Bootstrap
 from ambigp.inference.grid_predictive import Prediction, stacked, warn_unless_converged
 from ambigp.inference.method import Method
 from ambigp.inference.workers import map_jobs, require_client
-from ambigp.models.grid_data import as_label_maps
+from ambigp.models.crf.maps import as_label_maps
 from ambigp.models.kernels import Kernel
 from ambigp.storage.checkpoints import Checkpoints
 

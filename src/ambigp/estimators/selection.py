@@ -16,7 +16,7 @@ from ambigp.estimators.crowd_data import CrowdData, majority
 from ambigp.inference import progress
 from ambigp.inference.errors import ConvergenceWarning, NumericalError
 from ambigp.inference.fitted import Fit
-from ambigp.models.inducing import canonical_order
+from ambigp.models.gp.inducing import canonical_order
 
 MOST_ITEMS = 3000
 """Models are compared on at most this many items; the winner is then fitted to all."""

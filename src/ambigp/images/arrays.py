@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ambigp.models.checks import as_list, as_real
+from ambigp.models.base.checks import as_list, as_real
 
 type Stack = ArrayLike | Sequence[ArrayLike]
 

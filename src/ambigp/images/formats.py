@@ -10,7 +10,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ambigp.atomic import atomic_write
 from ambigp.images.arrays import as_image
-from ambigp.models.grid_data import UNKNOWN, as_label_map
+from ambigp.models.crf.maps import UNKNOWN, as_label_map
 
 type MaskKind = Literal["indexed", "grey", "colour"]
 

@@ -18,7 +18,7 @@ from ambigp.images.formats import (
     unpack,
     write_png,
 )
-from ambigp.models.grid_data import UNKNOWN
+from ambigp.models.crf.maps import UNKNOWN
 
 VOID = 255
 

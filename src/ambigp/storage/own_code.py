@@ -11,7 +11,7 @@ from ambigp.inference.density import Density
 from ambigp.inference.fitted import Fit
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime import jit, numerics
-from ambigp.models.classifier import Classifier
+from ambigp.models.crowd.classifier import Classifier
 from ambigp.models.kernels import Kernel
 
 

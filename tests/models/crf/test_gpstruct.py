@@ -14,7 +14,7 @@ import ambigp as ag
 from ambigp.diagnostics import write_report
 from ambigp.diagnostics.comparison import references
 from ambigp.inference import grid_predictive
-from ambigp.models.grid import GridCRF, contrast_strengths
+from ambigp.models.crf.grid import GridCRF, contrast_strengths
 
 KERNEL = ag.kernels.RBF(2.0, 1.5)
 F = ag.GP(KERNEL, mean=0.0, inducing=np.linspace(-2, 2, 5))

@@ -6,7 +6,7 @@ from scipy.special import ndtr
 from support import REFERENCE, rbf, reference_case
 
 import ambigp as ag
-from ambigp.models.inducing import place
+from ambigp.models.gp.inducing import place
 
 X = np.random.default_rng(0).normal(size=(6, 2))
 KERNEL = ag.kernels.RBF(2.0, 0.9)

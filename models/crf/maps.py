@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ambigp.models.checks import as_list, as_real
-from ambigp.models.grid import contrast_strengths
-from ambigp.models.grid_pseudo import neighbour_counts
+from ambigp.models.base.checks import as_list, as_real
+from ambigp.models.crf.grid import contrast_strengths
+from ambigp.models.crf.pseudo import neighbour_counts
 
 UNKNOWN = -1
 

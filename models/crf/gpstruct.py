@@ -9,12 +9,19 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 
-from ambigp.models import grid_data
-from ambigp.models.classifier import BuiltInModel
-from ambigp.models.gp import GP
-from ambigp.models.grid_exact import require_narrow
-from ambigp.models.grid_likelihood import LabelMaps
-from ambigp.models.grid_pseudo import Neighbours, pseudo_logits
+from ambigp.models.base.model import BuiltInModel
+from ambigp.models.crf.exact import require_narrow
+from ambigp.models.crf.likelihood import LabelMaps
+from ambigp.models.crf.maps import (
+    as_feature_maps,
+    as_label_maps,
+    join_rows,
+    pixel_rows,
+    sample_pixels,
+    whole_grids,
+)
+from ambigp.models.crf.pseudo import Neighbours, pseudo_logits
+from ambigp.models.gp.prior import GP
 
 Pairwise = Literal["none", "potts", "contrast", "table"]
 Likelihood = Literal["pseudo", "exact"]
@@ -123,20 +130,18 @@ class GPStruct(BuiltInModel):
         )
 
     def _arguments(self, X: Any, y: Any) -> tuple[Self, dict[str, Any]]:
-        maps, contrast = grid_data.as_feature_maps(X), self.pairwise == "contrast"
+        maps, contrast = as_feature_maps(X), self.pairwise == "contrast"
         if y is None:
-            return self, grid_data.whole_grids(maps, None, contrast)
-        labels = grid_data.as_label_maps(y, maps)
+            return self, whole_grids(maps, None, contrast)
+        labels = as_label_maps(y, maps)
         found = max(int(each.max()) for each in labels) + 1
         classes = self.num_classes or max(found, 2)
         if found > classes:
             raise ValueError(f"the model has {classes} classes, but the labels {found}")
         if self.likelihood == "exact":
-            data = grid_data.whole_grids(maps, labels, contrast)
+            data = whole_grids(maps, labels, contrast)
             require_narrow(data["y"].shape[1], data["y"].shape[2], classes)
         else:
-            images = zip(maps, labels, grid_data.sample_pixels(labels, self.pixels), strict=True)
-            data = grid_data.join_rows(
-                [grid_data.pixel_rows(*i, classes, contrast) for i in images]
-            )
+            images = zip(maps, labels, sample_pixels(labels, self.pixels), strict=True)
+            data = join_rows([pixel_rows(*i, classes, contrast) for i in images])
         return self.replace(num_classes=classes), data

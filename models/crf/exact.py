@@ -11,7 +11,7 @@ from jax import Array
 from jax.nn import logsumexp
 from jax.typing import ArrayLike
 
-from ambigp.models.grid import GridCRF
+from ambigp.models.crf.grid import GridCRF
 
 MAX_STATES = 2**16
 # Finite, because a log-sum-exp over nothing but -inf has no gradient.

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from ambigp.memory import require_memory_for_prior
-from ambigp.models.immutable import is_concrete
+from ambigp.models.base.immutable import is_concrete
 
 _MOST = 512
 _SWEEP_BUDGET = 3e9  # rows × inducing inputs², about a quarter of a second for one EP sweep

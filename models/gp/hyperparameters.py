@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 
-from ambigp.models.immutable import Immutable, is_concrete
+from ambigp.models.base.immutable import Immutable, is_concrete
 
 MARK = "ambigp_hyperparameter"
 """The `infer` key that tells a hyperparameter's sample site from any other."""

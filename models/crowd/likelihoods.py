@@ -14,7 +14,7 @@ from jax import Array, lax
 from jax.scipy.special import ndtr
 from numpyro.distributions import Distribution, constraints
 
-from ambigp.models.normal_cdf import log_ndtr
+from ambigp.models.numerics.normal_cdf import log_ndtr
 
 
 class _Label(Distribution):

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 from numpyro.distributions import Distribution, constraints
 
-from ambigp.models import grid_exact
-from ambigp.models.grid import GridCRF, gibbs_sample
+from ambigp.models.crf import exact
+from ambigp.models.crf.grid import GridCRF, gibbs_sample
 
 
 class LabelMaps(Distribution):
@@ -38,7 +38,7 @@ class LabelMaps(Distribution):
         return constraints.independent(constraints.integer_interval(-1, len(self.table) - 1), 2)
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
-        draw = grid_exact.sample if grid_exact.is_narrow(*self.unary.shape[-3:]) else gibbs_sample
+        draw = exact.sample if exact.is_narrow(*self.unary.shape[-3:]) else gibbs_sample
         keys = jax.random.split(key, sample_shape + self.batch_shape)
 
         def one(key: Array, unary: Array, strengths: Array) -> Any:
@@ -51,7 +51,7 @@ class LabelMaps(Distribution):
 
     def log_prob(self, value: Array) -> Array:
         def one(labels: Array, unary: Array, strengths: Array) -> Any:
-            return grid_exact.log_likelihood(self._crf(unary, strengths), labels)
+            return exact.log_likelihood(self._crf(unary, strengths), labels)
 
         each = jnp.vectorize(one, signature="(h,w),(h,w,k),(h,w,e)->()")
         density: Array = each(value, self.unary, self.strengths)

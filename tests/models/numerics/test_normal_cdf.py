@@ -3,7 +3,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 from scipy import special
 
-from ambigp.models.normal_cdf import log_ndtr
+from ambigp.models.numerics.normal_cdf import log_ndtr
 
 
 @jax.enable_x64(True)

@@ -8,9 +8,9 @@ from jax import Array
 from jax.scipy.special import gammaln, ndtr
 from numpyro.distributions import Binomial, Distribution, constraints
 
-from ambigp.models.likelihoods import shrink
-from ambigp.models.normal_cdf import log_ndtr
-from ambigp.models.quadrature import log_expectation
+from ambigp.models.crowd.likelihoods import shrink
+from ambigp.models.numerics.normal_cdf import log_ndtr
+from ambigp.models.numerics.quadrature import log_expectation
 
 
 class ProbitBinomial(Distribution):

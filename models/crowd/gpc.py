@@ -11,12 +11,12 @@ from jax import Array
 from numpy.typing import NDArray
 from scipy.special import ndtr
 
-from ambigp.models.checks import as_labels, as_matrix, require_same_length
-from ambigp.models.classifier import Classifier, LabelNoise, Training, mixture_draws
-from ambigp.models.gp import GP
-from ambigp.models.hyperparameters import Learn
-from ambigp.models.immutable import is_concrete
-from ambigp.models.likelihoods import CoinFlip, Probit
+from ambigp.models.base.checks import as_labels, as_matrix, require_same_length
+from ambigp.models.base.immutable import is_concrete
+from ambigp.models.crowd.classifier import Classifier, LabelNoise, Training, mixture_draws
+from ambigp.models.crowd.likelihoods import CoinFlip, Probit
+from ambigp.models.gp.hyperparameters import Learn
+from ambigp.models.gp.prior import GP
 
 
 class _LabelModel(Classifier):

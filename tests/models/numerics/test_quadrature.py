@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from ambigp.models.quadrature import log_expectation
-from ambigp.models.vote_likelihoods import ProbitBinomial
+from ambigp.models.crowd.vote_likelihoods import ProbitBinomial
+from ambigp.models.numerics.quadrature import log_expectation
 
 
 @pytest.fixture(autouse=True)

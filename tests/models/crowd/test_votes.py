@@ -9,8 +9,8 @@ from scipy.special import ndtr, softmax
 from support import annotated
 
 import ambigp as ag
-from ambigp.models.likelihoods import CoinFlip
-from ambigp.models.vote_likelihoods import ConfusedVotes
+from ambigp.models.crowd.likelihoods import CoinFlip
+from ambigp.models.crowd.vote_likelihoods import ConfusedVotes
 
 FIXED = ag.GP(ag.kernels.RBF(2.0, 1.5), mean=0.0, inducing=12)
 

@@ -21,10 +21,10 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 from numpyro.primitives import apply_stack
 
-from ambigp.models.checks import as_matrix
-from ambigp.models.hyperparameters import Hyperparameter, Learn, hyperparameter, validate
-from ambigp.models.immutable import Immutable
-from ambigp.models.inducing import Inducing, place
+from ambigp.models.base.checks import as_matrix
+from ambigp.models.base.immutable import Immutable
+from ambigp.models.gp.hyperparameters import Hyperparameter, Learn, hyperparameter, validate
+from ambigp.models.gp.inducing import Inducing, place
 from ambigp.models.kernels import RBF, Kernel
 
 

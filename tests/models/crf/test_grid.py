@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import softmax
 
-from ambigp.models import grid, grid_exact
-from ambigp.models.grid import GridCRF
-from ambigp.models.grid_pseudo import neighbour_counts, pseudo_logits
+from ambigp.models.crf import exact, grid
+from ambigp.models.crf.grid import GridCRF
+from ambigp.models.crf.pseudo import neighbour_counts, pseudo_logits
 
 
 @pytest.fixture
@@ -29,9 +29,9 @@ def test_exact_inference_matches_enumeration(x64, shape):
     crf = random_grid(*shape)
     truth = Enumeration(crf)
     labels = np.random.default_rng(1).integers(-1, shape[2], shape[:2])
-    assert_allclose(grid_exact.log_partition(crf), truth.log_partition, rtol=1e-12)
-    assert_allclose(grid_exact.marginals(crf), truth.marginals, atol=1e-12)
-    assert_allclose(np.exp(grid_exact.log_likelihood(crf, labels)), truth.probability(labels))
+    assert_allclose(exact.log_partition(crf), truth.log_partition, rtol=1e-12)
+    assert_allclose(exact.marginals(crf), truth.marginals, atol=1e-12)
+    assert_allclose(np.exp(exact.log_likelihood(crf, labels)), truth.probability(labels))
 
 
 def test_likelihood_gradient_is_clamped_minus_free_marginals_in_float32():
@@ -39,21 +39,21 @@ def test_likelihood_gradient_is_clamped_minus_free_marginals_in_float32():
     labels = np.array([[0, -1], [2, 1], [-1, -1]])
     ruled_out = (labels[..., None] >= 0) & (labels[..., None] != np.arange(3))
     clamped = Enumeration(crf._replace(unary=crf.unary - 100 * ruled_out))
-    gradient = jax.grad(grid_exact.log_likelihood)(crf, labels)
+    gradient = jax.grad(exact.log_likelihood)(crf, labels)
     assert_allclose(gradient.unary, clamped.marginals - Enumeration(crf).marginals, atol=1e-5)
     assert all(np.isfinite(part).all() for part in gradient)
 
 
 def test_exact_inference_refuses_a_wide_grid():
     with pytest.raises(ValueError, match=r"50×150 grid with 8 classes needs 8\^50 states"):
-        grid_exact.log_partition(GridCRF.uniform(np.zeros((50, 150, 8)), np.eye(8)))
+        exact.log_partition(GridCRF.uniform(np.zeros((50, 150, 8)), np.eye(8)))
 
 
 @pytest.mark.parametrize(
     ("sampler", "shape"),
     [
-        (grid_exact.sample, (1, 4, 3)),
-        (grid_exact.sample, (3, 2, 2)),
+        (exact.sample, (1, 4, 3)),
+        (exact.sample, (3, 2, 2)),
         (lambda key, crf: grid.gibbs_sample(key, crf, 20), (2, 3, 2)),
     ],
     ids=["chain", "narrow", "gibbs"],

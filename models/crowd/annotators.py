@@ -1,4 +1,4 @@
-"""Classifiers that learn from every vote: GPVotes and GPAnnotators."""
+"""GPAnnotators: a classifier that learns how each annotator errs."""
 
 import dataclasses
 import math
@@ -11,105 +11,12 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 from numpy.typing import NDArray
-from scipy.optimize import minimize_scalar
-from scipy.special import log_ndtr, log_softmax, softmax
 
-from ambigp.models.checks import as_integers, require_same_length
-from ambigp.models.classifier import Classifier, LabelNoise, Training, mixture_draws
-from ambigp.models.hyperparameters import Hyperparameter, hyperparameter, validate
-from ambigp.models.immutable import is_concrete
-from ambigp.models.vote_likelihoods import ConfusedVotes, ProbitBinomial
-
-
-class GPVotes(Classifier):
-    """Each item's votes are independent draws from that item's own vote shares.
-
-    With two classes the share is Φ(f + e), where e ~ N(0, spread²). With more, the shares are
-    Dirichlet around softmax(f) with concentration 1 / spread².
-
-    Attributes:
-        f: The GP over the features.
-        spread: How far items with the same features differ.
-    """
-
-    spread: Hyperparameter = None
-
-    targets = ("label", "share")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        validate("spread", self.spread, positive=True)
-
-    def __call__(self, X: Any, counts: Any = None, panel: Any = None) -> None:
-        """Votes for each class, `counts` [N, K]; to simulate them, give `panel`, their number."""
-        if counts is None and panel is None:
-            raise ValueError("GPVotes needs counts, or a number of votes to simulate as panel")
-        require_same_length(X=X, counts=counts)
-        classes = self.num_classes or (2 if counts is None else counts.shape[1])
-        panel = jnp.broadcast_to(panel, (len(X),)) if counts is None else counts.sum(axis=1)
-        f = self._latent(X, classes)
-        spread = hyperparameter("spread", self.spread, positive=True, start=0.5)
-        if classes == 2:
-            votes = ProbitBinomial(f, spread, panel)
-        else:
-            votes = dist.DirichletMultinomial(jax.nn.softmax(f) / spread**2 + 1e-100, panel)
-        with numpyro.plate("item", len(X)):
-            numpyro.sample("counts", votes, obs=counts)
-
-    @property
-    def dims(self) -> dict[str, tuple[str, ...]]:
-        return {"counts": ("item", "class")}
-
-    def _checked(self, data: dict[str, Any]) -> dict[str, Any]:
-        counts = as_integers(self._required(data, "counts"), "counts", ndim=2, lowest=0)
-        if counts.shape[1] < (self.num_classes or 2):
-            raise ValueError(f"counts needs a column for each class, but has {counts.shape[1]}")
-        return {"counts": counts}
-
-    def counts(self, data: dict[str, Any]) -> NDArray[np.int64]:
-        return np.asarray(data["counts"])
-
-    def label_noise(self, training: Training, target: str) -> LabelNoise:
-        """The "label" is the majority of a panel as large as those seen; ties are split."""
-        counts = self.counts(training.data)
-        spread: Any = training.hyperparameters.get("spread", self.spread)
-        panels = counts.sum(axis=1)[counts.any(axis=1)] if target == "label" else np.ones(1, int)
-        if counts.shape[1] == 2:
-            sizes = np.quantile(panels, (np.arange(32) + 0.5) / 32, method="nearest")
-            scales = np.sqrt(spread**2 + _median_variance(sizes))
-        elif target == "label":
-            scales = _plurality_scale(mixture_draws(training.latent("f")), spread, panels)
-        else:
-            scales = np.ones(1)
-        return LabelNoise(scales, np.eye(counts.shape[1]))
-
-
-def _median_variance(sizes: NDArray[Any]) -> NDArray[np.float64]:
-    """The variance of the median of so many standard normals, which is itself nearly normal.
-
-    A majority says yes when f + e exceeds the median of the voters' thresholds. With ties
-    split, a panel of 2k votes does as one of 2k - 1.
-    """
-    x = np.linspace(-10, 10, 401)[:, None] / np.sqrt(sizes)
-    weights = softmax((sizes - 1) // 2 * (log_ndtr(x) + log_ndtr(-x)) - x**2 / 2, axis=0)
-    return np.asarray(np.sum(weights * x**2, axis=0))
-
-
-def _plurality_scale(
-    f: NDArray[np.float64], spread: float, panels: NDArray[np.int64]
-) -> NDArray[np.float64]:
-    """The s for which softmax(f / s) best predicts the winners of simulated panels."""
-    rng = np.random.default_rng(0)
-    f = np.tile(-np.sort(-f, axis=1), (16, 1))  # sorted, so that class names play no part
-    shares = rng.gamma(softmax(f, axis=1) / spread**2) + 1e-300
-    sizes = rng.choice(np.sort(panels), len(f))
-    votes = rng.multinomial(sizes, shares / shares.sum(axis=1, keepdims=True))
-    winners = votes == votes.max(axis=1, keepdims=True)
-    weights = winners / winners.sum(axis=1, keepdims=True)
-    best = minimize_scalar(
-        lambda s: -np.sum(weights * log_softmax(f / s, axis=1)), bounds=(0.05, 1), method="bounded"
-    )
-    return np.array([best.x])
+from ambigp.models.base.checks import as_integers, require_same_length
+from ambigp.models.base.immutable import is_concrete
+from ambigp.models.crowd.classifier import Classifier, LabelNoise, Training
+from ambigp.models.crowd.vote_likelihoods import ConfusedVotes
+from ambigp.models.gp.hyperparameters import hyperparameter
 
 
 class GPAnnotators(Classifier):

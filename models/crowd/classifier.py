@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import inspect
 import warnings
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -16,9 +16,9 @@ from jax.scipy.special import ndtr
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from ambigp.models.checks import as_matrix, require_same_length
-from ambigp.models.gp import GP, Moments
-from ambigp.models.immutable import Immutable
+from ambigp.models.base.checks import as_matrix, require_same_length
+from ambigp.models.base.model import BuiltInModel
+from ambigp.models.gp.prior import GP, Moments
 
 DRAWS = 512
 """The number of quasi-random points behind expectations that have no closed form."""
@@ -48,36 +48,6 @@ class Training(NamedTuple):
     data: dict[str, Any]
     hyperparameters: dict[str, Any]
     latent: Callable[[str], Moments]
-
-
-class BuiltInModel(Immutable, ABC):
-    """A NumPyro model that also checks its data and names the axes of its sites."""
-
-    @abstractmethod
-    def __call__(self, *args: Any, **kwargs: Any) -> None:
-        """The generative model."""
-
-    @abstractmethod
-    def prepare(self, *args: Any, **kwargs: Any) -> tuple[Self, dict[str, Any]]:
-        """Check the data, and return the model, completed from them, and its arguments."""
-
-    def require_learnable(self, data: dict[str, Any]) -> None:
-        """Refuse prepared data that are valid, but that nothing can be learned from."""
-
-    @property
-    def item_arguments(self) -> bool:
-        """Whether every prepared argument has a row for each item, so that rows may be added."""
-        return False
-
-    @property
-    def likelihood_name(self) -> str:
-        """Either "exact", or the name of what stands in for the likelihood, to label LOO with."""
-        return "exact"
-
-    @property
-    def dims(self) -> dict[str, tuple[str, ...]]:
-        """Names for the axes of sites other than the GPs' own."""
-        return {}
 
 
 class Classifier(BuiltInModel):

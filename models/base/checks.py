@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from ambigp.models.immutable import is_concrete
+from ambigp.models.base.immutable import is_concrete
 
 
 def as_matrix(values: Any, name: str) -> Any:

@@ -1,0 +1,36 @@
+"""The base of the built-in models."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+from ambigp.models.base.immutable import Immutable
+
+
+class BuiltInModel(Immutable, ABC):
+    """A NumPyro model that also checks its data and names the axes of its sites."""
+
+    @abstractmethod
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        """The generative model."""
+
+    @abstractmethod
+    def prepare(self, *args: Any, **kwargs: Any) -> tuple[Self, dict[str, Any]]:
+        """Check the data, and return the model, completed from them, and its arguments."""
+
+    def require_learnable(self, data: dict[str, Any]) -> None:
+        """Refuse prepared data that are valid, but that nothing can be learned from."""
+
+    @property
+    def item_arguments(self) -> bool:
+        """Whether every prepared argument has a row for each item, so that rows may be added."""
+        return False
+
+    @property
+    def likelihood_name(self) -> str:
+        """Either "exact", or the name of what stands in for the likelihood, to label LOO with."""
+        return "exact"
+
+    @property
+    def dims(self) -> dict[str, tuple[str, ...]]:
+        """Names for the axes of sites other than the GPs' own."""
+        return {}

@@ -1,0 +1,1 @@
+"""GPstruct: a conditional random field with GP potentials, and its likelihoods."""

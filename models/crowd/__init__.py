@@ -1,0 +1,1 @@
+"""Classifiers that learn from labels, confidences and votes, with their likelihoods."""

@@ -1,0 +1,1 @@
+"""The Gaussian-process prior, its inducing inputs and its hyperparameters."""

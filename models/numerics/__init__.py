@@ -1,0 +1,1 @@
+"""Quadrature, and the normal distribution function."""
