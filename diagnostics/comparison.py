@@ -11,10 +11,10 @@ import pandas as pd
 from ambigp.diagnostics.draws import as_fit
 from ambigp.diagnostics.leave_one_out import loo
 from ambigp.diagnostics.metrics import Predictions, score_table
-from ambigp.inference import progress
 from ambigp.inference.errors import UnsupportedModelError
 from ambigp.inference.fitted import Fit
 from ambigp.inference.posterior import Draws
+from ambigp.inference.runtime import progress
 from ambigp.models.base.checks import as_labels
 from ambigp.models.base.model import BuiltInModel
 from ambigp.models.crf.gpstruct import GPStruct

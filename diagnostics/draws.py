@@ -8,15 +8,15 @@ import numpy as np
 from jax import Array, lax
 from numpyro import handlers
 
-from ambigp.inference import progress
-from ambigp.inference.call import Values, log_prob
-from ambigp.inference.density import Density, density
 from ambigp.inference.fitted import Fit
-from ambigp.inference.likelihood import item_log_likelihood
 from ambigp.inference.posterior import Draws
-from ambigp.inference.predictive import colour
-from ambigp.inference.runtime import jit, to_device, to_numpy
-from ambigp.inference.tracing import trace_model
+from ambigp.inference.predict.predictive import colour
+from ambigp.inference.runtime import progress
+from ambigp.inference.runtime.compilation import jit, to_device, to_numpy
+from ambigp.inference.trace.call import Values, log_prob
+from ambigp.inference.trace.density import Density, density
+from ambigp.inference.trace.likelihood import item_log_likelihood
+from ambigp.inference.trace.tracing import trace_model
 
 _CHUNK = 50
 

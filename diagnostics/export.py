@@ -8,10 +8,10 @@ import numpy as np
 import xarray as xr
 
 from ambigp.diagnostics.draws import as_fit, latent_draws, simulate
-from ambigp.inference.call import Site
 from ambigp.inference.fitted import Fit
 from ambigp.inference.posterior import Draws
-from ambigp.inference.runtime import numerics
+from ambigp.inference.runtime.compilation import numerics
+from ambigp.inference.trace.call import Site
 from ambigp.models.base.model import BuiltInModel
 
 _GAUSSIAN_DRAWS = 2000

@@ -11,12 +11,12 @@ from scipy.special import softmax
 
 from ambigp.diagnostics.draws import as_fit
 from ambigp.diagnostics.leave_one_out import GOOD_K
-from ambigp.inference.call import Values
-from ambigp.inference.density import Density, density
 from ambigp.inference.fitted import Fit
-from ambigp.inference.mixing import LEAST_ESS, MOST_R_HAT
+from ambigp.inference.mcmc.mixing import LEAST_ESS, MOST_R_HAT
 from ambigp.inference.posterior import Gaussian
-from ambigp.inference.runtime import jit, numerics, to_device
+from ambigp.inference.runtime.compilation import jit, numerics, to_device
+from ambigp.inference.trace.call import Values
+from ambigp.inference.trace.density import Density, density
 
 _NEGLIGIBLE_SPREAD = 0.1  # of the log ratios, in nats
 _NEARLY_ALL = 0.9  # Pareto k ignores scale, so it can be high for ratios that hardly differ

@@ -20,9 +20,9 @@ from ambigp.experiments.image_data import Split
 from ambigp.experiments.numpy_trw import numpy_trw
 from ambigp.experiments.runs import Row
 from ambigp.inference.ep.sweep import sweep
-from ambigp.inference.runtime import jit, numerics, to_device
-from ambigp.inference.tracing import trace_model
-from ambigp.inference.trw_predict import predict_marginals
+from ambigp.inference.runtime.compilation import jit, numerics, to_device
+from ambigp.inference.trace.tracing import trace_model
+from ambigp.inference.trw.prediction import predict_marginals
 from ambigp.models.crf.grid import contrast_strengths
 
 type Task = tuple[dict[str, Any], Any, Any]

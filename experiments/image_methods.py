@@ -14,8 +14,8 @@ from ambigp.experiments import linear_crf
 from ambigp.experiments.image_data import Labelled
 from ambigp.experiments.linear_crf import Edges, Grid, LinearCRF
 from ambigp.images.arrays import as_images
-from ambigp.inference.bagging import bagged_marginals
-from ambigp.inference.grid_predictive import warn_unless_converged
+from ambigp.inference.bagging.ensemble import bagged_marginals
+from ambigp.inference.predict.grids import warn_unless_converged
 
 type Predictor = Callable[[NDArray[Any]], Sequence[NDArray[np.float32]]]
 """From an image to the probabilities [H, W, K] of each member of a bag, or of one model."""

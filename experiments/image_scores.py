@@ -15,7 +15,7 @@ from ambigp.experiments.image_data import Split
 from ambigp.experiments.image_methods import METHODS, Effort
 from ambigp.experiments.runs import Outcome, Results
 from ambigp.images.arrays import as_images
-from ambigp.inference import progress
+from ambigp.inference.runtime import progress
 
 _BAG_SIZES = (1, 2, 3, 5, 7, 10, 15, 20, 30, 40, 50)
 _EXAMPLES = 3

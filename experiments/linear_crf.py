@@ -19,9 +19,9 @@ from jax.flatten_util import ravel_pytree
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 
-from ambigp.inference.grid_predictive import TRW_ITERATIONS, TRW_TOL, warn_unless_converged
-from ambigp.inference.trw import truncated_trw
-from ambigp.inference.trw_predict import predict_marginals
+from ambigp.inference.predict.grids import TRW_ITERATIONS, TRW_TOL, warn_unless_converged
+from ambigp.inference.trw.differentiable import truncated_trw
+from ambigp.inference.trw.prediction import predict_marginals
 from ambigp.models.crf.grid import GridCRF
 from ambigp.models.crf.maps import Rows, join_rows, pixel_rows, sample_pixels
 from ambigp.models.crf.pseudo import Neighbours, pseudo_logits

@@ -15,8 +15,8 @@ from sklearn import exceptions
 
 from ambigp import ConvergenceWarning, __version__
 from ambigp.atomic import atomic_write
-from ambigp.inference import progress
-from ambigp.inference.workers import map_jobs
+from ambigp.inference.runtime import progress
+from ambigp.inference.runtime.workers import map_jobs
 
 _UNCONVERGED = ConvergenceWarning, exceptions.ConvergenceWarning
 

@@ -1,6 +1,6 @@
 """Inference methods, all of which read the same NumPyro model."""
 
-from ambigp.inference.elliptical.kernel import EllipticalSlice
+from ambigp.inference.mcmc.elliptical.kernel import EllipticalSlice
 from ambigp.inference.posterior import Gaussian
 
 __all__ = ["EllipticalSlice", "Gaussian"]

@@ -4,7 +4,7 @@ from ambigp.inference.ep.method import EP, obstacle
 from ambigp.inference.errors import NumericalError
 from ambigp.inference.laplace.method import Laplace
 from ambigp.inference.method import Method, Result
-from ambigp.inference.problem import Problem
+from ambigp.inference.trace.problem import Problem
 
 
 def default_method(problem: Problem) -> Method:

@@ -9,15 +9,15 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from ambigp.inference import grid_predictive, predictive, scoring
-from ambigp.inference.call import Call, Run
 from ambigp.inference.errors import NumericalError, UnsupportedModelError
 from ambigp.inference.laplace.method import Laplace
 from ambigp.inference.method import Method, Result
 from ambigp.inference.posterior import Draws
-from ambigp.inference.problem import Problem
-from ambigp.inference.runtime import jit, numerics, to_numpy
-from ambigp.inference.tracing import as_arrays, opaque, trace_model
+from ambigp.inference.predict import grids, predictive, scoring
+from ambigp.inference.runtime.compilation import jit, numerics, to_numpy
+from ambigp.inference.trace.call import Call, Run
+from ambigp.inference.trace.problem import Problem
+from ambigp.inference.trace.tracing import as_arrays, opaque, trace_model
 from ambigp.models.base.checks import as_matrix
 from ambigp.models.base.immutable import describe
 from ambigp.models.crf.gpstruct import GPStruct
@@ -122,7 +122,7 @@ class Fit:
         if not isinstance(self.model, Classifier):
             kwargs |= {"target": target} if target else {}
             if isinstance(self.model, GPStruct):
-                maps: NDArray[np.float64] = grid_predictive.predict_maps(
+                maps: NDArray[np.float64] = grids.predict_maps(
                     self.problem, self.result, X, *args, **kwargs
                 )
                 return maps

@@ -9,9 +9,9 @@ from ambigp.inference.approximate import default_method
 from ambigp.inference.errors import ConvergenceWarning
 from ambigp.inference.fitted import Fit
 from ambigp.inference.method import Method
-from ambigp.inference.progress import showing
-from ambigp.inference.runtime import numerics
-from ambigp.inference.tracing import as_arrays, trace_model
+from ambigp.inference.runtime.compilation import numerics
+from ambigp.inference.runtime.progress import showing
+from ambigp.inference.trace.tracing import as_arrays, trace_model
 from ambigp.models.base.model import BuiltInModel
 
 

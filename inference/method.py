@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from ambigp.inference.posterior import Draws, Gaussian
-from ambigp.inference.problem import Problem
+from ambigp.inference.trace.problem import Problem
 from ambigp.models.base.immutable import Immutable
 from ambigp.models.gp.prior import Moments
 

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 
-from ambigp.inference import progress
-from ambigp.inference.call import Values
-from ambigp.inference.problem import Problem
-from ambigp.inference.vectors import ravel, unravel
+from ambigp.inference.runtime import progress
+from ambigp.inference.runtime.vectors import ravel, unravel
+from ambigp.inference.trace.call import Values
+from ambigp.inference.trace.problem import Problem
 
 _LONGEST_MOVE = 3.0  # in any one logarithm, from the best point so far
 _POLISH_STRIDE = 0.25  # L-BFGS's first step has unit length, too long from so near the optimum

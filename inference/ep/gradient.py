@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ambigp.inference.call import Values
-from ambigp.inference.design import Design
 from ambigp.inference.ep.sweep import Belief, Factors, Sites, cavities, log_tilted_mass
-from ambigp.inference.rows import Rows, overwrite_blocks, replicated, split
-from ambigp.inference.runtime import jit
+from ambigp.inference.runtime.blocks import Rows, overwrite_blocks, replicated, split
+from ambigp.inference.runtime.compilation import jit
+from ambigp.inference.trace.call import Values
+from ambigp.inference.trace.design import Design
 
 
 def evidence_gradient(

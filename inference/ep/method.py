@@ -8,9 +8,6 @@ import numpy as np
 from jax import Array
 from scipy.linalg import block_diag
 
-from ambigp.inference import progress
-from ambigp.inference.call import Values
-from ambigp.inference.design import Design
 from ambigp.inference.ep.fixed_point import FixedPoint, iterate
 from ambigp.inference.ep.gradient import evidence_gradient
 from ambigp.inference.ep.projection import Projection, is_projected
@@ -19,9 +16,12 @@ from ambigp.inference.errors import NumericalError, UnsupportedModelError
 from ambigp.inference.method import Method, Result
 from ambigp.inference.optimise import Evaluation, Optimum, Stage, maximise
 from ambigp.inference.posterior import Gaussian
-from ambigp.inference.problem import Problem
-from ambigp.inference.rows import replicated, sharded
-from ambigp.inference.runtime import jit, to_device, to_numpy
+from ambigp.inference.runtime import progress
+from ambigp.inference.runtime.blocks import replicated, sharded
+from ambigp.inference.runtime.compilation import jit, to_device, to_numpy
+from ambigp.inference.trace.call import Values
+from ambigp.inference.trace.design import Design
+from ambigp.inference.trace.problem import Problem
 from ambigp.models.crf.gpstruct import GPStruct
 from ambigp.models.gp.prior import Moments
 

@@ -12,13 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ambigp.inference.call import Values
-from ambigp.inference.design import Design
 from ambigp.inference.posterior import Gaussian
-from ambigp.inference.problem import Problem
-from ambigp.inference.rows import Rows, split
-from ambigp.inference.runtime import jit, to_numpy
-from ambigp.inference.vectors import unravel
+from ambigp.inference.runtime.blocks import Rows, split
+from ambigp.inference.runtime.compilation import jit, to_numpy
+from ambigp.inference.runtime.vectors import unravel
+from ambigp.inference.trace.call import Values
+from ambigp.inference.trace.design import Design
+from ambigp.inference.trace.problem import Problem
 from ambigp.models.crf.gpstruct import GPStruct
 from ambigp.models.gp.prior import Moments
 from ambigp.models.numerics.quadrature import log_expectation

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from ambigp.inference.call import Values
-from ambigp.inference.design import Design
-from ambigp.inference.rows import Rows, join, map_blocks, split, sum_blocks
+from ambigp.inference.runtime.blocks import Rows, join, map_blocks, split, sum_blocks
+from ambigp.inference.trace.call import Values
+from ambigp.inference.trace.design import Design
 from ambigp.models.gp.prior import Moments
 
 type Sites = Any

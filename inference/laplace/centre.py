@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ambigp.inference.density import Density, values_and_slopes
 from ambigp.inference.posterior import Gaussian
-from ambigp.inference.runtime import to_numpy
-from ambigp.inference.vectors import ravel, unravel
+from ambigp.inference.runtime.compilation import to_numpy
+from ambigp.inference.runtime.vectors import ravel, unravel
+from ambigp.inference.trace.density import Density, values_and_slopes
 
 _PAIRS = 64
 _ROUNDS = 5

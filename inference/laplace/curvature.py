@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ambigp.inference.call import Values
-from ambigp.inference.density import Density
-from ambigp.inference.rows import Rows, join, map_blocks
-from ambigp.inference.vectors import unravel
+from ambigp.inference.runtime.blocks import Rows, join, map_blocks
+from ambigp.inference.runtime.vectors import unravel
+from ambigp.inference.trace.call import Values
+from ambigp.inference.trace.density import Density
 from ambigp.models.gp.prior import Moments
 
 type Pairs = dict[tuple[str, str], Array]

@@ -10,18 +10,18 @@ import numpy as np
 from jax import Array, lax
 from scipy.linalg import lapack
 
-from ambigp.inference import progress
-from ambigp.inference.call import Values
-from ambigp.inference.density import Density, density
 from ambigp.inference.errors import NumericalError
 from ambigp.inference.laplace.curvature import cavities, precision
 from ambigp.inference.laplace.mode import Mode, find_mode, first_mode
 from ambigp.inference.method import Method, Result
 from ambigp.inference.optimise import Evaluation, maximise
 from ambigp.inference.posterior import Gaussian
-from ambigp.inference.problem import Problem
-from ambigp.inference.runtime import jit, to_device, to_numpy
-from ambigp.inference.vectors import ravel, unravel
+from ambigp.inference.runtime import progress
+from ambigp.inference.runtime.compilation import jit, to_device, to_numpy
+from ambigp.inference.runtime.vectors import ravel, unravel
+from ambigp.inference.trace.call import Values
+from ambigp.inference.trace.density import Density, density
+from ambigp.inference.trace.problem import Problem
 from ambigp.memory import require_memory
 from ambigp.models.gp.prior import Moments
 

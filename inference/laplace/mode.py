@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from scipy.linalg import LinAlgError, cholesky, solve_triangular
 from scipy.optimize import minimize
 
-from ambigp.inference.density import Density
 from ambigp.inference.laplace.curvature import precision
-from ambigp.inference.runtime import jit
-from ambigp.inference.vectors import ravel, unravel
+from ambigp.inference.runtime.compilation import jit
+from ambigp.inference.runtime.vectors import ravel, unravel
+from ambigp.inference.trace.density import Density
 
 type Vector = NDArray[np.float64]
 

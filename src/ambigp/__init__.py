@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from ambigp.inference.fitted import Fit as Fit
     from ambigp.inference.fitting import fit as fit
     from ambigp.inference.laplace.method import Laplace as Laplace
-    from ambigp.inference.mcmc import MCMC as MCMC
-    from ambigp.inference.svi import SVI as SVI
+    from ambigp.inference.mcmc.method import MCMC as MCMC
+    from ambigp.inference.variational.svi import SVI as SVI
     from ambigp.models import kernels as kernels
     from ambigp.models.crf.gpstruct import GPStruct as GPStruct
     from ambigp.models.crowd.annotators import GPAnnotators as GPAnnotators
@@ -49,8 +49,8 @@ _NAMES = {
     "inference.fitted": ["Fit"],
     "inference.fitting": ["fit"],
     "inference.laplace.method": ["Laplace"],
-    "inference.mcmc": ["MCMC"],
-    "inference.svi": ["SVI"],
+    "inference.mcmc.method": ["MCMC"],
+    "inference.variational.svi": ["SVI"],
     "models.gp.prior": ["GP"],
     "models.crowd.gpc": ["GPC", "GPCConf", "GPCPlus"],
     "models.crf.gpstruct": ["GPStruct"],

@@ -7,7 +7,7 @@ from PIL import Image
 from toy_images import blobs
 
 from ambigp.cli import main
-from ambigp.inference import bagging
+from ambigp.inference.bagging import ensemble
 
 IMAGES, LABELS = blobs(3, noise=0.05)
 COLOURS = np.array([[0, 0, 255], [255, 0, 0]], np.uint8)
@@ -34,7 +34,7 @@ def segment(tmp_path, monkeypatch, capsys):
 
 
 def test_an_interrupted_fit_resumes_and_predicts_in_the_masks_colours(segment, monkeypatch):
-    train_one, started = bagging.train_one, []
+    train_one, started = ensemble.train_one, []
 
     def stops_at_the_second(job):
         started.append(job)
@@ -42,7 +42,7 @@ def test_an_interrupted_fit_resumes_and_predicts_in_the_masks_colours(segment, m
             raise KeyboardInterrupt
         return train_one(job)
 
-    monkeypatch.setattr(bagging, "train_one", stops_at_the_second)
+    monkeypatch.setattr(ensemble, "train_one", stops_at_the_second)
     segment(*FIT, status=130)
     assert "3 learners (converged). Classes: #0000ff, #ff0000." in segment(*FIT).out
     assert len(started) == 4
@@ -70,7 +70,7 @@ def test_an_interrupted_fit_resumes_and_predicts_in_the_masks_colours(segment, m
     ],
 )
 def test_a_bad_file_is_named_before_any_training(segment, monkeypatch, spoil, message):
-    monkeypatch.delattr(bagging, "train")
+    monkeypatch.delattr(ensemble, "train")
     spoil()
     (line,) = segment(*FIT, status=1).err.splitlines()
     assert line.startswith(f"error: {message}")

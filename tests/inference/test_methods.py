@@ -12,7 +12,7 @@ from support import REFERENCE, annotated, coin_flip_data, rbf, reference_case, r
 
 import ambigp as ag
 from ambigp.inference.optimise import Evaluation, maximise
-from ambigp.inference.runtime import numerics
+from ambigp.inference.runtime.compilation import numerics
 
 
 @pytest.mark.parametrize("sampler", ["nuts", "guided", "plain"])

@@ -11,7 +11,7 @@ from scipy.stats import beta
 from ambigp.estimators.crowd_data import CrowdData, agreement, majority
 from ambigp.inference.errors import NumericalError
 from ambigp.inference.fitted import Fit
-from ambigp.inference.runtime import numerics
+from ambigp.inference.runtime.compilation import numerics
 from ambigp.models.crowd.annotators import GPAnnotators
 from ambigp.models.crowd.classifier import Classifier
 from ambigp.models.crowd.vote_likelihoods import log_vote_likelihood

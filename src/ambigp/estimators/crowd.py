@@ -23,7 +23,7 @@ from ambigp.estimators.scaling import Scaling
 from ambigp.inference.fitted import Fit
 from ambigp.inference.fitting import fit
 from ambigp.inference.method import Method
-from ambigp.inference.progress import showing
+from ambigp.inference.runtime.progress import showing
 from ambigp.memory import require_memory_for_prior
 from ambigp.models.base.checks import as_matrix
 from ambigp.models.crowd.annotators import GPAnnotators

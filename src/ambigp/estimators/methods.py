@@ -7,9 +7,9 @@ from sklearn.utils import check_random_state
 
 from ambigp.inference.ep.method import EP
 from ambigp.inference.laplace.method import Laplace
-from ambigp.inference.mcmc import MCMC
+from ambigp.inference.mcmc.method import MCMC
 from ambigp.inference.method import Method
-from ambigp.inference.svi import SVI
+from ambigp.inference.variational.svi import SVI
 
 METHODS: dict[str, Method | None] = {
     "auto": None,

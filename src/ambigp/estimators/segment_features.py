@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ambigp.estimators.scaling import Scaling
 from ambigp.images.features import feature_strips, find_value_range
 from ambigp.images.filters import colour_space
-from ambigp.inference import progress
+from ambigp.inference.runtime import progress
 from ambigp.models.crf.grid import contrast_strengths
 
 type Image = NDArray[np.float32]

@@ -10,9 +10,9 @@ from functools import cache
 import numpy as np
 
 from ambigp.estimators.segment_smoothing import HeldOut, tempered_loss
-from ambigp.inference import progress
-from ambigp.inference.bagging import Learner, bagged_marginals
-from ambigp.inference.bootstrap import Bootstrap
+from ambigp.inference.bagging.bootstrap import Bootstrap
+from ambigp.inference.bagging.ensemble import Learner, bagged_marginals
+from ambigp.inference.runtime import progress
 from ambigp.models.crf.maps import LabelMap, Rows
 
 PILOTS = 2

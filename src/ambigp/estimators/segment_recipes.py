@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ambigp.inference.laplace.method import Laplace
-from ambigp.inference.mcmc import MCMC
+from ambigp.inference.mcmc.method import MCMC
 from ambigp.inference.method import Method
 from ambigp.models.crf.gpstruct import GPStruct, Pairwise
 from ambigp.models.gp.prior import GP

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
-from ambigp.inference import progress
-from ambigp.inference.grid_predictive import TRW_ITERATIONS, TRW_TOL, Prediction
-from ambigp.inference.trw_predict import predict_marginals
+from ambigp.inference.predict.grids import TRW_ITERATIONS, TRW_TOL, Prediction
+from ambigp.inference.runtime import progress
+from ambigp.inference.trw.prediction import predict_marginals
 from ambigp.models.crf.maps import LabelMap
 
 type Maps = NDArray[np.float32]

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from ambigp.estimators.segment_features import Featuriser, Image
 from ambigp.estimators.segment_smoothing import HeldOut
-from ambigp.inference import progress
-from ambigp.inference.bagging import Learner, bagged_marginals
-from ambigp.inference.bootstrap import Bootstrap
-from ambigp.inference.workers import map_jobs
+from ambigp.inference.bagging.bootstrap import Bootstrap
+from ambigp.inference.bagging.ensemble import Learner, bagged_marginals
+from ambigp.inference.runtime import progress
+from ambigp.inference.runtime.workers import map_jobs
 from ambigp.models.crf.maps import LabelMap, Rows, join_rows, pixel_rows
 
 _WINDOW = 160  # the longest side of a held-out part

@@ -17,11 +17,12 @@ from ambigp.estimators.segment_features import Featuriser, Image
 from ambigp.estimators.segment_kernel import PILOTS, choose_rate
 from ambigp.estimators.segment_recipes import RECIPES, Recipe
 from ambigp.estimators.segment_smoothing import Smoothing
-from ambigp.inference import bagging, progress
-from ambigp.inference.bootstrap import Bootstrap
-from ambigp.inference.grid_predictive import Prediction, stacked, warn_unless_converged
+from ambigp.inference.bagging import ensemble
+from ambigp.inference.bagging.bootstrap import Bootstrap
 from ambigp.inference.method import Method
-from ambigp.inference.workers import map_jobs, require_client
+from ambigp.inference.predict.grids import Prediction, stacked, warn_unless_converged
+from ambigp.inference.runtime import progress
+from ambigp.inference.runtime.workers import map_jobs, require_client
 from ambigp.models.crf.maps import as_label_maps
 from ambigp.models.kernels import Kernel
 from ambigp.storage.checkpoints import Checkpoints
@@ -101,7 +102,7 @@ class Segmenter(BaseEstimator):
         recipe, seed = self._recipe(), as_seed(self.random_state)
         require_client(client)
         data = segment_input.training_data(images, labels, unlabelled)
-        store: bagging.Store = {} if checkpoints is None else Checkpoints(checkpoints, self.kernel)
+        store: ensemble.Store = {} if checkpoints is None else Checkpoints(checkpoints, self.kernel)
         channels = data.images[0].shape[-1]
         own = data.are_feature_maps or channels > _MOST_COLOUR_CHANNELS
         built_in = not own if self.features == "auto" else self.features == "built-in"
@@ -114,13 +115,13 @@ class Segmenter(BaseEstimator):
             size = rows[0]["X"].shape[1], len(data.classes)
             seeds = np.random.SeedSequence(seed).generate_state(len(rows)).tolist()
 
-            def train(count: int, rate: float) -> list[bagging.Learner]:
+            def train(count: int, rate: float) -> list[ensemble.Learner]:
                 model = recipe._replace(rate=rate).model(*size, self.kernel, self.inducing)
                 jobs = [
-                    bagging.Job(model, rows[i], recipe.method, recipe.num_draws, seeds[i])
+                    ensemble.Job(model, rows[i], recipe.method, recipe.num_draws, seeds[i])
                     for i in range(count)
                 ]
-                return bagging.train(jobs, store, client)
+                return ensemble.train(jobs, store, client)
 
             rate = recipe.rate
             if recipe.calibrated and self.kernel is None:
@@ -190,11 +191,11 @@ class Segmenter(BaseEstimator):
 
 def _predict(
     features: Featuriser,
-    learners: Sequence[bagging.Learner],
+    learners: Sequence[ensemble.Learner],
     smoothing: Smoothing | None,
     image: Image,
 ) -> Prediction:
-    bagged = bagging.bagged_marginals(learners, features(image))
+    bagged = ensemble.bagged_marginals(learners, features(image))
     return (
         bagged if smoothing is None else smoothing(bagged.probabilities, features.contrast(image))
     )

@@ -13,9 +13,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ambigp.estimators.crowd_data import CrowdData, majority
-from ambigp.inference import progress
 from ambigp.inference.errors import ConvergenceWarning, NumericalError
 from ambigp.inference.fitted import Fit
+from ambigp.inference.runtime import progress
 from ambigp.models.gp.inducing import canonical_order
 
 MOST_ITEMS = 3000

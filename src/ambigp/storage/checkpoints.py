@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 
 from ambigp.atomic import require_writable
-from ambigp.inference.bagging import Learner
+from ambigp.inference.bagging.ensemble import Learner
 from ambigp.models.kernels import Kernel
 from ambigp.storage import load, save
 from ambigp.storage.own_code import kernel_classes

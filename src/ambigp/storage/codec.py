@@ -13,9 +13,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from numpyro import distributions
 
-from ambigp.inference.bagging import Learner
+from ambigp.inference.bagging.ensemble import Learner
 from ambigp.inference.fitted import Fit
-from ambigp.inference.runtime import numerics
+from ambigp.inference.runtime.compilation import numerics
 from ambigp.models.kernels import Kernel
 from ambigp.storage import kinds, own_code
 

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ambigp.inference.density import Density
 from ambigp.inference.fitted import Fit
 from ambigp.inference.posterior import Gaussian
-from ambigp.inference.runtime import jit, numerics
+from ambigp.inference.runtime.compilation import jit, numerics
+from ambigp.inference.trace.density import Density
 from ambigp.models.crowd.classifier import Classifier
 from ambigp.models.kernels import Kernel
 

@@ -1,0 +1,1 @@
+"""Many learners, each fitted to its own part of the data."""

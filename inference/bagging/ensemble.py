@@ -1,0 +1,97 @@
+"""Bagging: many `GPStruct` learners, each fitted to its own pixels, and their average."""
+
+import hashlib
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import numpy as np
+
+from ambigp.inference.errors import ConvergenceWarning
+from ambigp.inference.fitting import fit
+from ambigp.inference.method import Method
+from ambigp.inference.predict.grids import (
+    Potentials,
+    Prediction,
+    average_marginals,
+    draw_potentials,
+)
+from ambigp.inference.runtime import progress
+from ambigp.inference.runtime.compilation import is_array, numerics
+from ambigp.inference.runtime.workers import map_jobs
+from ambigp.models.crf.gpstruct import GPStruct
+from ambigp.models.crf.maps import FeatureMap, Rows
+
+
+class Job(NamedTuple):
+    """Everything that one learner depends on."""
+
+    model: GPStruct
+    rows: Rows
+    method: Method
+    num_draws: int
+    seed: int
+
+    def fingerprint(self) -> str:
+        """A name that any change of the data or the settings changes."""
+        leaves, structure = jax.tree.flatten(self)
+        digest = hashlib.sha256(str(structure).encode())
+        for leaf in leaves:
+            array = np.asarray(leaf) if is_array(leaf) else None
+            digest.update(repr(leaf if array is None else (array.dtype, array.shape)).encode())
+            digest.update(b"" if array is None else array.tobytes())
+        return digest.hexdigest()[:32]
+
+
+class Learner(NamedTuple):
+    """A few draws from one learner's posterior, and `failures` and `stats` as in its `Result`."""
+
+    draws: list[Potentials]
+    failures: tuple[str, ...]
+    stats: dict[str, float]
+
+
+class Store(Protocol):
+    """Finished learners by fingerprint. A dict is one, and so is a folder of `Checkpoints`."""
+
+    def get(self, fingerprint: str, /) -> Learner | None: ...
+    def __setitem__(self, fingerprint: str, learner: Learner, /) -> None: ...
+
+
+def train(jobs: Sequence[Job], store: Store | None = None, client: Any = None) -> list[Learner]:
+    """Fit the learners that `store` lacks, here or through a Dask `client`, and add them to it.
+
+    Warns:
+        ConvergenceWarning: If any learner did not converge.
+    """
+    store = {} if store is None else store
+    names = [job.fingerprint() for job in jobs]
+    done = {name: found for name in names if (found := store.get(name)) is not None}
+    missing = {name: job for name, job in zip(names, jobs, strict=True) if name not in done}
+    with progress.task("Training learners", len(jobs)) as advance:
+        advance(len(done), "")
+        fitted = map_jobs(train_one, missing.values(), client)
+        for name, learner in zip(missing, fitted, strict=True):
+            store[name] = done[name] = learner
+            advance(1, "")
+    learners = [done[name] for name in names]
+    if failed := [learner.failures[0] for learner in learners if learner.failures]:
+        message = f"{len(failed)} of {len(jobs)} learners did not converge; in one, {failed[0]}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    return learners
+
+
+@numerics()
+def train_one(job: Job) -> Learner:
+    """Fit one learner, and keep only what prediction needs."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # `train` reports them all at once
+        found = fit(job.model, **job.rows, method=job.method, seed=job.seed, progress=False)
+    draws = draw_potentials(found.problem, found.result, job.num_draws)
+    return Learner(draws, found.result.failures, found.result.stats)
+
+
+def bagged_marginals(learners: Sequence[Learner], features: FeatureMap) -> Prediction:
+    """One image's marginals, averaged over the learners and their draws."""
+    return average_marginals([group for learner in learners for group in learner.draws], features)

@@ -1,0 +1,1 @@
+"""Markov chain Monte Carlo: NumPyro's NUTS, and our elliptical slice kernel."""

@@ -1,0 +1,204 @@
+"""The NumPyro kernel."""
+
+import copy
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from numpyro import handlers
+from numpyro.infer.mcmc import MCMCKernel
+from numpyro.ops.provenance import eval_provenance
+from numpyro.util import is_prng_key
+
+from ambigp.inference.errors import UnsupportedModelError
+from ambigp.inference.mcmc.elliptical import ellipses
+from ambigp.inference.mcmc.elliptical.ellipses import Model, Point
+from ambigp.inference.mcmc.elliptical.step import step
+from ambigp.inference.posterior import Gaussian
+from ambigp.inference.trace.call import Values
+from ambigp.models.base.immutable import is_concrete
+
+_STARTING_TRIES = 100
+
+
+class EllipticalSliceState(NamedTuple):
+    """The chain's state.
+
+    Attributes:
+        z: The sites' values.
+        white: Their standardised form under the guide, if there is one.
+        log_likelihood: The quantity that the slice is taken on, at `z`.
+        num_steps: The likelihood evaluations that the last transition took.
+        rng_key: For the next transition.
+    """
+
+    z: dict[str, Array]
+    white: Array | None
+    log_likelihood: Array
+    num_steps: Array
+    rng_key: Array
+
+
+class EllipticalSlice(MCMCKernel):
+    """Elliptical slice sampling of a model's Gaussian sites. It has nothing to tune.
+
+    For a model with other latent sites as well, make it a block of `numpyro.infer.Gibbs`:
+    `Gibbs([(EllipticalSlice(model), EllipticalSlice.gaussian_sites), (NUTS(model), None)])`.
+
+    Args:
+        model: A NumPyro model.
+        guide: A Gaussian approximation to the posterior of the sampled sites, such as the
+            `result.posterior` of an EP fit. Ellipses then follow it instead of the prior. The
+            sampler stays exact, and mixes far faster if the guide is good.
+        max_proposals: The most proposals in one transition, after which the chain stays put.
+    """
+
+    sample_field = "z"
+
+    def __init__(
+        self, model: Callable[..., Any], *, guide: Gaussian | None = None, max_proposals: int = 100
+    ) -> None:
+        if max_proposals < 1:
+            raise ValueError(f"max_proposals must be at least 1, not {max_proposals}")
+        self.model, self.guide, self.max_proposals = model, guide, max_proposals
+
+    @staticmethod
+    def gaussian_sites(trace: dict[str, Any]) -> list[str]:
+        """The names of a trace's latent Gaussian sites."""
+        return [name for name in _latent(trace) if ellipses.is_gaussian(trace[name])]
+
+    def init(
+        self,
+        rng_key: Array,
+        num_warmup: int,
+        init_params: Values | None,
+        model_args: tuple[Any, ...],
+        model_kwargs: dict[str, Any] | None,
+    ) -> EllipticalSliceState:
+        start = partial(self._start, self._bound(model_args, model_kwargs))
+        state = (start if is_prng_key(rng_key) else jax.vmap(start))(rng_key, init_params)
+        if is_concrete(state.log_likelihood) and not jnp.isfinite(state.log_likelihood).all():
+            raise RuntimeError(
+                "found no starting point with a finite likelihood; check the data, or pass "
+                "init_params"
+            )
+        return state
+
+    def sample(
+        self,
+        state: EllipticalSliceState,
+        model_args: tuple[Any, ...],
+        model_kwargs: dict[str, Any] | None,
+    ) -> EllipticalSliceState:
+        move = partial(self._move, self._bound(model_args, model_kwargs))
+        return (move if is_prng_key(state.rng_key) else jax.vmap(move))(state)
+
+    def refresh(
+        self,
+        state: EllipticalSliceState,
+        model_args: tuple[Any, ...],
+        model_kwargs: dict[str, Any] | None,
+    ) -> EllipticalSliceState:
+        height = _height(self._bound(model_args, model_kwargs), Point(state.z, state.white))
+        return state._replace(log_likelihood=height)
+
+    def wrap_model(self, wrapper: Callable[..., Any]) -> Self:
+        wrapped = copy.copy(self)
+        wrapped.model = wrapper(self.model)
+        return wrapped
+
+    def postprocess_fn(
+        self, model_args: tuple[Any, ...], model_kwargs: dict[str, Any] | None
+    ) -> Callable[[Values], Values]:
+        def with_deterministic(z: Values) -> Values:
+            sites = ellipses.sites_at(self._bound(model_args, model_kwargs), z)
+            return {
+                **z,
+                **{k: s["value"] for k, s in sites.items() if s["type"] == "deterministic"},
+            }
+
+        return with_deterministic
+
+    def get_constrain_fn(self, model_args: Any, model_kwargs: Any) -> Callable[[Values], Values]:
+        return lambda z: z
+
+    def get_diagnostics_str(self, state: EllipticalSliceState) -> str:
+        return f"{state.num_steps} proposals"
+
+    def _bound(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Model:
+        return lambda: self.model(*args, **(kwargs or {}))
+
+    def _start(self, model: Model, key: Array, given: Values | None) -> EllipticalSliceState:
+        """Draw from the guide or the prior until the likelihood is finite."""
+
+        def draw(attempt: Array) -> tuple[Array, Point, Array]:
+            guide_key, prior_key = jax.random.split(jax.random.fold_in(key, attempt))
+            z = dict(given or {})
+            if self.guide is not None:
+                z = self.guide.colour(jax.random.normal(guide_key, self.guide.scale.shape[1:])) | z
+            sites = ellipses.sites_at(handlers.seed(model, prior_key), z)
+            self._check(sites)
+            z = {name: jnp.asarray(sites[name]["value"], float) for name in _latent(sites)}
+            point = Point(z, None if self.guide is None else ellipses.standardise(self.guide, z))
+            return attempt + 1, point, _height(model, point)
+
+        draw = jax.jit(draw)
+        first = jnp.zeros((), int)
+        _, blank, height = jax.tree.map(jnp.zeros_like, jax.eval_shape(draw, first))
+        _, point, height = lax.while_loop(
+            lambda found: jnp.isinf(found[2]) & (found[0] < _STARTING_TRIES),
+            lambda found: draw(found[0]),
+            (first, blank, height - jnp.inf),
+        )
+        key = jax.random.fold_in(key, _STARTING_TRIES)
+        return EllipticalSliceState(point.z, point.white, height, first, key)
+
+    def _move(self, model: Model, state: EllipticalSliceState) -> EllipticalSliceState:
+        key, noise_key, slice_key = jax.random.split(state.rng_key, 3)
+        point = Point(state.z, state.white)
+        if self.guide is not None:
+            ellipse = ellipses.around_guide(noise_key, model, point, self.guide)
+        elif _hierarchical(model, state.z):
+            ellipse = ellipses.around_hierarchy(noise_key, model, point)
+        else:
+            ellipse = ellipses.around_prior(noise_key, model, point)
+        point, height, tries = step(
+            slice_key, ellipse, point, state.log_likelihood, self.max_proposals
+        )
+        return EllipticalSliceState(point.z, point.white, height, tries, key)
+
+    def _check(self, sites: dict[str, Any]) -> None:
+        latent, gaussian = _latent(sites), self.gaussian_sites(sites)
+        if not latent:
+            raise UnsupportedModelError("the model has no latent site to sample")
+        if others := [name for name in latent if name not in gaussian]:
+            raise UnsupportedModelError(
+                f"EllipticalSlice samples Gaussian sites only, and {others} are not; sample those "
+                "with NUTS in another block of numpyro.infer.Gibbs"
+            )
+        if self.guide is not None and set(self.guide.mean) != set(latent):
+            raise ValueError(
+                f"the guide covers {list(self.guide.mean)}, but the sites are {latent}"
+            )
+
+
+def _latent(sites: dict[str, Any]) -> list[str]:
+    return [name for name, s in sites.items() if s["type"] == "sample" and not s["is_observed"]]
+
+
+def _height(model: Model, point: Point) -> Array:
+    height = ellipses.log_likelihood(model, point)
+    return jnp.where(jnp.isfinite(height), height, -jnp.inf)
+
+
+def _hierarchical(model: Model, z: Values) -> bool:
+    """Whether any of the sites' priors depends on another of them."""
+
+    def priors(**values: Array) -> list[Array]:
+        sites = ellipses.sites_at(model, values)
+        return [jnp.asarray(leaf) for name in z for leaf in jax.tree.leaves(sites[name]["fn"])]
+
+    return any(eval_provenance(priors, **z))

@@ -1,0 +1,135 @@
+"""MCMC as an inference method: NumPyro's NUTS, or elliptical slice sampling."""
+
+import dataclasses
+from typing import Any, Literal
+
+import jax
+import numpy as np
+
+from ambigp.inference.approximate import approximate
+from ambigp.inference.ep.method import EP, obstacle
+from ambigp.inference.errors import NumericalError, UnsupportedModelError
+from ambigp.inference.laplace.centre import recentred
+from ambigp.inference.laplace.method import Laplace
+from ambigp.inference.mcmc.chain import CHUNK, Chain, advance_chain, start_chain
+from ambigp.inference.mcmc.elliptical.ellipses import is_gaussian
+from ambigp.inference.mcmc.mixing import assess
+from ambigp.inference.method import Method, Result
+from ambigp.inference.posterior import Draws, Gaussian
+from ambigp.inference.runtime import progress
+from ambigp.inference.runtime.compilation import to_device
+from ambigp.inference.trace.density import Density, density
+from ambigp.inference.trace.problem import Problem
+
+
+class MCMC(Method):
+    """Exact posterior draws. Learned hyperparameters are held at their evidence optimum.
+
+    Attributes:
+        sampler: "nuts", or "elliptical": elliptical slice sampling of the Gaussian sites, in
+            turn with NUTS on any others.
+        guide: The Gaussian approximation that ellipses follow: "ep", "laplace", None for the
+            prior, or "auto" for the model's default method, and the prior if that fails. NUTS uses
+            a guide, as its mass matrix, only if "ep" or "laplace" is named.
+        num_warmup: Transitions to discard, in each chain.
+        num_samples: Draws to keep, in each chain.
+        num_chains: The number of chains.
+        thinning: Transitions for each draw that is kept.
+        target_accept: NUTS's aim; nearer 1, its steps are smaller and diverge less.
+    """
+
+    sampler: Literal["nuts", "elliptical"] = "elliptical"
+    _: dataclasses.KW_ONLY
+    guide: Literal["auto", "ep", "laplace"] | None = "auto"
+    num_warmup: int = 500
+    num_samples: int = 1000
+    num_chains: int = 4
+    thinning: int = 1
+    target_accept: float = 0.9
+
+    def __post_init__(self) -> None:
+        if self.sampler not in ("nuts", "elliptical"):
+            raise ValueError(f"sampler must be 'nuts' or 'elliptical', not {self.sampler!r}")
+        if self.guide not in ("auto", "ep", "laplace", None):
+            raise ValueError(f"guide must be 'auto', 'ep', 'laplace' or None, not {self.guide!r}")
+        if not 0 < self.target_accept < 1:
+            raise ValueError(f"target_accept must lie between 0 and 1, not {self.target_accept}")
+        self._require_at_least(num_warmup=0, num_samples=4, num_chains=1, thinning=1)
+
+    @property
+    def name(self) -> str:
+        return "NUTS" if self.sampler == "nuts" else "Elliptical slice"
+
+    def run(self, problem: Problem, seed: int) -> Result:
+        optimum, guided = self._approximation(problem)
+        fixed = {name: optimum.fixed[name] for name in problem.learned} if optimum else {}
+        target = density(to_device(problem), fixed)
+        gaussian = _gaussian_sites(target)
+        if self.sampler == "elliptical" and not gaussian:
+            raise UnsupportedModelError("the model has no Gaussian site; use MCMC('nuts')")
+        guide = None
+        if optimum is not None and guided:
+            assert isinstance(optimum.posterior, Gaussian)
+            guide = optimum.posterior
+            if self.sampler == "elliptical":
+                if self.guide == "laplace" or obstacle(problem) is not None:
+                    guide = recentred(density(target.problem, optimum.fixed), guide)
+                guide = guide.marginal(gaussian)
+        chain = Chain(
+            target,
+            to_device(guide),
+            self.sampler,
+            tuple(gaussian),
+            self.num_warmup,
+            self.target_accept,
+        )
+        total = self.num_chains * (self.num_warmup + self.num_samples * self.thinning)
+        with progress.task(self.name, total) as advance:
+            chains = [
+                self._sample(chain, guide, np.random.default_rng([seed, index]), advance)
+                for index in range(self.num_chains)
+            ]
+        draws = Draws(*jax.tree.map(lambda *parts: np.stack(parts), *chains))
+        stats, failures = assess(draws)
+        if optimum is not None and problem.learned:
+            failures += tuple(f"in learning the hyperparameters, {f}" for f in optimum.failures)
+        return Result(draws, fixed, None, {}, failures, stats | {"guided": int(guided)})
+
+    def _approximation(self, problem: Problem) -> tuple[Result | None, bool]:
+        """The source of the learned hyperparameters, and whether it is also the guide."""
+        if self.guide in ("ep", "laplace"):
+            return (EP() if self.guide == "ep" else Laplace()).run(problem, seed=0), True
+        wanted = self.guide == "auto" and self.sampler == "elliptical"
+        if not (wanted or problem.learned):
+            return None, False
+        found = approximate(problem, required=bool(problem.learned))
+        return found, wanted and found is not None
+
+    def _sample(
+        self,
+        chain: Chain,
+        guide: Gaussian | None,
+        rng: np.random.Generator,
+        advance: progress.Advance,
+    ) -> Any:
+        start = {k: v + rng.uniform(-1, 1, v.shape) for k, v in chain.target.start.items()}
+        if guide is not None:
+            start |= guide.colour(rng.normal(size=len(guide.scale)))
+        state, log_density = start_chain(chain, rng.integers(2**32, size=2, dtype=np.uint32), start)
+        if not np.isfinite(log_density):
+            raise NumericalError("MCMC cannot start, as the density of the data is not finite")
+        kept: list[Any]
+        for count, thinning in ((self.num_warmup, 1), (self.num_samples, self.thinning)):
+            kept = []  # so the warm-up's draws are dropped
+            for first in range(0, count, CHUNK):
+                size = min(CHUNK, count - first)
+                state, found = advance_chain(chain, state, np.array([size, thinning]))
+                kept.append(jax.tree.map(lambda x, size=size: np.asarray(x)[:size], found))
+                advance(size * thinning, "")
+        return jax.tree.map(lambda *parts: np.concatenate(parts), *kept)
+
+
+def _gaussian_sites(target: Density) -> list[str]:
+    problem = target.problem
+    sites = problem.call.run(problem.completed(target.fixed)).sites if problem.others else {}
+    return [*problem.gp_sites, *(name for name in problem.others if is_gaussian(sites[name]))]

@@ -1,0 +1,1 @@
+"""How inference runs: precision, compilation, blocks of rows, progress and memory."""

@@ -1,0 +1,23 @@
+"""Sites' values as one vector, laid out as by `ravel_pytree`, but compiling nothing for NumPy."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ambigp.inference.trace.call import Values
+
+
+def ravel(values: Values) -> NDArray[np.float64]:
+    """Sites' values as one vector, in sorted order."""
+    return np.concatenate([np.zeros(0), *(np.ravel(values[name]) for name in sorted(values))])
+
+
+def unravel(vector: Any, like: Values) -> dict[str, Any]:
+    """The inverse of `ravel`."""
+    values, first = {}, 0
+    for name in sorted(like):
+        size = np.size(like[name])
+        values[name] = vector[first : first + size].reshape(np.shape(like[name]))
+        first += size
+    return values

@@ -1,0 +1,1 @@
+"""From a NumPyro model to the description that every inference method reads."""

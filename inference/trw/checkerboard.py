@@ -1,0 +1,210 @@
+"""The inner loop of TRW: black pixels send to white ones, then white to black.
+
+Only the latest message on an edge is needed, so each edge has one slot, which its two ends
+overwrite in turn. The slot holds the message's reciprocal, since a cavity is a belief over the
+message that it answers. Pixels are taken in blocks that stay in a CPU's cache.
+"""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ambigp.inference.trw.layout import FlatGrid
+from ambigp.inference.trw.messages import DOMAINS, Edges, Rule, prepare, send
+
+BLACK, WHITE = 0, 1
+_WAVE = 2  # blocks of one colour in a row
+
+type Slots = tuple[Array, ...]
+"""[K, margin + n + margin], for the edges right, left, down and up of the n black pixels."""
+
+
+class Board(NamedTuple):
+    """Each colour's unaries [K, n], and the edges of the slots, with the black end first.
+
+    The edge in slot s of black pixel i leads to white pixel i + to_white[s].
+    """
+
+    unary: tuple[Array, ...]
+    edges: tuple[Edges, ...]
+    to_white: tuple[int | Array, ...]
+
+
+class Blocks(NamedTuple):
+    """The first `used` blocks of `size` pixels of each colour; the rest must be padding."""
+
+    size: int
+    used: int | Array
+
+
+class State(NamedTuple):
+    """The messages to black pixels, the white ones' field [K, n], and how far that last moved.
+
+    A pixel's field is the root of the product of its messages; its belief is unary × field.
+    """
+
+    slots: Slots
+    field: Array
+    residual: Array
+    iterations: Array
+
+
+class _Carry(NamedTuple):
+    slots: Slots
+    field: Array
+    most: Array  # the largest change of the field, at each place in a block
+
+
+type _Visit = Callable[[int | Array, _Carry], _Carry]
+
+
+def start(rule: Rule, grid: FlatGrid) -> tuple[Board, State]:
+    """Split a grid by colour, and set every message to one."""
+    domain, table = DOMAINS[rule], 2 * grid.table
+    margin = math.isqrt(len(grid.unary)) // 2 + 1
+    sides = (
+        (grid.right, table),
+        (jnp.roll(grid.right, 1), table.T),
+        (grid.down, table),
+        (jnp.roll(grid.down, grid.stride), table.T),
+    )
+    edges = tuple(prepare(rule, jnp.pad(s[BLACK::2], margin), t) for s, t in sides)
+    logits = grid.unary.reshape(-1, 2, len(table)).transpose(1, 2, 0)
+    unary = tuple(domain.from_log(x - reduce(jnp.maximum, lax.stop_gradient(x))) for x in logits)
+    field = jnp.full_like(unary[WHITE], domain.one)
+    slots = (jnp.pad(field, ((0, 0), (margin, margin)), constant_values=domain.one),) * 4
+    state = State(slots, field, jnp.array(jnp.inf, field.dtype), jnp.zeros((), int))
+    half = grid.stride // 2
+    return Board(unary, edges, (0, -1, half, -half - 1)), state
+
+
+def step(rule: Rule, board: Board, state: State, blocks: Blocks | None = None) -> State:
+    """Renew every message once. Reverse-mode autodiff needs `blocks` to be left out."""
+    domain, size = DOMAINS[rule], blocks.size if blocks else state.field.shape[1]
+
+    def black(block: int | Array, carry: _Carry) -> _Carry:
+        return carry._replace(slots=_relay(rule, board, BLACK, carry.slots, block * size, size)[0])
+
+    def white(block: int | Array, carry: _Carry) -> _Carry:
+        slots, new = _relay(rule, board, WHITE, carry.slots, block * size, size)
+        old = _cut(carry.field, block * size, size)
+        most = reduce(jnp.maximum, map(domain.change, new, old), carry.most)
+        if blocks:  # unless the write depends on the read, XLA copies the whole field each time
+            new = jnp.where(jnp.isnan(most), jnp.nan, new)
+        return _Carry(slots, _paste(carry.field, new, block * size), most)
+
+    carry = _Carry(state.slots, state.field, jnp.zeros(size, state.field.dtype))
+    if blocks is None:
+        slots, field, most = white(0, black(0, carry))
+    else:
+        slots, field, most = _wave(black, white, blocks.used, -(-_margin(board) // size), carry)
+    # The first iteration has compared nothing about the messages to black pixels.
+    residual = jnp.where(state.iterations > 0, lax.stop_gradient(most).max(), jnp.inf)
+    return State(slots, field, residual, state.iterations + 1)
+
+
+def converge(
+    rule: Rule,
+    board: Board,
+    state: State,
+    tol: float,
+    max_iterations: int,
+    blocks: Blocks | None = None,
+) -> State:
+    """Step until the residual is within `tol` or the iterations run out."""
+    return lax.while_loop(
+        lambda state: (state.residual > tol) & (state.iterations < max_iterations),
+        lambda state: step(rule, board, state, blocks),
+        state,
+    )
+
+
+def marginals(rule: Rule, board: Board, state: State) -> Array:
+    """Each pixel's class probabilities [N, K]."""
+    domain = DOMAINS[rule]
+    beliefs = map(domain.times, board.unary, _fields(rule, board, state))
+    return _interleave(*map(domain.normalise, beliefs))
+
+
+def log_field(rule: Rule, board: Board, state: State) -> Array:
+    """What the messages add to the logits, as [N, K]."""
+    return DOMAINS[rule].to_log(_interleave(*_fields(rule, board, state)))
+
+
+def log_tilt(rule: Rule, board: Board, state: State) -> Array:
+    """The part of `log_field` from across the flat grid's rows, less that from within; [N, K]."""
+    size = state.field.shape[1]
+    slots = state.slots, _relay(rule, board, BLACK, state.slots, 0, size)[0]
+    inboxes = (_inbox(board, colour, slots[colour], 0, size) for colour in (BLACK, WHITE))
+    logs = (map(DOMAINS[rule].to_log, inbox) for inbox in inboxes)
+    return _interleave(*((a + b - c - d) / 2 for a, b, c, d in logs))
+
+
+def _wave(lead: _Visit, follow: _Visit, count: int | Array, lag: int, carry: _Carry) -> _Carry:
+    """Take `follow` over `count` blocks, `lag` behind `lead`, while they are still in cache."""
+
+    def advance(wave: Array, carry: _Carry) -> _Carry:
+        for visit, first in ((lead, wave * _WAVE), (follow, wave * _WAVE - lag)):
+            span = jnp.maximum(first, 0), jnp.minimum(first + _WAVE, count)
+            carry = lax.fori_loop(*span, visit, carry)
+        return carry
+
+    result: _Carry = lax.fori_loop(0, -(-(count + lag) // _WAVE), advance, carry)
+    return result
+
+
+def _relay(
+    rule: Rule, board: Board, colour: int, slots: Slots, first: int | Array, size: int
+) -> tuple[Slots, Array]:
+    """Send from a block of one colour. Returns the new slots, and the block's field [K, size]."""
+    domain, inbox = DOMAINS[rule], _inbox(board, colour, slots, first, size)
+    field = _field(rule, inbox)
+    belief = domain.times(_cut(board.unary[colour], first, size), field)
+    renewed = []
+    for slot, back, (weights, table), place in zip(
+        slots, inbox, board.edges, _places(board, colour, first), strict=True
+    ):
+        table = _cut(table, place, size) if table.ndim > 2 else table
+        edges = Edges(_cut(weights, place, size), table.swapaxes(0, colour))
+        message = send(rule, belief, back, edges)
+        renewed.append(_paste(slot, domain.reciprocal(message), place))
+    return tuple(renewed), field
+
+
+def _places(board: Board, colour: int, first: int | Array) -> list[int | Array]:
+    """Where in each slot the edges of the pixels from `first` begin."""
+    return [_margin(board) + first - colour * offset for offset in board.to_white]
+
+
+def _margin(board: Board) -> int:
+    return (len(board.edges[0].weights) - board.unary[BLACK].shape[1]) // 2
+
+
+def _inbox(board: Board, colour: int, slots: Slots, first: int | Array, size: int) -> list[Array]:
+    places = _places(board, colour, first)
+    return [_cut(slot, place, size) for slot, place in zip(slots, places, strict=True)]
+
+
+def _field(rule: Rule, inbox: list[Array]) -> Array:
+    domain = DOMAINS[rule]
+    return domain.reciprocal(domain.sqrt(reduce(domain.times, inbox)))
+
+
+def _fields(rule: Rule, board: Board, state: State) -> tuple[Array, Array]:
+    return _field(rule, _inbox(board, BLACK, state.slots, 0, state.field.shape[1])), state.field
+
+
+def _cut(array: Array, first: int | Array, size: int) -> Array:
+    return lax.dynamic_slice_in_dim(array, first, size, -1, allow_negative_indices=False)
+
+
+def _paste(array: Array, block: Array, first: int | Array) -> Array:
+    return lax.dynamic_update_slice_in_dim(array, block, first, -1, allow_negative_indices=False)
+
+
+def _interleave(black: Array, white: Array) -> Array:
+    return jnp.stack([black, white]).transpose(2, 0, 1).reshape(-1, len(black))

@@ -1,0 +1,139 @@
+"""Stochastic variational inference, by NumPyro's SVI with a full-covariance Gaussian.
+
+The Gaussian is parameterised relative to EP's or Laplace's, which makes the optimisation well
+conditioned. The optimum does not depend on that start.
+"""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import Array, lax
+from numpyro import handlers
+
+from ambigp.inference.approximate import approximate
+from ambigp.inference.errors import NumericalError
+from ambigp.inference.laplace.method import log_hyperprior
+from ambigp.inference.method import Method, Result
+from ambigp.inference.posterior import Gaussian
+from ambigp.inference.runtime import progress
+from ambigp.inference.runtime.compilation import jit, to_device, to_numpy
+from ambigp.inference.runtime.vectors import ravel, unravel
+from ambigp.inference.trace.call import Values
+from ambigp.inference.trace.density import Density, density, values_and_slopes
+from ambigp.inference.trace.problem import Problem
+from ambigp.memory import require_memory
+
+_CHUNK = 100
+_CHECK_DRAWS = 512
+_MOST_IMBALANCE = 0.15
+
+
+class SVI(Method):
+    """The Gaussian that maximises the ELBO. Hyperparameters are held at their evidence optimum.
+
+    Attributes:
+        num_steps: Steps of Adam.
+        learning_rate: At the first step; it decays to zero.
+        num_particles: Draws for each step's gradient.
+    """
+
+    _: dataclasses.KW_ONLY
+    num_steps: int = 1500
+    learning_rate: float = 0.03
+    num_particles: int = 8
+
+    def __post_init__(self) -> None:
+        self._require_at_least(num_steps=1, learning_rate=1e-12, num_particles=1)
+
+    def run(self, problem: Problem, seed: int) -> Result:
+        start = approximate(problem, required=bool(problem.hyperparameter_start))
+        target = density(to_device(problem), start.fixed if start else {})
+        size = len(ravel(target.start))
+        require_memory(80.0 * size**2, f"SVI on {size:,} values", "use MCMC('nuts')")
+        base = start.posterior if start else Gaussian(target.start, np.eye(size))
+        assert isinstance(base, Gaussian)
+        placed = to_device(base)
+        key = np.random.default_rng(seed).integers(2**32, size=2, dtype=np.uint32)
+        state = _start(self, target, placed, key)
+        with progress.task("SVI", self.num_steps) as advance:
+            for first in range(0, self.num_steps, _CHUNK):
+                steps = min(_CHUNK, self.num_steps - first)
+                state, parameters = _advance(self, target, placed, state, np.array(steps))
+                advance(steps, "")
+        shift, root = to_numpy(parameters)
+        mean = unravel(ravel(base.mean) + base.scale @ shift, base.mean)
+        posterior = Gaussian(mean, base.scale @ root)
+
+        elbo, imbalance = _assess(target, posterior, seed)
+        if not np.isfinite(elbo):
+            raise NumericalError("SVI's bound is not finite; lower learning_rate, or use MCMC")
+        failures = (
+            tuple(f"in learning the hyperparameters, {f}" for f in start.failures) if start else ()
+        )
+        if not imbalance <= _MOST_IMBALANCE:
+            failures += (f"the ELBO's gradient is still {imbalance:.2f}; raise num_steps",)
+        elbo -= float(log_hyperprior(target.problem, target.fixed))
+        return Result(posterior, dict(target.fixed), elbo, {}, failures, {"imbalance": imbalance})
+
+
+def _gaussian(parameters: Values) -> tuple[Array, Array]:
+    """The mean and the Cholesky factor. Scaling the P² correlations keeps their noise small."""
+    below = jnp.tril(parameters["below"], -1) / math.sqrt(len(parameters["below"]))
+    return parameters["shift"], jnp.exp(parameters["log_scale"])[:, None] * (
+        jnp.eye(len(below)) + below
+    )
+
+
+def _svi(method: SVI, target: Density, base: Gaussian) -> numpyro.infer.SVI:
+    import optax
+
+    size = len(base.scale)
+
+    def model() -> None:
+        z = numpyro.sample("z", dist.Normal().expand([size]).to_event().mask(False))
+        with handlers.block():
+            log_density = target(base.colour(z))
+        numpyro.factor("density", log_density)
+
+    def guide() -> None:
+        shapes = {"shift": (size,), "log_scale": (size,), "below": (size, size)}
+        shift, root = _gaussian({k: numpyro.param(k, jnp.zeros(v)) for k, v in shapes.items()})
+        affine = dist.transforms.LowerCholeskyAffine(shift, root)
+        standard = dist.Normal().expand([size]).to_event()
+        numpyro.sample("z", dist.TransformedDistribution(standard, affine))
+
+    schedule = optax.cosine_decay_schedule(method.learning_rate, method.num_steps)
+    loss = numpyro.infer.Trace_ELBO(method.num_particles)
+    return numpyro.infer.SVI(model, guide, optax.adam(schedule, b2=0.99), loss)
+
+
+@jit
+def _start(method: SVI, target: Density, base: Gaussian, key: Any) -> Any:
+    return _svi(method, target, base).init(key)
+
+
+@jit
+def _advance(method: SVI, target: Density, base: Gaussian, state: Any, steps: Any) -> Any:
+    svi = _svi(method, target, base)
+    svi.init(state.rng_key)  # it builds itself in init
+    state = lax.fori_loop(0, steps, lambda _, state: svi.stable_update(state)[0], state)
+    return state, _gaussian(svi.get_params(state))
+
+
+def _assess(target: Density, q: Gaussian, seed: int) -> tuple[float, float]:
+    """The ELBO, and the size of its gradient in q's mean and scales, net of Monte Carlo noise."""
+    half = q.noise(_CHECK_DRAWS // 2, seed)
+    noise = np.concatenate([half, -half])
+    log_p, slopes = to_numpy(values_and_slopes(target, ravel(q.mean) + noise @ q.scale.T))
+    excess = slopes @ q.scale + noise  # zero at every draw if q is the posterior
+    imbalance = 0.0
+    for terms in (excess, excess * noise):
+        pairs = terms.reshape(2, len(half), -1).mean(axis=0)
+        square = np.mean(pairs.mean(axis=0) ** 2 - pairs.var(axis=0) / len(half))
+        imbalance = max(imbalance, math.sqrt(max(square, 0.0)))
+    return float(np.mean(log_p - q.log_density(noise))), imbalance

@@ -1,0 +1,179 @@
+import logging
+import os
+import signal
+import tracemalloc
+
+import jax
+import numpy as np
+import pytest
+from loopback import local_client
+from numpy.testing import assert_allclose, assert_array_equal
+from toy_images import blobs
+
+import ambigp as ag
+from ambigp.cli import main
+from ambigp.inference.bagging import ensemble
+from ambigp.inference.bagging.bootstrap import Bootstrap
+from ambigp.models.crf.maps import join_rows, pixel_rows
+from ambigp.storage.checkpoints import Checkpoints
+
+IMAGES, LABELS = blobs(8)
+MAPS = IMAGES[..., None]
+MODEL = ag.GPStruct(ag.GP(ag.kernels.RBF(4.0, 0.5), 0.0, inducing=6), num_classes=2)
+
+
+def make_jobs(count, method=None):
+    dealt = Bootstrap.draw(LABELS, count, 200, seed=0).pixels
+    images = list(zip(MAPS, LABELS, dealt, strict=True))
+    rows = [[pixel_rows(x, y, own[i], 2, False) for x, y, own in images] for i in range(count)]
+    return [ensemble.Job(MODEL, join_rows(each), method or ag.Laplace(), 2, 0) for each in rows]
+
+
+def test_learners_get_disjoint_pixels_of_a_bootstrap_of_images():
+    labels = np.random.default_rng(0).integers(-1, 3, (40, 30, 30))
+    bootstrap = Bootstrap.draw(labels, 25, 200, seed=0)
+    sizes = np.array([[len(hand) for hand in hands] for hands in bootstrap.pixels])
+    assert (sizes.sum(axis=0) == 200).all()
+    assert_array_equal(sizes > 0, bootstrap.seen[..., 0])
+    assert bootstrap.seen.mean() == pytest.approx(1 - (39 / 40) ** 40, abs=0.03)
+    for own, hands in zip(labels, bootstrap.pixels, strict=True):
+        dealt = np.concatenate(hands)
+        assert len(set(dealt)) == len(dealt)
+        assert (own.ravel()[dealt] >= 0).all()
+
+
+def test_scribbles_on_one_image_are_shared_and_no_learner_lacks_a_class():
+    labels = np.full((40, 40), -1)
+    labels[5], labels[25], labels[35, :3] = 0, 1, 2
+    bootstrap = Bootstrap.draw([labels], 20, 5000, seed=0)
+    unseen, regions = bootstrap.unseen(0, labels.shape)
+    assert len({len(hand) for hand in bootstrap.pixels[0]}) == 1
+    assert unseen[:, regions[5]].any()
+    for hand, missed in zip(bootstrap.pixels[0], unseen, strict=True):
+        assert set(labels.ravel()[hand]) == {0, 1, 2}
+        assert len(set(hand)) == len(hand)
+        assert not missed[regions.ravel()[hand]].any()
+
+
+def test_learners_share_one_compilation_and_are_averaged(caplog):
+    first, *rest = make_jobs(3)
+    learners = ensemble.train([first])
+    ensemble.bagged_marginals(learners, MAPS[0])
+    with jax.log_compiles(), caplog.at_level(logging.WARNING):
+        learners += ensemble.train(rest)
+        together = ensemble.bagged_marginals(learners, MAPS[0, 2:, 1:]).probabilities
+    assert "Compiling" not in caplog.text
+    fits = [ag.fit(MODEL, **job.rows, method=job.method) for job in (first, *rest)]
+    apart = [fit.predict_proba(MAPS[:1, 2:, 1:], num_draws=2)[0] for fit in fits]
+    assert_allclose(together, np.mean(apart, axis=0), atol=1e-6)
+
+
+def test_prediction_memory_does_not_grow_with_the_learners():
+    learners, image, peaks = ensemble.train(make_jobs(1)), np.tile(MAPS[0], (4, 4, 1)), []
+    for count in (2, 2, 20):
+        tracemalloc.start()
+        ensemble.bagged_marginals(learners * count, image)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.25 * peaks[1]
+
+
+def test_an_interrupted_run_resumes_and_a_changed_one_does_not(tmp_path, monkeypatch):
+    jobs, train_one, started = make_jobs(4), ensemble.train_one, []
+    expected = ensemble.bagged_marginals(ensemble.train(jobs), MAPS[0]).probabilities
+
+    def interrupted_once(job):
+        started.append(job)
+        if len(started) == 3:
+            raise KeyboardInterrupt
+        return train_one(job)
+
+    monkeypatch.setattr(ensemble, "train_one", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        ensemble.train(jobs, Checkpoints(tmp_path))
+    resumed = ensemble.train(jobs, Checkpoints(tmp_path))
+    assert len(started) == 5
+    assert_array_equal(ensemble.bagged_marginals(resumed, MAPS[0]).probabilities, expected)
+
+    damaged = min(tmp_path.iterdir())
+    damaged.write_bytes(damaged.read_bytes()[:100])
+    with pytest.warns(UserWarning, match="trained again"):
+        ensemble.train(jobs, Checkpoints(tmp_path))
+    assert len(started) == 6
+
+    job, store = jobs[0], Checkpoints(tmp_path)
+    assert store.get(job.fingerprint()) is not None
+    for changed in (
+        job._replace(rows=job.rows | {"X": job.rows["X"] + 1e-12}),
+        job._replace(model=MODEL.replace(pairwise_scale=0.2)),
+        job._replace(model=MODEL.replace(f=MODEL.f.replace(kernel=ag.kernels.Matern32(4.0, 0.5)))),
+        job._replace(method=ag.Laplace(tol=1e-3)),
+        job._replace(seed=1),
+    ):
+        assert store.get(changed.fingerprint()) is None
+
+
+def test_unconverged_learners_are_reported_also_from_checkpoints(tmp_path):
+    jobs = make_jobs(2, ag.Laplace(tol=0.0, max_rounds=1))
+    for _ in range(2):
+        with pytest.warns(ag.ConvergenceWarning, match="2 of 2 learners did not converge"):
+            ensemble.train(jobs, Checkpoints(tmp_path))
+
+
+@pytest.fixture(scope="module")
+def client():
+    with local_client(workers=2) as client:
+        yield client
+
+
+def test_a_cluster_gives_the_same_segmenter(client, tmp_path):
+    segmenter = ag.Segmenter(num_learners=3, pixels=200, inducing=6, features="given")
+    expected = segmenter.set_params(random_state=0).fit(IMAGES, LABELS).predict_proba(IMAGES)
+    found = segmenter.fit(IMAGES, LABELS, client=client).predict_proba(IMAGES, client=client)
+    assert_allclose(found, expected, atol=1e-6)
+    assert all(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+
+    ag.save(segmenter, tmp_path / "model")
+    np.save(tmp_path / "a.npy", IMAGES[0])
+    paths = [str(tmp_path / name) for name in ("model", "a.npy", "out")]
+    with pytest.raises(SystemExit, match="0"):
+        main(
+            [
+                "segment",
+                "predict",
+                *paths[:2],
+                "-o",
+                paths[2],
+                "--scheduler",
+                client.scheduler.address,
+            ]
+        )
+    assert_allclose(np.load(tmp_path / "out" / "a_probabilities.npy"), expected[0], atol=1e-6)
+
+
+def test_a_worker_that_is_killed_mid_run_changes_nothing(client):
+    jobs, workers = make_jobs(12), client.run(os.getpid)
+
+    class KillsAWorker(dict):
+        def __setitem__(self, name, learner):
+            if not self:  # the first learner is in, and both workers hold more
+                os.kill(min(workers.values()), signal.SIGKILL)
+            super().__setitem__(name, learner)
+
+    found = ensemble.train(jobs, KillsAWorker(), client)
+    assert min(workers.values()) not in client.run(os.getpid).values()
+    for learner, expected in zip(found, ensemble.train(jobs), strict=True):
+        assert_allclose(learner.draws[0].coefficients, expected.draws[0].coefficients, rtol=1e-9)
+        assert_allclose(learner.draws[0].tables, expected.draws[0].tables, rtol=1e-9)
+
+
+@pytest.mark.parametrize("count", [2, 8])
+def test_new_pixels_are_those_in_unseen_regions(count):
+    labels = [np.arange(15 * 22).reshape(15, 22) % 2] * count
+    bootstrap = Bootstrap.draw(labels, 2, 100, seed=0)
+    expected = []
+    for image, hands in enumerate(bootstrap.pixels):
+        unseen, regions = bootstrap.unseen(image, (15, 22))
+        expected += list(unseen[0][regions].ravel()[hands[1]])
+    assert bootstrap.is_new_to(0, 1, [(15, 22)] * count).tolist() == expected
+    assert 0 < sum(expected) < len(expected)

@@ -1,0 +1,89 @@
+"""Sharding, subsets and the reuse of compiled code."""
+
+import json
+import os
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+from sklearn.model_selection import KFold
+from support import coin_flip_data
+
+import ambigp as ag
+from ambigp.inference.ep import method as ep
+from ambigp.inference.runtime.compilation import numerics, to_device
+
+SCRIPT = """
+import json, jax
+import ambigp as ag
+from support import coin_flip_data
+assert jax.device_count() == 2
+X, y, c, _ = coin_flip_data(301, seed=0)
+fit = ag.fit(ag.GPCConf(ag.GP(inducing=8)), X, y=y, confidence=c, method=ag.EP(shard=True))
+print(json.dumps([fit.log_evidence, *fit.predict_proba(X[:5])[:, 1]]))
+"""
+
+
+def test_two_devices_give_the_result_of_one():
+    X, y, c, _ = coin_flip_data(301, seed=0)
+    fit = ag.fit(ag.GPCConf(ag.GP(inducing=8)), X, y=y, confidence=c)
+    settings = {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
+    environment = os.environ | settings | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    output = subprocess.check_output([sys.executable, "-c", SCRIPT], env=environment, timeout=300)
+    expected = [fit.log_evidence, *fit.predict_proba(X[:5])[:, 1]]
+    np.testing.assert_allclose(json.loads(output), expected, atol=1e-6)
+
+
+def test_hyperparameters_from_a_subset_are_polished_on_all(monkeypatch):
+    X, _, _, y = coin_flip_data(3000, seed=0)
+    model = ag.GPC(ag.GP(inducing=16))
+    direct = ag.fit(model, X, y=y)
+    monkeypatch.setattr(ep, "_SUBSET", 256)
+    staged = ag.fit(model, X, y=y)
+    with numerics():
+        polishing = staged.result.stats["steps"] - ag.EP()._start(staged.problem).steps
+    assert 0 < polishing < direct.result.stats["steps"]
+    assert staged.log_evidence == pytest.approx(direct.log_evidence, abs=1e-3 * len(X))
+
+
+def test_a_large_problem_starts_from_the_posterior_of_its_subset(monkeypatch):
+    X, _, _, y = coin_flip_data(3000, seed=0)
+    fit = ag.fit(ag.GPC(ag.GP(inducing=16)), X, y=y)
+    monkeypatch.setattr(ep, "_SUBSET", 256)
+    with numerics():
+        free, sites, *_ = ag.EP()._start(fit.problem)
+        beliefs = ag.EP()._solve(to_device(fit.problem), free, sites, 0.0, 1).point.sweep.beliefs
+        mean = np.asarray(beliefs["f"].marginal.mean)[: len(X)]
+    assert np.corrcoef(mean, fit.latent("f", X).mean)[0, 1] > 0.9
+
+
+def test_folds_and_refits_share_compiled_code():
+    X, y, c, _ = coin_flip_data(203, seed=0)
+    compilations = []
+
+    def listen(event, *_, fun_name="", **__):
+        """A NumPyro plate numbers its items with a one-line program of its own."""
+        compilations[-1] += event.endswith("backend_compile_duration") and "iota" not in fun_name
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        for train, test in KFold(5).split(X):
+            compilations.append(0)
+            ag.CrowdClassifier("gpc-conf").fit(X[train], y[train], c[train]).predict_proba(X[test])
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+    assert compilations[0] > 0
+    assert compilations[1:] == [0, 0, 0, 0]
+
+
+def test_a_dense_prior_on_many_items_is_refused_at_once(monkeypatch):
+    X, y, _, _ = coin_flip_data(200_000, seed=0)
+    with pytest.raises(MemoryError, match=r"dense prior on 200,000 items.*inducing=\d+"):
+        ag.fit(ag.GPC(ag.GP(inducing=None)), X, y=y)
+    with pytest.raises(MemoryError, match="150,000 inducing inputs"):
+        ag.fit(ag.GPC(ag.GP(inducing=150_000)), X, y=y)
+    monkeypatch.delattr("ambigp.estimators.selection.select")
+    with pytest.raises(MemoryError, match="dense prior on 200,000 items"):
+        ag.CrowdClassifier(inducing=None).fit(X, y, confidence=X[:, 0])
