@@ -60,7 +60,8 @@ def run_experiment(
     if data is not None and not data.is_dir():
         raise FileNotFoundError(f"the data folder {data} does not exist")
     try:
-        experiment = import_module(f"ambigp.experiments.{name}")
+        folder = "benchmarks" if name == "speed" else "protocols"
+        experiment = import_module(f"ambigp.experiments.{folder}.{name}")
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(f"{error}; install ambigp[experiments]") from error
     settings = _changed(experiment.QUICK if quick else experiment.Settings(), changes or {})

@@ -4,9 +4,9 @@ import pytest
 from loopback import local_client
 from scipy.stats import chi2
 
-from ambigp.experiments.crowd import QUICK, _split
-from ambigp.experiments.crowd_data import load_crowd
-from ambigp.experiments.demsar import friedman
+from ambigp.experiments.data.crowds import load_crowd
+from ambigp.experiments.protocols.crowd import QUICK, _split
+from ambigp.experiments.protocols.demsar import friedman
 from ambigp.experiments.runner import run_experiment
 from ambigp.experiments.runs import Outcome, Run, execute
 

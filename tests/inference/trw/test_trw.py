@@ -6,7 +6,7 @@ import pytest
 from grid_enumeration import Enumeration, random_grid
 from numpy.testing import assert_allclose
 
-from ambigp.experiments.numpy_trw import numpy_trw
+from ambigp.experiments.baselines.numpy_trw import numpy_trw
 from ambigp.inference.trw import checkerboard, prediction
 from ambigp.inference.trw.differentiable import truncated_trw, trw
 from ambigp.inference.trw.layout import flatten

@@ -10,9 +10,9 @@ from sklearn.ensemble import RandomForestClassifier
 import ambigp as ag
 from ambigp.diagnostics.metrics import Predictions
 from ambigp.estimators.segment_features import Featuriser
-from ambigp.experiments import linear_crf
-from ambigp.experiments.image_data import Labelled
-from ambigp.experiments.linear_crf import Edges, Grid, LinearCRF
+from ambigp.experiments.baselines import linear_crf
+from ambigp.experiments.baselines.linear_crf import Edges, Grid, LinearCRF
+from ambigp.experiments.data.images import Labelled
 from ambigp.images.arrays import as_images
 from ambigp.inference.bagging.ensemble import bagged_marginals
 from ambigp.inference.predict.grids import warn_unless_converged

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from support import coin_flip_data, rbf
 
-from ambigp.experiments.svm import svm, svm_plus, tuned_decisions
+from ambigp.experiments.baselines.svm import svm, svm_plus, tuned_decisions
 
 X, LABELS, AGREEMENT, _ = coin_flip_data(60, seed=0)
 Y, KERNEL = 2.0 * LABELS - 1, rbf(X, X, 1.0, 0.7)

@@ -14,10 +14,10 @@ from sklearn.metrics import log_loss
 
 import ambigp as ag
 from ambigp.estimators.scaling import Scaling
-from ambigp.experiments import peers
-from ambigp.experiments.crowd_data import CrowdSet, simulated
-from ambigp.experiments.image_data import Split
-from ambigp.experiments.numpy_trw import numpy_trw
+from ambigp.experiments.baselines import peers
+from ambigp.experiments.baselines.numpy_trw import numpy_trw
+from ambigp.experiments.data.crowds import CrowdSet, simulated
+from ambigp.experiments.data.images import Split
 from ambigp.experiments.runs import Row
 from ambigp.inference.ep.sweep import sweep
 from ambigp.inference.runtime.compilation import jit, numerics, to_device

@@ -16,8 +16,8 @@ from sklearn.preprocessing import StandardScaler
 import ambigp as ag
 from ambigp.diagnostics import write_report
 from ambigp.diagnostics.plots import panels
-from ambigp.experiments.crowd_data import CrowdSet, load_crowd
-from ambigp.experiments.image_data import Labelled, noisy
+from ambigp.experiments.data.crowds import CrowdSet, load_crowd
+from ambigp.experiments.data.images import Labelled, noisy
 from ambigp.experiments.runner import Report, require_known
 from ambigp.experiments.runs import Outcome, Results, Run
 

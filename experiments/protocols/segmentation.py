@@ -7,9 +7,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ambigp.diagnostics.plots import panels
-from ambigp.experiments import image_scores
-from ambigp.experiments.image_data import Split, labelled
-from ambigp.experiments.image_methods import METHODS, Effort
+from ambigp.experiments.data.images import Split, labelled
+from ambigp.experiments.protocols.images import scores
+from ambigp.experiments.protocols.images.methods import METHODS, Effort
 from ambigp.experiments.runner import Report, require_known
 from ambigp.experiments.runs import Results, Run
 
@@ -55,7 +55,7 @@ def plan(settings: Settings, data: Path | None) -> list[Run]:
         name = settings.images if data else "simulated"
         labels = {"images": name, "train_images": len(split.train.images), "fold": fold}
         runs += [
-            Run(labels | {"method": method}, image_scores.score, (method, split, effort))
+            Run(labels | {"method": method}, scores.score, (method, split, effort))
             for method in settings.methods
             if method not in settings.once or (size, fold) == cases[0]
         ]
@@ -68,9 +68,9 @@ def report(results: Results) -> Report:
     one_fold = Results(results.table[results.table["fold"] == first["fold"]], own)
     shown = {key["method"]: x for key, x in own if key["train_images"] == first["train_images"]}
     found: Report = {
-        "summary.csv": image_scores.summary(results, by),
-        "first-fold.csv": image_scores.summary(one_fold, by),
-        "examples.png": image_scores.examples(shown),
+        "summary.csv": scores.summary(results, by),
+        "first-fold.csv": scores.summary(one_fold, by),
+        "examples.png": scores.examples(shown),
     }
     curves = [
         pd.DataFrame(arrays["curve"], columns=["learners", "log_loss"]).assign(**key)

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import ambigp as ag
-from ambigp.experiments.crowd_data import CrowdSet
+from ambigp.experiments.data.crowds import CrowdSet
 from ambigp.experiments.runs import Outcome
 
 _RESAMPLES = 200

@@ -12,8 +12,8 @@ import pandas as pd
 import ambigp as ag
 from ambigp.diagnostics.metrics import Predictions
 from ambigp.experiments import tables
-from ambigp.experiments.audits import logistic, resamples, score_audit
-from ambigp.experiments.crowd_data import CrowdSet, available, load_crowd
+from ambigp.experiments.data.crowds import CrowdSet, available, load_crowd
+from ambigp.experiments.protocols.audits import logistic, resamples, score_audit
 from ambigp.experiments.runner import Report
 from ambigp.experiments.runs import Outcome, Results, Row, Run
 

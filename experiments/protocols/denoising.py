@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ambigp.experiments import image_scores
-from ambigp.experiments.image_data import Split, noisy
-from ambigp.experiments.image_methods import Effort
+from ambigp.experiments.data.images import Split, noisy
+from ambigp.experiments.protocols.images import scores
+from ambigp.experiments.protocols.images.methods import Effort
 from ambigp.experiments.runner import Report, require_known
 from ambigp.experiments.runs import Results, Run
 
@@ -63,13 +63,13 @@ def plan(settings: Settings, data: Path | None) -> list[Run]:
             if method == _RICH:
                 name, effort = "CRF LBMO", plain._replace(features="built-in")
             labels = {"images": settings.images if data else "simulated", "sigma": sigma}
-            runs.append(Run(labels | {"method": method}, image_scores.score, (name, split, effort)))
+            runs.append(Run(labels | {"method": method}, scores.score, (name, split, effort)))
     return runs
 
 
 def report(results: Results) -> Report:
-    found: Report = {"summary.csv": image_scores.summary(results, ["images", "sigma"])}
+    found: Report = {"summary.csv": scores.summary(results, ["images", "sigma"])}
     for sigma in results.table["sigma"].unique():
         own = {key["method"]: arrays for key, arrays in results.arrays if key["sigma"] == sigma}
-        found[f"examples-{sigma:g}.png"] = image_scores.examples(own)
+        found[f"examples-{sigma:g}.png"] = scores.examples(own)
     return found

@@ -12,11 +12,12 @@ from sklearn.metrics import average_precision_score
 from sklearn.preprocessing import StandardScaler
 
 import ambigp as ag
-from ambigp.experiments import demsar, tables
-from ambigp.experiments.crowd_data import CrowdSet, available, load_crowd
+from ambigp.experiments import tables
+from ambigp.experiments.baselines.svm import tuned_decisions
+from ambigp.experiments.data.crowds import CrowdSet, available, load_crowd
+from ambigp.experiments.protocols import demsar
 from ambigp.experiments.runner import Report, require_known
 from ambigp.experiments.runs import Outcome, Results, Run
-from ambigp.experiments.svm import tuned_decisions
 
 _MODELS = {
     "GPC": "gpc",

@@ -14,9 +14,10 @@ from typing import Any
 import jax
 
 import ambigp as ag
-from ambigp.experiments import benchmarks, peers
-from ambigp.experiments.crowd_data import SIMULATED, load_crowd
-from ambigp.experiments.image_data import Split, labelled
+from ambigp.experiments.baselines import peers
+from ambigp.experiments.benchmarks import measurements
+from ambigp.experiments.data.crowds import SIMULATED, load_crowd
+from ambigp.experiments.data.images import Split, labelled
 from ambigp.experiments.runner import Report, require_known
 from ambigp.experiments.runs import Outcome, Results, Row, Run, perform
 
@@ -88,11 +89,14 @@ def report(results: Results) -> Report:
 
 
 def _cases(part: str, s: Settings, data: Path | None) -> Iterator[Case]:
-    fit = benchmarks.classifier
+    fit = measurements.classifier
     if part == "dense":
         name = s.crowd if data else SIMULATED
         for size in s.dense_items:
-            task, work = benchmarks.task(load_crowd(data, name), size, s.seed), f"{name}, {size:,}"
+            task, work = (
+                measurements.task(load_crowd(data, name), size, s.seed),
+                f"{name}, {size:,}",
+            )
             yield work, "ambigp", fit, ("GPC", task, "auto")
             yield work, "scikit-learn", fit, ("scikit-learn", task, None)
             if size == s.dense_items[0] and "GPy" in s.peers:
@@ -107,24 +111,26 @@ def _cases(part: str, s: Settings, data: Path | None) -> Iterator[Case]:
         for steps in s.gpjax_steps:
             yield work, f"GPJax, {steps} steps", fit, ("GPJax", s.items, s.inducing, steps)
     elif part == "sweep":
-        yield "one sweep", "ambigp", benchmarks.sweeping, (s.items, s.inducing)
+        yield "one sweep", "ambigp", measurements.sweeping, (s.items, s.inducing)
     elif part == "confidence":
-        tasks = [benchmarks.task(load_crowd(data, s.small_crowd), 400, s.seed + i) for i in (0, 1)]
+        tasks = [
+            measurements.task(load_crowd(data, s.small_crowd), 400, s.seed + i) for i in (0, 1)
+        ]
         for name in ("GPC", "GPC^conf"):
-            yield f"{s.small_crowd}, 400", name, benchmarks.refitting, (name, *tasks, 100)
+            yield f"{s.small_crowd}, 400", name, measurements.refitting, (name, *tasks, 100)
     elif part == "trw":
         for shape in s.grids:
             yield (
                 f"TRW, {'x'.join(map(str, shape))}",
                 "ambigp",
-                benchmarks.message_passing,
+                measurements.message_passing,
                 (*shape,),
             )
     elif part == "scale":
         for size in (s.items, 10 * s.items):
             yield "GPC^conf, simulated", f"{size:,} items", fit, ("GPC^conf", size, s.inducing)
     elif part == "samplers":
-        task = benchmarks.task(load_crowd(data, s.small_crowd), sys.maxsize, s.seed)
+        task = measurements.task(load_crowd(data, s.small_crowd), sys.maxsize, s.seed)
         samplers = {
             "guided ellipse": ag.MCMC(num_samples=s.draws),
             "plain ellipse": ag.MCMC(guide=None, num_samples=s.draws, num_warmup=s.draws // 4),
@@ -132,12 +138,12 @@ def _cases(part: str, s: Settings, data: Path | None) -> Iterator[Case]:
         }
         for name in ("GPC", "GPC^conf"):
             for sampler, method in samplers.items():
-                yield f"sampling {name}", sampler, benchmarks.sampling, (name, task, 64, method)
+                yield f"sampling {name}", sampler, measurements.sampling, (name, task, 64, method)
     else:
         train, test = labelled(data, s.images, 0, s.seed)
         split = Split(train.take(slice(50)), test)
         for recipe, side in (("default", s.large_side), ("paper", 0)):
-            yield "segmenter", recipe, benchmarks.segmenting, (recipe, split, side)
+            yield "segmenter", recipe, measurements.segmenting, (recipe, split, side)
 
 
 def _isolated(function: Callable[..., list[Row]], arguments: tuple[Any, ...]) -> Outcome:

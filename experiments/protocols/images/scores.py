@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from ambigp.diagnostics.metrics import Predictions
 from ambigp.diagnostics.plots import panels
-from ambigp.experiments.image_data import Split
-from ambigp.experiments.image_methods import METHODS, Effort
+from ambigp.experiments.data.images import Split
+from ambigp.experiments.protocols.images.methods import METHODS, Effort
 from ambigp.experiments.runs import Outcome, Results
 from ambigp.images.arrays import as_images
 from ambigp.inference.runtime import progress

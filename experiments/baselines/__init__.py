@@ -1,0 +1,1 @@
+"""The methods that ambigp is compared with."""

@@ -1,0 +1,1 @@
+"""The experiment that measures time and memory."""

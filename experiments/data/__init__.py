@@ -1,0 +1,1 @@
+"""The experiments' data sets, read from a folder that the user names."""

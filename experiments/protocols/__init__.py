@@ -1,0 +1,1 @@
+"""The experiments that measure accuracy and calibration."""
