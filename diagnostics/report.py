@@ -11,12 +11,12 @@ import jinja2
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ambigp.atomic import atomic_write, require_writable
 from ambigp.diagnostics import plots
 from ambigp.diagnostics.comparison import compare, held_out, references
 from ambigp.diagnostics.draws import as_fit
 from ambigp.diagnostics.trust import diagnose
 from ambigp.inference.posterior import Draws
+from ambigp.io.atomic import atomic_write, require_writable
 
 _ROWS = {
     "method": ("Method", None),

@@ -20,11 +20,11 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ambigp.atomic import atomic_write
 from ambigp.diagnostics.plots import png
 from ambigp.experiments import NAMES
 from ambigp.experiments.runs import execute
-from ambigp.writers import write_csv
+from ambigp.io.atomic import atomic_write
+from ambigp.io.tables.writing import write_csv
 
 type Report = dict[str, pd.DataFrame | Figure | bytes]
 

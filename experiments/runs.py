@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from sklearn import exceptions
 
 from ambigp import ConvergenceWarning, __version__
-from ambigp.atomic import atomic_write
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.workers import map_jobs
+from ambigp.io.atomic import atomic_write
 
 _UNCONVERGED = ConvergenceWarning, exceptions.ConvergenceWarning
 

@@ -9,10 +9,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ambigp.datasets import LIDC_NODULES
-from ambigp.estimators.crowd_data import agreement, majority
-from ambigp.readers.features import read_features
-from ambigp.readers.votes import read_votes
-from ambigp.votes import Votes, as_votes
+from ambigp.estimators.crowd.data import agreement, majority
+from ambigp.io.features import read_features
+from ambigp.io.vote_files import read_votes
+from ambigp.io.votes import Votes, as_votes
 
 SIMULATED = "simulated"
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtr
 
 import ambigp as ag
-from ambigp.estimators.crowd_data import MODELS
+from ambigp.estimators.crowd.data import MODELS
 from ambigp.experiments.runner import Report, require_known
 from ambigp.experiments.runs import Outcome, Results, Row, Run
 

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from ambigp.diagnostics import compare as compare
     from ambigp.diagnostics import diagnose as diagnose
     from ambigp.diagnostics import to_arviz as to_arviz
-    from ambigp.estimators.crowd import CrowdClassifier as CrowdClassifier
-    from ambigp.estimators.segmenter import Segmenter as Segmenter
+    from ambigp.estimators.crowd.classifier import CrowdClassifier as CrowdClassifier
+    from ambigp.estimators.segment.segmenter import Segmenter as Segmenter
     from ambigp.inference.ep.method import EP as EP
     from ambigp.inference.errors import ConvergenceWarning as ConvergenceWarning
     from ambigp.inference.errors import NumericalError as NumericalError
@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from ambigp.inference.laplace.method import Laplace as Laplace
     from ambigp.inference.mcmc.method import MCMC as MCMC
     from ambigp.inference.variational.svi import SVI as SVI
+    from ambigp.io.features import read_features as read_features
+    from ambigp.io.vote_files import read_votes as read_votes
+    from ambigp.io.votes import Votes as Votes
     from ambigp.models import kernels as kernels
     from ambigp.models.crf.gpstruct import GPStruct as GPStruct
     from ambigp.models.crowd.annotators import GPAnnotators as GPAnnotators
@@ -32,18 +35,15 @@ if TYPE_CHECKING:
     from ambigp.models.gp.hyperparameters import Learn as Learn
     from ambigp.models.gp.hyperparameters import hyperparameter as hyperparameter
     from ambigp.models.gp.prior import GP as GP
-    from ambigp.readers.features import read_features as read_features
-    from ambigp.readers.votes import read_votes as read_votes
     from ambigp.storage import load as load
     from ambigp.storage import save as save
-    from ambigp.votes import Votes as Votes
 
 __version__ = "0.1.0"
 
 _NAMES = {
     "diagnostics": ["compare", "diagnose", "to_arviz"],
-    "estimators.crowd": ["CrowdClassifier"],
-    "estimators.segmenter": ["Segmenter"],
+    "estimators.crowd.classifier": ["CrowdClassifier"],
+    "estimators.segment.segmenter": ["Segmenter"],
     "inference.ep.method": ["EP"],
     "inference.errors": ["ConvergenceWarning", "NumericalError", "UnsupportedModelError"],
     "inference.fitted": ["Fit"],
@@ -57,10 +57,10 @@ _NAMES = {
     "models.gp.hyperparameters": ["Learn", "hyperparameter"],
     "models.crowd.annotators": ["GPAnnotators"],
     "models.crowd.votes": ["GPVotes"],
-    "readers.features": ["read_features"],
-    "readers.votes": ["read_votes"],
+    "io.features": ["read_features"],
+    "io.vote_files": ["read_votes"],
     "storage": ["load", "save"],
-    "votes": ["Votes"],
+    "io.votes": ["Votes"],
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 _MODULES = {

@@ -9,13 +9,13 @@ from sklearn.ensemble import RandomForestClassifier
 
 import ambigp as ag
 from ambigp.diagnostics.metrics import Predictions
-from ambigp.estimators.segment_features import Featuriser
+from ambigp.estimators.segment.featuriser import Featuriser
 from ambigp.experiments.baselines import linear_crf
 from ambigp.experiments.baselines.linear_crf import Edges, Grid, LinearCRF
 from ambigp.experiments.data.images import Labelled
-from ambigp.images.arrays import as_images
 from ambigp.inference.bagging.ensemble import bagged_marginals
 from ambigp.inference.predict.grids import warn_unless_converged
+from ambigp.io.images.arrays import as_images
 
 type Predictor = Callable[[NDArray[Any]], Sequence[NDArray[np.float32]]]
 """From an image to the probabilities [H, W, K] of each member of a bag, or of one model."""

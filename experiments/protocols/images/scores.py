@@ -14,8 +14,8 @@ from ambigp.diagnostics.plots import panels
 from ambigp.experiments.data.images import Split
 from ambigp.experiments.protocols.images.methods import METHODS, Effort
 from ambigp.experiments.runs import Outcome, Results
-from ambigp.images.arrays import as_images
 from ambigp.inference.runtime import progress
+from ambigp.io.images.arrays import as_images
 
 _BAG_SIZES = (1, 2, 3, 5, 7, 10, 15, 20, 30, 40, 50)
 _EXAMPLES = 3

@@ -9,7 +9,7 @@ from ambigp.cli import options
 from ambigp.cli.process import note
 
 if TYPE_CHECKING:
-    from ambigp.estimators.crowd_data import CrowdData
+    from ambigp.estimators.crowd.data import CrowdData
 
 
 def compare(
@@ -44,9 +44,9 @@ def compare(
     )
     from ambigp import diagnostics
     from ambigp.diagnostics.report import formatted
-    from ambigp.estimators.crowd import CrowdClassifier
-    from ambigp.estimators.crowd_data import MODELS, CrowdData, majority
-    from ambigp.estimators.crowd_input import checked_votes
+    from ambigp.estimators.crowd.classifier import CrowdClassifier
+    from ambigp.estimators.crowd.data import MODELS, CrowdData, majority
+    from ambigp.estimators.crowd.inputs import checked_votes
     from ambigp.estimators.methods import as_method
 
     data = CrowdData(X.to_numpy(), checked_votes(cast, X.index, positive), None)
@@ -98,7 +98,7 @@ def _split(
     """Training items, and held-out ones with a majority; each class is divided alike."""
     import numpy as np
 
-    from ambigp.estimators.crowd_data import majority
+    from ambigp.estimators.crowd.data import majority
 
     counts = data.votes.counts()
     labels, rng = majority(counts), np.random.default_rng(seed)

@@ -10,7 +10,7 @@ from ambigp.cli import options
 from ambigp.cli.process import note
 
 if TYPE_CHECKING:
-    from ambigp.estimators.crowd import CrowdClassifier
+    from ambigp.estimators.crowd.classifier import CrowdClassifier
 
 
 def fit(
@@ -32,7 +32,7 @@ def fit(
     X, cast = options.read_training(
         features, votes, item_column, annotator_column, label_column, ignore
     )
-    from ambigp.estimators.crowd import CrowdClassifier
+    from ambigp.estimators.crowd.classifier import CrowdClassifier
     from ambigp.storage import save
 
     classifier = CrowdClassifier(
@@ -80,9 +80,9 @@ def predict(
     options.require_output(output, model, features)
     import pandas as pd
 
-    from ambigp.readers.features import read_features
-    from ambigp.table import default_names
-    from ambigp.writers import write_csv
+    from ambigp.io.features import read_features
+    from ambigp.io.tables.table import default_names
+    from ambigp.io.tables.writing import write_csv
 
     classifier = _load(model)
     names = getattr(classifier, "feature_names_in_", None)
@@ -109,8 +109,8 @@ def audit(
     options.require_csv(output, annotators)
     for path in (output, annotators, plot):
         options.require_output(path, model)
-    from ambigp.atomic import atomic_write
-    from ambigp.writers import write_csv
+    from ambigp.io.atomic import atomic_write
+    from ambigp.io.tables.writing import write_csv
 
     found = _load(model).audit()
     if output is not None and (output.is_file() or not output.exists()):
@@ -133,7 +133,7 @@ def audit(
 
 
 def _load(path: Path) -> "CrowdClassifier":
-    from ambigp.estimators.crowd import CrowdClassifier
+    from ambigp.estimators.crowd.classifier import CrowdClassifier
     from ambigp.storage import load
 
     classifier = load(path)

@@ -23,13 +23,13 @@ def demo(
     import pandas as pd
     from sklearn.model_selection import GroupShuffleSplit
 
-    from ambigp.atomic import atomic_write
     from ambigp.diagnostics.metrics import Predictions, score_table
     from ambigp.diagnostics.plots import plot_coin_flips, png
-    from ambigp.estimators.crowd import CrowdClassifier
-    from ambigp.estimators.crowd_data import majority
-    from ambigp.readers.features import read_features
-    from ambigp.readers.votes import read_votes
+    from ambigp.estimators.crowd.classifier import CrowdClassifier
+    from ambigp.estimators.crowd.data import majority
+    from ambigp.io.atomic import atomic_write
+    from ambigp.io.features import read_features
+    from ambigp.io.vote_files import read_votes
 
     paths = LIDC_NODULES / "features.csv", LIDC_NODULES / "votes.csv"
     X = read_features(paths[0])

@@ -8,7 +8,7 @@ from typer import Argument, Option
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ambigp.votes import Votes
+    from ambigp.io.votes import Votes
 
 MODEL_NAMES = "gpc, gpc-conf, gpc-plus, votes or annotators"
 METHOD_NAMES = "ep, laplace, svi, nuts or elliptical"
@@ -43,7 +43,7 @@ Ignore = Annotated[
 
 def require_output(output: Path | None, *inputs: Path) -> None:
     """Refuse, before any work, an output that cannot be written or would replace an input."""
-    from ambigp.atomic import require_writable
+    from ambigp.io.atomic import require_writable
 
     if output is None:
         return
@@ -68,8 +68,8 @@ def read_training(
     ignore: list[str] | None,
 ) -> tuple["pd.DataFrame", "Votes"]:
     """The features and the votes on them, given the options that name their columns."""
-    from ambigp.readers.features import read_features
-    from ambigp.readers.votes import read_votes
+    from ambigp.io.features import read_features
+    from ambigp.io.vote_files import read_votes
 
     X = read_features(features, item_column=item, ignore=ignore or ())
     columns = {"item_column": item, "annotator_column": annotator, "label_column": label}

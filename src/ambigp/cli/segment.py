@@ -9,7 +9,7 @@ from ambigp.cli import options
 from ambigp.cli.process import connected, note
 
 if TYPE_CHECKING:
-    from ambigp.estimators.segmenter import Segmenter
+    from ambigp.estimators.segment.segmenter import Segmenter
 
 app = Typer(
     help="Give each pixel of an image calibrated class probabilities.", no_args_is_help=True
@@ -47,7 +47,7 @@ def fit(
 ) -> None:
     """Train a segmenter on images and masks. An interrupted run resumes if repeated."""
     options.require_output(output, images, labels)
-    from ambigp.estimators.segmenter import Segmenter
+    from ambigp.estimators.segment.segmenter import Segmenter
     from ambigp.storage import save
     from ambigp.storage.checkpoints import Checkpoints
 
@@ -79,7 +79,7 @@ def predict(
     scheduler: options.Scheduler = None,
 ) -> None:
     """Write each image's predicted mask, its probabilities, and a picture with the uncertainty."""
-    from ambigp.estimators.segmenter import Segmenter
+    from ambigp.estimators.segment.segmenter import Segmenter
     from ambigp.storage import load
 
     segmenter = load(model)
@@ -96,8 +96,8 @@ def predict(
 def demo(output: options.Folder = Path("ambigp-segment-demo"), seed: options.Seed = 0) -> None:
     """Tell brick, grass and gravel apart, in collages of scikit-image's photographs."""
     from ambigp.datasets.collages import CREDIT, TEXTURES, write_collages
-    from ambigp.estimators.segmenter import Segmenter
-    from ambigp.images.files import read_labelled
+    from ambigp.estimators.segment.segmenter import Segmenter
+    from ambigp.io.images.files import read_labelled
 
     note(CREDIT)
     write_collages(output, seed)
@@ -119,11 +119,11 @@ def _write_predictions(
 ) -> None:
     import numpy as np
 
-    from ambigp.atomic import atomic_write
-    from ambigp.images.files import find_images
-    from ambigp.images.formats import read_image, write_png
-    from ambigp.images.masks import MaskCoding, write_mask
-    from ambigp.images.overlay import overlay
+    from ambigp.io.atomic import atomic_write
+    from ambigp.io.images.files import find_images
+    from ambigp.io.images.formats import read_image, write_png
+    from ambigp.io.images.masks import MaskCoding, write_mask
+    from ambigp.io.images.overlay import overlay
 
     paths = find_images(images)
     if output.resolve() == images.resolve():

@@ -7,8 +7,8 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 from skimage import data
 
-from ambigp.images.formats import write_png
-from ambigp.images.masks import MaskCoding, write_mask
+from ambigp.io.images.formats import write_png
+from ambigp.io.images.masks import MaskCoding, write_mask
 
 TEXTURES = ("brick", "grass", "gravel")
 CREDIT = (

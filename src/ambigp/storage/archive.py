@@ -13,7 +13,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from ambigp import __version__
-from ambigp.atomic import atomic_write
+from ambigp.io.atomic import atomic_write
 
 FORMAT_VERSION = 1
 _MAX_BYTES = 4 * 2**30

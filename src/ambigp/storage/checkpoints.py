@@ -4,8 +4,8 @@ import os
 import warnings
 from pathlib import Path
 
-from ambigp.atomic import require_writable
 from ambigp.inference.bagging.ensemble import Learner
+from ambigp.io.atomic import require_writable
 from ambigp.models.kernels import Kernel
 from ambigp.storage import load, save
 from ambigp.storage.own_code import kernel_classes

@@ -7,13 +7,13 @@ format: renaming one takes a new format version and a migration, and a new field
 from importlib import import_module
 
 _MODULES = {
-    "estimators.crowd": ["CrowdClassifier"],
-    "estimators.crowd_data": ["CrowdData"],
+    "estimators.crowd.classifier": ["CrowdClassifier"],
+    "estimators.crowd.data": ["CrowdData"],
     "estimators.scaling": ["Scaling"],
-    "estimators.segment_features": ["Featuriser"],
-    "estimators.segment_smoothing": ["Smoothing"],
-    "estimators.segmenter": ["Segmenter"],
-    "images.masks": ["MaskCoding"],
+    "estimators.segment.featuriser": ["Featuriser"],
+    "estimators.segment.smoothing": ["Smoothing"],
+    "estimators.segment.segmenter": ["Segmenter"],
+    "io.images.masks": ["MaskCoding"],
     "inference.bagging.ensemble": ["Learner"],
     "inference.ep.method": ["EP"],
     "inference.fitted": ["Fit"],
@@ -31,7 +31,7 @@ _MODULES = {
     "models.kernels": ["Constant", "Linear", "Matern32", "Matern52", "Product", "RBF", "Sum"],
     "models.crowd.annotators": ["GPAnnotators"],
     "models.crowd.votes": ["GPVotes"],
-    "votes.container": ["Votes"],
+    "io.votes.container": ["Votes"],
 }
 _HOMES = {name: f"ambigp.{module}" for module, names in _MODULES.items() for name in names}
 

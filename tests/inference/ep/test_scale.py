@@ -84,6 +84,6 @@ def test_a_dense_prior_on_many_items_is_refused_at_once(monkeypatch):
         ag.fit(ag.GPC(ag.GP(inducing=None)), X, y=y)
     with pytest.raises(MemoryError, match="150,000 inducing inputs"):
         ag.fit(ag.GPC(ag.GP(inducing=150_000)), X, y=y)
-    monkeypatch.delattr("ambigp.estimators.selection.select")
+    monkeypatch.delattr("ambigp.estimators.crowd.selection.select")
     with pytest.raises(MemoryError, match="dense prior on 200,000 items"):
         ag.CrowdClassifier(inducing=None).fit(X, y, confidence=X[:, 0])

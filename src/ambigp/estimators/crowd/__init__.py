@@ -1,0 +1,1 @@
+"""`CrowdClassifier`: its inputs, its choice of model, and the audit."""

@@ -1,0 +1,1 @@
+"""`Segmenter`: its inputs, its recipes and its training."""

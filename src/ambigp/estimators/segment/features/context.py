@@ -1,0 +1,89 @@
+"""Features that relate a pixel to its whole image, computed once on a thumbnail."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ambigp.estimators.segment.features.filters import (
+    ACROSS,
+    DOWN,
+    Maps,
+    blur,
+    colour_space,
+    log_slopes,
+)
+
+THUMBNAIL_SIDE = 256
+
+
+class Context(NamedTuple):
+    """The mean and spread [C, 1, 1] of an image's colours, and coarse feature maps [9, h, w]."""
+
+    mean: Maps
+    spread: Maps
+    maps: Maps
+
+    @classmethod
+    def of(cls, image: NDArray[np.float32], value_range: tuple[float, float]) -> Self:
+        """Summarise an image [H, W, C]."""
+        intensity, colour = colour_space(_thumbnail(image), value_range)
+        smooth, texture = blur(colour, 1), log_slopes(intensity)
+        height = colour.shape[DOWN]
+
+        texture_above = _mean_from_top(texture)
+        texture_below = _mean_from_top(texture[:, ::-1])[:, ::-1]
+        texture_of_row = blur(texture.mean(ACROSS, keepdims=True), 1)
+        edges = blur(np.exp(texture).sum(0, keepdims=True), 2, (ACROSS,)).cumsum(DOWN)
+        share_of_edges_above = edges / edges[:, -1:]
+
+        row_colour = smooth.mean(ACROSS, keepdims=True)
+        ground_colour = colour[:, -max(height // 6, 1) :].mean((DOWN, ACROSS), keepdims=True)
+        unlike_row = blur(np.square(smooth - row_colour).sum(0, keepdims=True), 2)
+        unlike_ground = np.square(smooth - ground_colour).sum(0, keepdims=True)
+
+        maps = [
+            blur(texture_above, 2),
+            blur(texture_below, 2),
+            np.broadcast_to(texture_of_row, texture.shape),
+            share_of_edges_above,
+            np.log(unlike_row + 0.05),
+            np.log(unlike_ground + 0.05),
+        ]
+        mean, spread = (f(colour, axis=(DOWN, ACROSS), keepdims=True) for f in (np.mean, np.std))
+        return cls(mean, spread + 0.1, np.concatenate(maps))
+
+    def enlarged(self, rows: slice, height: int, width: int) -> Maps:
+        """The maps at some rows of the full H×W image, interpolated linearly."""
+        maps = _interpolate(self.maps, np.arange(height)[rows], height, DOWN)
+        return _interpolate(maps, np.arange(width), width, ACROSS)
+
+
+def _mean_from_top(maps: Maps) -> Maps:
+    counts = np.arange(1, maps.shape[DOWN] + 1)[:, None]
+    return np.asarray(maps.cumsum(DOWN) / counts, np.float32)
+
+
+def _thumbnail(image: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Block means of an image [H, W, C], at most THUMBNAIL_SIDE on each side."""
+    factor = -(-max(image.shape[:2]) // THUMBNAIL_SIDE)
+    if factor == 1:
+        return image
+    for axis in (0, 1):
+        size = image.shape[axis]
+        bounds = np.linspace(0, size, -(-size // factor) + 1).round().astype(int)
+        counts = np.expand_dims(np.diff(bounds), (1 - axis, 2))
+        image = np.asarray(np.add.reduceat(image, bounds[:-1], axis) / counts, np.float32)
+    return image
+
+
+def _interpolate(maps: Maps, pixels: NDArray[np.integer], size: int, axis: int) -> Maps:
+    """Values at `pixels` along an axis that is stretched to `size`."""
+    coarse = maps.shape[axis]
+    if coarse == size:
+        return maps.take(pixels, axis)
+    position = np.clip((pixels + 0.5) * coarse / size - 0.5, 0, coarse - 1)
+    before, after = (maps.take(f(position).astype(int), axis) for f in (np.floor, np.ceil))
+    fraction = (position % 1).astype(np.float32)
+    between: Maps = before + (after - before) * (fraction[:, None] if axis == DOWN else fraction)
+    return between

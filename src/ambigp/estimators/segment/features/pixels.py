@@ -1,0 +1,116 @@
+"""Built-in pixel features: colour and texture at several scales, context, and position.
+
+A grey image gets 31 features, and one with C > 1 channels 28 + 4 C, so 40 for colour.
+They differ in scale, and some are constant for some images, so standardise them with care.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ambigp.estimators.segment.features.context import Context
+from ambigp.estimators.segment.features.filters import (
+    ACROSS,
+    DOWN,
+    FLOOR,
+    TRUNCATE,
+    Maps,
+    blur,
+    colour_space,
+    curvature,
+    log_ratio,
+    log_slopes,
+    slope,
+)
+
+WIDEST_BLUR = 8
+# How many rows away a pixel can affect a local feature: the widest blur of a slope.
+REACH = round(TRUNCATE * WIDEST_BLUR) + 1
+
+
+def feature_strips(
+    image: NDArray[np.float32],
+    value_range: tuple[float, float] = (0.0, 1.0),
+    *,
+    max_pixels: int = 2**19,
+) -> Iterator[tuple[slice, NDArray[np.float32]]]:
+    """Yield `rows` and their features [h, W, D], at most `max_pixels` (or a row) at a time.
+
+    Args:
+        image: [H, W] or [H, W, C].
+        value_range: the values of black and white, the same in training and in prediction.
+            `find_value_range` chooses them. Values beyond them are clipped.
+    """
+    image = np.atleast_3d(image)
+    height, width, _ = image.shape
+    context = Context.of(image, value_range)
+    step = max(max_pixels // width, 1)
+    for top in range(0, height, step):
+        rows = slice(top, min(top + step, height))
+        first = max(top - REACH, 0)
+        intensity, colour = colour_space(image[first : rows.stop + REACH], value_range)
+        local = (*_colour(colour, context), *_texture(intensity), *_orientation(intensity))
+        maps = [m[:, top - first : rows.stop - first] for m in local]
+        maps += [context.enlarged(rows, height, width), _position(rows, height, width)]
+        yield rows, np.ascontiguousarray(np.moveaxis(np.concatenate(maps), 0, -1))
+
+
+def find_value_range(images: Iterable[NDArray[np.float32]]) -> tuple[float, float]:
+    """The values to take as black and white, given the training images.
+
+    These are 0 and a power of two, which suits 0 to 1, 0 to 255 and 12 bits stored in 16. Values
+    that are negative, or far from zero, get their own range with room on either side.
+    """
+    extremes = np.array([(image.min(), image.max()) for image in images], float)
+    low, high = float(extremes.min()), float(extremes.max())
+    if 0 <= low <= high / 2 and high > 0:
+        return 0.0, float(2 ** np.ceil(np.log2(high)))
+    room = (high - low) / 2 or max(abs(high), 1.0)
+    return low - room, high + room
+
+
+def _colour(colour: Maps, context: Context) -> Iterator[Maps]:
+    fine, coarse = blur(colour, 1), blur(colour, 4)
+    lightness, middle = colour[:1], blur(colour[:1], 2)
+    yield colour
+    yield from (blur(lightness, sigma) for sigma in (0.7, 1.5, 3, WIDEST_BLUR))
+    yield from (fine[1:], coarse[1:])
+    yield from (fine[:1] - middle, middle - coarse[:1])
+    yield (fine - context.mean) / context.spread
+    if len(colour) > 1:
+        change = np.abs(slope(colour[1:], DOWN)) + np.abs(slope(colour[1:], ACROSS))
+        yield np.log(blur(change.sum(axis=0, keepdims=True), 2) + 0.02)
+
+
+def _texture(intensity: Maps) -> Iterator[Maps]:
+    """How much the intensity varies, and how fine-grained and how sparse the variation is."""
+    yield blur(log_slopes(intensity), 1)
+    yield blur(log_slopes(blur(intensity, 1.2)), 4)
+
+    across, down = slope(intensity, ACROSS), slope(intensity, DOWN)
+    size, bend = np.abs(across) + np.abs(down), curvature(intensity, ACROSS)
+    mean_size = blur(size, 2) + FLOOR
+    yield log_ratio(blur(np.abs(curvature(bend, DOWN)), 4), blur(size, 4))
+    yield log_ratio(blur(np.abs(bend), 2), blur(np.abs(across), 2))
+    yield blur(np.log(size + FLOOR), 2) - np.log(mean_size)
+    yield blur(down, 2) / mean_size
+
+
+def _orientation(intensity: Maps) -> Iterator[Maps]:
+    """Which way the edges run, and whether they form long vertical or horizontal lines."""
+    across, down = slope(intensity, ACROSS), slope(intensity, DOWN)
+    energy = across**2 + down**2 + FLOOR**2
+    cos, sin = (across**2 - down**2) / energy, 2 * across * down / energy
+    yield blur(cos, WIDEST_BLUR)
+    yield blur(cos**2 - sin**2, WIDEST_BLUR)
+    for gradient, along, normal in ((across, DOWN, ACROSS), (down, ACROSS, DOWN)):
+        coherent = blur(np.abs(blur(gradient, WIDEST_BLUR, (along,))), WIDEST_BLUR, (normal,))
+        yield log_ratio(coherent, blur(np.abs(gradient), WIDEST_BLUR))
+
+
+def _position(rows: slice, height: int, width: int) -> Maps:
+    """The distances from the top and from the vertical centre line, as shares of the size."""
+    y = (np.arange(height)[rows, None] + 0.5) / height
+    x = (np.arange(width) + 0.5) / width
+    return np.stack(np.broadcast_arrays(y, np.abs(x - 0.5))).astype(np.float32)

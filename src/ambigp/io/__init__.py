@@ -1,0 +1,1 @@
+"""Users' files: tables, votes and images."""

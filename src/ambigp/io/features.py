@@ -1,0 +1,146 @@
+"""Read a table of features, with one row for each item."""
+
+import os
+import re
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ambigp.io.tables.cells import as_numbers, as_text, ignore_flag
+from ambigp.io.tables.reading import index_columns, item_column_of, read_table
+from ambigp.io.tables.table import (
+    USUAL_NAMES,
+    Table,
+    default_names,
+    listing,
+    name_key,
+    note,
+    plural,
+    quote,
+)
+
+_SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
+_NOT_A_FEATURE = re.compile(r"(?i:label|answer|vote|gold|target|class|index|.*[ _]id)|.*[a-z]I[dD]")
+
+
+def read_features(
+    path: str | os.PathLike[str],
+    *,
+    item_column: str | None = None,
+    ignore: Iterable[str] = (),
+    columns: Sequence[str] | None = None,
+) -> pd.DataFrame:
+    """Read features [N, D] as float64, indexed by the items' ids as text.
+
+    Args:
+        path: A file in any format that `read_table` accepts.
+        item_column: The column of ids, if its name is not a usual one. In a file without ids,
+            the items are "0", "1", ...
+        ignore: Columns to leave out.
+        columns: At prediction, the names of the features in training. They are matched whatever
+            their order and letter case, or by position if either side has no names.
+    """
+    table = read_table(path)
+    table = _without(table, [ignore] if isinstance(ignore, str) else ignore, columns is None)
+    trained = set() if columns is None else {name_key(name) for name in columns}
+    usual = [name for name in table.matching(*USUAL_NAMES["item"]) if name_key(name) not in trained]
+    item = item_column_of(table, item_column, usual)
+    unnamed = index_columns(table)
+    if item is None and unnamed:
+        item = unnamed[-1]
+
+    aside = [name for name in table.frame if name in (*unnamed, *table.side) and name != item]
+    names = [name for name in table.frame if name not in aside and name != item]
+    if aside:
+        note(table.source, f"did not use {listing(aside)} as features")
+    if not names:
+        raise table.error("there are no feature columns; add at least one column of numbers")
+    if columns is None:
+        columns = names if table.named else default_names(len(names))
+        for name in filter(_NOT_A_FEATURE.fullmatch, names):
+            note(table.source, f"took {quote(name)} for a feature; if not, use {ignore_flag(name)}")
+    else:
+        names = _match(table, names, list(columns))
+    index = _ids(table, item)
+    values = as_numbers(table, names)
+    if item is None and (position := _numbering(values)) is not None and table.named:
+        note(
+            table.source,
+            f"took {quote(names[position])} for a feature, and row numbers for the ids; "
+            "if it holds the ids, name it with --item-column",
+        )
+    if _SUMMARY.fullmatch(index[-1]):
+        note(
+            table.source,
+            f"took {quote(index[-1])} in row {table.frame.index[-1]} for an item; "
+            "delete the row if it sums up the others",
+        )
+    return pd.DataFrame(values, index=index, columns=list(columns), copy=False)
+
+
+def _numbering(values: NDArray[np.float64]) -> int | None:
+    """The first column of `values` [N, D] that has a different whole number in every row."""
+    whole = np.flatnonzero((values[:100] % 1 == 0).all(axis=0)) if len(values) >= 10 else ()
+    return next((int(i) for i in whole if pd.Index(values[:, i]).is_unique), None)
+
+
+def _without(table: Table, ignore: Iterable[str], must_exist: bool) -> Table:
+    dropped = [table.column(name) for name in ignore if must_exist or table.matching(name)]
+    return replace(table, frame=table.frame.drop(columns=dropped)) if dropped else table
+
+
+def _ids(table: Table, column: Hashable) -> pd.Index:
+    if column is None:
+        if len(gaps := np.flatnonzero(np.diff(table.frame.index) > 1)):
+            row = table.frame.index[gaps[0]] + 1
+            note(table.source, f"has no ids, and numbered the items without the empty row {row}")
+        return pd.RangeIndex(len(table.frame), name="item").astype(str)
+    ids = as_text(table.frame[column])
+    if ids.hasnans:
+        raise table.error("no item id; fill it in or delete the row", ids.isna().argmax(), column)
+    if not ids.is_unique:
+        row = ids.duplicated().argmax()
+        raise table.error(
+            f"item {quote(ids.iloc[row])} is also in row {(ids == ids.iloc[row]).idxmax()}; "
+            "give each item one row, or name another column of ids with --item-column",
+            row,
+            column,
+        )
+    return pd.Index(ids.astype(str), name="item")
+
+
+def _match(table: Table, names: list[str], trained: list[str]) -> list[str]:
+    """The file's column for each feature that the model was trained on."""
+    by_key: dict[str, list[str]] = {}
+    for name in names:
+        by_key.setdefault(name_key(name), []).append(name)
+    missing = [name for name in trained if name_key(name) not in by_key]
+    trained_unnamed = trained == default_names(len(trained))
+    if not table.named or (trained_unnamed and len(missing) == len(trained)):
+        if len(names) != len(trained):
+            raise table.error(
+                f"has {plural(len(names), 'feature')} but the model was trained on "
+                f"{len(trained):,}; give the same columns in the same order"
+            )
+        if table.named or not trained_unnamed:
+            note(table.source, "matched the features by position, for want of names to compare")
+        return names
+    if missing:
+        raise table.error(
+            f"lacks {listing(missing)}, which the model was trained on; add or rename the columns"
+        )
+    matched: dict[str, None] = {}
+    for name in trained:
+        found = by_key[name_key(name)]
+        column = name if name in found else found[0]
+        if column in matched or (len(found) > 1 and name not in found):
+            raise table.error(
+                f"cannot tell which column is the feature {quote(name)}; spell it as in training"
+            )
+        matched[column] = None
+    if extra := [name for name in names if name not in matched]:
+        note(table.source, f"did not use {listing(extra)}, which the model was not trained on")
+    return list(matched)

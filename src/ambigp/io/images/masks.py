@@ -1,0 +1,165 @@
+"""How a set of masks codes its classes, and writing predictions back in the same way."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageColor
+
+from ambigp.io.images.formats import (
+    GREY_TO_COLOUR,
+    MAX_CLASSES,
+    Mask,
+    MaskKind,
+    pack,
+    unpack,
+    write_png,
+)
+from ambigp.models.crf.maps import UNKNOWN
+
+VOID = 255
+
+
+class MaskCoding(NamedTuple):
+    """What stands for each class in the user's masks. `MaskCoding(**fields)` restores it from JSON.
+
+    Attributes:
+        values: for each class, its palette index, its grey level or its colour 0xRRGGBB.
+        palette: the colours of indexed masks.
+    """
+
+    kind: MaskKind
+    values: Sequence[int]
+    palette: Sequence[int] = ()
+
+    @property
+    def names(self) -> list[str]:
+        """A name for each class, such as "3" or "#ff8000"."""
+        return [f"#{v:06x}" if self.kind == "colour" else str(v) for v in self.values]
+
+    @property
+    def colours(self) -> NDArray[np.uint8] | None:
+        """The classes' own colours [K, 3], if the masks gave each a different one."""
+        if self.kind == "grey":
+            return None
+        colours = np.take(self.palette, self.values) if self.palette else np.array(self.values)
+        return unpack(colours) if len(set(colours)) == len(colours) else None
+
+
+def decode_masks(
+    masks: Sequence[Mask], unlabelled: int | str | None = None
+) -> tuple[list[NDArray[np.int32]], MaskCoding]:
+    """Number the classes of all the masks together, from 0 in order of value, with -1 unknown.
+
+    Transparent pixels are always unknown. So is `unlabelled`: an index, a grey level or a colour
+    such as "#000000" or "white". Without it, 255 is unknown where it stands beside two or more
+    classes that are palette indices or small numbers, and is a class otherwise.
+    """
+    masks = _in_one_kind(masks)
+    kind, palette = masks[0].kind, _shared_palette(masks) or ()
+    used = {value for mask in masks for value in mask.used}
+    if unlabelled is None:
+        unknown = _void(masks, used)
+    elif not (unknown := used & _matching(unlabelled, kind, palette)):
+        warnings.warn(f"no mask holds the unlabelled value {unlabelled}", stacklevel=2)
+    coding = MaskCoding(kind, tuple(sorted(used - unknown)), palette)
+
+    if not 2 <= len(coding.values) <= MAX_CLASSES:
+        raise ValueError(
+            f"the masks in {masks[0].path.parent} must label from 2 to {MAX_CLASSES} classes, "
+            f"but label {len(coding.values)} (transparent pixels count as unlabelled)"
+        )
+    labels = [
+        np.where(
+            np.isin(m.values, coding.values), np.searchsorted(coding.values, m.values), UNKNOWN
+        )
+        for m in masks
+    ]
+    return [label_map.astype(np.int32) for label_map in labels], coding
+
+
+def write_mask(
+    path: str | os.PathLike[str], labels: NDArray[np.integer], coding: MaskCoding
+) -> None:
+    """Save predicted classes [H, W], numbered from 0, as a PNG in the user's own coding."""
+    if labels.min() < 0 or labels.max() >= len(coding.values):
+        raise ValueError(f"cannot write {path}: classes must be 0 to {len(coding.values) - 1}")
+    values = np.take(coding.values, labels)
+    if coding.kind == "colour":
+        picture = Image.fromarray(unpack(values))
+    elif max(coding.values) < 2**16:
+        picture = Image.fromarray(values.astype(np.min_scalar_type(max(coding.values))))
+    else:
+        raise ValueError(f"cannot write {path}: a PNG cannot hold the value {max(coding.values)}")
+    if coding.kind == "indexed":
+        picture.putpalette(unpack(np.array(coding.palette)).tobytes())
+    write_png(path, picture)
+
+
+def _shared_palette(masks: Sequence[Mask]) -> tuple[int, ...] | None:
+    """One palette that colours every indexed mask as its own does, if there is one."""
+    indexed = [mask for mask in masks if mask.palette]
+    pairs = {(i, mask.palette[i]) for mask in indexed for i in mask.used}
+    colours = dict(pairs)
+    if not indexed or len(colours) < len(pairs):
+        return None
+    return tuple(colours.get(i, colour) for i, colour in enumerate(indexed[0].palette))
+
+
+def _in_one_kind(masks: Sequence[Mask]) -> list[Mask]:
+    """Compare masks by index where their palettes agree, and otherwise by how they look."""
+    kinds = {mask.kind for mask in masks}
+    shown = (mask.palette[i] for mask in masks if mask.palette for i in mask.used)
+    is_grey = "colour" not in kinds and not any(colour % GREY_TO_COLOUR for colour in shown)
+    # A grey mask beside a palette of colours holds indices; beside a palette of greys, levels.
+    if _shared_palette(masks) and "colour" not in kinds and not (is_grey and "grey" in kinds):
+        return [mask._replace(kind="indexed") for mask in masks]
+    return [_as_shown(mask, "grey" if is_grey else "colour") for mask in masks]
+
+
+def _as_shown(mask: Mask, kind: MaskKind) -> Mask:
+    if mask.kind == kind:
+        return mask
+    colours = np.array(mask.palette or np.arange(256) * GREY_TO_COLOUR, np.int32)
+    if max(mask.used, default=0) >= len(colours):
+        raise ValueError(f"{mask.path} holds 16-bit values, but other masks are in colour")
+    lookup = colours // GREY_TO_COLOUR if kind == "grey" else colours
+    values = np.where(mask.values == UNKNOWN, UNKNOWN, lookup[mask.values])
+    return Mask(mask.path, kind, values, tuple({int(lookup[i]) for i in mask.used}))
+
+
+def _void(masks: Sequence[Mask], used: set[int]) -> set[int]:
+    """{255} if it marks unknown pixels, and otherwise the empty set."""
+    kind, others = masks[0].kind, used - {VOID}
+    if kind == "colour" or VOID not in used or len(others) < 2:
+        return set()
+    if others == {0, 1} and not any({1, VOID} <= set(mask.used) for mask in masks):
+        one, void = (next(m.path for m in masks if value in m.used) for value in (1, VOID))
+        raise ValueError(
+            f"{one} uses 0 and 1, but {void} uses 0 and 255; recode them alike, "
+            "or name 255 as the unlabelled value"
+        )
+    if kind == "grey":
+        if max(others) >= MAX_CLASSES:
+            return set()
+        warnings.warn("took 255 in the masks to mean unlabelled", stacklevel=3)
+    return {VOID}
+
+
+def _matching(unlabelled: int | str, kind: MaskKind, palette: Sequence[int]) -> set[int]:
+    """The stored values that the user's `unlabelled` names."""
+    if not isinstance(unlabelled, str) or unlabelled.isdecimal():
+        return {int(unlabelled) * (GREY_TO_COLOUR if kind == "colour" else 1)}
+    try:
+        colour = int(pack(np.array(ImageColor.getrgb(unlabelled))))
+    except ValueError:
+        raise ValueError(
+            f"the unlabelled value must be a number or a colour like #ff0000, not {unlabelled!r}"
+        ) from None
+    if kind == "colour":
+        return {colour}
+    shown = palette or range(0, 256 * GREY_TO_COLOUR, GREY_TO_COLOUR)
+    return {value for value, candidate in enumerate(shown) if candidate == colour}

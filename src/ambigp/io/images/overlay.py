@@ -1,0 +1,99 @@
+"""A picture of an image, its predicted labels and their uncertainty, side by side."""
+
+import colorsys
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
+from scipy.special import entr
+
+from ambigp.io.images.arrays import as_image
+from ambigp.io.images.formats import unpack
+
+# Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
+CLASS_COLOURS = (0x56B4E9, 0xE69F00, 0x009E73, 0xF0E442, 0x0072B2, 0xD55E00, 0xCC79A7, 0x666666)
+HEAT = (0x000004, 0x57106E, 0xBC3754, 0xF98E09, 0xFCFFA4)
+SMALLEST_SIDE, LARGEST_SIDE = 320, 1000
+GAP, LINE = 8, 22
+
+
+def overlay(
+    image: NDArray[np.number],
+    probabilities: NDArray[np.floating],
+    names: Sequence[str] | None = None,
+    colours: NDArray[np.uint8] | None = None,
+) -> Image.Image:
+    """Three panels and a legend: the image, the likeliest classes over it, and the entropy.
+
+    Args:
+        image: [H, W] or [H, W, C]. A feature map is shown by the mean of its channels.
+        probabilities: [H, W, K].
+        names: the K classes' names; their numbers by default.
+        colours: the classes' colours [K, 3].
+    """
+    photo = _displayable(as_image(image))
+    if probabilities.shape[:-1] != photo.shape[:2]:
+        raise ValueError(
+            f"probabilities of shape {probabilities.shape} do not fit an image of {photo.shape[:2]}"
+        )
+    height, width, num_classes = probabilities.shape
+    colours = _class_colours(num_classes) if colours is None else colours
+    tinted = 0.35 * photo.mean(axis=-1, keepdims=True) + 0.65 * colours[probabilities.argmax(-1)]
+    uncertainty = entr(probabilities).sum(axis=-1) / np.log(max(num_classes, 2))
+    panels = {
+        "image": photo,
+        "predicted class": tinted,
+        "uncertainty (black: none, yellow: total)": _heat(uncertainty),
+    }
+
+    side = max(height, width)
+    zoom = -(-SMALLEST_SIDE // side) if side <= LARGEST_SIDE else LARGEST_SIDE / side
+    size = max(round(width * zoom), 1), max(round(height * zoom), 1)
+    resample = Image.Resampling.NEAREST if zoom >= 1 else Image.Resampling.BOX
+    pitch = max(size[0], SMALLEST_SIDE) + GAP
+    legend = _legend(names or [str(k) for k in range(num_classes)], colours, 3 * pitch + GAP)
+
+    canvas = Image.new("RGB", (legend.width, LINE + size[1] + GAP + legend.height), "white")
+    draw = ImageDraw.Draw(canvas)
+    for i, (title, pixels) in enumerate(panels.items()):
+        panel = Image.fromarray(pixels.round().astype(np.uint8)).resize(size, resample)
+        canvas.paste(panel, (GAP + i * pitch, LINE))
+        draw.text((GAP + i * pitch, 3), title, "black", ImageFont.load_default(14))
+    canvas.paste(legend, (0, canvas.height - legend.height))
+    return canvas
+
+
+def _displayable(image: NDArray[np.float32]) -> NDArray[np.float32]:
+    """An image as RGB from 0 to 255, stretched unless it already fills much of [0, 1]."""
+    if image.shape[-1] != 3:
+        image = image.mean(axis=-1, keepdims=True).repeat(3, axis=-1)
+    low, high = float(image.min()), float(image.max())
+    if low >= 0 and 0.5 <= high <= 1:
+        return 255 * image
+    return (image - low) * (255 / (high - low or 1))
+
+
+def _class_colours(count: int) -> NDArray[np.uint8]:
+    if count <= len(CLASS_COLOURS):
+        return unpack(np.array(CLASS_COLOURS[:count]))
+    wheel = [colorsys.hsv_to_rgb(k / count, 0.75, 150 if k % 2 else 245) for k in range(count)]
+    return np.array(wheel).astype(np.uint8)
+
+
+def _heat(values: NDArray[np.floating]) -> NDArray[np.floating]:
+    stops = np.linspace(0, 1, len(HEAT))
+    return np.stack([np.interp(values, stops, c) for c in unpack(np.array(HEAT)).T], axis=-1)
+
+
+def _legend(names: Sequence[str], colours: NDArray[np.uint8], width: int) -> Image.Image:
+    font = ImageFont.load_default(14)
+    pitch = int(max(font.getlength(name) for name in names)) + 2 * LINE
+    per_line = max((width - GAP) // pitch, 1)
+    legend = Image.new("RGB", (width, -(-len(names) // per_line) * LINE), "white")
+    draw = ImageDraw.Draw(legend)
+    for k, (name, colour) in enumerate(zip(names, colours.tolist(), strict=True)):
+        x, y = GAP + k % per_line * pitch, k // per_line * LINE
+        draw.rectangle((x, y + 1, x + 14, y + 15), tuple(colour), "black")
+        draw.text((x + 20, y), name, "black", font)
+    return legend

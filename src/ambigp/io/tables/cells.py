@@ -1,0 +1,145 @@
+"""Read cells as text or as numbers, with either decimal mark."""
+
+import shlex
+from collections.abc import Collection, Hashable, Sequence
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ambigp.io.tables.table import Table, quote
+
+TEXT = pd.StringDtype("pyarrow")
+MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null")
+
+_SPELLINGS = {
+    "\N{MINUS SIGN}": "-",
+    "[ '\u2019\u00a0\u2009\u202f](\\d{3})\\b": r"\1",  # thousands, as in 1 234 and 1'234
+    "^true$": "1",
+    "^false$": "0",
+}
+_NUMBER = r"[+-]?((\d+|[1-9]\d{{0,2}}(\{group}\d{{3}})+)(\{mark}\d*)?|\{mark}\d+)([eE][+-]?\d+)?"
+_GROUP_MARK = {".": ",", ",": "."}
+
+
+def cell_text(value: object) -> str:
+    """A stored value as a spreadsheet shows it, so that the id 7.0 is "7"."""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return "" if value is None else str(value)
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    """The cells [N] as text without surrounding spaces, and NA where they are empty."""
+    if not isinstance(column.dtype, pd.StringDtype) and column.dtype.kind not in "iu":
+        cells = [cell_text(value) for value in column]
+        column = pd.Series(cells, index=column.index, dtype=TEXT).mask(column.isna())
+    text = column.astype(TEXT).str.strip()
+    empty = (text == "").fillna(False)
+    return text.mask(empty) if empty.any() else text
+
+
+def as_numbers(table: Table, names: Sequence[Hashable]) -> NDArray[np.float64]:
+    """The named columns as finite numbers [N, D].
+
+    A column that reads both ways, such as 1.234 or 1,234, follows the other columns.
+    """
+    columns = {name: table.frame[name] for name in names}
+    values = None
+    if not table.decimal_comma:
+        with suppress(pa.ArrowInvalid):
+            values = _cast(columns.values())
+    if values is None:
+        texts = {name: _respell(text) for name, text in columns.items() if text.dtype == TEXT}
+        for name, mark in _decimal_marks(table, texts).items():
+            columns[name] = texts[name].str.replace(_GROUP_MARK[mark], "").str.replace(",", ".")
+        values = _cast(columns.values())
+    invalid = ~np.isfinite(values)
+    if invalid.any():
+        row, position = divmod(int(invalid.argmax()), len(names))
+        problem = "missing" if np.isnan(values[row, position]) else "infinite"
+        others = f" (one of {invalid.sum():,} such cells)" if invalid.sum() > 1 else ""
+        raise table.error(
+            f"the value is {problem}{others}; fill in a number, delete the row, "
+            f"or leave the column out with {ignore_flag(names[position])}",
+            row,
+            names[position],
+        )
+    return values
+
+
+def ignore_flag(name: Hashable) -> str:
+    """The option that leaves a column out, ready to be typed."""
+    return f"--ignore {shlex.quote(str(name))}"
+
+
+def _cast(columns: Collection[pd.Series]) -> NDArray[np.float64]:
+    values = np.empty((len(next(iter(columns))), len(columns)), order="F")
+    for position, column in enumerate(columns):
+        if column.dtype == TEXT:
+            values[:, position] = pa.array(column).cast(pa.float64())
+        else:
+            values[:, position] = column.to_numpy(dtype=np.float64, na_value=np.nan)
+    return values
+
+
+def _respell(text: pd.Series) -> pd.Series:
+    """Leave only digits, signs and marks in the cells that are numbers, and NA in missing ones."""
+    if not text.str.contains(r"[^0-9.,eE+-]").any():
+        return text
+    text = text.str.lower()
+    for pattern, replacement in _SPELLINGS.items():
+        text = text.str.replace(pattern, replacement, regex=True)
+    return text.mask(text.isin(MISSING))
+
+
+def _decimal_marks(table: Table, texts: dict[Hashable, pd.Series]) -> dict[Hashable, str]:
+    possible = {name: _possible_marks(table, name, text) for name, text in texts.items()}
+    certain = {marks for marks in possible.values() if len(marks) == 1}
+    for name, text in texts.items():
+        if len(possible[name]) == 1:
+            continue
+        written = {mark for mark in ".," if text.str.contains(mark, regex=False).any()}
+        # Every clue has to agree. Only the format of a file can turn 1.234 into thousands.
+        clues = certain or ({"," if table.decimal_comma else "."} | written)
+        if written == {"."} and not table.decimal_comma:
+            clues = clues | written
+        if len(clues) == 1 or not written:
+            possible[name] = min(clues)
+        else:
+            row = text.str.contains("[.,]").fillna(False).argmax()
+            raise table.error(
+                f"{quote(text.iloc[row])} could have a decimal mark or a thousands separator; "
+                "save the file with commas between cells, decimal points and no other separators",
+                row,
+                name,
+            )
+    return possible
+
+
+def _possible_marks(table: Table, name: Hashable, text: pd.Series) -> str:
+    """The decimal marks under which every cell of a column is a number."""
+    fits = {
+        mark: text.str.fullmatch(_NUMBER.format(mark=mark, group=group)).fillna(True).to_numpy(bool)
+        for mark, group in _GROUP_MARK.items()
+    }
+    if marks := "".join(mark for mark, fit in fits.items() if fit.all()):
+        return marks
+    numeric = fits["."] | fits[","]
+    if numeric.all():
+        row = int(max(fits.values(), key=np.count_nonzero).argmin())
+        problem = "has another decimal mark than the rest of the column; use one throughout"
+    elif numeric[text.notna()].any():
+        row = int(numeric.argmin())
+        problem = f"is not a number; correct it, or leave the column out with {ignore_flag(name)}"
+    else:
+        row = int(numeric.argmin())
+        problem = (
+            f"is not a number; encode the column as numbers, leave it out with "
+            f"{ignore_flag(name)}, or name it with --item-column if it holds the ids"
+        )
+    raise table.error(f"{quote(table.frame[name].iloc[row])} {problem}", row, name)

@@ -1,0 +1,51 @@
+"""Read the table in an xlsx workbook."""
+
+import io
+import re
+import warnings
+from contextlib import closing
+from typing import Any
+
+import openpyxl
+
+from ambigp.io.tables.cells import cell_text
+from ambigp.io.tables.header import SAMPLE_ROWS, Row, find_header, table_from_rows
+from ambigp.io.tables.table import Table, listing, note, parsing, quote
+
+
+def read_excel(data: bytes, source: str) -> Table:
+    """Read the one visible sheet that holds a table as text, indexed by row number."""
+    with parsing(source, "xlsx"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions
+        with closing(openpyxl.load_workbook(io.BytesIO(data), True, data_only=True)) as book:
+            sheets = {sheet.title: _rows(sheet) for sheet in book.worksheets}
+            hidden = {sheet.title for sheet in book.worksheets if sheet.sheet_state != "visible"}
+    filled = [name for name, rows in sheets.items() if any(any(cells) for _, cells in rows)]
+    visible = [name for name in filled if name not in hidden]
+    tables = [name for name in visible if _holds_table(sheets[name])] or visible
+    if len(tables) > 1:
+        raise ValueError(
+            f"{source}: the sheets {listing(tables)} each hold a table; "
+            "save the one to read as a file of its own"
+        )
+    if tables and len(filled) > 1:
+        others = listing(name for name in filled if name != tables[0])
+        note(source, f"read the sheet {quote(tables[0])} and not {others}")
+    rows = sheets[tables[0]] if tables else []
+    return table_from_rows(rows, find_header(rows[:SAMPLE_ROWS], source), source)
+
+
+def _rows(sheet: Any) -> list[Row]:
+    sheet.reset_dimensions()  # the size that a file states is often wrong
+    return [(number, [_text(cell) for cell in row]) for number, row in enumerate(sheet.rows, 1)]
+
+
+def _text(cell: Any) -> str:
+    text = cell_text(cell.value)
+    if text.isdigit() and re.fullmatch("0+", cell.number_format):  # 7, shown as 007
+        return text.zfill(len(cell.number_format))
+    return text
+
+
+def _holds_table(rows: list[Row]) -> bool:
+    return sum(sum(map(bool, cells)) > 1 for _, cells in rows) > 1

@@ -1,0 +1,151 @@
+"""The one reader for all tables. A file's format is told from its content, not its name."""
+
+import codecs
+import gzip
+import os
+import re
+from collections.abc import Hashable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ambigp.io.tables.arrays import read_npy, read_npz
+from ambigp.io.tables.cells import as_text
+from ambigp.io.tables.delimited import read_delimited
+from ambigp.io.tables.excel import read_excel
+from ambigp.io.tables.records import read_json, read_parquet
+from ambigp.io.tables.table import Table, listing, note, parsing, quote
+
+FORMATS = "CSV, xlsx, Parquet, JSON Lines, npy or npz"
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+def read_table(path: str | os.PathLike[str]) -> Table:
+    """Read a CSV, xlsx, Parquet, JSON Lines, npy or npz file, gzipped or not.
+
+    Column names are distinct. A column holds numbers if the file stores it so, and otherwise
+    text without surrounding spaces, with NA for an empty cell. Empty rows are left out.
+    Columns that have values but no name are called "Unnamed: 0" and so on, as in pandas.
+    """
+    source = os.fspath(path)
+    try:
+        data = Path(path).read_bytes()
+    except OSError as error:
+        advice = "name a file inside it" if Path(path).is_dir() else "check the path"
+        raise type(error)(f"cannot read {source}: {error.strerror}; {advice}") from error
+    if data.startswith(b"\x1f\x8b"):
+        with parsing(source, "gzip"):
+            data = gzip.decompress(data)
+    return _tidy(_parse(data, source))
+
+
+def index_columns(table: Table) -> list[str]:
+    """The leading columns without a name, which is how pandas and R save an index."""
+    unnamed = [_is_unnamed(name) for name in table.frame.columns]
+    return list(table.frame.columns[np.logical_and.accumulate(unnamed)])
+
+
+def item_column_of(table: Table, requested: str | None, usual: list[Hashable]) -> Hashable:
+    """The column of item ids: the one requested, or else the one among `usual`, or None.
+
+    One --item-column serves the features and the votes, so it may be meant for the other file.
+    """
+    if requested is not None and (table.matching(requested) or (table.named and not usual)):
+        return table.column(requested)
+    if len(usual) > 1:
+        raise table.error(
+            f"each of {listing(usual)} could hold the item ids; choose one with --item-column"
+        )
+    if requested is not None and usual:
+        note(table.source, f"has no column {quote(requested)}, so ids come from {quote(usual[0])}")
+    return usual[0] if usual else None
+
+
+def _parse(data: bytes, source: str) -> Table:
+    if data.startswith(b"PAR1") and b"\0" in data[:4096]:
+        return read_parquet(data, source)
+    if data.startswith(b"\x93NUMPY"):
+        return read_npy(data, source)
+    if data.startswith(b"PK\x03\x04"):
+        if b"xl/workbook.xml" in data:
+            return read_excel(data, source)
+        if b".npy" in data:
+            return read_npz(data, source)
+        raise ValueError(
+            f"{source}: an archive that is damaged or not xlsx or npz; unpack it, "
+            f"or save the table as {FORMATS}"
+        )
+    if data.startswith(b"\xd0\xcf\x11\xe0"):
+        raise ValueError(f"{source}: an old or locked Excel file; save it as plain xlsx or CSV")
+    if re.match(rb"\x80[\x02-\x05]", data):
+        raise ValueError(f"{source}: a pickle, which could run code; save the table as {FORMATS}")
+    data = _as_utf8(data, source)
+    if re.match(rb'(.*\n)?\s*(\[\s*)?\{\s*["}]', data):  # a stray first line is a JSON error
+        return read_json(data, source)
+    return read_delimited(data, source)
+
+
+def _as_utf8(data: bytes, source: str) -> bytes:
+    head = data[:4096]
+    encoding = next((name for bom, name in _BYTE_ORDER_MARKS.items() if head.startswith(bom)), None)
+    if encoding is None and head.count(0) > len(head) / 4:
+        encoding = "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
+    if encoding is None and not _is_utf8(data):
+        encoding = "cp1252"
+    refusal = ValueError(f"{source}: not a readable table; save it as UTF-8 {FORMATS}")
+    if encoding is not None:
+        try:
+            data = data.decode(encoding).encode()
+        except UnicodeError as error:
+            raise refusal from error
+    if re.search(rb"[\x00-\x08]", data[:4096]):
+        raise refusal
+    if encoding == "cp1252":
+        note(source, "not UTF-8, so read as Windows-1252")
+    return data.removeprefix(codecs.BOM_UTF8).removesuffix(b"\x1a")
+
+
+def _is_utf8(data: bytes) -> bool:
+    try:
+        return data.isascii() or bool(data.decode())
+    except UnicodeDecodeError:
+        return False
+
+
+def _tidy(table: Table) -> Table:
+    columns: dict[str, pd.Series] = {}
+    filled = np.zeros(len(table.frame), dtype=bool)
+    for position, (label, cells) in enumerate(table.frame.items()):
+        name = " ".join(str(label).split())
+        if not name or _is_unnamed(name):
+            name = f"Unnamed: {position}"
+        column = cells if cells.dtype.kind in "iuf" else as_text(cells)
+        present = column.notna().to_numpy()
+        if _is_unnamed(name) and not present.any():
+            continue
+        if _is_unnamed(name) and not all(map(_is_unnamed, columns)):
+            raise table.error(
+                f"column {position + 1} holds {quote(column.iloc[present.argmax()])} but has no "
+                "name; name it in the header, or put quotes around text that holds the delimiter",
+                present.argmax(),
+            )
+        if name in columns:
+            raise table.error("two columns have this name; rename or delete one", column=name)
+        columns[name] = column
+        filled |= present
+    if not filled.any():
+        raise table.error("there are no rows of data; check that this is the right file")
+    frame = pd.DataFrame(columns, copy=False)
+    # In a table without names, a row's position is its id, so even an empty row must stay.
+    return replace(table, frame=frame if filled.all() or not table.named else frame[filled])
+
+
+def _is_unnamed(name: str) -> bool:
+    return re.fullmatch(r"Unnamed: \d+(\.\d+)?", name) is not None

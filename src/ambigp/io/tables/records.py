@@ -1,0 +1,67 @@
+"""Read the formats that store records with their types: Parquet and JSON Lines."""
+
+import json
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+
+from ambigp.io.tables.table import Table, numbered, parsing
+
+
+def read_parquet(data: bytes, source: str) -> Table:
+    """Read Parquet. An index that pandas stored comes first, as it would in CSV."""
+    with parsing(source, "Parquet"):
+        stored = pyarrow.parquet.ParquetFile(pa.BufferReader(data)).read()
+        frame = stored.to_pandas(integer_object_nulls=True)
+    if frame.index.name is not None or not frame.index.equals(pd.RangeIndex(len(frame))):
+        names = [name or "" for name in frame.index.names]
+        frame = frame.reset_index(names=names, allow_duplicates=True)
+    return _spread_lists(Table(numbered(frame), source))
+
+
+def read_json(data: bytes, source: str) -> Table:
+    """Read JSON Lines, indexed by line number, or one JSON array of objects."""
+    is_array = data.lstrip().startswith(b"[")
+    records = {}
+    for number, line in enumerate([data] if is_array else data.splitlines(), 1):
+        try:
+            if line.strip():
+                records[number] = json.loads(line, object_pairs_hook=_object)
+        except (ValueError, RecursionError) as error:
+            row = number + getattr(error, "lineno", 1) - 1
+            raise ValueError(
+                f"{source}, row {row}: not valid JSON ({getattr(error, 'msg', error)}); "
+                "write one whole object on each line"
+            ) from error
+    if is_array:
+        records = dict(enumerate(records[1], 1))
+    for number, record in records.items():
+        if not isinstance(record, dict):
+            raise ValueError(f'{source}, row {number}: not an object; write {{"name": value}}')
+    frame = pd.DataFrame(list(records.values()), index=list(records), dtype=object)
+    return _spread_lists(Table(frame, source))
+
+
+def _object(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    record = dict(pairs)
+    if len(record) < len(pairs):
+        raise ValueError("a key appears twice")
+    return record
+
+
+def _spread_lists(table: Table) -> Table:
+    """Spread a column of equally long lists, such as an embedding, over name0, name1, ..."""
+    parts = []
+    for name, column in table.frame.items():
+        if column.dtype == object and len(column) and isinstance(column.iloc[0], list | np.ndarray):
+            sizes = {len(cell) if isinstance(cell, list | np.ndarray) else 0 for cell in column}
+            if len(sizes) == 1 and 0 not in sizes:
+                with suppress(ValueError, TypeError):  # lists of anything else stay one column
+                    values = np.array(column.tolist(), dtype=float).reshape(len(column), *sizes)
+                    column = pd.DataFrame(values, index=column.index).add_prefix(str(name))
+        parts.append(column)
+    return replace(table, frame=pd.concat(parts, axis=1)) if parts else table

@@ -1,0 +1,129 @@
+"""Votes as integer arrays, with the names that they stand for."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from ambigp.io.tables.table import Table, listing, quote
+from ambigp.io.votes.items import rows_by_index
+from ambigp.io.votes.labels import Codes, encode, label_key, native
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Votes:
+    """V votes on N items, among K classes, by A annotators. An item may have no votes.
+
+    Attributes:
+        item: [V] the row of the features that each vote is about.
+        annotator: [V] an index into `annotators`, or -1 where the annotator is unnamed.
+        label: [V] an index into `classes`.
+        classes: [K] the names of the classes; sorted, except by `one_against_rest`.
+        annotators: [A] the sorted names of the annotators.
+        items: [N] the ids of the items.
+    """
+
+    item: Codes
+    annotator: Codes
+    label: Codes
+    classes: NDArray[Any]
+    annotators: NDArray[Any]
+    items: NDArray[Any]
+
+    @classmethod
+    def from_counts(cls, counts: ArrayLike | pd.DataFrame, items: pd.Index | None = None) -> Self:
+        """Unnamed votes from the number [N, K] that each class got.
+
+        A DataFrame's columns name the classes; an array's classes are 0, 1, ... The items'
+        ids are by default a DataFrame's index, or row numbers.
+        """
+        if np.ndim(counts) != 2:
+            raise ValueError(f"counts: expected the shape [items, classes], not {np.shape(counts)}")
+        items = pd.DataFrame(counts).index if items is None else items
+        if isinstance(counts, pd.DataFrame):
+            frame, rows = counts, rows_by_index(counts.index, items, "counts")
+        else:
+            frame = pd.DataFrame(np.asarray(counts))
+            rows = rows_by_index(frame.index, pd.RangeIndex(len(items)), "counts")
+        table = Table(frame, "counts")
+        if not frame.columns.is_unique:
+            raise table.error("two columns name the same class; add them up or rename one")
+        values = frame.apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan)
+        invalid = ~np.isfinite(values) | (values < 0) | (values != np.round(values))
+        if invalid.any():
+            row, column = np.argwhere(invalid)[0]
+            problem = f"{quote(frame.iat[row, column])} is not a count; use 0, 1, 2, ..."
+            raise table.error(problem, row, frame.columns[column])
+        codes, classes = encode(frame.columns)
+        repeats = values.astype(np.intp)
+        item = np.repeat(rows, repeats.sum(axis=1))
+        label = np.repeat(np.tile(codes, len(rows)), repeats.ravel())
+        return cls(item, np.full_like(item, -1), label, classes, np.array([], str), native(items))
+
+    def __repr__(self) -> str:
+        sizes = (
+            len(self.item),
+            len(self.items),
+            len(self.annotators),
+            listing(self.classes.tolist()),
+        )
+        return "<Votes: {:,} on {:,} items by {:,} named annotators, among {}>".format(*sizes)
+
+    @property
+    def named(self) -> bool:
+        """Whether annotators are known. Single votes may be unnamed even so."""
+        return len(self.annotators) > 0
+
+    def counts(self) -> Codes:
+        """The number of votes [N, K] that each item got for each class."""
+        n_items, n_classes = len(self.items), len(self.classes)
+        cells = np.bincount(self.item * n_classes + self.label, minlength=n_items * n_classes)
+        return cells.reshape(n_items, n_classes)
+
+    def panels(self) -> tuple[Codes, Codes]:
+        """Each item's labels [N, R] and annotators [N, R], padded with -1 to the largest panel."""
+        sizes = np.bincount(self.item, minlength=len(self.items))
+        order = np.argsort(self.item, kind="stable")
+        seated = np.arange(sizes.max(initial=0)) < sizes[:, None]
+        labels, annotators = np.full((2, *seated.shape), -1)
+        labels[seated], annotators[seated] = self.label[order], self.annotator[order]
+        return labels, annotators
+
+    def take(self, rows: ArrayLike | slice) -> Self:
+        """The votes on `X[rows]`, in that order. Classes and annotators keep their codes."""
+        chosen = pd.RangeIndex(len(self.items))[rows].to_numpy()
+        sizes = np.bincount(self.item, minlength=len(self.items))
+        starts, sizes = (np.cumsum(sizes) - sizes)[chosen], sizes[chosen]
+        item = np.repeat(np.arange(len(chosen)), sizes)
+        seat = np.arange(len(item)) - (np.cumsum(sizes) - sizes)[item]
+        kept = np.argsort(self.item, kind="stable")[starts[item] + seat]
+        return replace(
+            self,
+            item=item,
+            annotator=self.annotator[kept],
+            label=self.label[kept],
+            items=self.items[chosen],
+        )
+
+    def one_against_rest(self, positive: object) -> Self:
+        """Votes between two classes: all the others, then `positive`.
+
+        Two classes keep their names. More become the text "not <name>" and "<name>".
+        `positive` may be given as text and in any letter case.
+        """
+        names = self.classes.tolist()
+        found = [code for code, name in enumerate(names) if name == positive] or [
+            code for code, name in enumerate(names) if label_key(name) == label_key(positive)
+        ]
+        if len(found) != 1:
+            raise ValueError(
+                f"{quote(positive)} is not one of the labels; choose from {listing(names, 30)}"
+            )
+        code = found[0]
+        if len(names) == 2:
+            classes = self.classes[[1 - code, code]]
+        else:
+            classes = np.array([f"not {names[code]}", str(names[code])])
+        return replace(self, label=(self.label == code).astype(np.intp), classes=classes)

@@ -1,0 +1,150 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit, softmax
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from toy_images import blobs
+
+import ambigp as ag
+from ambigp.diagnostics.metrics import Predictions
+from ambigp.estimators.segment.smoothing import HeldOut, Smoothing
+from ambigp.models.crf.grid import contrast_strengths
+
+IMAGES, LABELS = blobs(8)
+NEW, TRUTH = blobs(12, seed=1)
+
+
+def segmenter(**changes):
+    settings = {"num_learners": 4, "pixels": 1000, "inducing": 12, "random_state": 0}
+    return ag.Segmenter(**settings | changes)
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return segmenter(features="given").fit(IMAGES, LABELS)
+
+
+def test_without_edges_the_probabilities_are_those_of_bayes_rule():
+    bag = segmenter(features="given", edges=False, num_learners=24)  # to average the bootstrap out
+    found = bag.fit(IMAGES, LABELS).predict_proba(NEW)
+    bayes = expit((NEW - 0.5) / 3 / 0.2**2 + np.log(LABELS.mean() / (1 - LABELS.mean())))
+    assert np.abs(found[..., 1] - bayes).mean() < 0.03
+
+
+def test_edges_beat_the_best_independent_rule_and_stay_calibrated(fitted):
+    scores = Predictions(fitted.predict_proba(NEW), TRUTH).scores()
+    assert 1 - scores["accuracy"] < np.mean((NEW > 0.5) != TRUTH) / 3
+    assert scores["calibration_error"] < 0.03
+    assert fitted.score(NEW, TRUTH) == pytest.approx(scores["accuracy"])
+
+
+@pytest.mark.optimised
+def test_a_known_temperature_is_undone_and_useless_edges_are_left_out():
+    rng = np.random.default_rng(0)
+    logits = rng.normal(size=(200, 200, 3))
+    labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=-1)
+    overconfident, contrast = softmax(2.5 * logits, axis=-1), contrast_strengths(logits)
+    part = HeldOut(overconfident.astype("f4"), labels, contrast)
+    assert Smoothing.fitted([part], edges=False).own_weight == pytest.approx(0.4, abs=0.01)
+    found = Smoothing.fitted([part], edges=True)(part.probabilities, contrast).probabilities
+    assert np.abs(found - softmax(logits, axis=-1)).mean() < 0.01
+
+
+def test_labels_that_can_only_be_memorised_give_no_confidence():
+    rng = np.random.default_rng(0)
+    maps = rng.normal(size=(32, 1, 1, 6)) + 0.01 * rng.normal(size=(32, 8, 8, 6))
+    labels = np.broadcast_to(np.arange(12)[:, None, None] % 2, (12, 8, 8))
+    found = segmenter(num_learners=12, inducing=12).fit(maps[:12], labels).predict_proba(maps[12:])
+    assert np.abs(found - 0.5).mean() < 0.15
+
+
+def test_scribbles_on_one_image_label_the_rest():
+    (image,), (truth,) = blobs(1, (48, 64), classes=3, noise=0.05, seed=2)
+    scribbles = np.full_like(truth, -1)
+    scribbles[6::12] = truth[6::12]
+    found = segmenter(num_learners=6, inducing=24).fit([image], [scribbles]).predict_proba([image])
+    assert np.mean(found[0].argmax(axis=-1) == truth) > 0.85
+    assert_allclose(found.sum(axis=-1), 1, atol=1e-5)
+
+
+def test_any_sizes_and_label_values(fitted):
+    images = [image[: 24 - i, i:] for i, image in enumerate(IMAGES)]
+    labels = [np.array([7, 200])[own[: 24 - i, i:]] for i, own in enumerate(LABELS)]
+    labels[0][:5], labels[1][:] = 255, -1
+    found = clone(fitted).fit(images, labels, unlabelled=255)
+    assert found.classes_.tolist() == [7, 200]
+    predicted = found.predict([NEW[0], NEW[1, :1], NEW[2, :1, :1]])
+    assert [each.shape for each in predicted] == [(24, 32), (1, 32), (1, 1)]
+    assert np.mean(predicted[0] == np.array([7, 200])[TRUTH[0]]) > 0.9
+
+
+def test_a_seed_fixes_the_result_and_a_small_file_keeps_it(fitted, tmp_path):
+    expected = fitted.predict_proba(NEW)
+    assert_array_equal(clone(fitted).fit(IMAGES, LABELS).predict_proba(NEW), expected)
+    ag.save(fitted, tmp_path / "model")
+    assert (tmp_path / "model").stat().st_size < 50_000
+    np.save(tmp_path / "new.npy", NEW)
+    script = (
+        "import sys, numpy as np, ambigp as ag;"
+        "np.save('found.npy', ag.load('model').predict_proba(np.load('new.npy')));"
+        "assert not {'arviz', 'matplotlib', 'dask'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert_allclose(np.load(tmp_path / "found.npy"), expected, atol=1e-6)
+
+
+def test_the_papers_recipe_samples_a_table_that_favours_equal_neighbours():
+    paper = segmenter(recipe="paper", num_learners=2, features="given").fit(IMAGES, LABELS)
+    (table, *_) = paper.learners_[0].draws[0].tables
+    assert paper.converged_
+    assert paper.smoothing_ is None
+    assert np.trace(table) > np.trace(table[::-1])
+    assert paper.score(NEW, TRUTH) > np.mean((NEW > 0.5) == TRUTH)
+
+
+@pytest.mark.parametrize(
+    ("changes", "labels", "message"),
+    [
+        ({"recipe": "best"}, LABELS, "recipe must be one of default, paper"),
+        ({"features": "deep"}, LABELS, "features must be one of"),
+        ({"num_learners": 0}, LABELS, "num_learners must be a whole number from 1"),
+        ({"method": "gibbs"}, LABELS, "method must be one of"),
+        ({}, 0 * LABELS, "2 to 64 classes, not 1"),
+        ({}, LABELS[:, 1:], "label map 0 has shape"),
+    ],
+)
+def test_bad_input_is_explained(changes, labels, message):
+    with pytest.raises(ValueError, match=message):
+        segmenter(**changes).fit(IMAGES, labels)
+
+
+def test_prediction_needs_a_fit_and_the_same_channels(fitted):
+    with pytest.raises(NotFittedError):
+        segmenter().predict(NEW)
+    with pytest.raises(ValueError, match="image 0 has 5 channels where 1 are expected"):
+        fitted.predict(np.zeros((1, 4, 4, 5)))
+
+
+def test_an_image_on_another_scale_gets_a_warning(fitted):
+    with pytest.warns(UserWarning, match="another scale"):
+        fitted.predict(255 * NEW[:1])
+
+
+def test_unlabelled_pixels_are_not_scored():
+    masks = np.where(np.arange(LABELS.shape[-1]) % 2, LABELS, 255)
+    found = segmenter(features="given").fit(IMAGES, masks, unlabelled=255)
+    assert found.score(IMAGES, masks) == pytest.approx(found.score(IMAGES, LABELS), abs=0.02)
+
+
+def test_the_kernel_shortens_for_classes_that_alternate():
+    images = np.random.default_rng(0).uniform(size=IMAGES.shape)
+    stripes = (images * 7).astype(int) % 2
+    tuned, fixed = (
+        segmenter(features="given", edges=False, num_learners=count).fit(images, stripes)
+        for count in (8, 7)
+    )
+    assert tuned.score(images, stripes) > fixed.score(images, stripes) + 0.15
