@@ -13,7 +13,8 @@ from ambigp.inference.posterior import Draws
 from ambigp.inference.predict.predictive import colour
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.compilation import jit, to_device, to_numpy
-from ambigp.inference.trace.call import Values, log_prob
+from ambigp.inference.runtime.vectors import Values
+from ambigp.inference.trace.call import log_prob
 from ambigp.inference.trace.density import Density, density
 from ambigp.inference.trace.likelihood import item_log_likelihood
 from ambigp.inference.trace.tracing import trace_model

@@ -15,7 +15,7 @@ from ambigp.inference.fitted import Fit
 from ambigp.inference.mcmc.mixing import LEAST_ESS, MOST_R_HAT
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime.compilation import jit, numerics, to_device
-from ambigp.inference.trace.call import Values
+from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.density import Density, density
 
 _NEGLIGIBLE_SPREAD = 0.1  # of the log ratios, in nats

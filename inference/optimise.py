@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 
 from ambigp.inference.runtime import progress
-from ambigp.inference.runtime.vectors import ravel, unravel
-from ambigp.inference.trace.call import Values
+from ambigp.inference.runtime.vectors import Values, ravel, unravel
 from ambigp.inference.trace.problem import Problem
 
 _LONGEST_MOVE = 3.0  # in any one logarithm, from the best point so far

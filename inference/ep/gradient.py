@@ -9,7 +9,7 @@ from jax import Array
 from ambigp.inference.ep.sweep import Belief, Factors, Sites, cavities, log_tilted_mass
 from ambigp.inference.runtime.blocks import Rows, overwrite_blocks, replicated, split
 from ambigp.inference.runtime.compilation import jit
-from ambigp.inference.trace.call import Values
+from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.design import Design
 
 

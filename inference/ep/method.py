@@ -19,7 +19,7 @@ from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.blocks import replicated, sharded
 from ambigp.inference.runtime.compilation import jit, to_device, to_numpy
-from ambigp.inference.trace.call import Values
+from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.design import Design
 from ambigp.inference.trace.problem import Problem
 from ambigp.models.crf.gpstruct import GPStruct

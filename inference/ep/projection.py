@@ -15,8 +15,7 @@ from jax import Array
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime.blocks import Rows, split
 from ambigp.inference.runtime.compilation import jit, to_numpy
-from ambigp.inference.runtime.vectors import unravel
-from ambigp.inference.trace.call import Values
+from ambigp.inference.runtime.vectors import Values, unravel
 from ambigp.inference.trace.design import Design
 from ambigp.inference.trace.problem import Problem
 from ambigp.models.crf.gpstruct import GPStruct

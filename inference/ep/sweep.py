@@ -13,7 +13,7 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from ambigp.inference.runtime.blocks import Rows, join, map_blocks, split, sum_blocks
-from ambigp.inference.trace.call import Values
+from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.design import Design
 from ambigp.models.gp.prior import Moments
 

@@ -8,8 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from ambigp.inference.runtime.blocks import Rows, join, map_blocks
-from ambigp.inference.runtime.vectors import unravel
-from ambigp.inference.trace.call import Values
+from ambigp.inference.runtime.vectors import Values, unravel
 from ambigp.inference.trace.density import Density
 from ambigp.models.gp.prior import Moments
 

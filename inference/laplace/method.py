@@ -18,8 +18,7 @@ from ambigp.inference.optimise import Evaluation, maximise
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.compilation import jit, to_device, to_numpy
-from ambigp.inference.runtime.vectors import ravel, unravel
-from ambigp.inference.trace.call import Values
+from ambigp.inference.runtime.vectors import Values, ravel, unravel
 from ambigp.inference.trace.density import Density, density
 from ambigp.inference.trace.problem import Problem
 from ambigp.memory import require_memory

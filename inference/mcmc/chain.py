@@ -12,7 +12,7 @@ from numpyro.infer.mcmc import MCMCKernel
 from ambigp.inference.mcmc.elliptical.kernel import EllipticalSlice
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime.compilation import jit
-from ambigp.inference.trace.call import Values
+from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.density import Density
 
 CHUNK = 100  # draws between reports of progress

@@ -15,7 +15,7 @@ from ambigp.inference.method import Result
 from ambigp.inference.predict.predictive import as_mixture
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.compilation import jit, numerics, to_device, to_numpy
-from ambigp.inference.trace.call import Values
+from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.problem import Problem
 from ambigp.inference.trw.prediction import predict_marginals
 from ambigp.models.base.immutable import Immutable

@@ -18,7 +18,7 @@ from ambigp.inference.method import Result
 from ambigp.inference.posterior import Draws, Gaussian
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.compilation import jit, to_device, to_numpy
-from ambigp.inference.trace.call import Values
+from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.problem import Problem
 from ambigp.models.crowd.classifier import LabelNoise, class_probabilities
 from ambigp.models.gp.prior import Moments, Prior

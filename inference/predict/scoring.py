@@ -20,7 +20,8 @@ from ambigp.inference.predict.predictive import (
     trained_priors,
 )
 from ambigp.inference.runtime.compilation import jit
-from ambigp.inference.trace.call import Call, Site, Values
+from ambigp.inference.runtime.vectors import Values
+from ambigp.inference.trace.call import Call, Site
 from ambigp.inference.trace.likelihood import item_log_likelihood
 from ambigp.inference.trace.problem import Problem
 from ambigp.models.crowd.classifier import DRAWS, gaussian_draws

@@ -1,11 +1,13 @@
 """Sites' values as one vector, laid out as by `ravel_pytree`, but compiling nothing for NumPy."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ambigp.inference.trace.call import Values
+type Values = Mapping[str, Any]
+"""Values by site name."""
 
 
 def ravel(values: Values) -> NDArray[np.float64]:

@@ -1,6 +1,6 @@
 """Running a NumPyro model with its GPs' values supplied from outside."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -12,14 +12,13 @@ from numpyro.distributions.transforms import biject_to
 from numpyro.primitives import Messenger
 
 from ambigp.inference.errors import UnsupportedModelError
+from ambigp.inference.runtime.vectors import Values
 from ambigp.models.base.immutable import Immutable
 from ambigp.models.base.model import BuiltInModel
 from ambigp.models.gp.inducing import Inducing
 from ambigp.models.gp.prior import Prior
 
 type Site = dict[str, Any]
-type Values = Mapping[str, Any]
-"""Values by site name."""
 type Supply = Callable[[str, Prior], Any]
 """Gives a GP's values from its name and its prior."""
 

@@ -8,8 +8,7 @@ from jax import Array, lax
 from numpyro.infer.util import potential_energy
 
 from ambigp.inference.runtime.compilation import jit
-from ambigp.inference.runtime.vectors import unravel
-from ambigp.inference.trace.call import Values
+from ambigp.inference.runtime.vectors import Values, unravel
 from ambigp.inference.trace.design import Design
 from ambigp.inference.trace.problem import Problem
 

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
 
-from ambigp.inference.trace.call import Call, Values, log_prob
+from ambigp.inference.runtime.vectors import Values
+from ambigp.inference.trace.call import Call, log_prob
 from ambigp.models.numerics.quadrature import log_expectation
 
 

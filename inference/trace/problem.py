@@ -8,7 +8,8 @@ import numpyro
 from jax import Array
 from numpyro import handlers
 
-from ambigp.inference.trace.call import Call, Site, Values, log_prob
+from ambigp.inference.runtime.vectors import Values
+from ambigp.inference.trace.call import Call, Site, log_prob
 from ambigp.inference.trace.design import Design, design
 from ambigp.inference.trace.likelihood import Term, item_log_likelihood
 from ambigp.models.base.immutable import Immutable

@@ -9,7 +9,8 @@ from jax import Array, lax
 from numpyro.ops.provenance import eval_provenance
 
 from ambigp.inference.runtime.compilation import is_array, jit
-from ambigp.inference.trace.call import Call, Values, log_prob
+from ambigp.inference.runtime.vectors import Values
+from ambigp.inference.trace.call import Call, log_prob
 from ambigp.inference.trace.likelihood import Term, item_log_likelihood, smoothable
 from ambigp.inference.trace.problem import Shape
 

@@ -22,8 +22,7 @@ from ambigp.inference.method import Method, Result
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.compilation import jit, to_device, to_numpy
-from ambigp.inference.runtime.vectors import ravel, unravel
-from ambigp.inference.trace.call import Values
+from ambigp.inference.runtime.vectors import Values, ravel, unravel
 from ambigp.inference.trace.density import Density, density, values_and_slopes
 from ambigp.inference.trace.problem import Problem
 from ambigp.memory import require_memory

@@ -13,7 +13,8 @@ from numpyro import handlers
 
 from ambigp.inference.mcmc.elliptical.step import Ellipse
 from ambigp.inference.posterior import Gaussian
-from ambigp.inference.trace.call import Site, Values, log_prob
+from ambigp.inference.runtime.vectors import Values
+from ambigp.inference.trace.call import Site, log_prob
 
 type Model = Callable[[], Any]
 """A model that is bound to its arguments."""

@@ -18,7 +18,7 @@ from ambigp.inference.mcmc.elliptical import ellipses
 from ambigp.inference.mcmc.elliptical.ellipses import Model, Point
 from ambigp.inference.mcmc.elliptical.step import step
 from ambigp.inference.posterior import Gaussian
-from ambigp.inference.trace.call import Values
+from ambigp.inference.runtime.vectors import Values
 from ambigp.models.base.immutable import is_concrete
 
 _STARTING_TRIES = 100
