@@ -14,7 +14,7 @@ from support import DATA, annotated
 from toy_images import blobs
 
 import ambigp as ag
-from ambigp.storage.archive import FORMAT_VERSION
+from ambigp.storage.migrations import FORMAT_VERSION
 
 COLOURS = np.array([[0, 0, 255], [255, 0, 0]], np.uint8)
 

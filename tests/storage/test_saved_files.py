@@ -6,7 +6,8 @@ from saved_files import own_model, predict
 from support import DATA
 
 import ambigp as ag
-from ambigp.storage.archive import FORMAT_VERSION
+from ambigp.storage import archive
+from ambigp.storage.migrations import FORMAT_VERSION
 
 FILES = sorted(DATA.glob("format-*/*.ambigp"))
 
@@ -22,6 +23,34 @@ def test_a_released_file_predicts_as_it_did(path):
     with np.load(path.with_suffix(".npz")) as kept:
         found = predict(ag.load(path, model=own_model), kept["new"])
         np.testing.assert_allclose(found, kept["expected"], atol=1e-4)
+
+
+def written(path):
+    """A file's content, with each array in the place of its number."""
+    content, arrays, *_ = archive.read(path, None)
+
+    def resolved(node):
+        if isinstance(node, list):
+            return [resolved(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        if node.get("kind") == "array":
+            array = arrays[node["index"]]
+            return array.dtype.str, array.shape, array.tobytes()
+        if node.get("kind") == "own model":
+            return node | {"probe": round(node["probe"], 4)}
+        return {name: resolved(part) for name, part in node.items()}
+
+    return resolved(content)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(DATA.glob(f"format-{FORMAT_VERSION}/*.ambigp")), ids=lambda path: path.stem
+)
+def test_a_released_file_is_written_again_as_it_was(path, tmp_path):
+    """So nothing is lost at loading, and the release opens what is written today."""
+    ag.save(ag.load(path, model=own_model), tmp_path / "again")
+    assert written(tmp_path / "again") == written(path)
 
 
 def test_a_released_classifier_keeps_its_votes_and_scores():

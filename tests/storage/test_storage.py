@@ -1,3 +1,4 @@
+import doctest
 import io
 import json
 import os
@@ -38,6 +39,7 @@ def test_a_new_process_predicts_the_same_without_heavy_imports(saved):
     script = """
 import json, sys, ambigp as ag, jax
 fit = ag.load(sys.argv[1])
+assert not [name for name in sys.modules if name.startswith("ambigp.estimators")]
 ag.CrowdClassifier("gpc", inducing=3).fit(fit.kwargs["X"], fit.kwargs["y"]).predict(fit.kwargs["X"])
 print(json.dumps(fit.predict_proba(fit.kwargs["X"]).tolist()))
 assert not {"arviz", "arviz_base", "matplotlib", "dask"} & set(sys.modules)
@@ -45,6 +47,15 @@ assert not jax.config.jax_enable_x64
 """
     output = subprocess.check_output([sys.executable, "-c", script, saved])
     assert json.loads(output) == reference_fit("tiny", "gpc-conf").predict_proba(X).tolist()
+
+
+@pytest.mark.parametrize("function", [ag.save, ag.load])
+def test_the_docstrings_examples_run(function, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (example,) = doctest.DocTestFinder().find(function, globs={})
+    outcome = doctest.DocTestRunner().run(example)
+    assert outcome.attempted
+    assert not outcome.failed
 
 
 def test_priors_and_composite_kernels_survive(tmp_path):
@@ -60,6 +71,7 @@ def test_an_estimator_comes_back_whole(tmp_path):
     X, _, votes = annotated(120, 2, [0.9, 0.8, 0.7], seed=0)
     frame = pd.DataFrame(X, [f"{i:03}" for i in range(120)], ["größe", "b"])
     fitted = ag.CrowdClassifier("annotators", method=ag.EP(tol=1e-5), inducing=12)
+    fitted.threshold_ = 0.3  # a user's own
     ag.save(fitted.fit(frame, np.array(["no", "yes"], object)[votes]), tmp_path / "m")
     again = ag.load(tmp_path / "m")
     assert vars(again).keys() == vars(fitted).keys()

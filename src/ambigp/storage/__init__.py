@@ -2,31 +2,50 @@
 
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ambigp import __version__
+from ambigp.inference.bagging.ensemble import Learner
+from ambigp.inference.fitted import Fit
 from ambigp.models.kernels import Kernel
-from ambigp.storage import archive, codec, own_code
+from ambigp.storage import archive, codec, migrations, own_code
+
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
 
 __all__ = ["load", "save"]
 
 
-def save(fitted: Any, path: str | os.PathLike[str]) -> None:
+def save(fitted: "Fit | BaseEstimator | Learner", path: str | os.PathLike[str]) -> None:
     """Write a `Fit` or a fitted estimator, with its training data, to one file.
 
-    An earlier file at `path` is replaced only once the new one is complete.
+    Args:
+        fitted: What `fit` returned, or a fitted `CrowdClassifier` or `Segmenter`.
+        path: The file. An earlier one is replaced only once the new one is complete.
+
+    Raises:
+        TypeError: If `fitted`, or something in its data, is of a type that files cannot hold.
+        ValueError: If the estimator is not fitted yet.
+
+    Example:
+        >>> import ambigp as ag
+        >>> X, y = [[-2.0], [-1.0], [1.0], [2.0]], ["no", "no", "yes", "yes"]
+        >>> classifier = ag.CrowdClassifier(kernel=ag.kernels.RBF(4.0, 1.0)).fit(X, y)
+        >>> ag.save(classifier, "classifier.ambigp")
+        >>> ag.load("classifier.ambigp").predict([[1.5]]).tolist()
+        ['yes']
     """
     archive.write(path, *codec.encode(fitted))
 
 
 def load(
     path: str | os.PathLike[str],
-    model: Callable[..., Any] | None = None,
+    model: Callable[..., object] | None = None,
     *,
     kernels: Sequence[type[Kernel]] = (),
     max_bytes: int | None = None,
 ) -> Any:
-    """Read what `save` wrote.
+    """Read what `save` wrote, in this release or any earlier one.
 
     Args:
         path: The file.
@@ -34,10 +53,25 @@ def load(
         kernels: The classes of any kernels of your own that a built-in model or an estimator has.
         max_bytes: Refuse a file that unpacks to more than this; by default 4 GiB, or the file's
             own size if that is more.
+
+    Returns:
+        The `Fit` or the estimator that was saved.
+
+    Raises:
+        ValueError: If the file is foreign, damaged, too large or from a later release, or needs
+            a model or a kernel that was not given.
+
+    Example:
+        >>> import numpy as np
+        >>> import ambigp as ag
+        >>> X, y = np.array([[-2.0], [-1.0], [1.0], [2.0]]), np.array([0, 0, 1, 1])
+        >>> ag.save(ag.fit(ag.GPC(ag.GP(ag.kernels.RBF(4.0, 1.0))), X, y=y), "fit.ambigp")
+        >>> ag.load("fit.ambigp").predict_proba(X).argmax(axis=1).tolist()
+        [0, 0, 1, 1]
     """
-    content, arrays, written_by = archive.read(path, max_bytes)
+    content, arrays, version, written_by = archive.read(path, max_bytes)
     try:
-        return codec.decode(content, arrays, model, kernels)
+        return codec.decode(migrations.migrated(content, version), arrays, model, kernels)
     except own_code.MismatchError as error:
         raise ValueError(f"{path} {error}") from None
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:

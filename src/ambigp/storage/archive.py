@@ -14,17 +14,18 @@ from numpy.typing import NDArray
 
 from ambigp import __version__
 from ambigp.io.atomic import atomic_write
+from ambigp.storage import migrations
+from ambigp.storage.migrations import Json
 
-FORMAT_VERSION = 1
 _MAX_BYTES = 4 * 2**30
 _MANIFEST = "manifest.json"
 
 
-def write(path: str | os.PathLike[str], content: Any, arrays: list[NDArray[Any]]) -> None:
+def write(path: str | os.PathLike[str], content: Json, arrays: list[NDArray[Any]]) -> None:
     """Write JSON `content`, and the arrays that it refers to by position."""
     manifest = {
         "format": "ambigp",
-        "format_version": FORMAT_VERSION,
+        "format_version": migrations.FORMAT_VERSION,
         "written_by": __version__,
         "content": content,
     }
@@ -36,8 +37,11 @@ def write(path: str | os.PathLike[str], content: Any, arrays: list[NDArray[Any]]
 
 
 class Contents(NamedTuple):
-    content: Any
+    """What a file holds, still in the format version that it was written in."""
+
+    content: Json
     arrays: dict[int, NDArray[Any]]
+    format_version: int
     written_by: str
 
 
@@ -81,14 +85,14 @@ def _unpack(archive: zipfile.ZipFile, path: str | os.PathLike[str], max_bytes: i
         raise _RefusedError(f"{path} is not an ambigp model file")
     if not isinstance(version := manifest["format_version"], int) or version < 1:
         raise ValueError(f"format version {version!r}")
-    if version > FORMAT_VERSION:
+    if version > (newest := migrations.FORMAT_VERSION):
         raise _RefusedError(
-            f"{path} has format version {version}, newer than the {FORMAT_VERSION} that "
+            f"{path} has format version {version}, newer than the {newest} that "
             f"ambigp {__version__} reads; upgrade ambigp"
         )
     members = [member for member in archive.infolist() if member.filename.startswith("arrays/")]
     arrays = {int(Path(member.filename).stem): _array(archive, member) for member in members}
-    return Contents(manifest["content"], arrays, str(manifest["written_by"]))
+    return Contents(manifest["content"], arrays, version, str(manifest["written_by"]))
 
 
 def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[Any]:

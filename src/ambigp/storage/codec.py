@@ -18,20 +18,21 @@ from ambigp.inference.fitted import Fit
 from ambigp.inference.runtime.compilation import numerics
 from ambigp.models.kernels import Kernel
 from ambigp.storage import kinds, own_code
+from ambigp.storage.migrations import Json
 
 
-def encode(fitted: Any) -> tuple[Any, list[NDArray[Any]]]:
+def encode(fitted: object) -> tuple[Json, list[NDArray[Any]]]:
     """The JSON form of a fit or an estimator, and the arrays that it refers to."""
-    if not (isinstance(fitted, Fit | Learner) or _is_estimator(type(fitted))):
+    if not (isinstance(fitted, Fit | Learner) or _is_estimator(fitted)):
         raise TypeError(f"only a Fit or an estimator can be saved, not {type(fitted).__name__}")
-    if _is_estimator(type(fitted)) and not any(name.endswith("_") for name in vars(fitted)):
+    if _is_estimator(fitted) and not any(map(_is_learned, vars(fitted))):
         raise ValueError(f"this {type(fitted).__name__} is not fitted yet")
     arrays: list[NDArray[Any]] = []
     return _encode(fitted, arrays), arrays
 
 
-def _encode(value: Any, arrays: list[NDArray[Any]]) -> Any:
-    def each(fields: dict[str, Any]) -> dict[str, Any]:
+def _encode(value: object, arrays: list[NDArray[Any]]) -> Json:
+    def each(fields: dict[str, object]) -> dict[str, Json]:
         return {name: _encode(field, arrays) for name, field in fields.items()}
 
     if isinstance(value, np.generic):
@@ -62,27 +63,34 @@ def _encode(value: Any, arrays: list[NDArray[Any]]) -> Any:
         keys = set(inspect.signature(type(value).__init__).parameters) - {"self", "validate_args"}
         arguments = {key: getattr(value, key) for key in sorted(keys) if hasattr(value, key)}
         return {"kind": "distribution", "name": name, "fields": each(arguments)}
-    if isinstance(value, Kernel) and not kinds.is_known(type(value)):
-        return {"kind": "own kernel", "name": name, "fields": each(_fields(value))}
-    if not kinds.is_known(type(value)):
-        raise TypeError(f"a {name} cannot be saved; use arrays, numbers and text")
-    if _is_estimator(type(value)):
-        learned = {key: field for key, field in vars(value).items() if key.endswith("_")}
-        return {"kind": name, "fields": each(value.get_params(deep=False)), "fitted": each(learned)}
-    if isinstance(value, tuple):
-        return {"kind": name, "fields": each(value._asdict())}  # type: ignore[attr-defined]
-    fields = _fields(value)
-    if isinstance(value, Fit):
-        del fields["model"]
-        return {"kind": name, "fields": {"model": _encode_model(value, arrays), **each(fields)}}
-    return {"kind": name, "fields": each(fields)}
+    if (kind := kinds.name_of(type(value))) is not None:
+        return _encode_described(value, kind, arrays)
+    if isinstance(value, Kernel):
+        own = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init}
+        saved = kinds.inherited_by(type(value)).to_file(own)
+        return {"kind": "own kernel", "name": name, "fields": each(saved)}
+    raise TypeError(f"a {name} cannot be saved; use arrays, numbers and text")
 
 
-def _fields(value: Any) -> dict[str, Any]:
-    return {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init}
+def _encode_described(value: object, name: str, arrays: list[NDArray[Any]]) -> Json:
+    """One of ambigp's own objects, with the fields that its kind lists."""
+    kind = kinds.named(name)
+    values = {key: getattr(value, key) for key in kind.attributes.values() if not _is_learned(key)}
+    if _is_estimator(value):
+        values |= {key: field for key, field in vars(value).items() if _is_learned(key)}
+    fields: dict[str, Json] = {}
+    learned: dict[str, Json] = {}
+    for key, field in kind.to_file(values).items():
+        if isinstance(value, Fit) and key == "model":
+            fields[key] = _encode_model(value, arrays)
+        else:
+            (learned if _is_learned(key) else fields)[key] = _encode(field, arrays)
+    if _is_estimator(value):
+        return {"kind": name, "fields": fields, "fitted": learned}
+    return {"kind": name, "fields": fields}
 
 
-def _encode_objects(values: NDArray[Any], arrays: list[NDArray[Any]]) -> Any:
+def _encode_objects(values: NDArray[Any], arrays: list[NDArray[Any]]) -> Json:
     try:
         return _encode(values.tolist(), arrays)
     except TypeError:
@@ -90,7 +98,7 @@ def _encode_objects(values: NDArray[Any], arrays: list[NDArray[Any]]) -> Any:
         return list(map(str, values))
 
 
-def _encode_model(fit: Fit, arrays: list[NDArray[Any]]) -> Any:
+def _encode_model(fit: Fit, arrays: list[NDArray[Any]]) -> Json:
     try:
         return _encode(fit.model, arrays)
     except TypeError:
@@ -99,11 +107,11 @@ def _encode_model(fit: Fit, arrays: list[NDArray[Any]]) -> Any:
 
 
 def decode(
-    content: Any,
+    content: Json,
     arrays: dict[int, NDArray[Any]],
-    model: Callable[..., Any] | None,
+    model: Callable[..., object] | None,
     kernels: Sequence[type[Kernel]],
-) -> Any:
+) -> object:
     """The inverse of `encode`, given the user's own `model` and classes of `kernels`."""
 
     def build(node: Any) -> Any:
@@ -136,26 +144,43 @@ def decode(
             case "own model":
                 return model
             case "own kernel":
-                return own_code.kernel_named(node["name"], kernels)(**fields)
-        value = kinds.find(node["kind"])(**fields)
-        if _is_estimator(type(value)):
-            vars(value).update({k: build(v) for k, v in node["fitted"].items() if k.endswith("_")})
+                kernel = own_code.kernel_named(node["name"], kernels)
+                return kernel(**kinds.inherited_by(kernel).from_file(fields))
+        learned = {k: build(v) for k, v in node.get("fitted", {}).items() if _is_learned(k)}
+        value = _decode_described(node["kind"], fields, learned)
         if isinstance(value, Fit) and value.model is model:
             return own_code.checked(value, node["fields"]["model"]["probe"])
         return value
 
     with numerics():
         loaded = build(content)
-    if not (isinstance(loaded, Fit | Learner) or _is_estimator(type(loaded))):
+    if not (isinstance(loaded, Fit | Learner) or _is_estimator(loaded)):
         raise ValueError("it holds neither a fit nor an estimator")
     return loaded
 
 
-def _is_estimator(kind: type) -> bool:
-    return kinds.is_known(kind) and hasattr(kind, "get_params")
+def _decode_described(name: str, fields: dict[str, object], learned: dict[str, object]) -> object:
+    """The inverse of `_encode_described`, given the decoded fields."""
+    kind = kinds.named(name)
+    if unknown := sorted(fields.keys() - kind.attributes.keys()):
+        raise ValueError(f"unknown field {unknown[0]!r} of {name}")
+    values = kind.from_file(fields | learned)
+    value = kind.imported()(**{key: field for key, field in values.items() if not _is_learned(key)})
+    if _is_estimator(value):
+        vars(value).update({key: field for key, field in values.items() if _is_learned(key)})
+    return value
 
 
-def _distribution(name: str) -> Any:
+def _is_estimator(value: object) -> bool:
+    return kinds.name_of(type(value)) is not None and hasattr(value, "get_params")
+
+
+def _is_learned(name: str) -> bool:
+    """scikit-learn's mark of an attribute that `fit` sets. Users may add their own."""
+    return name.endswith("_")
+
+
+def _distribution(name: str) -> type:
     kind = getattr(distributions, name, None)
     if not (isinstance(kind, type) and issubclass(kind, distributions.Distribution)):
         raise TypeError(f"{name} is not one of NumPyro's distributions")

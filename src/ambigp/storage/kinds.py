@@ -1,47 +1,163 @@
-"""The classes that a file may name. Loading builds these and NumPyro's distributions, no others.
+"""What is saved: each kind of object in a file, its fields, and the class that it is today.
 
-A class is saved under its name, with its fields by name. Both are therefore part of the file
-format: renaming one takes a new format version and a migration, and a new field needs a default.
+The keys and the field names below are the file format, and do not follow the code. Loading builds
+these classes and NumPyro's distributions, no others, and imports each only when a file names it.
+
+- A class moves or is renamed: change its `home`.
+- A field is renamed: say so in `renamed`.
+- A class gains a field: put it in `added`, with the value that older files mean.
+- Anything else takes a new format version, and a step in `migrations`.
 """
 
-from importlib import import_module
+import copy
+import pkgutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
-_MODULES = {
-    "estimators.crowd.classifier": ["CrowdClassifier"],
-    "estimators.crowd.data": ["CrowdData"],
-    "estimators.scaling": ["Scaling"],
-    "estimators.segment.featuriser": ["Featuriser"],
-    "estimators.segment.smoothing": ["Smoothing"],
-    "estimators.segment.segmenter": ["Segmenter"],
-    "io.images.masks": ["MaskCoding"],
-    "inference.bagging.ensemble": ["Learner"],
-    "inference.ep.method": ["EP"],
-    "inference.fitted": ["Fit"],
-    "inference.predict.grids": ["Potentials"],
-    "inference.laplace.method": ["Laplace"],
-    "inference.mcmc.method": ["MCMC"],
-    "inference.method": ["Result"],
-    "inference.posterior": ["Draws", "Gaussian"],
-    "inference.variational.svi": ["SVI"],
-    "models.gp.prior": ["GP", "Moments"],
-    "models.crowd.gpc": ["GPC", "GPCConf", "GPCPlus"],
-    "models.crf.gpstruct": ["GPStruct"],
-    "models.gp.hyperparameters": ["Learn"],
-    "models.gp.inducing": ["Inducing"],
-    "models.kernels": ["Constant", "Linear", "Matern32", "Matern52", "Product", "RBF", "Sum"],
-    "models.crowd.annotators": ["GPAnnotators"],
-    "models.crowd.votes": ["GPVotes"],
-    "io.votes.container": ["Votes"],
+
+@dataclass(frozen=True)
+class Kind:
+    """How one class is saved. Each field is an attribute, and an argument of the constructor.
+
+    An estimator's fields that end in an underscore are what it learned, and are set afterwards.
+
+    Attributes:
+        home: Today's class, as "module:Class" below `ambigp`.
+        fields: The names in the file, with spaces between.
+        added: Names that earlier files lack, each with the plain value that its absence means.
+            A field is left out while it has that value, so earlier releases still open the file.
+        renamed: Today's name, by the name in the file, where the two differ.
+    """
+
+    home: str
+    fields: str
+    added: Mapping[str, object] = field(default_factory=dict)
+    renamed: Mapping[str, str] = field(default_factory=dict)
+
+    def imported(self) -> type:
+        """Today's class."""
+        found: type = pkgutil.resolve_name(f"ambigp.{self.home}")
+        return found
+
+    def describes(self, cls: type) -> bool:
+        return f"ambigp.{self.home}" == f"{cls.__module__}:{cls.__qualname__}"
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        """Today's name of every field, by its name in the file."""
+        return {name: self.renamed.get(name, name) for name in [*self.fields.split(), *self.added]}
+
+    def to_file(self, values: Mapping[str, object]) -> dict[str, object]:
+        """Values by today's names, as the file has them. Names of a user's own stay as they are."""
+        names = {attribute: name for name, attribute in self.attributes.items()}
+        saved = {names.get(attribute, attribute): value for attribute, value in values.items()}
+        for name, default in self.added.items():
+            if name in saved and type(saved[name]) is type(default) and saved[name] == default:
+                del saved[name]
+        return saved
+
+    def from_file(self, saved: Mapping[str, object]) -> dict[str, object]:
+        """The inverse of `to_file`."""
+        whole = {**copy.deepcopy(self.added), **saved}
+        return {self.renamed.get(name, name): value for name, value in whole.items()}
+
+
+def _kernel(name: str, fields: str) -> Kind:
+    """What all kernels share is described here, once."""
+    return Kind(f"models.kernels:{name}", fields)
+
+
+_STATIONARY = "variance lengthscale per_feature"
+
+KINDS = {
+    # Kernels and priors
+    "Constant": _kernel("Constant", "variance"),
+    "Linear": _kernel("Linear", "variance"),
+    "Matern32": _kernel("Matern32", _STATIONARY),
+    "Matern52": _kernel("Matern52", _STATIONARY),
+    "RBF": _kernel("RBF", _STATIONARY),
+    "Product": _kernel("Product", "left right"),
+    "Sum": _kernel("Sum", "left right"),
+    "GP": Kind("models.gp.prior:GP", "kernel mean inducing"),
+    "Inducing": Kind("models.gp.inducing:Inducing", "points exact"),
+    "Learn": Kind("models.gp.hyperparameters:Learn", "start"),
+    # Models
+    "GPC": Kind("models.crowd.gpc:GPC", "f num_classes"),
+    "GPCConf": Kind("models.crowd.gpc:GPCConf", "f num_classes g"),
+    "GPCPlus": Kind("models.crowd.gpc:GPCPlus", "f num_classes g"),
+    "GPVotes": Kind("models.crowd.votes:GPVotes", "f num_classes spread"),
+    "GPAnnotators": Kind(
+        "models.crowd.annotators:GPAnnotators", "f num_classes variation num_annotators"
+    ),
+    "GPStruct": Kind(
+        "models.crf.gpstruct:GPStruct", "f num_classes pairwise pairwise_scale likelihood pixels"
+    ),
+    # Methods
+    "EP": Kind("inference.ep.method:EP", "tol damping max_sweeps max_steps shard"),
+    "Laplace": Kind("inference.laplace.method:Laplace", "tol max_rounds max_steps"),
+    "SVI": Kind("inference.variational.svi:SVI", "num_steps learning_rate num_particles"),
+    "MCMC": Kind(
+        "inference.mcmc.method:MCMC",
+        "sampler guide num_warmup num_samples num_chains thinning target_accept",
+    ),
+    # Fits
+    "Fit": Kind("inference.fitted:Fit", "model method args kwargs placements result seconds"),
+    "Result": Kind(
+        "inference.method:Result", "posterior fixed log_evidence cavities failures stats"
+    ),
+    "Draws": Kind("inference.posterior:Draws", "values stats"),
+    "Gaussian": Kind("inference.posterior:Gaussian", "mean scale"),
+    "Moments": Kind("models.gp.prior:Moments", "mean variance"),
+    # The crowd classifier
+    "CrowdClassifier": Kind(
+        "estimators.crowd.classifier:CrowdClassifier",
+        "model method kernel inducing positive random_state progress "
+        "feature_names_in_ n_features_in_ fit_ annotator_fit_ model_ scores_ classes_ scaling_ "
+        "training_",
+    ),
+    "CrowdData": Kind("estimators.crowd.data:CrowdData", "X votes confidence"),
+    "Scaling": Kind("estimators.scaling:Scaling", "centre factor"),
+    "Votes": Kind("io.votes.container:Votes", "item annotator label classes annotators items"),
+    # The segmenter
+    "Segmenter": Kind(
+        "estimators.segment.segmenter:Segmenter",
+        "recipe features edges num_learners pixels kernel inducing method random_state progress "
+        "classes_ coding_ n_channels_ features_ learners_ smoothing_ unlabelled_ converged_",
+    ),
+    "Featuriser": Kind("estimators.segment.featuriser:Featuriser", "value_range scaling"),
+    "Learner": Kind("inference.bagging.ensemble:Learner", "draws failures stats"),
+    "MaskCoding": Kind("io.images.masks:MaskCoding", "kind values palette"),
+    "Potentials": Kind(
+        "inference.predict.grids:Potentials",
+        "kernel mean inducing coefficients tables contrast whitening residuals",
+    ),
+    "Smoothing": Kind(
+        "estimators.segment.smoothing:Smoothing",
+        "strength sharpness unary_weight own_weight smoothed_weight",
+    ),
 }
-_HOMES = {name: f"ambigp.{module}" for module, names in _MODULES.items() for name in names}
+
+# No file names these, but a user's own kernel inherits their fields.
+KERNEL_BASES = (_kernel("Stationary", _STATIONARY), _kernel("Kernel", ""))
 
 
-def is_known(kind: type) -> bool:
-    return _HOMES.get(kind.__name__) == kind.__module__
+def name_of(cls: type) -> str | None:
+    """What files call exactly this class, or None if it is not described."""
+    return next((name for name, kind in KINDS.items() if kind.describes(cls)), None)
 
 
-def find(name: str) -> type:
-    if name not in _HOMES:
+def named(name: str) -> Kind:
+    """The kind that a file names."""
+    if name not in KINDS:
         raise ValueError(f"unknown kind {name!r}")
-    kind: type = getattr(import_module(_HOMES[name]), name)
-    return kind
+    return KINDS[name]
+
+
+def inherited_by(kernel: type) -> Kind:
+    """The description of the nearest of ambigp's classes that a user's kernel derives from."""
+    described = (*KINDS.values(), *KERNEL_BASES)
+    for base in kernel.__mro__:
+        for kind in described:
+            if kind.describes(base):
+                return kind
+    raise TypeError(f"{kernel.__name__} is not a kernel")

@@ -23,10 +23,8 @@ def kernel_classes(kernel: object) -> list[type[Kernel]]:
     """The classes of a kernel and of its parts."""
     if not isinstance(kernel, Kernel):
         return []
-    return [
-        type(kernel),
-        *(kind for part in vars(kernel).values() for kind in kernel_classes(part)),
-    ]
+    parts = [getattr(kernel, field.name, None) for field in dataclasses.fields(kernel)]
+    return [type(kernel), *(cls for part in parts for cls in kernel_classes(part))]
 
 
 def kernel_named(name: str, kernels: Sequence[type[Kernel]]) -> type[Kernel]:
