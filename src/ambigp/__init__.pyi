@@ -1,0 +1,36 @@
+# The public names. Type checkers read this list, and so does `__init__.py`.
+
+from . import datasets as datasets
+from . import diagnostics as diagnostics
+from . import inference as inference
+from . import kernels as kernels
+from .diagnostics import compare as compare
+from .diagnostics import diagnose as diagnose
+from .diagnostics import to_arviz as to_arviz
+from .estimators.crowd.classifier import CrowdClassifier as CrowdClassifier
+from .estimators.segment.segmenter import Segmenter as Segmenter
+from .inference.ep.method import EP as EP
+from .inference.errors import ConvergenceWarning as ConvergenceWarning
+from .inference.errors import NumericalError as NumericalError
+from .inference.errors import UnsupportedModelError as UnsupportedModelError
+from .inference.fitted import Fit as Fit
+from .inference.fitting import fit as fit
+from .inference.laplace.method import Laplace as Laplace
+from .inference.mcmc.method import MCMC as MCMC
+from .inference.variational.svi import SVI as SVI
+from .io.features import read_features as read_features
+from .io.vote_files import read_votes as read_votes
+from .io.votes import Votes as Votes
+from .models.crf.gpstruct import GPStruct as GPStruct
+from .models.crowd.annotators import GPAnnotators as GPAnnotators
+from .models.crowd.gpc import GPC as GPC
+from .models.crowd.gpc import GPCConf as GPCConf
+from .models.crowd.gpc import GPCPlus as GPCPlus
+from .models.crowd.votes import GPVotes as GPVotes
+from .models.gp.hyperparameters import Learn as Learn
+from .models.gp.hyperparameters import hyperparameter as hyperparameter
+from .models.gp.prior import GP as GP
+from .storage import load as load
+from .storage import save as save
+
+__version__: str
