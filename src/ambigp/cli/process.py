@@ -49,10 +49,13 @@ def configured() -> Iterator[None]:
     """Have JAX, once it is imported, keep compiled code between commands.
 
     `JAX_COMPILATION_CACHE_DIR` moves the cache, and `JAX_ENABLE_COMPILATION_CACHE=0` turns it off.
+    Only ambigp's own folder gets a limit, beyond which JAX drops what was used least recently.
     """
     settings = {}
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ and (folder := _cache_folder()):
         settings["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+        if "JAX_COMPILATION_CACHE_MAX_SIZE" not in os.environ:
+            settings["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(_CACHE_LIMIT)
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         settings["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
     os.environ.update(settings)
@@ -82,14 +85,10 @@ def connected(address: str | None) -> Iterator[Any]:
 
 
 def _cache_folder() -> Path | None:
-    """A private folder, emptied of its oldest files once it passes 1 GiB; None if there is none."""
+    """A private folder that can be written to, or None if there is none."""
     try:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ambigp"
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        kept = 0
-        for path in sorted(folder.glob("*-cache"), key=lambda path: -path.stat().st_mtime):
-            if (kept := kept + path.stat().st_size) > _CACHE_LIMIT:
-                path.unlink()
     except (OSError, RuntimeError):
         return None
     return folder if os.access(folder, os.W_OK) else None
