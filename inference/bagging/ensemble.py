@@ -1,13 +1,14 @@
 """Bagging: many `GPStruct` learners, each fitted to its own pixels, and their average."""
 
-import hashlib
 import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
+import joblib
 import numpy as np
 
+from ambigp import __version__
 from ambigp.inference.errors import ConvergenceWarning
 from ambigp.inference.fitting import fit
 from ambigp.inference.method import Method
@@ -34,14 +35,11 @@ class Job(NamedTuple):
     seed: int
 
     def fingerprint(self) -> str:
-        """A name that any change of the data or the settings changes."""
+        """A name that any change of the data, the settings or ambigp's version changes."""
         leaves, structure = jax.tree.flatten(self)
-        digest = hashlib.sha256(str(structure).encode())
-        for leaf in leaves:
-            array = np.asarray(leaf) if is_array(leaf) else None
-            digest.update(repr(leaf if array is None else (array.dtype, array.shape)).encode())
-            digest.update(b"" if array is None else array.tobytes())
-        return digest.hexdigest()[:32]
+        # joblib pickles what it hashes, and a user's kernel may be a local class or hold a lambda.
+        values = [np.asarray(leaf) if is_array(leaf) else repr(leaf) for leaf in leaves]
+        return str(joblib.hash((__version__, str(structure), values)))
 
 
 class Learner(NamedTuple):

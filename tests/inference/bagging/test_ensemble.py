@@ -113,6 +113,21 @@ def test_an_interrupted_run_resumes_and_a_changed_one_does_not(tmp_path, monkeyp
         assert store.get(changed.fingerprint()) is None
 
 
+def test_a_fingerprint_follows_values_and_the_version_even_with_a_users_kernel(monkeypatch):
+    class Shaped(ag.kernels.Stationary):
+        shape: object = None
+
+        def correlation(self, r2):
+            return self.shape(r2)
+
+    model = MODEL.replace(f=MODEL.f.replace(kernel=Shaped(shape=lambda r2: 1 / (1 + r2))))
+    first, second = (make_jobs(1)[0]._replace(model=model) for _ in range(2))
+    name = first.fingerprint()
+    assert second.fingerprint() == name
+    monkeypatch.setattr(ensemble, "__version__", "99.0")
+    assert second.fingerprint() != name
+
+
 def test_unconverged_learners_are_reported_also_from_checkpoints(tmp_path):
     jobs = make_jobs(2, ag.Laplace(tol=0.0, max_rounds=1))
     for _ in range(2):
