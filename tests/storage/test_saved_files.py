@@ -1,4 +1,4 @@
-"""Files from every released format open, and predict as they did."""
+"""Files from every released format open, and predict, audit, diagnose and export as they did."""
 
 import numpy as np
 import pytest
@@ -59,6 +59,53 @@ def test_a_released_classifier_keeps_its_votes_and_scores():
     assert list(audit.items.index[:2]) == ["000", "001"]
     assert audit.annotators["votes"].tolist() == [32, 32, 32]
     assert classifier.scores_["chosen"].idxmax() == classifier.model_
+
+
+def test_a_released_classifier_audits_as_it_did():
+    audit = ag.load(DATA / "format-1" / "classifier.ambigp").audit()
+    suspects = audit.items.sort_values("wrong_rank")[:4]
+    assert list(suspects.index) == ["015", "026", "016", "014"]
+    assert suspects["consensus"].tolist() == ["yes", "no", "no", "yes"]
+    np.testing.assert_allclose(suspects["p_wrong"], [0.9987, 0.9186, 0.8104, 0.5546], atol=1e-3)
+    assert list(audit.annotators.index) == [1, 2, 0]
+    np.testing.assert_allclose(audit.annotators["accuracy"], [0.6384, 0.7025, 0.9041], atol=1e-3)
+
+
+# The observed site, the shape of f, and what the first release's `diagnose` gave.
+RELEASED_FITS = {
+    "annotators-laplace": ("votes", (32, 3), {"efficiency": 0.61}),
+    "classifier": ("y", (32,), {"efficiency": 0.88}),
+    "gpc-conf-ep": ("y", (32,), {"efficiency": 0.87}),
+    "gpc-mcmc": ("y", (32,), {"r_hat": 1.003, "ess": 428.4, "divergences": 0}),
+    "gpc-plus-ep": ("y", (32,), {"efficiency": 0.87}),
+    "gpstruct": ("y", (96, 2), {"efficiency": 0.98}),
+    "own-model": ("y", (32,), {"efficiency": 0.88}),
+    "votes-svi": ("counts", (32,), {"efficiency": 0.99}),
+}
+
+
+@pytest.mark.parametrize(
+    "path", [path for path in FILES if "segmenter" not in path.stem], ids=lambda path: path.stem
+)
+def test_a_released_fit_is_diagnosed_and_exported(path):
+    observed, shape, statistics = RELEASED_FITS[path.stem]
+    loaded = ag.load(path, model=own_model)
+    found = ag.diagnose(loaded, num_draws=200).statistics
+    # The efficiency comes from so few draws that other random numbers would move it.
+    expected = pytest.approx(statistics, abs=0.15)
+    assert {name: found[name] for name in statistics} == expected
+
+    tree, fit = ag.to_arviz(loaded, num_draws=100), getattr(loaded, "fit_", loaded)
+    f = tree["posterior"]["f"].to_numpy().reshape(100, *shape)
+    mean, variance = fit.latent("f", fit.inputs("f"))
+    assert (np.abs(f.mean(axis=0) - mean) < 0.6 * np.sqrt(variance)).all()
+    np.testing.assert_allclose(np.mean(f.var(axis=0) / variance), 1, atol=0.4)
+    np.testing.assert_array_equal(tree["observed_data"][observed], fit.kwargs[observed])
+    assert tree["posterior_predictive"][observed].shape[2:] == fit.kwargs[observed].shape
+    log_likelihood = tree["log_likelihood"][observed].to_numpy().reshape(100, shape[0])
+    assert (np.isfinite(log_likelihood) & (log_likelihood < 1e-12)).all()  # rounding
+    if fit is not loaded:
+        assert tree["posterior"]["item"][:2].to_numpy().tolist() == ["000", "001"]
 
 
 def test_a_released_segmenter_keeps_its_masks_colours():

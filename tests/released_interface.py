@@ -1,0 +1,130 @@
+"""The public interface as plain data, so that today's can be held against a release's.
+
+Run this file once for a new release, with that release's Python and the path of its checkout. It
+refuses to replace an earlier snapshot.
+"""
+
+import functools
+import inspect
+import json
+import pkgutil
+import re
+import sys
+from pathlib import Path
+
+import typer
+from support import DATA, annotated
+from toy_images import blobs
+
+import ambigp as ag
+from ambigp.cli import app
+
+MODELS = "GPC", "GPCConf", "GPCPlus", "GPVotes", "GPAnnotators", "GPStruct"
+KERNELS = "RBF", "Matern32", "Matern52", "Linear", "Constant", "Stationary", "Kernel"
+# What the manual documents on each class, and on the objects that `examples` makes.
+MEMBERS = {
+    "ag.CrowdClassifier": "fit predict predict_proba score audit",
+    "ag.Segmenter": "fit predict predict_proba iter_proba score",
+    "ag.Votes": "from_counts",
+    "ag.GP": "prior replace",
+    "ag.Fit": "latent predict_proba log_predictive loo_proba loo_log_predictive",
+    "ag.inference.EllipticalSlice": "gaussian_sites",
+    "ag.kernels.Stationary": "correlation",
+    "ag.kernels.Kernel": "declare __call__ diagonal __add__ __mul__",
+    **{f"ag.{model}": "__call__ replace" for model in MODELS},
+    "classifier": "classes_ model_ scores_ fit_",
+    "segmenter": "classes_ converged_",
+    "fit": "converged log_evidence hyperparameters seconds model method",
+    "audit": "items annotators summary",
+    "verdict": "trusted findings statistics",
+}
+
+
+@functools.cache
+def examples():
+    """Small fitted objects, since some attributes exist only on those."""
+    X, _, votes = annotated(32, 2, [0.9, 0.8, 0.7], seed=0)
+    classifier = ag.CrowdClassifier("annotators", inducing=4).fit(X, votes)
+    small = {"num_learners": 2, "pixels": 200, "inducing": 4, "random_state": 0}
+    return {
+        "classifier": classifier,
+        "segmenter": ag.Segmenter(features="given", **small).fit(*blobs(8, (12, 16))),
+        "fit": classifier.fit_,
+        "audit": classifier.audit(),
+        "verdict": ag.diagnose(classifier, num_draws=200),
+    }
+
+
+def find(name):
+    """The object behind "ag.GP.prior", "fit.seconds", or an import as "ambigp.module:name"."""
+    if ":" in name:
+        return pkgutil.resolve_name(name)
+    root, *attributes = name.split(".")
+    return functools.reduce(getattr, attributes, ag if root == "ag" else examples()[root])
+
+
+def describe(value):
+    """A callable's arguments, an exception's bases, and what a subclass has to write."""
+    if isinstance(value, type) and issubclass(value, BaseException):
+        return {"bases": [base.__name__ for base in value.__mro__[1:]]}
+    if not (isinstance(value, type) or inspect.isroutine(value)):
+        return {}
+    found = {"arguments": list(map(_argument, inspect.signature(value).parameters.values()))}
+    if isinstance(value, type):
+        found["abstract"] = sorted(getattr(value, "__abstractmethods__", ()))
+    return found
+
+
+def _argument(parameter):
+    default = None if parameter.default is parameter.empty else repr(parameter.default)
+    return [parameter.name, parameter.kind.name, default]
+
+
+def commands(command=None, name="ambigp"):
+    """Each command's positional arguments in order, and its options under each of their flags."""
+    command = command or typer.main.get_command(app)
+    arguments, flags = [], {}
+    for parameter in command.params:
+        found = {
+            "required": parameter.required,
+            "default": None if parameter.default is None else str(parameter.default),
+            "values": 0 if getattr(parameter, "is_flag", False) else parameter.nargs,
+            "repeats": parameter.multiple,
+        }
+        if parameter.param_type_name == "argument":
+            arguments.append({"name": parameter.name, **found})
+        else:
+            flags |= dict.fromkeys([*parameter.opts, *parameter.secondary_opts], found)
+    described = {name: {"arguments": arguments, "flags": flags}}
+    for word, subcommand in getattr(command, "commands", {}).items():
+        described |= commands(subcommand, f"{name} {word}")
+    return described
+
+
+def public_names(checkout):
+    """Everything exported, documented, or used in the manual of the release in `checkout`."""
+    names = {"ag.__version__", *(f"ag.{name}" for name in ag.__all__)}
+    names |= {f"ag.kernels.{name}" for name in KERNELS}
+    names |= {f"ag.datasets.{name}" for name in vars(ag.datasets) if name.isupper()}
+    for module in "inference", "diagnostics":
+        names |= {f"ag.{module}.{name}" for name in getattr(ag, module).__all__}
+    names |= {f"{owner}.{name}" for owner, members in MEMBERS.items() for name in members.split()}
+    for page in [checkout / "README.md", *checkout.glob("docs/*.md")]:
+        text = page.read_text("utf-8")
+        names |= set(re.findall(r"\bag(?:\.\w+)+", text))
+        for module, imported in re.findall(r"^from (ambigp\S*) import (.*)", text, re.M):
+            names |= {f"{module}:{name}" for name in imported.split(", ")}
+    return sorted(names)
+
+
+if __name__ == "__main__":
+    names = {name: describe(find(name)) for name in public_names(Path(sys.argv[1]))}
+    parts = {"exported": {"ambigp": sorted(ag.__all__)}, "names": names, "commands": commands()}
+    blocks = [  # JSON with a line for each name
+        f'"{part}": {{\n'
+        + ",\n".join(f' "{key}": {json.dumps(value)}' for key, value in entries.items())
+        + "\n}"
+        for part, entries in parts.items()
+    ]
+    with (DATA / f"interface-{ag.__version__}.json").open("x", encoding="utf-8") as snapshot:
+        snapshot.write("{\n" + ",\n".join(blocks) + "\n}\n")

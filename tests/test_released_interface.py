@@ -1,0 +1,80 @@
+"""A program or a script that was written against a release keeps working. Additions are allowed."""
+
+import json
+
+import pytest
+from released_interface import commands, describe, find
+from support import DATA
+
+import ambigp as ag
+
+RELEASES = {path.stem: json.loads(path.read_text()) for path in sorted(DATA.glob("interface-*"))}
+
+
+def released(part):
+    return [
+        pytest.param(name, entry, id=f"{release}/{name}")
+        for release, snapshot in RELEASES.items()
+        for name, entry in snapshot[part].items()
+    ]
+
+
+def broken_arguments(then, now):
+    """The arguments for which a call that worked then would fail, or mean something else, now."""
+
+    def by_position(arguments):
+        return [name for name, kind, _ in arguments if "POSITIONAL" in kind]
+
+    today = {name: (kind, default) for name, kind, default in now}
+    broken = set()
+    for name, kind, default in then:
+        new_kind, new_default = today.pop(name, (None, None))
+        if new_kind != kind or default not in (None, new_default):
+            broken.add(name)
+    for name, (kind, default) in today.items():
+        if default is None and not kind.startswith("VAR_"):
+            broken.add(name)
+    broken |= {a for a, b in zip(by_position(then), by_position(now), strict=False) if a != b}
+    return sorted(broken)
+
+
+@pytest.mark.parametrize(
+    ("now", "broken"),
+    [
+        (lambda a, b=1, *, c=2: None, []),
+        (lambda a=0, b=1, d=3, *, e=4, c=2, **more: None, []),
+        (lambda a, b=1: None, ["c"]),
+        (lambda a, b=0, *, c=2: None, ["b"]),
+        (lambda a, b, *, c=2: None, ["b"]),
+        (lambda a, *, b=1, c=2: None, ["b"]),
+        (lambda a, d=3, b=1, *, c=2: None, ["b"]),
+        (lambda a, b=1, *, d, c=2: None, ["d"]),
+    ],
+)
+def test_the_comparison_allows_additions_and_nothing_else(now, broken):
+    then = describe(lambda a, b=1, *, c=2: None)
+    assert broken_arguments(then["arguments"], describe(now)["arguments"]) == broken
+
+
+def test_every_exported_name_still_is():
+    assert "interface-0.1.0" in RELEASES
+    for snapshot in RELEASES.values():
+        assert set(snapshot["exported"]["ambigp"]) <= set(ag.__all__) & set(dir(ag))
+
+
+@pytest.mark.parametrize(("name", "then"), released("names"))
+def test_a_released_name_is_used_as_it_was(name, then):
+    now = describe(find(name))
+    assert then.keys() <= now.keys()
+    assert broken_arguments(then.get("arguments", []), now.get("arguments", [])) == []
+    assert set(then.get("bases", [])) <= set(now.get("bases", []))
+    assert set(now.get("abstract", [])) <= set(then.get("abstract", []))
+
+
+@pytest.mark.parametrize(("name", "then"), released("commands"))
+def test_a_released_command_is_typed_as_it_was(name, then):
+    now, count = commands()[name], len(then["arguments"])
+    assert now["arguments"][:count] == then["arguments"]
+    assert {flag: now["flags"].get(flag) for flag in then["flags"]} == then["flags"]
+    added = [option for flag, option in now["flags"].items() if flag not in then["flags"]]
+    assert not any(parameter["required"] for parameter in [*now["arguments"][count:], *added])
