@@ -62,6 +62,7 @@ def test_fit_by_another_method_with_a_positive_label(run):
         in run(*FIT, "--model", "gpc", "--method", "laplace", "--positive", "no").out
     )
     assert run("predict", "m.ambigp", "x.csv").out.startswith("item,label,p_no,p_yes\n")
+    assert ag.load("m.ambigp").positive == "no"
 
 
 def test_compare_writes_a_report(run, tmp_path):

@@ -1,4 +1,5 @@
 import json
+import math
 
 import pandas as pd
 import pytest
@@ -34,7 +35,12 @@ def test_crowd(tmp_path):
 @pytest.mark.slow
 def test_votes(tmp_path):
     summary = quick("votes", tmp_path).set_index("method")
-    assert summary.loc["default", "log_loss_gap"] == 0
+    loss, others = summary["log_loss"], summary.drop("default")
+    assert loss["default"] < math.log(2)  # that of a coin
+    assert list(others.index) == ["GPC", "logistic regression"]
+    gaps = loss[others.index] - loss["default"]
+    assert others["log_loss_gap"].tolist() == pytest.approx(gaps.tolist(), abs=1e-4)
+    assert (others["log_loss_gap_se"] > 0).all()
     audit = pd.read_csv(tmp_path / "audit.csv").set_index("method")
     assert audit.loc["audit", "wrong_label_auc"] > 0.75
 

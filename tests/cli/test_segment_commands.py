@@ -26,9 +26,11 @@ def segment(tmp_path, monkeypatch, capsys):
         Image.fromarray(COLOURS[LABELS[i, i:]]).save(f"masks/{name[0]}.png")
 
     def segment(*args, status=0):
-        with pytest.raises(SystemExit, match=str(status)):
+        with pytest.raises(SystemExit) as stop:
             main(["segment", *args])
-        return capsys.readouterr()
+        captured = capsys.readouterr()
+        assert stop.value.code == status, captured.err
+        return captured
 
     return segment
 

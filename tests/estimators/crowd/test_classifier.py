@@ -134,7 +134,14 @@ def test_a_large_set_is_compared_on_a_part_and_fitted_whole(monkeypatch):
     monkeypatch.setattr(selection, "MOST_ITEMS", 60)
     counts = ag.Votes.from_counts(np.sum(VOTES[:, :3, None] == [0, 1], axis=1))
     monkeypatch.setattr(selection, "candidates", lambda data: ["gpc", "votes"])
+    select, compared = selection.select, []
+
+    def watched(names, data, fit):
+        return select(names, data, lambda name, part: compared.append(part) or fit(name, part))
+
+    monkeypatch.setattr(selection, "select", watched)
     fitted = classifier().fit(X, counts)
+    assert [len(part.X) for part in compared] == pytest.approx([60, 60], abs=1)
     assert fitted.scores_["log_loss"].notna().all()
     assert fitted.fit_.problem.items == len(X)
 
