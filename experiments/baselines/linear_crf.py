@@ -23,7 +23,7 @@ from ambigp.inference.predict.grids import TRW_ITERATIONS, TRW_TOL, warn_unless_
 from ambigp.inference.trw.differentiable import truncated_trw
 from ambigp.inference.trw.prediction import predict_marginals
 from ambigp.models.crf.grid import GridCRF
-from ambigp.models.crf.maps import Rows, join_rows, pixel_rows, sample_pixels
+from ambigp.models.crf.maps import PixelData, join_rows, pixel_rows, sample_pixels
 from ambigp.models.crf.pseudo import Neighbours, pseudo_logits
 
 type Edges = Literal["none", "potts", "table", "contrast"]
@@ -108,7 +108,7 @@ def _table(parameters: Parameters, edges: Edges) -> Array:
 
 @partial(jax.jit, static_argnames="edges")
 @jax.value_and_grad
-def _pseudo_loss(parameters: Parameters, rows: Rows, ridge: float, edges: Edges) -> Array:
+def _pseudo_loss(parameters: Parameters, rows: PixelData, ridge: float, edges: Edges) -> Array:
     unary = rows["X"] @ parameters.weights + parameters.bias
     around = Neighbours(rows["neighbours"][:, 0], rows["neighbours"][:, 1])
     logits = pseudo_logits(unary, _table(parameters, edges), around)

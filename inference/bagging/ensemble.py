@@ -22,14 +22,14 @@ from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.compilation import is_array, numerics
 from ambigp.inference.runtime.workers import map_jobs
 from ambigp.models.crf.gpstruct import GPStruct
-from ambigp.models.crf.maps import FeatureMap, Rows
+from ambigp.models.crf.maps import FeatureMap, PixelData
 
 
 class Job(NamedTuple):
     """Everything that one learner depends on."""
 
     model: GPStruct
-    rows: Rows
+    rows: PixelData
     method: Method
     num_draws: int
     seed: int

@@ -16,8 +16,8 @@ type FeatureMap = NDArray[np.floating]
 """[H, W, D]."""
 type LabelMap = NDArray[np.integer]
 """[H, W], with -1 for unknown."""
-type Rows = dict[str, NDArray[Any]]
-"""`X` [n, D], `y` [n] and `neighbours` [n, 2, K] of n pixels."""
+type PixelData = dict[str, NDArray[Any]]
+"""The pseudo-likelihood's data on n pixels: `X` [n, D], `y` [n] and `neighbours` [n, 2, K]."""
 
 
 def as_feature_maps(X: Any) -> list[FeatureMap]:
@@ -82,7 +82,7 @@ def sample_pixels(labels: Sequence[LabelMap], most: int) -> list[NDArray[np.intp
 
 def pixel_rows(
     features: FeatureMap, labels: LabelMap, pixels: NDArray[np.intp], classes: int, contrast: bool
-) -> Rows:
+) -> PixelData:
     """What the pseudo-likelihood needs of one image's `pixels` [n], which are flat indices."""
     where = np.unravel_index(pixels, labels.shape)
     strengths = contrast_strengths(features) if contrast else None
@@ -94,7 +94,7 @@ def pixel_rows(
     }
 
 
-def join_rows(parts: Sequence[Rows]) -> Rows:
+def join_rows(parts: Sequence[PixelData]) -> PixelData:
     """The rows of several images, one after another."""
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 

@@ -13,7 +13,7 @@ from ambigp.estimators.segment.smoothing import HeldOut, tempered_loss
 from ambigp.inference.bagging.bootstrap import Bootstrap
 from ambigp.inference.bagging.ensemble import Learner, bagged_marginals
 from ambigp.inference.runtime import progress
-from ambigp.models.crf.maps import LabelMap, Rows
+from ambigp.models.crf.maps import LabelMap, PixelData
 
 PILOTS = 2
 """The learners that try each kernel. A bag of fewer than four times as many is not tuned."""
@@ -26,7 +26,7 @@ _MOST_MOVES = 2
 def choose_rate(
     start: float,
     pilots: Callable[[float], Sequence[Learner]],
-    rows: Sequence[Rows],
+    rows: Sequence[PixelData],
     labels: Sequence[LabelMap],
     bootstrap: Bootstrap,
 ) -> float:

@@ -13,7 +13,7 @@ from ambigp.inference.bagging.bootstrap import Bootstrap
 from ambigp.inference.bagging.ensemble import Learner, bagged_marginals
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.workers import map_jobs
-from ambigp.models.crf.maps import LabelMap, Rows, join_rows, pixel_rows
+from ambigp.models.crf.maps import LabelMap, PixelData, join_rows, pixel_rows
 
 _WINDOW = 160  # the longest side of a held-out part
 _HELD_OUT_PIXELS = 400_000
@@ -23,7 +23,7 @@ type Window = tuple[slice, slice]
 
 def learner_rows(
     images: Sequence[Image], labels: Sequence[LabelMap], bootstrap: Bootstrap, features: Featuriser
-) -> list[Rows]:
+) -> list[PixelData]:
     """Each learner's training data. Only one image's features are in memory at a time."""
     classes, parts = max(int(each.max()) for each in labels) + 1, []
     with progress.task("Computing features", len(images)) as advance:
