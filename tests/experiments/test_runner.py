@@ -4,8 +4,7 @@ import pytest
 from loopback import local_client
 from scipy.stats import chi2
 
-from ambigp.experiments.data.crowds import load_crowd
-from ambigp.experiments.protocols.crowd import QUICK, _split
+from ambigp.experiments.protocols.crowd import QUICK, plan
 from ambigp.experiments.protocols.demsar import friedman
 from ambigp.experiments.runner import run_experiment
 from ambigp.experiments.runs import Outcome, Run, execute
@@ -42,7 +41,9 @@ def test_dask_gives_the_in_process_result(tmp_path):
 
 
 def test_the_crowd_protocol_is_balanced_and_keeps_patients_apart():
-    train, tests = _split("lidc", load_crowd(None, "lidc_nodules"), QUICK, seed=0)
+    run = plan(QUICK, None)[0]
+    assert run.labels["task"] == "lidc_nodules"
+    _, train, tests, *_ = run.arguments
     assert np.bincount(train.labels).tolist() == [QUICK.train] * 2
     for test in tests.values():
         assert test.labels.mean() == 0.5

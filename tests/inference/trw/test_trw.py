@@ -1,4 +1,4 @@
-import re
+from functools import partial
 
 import jax
 import numpy as np
@@ -104,13 +104,20 @@ def test_blocks_shorter_than_a_row_change_no_message():
 
 
 @pytest.mark.parametrize("rule", ["potts", "uniform", "tabulated"])
-def test_no_block_copies_the_whole_grid(rule):
-    """That would take quadratic time, and depends on how XLA fuses the loop."""
-    grid = flatten(random_grid(150, 150, 3, dtype=np.float32), prediction.bucket(150 * 151))
-    program = prediction._loopy_marginals.lower(grid, 150 * 151, 0.0, 1, rule).compile().as_text()
-    loops, whole = program[: program.index("ENTRY")], r"= f32\[3,\d{5}\]\S* "
-    assert re.search(whole + "dynamic-update-slice", loops)
-    assert not re.search(whole + "copy", loops)
+def test_iterating_in_blocks_needs_no_memory_that_grows_with_the_grid(rule):
+    """A copy of the whole grid for each block would need it, and would take quadratic time."""
+
+    def iterate(board, state, used):
+        blocks = checkerboard.Blocks(prediction.BLOCK, used)
+        return checkerboard.converge(rule, board, state, 0.0, 5, blocks)
+
+    def scratch_bytes(side):
+        grid = flatten(random_grid(side, side, 3, dtype=np.float32), prediction.bucket(side**2))
+        board, state = jax.eval_shape(partial(checkerboard.start, rule), grid)
+        compiled = jax.jit(iterate, donate_argnames="state").lower(board, state, 5).compile()
+        return compiled.memory_analysis().temp_size_in_bytes
+
+    assert 0 < scratch_bytes(401) <= scratch_bytes(101)
 
 
 def test_batches_through_vmap_match_numpy():
