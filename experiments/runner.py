@@ -12,10 +12,10 @@ import dataclasses
 import json
 import os
 import platform
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from importlib import import_module, metadata
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -25,6 +25,9 @@ from ambigp.experiments import NAMES
 from ambigp.experiments.runs import execute
 from ambigp.io.atomic import atomic_write
 from ambigp.io.tables.writing import write_csv
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 type Report = dict[str, pd.DataFrame | Figure | bytes]
 
@@ -41,7 +44,7 @@ def run_experiment(
     *,
     quick: bool = False,
     changes: Mapping[str, Any] | None = None,
-    client: Any = None,
+    client: "Client | None" = None,
 ) -> dict[str, pd.DataFrame]:
     """Run an experiment, or what is left of it, and return its summary tables.
 
@@ -101,7 +104,7 @@ def _environment() -> dict[str, Any]:
     return {"versions": {"python": platform.python_version(), **versions}, "machine": machine}
 
 
-def require_known(setting: str, names: tuple[str, ...], known: Any) -> None:
+def require_known(setting: str, names: tuple[str, ...], known: Collection[str]) -> None:
     """Refuse a setting that names anything outside `known`."""
     if unknown := [name for name in names if name not in known]:
         raise ValueError(f"{setting} must be among {', '.join(known)}, not {unknown[0]!r}")

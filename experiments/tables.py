@@ -14,7 +14,7 @@ def means(table: pd.DataFrame, by: Sequence[str], scores: Sequence[str]) -> pd.D
     return pd.DataFrame(columns)
 
 
-def less(
+def with_gaps(
     table: pd.DataFrame, method: str, pairing: Sequence[str], scores: Sequence[str]
 ) -> pd.DataFrame:
     """The rows with `<score>_gap`: each score less that of `method` on the same `pairing`."""

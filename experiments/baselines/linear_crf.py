@@ -40,19 +40,21 @@ class Grid(NamedTuple):
 
     features: Any
     labels: Any
-    contrast: Any
+    contrast: tuple[NDArray[np.float32], NDArray[np.float32]]
 
 
 class Parameters(NamedTuple):
     """`weights` [D, K], `bias` [K], `table` [K, K], and `mixture`, a weight for each sharpness."""
 
-    weights: Any
-    bias: Any
-    table: Any
-    mixture: Any
+    weights: Array
+    bias: Array
+    table: Array
+    mixture: Array
 
 
 class LinearCRF(NamedTuple):
+    """A fitted baseline. If `truncated`, it predicts by the TRW iterations it was trained on."""
+
     parameters: Parameters
     edges: Edges
     truncated: bool
@@ -80,7 +82,7 @@ def by_pseudo_likelihood(
     shapes = (rows["X"].shape[1], classes), classes, (classes, classes), len(_SHARPNESSES)
     start, unravel = ravel_pytree(Parameters(*(jnp.zeros(shape) for shape in shapes)))
 
-    def loss(x: Any) -> tuple[float, NDArray[np.float64]]:
+    def loss(x: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
         value, gradient = _pseudo_loss(unravel(jnp.asarray(x, float)), rows, ridge, edges)
         return float(value), np.asarray(ravel_pytree(gradient)[0], float)
 
@@ -137,8 +139,13 @@ def _log_marginals(parameters: Parameters, grid: Grid, edges: Edges) -> Array:
 
 @partial(jax.jit, static_argnames="edges")
 def _step(
-    parameters: Parameters, state: Any, grid: Grid, ridge: float, rate: float, edges: Edges
-) -> tuple[Parameters, Any]:
+    parameters: Parameters,
+    state: optax.OptState,
+    grid: Grid,
+    ridge: float,
+    rate: float,
+    edges: Edges,
+) -> tuple[Parameters, optax.OptState]:
     def loss(parameters: Parameters) -> Array:
         log_p = _log_marginals(parameters, grid, edges)
         chosen = jax.nn.one_hot(grid.labels, log_p.shape[-1])

@@ -1,7 +1,8 @@
 """Textbook TRW in vectorised NumPy: the baseline for speed, and an independent check.
 
-All messages are renewed at once, undamped, in logs, with edge probability ½. The class axis
-comes first, arithmetic is in the unaries' precision, and a Potts table costs O(K) per message.
+`ambigp.inference.trw` gives the updates and their source. Here all messages are renewed at once,
+undamped, in logs, with edge probability ½. The class axis comes first, arithmetic is in the
+unaries' precision, and a Potts table costs O(K) per message.
 """
 
 from collections.abc import Callable

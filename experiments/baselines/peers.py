@@ -17,7 +17,7 @@ MODULES = {"scikit-learn": "sklearn.gaussian_process", "GPy": "GPy", "GPJax": "g
 """What each peer imports, so that it can be found and loaded before the clock starts."""
 
 
-def scikit_learn(X: Floats, y: Any) -> Predict:
+def scikit_learn(X: Floats, y: NDArray[np.integer]) -> Predict:
     """Laplace's method, each Newton search starting from the last mode."""
     from sklearn.gaussian_process import GaussianProcessClassifier, kernels
 
@@ -26,7 +26,7 @@ def scikit_learn(X: Floats, y: Any) -> Predict:
     return lambda new: fitted.predict_proba(new)[:, 1]
 
 
-def gpy(X: Floats, y: Any) -> Predict:
+def gpy(X: Floats, y: NDArray[np.integer]) -> Predict:
     """Parallel EP, nested in the optimiser so that the evidence is maximised.
 
     GPy's own distances build an [N, N, D] array, so its kernel is given a matrix product instead.
@@ -45,7 +45,7 @@ def gpy(X: Floats, y: Any) -> Predict:
     return lambda new: model.predict(new)[0][:, 0]
 
 
-def gpjax(X: Floats, y: Any, inducing: int, steps: int) -> Predict:
+def gpjax(X: Floats, y: NDArray[np.integer], inducing: int, steps: int) -> Predict:
     """The whitened sparse variational classifier, inducing inputs and all, by minibatch Adam."""
     import gpjax as gpx
     import jax

@@ -1,19 +1,25 @@
-"""The SVM, and Vapnik and Vashist's SVM+, which learns its slacks from privileged information.
+"""The SVM, and SVM+ [1], which learns its slacks from privileged information.
 
 SVM+ minimises |w|²/2 + stiffness · |w*|²/2 + C Σ ξ_i subject to y_i f(x_i) ≥ 1 - ξ_i and
 ξ_i ≥ 0, where ξ_i = w*·φ*(c_i) + d. With δ = α + β - C, its dual is
 
     minimise (αy)ᵀ K (αy) / 2 - Σ α + δᵀ K* δ / (2 stiffness)
     subject to α·y = 0, Σ δ = 0, α ≥ 0, β ≥ 0.
+
+K is the kernel matrix of the features x, and K* that of the privileged information c.
+
+References:
+    [1] Vapnik and Vashist. A new learning paradigm: Learning using privileged information. Neural
+        Networks, 2009.
 """
 
 from collections.abc import Callable
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import piqp
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.linalg import block_diag
 from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.model_selection import StratifiedKFold
@@ -49,17 +55,25 @@ def svm(kernel: Floats, y: Floats, cost: float) -> Machine:
 def svm_plus(
     kernel: Floats, correcting: Floats, y: Floats, cost: float, stiffness: float
 ) -> Machine:
-    """Solve SVM+'s dual, for the kernel matrices K and K* [N, N] and labels ±1 [N]."""
+    """Solve SVM+'s dual as a quadratic programme in (α, β).
+
+    Args:
+        kernel: K [N, N].
+        correcting: K* [N, N].
+        y: Labels ±1 [N].
+        cost: C, the price of a unit of slack.
+        stiffness: The penalty on |w*|²; the larger it is, the less the slacks vary.
+    """
     # Items with equal rows of K* share their slack, so one β serves them all.
     key = np.round(correcting @ np.random.default_rng(0).uniform(size=len(y)), 9)
     _, first, group = np.unique(key, return_index=True, return_inverse=True)
     size, groups = len(y), len(first)
     member = np.concatenate([group, np.arange(groups)])  # of each α, then of each β
     shared = correcting[np.ix_(first, first)] / stiffness
-    pull = shared @ (cost * np.bincount(group))
+    cost_term = shared @ (cost * np.bincount(group))  # the part of K* δ / stiffness that C gives
     quadratic = block_diag(kernel * np.outer(y, y), np.zeros((groups, groups)))
     quadratic += shared[np.ix_(member, member)]
-    linear = -pull[member] - (np.arange(len(member)) < size)
+    linear = -cost_term[member] - (np.arange(len(member)) < size)
     equalities = np.stack([np.pad(y, (0, groups)), np.ones(len(member))])
 
     solver = piqp.DenseSolver()
@@ -74,12 +88,12 @@ def svm_plus(
     if (status := solver.solve()) != piqp.PIQP_SOLVED:
         raise NumericalError(f"SVM+'s quadratic programme was not solved ({status.name})")
     x, (bias, offset) = solver.result.x, solver.result.y
-    slacks = shared @ np.bincount(member, x) - pull + offset
+    slacks = shared @ np.bincount(member, x) - cost_term + offset
     return Machine(x[:size] * y, float(bias), slacks[group])
 
 
 def tuned_decisions(
-    X: Floats, labels: Any, X_new: Floats, confidence: Floats | None, seed: int
+    X: Floats, labels: ArrayLike, X_new: Floats, confidence: Floats | None, seed: int
 ) -> Floats:
     """Decision values [N_new] of the cross-validated SVM or, given `confidence` [N, C], SVM+.
 
@@ -89,7 +103,7 @@ def tuned_decisions(
     distances = euclidean_distances(X, squared=True) / X.shape[1]
     kernels = {rate: np.exp(-rate * distances) for rate in _RATES}
 
-    def plain(rows: Any, rate: float, cost: float) -> Machine:
+    def plain(rows: NDArray[np.intp], rate: float, cost: float) -> Machine:
         return svm(kernels[rate][np.ix_(rows, rows)], y[rows], cost)
 
     train: Callable[..., Machine] = plain
@@ -99,7 +113,9 @@ def tuned_decisions(
         scaled = confidence / np.where(spread > 0, spread, 1.0)
         privileged = np.exp(-euclidean_distances(scaled, squared=True) / (2 * scaled.shape[1]))
 
-        def plus(rows: Any, rate: float, cost: float, stiffness: float, nugget: float) -> Machine:
+        def plus(
+            rows: NDArray[np.intp], rate: float, cost: float, stiffness: float, nugget: float
+        ) -> Machine:
             correcting = privileged[np.ix_(rows, rows)] + nugget * np.eye(len(rows))
             return svm_plus(kernels[rate][np.ix_(rows, rows)], correcting, y[rows], cost, stiffness)
 

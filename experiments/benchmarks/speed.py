@@ -158,7 +158,7 @@ def _measured(function: Callable[..., list[Row]], arguments: tuple[Any, ...]) ->
 
 
 def _peak_bytes() -> int:
-    """On Linux, `getrusage` would include the parent's peak."""
+    """This process's peak memory. On Linux, `getrusage` would include the parent's peak."""
     if (status := Path("/proc/self/status")).exists():
         return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

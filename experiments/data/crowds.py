@@ -2,7 +2,7 @@
 
 import warnings
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -43,7 +43,8 @@ class CrowdSet(NamedTuple):
         """The leading class's share of the votes [N]."""
         return agreement(self.votes.counts())
 
-    def take(self, rows: Any) -> Self:
+    def take(self, rows: NDArray[np.intp | np.bool_]) -> Self:
+        """Some of the items, by position or by mask."""
         confidence = None if self.confidence is None else self.confidence[rows]
         return type(self)(self.X[rows], self.votes.take(rows), self.side.iloc[rows], confidence)
 

@@ -14,7 +14,7 @@ class Labelled(NamedTuple):
     images: NDArray[Any]
     labels: NDArray[np.integer]
 
-    def take(self, which: Any) -> Self:
+    def take(self, which: NDArray[np.integer | np.bool_] | slice) -> Self:
         """Some of the images, by index, slice or mask."""
         return type(self)(self.images[which], self.labels[which])
 

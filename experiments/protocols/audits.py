@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_predict
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import ambigp as ag
@@ -22,7 +22,7 @@ type Ranking = tuple[NDArray[Any], NDArray[Any]]
 """Each item's consensus class [N], and how much its majority label is suspected [N]."""
 
 
-def logistic(train: CrowdSet) -> Any:
+def logistic(train: CrowdSet) -> Pipeline:
     """Logistic regression on the majority labels, its penalty chosen by cross-validation."""
     pipeline = make_pipeline(StandardScaler(), LogisticRegression(max_iter=2000))
     grid = {"logisticregression__C": np.logspace(-4, 2, 13)}
@@ -30,7 +30,9 @@ def logistic(train: CrowdSet) -> Any:
     return search.fit(train.X, train.labels).best_estimator_
 
 
-def score_audit(items: CrowdSet, peers: tuple[str, ...], fitted: Any = None) -> Outcome:
+def score_audit(
+    items: CrowdSet, peers: tuple[str, ...], fitted: ag.CrowdClassifier | None = None
+) -> Outcome:
     """Consensus is scored on all items, ties split at random; rankings on the untied ones."""
     found = (fitted or ag.CrowdClassifier().fit(items.X, items.votes)).audit().items
     counts, gold, untied = items.votes.counts(), items.side["gold"].to_numpy(), items.labels >= 0
@@ -48,7 +50,7 @@ def score_audit(items: CrowdSet, peers: tuple[str, ...], fitted: Any = None) -> 
         rankings["Dawid-Skene"] = _dawid_skene(items, long)
     wrong = (items.labels != gold)[untied]
 
-    def scores(ranking: Ranking, weights: NDArray[Any]) -> pd.Series:
+    def scores(ranking: Ranking, weights: NDArray[np.float64]) -> pd.Series:
         suspicion, own = np.asarray(ranking[1])[untied], weights[untied]
         return pd.Series(
             {
@@ -58,27 +60,27 @@ def score_audit(items: CrowdSet, peers: tuple[str, ...], fitted: Any = None) -> 
             }
         )
 
-    again = {
+    resampled = {
         k: pd.DataFrame([scores(r, w) for w in resamples(len(gold))]) for k, r in rankings.items()
     }
     rows = [
         {"part": "audit", "method": name, "items": len(gold), "wrong": wrong.sum()}
         | scores(ranking, np.ones(len(gold))).to_dict()
-        | (again[name] - again["audit"]).std().add_suffix("_gap_se").to_dict()
+        | (resampled[name] - resampled["audit"]).std().add_suffix("_gap_se").to_dict()
         for name, ranking in rankings.items()
     ]
     return Outcome(rows)
 
 
-def _crowdlab(items: CrowdSet, long: pd.DataFrame, plurality: Any) -> Ranking:
+def _crowdlab(items: CrowdSet, long: pd.DataFrame, plurality: NDArray[np.intp]) -> Ranking:
     from cleanlab import multiannotator
 
     wide = long.pivot(index="task", columns="worker", values="label")
     model = logistic(items.take(items.labels >= 0))
-    chances = cross_val_predict(model, items.X, plurality, cv=_FOLDS, method="predict_proba")
+    probabilities = cross_val_predict(model, items.X, plurality, cv=_FOLDS, method="predict_proba")
     methods = ["best_quality", "majority_vote"]
     found = multiannotator.get_label_quality_multiannotator(
-        wide, chances, consensus_method=methods, verbose=False
+        wide, probabilities, consensus_method=methods, verbose=False
     )["label_quality"]
     return found["consensus_label"].to_numpy(), -found["consensus_quality_score_majority_vote"]
 
@@ -86,10 +88,12 @@ def _crowdlab(items: CrowdSet, long: pd.DataFrame, plurality: Any) -> Ranking:
 def _dawid_skene(items: CrowdSet, long: pd.DataFrame) -> Ranking:
     from crowdkit.aggregation import DawidSkene
 
-    chances = (
+    probabilities = (
         DawidSkene(n_iter=100).fit_predict_proba(long).sort_index().sort_index(axis=1).to_numpy()
     )
-    return chances.argmax(axis=1), 1 - chances[np.arange(len(chances)), items.labels]
+    return probabilities.argmax(axis=1), 1 - probabilities[
+        np.arange(len(probabilities)), items.labels
+    ]
 
 
 def resamples(size: int) -> NDArray[np.float64]:

@@ -61,11 +61,11 @@ def simulate(items: int, features: int, seed: int) -> tuple[NDArray[np.float64],
     a, b = (X / X.std(axis=0) @ rng.normal(size=(features, 2))).T / np.sqrt(features)
     f = [a, np.sin(3 * a), a * b, a**2 + b**2][rng.integers(4)]
     f = (f - np.quantile(f, rng.choice([0.5, 0.5, 0.8, 0.95, 0.99]))) / f.std()
-    chance = ndtr(f * rng.choice([0.01, 1.0, 3.0, 1000.0]))
+    probability = ndtr(f * rng.choice([0.01, 1.0, 3.0, 1000.0]))
     guessed = rng.random(items) < rng.choice([0.0, 0.2, 0.6]) * np.where(
         f > 0, rng.choice([1, 2]), 1
     )
-    votes = rng.random((items, 5)) < np.where(guessed, 0.5, chance)[:, None]
+    votes = rng.random((items, 5)) < np.where(guessed, 0.5, probability)[:, None]
     votes ^= rng.random(votes.shape) < rng.choice([0.0, 0.0, 0.1, 0.4], size=5)
     votes[f.argmax(), :3], votes[f.argmin(), :3] = True, False
     return X * 10.0 ** rng.uniform(-8, 8, features), votes.astype(np.int64)

@@ -76,7 +76,7 @@ def plan(settings: Settings, data: Path | None) -> list[Run]:
 
 
 def report(results: Results) -> Report:
-    table = tables.less(results.table, "GPC", ["task", "seed", "scenario"], _SCORES)
+    table = tables.with_gaps(results.table, "GPC", ["task", "seed", "scenario"], _SCORES)
     scores = [*_SCORES, *(f"{score}_gap" for score in _SCORES)]
     by_task = tables.means(table, ["scenario", "task", "method"], scores)
     tasks = by_task.reset_index().assign(converged=by_task["unconverged"].to_numpy() == 0)

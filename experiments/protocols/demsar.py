@@ -1,4 +1,16 @@
-"""Methods compared over many tasks, after Demšar (2006): Friedman's test, then Nemenyi's."""
+"""Methods compared over many tasks, as [1] advises: Friedman's test, then Nemenyi's.
+
+Rank k methods within each of N tasks, and let R_j be method j's mean rank. If none is better,
+
+    12 N / (k (k + 1)) · Σ_j (R_j - (k + 1) / 2)²
+
+is about χ² with k - 1 degrees of freedom; SciPy corrects it for ties. By Nemenyi's test, two
+methods differ if their mean ranks are further apart than the critical difference
+q · sqrt(k (k + 1) / (6 N)), where q is the 95% point of the Studentised range, over √2.
+
+References:
+    [1] Demšar. Statistical comparisons of classifiers over multiple data sets. JMLR, 2006.
+"""
 
 from collections.abc import Sequence
 
@@ -52,6 +64,7 @@ def friedman(table: pd.DataFrame) -> pd.Series:
 
 
 def _diagrams(scenarios: dict[str, pd.DataFrame], words: str) -> Figure:
+    """A critical-difference diagram for each scenario; `words` names the score."""
     with panels(len(scenarios), 1, 7.5, 2.5) as (figure, axes):
         for (ax,), (scenario, table) in zip(axes, scenarios.items(), strict=True):
             found = friedman(table)
@@ -73,14 +86,15 @@ def _diagrams(scenarios: dict[str, pd.DataFrame], words: str) -> Figure:
 
 
 def _differences(table: pd.DataFrame, proposed: str, title: str) -> Figure:
-    others = table.columns.drop(proposed)
-    gaps = table[others].rsub(table[proposed], axis=0)
+    """Bars of the `proposed` method's score less each rival's, task by task."""
+    rivals = table.columns.drop(proposed)
+    gaps = table[rivals].rsub(table[proposed], axis=0)
     reach = 1.05 * max(gaps.abs().max(axis=None), 0.1)
-    with panels(1, len(others), 2.2, 1.3 + 0.24 * len(table)) as (figure, (axes,)):
-        for ax, other in zip(axes, others, strict=True):
-            ax.barh(gaps.index, gaps[other], color=np.where(gaps[other] > 0, "C0", "C3"))
+    with panels(1, len(rivals), 2.2, 1.3 + 0.24 * len(table)) as (figure, (axes,)):
+        for ax, rival in zip(axes, rivals, strict=True):
+            ax.barh(gaps.index, gaps[rival], color=np.where(gaps[rival] > 0, "C0", "C3"))
             ax.axvline(0, color="grey", linewidth=0.6)
-            ax.set(title=f"{proposed} − {other}", xlim=(-reach, reach))
+            ax.set(title=f"{proposed} − {rival}", xlim=(-reach, reach))
             ax.tick_params(labelleft=ax is axes[0])
             ax.invert_yaxis()
         figure.suptitle(title)

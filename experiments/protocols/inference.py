@@ -3,7 +3,7 @@
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import arviz as az
 import jax
@@ -11,6 +11,7 @@ import numpy as np
 import numpyro
 import pandas as pd
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 from sklearn.preprocessing import StandardScaler
 
 import ambigp as ag
@@ -146,7 +147,7 @@ def _grids(strips: Labelled | None, settings: Settings) -> Outcome:
 
 
 def _second_fit(*args: Any, **kwargs: Any) -> ag.Fit:
-    """Methods share compiled code, so first fits' times would depend on their order."""
+    """Fit twice and keep the second, whose time does not depend on what was compiled before."""
     ag.fit(*args, **kwargs)
     return ag.fit(*args, **kwargs)
 
@@ -169,13 +170,17 @@ def _strips(data: Path | None, settings: Settings) -> Labelled:
     return Labelled(images[window][..., None], labels[window])
 
 
-def _mcmc(sampler: Any, settings: Settings) -> ag.MCMC:
+def _mcmc(sampler: Literal["nuts", "elliptical"], settings: Settings) -> ag.MCMC:
     draws, chains = settings.draws, settings.chains
     return ag.MCMC(sampler, num_warmup=draws // 2, num_samples=draws, num_chains=chains)
 
 
 def _compared(
-    fits: dict[str, ag.Fit], X: Any, y: Any, title: str, more: dict[str, dict[str, float]]
+    fits: dict[str, ag.Fit],
+    X: ArrayLike,
+    y: ArrayLike,
+    title: str,
+    more: dict[str, dict[str, float]],
 ) -> Outcome:
     with tempfile.TemporaryDirectory() as folder:
         table = write_report(path := Path(folder, "report.html"), fits, X, y=y, title=title)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 import ambigp as ag
 from ambigp.diagnostics.metrics import Predictions
@@ -76,7 +77,7 @@ def plan(settings: Settings, data: Path | None) -> list[Run]:
 def report(results: Results) -> Report:
     """`_gap` is a score less the default's, with its error over splits or, for one, over items."""
     table = results.table
-    rows = tables.less(table[table["part"] == "classify"], "default", ["set", "seed"], _SCORES)
+    rows = tables.with_gaps(table[table["part"] == "classify"], "default", ["set", "seed"], _SCORES)
     summary = tables.means(rows, ["set", "method"], [*_SCORES, *(f"{s}_gap" for s in _SCORES)])
     errors = [f"{score}_gap_se" for score in _SCORES]
     summary = summary.fillna(rows.groupby(["set", "method"])[errors].mean())
@@ -86,8 +87,10 @@ def report(results: Results) -> Report:
     return found
 
 
-def _classify(train: CrowdSet, X: Any, y: Any, peers: tuple[str, ...] | None) -> Outcome:
-    """With `peers`, the training items are audited too."""
+def _classify(
+    train: CrowdSet, X: NDArray[np.float64], y: NDArray[np.integer], peers: tuple[str, ...] | None
+) -> Outcome:
+    """Score each classifier on the test items `X` and `y`; with `peers`, audit `train` too."""
     default = ag.CrowdClassifier().fit(train.X, train.votes)
     untied = train.take(train.labels >= 0)
     classifiers = {
@@ -96,13 +99,13 @@ def _classify(train: CrowdSet, X: Any, y: Any, peers: tuple[str, ...] | None) ->
         "logistic regression": logistic(untied),
     }
     found = {name: Predictions(each.predict_proba(X), y) for name, each in classifiers.items()}
-    again = {
+    resampled = {
         name: pd.DataFrame([each.scores(weights) for weights in resamples(len(y))])
         for name, each in found.items()
     }
     rows = []
     for name, each in found.items():
-        scores, errors = each.scores(), (again[name] - again["default"]).std()
+        scores, errors = each.scores(), (resampled[name] - resampled["default"]).std()
         row: Row = {"part": "classify", "method": name}
         row["model"] = getattr(classifiers[name], "model_", None)
         rows.append(

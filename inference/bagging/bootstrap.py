@@ -1,7 +1,15 @@
 """Which pixels each bagged learner sees: a bootstrap of the images, and its own share of them.
 
-A few images are too few to resample, so each is then cut into tiles that are resampled instead.
-Either kind of unit is called a region.
+Bagging [1] averages the predictions of L learners, p(y | x) = Σ_l p_l(y | x) / L, each trained on
+R regions drawn with replacement from the R that have labels. A learner misses a region with
+probability (1 - 1/R)^R ≈ 37%, and can be scored there, out of bag. Its pixels come from the regions
+that it drew, in proportion to their sizes and to how often it drew them.
+
+A region is a whole image, since the pixels of one image are far from independent. A few images are
+too few to resample, so each is then cut into tiles, which are the regions instead.
+
+References:
+    [1] Breiman. Bagging predictors. Machine Learning 24(2), 1996.
 """
 
 from collections.abc import Sequence
@@ -30,13 +38,24 @@ class Bootstrap(NamedTuple):
 
     @classmethod
     def draw(cls, labels: Sequence[LabelMap], learners: int, pixels: int, seed: int) -> Self:
-        """Give each learner at most `pixels`, none another's until a region's have run out."""
+        """Resample the regions for each learner, and give it at most `pixels` from them.
+
+        Learners get different pixels of a region for as long as it has enough.
+
+        Args:
+            labels: A map [H, W] for each image, with -1 for unknown.
+            learners: How many there are.
+            pixels: The most that one learner gets.
+            seed: Fixes the draws.
+        """
         rng = np.random.default_rng(seed)
         tiles = 1 if sum(each.max() >= 0 for each in labels) >= FEWEST_IMAGES else _TILES
         classes = max(int(each.max()) for each in labels) + 1
-        census = np.stack([_census(each, tiles, classes) for each in labels]).reshape(-1, classes)
-        sizes = census.sum(axis=1)
-        counts = np.stack([_resample(census > 0, rng) for _ in range(learners)])
+        class_counts = np.stack([_class_counts(each, tiles, classes) for each in labels]).reshape(
+            -1, classes
+        )
+        sizes = class_counts.sum(axis=1)
+        counts = np.stack([_resample(class_counts > 0, rng) for _ in range(learners)])
         total = min(pixels, int(((counts > 0) @ sizes).min()))
         quotas = np.stack([_share(total, own * sizes, sizes) for own in counts])
         quotas = quotas.reshape(learners, len(labels), -1).swapaxes(0, 1)
@@ -50,15 +69,16 @@ class Bootstrap(NamedTuple):
     def is_new_to(
         self, learner: int, other: int, shapes: Sequence[tuple[int, ...]]
     ) -> NDArray[np.bool_]:
-        """Which of another learner's pixels, image by image, lie in regions that one never saw."""
+        """For each pixel of the learner `other`, whether it is in a region `learner` never saw."""
         side, found = round(self.seen.shape[-1] ** 0.5), []
-        for seen, hands, shape in zip(self.seen, self.pixels, shapes, strict=True):
-            region = _region_at(*np.divmod(hands[other], shape[1]), shape, side)
+        for seen, by_learner, shape in zip(self.seen, self.pixels, shapes, strict=True):
+            region = _region_at(*np.divmod(by_learner[other], shape[1]), shape, side)
             found.append(~seen[learner, region])
         return np.concatenate(found)
 
 
 def _regions(shape: tuple[int, ...], tiles: int) -> LabelMap:
+    """Each pixel's region [H, W], when an image is cut into `tiles` × `tiles`."""
     return _region_at(np.arange(shape[0])[:, None], np.arange(shape[1]), shape, tiles)
 
 
@@ -67,14 +87,17 @@ def _region_at(row: LabelMap, column: LabelMap, shape: tuple[int, ...], tiles: i
     return down.astype(np.int16) * tiles + across.astype(np.int16)
 
 
-def _census(labels: LabelMap, tiles: int, classes: int) -> NDArray[np.intp]:
-    """The number of pixels [regions, classes]."""
+def _class_counts(labels: LabelMap, tiles: int, classes: int) -> NDArray[np.intp]:
+    """The number of labelled pixels of each class in each region: [regions, classes]."""
     cells = (_regions(labels.shape, tiles).astype(np.intp) * classes + labels)[labels >= 0]
     return np.bincount(cells, minlength=tiles**2 * classes).reshape(-1, classes)
 
 
 def _resample(holds: NDArray[np.bool_], rng: np.random.Generator) -> NDArray[np.intp]:
-    """How often each labelled region is drawn. A class that was missed gets one region more."""
+    """How often each region is drawn, given which classes each `holds` [regions, classes].
+
+    A class that the draw missed gets one region more.
+    """
     labelled = np.flatnonzero(holds.any(axis=1))
     counts = np.bincount(rng.choice(labelled, len(labelled)), minlength=len(holds))
     for where in holds.T:
@@ -95,10 +118,13 @@ def _share(total: int, weights: NDArray[np.intp], limits: NDArray[np.intp]) -> N
 def _deal(
     labels: LabelMap, quotas: NDArray[np.intp], tiles: int, rng: np.random.Generator
 ) -> list[NDArray[np.intp]]:
-    """Each learner's pixels of one image, dealt in turn from each region's shuffled pixels."""
-    regions, hands = _regions(labels.shape, tiles), []
+    """Each learner's pixels of one image, given how many it is due in `quotas` [L, regions].
+
+    A region's labelled pixels are shuffled and handed out in turn, and reused if they run out.
+    """
+    regions, by_learner = _regions(labels.shape, tiles), []
     for region, wanted in enumerate(quotas.T):
         known = np.flatnonzero((regions == region) & (labels >= 0))
-        deck = rng.choice(known, min(len(known), wanted.sum()), replace=False)
-        hands.append(np.split(np.resize(deck, wanted.sum()), np.cumsum(wanted)[:-1]))
-    return [np.concatenate(own) for own in zip(*hands, strict=True)]
+        shuffled = rng.choice(known, min(len(known), wanted.sum()), replace=False)
+        by_learner.append(np.split(np.resize(shuffled, wanted.sum()), np.cumsum(wanted)[:-1]))
+    return [np.concatenate(own) for own in zip(*by_learner, strict=True)]

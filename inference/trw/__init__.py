@@ -1,1 +1,18 @@
-"""Tree-reweighted belief propagation on grids."""
+"""Tree-reweighted belief propagation (TRW) on grids: approximate marginals, and a bound on log Z.
+
+TRW [1] writes a loopy graph's log-potentials as an average over spanning forests, in which edge
+(i, j) appears with probability ρ. A grid has two such forests, its rows and its columns, so ρ = ½.
+With unaries θ_i and edge log-potentials θ_ij, the beliefs and the messages are iterated as
+
+    b_i(k)   ∝ exp(θ_i(k)) Π_j m_j→i(k)^ρ
+    m_i→j(l) ∝ Σ_k exp(θ_ij(k, l) / ρ) · b_i(k) / m_j→i(k)
+
+At the fixed point, the beliefs b are the approximate marginals.
+
+`prediction` and `differentiable` are the entry points. `checkerboard` orders the updates, on the
+`layout` of a grid as a line; `messages` computes one update; `chains` is exact without loops.
+
+References:
+    [1] Wainwright, Jaakkola and Willsky. A new class of upper bounds on the log partition
+        function. IEEE Transactions on Information Theory 51(7), 2005.
+"""

@@ -1,4 +1,11 @@
-"""Exact message passing along all the rows of a grid, as if it had no vertical edges."""
+"""Exact message passing along all the rows of a grid, as if it had no vertical edges.
+
+This is the forward-backward algorithm, in logs. The message into pixel j + 1 from its left is
+
+    m_(j+1)(l) = log Σ_k exp(unary[j, k] + m_j(k) + strength[j] · table[k, l]),
+
+and the messages from the right are those of the mirrored row.
+"""
 
 import jax
 import jax.numpy as jnp

@@ -1,5 +1,6 @@
 """The inner loop of TRW: black pixels send to white ones, then white to black.
 
+`ambigp.inference.trw` gives the updates; with ρ = ½ they double the table and take square roots.
 Only the latest message on an edge is needed, so each edge has one slot, which its two ends
 overwrite in turn. The slot holds the message's reciprocal, since a cavity is a belief over the
 message that it answers. Pixels are taken in blocks that stay in a CPU's cache.
@@ -42,9 +43,15 @@ class Blocks(NamedTuple):
 
 
 class State(NamedTuple):
-    """The messages to black pixels, the white ones' field [K, n], and how far that last moved.
+    """TRW between two iterations.
 
-    A pixel's field is the root of the product of its messages; its belief is unary × field.
+    A pixel's field is the square root of the product of its messages; its belief is unary × field.
+
+    Attributes:
+        slots: The reciprocals of the messages to black pixels.
+        field: [K, n], that of the white pixels.
+        residual: The largest change of the field's logarithm in the last iteration.
+        iterations: How many have been run.
     """
 
     slots: Slots
@@ -54,9 +61,11 @@ class State(NamedTuple):
 
 
 class _Carry(NamedTuple):
+    """What passes from one block to the next within an iteration."""
+
     slots: Slots
     field: Array
-    most: Array  # the largest change of the field, at each place in a block
+    change: Array  # the largest change of the field, at each place in a block
 
 
 type _Visit = Callable[[int | Array, _Carry], _Carry]
@@ -92,18 +101,18 @@ def step(rule: Rule, board: Board, state: State, blocks: Blocks | None = None) -
     def white(block: int | Array, carry: _Carry) -> _Carry:
         slots, new = _relay(rule, board, WHITE, carry.slots, block * size, size)
         old = _cut(carry.field, block * size, size)
-        most = reduce(jnp.maximum, map(domain.change, new, old), carry.most)
+        change = reduce(jnp.maximum, map(domain.change, new, old), carry.change)
         if blocks:  # unless the write depends on the read, XLA copies the whole field each time
-            new = jnp.where(jnp.isnan(most), jnp.nan, new)
-        return _Carry(slots, _paste(carry.field, new, block * size), most)
+            new = jnp.where(jnp.isnan(change), jnp.nan, new)
+        return _Carry(slots, _paste(carry.field, new, block * size), change)
 
     carry = _Carry(state.slots, state.field, jnp.zeros(size, state.field.dtype))
     if blocks is None:
-        slots, field, most = white(0, black(0, carry))
+        slots, field, change = white(0, black(0, carry))
     else:
-        slots, field, most = _wave(black, white, blocks.used, -(-_margin(board) // size), carry)
+        slots, field, change = _wave(black, white, blocks.used, -(-_margin(board) // size), carry)
     # The first iteration has compared nothing about the messages to black pixels.
-    residual = jnp.where(state.iterations > 0, lax.stop_gradient(most).max(), jnp.inf)
+    residual = jnp.where(state.iterations > 0, lax.stop_gradient(change).max(), jnp.inf)
     return State(slots, field, residual, state.iterations + 1)
 
 
@@ -181,15 +190,18 @@ def _places(board: Board, colour: int, first: int | Array) -> list[int | Array]:
 
 
 def _margin(board: Board) -> int:
+    """The padding at each end of a slot, which keeps every neighbour's offset in range."""
     return (len(board.edges[0].weights) - board.unary[BLACK].shape[1]) // 2
 
 
 def _inbox(board: Board, colour: int, slots: Slots, first: int | Array, size: int) -> list[Array]:
+    """The reciprocals [K, size] of the four messages into a block of one colour."""
     places = _places(board, colour, first)
     return [_cut(slot, place, size) for slot, place in zip(slots, places, strict=True)]
 
 
 def _field(rule: Rule, inbox: list[Array]) -> Array:
+    """Π m^ρ over the messages m whose reciprocals are in `inbox`."""
     domain = DOMAINS[rule]
     return domain.reciprocal(domain.sqrt(reduce(domain.times, inbox)))
 
@@ -207,4 +219,5 @@ def _paste(array: Array, block: Array, first: int | Array) -> Array:
 
 
 def _interleave(black: Array, white: Array) -> Array:
+    """The two colours' values [K, n] in the order of the pixels, as [2 n, K]."""
     return jnp.stack([black, white]).transpose(2, 0, 1).reshape(-1, len(black))

@@ -1,11 +1,19 @@
-"""Tree-reweighted belief propagation (TRW) on a grid.
+"""Tree-reweighted belief propagation (TRW) on a grid, with its bound on log Z and its gradients.
 
-The grid is covered by two forests, its rows and its columns, each with probability ½. When one
-of them has no edges, as in a chain or a chain padded into a larger array, the other has
-probability 1 and the result is exact.
+`ambigp.inference.trw` gives the updates. Since log Z is convex in the log-potentials θ,
+
+    log Z(θ) ≤ ½ log Z(θ_rows) + ½ log Z(θ_columns)    whenever ½ θ_rows + ½ θ_columns = θ,
+
+and the messages find the split for which that is tightest. When the rows or the columns have no
+edges, as in a chain or a chain padded into a larger array, the other forest has probability 1 and
+the result is exact. Differentiating through a fixed number of iterations follows [1].
 
 These functions take one grid and compose with `jax.jit` and `jax.vmap`. To predict on NumPy
 arrays of many sizes, use `ambigp.inference.trw.prediction`.
+
+References:
+    [1] Domke. Learning graphical model parameters with approximate marginal inference. IEEE TPAMI
+        35(10), 2013.
 """
 
 from collections.abc import Callable
@@ -55,6 +63,14 @@ def trw(
 
     The default `rule` is right for any finite potentials. `ambigp.inference.trw.messages`
     describes the faster ones, and its `fastest_rule` picks one.
+
+    Example:
+        The first pixel favours class 1, and the edges pass that on to its undecided neighbours.
+
+        >>> unary = jnp.zeros((2, 2, 2)).at[0, 0, 1].set(2.0)
+        >>> result = trw(GridCRF.uniform(unary, table=jnp.eye(2)))
+        >>> bool(result.converged), bool((result.marginals[..., 1] > 0.5).all())
+        (True, True)
     """
     solve = partial(checkerboard.converge, rule, tol=tol, max_iterations=max_iterations)
     return _run(crf, rule, solve, tol)
@@ -78,6 +94,7 @@ def truncated_trw(
 
 
 def _run(crf: GridCRF, rule: Rule, solve: Callable[[Board, State], State], tol: float) -> TRWResult:
+    """Solve a forest exactly, and any other grid by the iterations of `solve`."""
     if rule not in DOMAINS:
         raise ValueError(f"unknown rule {rule!r}; choose from {', '.join(DOMAINS)}")
     dtype = jnp.result_type(float, *crf)

@@ -41,6 +41,8 @@ def predict_marginals(
         unary: [..., H, W, K].
         table: [..., K, K]. Leading axes broadcast, as do those of the strengths.
         strengths: horizontal [..., H, W - 1] and vertical [..., H - 1, W]; 1 by default.
+        tol: Stop once no logit moves by more than this in an iteration.
+        max_iterations: Stop after this many in any case; the result says which happened.
     """
     height, width, num_classes = unary.shape[-3:]
     shapes = (

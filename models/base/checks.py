@@ -1,15 +1,19 @@
 """Checks of the data that models are called with."""
 
+from collections.abc import Sized
 from typing import Any
 
 import jax
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ambigp.models.base.immutable import is_concrete
 
+type AnyArray = jax.Array | NDArray[Any]
+"""What a model computes on: a JAX array, which may be traced, or a NumPy array."""
 
-def as_matrix(values: Any, name: str) -> Any:
+
+def as_matrix(values: ArrayLike, name: str) -> Any:
     """Finite floats [N, D] from `values` [N, D] or [N]. Traced values are only reshaped."""
     if isinstance(values, jax.Array):
         values = values.astype(float)
@@ -30,8 +34,8 @@ def as_matrix(values: Any, name: str) -> Any:
     return values
 
 
-def as_integers(values: Any, name: str, ndim: int, lowest: int) -> NDArray[np.int64]:
-    """Whole numbers of at least `lowest`, with `ndim` axes."""
+def as_integers(values: ArrayLike, name: str, ndim: int, lowest: int) -> NDArray[np.int64]:
+    """`values` as int64; they must have `ndim` axes, and be whole and at least `lowest`."""
     array = np.asarray(values)
     if array.ndim != ndim:
         raise ValueError(f"{name} must have {ndim} axes, but has shape {list(array.shape)}")
@@ -46,7 +50,7 @@ def as_integers(values: Any, name: str, ndim: int, lowest: int) -> NDArray[np.in
     return array.astype(np.int64)
 
 
-def as_labels(y: Any) -> NDArray[np.int64]:
+def as_labels(y: ArrayLike) -> NDArray[np.int64]:
     """Class indices [N] from indices, booleans or ±1."""
     y = np.asarray(y)
     if y.dtype.kind in "if" and np.isin(y, (-1, 1)).all():
@@ -54,7 +58,7 @@ def as_labels(y: Any) -> NDArray[np.int64]:
     return as_integers(y, "y", ndim=1, lowest=0)
 
 
-def require_same_length(**arrays: Any) -> None:
+def require_same_length(**arrays: Sized | None) -> None:
     """Refuse arrays that do not all have a row for each item."""
     lengths = {name: len(array) for name, array in arrays.items() if array is not None}
     if len(set(lengths.values())) > 1:
@@ -75,7 +79,7 @@ def as_list(stack: Any, name: str) -> list[Any]:
     return items
 
 
-def as_real(values: Any, name: str) -> NDArray[Any]:
+def as_real(values: ArrayLike, name: str) -> NDArray[Any]:
     """An array of booleans, integers or floats, in its own dtype."""
     try:
         array = np.asarray(values)

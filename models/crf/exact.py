@@ -1,8 +1,18 @@
-"""Exact inference in chains and narrow grids, by a transfer along the long side.
+"""Exact inference in chains and narrow grids, by the forward algorithm along the long side.
 
-The state is a log-weight for every labelling of one row across the short side: a tensor with an
-axis of length K per pixel. It advances one pixel at a time, so a step costs K^(width + 1) where
-a row-to-row transfer matrix would cost K^(2 width). All of it is differentiable but sampling.
+A narrow grid is a chain whose states are the labellings r of one row across the short side. With
+score_t(r) the log-potentials within row t, and edges_t(r', r) those that join it to the row above,
+
+    α_t(r) = exp(score_t(r)) Σ_r' α_(t-1)(r') exp(edges_t(r', r)),    Z = Σ_r α_H(r).
+
+α is held in logs, as a tensor with an axis of length K per pixel, and is normalised at each row as
+in [1]. The sum over r' goes one pixel at a time, so a step costs K^(width + 1) where a row-to-row
+transfer matrix would cost K^(2 width). All of it is differentiable but sampling, and autodiff does
+the work of the backward pass.
+
+References:
+    [1] Rabiner. A tutorial on hidden Markov models and selected applications in speech
+        recognition. Proceedings of the IEEE 77(2), 1989.
 """
 
 import jax
@@ -42,7 +52,7 @@ def log_partition(crf: GridCRF) -> Array:
 
 @jax.jit
 def marginals(crf: GridCRF) -> Array:
-    """Each pixel's class probabilities [H, W, K]."""
+    """Each pixel's class probabilities [H, W, K], which are the gradient ∂ log Z / ∂ unary."""
     gradient: Array = jax.grad(lambda unary: log_partition(crf._replace(unary=unary)))(crf.unary)
     return gradient
 
@@ -112,4 +122,5 @@ def _filter(crf: GridCRF) -> tuple[Array, Array]:
 
 
 def _along(vector: Array, axis: int, ndim: int) -> Array:
+    """A vector shaped to broadcast along one of `ndim` axes."""
     return vector.reshape([-1 if i == axis else 1 for i in range(ndim)])

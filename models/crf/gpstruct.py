@@ -1,4 +1,16 @@
-"""GPstruct: a conditional random field on a grid, whose unary potentials are GPs."""
+"""GPstruct: a conditional random field on a grid, whose unary potentials are GPs.
+
+    f_k ~ GP for each class k,    table ~ Normal,
+    p(y | f, table) = exp(Σ_i f(x_i)[y_i] + Σ_(i, j) s_ij table[y_i, y_j]) / Z
+
+Z sums over all label maps, which only chains and narrow grids allow (`exact`). On images the
+pseudo-likelihood stands in for the likelihood (`pseudo`), as in [2].
+
+References:
+    [1] Bratières, Quadrianto and Ghahramani. Bayesian structured prediction using Gaussian
+        processes. arXiv:1307.3846.
+    [2] Scalable Gaussian Process Structured Prediction for Grid Factor Graph Applications.
+"""
 
 import dataclasses
 from typing import Any, Literal, Self, get_args
@@ -8,7 +20,9 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
+from numpy.typing import ArrayLike, NDArray
 
+from ambigp.models.base.checks import AnyArray
 from ambigp.models.base.model import BuiltInModel
 from ambigp.models.crf.exact import require_narrow
 from ambigp.models.crf.likelihood import LabelMaps
@@ -30,9 +44,10 @@ Likelihood = Literal["pseudo", "exact"]
 class GPStruct(BuiltInModel):
     """A label for each pixel: p(y) ∝ exp(Σ_i f(x_i)[y_i] + Σ_(i, j) s_ij table[y_i, y_j]).
 
-    Each pixel is joined to its four neighbours, and a chain is a grid with one row.
+    Each pixel is joined to its four neighbours, and a chain is a grid with one row. The data
+    are feature maps `X` [N, H, W, D] and label maps `y` [N, H, W], with -1 for unknown.
 
-    Attributes:
+    Args:
         f: The GP over a pixel's features. It has an output for each class.
         num_classes: Read from the labels if left out; 2 if there are none.
         pairwise: "potts" rewards equal neighbours by the site `pairwise`. "contrast" does too,
@@ -43,6 +58,18 @@ class GPStruct(BuiltInModel):
         likelihood: "pseudo" is the product of p(y_i | the neighbours' labels) over a sample of
             pixels. "exact" is for chains and narrow grids.
         pixels: The most pixels in that sample, which is the same for every method and seed.
+
+    Example:
+        >>> import numpy as np
+        >>> import ambigp as ag
+        >>> X = np.linspace(-2, 2, 12).reshape(1, 3, 4, 1)  # one image of 3 × 4 pixels
+        >>> y = (X[..., 0] > 0).astype(int)
+        >>> model = ag.GPStruct(ag.GP(ag.kernels.RBF(4.0, 1.0), mean=0.0))
+        >>> fit = ag.fit(model, X, y=y, progress=False)
+        >>> fit.predict_proba(X).argmax(axis=-1)
+        array([[[0, 0, 0, 0],
+                [0, 0, 1, 1],
+                [1, 1, 1, 1]]])
     """
 
     f: GP = dataclasses.field(default_factory=GP)
@@ -68,7 +95,12 @@ class GPStruct(BuiltInModel):
             raise ValueError(f"pixels must be at least 2, not {self.pixels}")
 
     def __call__(
-        self, X: Any, y: Any = None, *, neighbours: Any = None, strengths: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        neighbours: NDArray[np.floating] | None = None,
+        strengths: AnyArray | None = None,
     ) -> None:
         """Label maps `y` [N, H, W], with -1 for unknown, of feature maps `X` [N, H, W, D].
 
@@ -85,7 +117,7 @@ class GPStruct(BuiltInModel):
             logits = pseudo_logits(unary, table, Neighbours(neighbours[:, 0], neighbours[:, 1]))
             with numpyro.plate("item", len(X)):
                 numpyro.sample("y", dist.Categorical(logits=logits), obs=y)
-        else:
+        elif strengths is not None:
             maps = LabelMaps(unary.reshape(*X.shape[:3], classes), table, strengths)
             with numpyro.plate("image", len(X)):
                 numpyro.sample("y", maps, obs=y)
@@ -97,7 +129,9 @@ class GPStruct(BuiltInModel):
             return jnp.asarray(pairwise)
         return jnp.eye(self.num_classes or 2) * (0.0 if self.pairwise == "none" else pairwise)
 
-    def prepare(self, X: Any, y: Any = None, **prepared: Any) -> tuple[Self, dict[str, Any]]:
+    def prepare(
+        self, X: ArrayLike, y: ArrayLike | None = None, **prepared: Any
+    ) -> tuple[Self, dict[str, Any]]:
         if unknown := prepared.keys() - {"neighbours", "strengths"}:
             raise TypeError(f"GPStruct takes X and y, not {min(unknown)}")
         if y is None:
@@ -121,15 +155,16 @@ class GPStruct(BuiltInModel):
         maps = {"y": ("image", "row", "column")} if self.likelihood == "exact" else {}
         return {"pairwise": ("class", "neighbour_class"), **maps}
 
-    def _sample_pairwise(self, classes: int) -> Any:
+    def _sample_pairwise(self, classes: int) -> Array | None:
         if self.pairwise == "none":
             return None
         shape = (classes, classes) if self.pairwise == "table" else ()
-        return numpyro.sample(
-            "pairwise", dist.Normal(0.0, self.pairwise_scale).expand(shape).to_event()
-        )
+        prior = dist.Normal(0.0, self.pairwise_scale).expand(shape).to_event()
+        pairwise: Array = numpyro.sample("pairwise", prior)
+        return pairwise
 
-    def _arguments(self, X: Any, y: Any) -> tuple[Self, dict[str, Any]]:
+    def _arguments(self, X: ArrayLike, y: ArrayLike | None) -> tuple[Self, dict[str, Any]]:
+        """The model with its classes counted, and the maps in the form its likelihood takes."""
         maps, contrast = as_feature_maps(X), self.pairwise == "contrast"
         if y is None:
             return self, whole_grids(maps, None, contrast)

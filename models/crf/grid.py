@@ -4,7 +4,12 @@ The log-potential of a label map y is
 
     Σ_i unary[i, y_i] + Σ_(i, j) strength_ij · table[y_i, y_j],
 
-where pixel i lies to the left of, or above, its neighbour j.
+where pixel i lies to the left of, or above, its neighbour j. Given its neighbours, a pixel's class
+depends only on the terms in which it appears. Gibbs sampling [1] draws from those conditionals.
+
+References:
+    [1] Geman and Geman. Stochastic relaxation, Gibbs distributions, and the Bayesian restoration
+        of images. IEEE TPAMI 6(6), 1984.
 """
 
 from typing import NamedTuple, Self
@@ -69,6 +74,9 @@ def conditional_logits(crf: GridCRF, labels: ArrayLike) -> Array:
 @jax.jit
 def gibbs_sample(key: Array, crf: GridCRF, num_sweeps: int = 200) -> Array:
     """A label map [H, W] after `num_sweeps` sweeps of checkerboard Gibbs sampling.
+
+    No two pixels of one colour are neighbours, so all of them are drawn at once, from
+    softmax(`conditional_logits`); a sweep does so for each colour in turn.
 
     The chain starts from the unaries alone. It suits grids too wide for exact sampling, and
     mixes slowly once the edges are strong enough to order the whole grid.

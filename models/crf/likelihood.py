@@ -1,12 +1,13 @@
 """The grid CRF as a NumPyro distribution over whole label maps."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from numpyro.distributions import Distribution, constraints
 
+from ambigp.models.base.checks import AnyArray
 from ambigp.models.crf import exact
 from ambigp.models.crf.grid import GridCRF, gibbs_sample
 
@@ -29,29 +30,29 @@ class LabelMaps(Distribution):
         "strengths": constraints.independent(constraints.nonnegative, 3),
     }
 
-    def __init__(self, unary: Any, table: Any, strengths: Any) -> None:
+    def __init__(self, unary: Array, table: Array, strengths: AnyArray) -> None:
         self.unary, self.table, self.strengths = unary, table, strengths
         super().__init__(unary.shape[:-3], unary.shape[-3:-1], validate_args=False)
 
     @constraints.dependent_property(is_discrete=True, event_dim=2)  # type: ignore[untyped-decorator]
-    def support(self) -> Any:
+    def support(self) -> constraints.Constraint:
         return constraints.independent(constraints.integer_interval(-1, len(self.table) - 1), 2)
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         draw = exact.sample if exact.is_narrow(*self.unary.shape[-3:]) else gibbs_sample
         keys = jax.random.split(key, sample_shape + self.batch_shape)
 
-        def one(key: Array, unary: Array, strengths: Array) -> Any:
-            return draw(key, self._crf(unary, strengths))
+        def one(key: Array, unary: Array, strengths: Array) -> Array:
+            return jnp.asarray(draw(key, self._crf(unary, strengths)))
 
-        own = "()" if jnp.issubdtype(keys.dtype, jax.dtypes.prng_key) else "(r)"
-        each = jnp.vectorize(one, signature=f"{own},(h,w,k),(h,w,e)->(h,w)")
+        key_axes = "()" if jnp.issubdtype(keys.dtype, jax.dtypes.prng_key) else "(r)"
+        each = jnp.vectorize(one, signature=f"{key_axes},(h,w,k),(h,w,e)->(h,w)")
         labels: Array = each(keys, self.unary, self.strengths)
         return labels
 
     def log_prob(self, value: Array) -> Array:
-        def one(labels: Array, unary: Array, strengths: Array) -> Any:
-            return exact.log_likelihood(self._crf(unary, strengths), labels)
+        def one(labels: Array, unary: Array, strengths: Array) -> Array:
+            return jnp.asarray(exact.log_likelihood(self._crf(unary, strengths), labels))
 
         each = jnp.vectorize(one, signature="(h,w),(h,w,k),(h,w,e)->()")
         density: Array = each(value, self.unary, self.strengths)

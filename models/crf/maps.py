@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ambigp.models.base.checks import as_list, as_real
 from ambigp.models.crf.grid import contrast_strengths
@@ -13,14 +13,14 @@ from ambigp.models.crf.pseudo import neighbour_counts
 UNKNOWN = -1
 
 type FeatureMap = NDArray[np.floating]
-"""[H, W, D]."""
+"""D features for each pixel of an image: [H, W, D]."""
 type LabelMap = NDArray[np.integer]
-"""[H, W], with -1 for unknown."""
+"""A class for each pixel of an image: [H, W], with -1 for unknown."""
 type PixelData = dict[str, NDArray[Any]]
 """The pseudo-likelihood's data on n pixels: `X` [n, D], `y` [n] and `neighbours` [n, 2, K]."""
 
 
-def as_feature_maps(X: Any) -> list[FeatureMap]:
+def as_feature_maps(X: ArrayLike) -> list[FeatureMap]:
     """Finite maps from an array [N, H, W, D], or from a list of [H, W, D] of any sizes."""
     expected = "X must be feature maps [images, height, width, features], or a list of such maps"
     if not isinstance(X, list | tuple) and np.ndim(X) != 4:
@@ -36,7 +36,7 @@ def as_feature_maps(X: Any) -> list[FeatureMap]:
     return maps
 
 
-def as_label_maps(labels: Any, images: Sequence[FeatureMap]) -> list[NDArray[np.int32]]:
+def as_label_maps(labels: ArrayLike, images: Sequence[FeatureMap]) -> list[NDArray[np.int32]]:
     """Label maps [N, H, W], or a list of them, checked against the images; -1 is unknown."""
     if len(getattr(labels, "shape", ())) == 2:
         raise ValueError("labels is a single map [H, W]; pass [image] and [labels]")
@@ -54,7 +54,7 @@ def as_label_maps(labels: Any, images: Sequence[FeatureMap]) -> list[NDArray[np.
     return maps
 
 
-def as_label_map(labels: Any, name: str) -> NDArray[np.int32]:
+def as_label_map(labels: ArrayLike, name: str) -> NDArray[np.int32]:
     """One label map [H, W] or [H, W, 1] of whole numbers, from -1 up, as int32 [H, W]."""
     array = as_real(labels, name)
     if array.ndim == 3 and array.shape[-1] == 1:

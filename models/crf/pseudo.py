@@ -1,7 +1,15 @@
 """The pseudo-likelihood of a grid: each pixel's class given its neighbours' observed labels.
 
-A pixel's conditional is linear in the pairwise table, so its neighbourhood reduces, once and
-before any inference, to two vectors of class counts.
+It replaces p(y), whose normaliser is intractable, by Π_i p(y_i | the neighbours of i) [1], where
+
+    p(y_i = k | neighbours) ∝ exp(unary[i, k] + Σ_l before[i, l] table[l, k]
+                                              + Σ_l after[i, l] table[k, l]).
+
+`before` and `after` count the classes of the neighbours on either side. They depend on the labels
+alone, so they are found once, before any inference.
+
+References:
+    [1] Besag. Statistical analysis of non-lattice data. The Statistician 24(3), 1975.
 """
 
 from typing import NamedTuple

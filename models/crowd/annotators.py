@@ -1,4 +1,16 @@
-"""GPAnnotators: a classifier that learns how each annotator errs."""
+"""GPAnnotators: a classifier that learns how each annotator errs.
+
+An item's true class k is summed out of the likelihood of its votes v_r, given by annotators a_r:
+
+    p(votes | f) = Σ_k p(k | f) Π_r confusion[a_r, k, v_r]
+
+This is the model of [1], with a GP classifier in place of its fixed class proportions, and with a
+hierarchical prior on the confusion matrices.
+
+References:
+    [1] Dawid and Skene. Maximum likelihood estimation of observer error-rates using the EM
+        algorithm. Applied Statistics 28(1), 1979.
+"""
 
 import dataclasses
 import math
@@ -12,7 +24,7 @@ import numpyro.distributions as dist
 from jax import Array
 from numpy.typing import NDArray
 
-from ambigp.models.base.checks import as_integers, require_same_length
+from ambigp.models.base.checks import AnyArray, as_integers, require_same_length
 from ambigp.models.base.immutable import is_concrete
 from ambigp.models.crowd.classifier import Classifier, LabelNoise, Training
 from ambigp.models.crowd.vote_likelihoods import ConfusedVotes
@@ -30,10 +42,24 @@ class GPAnnotators(Classifier):
     stays near the pool. The pool's prior puts the true class ahead by gap = log(3 (K - 1)), which
     is to say that three votes in four are right.
 
-    Attributes:
+    Its data are features `X` [N, D] and `votes` [N, R], with -1 for none. Each column is one
+    annotator, unless `annotators` [N, R] says who gave each vote.
+
+    Args:
         f: The GP over the features.
+        num_classes: Read from the data if left out.
         variation: How far annotators differ, as a share of that gap.
         num_annotators: Read from the data if left out.
+
+    Example:
+        The third annotator contradicts the other two, and is found to be the least skilled.
+
+        >>> import ambigp as ag
+        >>> X, votes = [[-2.0], [-1.0], [1.0], [2.0]], [[0, 0, 1], [0, 0, 1], [1, 1, 0], [1, 1, -1]]
+        >>> model = ag.GPAnnotators(ag.GP(ag.kernels.RBF(4.0, 1.0), mean=0.0))
+        >>> fit = ag.fit(model, X, votes=votes, progress=False)
+        >>> print(fit.hyperparameters["skill"].argmin())
+        2
     """
 
     _: dataclasses.KW_ONLY
@@ -47,7 +73,9 @@ class GPAnnotators(Classifier):
         if not self.variation >= 0:
             raise ValueError(f"variation must not be negative, but is {self.variation}")
 
-    def __call__(self, X: Any, votes: Any = None, annotators: Any = None) -> None:
+    def __call__(
+        self, X: AnyArray, votes: AnyArray | None = None, annotators: AnyArray | None = None
+    ) -> None:
         """Classes `votes` [N, R] given by `annotators` [N, R], with -1 for an empty place.
 
         Without `annotators`, each column of `votes` is one annotator. To simulate votes, give
@@ -60,13 +88,13 @@ class GPAnnotators(Classifier):
         if not is_concrete(annotators) and None in (self.num_annotators, self.num_classes):
             raise ValueError("give num_annotators and num_classes when JAX traces the data")
         classes = self.num_classes or (2 if votes is None else max(2, np.asarray(votes).max() + 1))
-        people = self.num_annotators or np.asarray(annotators).max() + 1
+        num_annotators = self.num_annotators or np.asarray(annotators).max() + 1
         f = self._latent(X, classes)
         priors = {
             "pool": dist.Normal(_gap(classes) * np.eye(classes), 1.0),
-            "skill": dist.Normal().expand([people]),
-            "leaning": dist.Normal().expand([people, classes]),
-            "habits": dist.Normal().expand([people, classes, classes]),
+            "skill": dist.Normal().expand([num_annotators]),
+            "leaning": dist.Normal().expand([num_annotators, classes]),
+            "habits": dist.Normal().expand([num_annotators, classes, classes]),
         }
         log_confusion = self.log_confusion({k: hyperparameter(k, v) for k, v in priors.items()})
         numpyro.deterministic("confusion", jnp.exp(log_confusion))
@@ -76,9 +104,9 @@ class GPAnnotators(Classifier):
     def log_confusion(self, values: dict[str, Any]) -> Array:
         """log p(answer | annotator, true class) as [A, K, K], from a fit's hyperparameters."""
         classes = len(values["pool"])
-        own = values["skill"][:, None, None] * np.eye(classes) + values["leaning"][:, None]
-        own += 2 / 3 * values["habits"]
-        return jax.nn.log_softmax(values["pool"] + self.variation * _gap(classes) * own)
+        deviation = values["skill"][:, None, None] * np.eye(classes) + values["leaning"][:, None]
+        deviation += 2 / 3 * values["habits"]
+        return jax.nn.log_softmax(values["pool"] + self.variation * _gap(classes) * deviation)
 
     @property
     def dims(self) -> dict[str, tuple[str, ...]]:
@@ -128,4 +156,5 @@ class GPAnnotators(Classifier):
 
 
 def _gap(classes: int) -> float:
+    """The lead of the true class's logit at which three votes in four are right."""
     return math.log(3 * (classes - 1))

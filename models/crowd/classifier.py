@@ -16,7 +16,7 @@ from jax.scipy.special import ndtr
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from ambigp.models.base.checks import as_matrix, require_same_length
+from ambigp.models.base.checks import AnyArray, as_matrix, require_same_length
 from ambigp.models.base.model import BuiltInModel
 from ambigp.models.gp.prior import GP, Moments
 
@@ -114,7 +114,8 @@ class Classifier(BuiltInModel):
             raise ValueError(f"{type(self).__name__} needs the argument {name}")
         return data[name]
 
-    def _latent(self, X: Any, classes: int) -> Array:
+    def _latent(self, X: AnyArray, classes: int) -> Array:
+        """Declare f, and return its values: [N] for two classes, else [N, K]."""
         if classes == 2:
             return self.f.prior("f", X)
         # Free means overfit: Laplace's evidence rewards them for flattening the softmax.
@@ -123,7 +124,11 @@ class Classifier(BuiltInModel):
 
 
 def class_probabilities(f: Moments, noise: LabelNoise) -> Array:
-    """Probabilities [N, K] for items whose f has the given moments."""
+    """Probabilities [N, K] for items whose f has the given moments.
+
+    With two classes, E Φ(f / s) = Φ(mean / sqrt(variance + s²)) exactly. With more, the softmax
+    is averaged over quasi-random draws.
+    """
     if f.mean.ndim == 1:
         z = f.mean[:, None] / jnp.sqrt(f.variance[:, None] + noise.scales**2)
         clean = jnp.stack([ndtr(-z).mean(axis=1), ndtr(z).mean(axis=1)], axis=1)

@@ -2,16 +2,19 @@
 
 A distribution takes part in closed-form inference by naming, in `smoothable`, the parameters
 whose Gaussian uncertainty it can absorb. `smooth(**variances)` then returns the distribution of
-the observation when those parameters are Gaussian around their present values.
+the observation when those parameters are Gaussian around their present values. Each case rests on
+
+    E Φ(x) = Φ(mean / sqrt(1 + variance))    for x ~ N(mean, variance).
 """
 
 import math
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import ndtr
+from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 
 from ambigp.models.numerics.normal_cdf import log_ndtr
@@ -24,7 +27,7 @@ class _Label(Distribution):
     num_classes = 2
 
     @constraints.dependent_property(is_discrete=True, event_dim=0)  # type: ignore[untyped-decorator]
-    def support(self) -> Any:
+    def support(self) -> constraints.Constraint:
         return constraints.integer_interval(0, self.num_classes - 1)
 
     def enumerate_support(self, expand: bool = True) -> Array:
@@ -38,7 +41,7 @@ class Probit(_Label):
     arg_constraints: ClassVar = {"f": constraints.real, "scale": constraints.positive}
     smoothable = ("f",)
 
-    def __init__(self, f: Any, scale: Any = 1.0) -> None:
+    def __init__(self, f: Array, scale: ArrayLike = 1.0) -> None:
         self.f, self.scale = f, scale
         super().__init__(lax.broadcast_shapes(jnp.shape(f), jnp.shape(scale)), validate_args=False)
 
@@ -46,8 +49,8 @@ class Probit(_Label):
         return Probit(self.f, jnp.sqrt(self.scale**2 + f))
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
-        chance = ndtr(self.f / self.scale)
-        return jax.random.bernoulli(key, chance, self.shape(sample_shape)).astype(int)
+        probability = ndtr(self.f / self.scale)
+        return jax.random.bernoulli(key, probability, self.shape(sample_shape)).astype(int)
 
     def log_prob(self, value: Array) -> Array:
         return log_ndtr(jnp.where(value > 0, self.f, -self.f) / self.scale)
@@ -63,7 +66,7 @@ class CoinFlip(_Label):
     pytree_aux_fields = ("num_classes",)
     smoothable = ("f", "g")
 
-    def __init__(self, f: Any, g: Any) -> None:
+    def __init__(self, f: Array, g: Array) -> None:
         self.f, self.g = f, g
         self.num_classes = f.shape[-1] if jnp.ndim(f) > jnp.ndim(g) else 2
         super().__init__(jnp.shape(g), validate_args=False)

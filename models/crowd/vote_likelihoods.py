@@ -1,13 +1,18 @@
-"""Distributions of several votes per item. `likelihoods` explains `smooth`."""
+"""Distributions of several votes per item, given latent functions.
 
-from typing import Any, ClassVar
+`ambigp.models.crowd.likelihoods` explains `smoothable` and `smooth`.
+"""
+
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import gammaln, ndtr
+from jax.typing import ArrayLike
 from numpyro.distributions import Binomial, Distribution, constraints
 
+from ambigp.models.base.checks import AnyArray
 from ambigp.models.crowd.likelihoods import shrink
 from ambigp.models.numerics.normal_cdf import log_ndtr
 from ambigp.models.numerics.quadrature import log_expectation
@@ -27,7 +32,7 @@ class ProbitBinomial(Distribution):
     support = constraints.independent(constraints.nonnegative_integer, 1)
     smoothable = ("f",)
 
-    def __init__(self, f: Any, spread: Any, panel: Any) -> None:
+    def __init__(self, f: Array, spread: Array, panel: ArrayLike) -> None:
         self.f, self.spread, self.panel = f, spread, panel
         super().__init__(jnp.shape(f), (2,), validate_args=False)
 
@@ -44,12 +49,13 @@ class ProbitBinomial(Distribution):
         no, yes, f, spread = jnp.broadcast_arrays(value[..., 0], value[..., 1], self.f, self.spread)
 
         def log_votes(x: Array) -> Array:
+            # One log Φ serves both answers: that of the smaller probability, which is accurate.
             unlikely = log_ndtr(-jnp.abs(x))
             likely = jnp.log1p(-jnp.exp(unlikely))
             return jnp.where(x > 0, yes * likely + no * unlikely, yes * unlikely + no * likely)
 
-        orders = gammaln(no + yes + 1.0) - gammaln(no + 1.0) - gammaln(yes + 1.0)
-        return orders + log_expectation(log_votes, f, jnp.maximum(spread**2, 1e-6))
+        log_choose = gammaln(no + yes + 1.0) - gammaln(no + 1.0) - gammaln(yes + 1.0)
+        return log_choose + log_expectation(log_votes, f, jnp.maximum(spread**2, 1e-6))
 
 
 class ConfusedVotes(Distribution):
@@ -62,12 +68,12 @@ class ConfusedVotes(Distribution):
     pytree_data_fields = ("f", "log_confusion", "annotators")
     smoothable = ("f",)
 
-    def __init__(self, f: Any, log_confusion: Array, annotators: Any) -> None:
+    def __init__(self, f: Array, log_confusion: Array, annotators: AnyArray) -> None:
         self.f, self.log_confusion, self.annotators = f, log_confusion, annotators
         super().__init__(annotators.shape[:1], annotators.shape[1:], validate_args=False)
 
     @constraints.dependent_property(is_discrete=True, event_dim=1)  # type: ignore[untyped-decorator]
-    def support(self) -> Any:
+    def support(self) -> constraints.Constraint:
         classes = self.log_confusion.shape[-1]
         return constraints.independent(constraints.integer_interval(-1, classes - 1), 1)
 
@@ -91,7 +97,7 @@ class ConfusedVotes(Distribution):
         return log_ndtr(jnp.stack([-self.f, self.f], axis=-1))
 
 
-def log_vote_likelihood(log_confusion: Array, annotators: Any, votes: Any) -> Array:
+def log_vote_likelihood(log_confusion: Array, annotators: AnyArray, votes: AnyArray) -> Array:
     """log p(an item's votes | its true class) [N, K], from votes and annotators [N, R]."""
     each = jnp.swapaxes(log_confusion, 1, 2)[annotators, votes]
     return jnp.sum(jnp.where((votes >= 0)[..., None], each, 0.0), axis=-2)

@@ -1,4 +1,10 @@
-"""GPVotes: a classifier that learns from each item's counts of votes."""
+"""GPVotes: a classifier that learns from each item's counts of votes.
+
+Of an item's n votes, the counts c follow a binomial or multinomial whose shares are integrated out:
+
+    two classes   p(c | f) = ∫ Binomial(c_1 | n, Φ(f + e)) N(e | 0, spread²) de
+    K classes     p(c | f) = DirichletMultinomial(c | n, softmax(f) / spread²)
+"""
 
 from typing import Any
 
@@ -7,11 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+from jax.typing import ArrayLike
 from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 from scipy.special import log_ndtr, log_softmax, softmax
 
-from ambigp.models.base.checks import as_integers, require_same_length
+from ambigp.models.base.checks import AnyArray, as_integers, require_same_length
 from ambigp.models.crowd.classifier import Classifier, LabelNoise, Training, mixture_draws
 from ambigp.models.crowd.vote_likelihoods import ProbitBinomial
 from ambigp.models.gp.hyperparameters import Hyperparameter, hyperparameter, validate
@@ -23,9 +30,20 @@ class GPVotes(Classifier):
     With two classes the share is Φ(f + e), where e ~ N(0, spread²). With more, the shares are
     Dirichlet around softmax(f) with concentration 1 / spread².
 
-    Attributes:
+    Its data are features `X` [N, D] and `counts` [N, K], the votes for each class.
+
+    Args:
         f: The GP over the features.
-        spread: How far items with the same features differ.
+        spread: How far items with the same features differ. It is learned if left out.
+        num_classes: Read from the data if left out.
+
+    Example:
+        >>> import ambigp as ag
+        >>> X, counts = [[-2.0], [-1.0], [1.0], [2.0]], [[5, 0], [4, 1], [2, 3], [0, 5]]
+        >>> model = ag.GPVotes(ag.GP(ag.kernels.RBF(4.0, 1.0), mean=0.0), spread=0.5)
+        >>> fit = ag.fit(model, X, counts=counts, progress=False)
+        >>> fit.predict_proba([[1.0]], target="share").round(1)  # of one more vote
+        array([[0.4, 0.6]])
     """
 
     spread: Hyperparameter = None
@@ -36,13 +54,18 @@ class GPVotes(Classifier):
         super().__post_init__()
         validate("spread", self.spread, positive=True)
 
-    def __call__(self, X: Any, counts: Any = None, panel: Any = None) -> None:
+    def __call__(
+        self, X: AnyArray, counts: AnyArray | None = None, panel: ArrayLike | None = None
+    ) -> None:
         """Votes for each class, `counts` [N, K]; to simulate them, give `panel`, their number."""
-        if counts is None and panel is None:
+        if counts is not None:
+            panel = counts.sum(axis=1)
+        elif panel is not None:
+            panel = jnp.broadcast_to(panel, (len(X),))
+        else:
             raise ValueError("GPVotes needs counts, or a number of votes to simulate as panel")
         require_same_length(X=X, counts=counts)
         classes = self.num_classes or (2 if counts is None else counts.shape[1])
-        panel = jnp.broadcast_to(panel, (len(X),)) if counts is None else counts.sum(axis=1)
         f = self._latent(X, classes)
         spread = hyperparameter("spread", self.spread, positive=True, start=0.5)
         if classes == 2:
@@ -80,7 +103,7 @@ class GPVotes(Classifier):
         return LabelNoise(scales, np.eye(counts.shape[1]))
 
 
-def _median_variance(sizes: NDArray[Any]) -> NDArray[np.float64]:
+def _median_variance(sizes: NDArray[np.number]) -> NDArray[np.float64]:
     """The variance of the median of so many standard normals, which is itself nearly normal.
 
     A majority says yes when f + e exceeds the median of the voters' thresholds. With ties

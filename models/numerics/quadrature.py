@@ -1,8 +1,16 @@
 """Gaussian expectations of likelihoods, by quadrature that adapts to each item.
 
-The rule is the trapezoid rule after the change of variable z = centre + width · sinh(t). Its
-nodes are dense near the centre and still reach across the whole Gaussian. The centre and the
-width move to wherever the integrand bends most, be that a narrow peak or a sharp edge.
+The rule is the trapezoid rule, whose error falls exponentially for smooth integrands that decay
+[1], after the change of variable z = centre + width · sinh(t). With t_j a step h apart,
+
+    E L(mean + sd · z) ≈ Σ_j h · width · cosh(t_j) · φ(z_j) · L(mean + sd · z_j).
+
+The nodes are dense near the centre and still reach across the whole Gaussian. The centre and the
+width move to where the integrand's curvature is greatest, be that a narrow peak or a sharp edge.
+
+References:
+    [1] Trefethen and Weideman. The exponentially convergent trapezoidal rule. SIAM Review 56(3),
+        2014.
 """
 
 import math
@@ -60,28 +68,32 @@ def _grid(span: _Span, nodes: int) -> tuple[Array, Array]:
     centre, width, low, high = span
     first, last = jnp.arcsinh((low - centre) / width), jnp.arcsinh((high - centre) / width)
     step = (last - first) / (nodes - 1)
-    rising = jnp.exp(first + step * jnp.arange(nodes).reshape(-1, *[1] * centre.ndim))
-    return centre + width * (rising - 1 / rising) / 2, step * width * (rising + 1 / rising) / 2
+    exp_t = jnp.exp(first + step * jnp.arange(nodes).reshape(-1, *[1] * centre.ndim))
+    return centre + width * (exp_t - 1 / exp_t) / 2, step * width * (exp_t + 1 / exp_t) / 2
 
 
 def _locate(log_integrand: Callable[[Array], Array], like: Array, nodes: int) -> _Span:
-    """The mean and spread of the integrand's squared second derivative, and its mass's range."""
+    """Find where the nodes should go, by laying a coarse rule and refitting it until it settles.
+
+    The centre and the width are the mean and the standard deviation of z under weights that follow
+    the integrand's squared curvature. `low` and `high` enclose nearly all of its mass.
+    """
     type State = tuple[_Span, Array, int]
 
     def zoom(state: State) -> State:
         span, settled, rounds = state
         low, high = 2 * jnp.minimum(span.centre, 0), 2 * jnp.maximum(span.centre, 0)
         z, spacing = _grid(span._replace(low=low - _REACH, high=high + _REACH), max(nodes // 2, 28))
-        height = log_integrand(z)
-        height -= height.max(axis=0)
-        slope = jnp.diff(jnp.exp(height), axis=0) / jnp.diff(z, axis=0)
-        bend = jnp.diff(slope, axis=0) ** 2 / spacing[1:-1]
-        bend /= bend.sum(axis=0)
-        centre = jnp.sum(bend * z[1:-1], axis=0)
+        log_value = log_integrand(z)
+        log_value -= log_value.max(axis=0)
+        slope = jnp.diff(jnp.exp(log_value), axis=0) / jnp.diff(z, axis=0)
+        curvature = jnp.diff(slope, axis=0) ** 2 / spacing[1:-1]
+        curvature /= curvature.sum(axis=0)
+        centre = jnp.sum(curvature * z[1:-1], axis=0)
         width = jnp.sqrt(
-            jnp.sum(bend * ((z[1:-1] - centre) ** 2 + spacing[1:-1] ** 2 / 16), axis=0)
+            jnp.sum(curvature * ((z[1:-1] - centre) ** 2 + spacing[1:-1] ** 2 / 16), axis=0)
         )
-        matters = height > -(_REACH**2) / 2
+        matters = log_value > -(_REACH**2) / 2
         low = jnp.min(jnp.where(matters, z - 1.5 * spacing, jnp.inf), axis=0)
         high = jnp.max(jnp.where(matters, z + 1.5 * spacing, -jnp.inf), axis=0)
         found = _Span(centre, width, jnp.maximum(low, z[0]), jnp.minimum(high, z[-1]))

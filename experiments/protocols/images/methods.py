@@ -135,10 +135,12 @@ def forest(train: Labelled, effort: Effort) -> Predictor:
     trees.set_params(random_state=effort.seed).fit(X[rows], y[rows])
 
     def predict(image: NDArray[Any]) -> list[NDArray[np.float32]]:
-        chances = np.full((*image.shape[:2], classes), _FOREST_FLOOR / classes, np.float32)
+        probabilities = np.full((*image.shape[:2], classes), _FOREST_FLOOR / classes, np.float32)
         found = trees.predict_proba(features(image).reshape(-1, X.shape[1]))
-        chances[..., trees.classes_] += (1 - _FOREST_FLOOR) * found.reshape(*image.shape[:2], -1)
-        return [chances]
+        probabilities[..., trees.classes_] += (1 - _FOREST_FLOOR) * found.reshape(
+            *image.shape[:2], -1
+        )
+        return [probabilities]
 
     return predict
 

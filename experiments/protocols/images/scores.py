@@ -54,7 +54,7 @@ def _sizes(members: int) -> list[int]:
 
 
 def _bag_losses(true: NDArray[np.float32]) -> list[float]:
-    """Summed log-losses of smaller bags, from each member's chance [L, n] of the true label.
+    """Summed log-losses of smaller bags, from the members' probabilities [L, n] of the truth.
 
     As in the paper, a size s is the mean of max(5, L / s) bags. Size 1 takes each member once.
     """
@@ -62,8 +62,10 @@ def _bag_losses(true: NDArray[np.float32]) -> list[float]:
     for size in _sizes(len(true)):
         bags = rng.permutation(len(true))[: len(true) // size * size].reshape(-1, size)
         more = [rng.permutation(len(true))[:size] for _ in range(5 - len(bags)) if size > 1]
-        chances = np.stack([true[bag].mean(axis=0) for bag in [*bags, *more]])
-        losses.append(-float(np.log(np.maximum(chances, 1e-15)).sum(dtype=float)) / len(chances))
+        probabilities = np.stack([true[bag].mean(axis=0) for bag in [*bags, *more]])
+        losses.append(
+            -float(np.log(np.maximum(probabilities, 1e-15)).sum(dtype=float)) / len(probabilities)
+        )
     return losses
 
 
@@ -105,8 +107,8 @@ def examples(runs: dict[str, dict[str, NDArray[Any]]]) -> Figure:
     style = style if classes == 2 else {"cmap": "tab10", "vmin": -0.5, "vmax": max(9.5, classes)}
     rows = {"input": first["images"], "truth": np.ma.masked_less(first["labels"], 0)}
     for name, arrays in runs.items():
-        chances = arrays["examples"].astype(float)
-        rows[name] = chances[..., 1] if classes == 2 else chances.argmax(axis=-1)
+        probabilities = arrays["examples"].astype(float)
+        rows[name] = probabilities[..., 1] if classes == 2 else probabilities.argmax(axis=-1)
     with panels(len(rows), count, 2.8, 0.1 + 2.3 * height / width) as (figure, axes):
         for line, (name, pictures) in zip(axes, rows.items(), strict=True):
             for ax, picture in zip(line, pictures, strict=True):

@@ -1,6 +1,19 @@
-"""The ellipses of a NumPyro model: around its Gaussian prior, or around a guide."""
+"""The ellipses of a NumPyro model: around its Gaussian prior, or around a guide.
 
-from collections.abc import Callable
+Each `around_` function does step 1 of `step`: it draws ν, and says what the likelihood is along
+the ellipse. A guide is any Gaussian q. Since
+
+    posterior ∝ q × (likelihood × prior / q),
+
+the sampler stays exact with q as its prior and the second factor as its likelihood [1]. When q is
+close to the posterior that factor is nearly flat, and most first proposals are accepted.
+
+References:
+    [1] Nishihara, Murray and Adams. Parallel MCMC with generalized elliptical slice sampling.
+        JMLR 15, 2014.
+"""
+
+from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
 import jax
@@ -40,14 +53,14 @@ def sites_at(model: Model, z: Values | Callable[[Site], Any]) -> dict[str, Site]
     return sites
 
 
-def log_density(sites: dict[str, Site], without: Any = ()) -> Array:
+def log_density(sites: dict[str, Site], without: Container[str] = ()) -> Array:
     """The sum over the sample sites that are not named in `without`."""
     kept = [s for name, s in sites.items() if s["type"] == "sample" and name not in without]
     return sum((log_prob(site).sum() for site in kept), jnp.zeros(()))
 
 
 def around_prior(key: Array, model: Model, point: Point) -> Ellipse:
-    """For sites whose priors do not depend on one another."""
+    """An ellipse around the prior's mean, for sites whose priors do not depend on one another."""
     sites = sites_at(model, point.z)
     keys = dict(zip(sorted(point.z), jax.random.split(key, len(point.z)), strict=True))
     mean = {name: _base(sites[name]["fn"]).mean for name in keys}
@@ -61,7 +74,7 @@ def around_prior(key: Array, model: Model, point: Point) -> Ellipse:
 
 
 def around_hierarchy(key: Array, model: Model, point: Point) -> Ellipse:
-    """For any Gaussian sites: the ellipse runs through their standardised innovations."""
+    """An ellipse for any Gaussian sites, in their non-centred form, which is standard normal."""
     sites = sites_at(model, point.z)
     white = {name: _whiten(_base(sites[name]["fn"]), value) for name, value in point.z.items()}
     flat, unflatten = ravel_pytree(white)
@@ -95,33 +108,36 @@ def around_guide(key: Array, model: Model, point: Point, guide: Gaussian) -> Ell
 
 
 def log_likelihood(model: Model, point: Point) -> Array:
-    """What the slice is taken on."""
+    """The log likelihood at `point`; under a guide q, log(likelihood × prior / q) + a constant."""
     if point.white is None:
         return log_density(sites_at(model, point.z), without=point.z)
     return log_density(sites_at(model, point.z)) + point.white @ point.white / 2
 
 
 def standardise(guide: Gaussian, z: Values) -> Array:
-    """The noise [P] that the guide colours into `z`."""
+    """The standard normal values [P] from which the guide gives `z`: scale⁻¹ (z - mean)."""
     offset = ravel_pytree(dict(z))[0] - ravel_pytree(guide.mean)[0]
     white: Array = jnp.linalg.solve(guide.scale, offset)
     return white
 
 
-def _base(distribution: Any) -> Any:
+def _base(distribution: dist.Distribution) -> dist.Distribution:
+    """A distribution without the wrappers that `expand` and `to_event` put around it."""
     while isinstance(distribution, dist.Independent | dist.ExpandedDistribution):
         distribution = distribution.base_dist
     return distribution
 
 
-def _whiten(gaussian: Any, value: Array) -> Any:
+def _whiten(gaussian: dist.Distribution, value: Array) -> Array:
+    """L⁻¹ (value - mean), for a Gaussian whose covariance is L Lᵀ."""
     if isinstance(gaussian, dist.Normal):
-        return (value - gaussian.loc) / gaussian.scale
+        return jnp.divide(value - gaussian.loc, gaussian.scale)
     root = jnp.broadcast_to(gaussian.scale_tril, (*value.shape, value.shape[-1]))
     return solve_triangular(root, (value - gaussian.loc)[..., None], lower=True)[..., 0]
 
 
-def _colour(gaussian: Any, white: Array) -> Any:
+def _colour(gaussian: dist.Distribution, white: Array) -> Array:
+    """mean + L white, the inverse of `_whiten`."""
     if isinstance(gaussian, dist.Normal):
-        return gaussian.loc + gaussian.scale * white
-    return gaussian.loc + jnp.matmul(gaussian.scale_tril, white[..., None])[..., 0]
+        return jnp.add(gaussian.loc, gaussian.scale * white)
+    return jnp.add(gaussian.loc, jnp.matmul(gaussian.scale_tril, white[..., None])[..., 0])

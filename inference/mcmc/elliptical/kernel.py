@@ -1,4 +1,4 @@
-"""The NumPyro kernel."""
+"""The NumPyro kernel. At each transition `ellipses` draws an ellipse, and `step` moves on it."""
 
 import copy
 from collections.abc import Callable
@@ -19,6 +19,7 @@ from ambigp.inference.mcmc.elliptical.ellipses import Model, Point
 from ambigp.inference.mcmc.elliptical.step import step
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime.vectors import Values
+from ambigp.inference.trace.call import Site
 from ambigp.models.base.immutable import is_concrete
 
 _STARTING_TRIES = 100
@@ -30,7 +31,7 @@ class EllipticalSliceState(NamedTuple):
     Attributes:
         z: The sites' values.
         white: Their standardised form under the guide, if there is one.
-        log_likelihood: The quantity that the slice is taken on, at `z`.
+        log_likelihood: At `z`. Under a guide q, it is that of likelihood × prior / q.
         num_steps: The likelihood evaluations that the last transition took.
         rng_key: For the next transition.
     """
@@ -54,6 +55,21 @@ class EllipticalSlice(MCMCKernel):
             `result.posterior` of an EP fit. Ellipses then follow it instead of the prior. The
             sampler stays exact, and mixes far faster if the guide is good.
         max_proposals: The most proposals in one transition, after which the chain stays put.
+
+    Example:
+        >>> import jax
+        >>> import numpyro
+        >>> import numpyro.distributions as dist
+        >>> from ambigp.inference import EllipticalSlice
+        >>> def model(y):
+        ...     mean = numpyro.sample("mean", dist.Normal(0.0, 1.0))
+        ...     numpyro.sample("y", dist.Normal(mean, 1.0), obs=y)
+        >>> mcmc = numpyro.infer.MCMC(
+        ...     EllipticalSlice(model), num_warmup=100, num_samples=2000, progress_bar=False
+        ... )
+        >>> mcmc.run(jax.random.key(0), y=4.0)
+        >>> round(float(mcmc.get_samples()["mean"].mean()))  # the posterior is N(2, ½)
+        2
     """
 
     sample_field = "z"
@@ -66,7 +82,7 @@ class EllipticalSlice(MCMCKernel):
         self.model, self.guide, self.max_proposals = model, guide, max_proposals
 
     @staticmethod
-    def gaussian_sites(trace: dict[str, Any]) -> list[str]:
+    def gaussian_sites(trace: dict[str, Site]) -> list[str]:
         """The names of a trace's latent Gaussian sites."""
         return [name for name in _latent(trace) if ellipses.is_gaussian(trace[name])]
 
@@ -102,8 +118,10 @@ class EllipticalSlice(MCMCKernel):
         model_args: tuple[Any, ...],
         model_kwargs: dict[str, Any] | None,
     ) -> EllipticalSliceState:
-        height = _height(self._bound(model_args, model_kwargs), Point(state.z, state.white))
-        return state._replace(log_likelihood=height)
+        log_likelihood = _log_likelihood(
+            self._bound(model_args, model_kwargs), Point(state.z, state.white)
+        )
+        return state._replace(log_likelihood=log_likelihood)
 
     def wrap_model(self, wrapper: Callable[..., Any]) -> Self:
         wrapped = copy.copy(self)
@@ -122,7 +140,9 @@ class EllipticalSlice(MCMCKernel):
 
         return with_deterministic
 
-    def get_constrain_fn(self, model_args: Any, model_kwargs: Any) -> Callable[[Values], Values]:
+    def get_constrain_fn(
+        self, model_args: tuple[Any, ...], model_kwargs: dict[str, Any] | None
+    ) -> Callable[[Values], Values]:
         return lambda z: z
 
     def get_diagnostics_str(self, state: EllipticalSliceState) -> str:
@@ -143,18 +163,18 @@ class EllipticalSlice(MCMCKernel):
             self._check(sites)
             z = {name: jnp.asarray(sites[name]["value"], float) for name in _latent(sites)}
             point = Point(z, None if self.guide is None else ellipses.standardise(self.guide, z))
-            return attempt + 1, point, _height(model, point)
+            return attempt + 1, point, _log_likelihood(model, point)
 
         draw = jax.jit(draw)
         first = jnp.zeros((), int)
-        _, blank, height = jax.tree.map(jnp.zeros_like, jax.eval_shape(draw, first))
-        _, point, height = lax.while_loop(
+        _, blank, log_likelihood = jax.tree.map(jnp.zeros_like, jax.eval_shape(draw, first))
+        _, point, log_likelihood = lax.while_loop(
             lambda found: jnp.isinf(found[2]) & (found[0] < _STARTING_TRIES),
             lambda found: draw(found[0]),
-            (first, blank, height - jnp.inf),
+            (first, blank, log_likelihood - jnp.inf),
         )
         key = jax.random.fold_in(key, _STARTING_TRIES)
-        return EllipticalSliceState(point.z, point.white, height, first, key)
+        return EllipticalSliceState(point.z, point.white, log_likelihood, first, key)
 
     def _move(self, model: Model, state: EllipticalSliceState) -> EllipticalSliceState:
         key, noise_key, slice_key = jax.random.split(state.rng_key, 3)
@@ -165,19 +185,19 @@ class EllipticalSlice(MCMCKernel):
             ellipse = ellipses.around_hierarchy(noise_key, model, point)
         else:
             ellipse = ellipses.around_prior(noise_key, model, point)
-        point, height, tries = step(
+        point, log_likelihood, proposals = step(
             slice_key, ellipse, point, state.log_likelihood, self.max_proposals
         )
-        return EllipticalSliceState(point.z, point.white, height, tries, key)
+        return EllipticalSliceState(point.z, point.white, log_likelihood, proposals, key)
 
-    def _check(self, sites: dict[str, Any]) -> None:
+    def _check(self, sites: dict[str, Site]) -> None:
         latent, gaussian = _latent(sites), self.gaussian_sites(sites)
         if not latent:
             raise UnsupportedModelError("the model has no latent site to sample")
-        if others := [name for name in latent if name not in gaussian]:
+        if unsupported := [name for name in latent if name not in gaussian]:
             raise UnsupportedModelError(
-                f"EllipticalSlice samples Gaussian sites only, and {others} are not; sample those "
-                "with NUTS in another block of numpyro.infer.Gibbs"
+                f"EllipticalSlice samples Gaussian sites only, and {unsupported} are not; sample "
+                "those with NUTS in another block of numpyro.infer.Gibbs"
             )
         if self.guide is not None and set(self.guide.mean) != set(latent):
             raise ValueError(
@@ -185,13 +205,14 @@ class EllipticalSlice(MCMCKernel):
             )
 
 
-def _latent(sites: dict[str, Any]) -> list[str]:
+def _latent(sites: dict[str, Site]) -> list[str]:
     return [name for name, s in sites.items() if s["type"] == "sample" and not s["is_observed"]]
 
 
-def _height(model: Model, point: Point) -> Array:
-    height = ellipses.log_likelihood(model, point)
-    return jnp.where(jnp.isfinite(height), height, -jnp.inf)
+def _log_likelihood(model: Model, point: Point) -> Array:
+    """The log likelihood, with -inf in place of any value that is not finite."""
+    log_likelihood = ellipses.log_likelihood(model, point)
+    return jnp.where(jnp.isfinite(log_likelihood), log_likelihood, -jnp.inf)
 
 
 def _hierarchical(model: Model, z: Values) -> bool:

@@ -1,4 +1,12 @@
-"""One elliptical slice transition, free of NumPyro."""
+"""One elliptical slice transition, free of NumPyro.
+
+For a posterior N(f | 0, Σ) L(f), and ν ~ N(0, Σ), every point f cos θ + ν sin θ has the prior as
+its distribution. Slice sampling over θ therefore needs the likelihood L alone. The comments number
+the steps as in Figure 2 of [1].
+
+References:
+    [1] Murray, Adams and MacKay. Elliptical slice sampling. AISTATS 2010.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -30,31 +38,58 @@ class Move(NamedTuple):
     proposals: Array
 
 
-def step(key: Array, ellipse: Ellipse, kept: Any, log_likelihood: Array, most: int) -> Move:
+class _Search(NamedTuple):
+    """The move so far, the next angle to propose, and the bracket [low, high] that holds it."""
+
+    move: Move
+    accepted: Array
+    angle: Array
+    low: Array
+    high: Array
+
+
+def step(
+    key: Array, ellipse: Ellipse, kept: Any, log_likelihood: Array, max_proposals: int
+) -> Move:
     """Shrink a bracket of angles until a proposal lies on the slice.
 
-    A proposal whose likelihood is NaN or infinite is rejected. After `most` proposals the chain
-    stays where it is, which is the point that the bracket shrinks towards.
-    """
-    uniform = jax.random.uniform(key, (most + 2,), log_likelihood.dtype)
-    level = log_likelihood + jnp.log1p(-uniform[-1])
-    first = 2 * jnp.pi * uniform[-2]
-    type Search = tuple[Move, Array, Array, Array, Array]
+    A proposal whose likelihood is NaN or infinite is rejected.
 
-    def propose(search: Search) -> Search:
+    Args:
+        key: For the threshold and the angles.
+        ellipse: The result of step 1, which chooses the ellipse by drawing ν from the prior.
+        kept: What `ellipse.evaluate` keeps of the present point; a pytree.
+        log_likelihood: That of the present point.
+        max_proposals: After so many the chain stays where it is, which is the point that the
+            bracket shrinks towards.
+    """
+    uniform = jax.random.uniform(key, (max_proposals + 2,), log_likelihood.dtype)
+    # 2. The log-likelihood threshold: log y = log L(f) + log u.
+    threshold = log_likelihood + jnp.log1p(-uniform[-1])
+    # 3. The first angle, which also defines the bracket.
+    angle = 2 * jnp.pi * uniform[-2]
+    stay = Move(kept, log_likelihood, jnp.zeros((), int))
+    start = _Search(stay, jnp.array(False), angle, angle - 2 * jnp.pi, angle)
+
+    def propose(search: _Search) -> _Search:
         move, _, angle, low, high = search
+        # 4. f' = f cos θ + ν sin θ.
         cos, sin = jnp.cos(angle), jnp.sin(angle)
         point = jax.tree.map(
-            lambda x, v: (x * cos + v * sin).astype(x.dtype), ellipse.position, ellipse.noise
+            lambda f, nu: (f * cos + nu * sin).astype(f.dtype), ellipse.position, ellipse.noise
         )
-        height, candidate = ellipse.evaluate(point)
-        accept = jnp.isfinite(height) & (height > level)
+        # 5, 6. Accept f' if log L(f') > log y.
+        proposed, candidate = ellipse.evaluate(point)
+        accept = jnp.isfinite(proposed) & (proposed > threshold)
         chosen = jax.tree.map(lambda new, old: jnp.where(accept, new, old), candidate, move.kept)
+        moved = Move(chosen, jnp.where(accept, proposed, move.log_likelihood), move.proposals + 1)
+        # 7, 8. Otherwise shrink the bracket towards θ = 0, which is f.
         low, high = jnp.where(angle < 0, angle, low), jnp.where(angle < 0, high, angle)
-        angle = low + (high - low) * uniform[move.proposals]
-        height = jnp.where(accept, height, move.log_likelihood)
-        return Move(chosen, height, move.proposals + 1), accept, angle, low, high
+        # 9. Draw the next angle from the bracket.
+        return _Search(moved, accept, low + (high - low) * uniform[move.proposals], low, high)
 
-    move = Move(kept, log_likelihood, jnp.zeros((), int))
-    start = (move, jnp.array(False), first, first - 2 * jnp.pi, first)
-    return lax.while_loop(lambda s: ~s[1] & (s[0].proposals < most), propose, start)[0]
+    # 10. Go back to step 4.
+    def unfinished(search: _Search) -> Array:
+        return ~search.accepted & (search.move.proposals < max_proposals)
+
+    return lax.while_loop(unfinished, propose, start).move

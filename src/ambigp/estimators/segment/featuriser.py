@@ -14,7 +14,7 @@ from ambigp.inference.runtime import progress
 from ambigp.models.crf.grid import contrast_strengths
 
 type Image = NDArray[np.float32]
-"""[H, W, C]."""
+"""One image with C channels: [H, W, C]."""
 
 _MOST_IMAGES = 64  # that the scaling is estimated from
 _PIXELS = 20_000

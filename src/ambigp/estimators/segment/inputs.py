@@ -1,11 +1,11 @@
 """What a segmenter takes: arrays, or folders of images and masks."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ambigp.estimators.segment.featuriser import Image
 from ambigp.io.images.arrays import as_images
@@ -14,6 +14,9 @@ from ambigp.io.images.formats import MAX_CLASSES, read_image
 from ambigp.io.images.masks import VOID, MaskCoding
 from ambigp.io.tables.table import note
 from ambigp.models.crf.maps import UNKNOWN, as_label_maps
+
+type Images = ArrayLike | str | os.PathLike[str] | Sequence[ArrayLike | str | os.PathLike[str]]
+"""Images or masks as a user gives them: an array, a folder, or a list of arrays or files."""
 
 
 class TrainingData(NamedTuple):
@@ -66,5 +69,5 @@ def new_images(images: Any, channels: int) -> tuple[int, Iterator[Image]]:
     return len(arrays), iter(arrays)
 
 
-def _is_path(value: Any) -> bool:
+def _is_path(value: object) -> bool:
     return isinstance(value, str | os.PathLike)

@@ -18,7 +18,7 @@ from ambigp.models.crf.maps import LabelMap, PixelData
 PILOTS = 2
 """The learners that try each kernel. A bag of fewer than four times as many is not tuned."""
 
-_LENDERS = 6  # the learners whose pixels the pilots are scored on
+_SCORED_ON = 6  # the learners whose pixels the pilots are scored on
 _FACTOR = 3.5
 _MOST_MOVES = 2
 
@@ -34,12 +34,12 @@ def choose_rate(
 
     `pilots` fits the first learners at a rate, and `rows` are all the learners' training data.
     """
-    lenders, shapes = range(PILOTS, PILOTS + _LENDERS), [each.shape for each in labels]
-    if len(rows) < lenders.stop:
+    scored_on, shapes = range(PILOTS, PILOTS + _SCORED_ON), [each.shape for each in labels]
+    if len(rows) < scored_on.stop:
         return start
-    X, y = (np.concatenate([rows[other][name] for other in lenders]) for name in "Xy")
+    X, y = (np.concatenate([rows[other][name] for other in scored_on]) for name in "Xy")
     masks = [
-        np.concatenate([bootstrap.is_new_to(pilot, other, shapes) for other in lenders])
+        np.concatenate([bootstrap.is_new_to(pilot, other, shapes) for other in scored_on])
         for pilot in range(PILOTS)
     ]
     if not all(mask.any() for mask in masks):

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
@@ -26,6 +26,9 @@ from ambigp.inference.runtime.workers import map_jobs, require_client
 from ambigp.models.crf.maps import as_label_maps
 from ambigp.models.kernels import Kernel
 from ambigp.storage.checkpoints import Checkpoints
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 _MOST_COLOUR_CHANNELS = 4
 
@@ -53,6 +56,23 @@ class Segmenter(BaseEstimator):
         converged_: Whether every learner converged.
         smoothing_: The edges and the temperature that were chosen.
         coding_: How the mask files coded their classes; None after a fit to arrays.
+
+    Example:
+        >>> import numpy as np
+        >>> import ambigp as ag
+        >>> labels = np.zeros((3, 8, 8), int)
+        >>> labels[:, 2:6, 2:6] = 1  # a bright square in each of three noisy images
+        >>> images = labels + np.random.default_rng(0).normal(0, 0.1, labels.shape)
+        >>> segmenter = ag.Segmenter(num_learners=2, inducing=8, random_state=0, progress=False)
+        >>> segmenter = segmenter.fit(images[:2], labels[:2])
+        >>> segmenter.predict_proba(images[2:]).shape
+        (1, 8, 8, 2)
+        >>> segmenter.predict(images[2:])[0, 4].tolist()  # one row of the new image
+        [0, 0, 1, 1, 1, 1, 0, 0]
+        >>> [probabilities.shape for probabilities in segmenter.iter_proba(images[1:])]
+        [(8, 8, 2), (8, 8, 2)]
+        >>> segmenter.score(images[2:], labels[2:]) > 0.9
+        True
     """
 
     def __init__(
@@ -66,7 +86,7 @@ class Segmenter(BaseEstimator):
         kernel: Kernel | None = None,
         inducing: int | Literal["auto"] = "auto",
         method: str | Method = "auto",
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | None = None,
         progress: bool = True,
     ) -> None:
         self.recipe = recipe
@@ -82,12 +102,12 @@ class Segmenter(BaseEstimator):
 
     def fit(
         self,
-        images: Any,
-        labels: Any,
+        images: inputs.Images,
+        labels: inputs.Images,
         *,
         unlabelled: int | str | None = None,
         checkpoints: str | os.PathLike[str] | None = None,
-        client: Any = None,
+        client: "Client | None" = None,
     ) -> Self:
         """Learn from labelled images.
 
@@ -98,14 +118,17 @@ class Segmenter(BaseEstimator):
             checkpoints: A folder that keeps finished learners. A run with the same data, settings
                 and `random_state` resumes from them.
             client: A `distributed.Client`, whose workers then train the learners.
+
+        Returns:
+            The segmenter itself. The class's example shows this method and the others.
         """
         recipe, seed = self._recipe(), as_seed(self.random_state)
         require_client(client)
         data = inputs.training_data(images, labels, unlabelled)
         store: ensemble.Store = {} if checkpoints is None else Checkpoints(checkpoints, self.kernel)
         channels = data.images[0].shape[-1]
-        own = data.are_feature_maps or channels > _MOST_COLOUR_CHANNELS
-        built_in = not own if self.features == "auto" else self.features == "built-in"
+        are_features = data.are_feature_maps or channels > _MOST_COLOUR_CHANNELS
+        built_in = not are_features if self.features == "auto" else self.features == "built-in"
 
         with progress.showing(self.progress):
             features = Featuriser.fitted(data.images, built_in)
@@ -136,17 +159,41 @@ class Segmenter(BaseEstimator):
         self.converged_ = not any(learner.failures for learner in learners)
         return self
 
-    def predict_proba(self, images: Any, *, client: Any = None) -> Any:
-        """Probabilities [N, H, W, classes], or a list of [H, W, classes] if the sizes differ."""
+    def predict_proba(self, images: inputs.Images, *, client: "Client | None" = None) -> Any:
+        """Each pixel's probability of each of `classes_`.
+
+        Args:
+            images: [N, H, W], [N, H, W, C], a list of images or of files, or a folder.
+            client: A `distributed.Client`, whose workers then take an image each.
+
+        Returns:
+            [N, H, W, classes], or a list of [H, W, classes] if the sizes differ.
+        """
         return stacked(list(self.iter_proba(images, client=client)))
 
-    def predict(self, images: Any, *, client: Any = None) -> Any:
-        """The most probable of `classes_` for each pixel: [N, H, W], or a list of [H, W]."""
-        each = self.iter_proba(images, client=client)
-        return stacked([self.classes_[chances.argmax(axis=-1)] for chances in each])
+    def predict(self, images: inputs.Images, *, client: "Client | None" = None) -> Any:
+        """The most probable of `classes_` for each pixel.
 
-    def iter_proba(self, images: Any, *, client: Any = None) -> Iterator[NDArray[np.float32]]:
-        """Yield each image's probabilities in turn. Files, too, are read one at a time."""
+        Args:
+            images, client: As for `predict_proba`.
+
+        Returns:
+            [N, H, W], or a list of [H, W] if the sizes differ.
+        """
+        each = self.iter_proba(images, client=client)
+        return stacked([self.classes_[probabilities.argmax(axis=-1)] for probabilities in each])
+
+    def iter_proba(
+        self, images: inputs.Images, *, client: "Client | None" = None
+    ) -> Iterator[NDArray[np.float32]]:
+        """`predict_proba` for one image at a time, so that many files need little memory.
+
+        Args:
+            images, client: As for `predict_proba`.
+
+        Yields:
+            [H, W, classes] for each image, in order.
+        """
         check_is_fitted(self, "learners_")
         require_client(client)
         count, stream = inputs.new_images(images, self.n_channels_)
@@ -161,14 +208,20 @@ class Segmenter(BaseEstimator):
                 yield prediction.probabilities
         warn_unless_converged(converged)
 
-    def score(self, images: Any, labels: Any) -> float:
-        """The share of labelled pixels that are predicted correctly, for arrays."""
+    def score(self, images: inputs.Images, labels: ArrayLike) -> float:
+        """The share of labelled pixels that are predicted correctly.
+
+        Args:
+            images: As for `predict_proba`.
+            labels: A map [H, W] for each, with -1 for unknown. It takes arrays, not files.
+        """
         predicted = list(self.predict(images))
         pairs = list(zip(predicted, as_label_maps(labels, predicted), strict=True))
         right = [(a == b)[(b >= 0) & (b != self.unlabelled_)] for a, b in pairs]
         return float(sum(each.sum() for each in right) / sum(map(len, right)))
 
     def _recipe(self) -> Recipe:
+        """The named recipe, with the user's settings checked and put in place of its own."""
         for name, valid in (("recipe", [*RECIPES]), ("features", ["auto", "built-in", "given"])):
             if (value := getattr(self, name)) not in valid:
                 raise ValueError(f"{name} must be one of {', '.join(valid)}, not {value!r}")

@@ -5,7 +5,7 @@ the edges. Here they are judged by what they are for: the marginals of images no
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -89,7 +89,7 @@ class Smoothing(NamedTuple):
         return Prediction(softmax(logits, axis=-1), converged)
 
     def smoothed(self, logits: Maps, contrast: Strengths) -> Prediction:
-        """q, for log p [H, W, K]."""
+        """The Potts model's marginals q [H, W, K], given the `logits` log p [H, W, K]."""
         found = predict_marginals(
             self.unary_weight * logits,
             self.strength * np.eye(logits.shape[-1]),
@@ -130,10 +130,10 @@ class _Scorer(NamedTuple):
             kinds.append([each.probabilities for each in solved])
         terms = np.stack([self._logits(maps) for maps in kinds])
 
-        def loss(weights: Any) -> tuple[float, Any]:
+        def loss(weights: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
             log_p = log_softmax(np.einsum("t,tkn->kn", weights, terms), axis=0)
-            slope = np.einsum("tkn,kn->t", terms, np.exp(log_p) - self.targets)
-            return -np.sum(self.targets * log_p) / len(self.chosen), slope / len(self.chosen)
+            gradient = np.einsum("tkn,kn->t", terms, np.exp(log_p) - self.targets)
+            return -np.sum(self.targets * log_p) / len(self.chosen), gradient / len(self.chosen)
 
         start, bounds = np.full(len(terms), 0.5), [(0, _MOST_WEIGHT)] * len(terms)
         found = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,9 @@ from ambigp.inference.bagging.ensemble import Learner, bagged_marginals
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.workers import map_jobs
 from ambigp.models.crf.maps import LabelMap, PixelData, join_rows, pixel_rows
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 _WINDOW = 160  # the longest side of a held-out part
 _HELD_OUT_PIXELS = 400_000
@@ -27,10 +30,12 @@ def learner_rows(
     """Each learner's training data. Only one image's features are in memory at a time."""
     classes, parts = max(int(each.max()) for each in labels) + 1, []
     with progress.task("Computing features", len(images)) as advance:
-        for image, own, hands in zip(images, labels, bootstrap.pixels, strict=True):
-            if any(map(len, hands)):
+        for image, own, by_learner in zip(images, labels, bootstrap.pixels, strict=True):
+            if any(map(len, by_learner)):
                 maps = features(image)
-                parts.append([pixel_rows(maps, own, pixels, classes, False) for pixels in hands])
+                parts.append(
+                    [pixel_rows(maps, own, pixels, classes, False) for pixels in by_learner]
+                )
             advance(1, "")
     return [join_rows(each) for each in zip(*parts, strict=True)]
 
@@ -41,7 +46,7 @@ def out_of_bag(
     bootstrap: Bootstrap,
     features: Featuriser,
     learners: Sequence[Learner],
-    client: Any,
+    client: "Client | None",
 ) -> list[HeldOut]:
     """A sample of windows of the training images, each predicted by the learners that missed it."""
     windows = _choose_windows(labels, bootstrap)
@@ -58,6 +63,8 @@ def out_of_bag(
 
 
 class _Job(NamedTuple):
+    """One image's `windows` to predict; `unseen` and `regions` are from `Bootstrap.unseen`."""
+
     image: Image
     labels: LabelMap
     unseen: NDArray[np.bool_]
@@ -104,5 +111,6 @@ def _choose_windows(labels: Sequence[LabelMap], bootstrap: Bootstrap) -> dict[in
 
 
 def _spans(size: int) -> Iterator[slice]:
+    """Nearly equal slices that cover a side of `size` pixels, none longer than a window."""
     count = -(-size // _WINDOW)
     return (slice(i * size // count, (i + 1) * size // count) for i in range(count))

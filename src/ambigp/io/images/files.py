@@ -63,6 +63,7 @@ def read_labelled(
 
 
 def _pair(image_folder: Path, mask_folder: Path) -> tuple[list[Path], list[Path]]:
+    """The images, and in the same order the one mask that is named after each."""
     if image_folder.is_file() and mask_folder.is_file():
         return [image_folder], [mask_folder]
     if mask_folder.resolve() == image_folder.resolve():
@@ -92,6 +93,7 @@ def _pair(image_folder: Path, mask_folder: Path) -> tuple[list[Path], list[Path]
 
 
 def _listing(folder: Path) -> list[Path]:
+    """The folder's visible files that have an image's suffix, sorted; the rest get a note."""
     if folder.is_file():
         return [folder]
     if not folder.is_dir():

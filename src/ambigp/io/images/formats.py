@@ -107,6 +107,7 @@ def unpack(colours: NDArray[np.integer]) -> NDArray[np.uint8]:
 
 
 def _is_deep(picture: Image.Image) -> bool:
+    """Whether a picture is grey with more than 8 bits, which Pillow's conversions would clip."""
     return picture.mode.startswith(("I", "F"))
 
 

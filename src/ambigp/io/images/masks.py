@@ -121,6 +121,7 @@ def _in_one_kind(masks: Sequence[Mask]) -> list[Mask]:
 
 
 def _as_shown(mask: Mask, kind: MaskKind) -> Mask:
+    """A mask whose values are the grey levels or the colours that it displays."""
     if mask.kind == kind:
         return mask
     colours = np.array(mask.palette or np.arange(256) * GREY_TO_COLOUR, np.int32)
@@ -133,17 +134,17 @@ def _as_shown(mask: Mask, kind: MaskKind) -> Mask:
 
 def _void(masks: Sequence[Mask], used: set[int]) -> set[int]:
     """{255} if it marks unknown pixels, and otherwise the empty set."""
-    kind, others = masks[0].kind, used - {VOID}
-    if kind == "colour" or VOID not in used or len(others) < 2:
+    kind, classes = masks[0].kind, used - {VOID}
+    if kind == "colour" or VOID not in used or len(classes) < 2:
         return set()
-    if others == {0, 1} and not any({1, VOID} <= set(mask.used) for mask in masks):
+    if classes == {0, 1} and not any({1, VOID} <= set(mask.used) for mask in masks):
         one, void = (next(m.path for m in masks if value in m.used) for value in (1, VOID))
         raise ValueError(
             f"{one} uses 0 and 1, but {void} uses 0 and 255; recode them alike, "
             "or name 255 as the unlabelled value"
         )
     if kind == "grey":
-        if max(others) >= MAX_CLASSES:
+        if max(classes) >= MAX_CLASSES:
             return set()
         warnings.warn("took 255 in the masks to mean unlabelled", stacklevel=3)
     return {VOID}

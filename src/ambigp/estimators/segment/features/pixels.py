@@ -89,10 +89,10 @@ def _texture(intensity: Maps) -> Iterator[Maps]:
     yield blur(log_slopes(blur(intensity, 1.2)), 4)
 
     across, down = slope(intensity, ACROSS), slope(intensity, DOWN)
-    size, bend = np.abs(across) + np.abs(down), curvature(intensity, ACROSS)
+    size, curvature_across = np.abs(across) + np.abs(down), curvature(intensity, ACROSS)
     mean_size = blur(size, 2) + FLOOR
-    yield log_ratio(blur(np.abs(curvature(bend, DOWN)), 4), blur(size, 4))
-    yield log_ratio(blur(np.abs(bend), 2), blur(np.abs(across), 2))
+    yield log_ratio(blur(np.abs(curvature(curvature_across, DOWN)), 4), blur(size, 4))
+    yield log_ratio(blur(np.abs(curvature_across), 2), blur(np.abs(across), 2))
     yield blur(np.log(size + FLOOR), 2) - np.log(mean_size)
     yield blur(down, 2) / mean_size
 

@@ -1,0 +1,27 @@
+"""The examples in the docstrings run, and print what they say."""
+
+import doctest
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+import ambigp as ag
+
+
+def modules_with_examples():
+    """Found by their text, so that modules which need an extra are not imported for nothing."""
+    package = Path(ag.__file__).parent
+    for folder, _, files in package.walk(follow_symlinks=True):
+        for path in (folder / file for file in files if file.endswith(".py")):
+            if ">>> " in path.read_text("utf-8"):
+                parts = path.relative_to(package.parent).with_suffix("").parts
+                yield ".".join(parts).removesuffix(".__init__")
+
+
+@pytest.mark.parametrize("name", sorted(modules_with_examples()))
+def test_examples_print_what_they_say(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    failed, attempted = doctest.testmod(import_module(name), verbose=False)
+    assert attempted
+    assert not failed
