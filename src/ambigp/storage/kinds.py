@@ -62,22 +62,22 @@ class Kind:
         return {self.renamed.get(name, name): value for name, value in whole.items()}
 
 
-def _kernel(name: str, fields: str) -> Kind:
+def _kernel(home: str, fields: str) -> Kind:
     """What all kernels share is described here, once."""
-    return Kind(f"models.kernels:{name}", fields)
+    return Kind(f"models.kernels.{home}", fields)
 
 
 _STATIONARY = "variance lengthscale per_feature"
 
 KINDS = {
     # Kernels and priors
-    "Constant": _kernel("Constant", "variance"),
-    "Linear": _kernel("Linear", "variance"),
-    "Matern32": _kernel("Matern32", _STATIONARY),
-    "Matern52": _kernel("Matern52", _STATIONARY),
-    "RBF": _kernel("RBF", _STATIONARY),
-    "Product": _kernel("Product", "left right"),
-    "Sum": _kernel("Sum", "left right"),
+    "Constant": _kernel("base:Constant", "variance"),
+    "Linear": _kernel("linear:Linear", "variance"),
+    "Matern32": _kernel("stationary:Matern32", _STATIONARY),
+    "Matern52": _kernel("stationary:Matern52", _STATIONARY),
+    "RBF": _kernel("stationary:RBF", _STATIONARY),
+    "Product": _kernel("base:Product", "left right"),
+    "Sum": _kernel("base:Sum", "left right"),
     "GP": Kind("models.gp.prior:GP", "kernel mean inducing"),
     "Inducing": Kind("models.gp.inducing:Inducing", "points exact"),
     "Learn": Kind("models.gp.hyperparameters:Learn", "start"),
@@ -138,7 +138,7 @@ KINDS = {
 }
 
 # No file names these, but a user's own kernel inherits their fields.
-KERNEL_BASES = (_kernel("Stationary", _STATIONARY), _kernel("Kernel", ""))
+KERNEL_BASES = (_kernel("stationary:Stationary", _STATIONARY), _kernel("base:Kernel", ""))
 
 
 def name_of(cls: type) -> str | None:

@@ -1,0 +1,21 @@
+"""Covariance functions, which add and multiply.
+
+A parameter may be a number, `Learn(start)` or a NumPyro prior. One that is left out is learned,
+from a start that suits the data. For the formulas, see chapter 4 of [1].
+
+Example:
+    >>> from ambigp import kernels
+    >>> kernels.RBF() + kernels.Linear() * 2.0
+    (RBF() + Linear() * Constant(variance=2.0))
+
+References:
+    [1] Rasmussen and Williams. Gaussian Processes for Machine Learning. MIT Press, 2006.
+"""
+
+from ambigp.models.kernels.base import Constant, Kernel
+from ambigp.models.kernels.base import Product as Product
+from ambigp.models.kernels.base import Sum as Sum
+from ambigp.models.kernels.linear import Linear
+from ambigp.models.kernels.stationary import RBF, Matern32, Matern52, Stationary
+
+__all__ = ["RBF", "Constant", "Kernel", "Linear", "Matern32", "Matern52", "Stationary"]

@@ -1,0 +1,128 @@
+"""What a kernel is, and how kernels add and multiply with one another and with numbers."""
+
+from abc import ABC, abstractmethod
+from typing import Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from ambigp.models.base.checks import AnyArray
+from ambigp.models.base.immutable import Immutable
+from ambigp.models.gp.hyperparameters import Hyperparameter, validate
+from ambigp.models.kernels.parameters import declare_scalar, number
+
+
+class Kernel(Immutable, ABC):
+    """A covariance function k(x, z). It can be evaluated once its parameters are numbers.
+
+    To write your own, list its parameters as fields, and define the three methods below. If it
+    depends on the distance alone, `Stationary` leaves less to write.
+
+    Example:
+        >>> import numpy as np
+        >>> import ambigp as ag
+        >>> class Quadratic(ag.kernels.Kernel):
+        ...     offset: float | None = None
+        ...
+        ...     def declare(self, name, X):
+        ...         offset = ag.hyperparameter(f"{name}_offset", self.offset, positive=True)
+        ...         return self.replace(offset=offset)
+        ...
+        ...     def __call__(self, X, Z):
+        ...         return (self.offset + X @ Z.T) ** 2
+        ...
+        ...     def diagonal(self, X):
+        ...         return (self.offset + (X * X).sum(axis=1)) ** 2
+        >>> X = np.array([[0.0], [1.0]])
+        >>> print(Quadratic(1.0)(X, X))
+        [[1. 1.]
+         [1. 4.]]
+    """
+
+    @abstractmethod
+    def declare(self, name: str, X: AnyArray) -> Self:
+        """Declare the parameters as NumPyro sites, and return a copy that holds their values.
+
+        Args:
+            name: The start of each site's name.
+            X: The training inputs [N, D], which suggest where to start what was left out.
+        """
+
+    @abstractmethod
+    def __call__(self, X: Array, Z: Array) -> Array:
+        """The covariances [N, M] between inputs `X` [N, D] and `Z` [M, D]."""
+
+    @abstractmethod
+    def diagonal(self, X: Array) -> Array:
+        """The variances [N] at inputs `X` [N, D]."""
+
+    def __add__(self, other: "Kernel | float") -> "Kernel":
+        return Sum(self, other if isinstance(other, Kernel) else Constant(other))
+
+    def __mul__(self, other: "Kernel | float") -> "Kernel":
+        return Product(self, other if isinstance(other, Kernel) else Constant(other))
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+class Constant(Kernel):
+    """k(x, z) = variance: an unknown offset. A number in a sum or a product stands for this.
+
+    Args:
+        variance: The prior variance of the offset.
+
+    Example:
+        >>> import numpy as np
+        >>> print(Constant(2.0)(np.zeros((1, 1)), np.array([[0.0], [5.0]])))
+        [[2. 2.]]
+    """
+
+    variance: Hyperparameter = None
+
+    def __post_init__(self) -> None:
+        validate("variance", self.variance, positive=True)
+
+    def declare(self, name: str, X: AnyArray) -> Self:
+        return self.replace(variance=declare_scalar(name, "variance", self.variance, 1.0))
+
+    def __call__(self, X: Array, Z: Array) -> Array:
+        return jnp.full((len(X), len(Z)), number(self.variance))
+
+    def diagonal(self, X: Array) -> Array:
+        return jnp.full(len(X), number(self.variance))
+
+
+class _Pair(Kernel):
+    left: Kernel
+    right: Kernel
+
+    def declare(self, name: str, X: AnyArray) -> Self:
+        left, right = self.left.declare(f"{name}_0", X), self.right.declare(f"{name}_1", X)
+        return self.replace(left=left, right=right)
+
+
+class Sum(_Pair):
+    """The result of `left + right`."""
+
+    def __call__(self, X: Array, Z: Array) -> Array:
+        return self.left(X, Z) + self.right(X, Z)
+
+    def diagonal(self, X: Array) -> Array:
+        return self.left.diagonal(X) + self.right.diagonal(X)
+
+    def __repr__(self) -> str:
+        return f"({self.left} + {self.right})"
+
+
+class Product(_Pair):
+    """The result of `left * right`."""
+
+    def __call__(self, X: Array, Z: Array) -> Array:
+        return self.left(X, Z) * self.right(X, Z)
+
+    def diagonal(self, X: Array) -> Array:
+        return self.left.diagonal(X) * self.right.diagonal(X)
+
+    def __repr__(self) -> str:
+        return f"{self.left} * {self.right}"

@@ -1,0 +1,41 @@
+"""The kernel of a linear function with Gaussian weights."""
+
+from typing import Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from ambigp.models.base.checks import AnyArray
+from ambigp.models.gp.hyperparameters import Hyperparameter, validate
+from ambigp.models.kernels.base import Kernel
+from ambigp.models.kernels.parameters import declare_scalar, number
+
+
+class Linear(Kernel):
+    """k(x, z) = variance · x·z: a linear function through the origin.
+
+    Args:
+        variance: The prior variance of each weight. If left out, it is learned from the value at
+            which the function's mean variance is 1.
+
+    Example:
+        >>> import numpy as np
+        >>> print(Linear(2.0)(np.array([[1.0, 2.0]]), np.eye(2)))
+        [[2. 4.]]
+    """
+
+    variance: Hyperparameter = None
+
+    def __post_init__(self) -> None:
+        validate("variance", self.variance, positive=True)
+
+    def declare(self, name: str, X: AnyArray) -> Self:
+        size = (X * X).sum(axis=1).mean()
+        start = 1 / (size + (size == 0))
+        return self.replace(variance=declare_scalar(name, "variance", self.variance, start))
+
+    def __call__(self, X: Array, Z: Array) -> Array:
+        return number(self.variance) * jnp.matmul(X, Z.T)
+
+    def diagonal(self, X: Array) -> Array:
+        return number(self.variance) * jnp.sum(X * X, axis=1)
