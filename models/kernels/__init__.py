@@ -1,12 +1,13 @@
 """Covariance functions, which add and multiply.
 
 A parameter may be a number, `Learn(start)` or a NumPyro prior. One that is left out is learned,
-from a start that suits the data. For the formulas, see chapter 4 of [1].
+from a start that suits the data. Every kernel takes `active_dims`, the columns that it sees. For
+the formulas, see chapter 4 of [1].
 
 Example:
     >>> from ambigp import kernels
-    >>> kernels.RBF() + kernels.Linear() * 2.0
-    (RBF() + Linear() * Constant(variance=2.0))
+    >>> kernels.RBF(active_dims=[0, 2]) + kernels.Linear(active_dims=[1]) * 2.0
+    (RBF(active_dims=(0, 2)) + Linear(active_dims=(1,)) * Constant(variance=2.0))
 
 References:
     [1] Rasmussen and Williams. Gaussian Processes for Machine Learning. MIT Press, 2006.

@@ -1,6 +1,8 @@
 """What a kernel is, and how kernels add and multiply with one another and with numbers."""
 
+import dataclasses
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Self
 
 import jax.numpy as jnp
@@ -9,6 +11,7 @@ from jax import Array
 from ambigp.models.base.checks import AnyArray
 from ambigp.models.base.immutable import Immutable
 from ambigp.models.gp.hyperparameters import Hyperparameter, validate
+from ambigp.models.kernels.active_dims import support_active_dims
 from ambigp.models.kernels.parameters import declare_scalar, number
 
 
@@ -17,6 +20,12 @@ class Kernel(Immutable, ABC):
 
     To write your own, list its parameters as fields, and define the three methods below. If it
     depends on the distance alone, `Stationary` leaves less to write.
+
+    Args:
+        active_dims: The columns of the inputs that the kernel sees, in that order; by default all.
+            Every kernel takes this keyword, your own too: its methods get those columns only, and
+            a parameter with a value for each feature has one for each of them. For a sum or a
+            product use `replace`; its parts then count from 0 among the columns that it selects.
 
     Example:
         >>> import numpy as np
@@ -37,7 +46,19 @@ class Kernel(Immutable, ABC):
         >>> print(Quadratic(1.0)(X, X))
         [[1. 1.]
          [1. 4.]]
+        >>> wide = np.array([[7.0, 0.0], [9.0, 1.0]])
+        >>> print(Quadratic(1.0, active_dims=[1]).diagonal(wide))
+        [1. 4.]
     """
+
+    active_dims: Sequence[int] | None = dataclasses.field(default=None, kw_only=True)
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        support_active_dims(cls)
+
+    def __post_init__(self) -> None:
+        """Check the parameters. `active_dims` has been checked by then."""
 
     @abstractmethod
     def declare(self, name: str, X: AnyArray) -> Self:
@@ -101,6 +122,12 @@ class _Pair(Kernel):
         left, right = self.left.declare(f"{name}_0", X), self.right.declare(f"{name}_1", X)
         return self.replace(left=left, right=right)
 
+    def _shown(self, symbol: str) -> str:
+        text = f"{self.left} {symbol} {self.right}"
+        if self.active_dims is not None:
+            return f"({text}).replace(active_dims={self.active_dims})"
+        return f"({text})" if symbol == "+" else text
+
 
 class Sum(_Pair):
     """The result of `left + right`."""
@@ -112,7 +139,7 @@ class Sum(_Pair):
         return self.left.diagonal(X) + self.right.diagonal(X)
 
     def __repr__(self) -> str:
-        return f"({self.left} + {self.right})"
+        return self._shown("+")
 
 
 class Product(_Pair):
@@ -125,4 +152,4 @@ class Product(_Pair):
         return self.left.diagonal(X) * self.right.diagonal(X)
 
     def __repr__(self) -> str:
-        return f"{self.left} * {self.right}"
+        return self._shown("*")

@@ -17,6 +17,7 @@ from ambigp.inference.bagging.ensemble import Learner
 from ambigp.inference.fitted import Fit
 from ambigp.inference.runtime.compilation import numerics
 from ambigp.models.kernels import Kernel
+from ambigp.models.kernels.active_dims import Columns
 from ambigp.storage import kinds, own_code
 from ambigp.storage.migrations import Json
 
@@ -50,7 +51,7 @@ def _encode(value: object, arrays: list[NDArray[Any]]) -> Json:
         return {"kind": "array", "index": len(arrays) - 1}
     if type(value) is list:
         return [_encode(item, arrays) for item in value]
-    if type(value) is tuple:
+    if type(value) is tuple or type(value) is Columns:
         return {"kind": "tuple", "items": _encode(list(value), arrays)}
     if type(value) is dict:
         return {"kind": "dict", "items": _encode([list(pair) for pair in value.items()], arrays)}
@@ -144,7 +145,7 @@ def decode(
             case "own model":
                 return model
             case "own kernel":
-                kernel = own_code.kernel_named(node["name"], kernels)
+                kernel: type = own_code.kernel_named(node["name"], kernels)
                 return kernel(**kinds.inherited_by(kernel).from_file(fields))
         learned = {k: build(v) for k, v in node.get("fitted", {}).items() if _is_learned(k)}
         value = _decode_described(node["kind"], fields, learned)

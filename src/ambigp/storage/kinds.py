@@ -64,7 +64,7 @@ class Kind:
 
 def _kernel(home: str, fields: str) -> Kind:
     """What all kernels share is described here, once."""
-    return Kind(f"models.kernels.{home}", fields)
+    return Kind(f"models.kernels.{home}", fields, added={"active_dims": None})
 
 
 _STATIONARY = "variance lengthscale per_feature"

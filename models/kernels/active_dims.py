@@ -1,0 +1,109 @@
+"""`active_dims`: a kernel that sees only some columns of its inputs.
+
+`Kernel` wraps the methods of each subclass, so that no kernel has to select the columns itself and
+none can forget to. The wrapper runs the method on those columns, and on a copy of the kernel that
+has no `active_dims`. A method that calls another, or its parent's, therefore selects only once.
+"""
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakSet
+
+import jax
+import numpy as np
+
+from ambigp.models.base.checks import AnyArray
+
+type Method = Callable[..., Any]
+
+_WRAPPED: WeakSet[Method] = WeakSet()  # which a subclass may inherit as they are
+
+
+@jax.tree_util.register_static
+class Columns(tuple[int, ...]):
+    """Indices that are part of a pytree's structure, so that JAX never traces them."""
+
+
+def support_active_dims(kernel_class: type) -> None:
+    """Make a kernel's class check its `active_dims`, and apply them in its methods."""
+    wrappers: dict[str, Callable[[Method], Method]] = {
+        "__post_init__": _checking,
+        "declare": functools.partial(_selecting, inputs=(2,)),
+        "__call__": functools.partial(_selecting, inputs=(1, 2)),
+        "diagonal": functools.partial(_selecting, inputs=(1,)),
+    }
+    for name, wrap in wrappers.items():
+        method = getattr(kernel_class, name)
+        if method not in _WRAPPED and not getattr(method, "__isabstractmethod__", False):
+            _WRAPPED.add(wrapped := wrap(method))
+            setattr(kernel_class, name, wrapped)
+
+
+def _as_columns(active_dims: object) -> Columns | None:
+    """Distinct indices from 0, in the order given; None stays None."""
+    if active_dims is None:
+        return None
+    try:
+        indices = np.asarray(active_dims)
+    except ValueError:  # a ragged list
+        indices = np.asarray(None)
+    if indices.ndim != 1 or (indices.size and indices.dtype.kind not in "iu"):
+        raise TypeError(
+            f"active_dims must be a list of integers, such as [0, 2], not {active_dims!r}"
+        )
+    columns = indices.tolist()
+    if not columns:
+        raise ValueError("active_dims is empty; leave it out to use every column")
+    if min(columns) < 0:
+        raise ValueError(f"active_dims counts columns from 0, but has {min(columns)}")
+    if len(set(columns)) < len(columns):
+        raise ValueError(f"active_dims repeats column {max(columns, key=columns.count)}")
+    return Columns(columns)
+
+
+def _checking(post_init: Method) -> Method:
+    """`__post_init__` after a check of `active_dims`, since it need not call its parent's."""
+
+    @functools.wraps(post_init)
+    def checked(self: Any, *args: Any) -> None:
+        object.__setattr__(self, "active_dims", _as_columns(self.active_dims))
+        post_init(self, *args)
+
+    return checked
+
+
+def _selecting(method: Method, inputs: tuple[int, ...]) -> Method:
+    """`method` on the active columns of its arguments at the positions `inputs`."""
+
+    @functools.wraps(method)
+    def selected(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if self.active_dims is None:
+            return method(self, *args, **kwargs)
+        bound = inspect.signature(method).bind(_with_columns(self, None), *args, **kwargs)
+        arguments = list(bound.args)
+        for position in inputs:
+            arguments[position] = _select(arguments[position], self)
+        result = method(*arguments, **bound.kwargs)
+        # `declare` returns a kernel, which must go on selecting.
+        return _with_columns(result, self.active_dims) if hasattr(result, "active_dims") else result
+
+    return selected
+
+
+def _select(X: AnyArray, kernel: Any) -> AnyArray:
+    if (last := max(kernel.active_dims)) >= X.shape[1]:
+        raise ValueError(
+            f"active_dims of {type(kernel).__name__} has column {last}, but its inputs have only "
+            f"{X.shape[1]}, counted from 0"
+        )
+    return X[:, np.array(kernel.active_dims)]
+
+
+def _with_columns[K](kernel: K, columns: Columns | None) -> K:
+    """A copy made without `__post_init__`, whose checks may not suit parameters that JAX traces."""
+    kernel = copy.copy(kernel)
+    object.__setattr__(kernel, "active_dims", columns)
+    return kernel
