@@ -17,6 +17,27 @@ from ambigp.models.kernels.base import Constant, Kernel
 from ambigp.models.kernels.base import Product as Product
 from ambigp.models.kernels.base import Sum as Sum
 from ambigp.models.kernels.linear import Linear
-from ambigp.models.kernels.stationary import RBF, Matern32, Matern52, Stationary
+from ambigp.models.kernels.periodic import Periodic
+from ambigp.models.kernels.stationary import (
+    RBF,
+    Matern12,
+    Matern32,
+    Matern52,
+    RationalQuadratic,
+    Stationary,
+)
+from ambigp.models.kernels.white import White
 
-__all__ = ["RBF", "Constant", "Kernel", "Linear", "Matern32", "Matern52", "Stationary"]
+__all__ = [
+    "RBF",
+    "Constant",
+    "Kernel",
+    "Linear",
+    "Matern12",
+    "Matern32",
+    "Matern52",
+    "Periodic",
+    "RationalQuadratic",
+    "Stationary",
+    "White",
+]

@@ -87,7 +87,22 @@ class Kernel(Immutable, ABC):
     __rmul__ = __mul__
 
 
-class Constant(Kernel):
+class VarianceOnly(Kernel):
+    """A kernel whose one parameter is its variance, which is the same at every input."""
+
+    variance: Hyperparameter = None
+
+    def __post_init__(self) -> None:
+        validate("variance", self.variance, positive=True)
+
+    def declare(self, name: str, X: AnyArray) -> Self:
+        return self.replace(variance=declare_scalar(name, "variance", self.variance, 1.0))
+
+    def diagonal(self, X: Array) -> Array:
+        return jnp.full(len(X), number(self.variance))
+
+
+class Constant(VarianceOnly):
     """k(x, z) = variance: an unknown offset. A number in a sum or a product stands for this.
 
     Args:
@@ -99,19 +114,8 @@ class Constant(Kernel):
         [[2. 2.]]
     """
 
-    variance: Hyperparameter = None
-
-    def __post_init__(self) -> None:
-        validate("variance", self.variance, positive=True)
-
-    def declare(self, name: str, X: AnyArray) -> Self:
-        return self.replace(variance=declare_scalar(name, "variance", self.variance, 1.0))
-
     def __call__(self, X: Array, Z: Array) -> Array:
         return jnp.full((len(X), len(Z)), number(self.variance))
-
-    def diagonal(self, X: Array) -> Array:
-        return jnp.full(len(X), number(self.variance))
 
 
 class _Pair(Kernel):

@@ -5,9 +5,10 @@ import math
 from abc import abstractmethod
 from typing import Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from ambigp.models.base.checks import AnyArray
 from ambigp.models.gp.hyperparameters import Hyperparameter, validate
@@ -31,7 +32,8 @@ class Stationary(Kernel):
         >>> class Cauchy(Stationary):
         ...     def correlation(self, r2):
         ...         return 1 / (1 + r2)
-        >>> print(Cauchy(1.0, 1.0)(np.zeros((1, 1)), np.array([[0.0], [1.0], [2.0]])))
+        >>> X = np.array([[0.0], [1.0], [2.0]])
+        >>> print(np.asarray(Cauchy(1.0, 1.0)(X[:1], X), float).round(2))
         [[1.  0.5 0.2]]
     """
 
@@ -73,12 +75,37 @@ class RBF(Stationary):
 
     Example:
         >>> import numpy as np
-        >>> print(RBF(1.0, 1.0)(np.zeros((1, 1)), np.array([[0.0], [1.0], [2.0]])).round(2))
+        >>> X = np.array([[0.0], [1.0], [2.0]])
+        >>> print(np.asarray(RBF(1.0, 1.0)(X[:1], X), float).round(2))
         [[1.   0.61 0.14]]
     """
 
     def correlation(self, r2: Array) -> Array:
         return jnp.exp(-r2 / 2)
+
+
+class Matern12(Stationary):
+    """The exponential kernel, variance · exp(-r), whose functions are continuous but rough.
+
+    `Stationary` defines r, and the arguments `variance`, `lengthscale` and `per_feature`. It has a
+    kink where two inputs coincide, and its gradient in them is taken to be zero there.
+
+    Example:
+        >>> import numpy as np
+        >>> X = np.array([[0.0], [1.0], [2.0]])
+        >>> print(np.asarray(Matern12(1.0, 1.0)(X[:1], X), float).round(2))
+        [[1.   0.37 0.14]]
+    """
+
+    def correlation(self, r2: Array) -> Array:
+        return jnp.exp(-_root(r2))
+
+    def __call__(self, X: Array, Z: Array) -> Array:
+        if jnp.result_type(X, Z) == jnp.float64:
+            return super().__call__(X, Z)
+        # The kink magnifies an error e in r² to √e, which in single precision outgrows the jitter.
+        r2 = _squared_differences(X, Z, number(self.lengthscale))
+        return number(self.variance) * self.correlation(r2)
 
 
 class Matern32(Stationary):
@@ -88,7 +115,8 @@ class Matern32(Stationary):
 
     Example:
         >>> import numpy as np
-        >>> print(Matern32(1.0, 1.0)(np.zeros((1, 1)), np.array([[0.0], [1.0], [2.0]])).round(2))
+        >>> X = np.array([[0.0], [1.0], [2.0]])
+        >>> print(np.asarray(Matern32(1.0, 1.0)(X[:1], X), float).round(2))
         [[1.   0.48 0.14]]
     """
 
@@ -104,13 +132,46 @@ class Matern52(Stationary):
 
     Example:
         >>> import numpy as np
-        >>> print(Matern52(1.0, 1.0)(np.zeros((1, 1)), np.array([[0.0], [1.0], [2.0]])).round(2))
+        >>> X = np.array([[0.0], [1.0], [2.0]])
+        >>> print(np.asarray(Matern52(1.0, 1.0)(X[:1], X), float).round(2))
         [[1.   0.52 0.14]]
     """
 
     def correlation(self, r2: Array) -> Array:
         r = math.sqrt(5) * _root(r2)
         return (1 + r + r * r / 3) * jnp.exp(-r)
+
+
+class RationalQuadratic(Stationary):
+    """variance · (1 + r² / (2 alpha))^-alpha: a mixture of RBF kernels of many lengthscales.
+
+    `Stationary` defines r, and the arguments `variance`, `lengthscale` and `per_feature`.
+
+    Args:
+        alpha: The larger it is, the nearer the kernel is to `RBF`. If left out, it is learned
+            from 1.
+
+    Example:
+        >>> import numpy as np
+        >>> kernel = RationalQuadratic(1.0, 1.0, alpha=1.0)
+        >>> X = np.array([[0.0], [1.0], [2.0]])
+        >>> print(np.asarray(kernel(X[:1], X), float).round(2))
+        [[1.   0.67 0.33]]
+    """
+
+    alpha: Hyperparameter = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        validate("alpha", self.alpha, positive=True)
+
+    def declare(self, name: str, X: AnyArray) -> Self:
+        declared = super().declare(name, X)
+        return declared.replace(alpha=declare_scalar(name, "alpha", self.alpha, 1.0))
+
+    def correlation(self, r2: Array) -> Array:
+        alpha = number(self.alpha)
+        return jnp.exp(-alpha * jnp.log1p(r2 / (2 * alpha)))
 
 
 def squared_distances(X: Array, Z: Array, lengthscale: Array) -> Array:
@@ -123,6 +184,20 @@ def squared_distances(X: Array, Z: Array, lengthscale: Array) -> Array:
     r2 = sizes - 2 * jnp.matmul(X, Z.T)
     # Below rounding error the points coincide, however short the lengthscale is.
     return jnp.where(r2 > 16 * np.finfo(r2.dtype).eps * sizes, r2, 0.0) / lengthscale**2
+
+
+@jax.jit
+def _squared_differences(X: Array, Z: Array, lengthscale: Array) -> Array:
+    """r² [N, M] a column at a time: slower than `squared_distances`, but exact for near points."""
+
+    @jax.checkpoint  # or the gradient would store an array [D, N, M]
+    def term(x: Array, z: Array, scale: Array) -> Array:
+        return ((x[:, None] - z) / scale) ** 2
+
+    columns = X.T, Z.T, jnp.broadcast_to(lengthscale, X.shape[1:])
+    zeros = jnp.zeros((len(X), len(Z)), jnp.result_type(X, Z, lengthscale))
+    r2: Array = lax.scan(lambda total, column: (total + term(*column), None), zeros, columns)[0]
+    return r2
 
 
 def _root(r2: Array) -> Array:

@@ -73,9 +73,13 @@ KINDS = {
     # Kernels and priors
     "Constant": _kernel("base:Constant", "variance"),
     "Linear": _kernel("linear:Linear", "variance"),
+    "Matern12": _kernel("stationary:Matern12", _STATIONARY),
     "Matern32": _kernel("stationary:Matern32", _STATIONARY),
     "Matern52": _kernel("stationary:Matern52", _STATIONARY),
     "RBF": _kernel("stationary:RBF", _STATIONARY),
+    "RationalQuadratic": _kernel("stationary:RationalQuadratic", f"{_STATIONARY} alpha"),
+    "Periodic": _kernel("periodic:Periodic", "variance lengthscale period"),
+    "White": _kernel("white:White", "variance"),
     "Product": _kernel("base:Product", "left right"),
     "Sum": _kernel("base:Sum", "left right"),
     "GP": Kind("models.gp.prior:GP", "kernel mean inducing"),

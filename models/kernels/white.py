@@ -1,0 +1,45 @@
+"""The kernel of a function that takes an independent value at each distinct input."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ambigp.models.kernels.base import VarianceOnly
+from ambigp.models.kernels.parameters import number
+
+
+class White(VarianceOnly):
+    """k(x, z) = variance where x equals z exactly, on the active columns, and 0 elsewhere.
+
+    Repeated inputs share one value, and so does a new input that repeats a training input. On a
+    column of ids this is therefore an effect for each group. Noise that differs between repeats
+    belongs in the likelihood.
+
+    A sparse prior carries a shared value only at its inducing inputs. Elsewhere the variance is
+    independent noise for each item or, with several outputs, is dropped. For group effects, use a
+    dense prior, or inducing inputs that hold every id.
+
+    Args:
+        variance: The prior variance of each value.
+
+    Example:
+        >>> import numpy as np
+        >>> X = np.array([[0.3, 17], [0.8, 17], [0.3, 42]])  # a feature and a group's id
+        >>> print(White(2.0, active_dims=[1])(X, X))
+        [[2. 2. 0.]
+         [2. 2. 0.]
+         [0. 0. 2.]]
+    """
+
+    def __call__(self, X: Array, Z: Array) -> Array:
+        return jnp.where(_equal_rows(X, Z), number(self.variance), 0.0)
+
+
+@jax.jit
+def _equal_rows(X: Array, Z: Array) -> Array:
+    """[N, M], a column at a time, so that no array [N, M, D] is formed."""
+
+    def compare(equal: Array, columns: tuple[Array, Array]) -> tuple[Array, None]:
+        return equal & (columns[0][:, None] == columns[1]), None
+
+    return lax.scan(compare, jnp.ones((len(X), len(Z)), bool), (X.T, Z.T))[0]
