@@ -1,35 +1,19 @@
 """The base of ambigp's small objects: frozen dataclasses that are also JAX pytrees."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
+from typing import Any, Self
 
+import equinox as eqx
 import jax
 import numpy as np
 from numpyro.distributions import Distribution
 
 
-@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(dataclasses.field,))
-class Immutable:
-    """Subclasses become frozen dataclasses whose fields are pytree children."""
+class Immutable(eqx.Module):
+    """An Equinox module that prints briefly, and that equals only itself, as a function does."""
 
-    if TYPE_CHECKING:
-        __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
-
-    def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
-        names = [field.name for field in dataclasses.fields(cls)]
-        jax.tree_util.register_pytree_node(
-            cls,
-            lambda self: ([getattr(self, name) for name in names], None),
-            lambda _, values: cls._assemble(dict(zip(names, values, strict=True))),
-        )
-
-    @classmethod
-    def _assemble(cls, fields: dict[str, Any]) -> Self:
-        """Build without validation, since JAX fills pytrees with tracers and placeholders."""
-        self = object.__new__(cls)
-        self.__dict__.update(fields)
-        return self
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
