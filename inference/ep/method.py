@@ -14,7 +14,7 @@ from ambigp.inference.ep.projection import Projection, is_projected
 from ambigp.inference.ep.sweep import Factors, Sites, cavities, sweep
 from ambigp.inference.errors import NumericalError, UnsupportedModelError
 from ambigp.inference.method import Method, Result
-from ambigp.inference.optimise import Evaluation, Optimum, Stage, maximise
+from ambigp.inference.optimise.evidence import Evaluation, Optimum, Stage, maximise
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.blocks import replicated, sharded
@@ -130,7 +130,15 @@ class EP(Method):
         polish = start.steps > 0 and not start.failures
         steps = self.max_steps - start.steps
         stage: Stage = "rough" if rough else "polish" if polish else "whole"
-        found = maximise(evaluate, start.free, start.state, problem, max_steps=steps, stage=stage)
+        found = maximise(
+            evaluate,
+            start.free,
+            start.state,
+            items=problem.items,
+            logarithms=problem.constrained,
+            max_steps=steps,
+            stage=stage,
+        )
         return found._replace(steps=start.steps + found.steps)
 
     def _solve(

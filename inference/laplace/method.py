@@ -14,7 +14,7 @@ from ambigp.inference.errors import NumericalError
 from ambigp.inference.laplace.curvature import cavities, precision
 from ambigp.inference.laplace.mode import Mode, find_mode, first_mode
 from ambigp.inference.method import Method, Result
-from ambigp.inference.optimise import Evaluation, maximise
+from ambigp.inference.optimise.evidence import Evaluation, maximise
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.compilation import jit, to_device, to_numpy
@@ -64,7 +64,14 @@ class Laplace(Method):
         free = problem.hyperparameter_start
         target = density(placed, _hyperparameters(placed, free))
         mode = first_mode(target, _SEARCH_TOL, _SEARCH_ROUNDS)
-        optimum = maximise(evaluate, free, mode, problem, max_steps=self.max_steps)
+        optimum = maximise(
+            evaluate,
+            free,
+            mode,
+            items=problem.items,
+            logarithms=problem.constrained,
+            max_steps=self.max_steps,
+        )
         if free:
             target = density(placed, _hyperparameters(placed, optimum.free))
         with progress.task("Laplace's method"):

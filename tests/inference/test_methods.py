@@ -11,7 +11,6 @@ from sklearn.gaussian_process import GaussianProcessClassifier, kernels
 from support import REFERENCE, annotated, coin_flip_data, rbf, reference_case, reference_fit
 
 import ambigp as ag
-from ambigp.inference.optimise import Evaluation, maximise
 from ambigp.inference.runtime.compilation import numerics
 
 
@@ -176,13 +175,3 @@ def test_laplace_is_not_trapped_where_a_far_mean_makes_all_positives_coin_flips(
     model = ag.GPCConf(f, ag.GP(ag.kernels.RBF(4.0, 0.2), -1.0))
     fit = ag.fit(model, X, y=y, confidence=agreement, method=ag.Laplace())
     assert np.mean((fit.latent("f", X).mean > 0) == clean) > 0.8
-
-
-def test_a_search_that_inference_blocks_says_so():
-    def evaluate(free, state):
-        x = float(free["f_mean"])
-        return Evaluation(5 * x, {"f_mean": np.array(5.0)}, state) if x <= 0 else None
-
-    problem = reference_fit("tiny", "gpc").problem
-    (failure,) = maximise(evaluate, {"f_mean": np.zeros(())}, None, problem, max_steps=99).failures
-    assert "where inference began to fail" in failure

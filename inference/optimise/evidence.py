@@ -1,0 +1,154 @@
+"""Type-II maximum likelihood: the hyperparameters at which the evidence is highest.
+
+Each evaluation of the evidence is itself an iteration (EP's sweeps, or the climb to a mode). It
+starts from the state in which the best evaluation so far ended, and it may fail.
+"""
+
+import math
+from collections.abc import Callable, Collection
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from ambigp.inference.optimise.lbfgs import Point, Vector, ascend
+from ambigp.inference.runtime import progress
+from ambigp.inference.runtime.vectors import Values, ravel, unravel
+
+_LONGEST_MOVE = 3.0  # of a logarithm, in one step
+_FREE_RANGE = 12.0  # from the start; a logarithm that goes further meets a gentle barrier
+_STEEP = 0.5  # nats a unit: a search that is blocked on such a slope has not converged
+
+CANNOT_START = "the hyperparameters were not learned, as inference fails at their start"
+OUT_OF_STEPS = "the evidence was still rising when the steps ran out; raise max_steps"
+BLOCKED = (
+    "the evidence was still rising where inference began to fail; fix a hyperparameter, "
+    "or give it a prior"
+)
+
+type Stage = Literal["whole", "rough", "polish"]
+"""A large problem has a "rough" search on a subset of its items, then a "polish" on all."""
+
+
+class Evaluation[S](NamedTuple):
+    """The log evidence plus the log prior, its gradient, and the inner iteration's last state."""
+
+    value: float
+    gradient: Values
+    state: S
+
+
+type Evaluate[S] = Callable[[Values, S], Evaluation[S] | None]
+"""Takes unconstrained hyperparameters and a state to start from. Gives None where it fails."""
+
+
+class Optimum[S](NamedTuple):
+    """Unconstrained hyperparameters, the state there, the evaluations made, and what went wrong."""
+
+    free: Values
+    state: S
+    steps: int
+    failures: tuple[str, ...]
+
+
+def maximise[S](
+    evaluate: Evaluate[S],
+    start: Values,
+    state: S,
+    *,
+    items: int,
+    logarithms: Collection[str],
+    max_steps: int,
+    stage: Stage = "whole",
+) -> Optimum[S]:
+    """Climb the evidence by L-BFGS, until it is level.
+
+    Args:
+        evaluate: The evidence.
+        start: The first unconstrained values.
+        state: The inner iteration's first state.
+        items: The number of observations, which sets what counts as a gain.
+        logarithms: The sites whose values are logarithms, or the like, and must not move far.
+        max_steps: The most evaluations.
+        stage: See `_stopping_rule`.
+    """
+    if not start:
+        return Optimum(start, state, 0, ())
+    tolerance, window = _stopping_rule(stage, items, len(ravel(start)))
+    with progress.task("Learning hyperparameters") as advance:
+        search = _Search(evaluate, start, items, logarithms, stage, max_steps, advance)
+        best = search(np.zeros_like(search.origin), state)
+        if best is None:
+            return Optimum(start, state, search.steps, (CANNOT_START,))
+        values, level = [best.value], _steepest(best) <= tolerance
+        points = ascend(search, best, search.limits)
+        while not level and (higher := next(points, None)) is not None:
+            best = higher
+            values.append(best.value)
+            slow = len(values) > window and values[-1] - values[-1 - window] < window * tolerance
+            level = _steepest(best) <= tolerance or (slow and not search.last_step_failed)
+            search.last_step_failed = False
+    failures: tuple[str, ...] = ()
+    if not level and search.steps >= max_steps:
+        failures = (OUT_OF_STEPS,)
+    elif not level and search.last_step_failed and _steepest(best) > max(_STEEP, tolerance):
+        failures = (BLOCKED,)
+    return Optimum(search.values(best.x), best.state, search.steps, failures)
+
+
+def _stopping_rule(stage: Stage, items: int, size: int) -> tuple[float, int]:
+    """The evidence is level once it gains less than so many nats a step, over so many steps.
+
+    That is 1e-5 nats for each item and hyperparameter. Many hyperparameters would overfit a
+    subset, so a "rough" step must gain 1e-3 for each of them. A "polish" starts near the optimum
+    and its steps are dear, so it ends at the first that gains less than 1e-4 an item.
+    """
+    if stage == "polish":
+        return max(1e-3, 1e-4 * (items + size)), 1
+    tolerance = max(1e-3 * (size if stage == "rough" else 1), 1e-5 * (items + size))
+    return tolerance, 3 if size < 20 else 8
+
+
+def _steepest[S](point: Point[S]) -> float:
+    return float(np.max(np.abs(point.gradient)))
+
+
+class _Search[S]:
+    """The evidence as L-BFGS sees it: a function of one vector, in units that suit each site."""
+
+    def __init__(
+        self,
+        evaluate: Evaluate[S],
+        start: Values,
+        items: int,
+        logarithms: Collection[str],
+        stage: Stage,
+        max_steps: int,
+        advance: progress.Advance,
+    ) -> None:
+        self.evaluate, self.max_steps, self.advance = evaluate, max_steps, advance
+        self.start, self.origin = start, ravel(start)
+        shapes = {name: np.shape(value) for name, value in start.items()}
+        self.is_logarithm = ravel({k: np.full(v, k in logarithms) for k, v in shapes.items()})
+        # The elements of a large site share the items' information, so each may move further.
+        units = {k: (10 + items) / (10 + items / max(math.prod(v), 1)) for k, v in shapes.items()}
+        self.unit = ravel({k: np.full(v, math.sqrt(units[k])) for k, v in shapes.items()})
+        self.unit *= 0.25 if stage == "polish" else 1.0  # L-BFGS's first step has length 1
+        self.limits = np.where(self.is_logarithm, _LONGEST_MOVE / self.unit, np.inf)
+        self.steps, self.last_step_failed = 0, False
+
+    def values(self, x: Vector) -> Values:
+        return unravel(self.origin + self.unit * x, self.start)
+
+    def __call__(self, x: Vector, state: S) -> Point[S] | None:
+        if self.steps >= self.max_steps:
+            return None
+        self.steps += 1
+        found = self.evaluate(self.values(x), state)
+        if found is None or not np.isfinite([found.value, *ravel(found.gradient)]).all():
+            self.last_step_failed = True
+            return None
+        self.advance(1, f"log evidence {found.value:.2f}")
+        distance = self.is_logarithm * self.unit * x
+        beyond = distance - np.clip(distance, -_FREE_RANGE, _FREE_RANGE)
+        value, gradient = found.value - beyond @ beyond / 2, ravel(found.gradient) - beyond
+        return Point(x, float(value), self.unit * gradient, found.state)

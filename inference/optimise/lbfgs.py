@@ -1,0 +1,104 @@
+"""L-BFGS ascent on a function that cannot be evaluated everywhere.
+
+SciPy's L-BFGS has no way to hear that a trial point failed, and ours fail wherever an inner
+iteration does not converge. Here a failure counts as a step that went too far.
+
+The direction is from the two-loop recursion, Algorithm 7.4 of Nocedal and Wright, *Numerical
+Optimization* (2006). The step length t along it meets their weak Wolfe conditions (3.6),
+
+    f(x + t d) ≥ f(x) + c₁ t ∇f(x)·d    and    ∇f(x + t d)·d ≤ c₂ ∇f(x)·d.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+type Vector = NDArray[np.float64]
+
+_MEMORY = 20
+_SUFFICIENT_GAIN, _SUFFICIENT_FLATTENING = 1e-4, 0.9  # c₁ and c₂
+_MOST_TRIALS = 12
+
+
+class Point[S](NamedTuple):
+    """A position [P], the function's value and gradient [P] there, and the caller's own state."""
+
+    x: Vector
+    value: float
+    gradient: Vector
+    state: S
+
+
+type Function[S] = Callable[[Vector, S], Point[S] | None]
+"""Takes a position and the state of the best point so far. Gives None where it fails."""
+
+
+def ascend[S](
+    function: Function[S], point: Point[S], limits: Vector | float = np.inf, first_step: float = 0.0
+) -> Iterator[Point[S]]:
+    """Yield ever higher points from `point`, until none is found. The caller decides when to stop.
+
+    Args:
+        function: What to maximise.
+        point: The start.
+        limits: The furthest that each coordinate may move in one step.
+        first_step: The multiple of the gradient to try first. By default, a step of length 1.
+    """
+    memory: deque[tuple[Vector, Vector]] = deque(maxlen=_MEMORY)
+    while point.gradient.any():
+        if memory:
+            direction = _direction(point.gradient, memory)
+        else:
+            direction = point.gradient * (first_step or 1 / np.linalg.norm(point.gradient))
+        higher = _line_search(function, point, direction, limits)
+        if higher is None and not memory:
+            return
+        if higher is None:  # the remembered curvature misleads, so try again without it
+            memory.clear()
+            continue
+        move, flattening = higher.x - point.x, point.gradient - higher.gradient
+        if move @ flattening > 1e-10 * np.linalg.norm(move) * np.linalg.norm(flattening):
+            memory.append((move, flattening))
+        yield (point := higher)
+
+
+def _direction(gradient: Vector, memory: deque[tuple[Vector, Vector]]) -> Vector:
+    """The gradient times the inverse curvature that the remembered steps imply."""
+    direction, shares = gradient.copy(), []
+    for move, flattening in reversed(memory):
+        shares.append(move @ direction / (move @ flattening))
+        direction -= shares[-1] * flattening
+    move, flattening = memory[-1]
+    direction *= move @ flattening / (flattening @ flattening)
+    for (move, flattening), share in zip(memory, reversed(shares), strict=True):
+        direction += (share - flattening @ direction / (move @ flattening)) * move
+    return direction
+
+
+def _line_search[S](
+    function: Function[S], start: Point[S], direction: Vector, limits: Vector | float
+) -> Point[S] | None:
+    """Shorten the step until it gains enough, or lengthen it while the slope stays steep."""
+    slope = start.gradient @ direction
+    longest = 1 / max(float(np.max(np.abs(direction) / limits)), 1e-12)
+    length, best = min(1.0, longest), start
+    for _ in range(_MOST_TRIALS):
+        trial = function(start.x + length * direction, best.state)
+        enough = max(start.value + _SUFFICIENT_GAIN * length * slope, best.value)
+        if trial is not None and trial.value > enough:
+            best = trial
+            if trial.gradient @ direction <= _SUFFICIENT_FLATTENING * slope or length >= longest:
+                break
+            length = min(4 * length, longest)
+        elif best is not start:
+            break
+        else:
+            # Go to the top of the parabola through both values, but by no more than a tenth.
+            shortfall = 0.0 if trial is None else start.value + length * slope - trial.value
+            longest = length / 2
+            top = slope * length**2 / (2 * shortfall) if shortfall > 0 else longest
+            length = longest = float(np.clip(top, length / 10, longest))
+    return None if best is start else best
