@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from ambigp.datasets import LIDC_NODULES
 from ambigp.estimators.crowd.data import agreement, majority
 from ambigp.io.features import read_features
-from ambigp.io.vote_files import read_votes
-from ambigp.io.votes import Votes, as_votes
+from ambigp.io.votes import Votes
+from ambigp.io.votes.files import read_votes
+from ambigp.io.votes.memory import as_votes
 
 SIMULATED = "simulated"
 

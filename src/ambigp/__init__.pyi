@@ -19,8 +19,8 @@ from .inference.laplace.method import Laplace as Laplace
 from .inference.mcmc.method import MCMC as MCMC
 from .inference.variational.svi import SVI as SVI
 from .io.features import read_features as read_features
-from .io.vote_files import read_votes as read_votes
 from .io.votes import Votes as Votes
+from .io.votes.files import read_votes as read_votes
 from .models.crf.gpstruct import GPStruct as GPStruct
 from .models.crowd.annotators import GPAnnotators as GPAnnotators
 from .models.crowd.gpc import GPC as GPC

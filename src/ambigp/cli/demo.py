@@ -29,7 +29,7 @@ def demo(
     from ambigp.estimators.crowd.data import majority
     from ambigp.io.atomic import atomic_write
     from ambigp.io.features import read_features
-    from ambigp.io.vote_files import read_votes
+    from ambigp.io.votes.files import read_votes
 
     paths = LIDC_NODULES / "features.csv", LIDC_NODULES / "votes.csv"
     X = read_features(paths[0])

@@ -69,7 +69,7 @@ def read_training(
 ) -> tuple["pd.DataFrame", "Votes"]:
     """The features and the votes on them, given the options that name their columns."""
     from ambigp.io.features import read_features
-    from ambigp.io.vote_files import read_votes
+    from ambigp.io.votes.files import read_votes
 
     X = read_features(features, item_column=item, ignore=ignore or ())
     columns = {"item_column": item, "annotator_column": annotator, "label_column": label}

@@ -1,1 +1,1 @@
-"""Users' files: tables, votes and images."""
+"""Users' data: tables, and the features and votes in them; and images."""

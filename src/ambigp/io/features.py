@@ -9,18 +9,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ambigp.io.columns import index_columns, item_column_of
+from ambigp.io.messages import listing, note, plural, quote
+from ambigp.io.names import USUAL_NAMES, name_key
 from ambigp.io.tables.cells import as_numbers, as_text, ignore_flag
-from ambigp.io.tables.reading import index_columns, item_column_of, read_table
-from ambigp.io.tables.table import (
-    USUAL_NAMES,
-    Table,
-    default_names,
-    listing,
-    name_key,
-    note,
-    plural,
-    quote,
-)
+from ambigp.io.tables.reading import read_table
+from ambigp.io.tables.table import Table, default_names
 
 _SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 _NOT_A_FEATURE = re.compile(r"(?i:label|answer|vote|gold|target|class|index|.*[ _]id)|.*[a-z]I[dD]")

@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from ambigp.io.votes import Votes, as_votes
+from ambigp.io.votes import Votes
+from ambigp.io.votes.memory import as_votes
 
 pytestmark = pytest.mark.filterwarnings("error")
 

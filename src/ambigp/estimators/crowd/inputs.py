@@ -8,10 +8,12 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils.validation import column_or_1d
 
-from ambigp.io.tables.table import USUAL_NAMES, Table, note, quote
-from ambigp.io.votes import Votes, as_votes
+from ambigp.io.messages import note, quote
+from ambigp.io.names import USUAL_NAMES, label_key
+from ambigp.io.tables.table import Table
+from ambigp.io.votes import Votes
 from ambigp.io.votes.items import rows_by_index
-from ambigp.io.votes.labels import label_key
+from ambigp.io.votes.memory import as_votes
 from ambigp.models.base.checks import as_matrix
 
 
@@ -22,7 +24,9 @@ def item_ids(X: Any, size: int) -> pd.Index:
 
 def note_id_columns(X: Any) -> None:
     """Point out ids that were left among the features."""
-    if isinstance(X, pd.DataFrame) and (ids := Table(X, "X").matching(*USUAL_NAMES["item"])):
+    if isinstance(X, pd.DataFrame) and (
+        ids := Table(X, "X", origin="pandas").matching(*USUAL_NAMES["item"])
+    ):
         note("X", f"took {quote(ids[0])} for a feature; if it holds the ids, make it the index")
 
 

@@ -12,7 +12,7 @@ from ambigp.io.images.arrays import as_images
 from ambigp.io.images.files import find_images, read_labelled
 from ambigp.io.images.formats import MAX_CLASSES, read_image
 from ambigp.io.images.masks import VOID, MaskCoding
-from ambigp.io.tables.table import note
+from ambigp.io.messages import note
 from ambigp.models.crf.maps import UNKNOWN, as_label_maps
 
 type Images = ArrayLike | str | os.PathLike[str] | Sequence[ArrayLike | str | os.PathLike[str]]

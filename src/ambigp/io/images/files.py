@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ambigp.io.images.arrays import as_images
 from ambigp.io.images.formats import SUFFIXES, is_array_file, read_image, read_mask
 from ambigp.io.images.masks import MaskCoding, decode_masks
-from ambigp.io.tables.table import listing, note
+from ambigp.io.messages import listing, note
 
 MASK_ENDING = re.compile(r"[-_. ](labels?|masks?|gt|seg)$")
 

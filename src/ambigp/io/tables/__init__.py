@@ -1,1 +1,1 @@
-"""Read features and votes from files as people save them."""
+"""From bytes, or from values in memory, to a `Table`; and from a table to CSV."""

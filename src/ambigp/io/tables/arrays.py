@@ -9,17 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ambigp.io.tables.table import (
-    USUAL_NAMES,
-    Table,
-    default_names,
-    listing,
-    name_key,
-    note,
-    numbered,
-    parsing,
-    quote,
-)
+from ambigp.io.messages import listing, note, quote
+from ambigp.io.names import USUAL_NAMES, name_key
+from ambigp.io.tables.table import Table, default_names, numbered, parsing
 
 _MATRIX_NAMES = {"x", "features", "embeddings"}
 _HEADER_NAMES = {"columns", "featurenames"}

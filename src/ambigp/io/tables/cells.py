@@ -9,7 +9,8 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ambigp.io.tables.table import Table, quote
+from ambigp.io.messages import quote
+from ambigp.io.tables.table import Table
 
 TEXT = pd.StringDtype("pyarrow")
 MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null")

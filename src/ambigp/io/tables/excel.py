@@ -8,9 +8,10 @@ from typing import Any
 
 import openpyxl
 
+from ambigp.io.messages import listing, note, quote
 from ambigp.io.tables.cells import cell_text
 from ambigp.io.tables.header import SAMPLE_ROWS, Row, find_header, table_from_rows
-from ambigp.io.tables.table import Table, listing, note, parsing, quote
+from ambigp.io.tables.table import Table, parsing
 
 
 def read_excel(data: bytes, source: str) -> Table:

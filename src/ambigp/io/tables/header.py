@@ -8,8 +8,10 @@ from statistics import median_high
 
 import pandas as pd
 
+from ambigp.io.messages import note, plural, quote
+from ambigp.io.names import USUAL_NAMES, name_key
 from ambigp.io.tables.cells import TEXT
-from ambigp.io.tables.table import USUAL_NAMES, Table, default_names, name_key, note, plural, quote
+from ambigp.io.tables.table import Table, default_names
 
 type Row = tuple[int, list[str]]  # the number that an editor shows, and the cells
 

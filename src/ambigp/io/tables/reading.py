@@ -4,19 +4,19 @@ import codecs
 import gzip
 import os
 import re
-from collections.abc import Hashable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from ambigp.io.messages import note, quote
 from ambigp.io.tables.arrays import read_npy, read_npz
 from ambigp.io.tables.cells import as_text
 from ambigp.io.tables.delimited import read_delimited
 from ambigp.io.tables.excel import read_excel
 from ambigp.io.tables.records import read_json, read_parquet
-from ambigp.io.tables.table import Table, listing, note, parsing, quote
+from ambigp.io.tables.table import Table, is_unnamed, parsing
 
 FORMATS = "CSV, xlsx, Parquet, JSON Lines, npy or npz"
 _BYTE_ORDER_MARKS = {
@@ -44,28 +44,6 @@ def read_table(path: str | os.PathLike[str]) -> Table:
         with parsing(source, "gzip"):
             data = gzip.decompress(data)
     return _tidy(_parse(data, source))
-
-
-def index_columns(table: Table) -> list[str]:
-    """The leading columns without a name, which is how pandas and R save an index."""
-    unnamed = [_is_unnamed(name) for name in table.frame.columns]
-    return list(table.frame.columns[np.logical_and.accumulate(unnamed)])
-
-
-def item_column_of(table: Table, requested: str | None, usual: list[Hashable]) -> Hashable:
-    """The column of item ids: the one requested, or else the one among `usual`, or None.
-
-    One --item-column serves the features and the votes, so it may be meant for the other file.
-    """
-    if requested is not None and (table.matching(requested) or (table.named and not usual)):
-        return table.column(requested)
-    if len(usual) > 1:
-        raise table.error(
-            f"each of {listing(usual)} could hold the item ids; choose one with --item-column"
-        )
-    if requested is not None and usual:
-        note(table.source, f"has no column {quote(requested)}, so ids come from {quote(usual[0])}")
-    return usual[0] if usual else None
 
 
 def _parse(data: bytes, source: str) -> Table:
@@ -124,13 +102,13 @@ def _tidy(table: Table) -> Table:
     filled = np.zeros(len(table.frame), dtype=bool)
     for position, (label, cells) in enumerate(table.frame.items()):
         name = " ".join(str(label).split())
-        if not name or _is_unnamed(name):
+        if not name or is_unnamed(name):
             name = f"Unnamed: {position}"
         column = cells if cells.dtype.kind in "iuf" else as_text(cells)
         present = column.notna().to_numpy()
-        if _is_unnamed(name) and not present.any():
+        if is_unnamed(name) and not present.any():
             continue
-        if _is_unnamed(name) and not all(map(_is_unnamed, columns)):
+        if is_unnamed(name) and not all(map(is_unnamed, columns)):
             raise table.error(
                 f"column {position + 1} holds {quote(column.iloc[present.argmax()])} but has no "
                 "name; name it in the header, or put quotes around text that holds the delimiter",
@@ -145,7 +123,3 @@ def _tidy(table: Table) -> Table:
     frame = pd.DataFrame(columns, copy=False)
     # In a table without names, a row's position is its id, so even an empty row must stay.
     return replace(table, frame=frame if filled.all() or not table.named else frame[filled])
-
-
-def _is_unnamed(name: str) -> bool:
-    return re.fullmatch(r"Unnamed: \d+(\.\d+)?", name) is not None

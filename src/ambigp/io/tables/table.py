@@ -1,20 +1,15 @@
 """A table that knows where it came from, so that a message can point at a cell."""
 
 import re
-import unicodedata
-import warnings
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Literal
 
 import pandas as pd
 
-USUAL_NAMES = {
-    "item": ("item", "task", "id", "item_id", "task_id"),
-    "annotator": ("annotator", "worker", "rater", "annotator_id", "worker_id", "rater_id"),
-    "label": ("label", "answer", "vote", "rating"),
-}
+from ambigp.io.messages import listing, quote
+from ambigp.io.names import name_key
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +22,8 @@ class Table:
         named: False when the source has no column names, so that they are x0, x1, ...
         side: Columns that were stored beside a matrix rather than in it.
         decimal_comma: Whether the source's format implies that 1,234 is a little over one.
+        origin: What held the cells. Only a pandas object can have ids in the frame's index.
+        vector: Whether the source was one sequence of values in memory, with no columns.
     """
 
     frame: pd.DataFrame
@@ -34,6 +31,13 @@ class Table:
     named: bool = True
     side: tuple[str, ...] = ()
     decimal_comma: bool = False
+    origin: Literal["file", "pandas", "array"] = "file"
+    vector: bool = False
+
+    @property
+    def from_file(self) -> bool:
+        """Whether the cells were read from a file, rather than passed in Python."""
+        return self.origin == "file"
 
     def error(self, problem: str, row: int | None = None, column: Hashable = None) -> ValueError:
         """An error about the row at position `row`, a column, a cell or the whole table."""
@@ -44,12 +48,12 @@ class Table:
             place.append(f"column {quote(column)}")
         return ValueError(f"{', '.join(place)}: {problem}")
 
-    def matching(self, *names: str) -> list[Hashable]:
+    def matching(self, *names: Hashable) -> list[Hashable]:
         """The columns with one of these names, up to letter case and word separators."""
         keys = {name_key(name) for name in names}
         return [column for column in self.frame.columns if name_key(column) in keys]
 
-    def column(self, name: str) -> Hashable:
+    def column(self, name: Hashable) -> Hashable:
         """The one column that `name` refers to."""
         if name in self.frame.columns:
             return name
@@ -60,12 +64,6 @@ class Table:
                 f"choose from {listing(found or self.frame.columns)}"
             )
         return found[0]
-
-
-def note(source: str, message: str) -> None:
-    """Report something that was set aside, merged or assumed."""
-    package = str(Path(__file__).parents[2])
-    warnings.warn(f"{source}: {message}", UserWarning, skip_file_prefixes=(package,))
 
 
 @contextmanager
@@ -85,30 +83,11 @@ def numbered(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
 
 
-def name_key(name: Hashable) -> str:
-    """What is left of a column name without letter case and word separators."""
-    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFC", str(name))).casefold()
-
-
 def default_names(count: int) -> list[str]:
     """Names for columns that have none."""
     return [f"x{position}" for position in range(count)]
 
 
-def quote(value: object) -> str:
-    """A value as a message shows it: short, on one line, and in quotes if it is text."""
-    text = str(value)
-    text = text if len(text) <= 60 else f"{text[:57]}..."
-    return repr(text) if isinstance(value, str) else text
-
-
-def listing(values: Iterable[object], limit: int = 8) -> str:
-    """The first few values, and how many more there are."""
-    values = list(values)
-    shown = ", ".join(map(quote, values[:limit]))
-    return shown if len(values) <= limit else f"{shown} and {len(values) - limit:,} more"
-
-
-def plural(count: int, noun: str) -> str:
-    """For example "1 row" or "2 rows"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def is_unnamed(name: str) -> bool:
+    """Whether this is what `read_table`, like pandas, calls a column that has no name."""
+    return re.fullmatch(r"Unnamed: \d+(\.\d+)?", name) is not None

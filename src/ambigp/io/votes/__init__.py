@@ -1,6 +1,17 @@
-"""Crowd votes in one form, whichever form they arrive in."""
+"""Crowd votes in one form, whichever form they arrive in.
+
+A vote travels one way:
+
+1. `files.read_votes` and `memory.as_votes` get a `Table` from `ambigp.io.tables`.
+2. `recognise` describes that table as one of the `forms`: labels, long or wide. It finds the
+   columns' `roles` and each row's item (`rows`), settles a file's `spelling`, and tells a `wide`
+   table from counts.
+3. `build` turns the form into `Votes`.
+4. `container` defines `Votes`, which knows nothing of tables.
+
+A source whose layout is known beforehand can skip step 2, and hand its own form to `build`.
+"""
 
 from ambigp.io.votes.container import Votes
-from ambigp.io.votes.convert import as_votes
 
-__all__ = ["Votes", "as_votes"]
+__all__ = ["Votes"]

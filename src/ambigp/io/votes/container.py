@@ -1,15 +1,16 @@
 """Votes as integer arrays, with the names that they stand for."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from ambigp.io.tables.table import Table, listing, quote
+from ambigp.io.messages import listing, quote
+from ambigp.io.names import label_key
 from ambigp.io.votes.items import rows_by_index
-from ambigp.io.votes.labels import Codes, encode, label_key, native
+from ambigp.io.votes.labels import Codes, Names, encode, native
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,9 +29,9 @@ class Votes:
     item: Codes
     annotator: Codes
     label: Codes
-    classes: NDArray[Any]
-    annotators: NDArray[Any]
-    items: NDArray[Any]
+    classes: Names
+    annotators: Names
+    items: Names
 
     @classmethod
     def from_counts(cls, counts: ArrayLike | pd.DataFrame, items: pd.Index | None = None) -> Self:
@@ -47,15 +48,16 @@ class Votes:
         else:
             frame = pd.DataFrame(np.asarray(counts))
             rows = rows_by_index(frame.index, pd.RangeIndex(len(items)), "counts")
-        table = Table(frame, "counts")
         if not frame.columns.is_unique:
-            raise table.error("two columns name the same class; add them up or rename one")
+            raise ValueError("counts: two columns name the same class; add them up or rename one")
         values = frame.apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan)
         invalid = ~np.isfinite(values) | (values < 0) | (values != np.round(values))
         if invalid.any():
             row, column = np.argwhere(invalid)[0]
-            problem = f"{quote(frame.iat[row, column])} is not a count; use 0, 1, 2, ..."
-            raise table.error(problem, row, frame.columns[column])
+            raise ValueError(
+                f"counts, row {frame.index[row]}, column {quote(frame.columns[column])}: "
+                f"{quote(frame.iat[row, column])} is not a count; use 0, 1, 2, ..."
+            )
         codes, classes = encode(frame.columns)
         repeats = values.astype(np.intp)
         item = np.repeat(rows, repeats.sum(axis=1))

@@ -1,36 +1,18 @@
-"""Find the row of the features that each vote is about."""
+"""Match items' ids to the index of the features."""
 
 import unicodedata
-from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
 
-from ambigp.io.tables.table import Table, listing, note, plural, quote
-from ambigp.io.votes.labels import Codes, blank, label_key
+from ambigp.io.messages import listing, note, plural, quote
+from ambigp.io.names import label_key
+from ambigp.io.votes.labels import Codes
 
 
 def is_positional(index: pd.Index) -> bool:
     """Whether an index only counts the rows, and so says nothing about what they are."""
     return index.name is None and bool(index.equals(pd.RangeIndex(len(index))))
-
-
-def rows_by_column(table: Table, column: Hashable, items: pd.Index) -> Codes:
-    """The position in `items` of each id [V] in a column."""
-    ids = table.frame[column]
-    if (empty := blank(ids)).any():
-        raise table.error("no item id; fill it in or delete the row", int(empty.argmax()), column)
-    if not items.is_unique:
-        raise table.error(
-            f"the features have several rows for item {quote(items[items.duplicated()][0])}; "
-            "give each row its own id"
-        )
-    codes, distinct = pd.factorize(ids)
-    rows = _positions(distinct, items)
-    if (rows < 0).any():
-        unknown = distinct[rows < 0]
-        raise table.error(_unknown(unknown, items), int((rows[codes] < 0).argmax()), column)
-    return np.asarray(rows[codes])
 
 
 def rows_by_index(index: pd.Index, items: pd.Index, source: str, *, vector: bool = False) -> Codes:
@@ -44,7 +26,7 @@ def rows_by_index(index: pd.Index, items: pd.Index, source: str, *, vector: bool
     if index.equals(items):
         return in_order
     has_ids, both = not is_positional(index), not (is_positional(index) or is_positional(items))
-    rows = _positions(index, items) if index.is_unique and items.is_unique else None
+    rows = positions(index, items) if index.is_unique and items.is_unique else None
     known = rows is not None and bool((rows >= 0).all())
     if len(index) == len(items) and not both:
         doubtful = bool(np.any(rows != in_order)) and (known or index.name is not None)
@@ -54,7 +36,7 @@ def rows_by_index(index: pd.Index, items: pd.Index, source: str, *, vector: bool
     if rows is not None and known and (both or (has_ids and not vector)):
         return rows
     if rows is not None and both:
-        raise ValueError(f"{source}: {_unknown(index[rows < 0], items)}")
+        raise ValueError(f"{source}: {unknown_items(index[rows < 0], items)}")
     if len(index) != len(items):
         raise ValueError(
             f"{source}: {plural(len(index), 'row')} for {plural(len(items), 'item')}; give one "
@@ -66,7 +48,7 @@ def rows_by_index(index: pd.Index, items: pd.Index, source: str, *, vector: bool
     )
 
 
-def _positions(ids: pd.Index, items: pd.Index) -> Codes:
+def positions(ids: pd.Index, items: pd.Index) -> Codes:
     """Where each id is in `items`, or -1. An id matches its text, as 7 does "7" but not "007"."""
     rows: Codes = items.get_indexer(ids)
     if (rows < 0).any():
@@ -79,7 +61,8 @@ def _text(name: object) -> str:
     return unicodedata.normalize("NFC", str(name))
 
 
-def _unknown(ids: pd.Index, items: pd.Index) -> str:
+def unknown_items(ids: pd.Index, items: pd.Index) -> str:
+    """What to tell the user about `ids` that are not among `items`."""
     problem = f"item {quote(ids[0])} is not among the features"
     if len(ids) > 1:
         problem += f" (nor are {plural(len(ids) - 1, 'other')})"

@@ -1,7 +1,5 @@
 """Turn the names of classes and annotators into integer codes."""
 
-import re
-import unicodedata
 from typing import Any
 
 import numpy as np
@@ -9,27 +7,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 type Codes = NDArray[np.intp]
-
-_NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?")
-
-
-def text_key(value: object) -> str:
-    """What is left of a name without letter case, stray spaces and a final full stop."""
-    return " ".join(unicodedata.normalize("NFKC", str(value)).casefold().split()).removesuffix(".")
+type Names = NDArray[Any]  # text, numbers or booleans, as the user gave them
 
 
-def label_key(value: object) -> str | int | float:
-    """A key shared by all spellings of a label: "Yes" and "yes.", or "1", "+1" and "1.0"."""
-    text = text_key(value).replace("\N{MINUS SIGN}", "-")
-    if not _NUMBER.fullmatch(text):
-        return text
-    number = float(text.replace(",", "."))
-    if abs(number) >= 2**53:  # floats no longer tell neighbouring integers apart
-        return text
-    return int(number) if number.is_integer() else number
-
-
-def native(values: pd.Index) -> NDArray[Any]:
+def native(values: pd.Index) -> Names:
     """The values with a dtype of NumPy's own, or as objects if they are of mixed kinds."""
     array = np.asarray(values)
     uniform = {"string", "boolean", "integer", "floating", "mixed-integer-float"}
@@ -38,7 +19,7 @@ def native(values: pd.Index) -> NDArray[Any]:
     return array
 
 
-def encode(values: pd.Series | pd.Index, *, gaps: bool = False) -> tuple[Codes, NDArray[Any]]:
+def encode(values: pd.Series | pd.Index, *, gaps: bool = False) -> tuple[Codes, Names]:
     """Codes [V], -1 where a value is missing, and the sorted names [K] that they index.
 
     pandas stores integers as floats once a column has gaps. Where there are gaps, or `gaps`

@@ -4,9 +4,9 @@ import pandas as pd
 import pytest
 
 from ambigp.io.features import read_features
-from ambigp.io.vote_files import read_votes
+from ambigp.io.votes.files import read_votes
 
-CROWD = Path(__file__).parents[3] / "shared" / "data" / "crowd"
+CROWD = Path(__file__).parents[4] / "shared" / "data" / "crowd"
 ITEMS = pd.Index(["007", "7", "NA"])
 CLEAN = "item,annotator,label\n007,al,Yes\n007,bo,None\n7,al,Yes\n"
 COUNTS = [[1, 1], [0, 1], [0, 0]]

@@ -1,0 +1,35 @@
+"""The names that columns usually have, and when two spellings are one name."""
+
+import re
+import unicodedata
+from collections.abc import Hashable
+
+USUAL_NAMES = {
+    "item": ("item", "task", "id", "item_id", "task_id"),
+    "annotator": ("annotator", "worker", "rater", "annotator_id", "worker_id", "rater_id"),
+    "label": ("label", "answer", "vote", "rating"),
+}
+
+
+_NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?")
+
+
+def name_key(name: Hashable) -> str:
+    """What is left of a column name without letter case and word separators."""
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFC", str(name))).casefold()
+
+
+def text_key(value: object) -> str:
+    """What is left of a name without letter case, stray spaces and a final full stop."""
+    return " ".join(unicodedata.normalize("NFKC", str(value)).casefold().split()).removesuffix(".")
+
+
+def label_key(value: object) -> str | int | float:
+    """A key shared by all spellings of a label: "Yes" and "yes.", or "1", "+1" and "1.0"."""
+    text = text_key(value).replace("\N{MINUS SIGN}", "-")
+    if not _NUMBER.fullmatch(text):
+        return text
+    number = float(text.replace(",", "."))
+    if abs(number) >= 2**53:  # floats no longer tell neighbouring integers apart
+        return text
+    return int(number) if number.is_integer() else number

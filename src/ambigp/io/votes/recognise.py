@@ -1,0 +1,43 @@
+"""Recognise the form of a table of votes, whether it came from a file or from memory.
+
+The column names decide the form, by the same rules for both. A file is treated differently in
+two ways: its spellings are merged, since people typed them, and a doubtful wide table is refused
+rather than noted.
+"""
+
+import pandas as pd
+
+from ambigp.io.tables.table import Table
+from ambigp.io.votes.forms import Form, Labels, Long
+from ambigp.io.votes.roles import Roles, find_roles, only_annotators
+from ambigp.io.votes.rows import locate
+from ambigp.io.votes.spelling import respell
+from ambigp.io.votes.wide import as_wide
+
+
+def recognise(table: Table, items: pd.Index, requested: Roles | None = None) -> Form:
+    """Describe a table of votes, or raise an error that says what is unclear about it.
+
+    Args:
+        table: The cells.
+        items: [N] the index of the features.
+        requested: The columns that the user named. The others are found by their usual names.
+    """
+    if table.vector:
+        return Labels(table, locate(table, None, items))
+    roles = find_roles(table, requested or Roles())
+    rows = locate(table, roles.item, items)
+
+    if roles.label is None:
+        table = only_annotators(table, roles)
+        if table.from_file:
+            table = respell(table, list(table.frame), "label")
+        return as_wide(table, rows)
+
+    if table.from_file:
+        table = respell(table, [roles.label], "label")
+        if roles.annotator is not None:
+            table = respell(table, [roles.annotator], "annotator")
+    if roles.item is None:
+        return Labels(table, rows)
+    return Long(table, rows, roles.label, roles.annotator)

@@ -1,0 +1,103 @@
+"""Find the columns that hold the items, the annotators and the labels.
+
+Advice in a message suits the source: an option for a file, and renaming for a DataFrame.
+"""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import NamedTuple
+
+from ambigp.io.columns import index_columns, item_column_of
+from ambigp.io.messages import listing, note
+from ambigp.io.names import USUAL_NAMES, name_key
+from ambigp.io.tables.table import Table
+
+
+class Roles(NamedTuple):
+    """The column that has each role, or None."""
+
+    item: Hashable = None
+    annotator: Hashable = None
+    label: Hashable = None
+
+
+def find_roles(table: Table, requested: Roles) -> Roles:
+    """The columns that were `requested` or have usual names. Columns left unused are noted.
+
+    A table without a label column is wide. One without an item column has a row for each item.
+    """
+    if table.from_file:
+        item = item_column_of(table, requested.item, usual_columns(table, "item"))
+    else:
+        item = _find(table, "item", requested.item, taken=[])
+    label = _find(table, "label", requested.label, taken=[item])
+    annotator = _find(table, "annotator", requested.annotator, taken=[item, label])
+    if label is None and annotator is not None:
+        raise missing_column(table, "label", "there is an annotator column but")
+
+    index = _saved_index(table)
+    others = [name for name in table.frame if name not in (item, annotator, label, *index)]
+    # Beside other candidates, a saved index may only be numbering the votes.
+    if item is None and index and (label is None or not (others or annotator)):
+        item = index[-1]
+    # Labels alone can be matched in order, and a wide table in memory by its index.
+    needs_ids = table.from_file if label is None else table.frame.shape[1] > 1
+    if item is None and needs_ids:
+        raise missing_column(table, "item", "there is a label column but")
+
+    roles = Roles(item, annotator, label)
+    _note_unused(table, roles, [] if label is None else others)
+    return roles
+
+
+def only_annotators(table: Table, roles: Roles) -> Table:
+    """A wide table without its ids and its saved index."""
+    if roles.item is None:
+        return table
+    return replace(table, frame=table.frame.drop(columns=[roles.item, *_saved_index(table)]))
+
+
+def usual_columns(table: Table, role: str) -> list[Hashable]:
+    """The columns with a usual name for `role`. Beside "item", "id" only numbers the votes."""
+    found = table.matching(*USUAL_NAMES[role])
+    return [column for column in found if name_key(column) != "id"] or found
+
+
+def missing_column(table: Table, role: str, although: str) -> ValueError:
+    """The error for a table with no column for `role`; `although` says why it needs one."""
+    among = f"no {role} column among {listing(table.frame.columns)}"
+    if table.from_file:
+        return table.error(f"found {among}; name it with --{role}-column")
+    contents = "item ids" if role == "item" else f"{role}s"
+    return table.error(f"{although} {among}; rename the column of {contents} to '{role}'")
+
+
+def _find(table: Table, role: str, requested: Hashable, taken: list[Hashable]) -> Hashable:
+    if requested is not None:
+        if (column := table.column(requested)) in taken:
+            raise table.error(f"already has another role; change --{role}-column", column=column)
+        return column
+    found = [name for name in usual_columns(table, role) if name not in taken]
+    if len(found) > 1:
+        doubt = (
+            f"hold the {role}s; choose one with --{role}-column"
+            if table.from_file
+            else f"be the {role} column; keep only one"
+        )
+        raise table.error(f"each of {listing(found)} could {doubt}")
+    return found[0] if found else None
+
+
+def _saved_index(table: Table) -> list[str]:
+    return index_columns(table) if table.from_file else []
+
+
+def _note_unused(table: Table, roles: Roles, others: list[Hashable]) -> None:
+    if table.from_file:
+        hint = "; --annotator-column names the annotators"
+    else:
+        hint = "; call the annotators' column 'annotator'"
+        others = [name for name in others if name_key(name) != "id"]  # it only numbers the votes
+    if unused := [name for name in _saved_index(table) if name != roles.item] + others:
+        hint = hint if others and roles.annotator is None else ""
+        note(table.source, f"did not use {listing(unused)}{hint}")
