@@ -1,6 +1,5 @@
 """The one reader for all tables. A file's format is told from its content, not its name."""
 
-import codecs
 import gzip
 import os
 import re
@@ -10,21 +9,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ambigp.io.messages import note, quote
+from ambigp.io.messages import quote
 from ambigp.io.tables.arrays import read_npy, read_npz
 from ambigp.io.tables.cells import as_text
 from ambigp.io.tables.delimited import read_delimited
 from ambigp.io.tables.excel import read_excel
 from ambigp.io.tables.records import read_json, read_parquet
 from ambigp.io.tables.table import Table, is_unnamed, parsing
+from ambigp.io.tables.text import as_utf8
 
 FORMATS = "CSV, xlsx, Parquet, JSON Lines, npy or npz"
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 def read_table(path: str | os.PathLike[str]) -> Table:
@@ -64,37 +58,11 @@ def _parse(data: bytes, source: str) -> Table:
         raise ValueError(f"{source}: an old or locked Excel file; save it as plain xlsx or CSV")
     if re.match(rb"\x80[\x02-\x05]", data):
         raise ValueError(f"{source}: a pickle, which could run code; save the table as {FORMATS}")
-    data = _as_utf8(data, source)
-    if re.match(rb'(.*\n)?\s*(\[\s*)?\{\s*["}]', data):  # a stray first line is a JSON error
-        return read_json(data, source)
-    return read_delimited(data, source)
-
-
-def _as_utf8(data: bytes, source: str) -> bytes:
-    head = data[:4096]
-    encoding = next((name for bom, name in _BYTE_ORDER_MARKS.items() if head.startswith(bom)), None)
-    if encoding is None and head.count(0) > len(head) / 4:
-        encoding = "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
-    if encoding is None and not _is_utf8(data):
-        encoding = "cp1252"
-    refusal = ValueError(f"{source}: not a readable table; save it as UTF-8 {FORMATS}")
-    if encoding is not None:
-        try:
-            data = data.decode(encoding).encode()
-        except UnicodeError as error:
-            raise refusal from error
-    if re.search(rb"[\x00-\x08]", data[:4096]):
-        raise refusal
-    if encoding == "cp1252":
-        note(source, "not UTF-8, so read as Windows-1252")
-    return data.removeprefix(codecs.BOM_UTF8).removesuffix(b"\x1a")
-
-
-def _is_utf8(data: bytes) -> bool:
-    try:
-        return data.isascii() or bool(data.decode())
-    except UnicodeDecodeError:
-        return False
+    if (text := as_utf8(data, source)) is None:
+        raise ValueError(f"{source}: not a readable table; save it as UTF-8 {FORMATS}")
+    if re.match(rb'(.*\n)?\s*(\[\s*)?\{\s*["}]', text):  # a stray first line is a JSON error
+        return read_json(text, source)
+    return read_delimited(text, source)
 
 
 def _tidy(table: Table) -> Table:

@@ -1,0 +1,57 @@
+import codecs
+
+import pytest
+
+from ambigp.io.tables.text import as_utf8
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+WESTERN = ["é", "José", "Müller", "£5", "€", "°C", "±", "™", "it’s", "ÀÉÎ", "ÿ", "Ã", "a\xa0b"]
+OTHER = ["猫", "Привет", "שלום", "👍", "Łódź", "\N{MINUS SIGN}1", "\N{ZERO WIDTH SPACE}"]
+LOOKALIKES = ["cat", "MZ", "PAR1", "ID3", "+AGE-", "~{ab~}", "charset=latin1", "# coding: cp1252"]
+LAYOUTS = [
+    "label\n{}",
+    "{},item\n1,a\n2,b\n",
+    "item,annotator,label\n0,al,{}\n1,bo,no\n",
+    "item;x\r\n" + "{0};1,5\r\n" * 40,
+    '{{"item": 0, "label": "{}"}}\n',
+    "item,label\n" + "0,no\n" * 1000 + "1,{}\n",
+]
+
+
+def texts(words):
+    return [layout.format(word) for word in words for layout in LAYOUTS]
+
+
+@pytest.mark.parametrize("mark", ["", "\N{ZERO WIDTH NO-BREAK SPACE}"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_unicode_with_or_without_a_byte_order_mark(encoding, mark):
+    for text in texts(WESTERN + OTHER + LOOKALIKES):
+        assert as_utf8(f"{mark}{text}".encode(encoding), "f") == text.encode()
+
+
+def test_a_final_ctrl_z_is_dropped():
+    for text in texts(WESTERN + LOOKALIKES):
+        assert as_utf8(text.encode() + b"\x1a", "f") == text.encode()
+
+
+@pytest.mark.parametrize("end", [b"", b"\x1a"])
+def test_windows_1252_with_few_accents(end):
+    for text in texts(WESTERN):
+        with pytest.warns(UserWarning, match="f: not UTF-8, so read as Windows-1252"):
+            assert as_utf8(text.encode("cp1252") + end, "f") == text.encode()
+
+
+def test_the_only_accent_may_be_in_the_last_row_of_a_long_file():
+    text = "item,label\n" + "0,no\n" * 100_000 + "1,café\n"
+    assert as_utf8(text.encode(), "f") == text.encode()
+    with pytest.warns(UserWarning, match="Windows-1252"):
+        assert as_utf8(text.encode("cp1252"), "f") == text.encode()
+
+
+@pytest.mark.parametrize(
+    "data",
+    [b"\x89PNG\r\n\x1a\n\0\0\0", bytes(range(256)), b"a,b\n\x81,1\n", codecs.BOM_UTF16_LE + b"a"],
+)
+def test_what_is_not_text(data):
+    assert as_utf8(data, "f") is None
