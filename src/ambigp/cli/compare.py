@@ -1,7 +1,7 @@
 """`ambigp compare`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -63,7 +63,7 @@ def compare(
     )
     note(summary)
 
-    fits: dict[str, Any] = {}
+    fits: dict[str, CrowdClassifier] = {}
     for model_name in models:
         for method_name, settings in methods.items():
             label = f"{model_name}, {method_name}" if len(models) > 1 else method_name

@@ -88,9 +88,10 @@ def predict(
     names = getattr(classifier, "feature_names_in_", None)
     columns = default_names(classifier.n_features_in_) if names is None else list(names)
     X = read_features(features, item_column=item_column, ignore=ignore or (), columns=columns)
-    chances = classifier.predict_proba(X.to_numpy() if names is None else X, target=target)
-    table = pd.DataFrame(chances, X.index.rename("item"), [f"p_{k}" for k in classifier.classes_])
-    table.insert(0, "label", classifier.classes_[chances.argmax(axis=1)])
+    probabilities = classifier.predict_proba(X.to_numpy() if names is None else X, target=target)
+    header = [f"p_{label}" for label in classifier.classes_]
+    table = pd.DataFrame(probabilities, X.index.rename("item"), header)
+    table.insert(0, "label", classifier.classes_[probabilities.argmax(axis=1)])
     write_csv(table, output)
 
 

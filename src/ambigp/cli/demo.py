@@ -49,8 +49,8 @@ def demo(
     fitted, predictions = {}, {}
     for label, name in {"GPC": "gpc", "GPC^conf": "gpc-conf"}.items():
         fitted[name] = CrowdClassifier(name).fit(X.iloc[train], votes.take(train))
-        chances = fitted[name].predict_proba(X.iloc[test])
-        predictions[label] = Predictions(chances, majority(votes.take(test).counts()))
+        probabilities = fitted[name].predict_proba(X.iloc[test])
+        predictions[label] = Predictions(probabilities, majority(votes.take(test).counts()))
     scores = score_table(predictions)
     columns = {
         "accuracy": "accuracy",

@@ -1,7 +1,5 @@
 """Inference methods and seeds, as estimators and the command line name them."""
 
-from typing import Any
-
 import numpy as np
 from sklearn.utils import check_random_state
 
@@ -10,6 +8,8 @@ from ambigp.inference.laplace.method import Laplace
 from ambigp.inference.mcmc.method import MCMC
 from ambigp.inference.method import Method
 from ambigp.inference.variational.svi import SVI
+
+type RandomState = int | np.integer | np.random.RandomState | None
 
 METHODS: dict[str, Method | None] = {
     "auto": None,
@@ -30,7 +30,7 @@ def as_method(method: str | Method) -> Method | None:
     return METHODS[method]
 
 
-def as_seed(random_state: Any) -> int:
+def as_seed(random_state: RandomState) -> int:
     """An integer from any of scikit-learn's forms of `random_state`."""
     generator = check_random_state(random_state)
     if isinstance(random_state, int | np.integer):

@@ -1,6 +1,6 @@
 """Standardising features."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,13 +9,19 @@ _FAR = 1e6  # standard deviations; any kernel has lost sight of an item long bef
 
 
 class Scaling(NamedTuple):
-    """(X - centre) · factor, with both [D]. A constant column has the factor zero."""
+    """(X - centre) · factor, with both [D]. A constant column has the factor zero.
+
+    Example:
+        >>> X = np.array([[1.0, 5.0], [3.0, 5.0]])
+        >>> Scaling.standardising(X)(X).round(6).tolist()
+        [[-1.0, 0.0], [1.0, 0.0]]
+    """
 
     centre: NDArray[np.float64]
     factor: NDArray[np.float64]
 
     @classmethod
-    def standardising(cls, X: NDArray[Any]) -> Self:
+    def standardising(cls, X: NDArray[np.floating]) -> Self:
         """The scaling that gives each column of `X` [N, D] mean 0 and variance 1."""
         size = np.maximum(X.max(axis=0), -X.min(axis=0)).astype(float)
         size[size < np.finfo(float).tiny ** 0.9] = 1.0
@@ -24,7 +30,8 @@ class Scaling(NamedTuple):
         varies = spread > 16 * np.finfo(float).eps
         return cls(unit.mean(axis=0) * size, varies / np.where(varies, spread * size, 1.0))
 
-    def __call__(self, X: NDArray[Any]) -> NDArray[np.float64]:
+    def __call__(self, X: NDArray[np.floating]) -> NDArray[np.float64]:
+        """The scaled features [N, D], clipped so that their squares cannot overflow."""
         scaled = X - self.centre
         scaled *= self.factor
         return np.asarray(np.clip(scaled, -_FAR, _FAR, out=scaled))

@@ -27,15 +27,24 @@ def read_features(
     ignore: Iterable[str] = (),
     columns: Sequence[str] | None = None,
 ) -> pd.DataFrame:
-    """Read features [N, D] as float64, indexed by the items' ids as text.
+    """Read a file with a row of features for each item.
 
     Args:
-        path: A file in any format that `read_table` accepts.
+        path: A CSV, xlsx, Parquet, JSON Lines, npy or npz file, gzipped or not.
         item_column: The column of ids, if its name is not a usual one. In a file without ids,
             the items are "0", "1", ...
         ignore: Columns to leave out.
         columns: At prediction, the names of the features in training. They are matched whatever
             their order and letter case, or by position if either side has no names.
+
+    Returns:
+        The features [N, D] as float64, indexed by the items' ids as text.
+
+    Example:
+        >>> import ambigp as ag
+        >>> X = ag.read_features(ag.datasets.LIDC_NODULES / "features.csv", ignore=["solidity"])
+        >>> X.shape, X.index[0]
+        ((1389, 8), 's0001n1')
     """
     table = read_table(path)
     table = _without(table, [ignore] if isinstance(ignore, str) else ignore, columns is None)

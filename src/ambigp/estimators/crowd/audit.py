@@ -28,18 +28,30 @@ class Audit:
     Attributes:
         items: A row for each training item, in the order of X. `majority` is missing for a tie
             or no votes. `consensus` is the most probable true class, and `probability` its
-            probability. `p_wrong` is the chance that the majority (in a tie, a leader picked at
-            random) is not the true class; `vote_value` is what one more vote would tell about
+            probability. `p_wrong` is the probability that the majority (in a tie, a leader picked
+            at random) is not the true class; `vote_value` is what one more vote would tell about
             that class, in bits. `wrong_rank` and `vote_rank` order the items by them, from 1.
         annotators: A row for each named annotator, least accurate first: `votes`, `accuracy`,
             and the 90% interval from `lower` to `upper`.
+
+    Example:
+        >>> import ambigp as ag
+        >>> X = [[-3], [-2], [-1], [1], [2], [3]]
+        >>> wide = [[0, 0, 0], [0, 0, 1], [0, 0, 1], [1, 1, 0], [1, 1, 0], [1, 1, 1]]
+        >>> audit = ag.CrowdClassifier("annotators", progress=False).fit(X, wide).audit()
+        >>> int(audit.annotators["accuracy"].idxmin())  # the third column often dissents
+        2
     """
 
     items: pd.DataFrame
     annotators: pd.DataFrame
 
     def summary(self, top: int = 5) -> str:
-        """A few lines on the most suspect labels and annotators."""
+        """A few lines on the most suspect labels and annotators.
+
+        Args:
+            top: The number of rows in each list.
+        """
         items = self.items
         labelled = items[items["majority"].notna()]
         changed = int((labelled["majority"] != labelled["consensus"]).sum())
@@ -70,7 +82,15 @@ def model_for(data: CrowdData) -> str:
 
 
 def audit(fit: Fit, data: CrowdData) -> Audit:
-    """Audit `data` with a fit of the model that `model_for` names."""
+    """Audit `data` with a fit of the model that `model_for` names.
+
+    An item's true class z has the posterior
+
+        p(z | features, votes) ∝ p(z | features, the other items' votes) · p(its votes | z),
+
+    whose first factor is the leave-one-out prediction, so that no vote counts twice. The value of
+    one more vote v, from a typical annotator, is the mutual information H(v) - E H(v | z).
+    """
     assert isinstance(fit.model, Classifier)
     if not fit.result.cavities:
         raise NumericalError("the audit needs leave-one-out predictions, which this fit lacks")
@@ -118,7 +138,7 @@ def _vote_evidence(fit: Fit) -> tuple[Floats, Floats]:
 
 
 def _annotators(data: CrowdData, posterior: Floats) -> pd.DataFrame:
-    """Each annotator's chance of giving the true class, as a Beta around the pool's.
+    """Each annotator's probability of giving the true class, as a Beta around the pool's.
 
     The interval is widened by the uncertainty about which of their votes were right.
     """
@@ -126,14 +146,14 @@ def _annotators(data: CrowdData, posterior: Floats) -> pd.DataFrame:
     named = votes.annotator >= 0
     correct = posterior[votes.item, votes.label]
     pool = np.clip(correct.mean(), 0.01, 0.99)
-    cast, right, doubt = (
+    cast, right, right_variance = (
         np.bincount(votes.annotator[named], weights[named], size)
         for weights in (np.ones(len(named)), correct, correct * (1 - correct))
     )
     strength = 1 / (_LOGIT_VARIANCE * pool * (1 - pool))  # the prior, as a number of votes
     total = cast + strength
     mean = (right + strength * pool) / total
-    variance = mean * (1 - mean) / (total + 1) + doubt / total**2
+    variance = mean * (1 - mean) / (total + 1) + right_variance / total**2
     weight = np.maximum(mean * (1 - mean) / variance - 1, 0.1)
     lower, upper = beta.interval(0.9, weight * mean, weight * (1 - mean))
     columns = {"votes": cast.astype(int), "accuracy": mean, "lower": lower, "upper": upper}

@@ -1,33 +1,38 @@
 """A scikit-learn classifier that learns from crowd votes."""
 
 import warnings
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ambigp.estimators.crowd import audit, selection
 from ambigp.estimators.crowd.data import MODELS, CrowdData, majority
 from ambigp.estimators.crowd.inputs import (
+    Confidence,
+    Features,
     checked_confidence,
     checked_votes,
     item_ids,
     note_id_columns,
     recoded,
 )
-from ambigp.estimators.methods import as_method, as_seed
+from ambigp.estimators.methods import RandomState, as_method, as_seed
 from ambigp.estimators.scaling import Scaling
 from ambigp.inference.fitted import Fit
 from ambigp.inference.fitting import fit
 from ambigp.inference.method import Method
 from ambigp.inference.runtime.progress import showing
+from ambigp.io.votes.labels import Names
+from ambigp.io.votes.memory import VotesLike
 from ambigp.memory import require_memory_for_prior
 from ambigp.models.base.checks import as_matrix
 from ambigp.models.crowd.annotators import GPAnnotators
 from ambigp.models.crowd.classifier import Classifier
+from ambigp.models.gp.hyperparameters import Learn
 from ambigp.models.gp.prior import GP
 from ambigp.models.kernels import RBF, Kernel
 
@@ -41,17 +46,25 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
         method: "ep", "laplace", "svi", "nuts", "elliptical", or a method such as `EP(tol=1e-4)`.
             "auto" is EP for two classes and Laplace's method for more.
         kernel: The kernel over the standardised features; by default `RBF()`.
-        inducing: As for `GP`. An array is in standardised units.
+        inducing: The number of inducing inputs, an array [M, D] of them in standardised units,
+            None for an exact GP, or "auto"; as for `GP`.
         positive: A label to set against all the others; `classes_` is then "not <label>" and
             "<label>". Two classes keep their names and their order.
         random_state: Seeds SVI and MCMC. EP and Laplace's method are deterministic.
         progress: Whether to show progress on standard error.
 
     Attributes:
-        classes_: The labels, as they were given.
+        classes_: [K] the labels, as they were given.
         model_: The name of the model that was fitted.
         scores_: The table that "auto" chose from; None if there was no choice to make.
         fit_: The underlying `Fit`, which works on standardised features.
+
+    Example:
+        >>> import ambigp as ag
+        >>> X = [[-3], [-2], [-1], [1], [2], [3]]
+        >>> votes = ag.Votes.from_counts([[3, 0], [3, 0], [2, 1], [1, 2], [0, 3], [0, 3]])
+        >>> ag.CrowdClassifier("gpc", progress=False).fit(X, votes).predict([[-2.5], [2.5]])
+        array([0, 1])
     """
 
     def __init__(
@@ -60,9 +73,9 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
         *,
         method: str | Method = "auto",
         kernel: Kernel | None = None,
-        inducing: Any = "auto",
-        positive: Any = None,
-        random_state: Any = None,
+        inducing: int | str | ArrayLike | Learn | None = "auto",
+        positive: object = None,
+        random_state: RandomState = None,
         progress: bool = True,
     ) -> None:
         self.model = model
@@ -73,15 +86,25 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
         self.progress = progress
 
-    def fit(self, X: Any, y: Any, confidence: Any = None) -> Self:
-        """Learn from features `X` [N, D] and votes `y`.
+    def fit(self, X: Features, y: VotesLike, confidence: Confidence | None = None) -> Self:
+        """Learn from features and votes.
 
         Args:
-            X: Numbers. A DataFrame's index holds the items' ids.
-            y: One label for each item; a long DataFrame (item, annotator, label); a wide table
+            X: [N, D] numbers. A DataFrame's index holds the items' ids.
+            y: Labels [N]; a long DataFrame (item, annotator, label); a wide table
                 [N, annotators] with NaN for no vote; or `Votes`, as from `Votes.from_counts`.
             confidence: [N] or [N, C]: anything known about the training labels' reliability. By
                 default it is the share of the votes that the majority has.
+
+        Returns:
+            The classifier itself.
+
+        Example:
+            >>> import ambigp as ag
+            >>> X = [[-3], [-2], [-1], [1], [2], [3]]
+            >>> wide = [["cat", "cat"]] * 3 + [["dog", None]] * 3
+            >>> ag.CrowdClassifier("gpc", progress=False).fit(X, wide).classes_.tolist()
+            ['cat', 'dog']
         """
         if self.model not in ("auto", *MODELS):
             raise ValueError(f"model must be one of auto, {', '.join(MODELS)}, not {self.model!r}")
@@ -110,35 +133,95 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
         self.scaling_, self.training_ = scaling, data
         return self
 
-    def predict_proba(self, X: Any, *, target: str | None = None) -> NDArray[np.float64]:
-        """Probabilities [N, classes], in the order of `classes_`; `target` is as for `Fit`."""
-        chances = self._chances(X, target)
-        return chances if self.classes_[0] == self.training_.votes.classes[0] else chances[:, ::-1]
+    def predict_proba(self, X: Features, *, target: str | None = None) -> NDArray[np.float64]:
+        """The probability of each class.
 
-    def predict(self, X: Any) -> NDArray[Any]:
-        """The most probable label [N] of each item."""
+        Args:
+            X: [N, D] the features of new items. A DataFrame's columns may be in any order.
+            target: "label" for the majority of a panel like those in training, "clean" for the
+                class without labelling noise, or "share" for one vote. Each model offers some of
+                these, and has its own default.
+
+        Returns:
+            Probabilities [N, K], in the order of `classes_`.
+
+        Example:
+            >>> import ambigp as ag
+            >>> X, y = [[-3], [-2], [-1], [1], [2], [3]], ["cat"] * 3 + ["dog"] * 3
+            >>> clf = ag.CrowdClassifier("gpc", progress=False).fit(X, y)
+            >>> clf.predict_proba([[0]]).round(2)
+            array([[0.5, 0.5]])
+        """
+        probabilities = self._probabilities(X, target)
+        same_order = self.classes_[0] == self.training_.votes.classes[0]
+        return probabilities if same_order else probabilities[:, ::-1]
+
+    def predict(self, X: Features) -> Names:
+        """The most probable label of each item.
+
+        Args:
+            X: [N, D] the features of new items. A DataFrame's columns may be in any order.
+
+        Returns:
+            Labels [N], from `classes_`.
+
+        Example:
+            >>> import ambigp as ag
+            >>> X, y = [[-3], [-2], [-1], [1], [2], [3]], ["cat"] * 3 + ["dog"] * 3
+            >>> clf = ag.CrowdClassifier("gpc", progress=False).fit(X, y)
+            >>> clf.predict([[-2.5], [2.5]]).tolist()
+            ['cat', 'dog']
+        """
         best = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[best])
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy against the majority of votes `y`, in any form; ties are not scored."""
-        chances, labels = self.held_out(X, y)
+    def score(self, X: Features, y: VotesLike, sample_weight: ArrayLike | None = None) -> float:
+        """Accuracy against the majority. Ties, and items without votes, are not scored.
+
+        Args:
+            X: [N, D] the features of new items. A DataFrame's columns may be in any order.
+            y: Votes on them, in any form that `fit` takes.
+            sample_weight: [N] the weight of each item.
+
+        Example:
+            >>> import ambigp as ag
+            >>> X, y = [[-3], [-2], [-1], [1], [2], [3]], ["cat"] * 3 + ["dog"] * 3
+            >>> clf = ag.CrowdClassifier("gpc", progress=False).fit(X, y)
+            >>> clf.score([[-2.5], [2.5]], ["cat", "cat"])
+            0.5
+        """
+        probabilities, labels = self.held_out(X, y)
         weights = (labels >= 0) * np.asarray(1.0 if sample_weight is None else sample_weight)
         if not weights.any():
             raise ValueError("no item has a majority label to score against")
-        return float(np.average(chances.argmax(axis=1) == labels, weights=weights))
+        return float(np.average(probabilities.argmax(axis=1) == labels, weights=weights))
 
-    def held_out(self, X: Any, y: Any) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+    def held_out(self, X: Features, y: VotesLike) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
         """Probabilities [N, K] and majority classes [N], as `fit_` numbers them; for `compare`.
 
         A tie, or an item without votes, has the class -1. Unseen labels have classes from K.
         """
-        chances, known = self._chances(X, None), self.training_.votes.classes
-        votes = checked_votes(y, item_ids(X, len(chances)), None, training=False)
-        return chances, majority(recoded(votes, known, self.positive is not None).counts())
+        probabilities, known = self._probabilities(X, None), self.training_.votes.classes
+        votes = checked_votes(y, item_ids(X, len(probabilities)), None, training=False)
+        return probabilities, majority(recoded(votes, known, self.positive is not None).counts())
 
     def audit(self) -> audit.Audit:
-        """Which training labels are likely wrong, and how accurate each annotator is."""
+        """Which training labels are likely wrong, and how accurate each annotator is.
+
+        The audit uses the model "annotators", or "gpc-conf" where each item has only one label
+        and a confidence. If the classifier is another model, that one is fitted now.
+
+        Returns:
+            The DataFrames `items` [N rows] and `annotators` [A rows], with a `summary()`.
+
+        Example:
+            >>> import ambigp as ag
+            >>> X = [[-3], [-2], [-1], [1], [2], [3]]
+            >>> wide = [[0, 0, 0], [0, 0, 1], [0, 0, 1], [1, 1, 0], [1, 1, 0], [1, 1, 1]]
+            >>> audit = ag.CrowdClassifier("annotators", progress=False).fit(X, wide).audit()
+            >>> audit.items["consensus"].tolist()
+            [0, 0, 0, 1, 1, 1]
+        """
         check_is_fitted(self, "fit_")
         name = audit.model_for(self.training_)
         if name == self.model_ and self.fit_.result.cavities:
@@ -148,7 +231,7 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
         with showing(self.progress):
             return audit.audit(self._fit(name, self.training_), self.training_)
 
-    def coords(self) -> dict[str, NDArray[Any]]:
+    def coords(self) -> dict[str, Names]:
         """The ids and labels along the axes of `fit_`, which `to_arviz` uses."""
         check_is_fitted(self, "fit_")
         model, votes = self.fit_.model, self.training_.votes
@@ -159,7 +242,7 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
             found["annotator"] = votes.annotators
         return found
 
-    def _chances(self, X: Any, target: str | None) -> NDArray[np.float64]:
+    def _probabilities(self, X: Features, target: str | None) -> NDArray[np.float64]:
         check_is_fitted(self, "fit_")
         with showing(self.progress):
             scaled = self.scaling_(self._features(X, reset=False))
@@ -199,7 +282,7 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
                 message += ". If the table holds counts for each class, use Votes.from_counts"
             warnings.warn(message, stacklevel=3)
 
-    def _features(self, X: Any, *, reset: bool) -> NDArray[np.float64]:
+    def _features(self, X: Features, *, reset: bool) -> NDArray[np.float64]:
         known = getattr(self, "feature_names_in_", None)
         if not reset and isinstance(X, pd.DataFrame) and known is not None:
             X = X[known] if sorted(map(str, X.columns)) == sorted(known) else X

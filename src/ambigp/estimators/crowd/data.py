@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from ambigp.inference.fitted import Fit
 from ambigp.io.votes import Votes
+from ambigp.io.votes.labels import Codes
 from ambigp.models.crowd.annotators import GPAnnotators
 from ambigp.models.crowd.classifier import Classifier
 from ambigp.models.crowd.gpc import GPC, GPCConf, GPCPlus
@@ -29,6 +30,7 @@ class CrowdData(NamedTuple):
     confidence: NDArray[np.float64] | None
 
     def take(self, rows: NDArray[np.intp]) -> Self:
+        """The data on the items at the positions `rows` [M], in that order."""
         confidence = None if self.confidence is None else self.confidence[rows]
         return self._replace(X=self.X[rows], votes=self.votes.take(rows), confidence=confidence)
 
@@ -64,19 +66,19 @@ class CrowdData(NamedTuple):
         """Each item's class probabilities [N, K] from a fit to these data, less its own votes."""
         assert isinstance(fit.model, Classifier)
         rows, _ = self.arguments(fit.model)
-        chances = np.empty((len(self.X), len(self.votes.classes)))
-        chances[rows] = fit.loo_proba(target=target)
+        probabilities = np.empty((len(self.X), len(self.votes.classes)))
+        probabilities[rows] = fit.loo_proba(target=target)
         if len(rest := np.setdiff1d(np.arange(len(self.X)), rows)):
-            chances[rest] = fit.predict_proba(self.X[rest], target=target)
-        return chances
+            probabilities[rest] = fit.predict_proba(self.X[rest], target=target)
+        return probabilities
 
 
-def majority(counts: NDArray[Any]) -> NDArray[np.intp]:
+def majority(counts: Codes) -> NDArray[np.intp]:
     """The class with most votes [N], or -1 for a tie or no votes, from `counts` [N, K]."""
     leaders = np.sum(counts == counts.max(axis=1, keepdims=True), axis=1)
     return np.where(leaders == 1, counts.argmax(axis=1), -1)
 
 
-def agreement(counts: NDArray[Any]) -> NDArray[np.float64]:
+def agreement(counts: Codes) -> NDArray[np.float64]:
     """The leading class's share of the votes [N]; zero without votes."""
     return np.asarray(counts.max(axis=1) / np.maximum(counts.sum(axis=1), 1))

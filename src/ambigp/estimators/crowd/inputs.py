@@ -1,11 +1,11 @@
 """Checks of the votes and the confidence that `CrowdClassifier` is given."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.validation import column_or_1d
 
 from ambigp.io.messages import note, quote
@@ -13,16 +13,20 @@ from ambigp.io.names import USUAL_NAMES, label_key
 from ambigp.io.tables.table import Table
 from ambigp.io.votes import Votes
 from ambigp.io.votes.items import rows_by_index
-from ambigp.io.votes.memory import as_votes
+from ambigp.io.votes.labels import Names
+from ambigp.io.votes.memory import VotesLike, as_votes
 from ambigp.models.base.checks import as_matrix
 
+type Features = pd.DataFrame | ArrayLike
+type Confidence = pd.DataFrame | pd.Series | NDArray[np.floating] | Sequence[float]
 
-def item_ids(X: Any, size: int) -> pd.Index:
+
+def item_ids(X: Features, size: int) -> pd.Index:
     """A DataFrame's index, or else row numbers."""
     return X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(size)
 
 
-def note_id_columns(X: Any) -> None:
+def note_id_columns(X: Features) -> None:
     """Point out ids that were left among the features."""
     if isinstance(X, pd.DataFrame) and (
         ids := Table(X, "X", origin="pandas").matching(*USUAL_NAMES["item"])
@@ -30,7 +34,7 @@ def note_id_columns(X: Any) -> None:
         note("X", f"took {quote(ids[0])} for a feature; if it holds the ids, make it the index")
 
 
-def recoded(votes: Votes, known: NDArray[Any], against_rest: bool) -> Votes:
+def recoded(votes: Votes, known: Names, against_rest: bool) -> Votes:
     """New votes, numbered by the `known` classes [K] of training. Other labels follow those."""
     names = votes.classes.tolist()
     if against_rest:
@@ -41,7 +45,9 @@ def recoded(votes: Votes, known: NDArray[Any], against_rest: bool) -> Votes:
     return replace(votes, label=np.take(codes, votes.label), classes=np.array(order, object))
 
 
-def checked_votes(y: Any, items: pd.Index, positive: Any, *, training: bool = True) -> Votes:
+def checked_votes(
+    y: VotesLike | None, items: pd.Index, positive: object, *, training: bool = True
+) -> Votes:
     """Votes from any form; for `training` they must have two classes or more."""
     if y is None:
         raise ValueError("CrowdClassifier requires y to be passed, but the target y is None")
@@ -66,7 +72,7 @@ def checked_votes(y: Any, items: pd.Index, positive: Any, *, training: bool = Tr
 
 
 def checked_confidence(
-    confidence: Any, items: pd.Index, votes: Votes
+    confidence: Confidence | None, items: pd.Index, votes: Votes
 ) -> NDArray[np.float64] | None:
     """The confidence as [N, C]. Several columns are put on one scale."""
     if confidence is None:

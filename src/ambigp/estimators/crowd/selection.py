@@ -90,8 +90,8 @@ def _losses(fit: Fit, data: CrowdData) -> NDArray[np.float64] | None:
     counts = data.votes.counts()
     voted = counts.any(axis=1)
     leaders = counts == counts.max(axis=1, keepdims=True)
-    surprise = -np.log(np.maximum(data.left_out(fit, "label"), 1e-12))
-    return np.asarray(np.mean(surprise, axis=1, where=leaders))[voted]
+    log_loss = -np.log(np.maximum(data.left_out(fit, "label"), 1e-12))
+    return np.asarray(np.mean(log_loss, axis=1, where=leaders))[voted]
 
 
 def _table(losses: dict[str, NDArray[np.float64] | None], fits: dict[str, Fit]) -> pd.DataFrame:

@@ -3,7 +3,6 @@
 import io
 import re
 import zipfile
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -67,12 +66,12 @@ def read_npz(data: bytes, source: str) -> Table:
     return Table(frame, source, named=header is not None, side=tuple(vectors))
 
 
-def _load(data: bytes, source: str) -> NDArray[Any]:
+def _load(data: bytes, source: str) -> NDArray[np.generic]:
     if re.search(rb"'\|O'", data[: data.find(b"\n")]):  # the header names the dtype
         raise ValueError(
             f"{source}: holds Python objects, and loading them could run code; "
             "save the array again after .astype(float) or .astype(str)"
         )
     with parsing(source, "a NumPy array"):
-        array: NDArray[Any] = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+        array: NDArray[np.generic] = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
     return array.astype(array.dtype.newbyteorder("="), copy=False)

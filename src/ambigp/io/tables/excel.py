@@ -7,6 +7,7 @@ from contextlib import closing
 from typing import Any
 
 import openpyxl
+from openpyxl.cell.read_only import EmptyCell, ReadOnlyCell
 
 from ambigp.io.messages import listing, note, quote
 from ambigp.io.tables.cells import cell_text
@@ -36,12 +37,12 @@ def read_excel(data: bytes, source: str) -> Table:
     return table_from_rows(rows, find_header(rows[:SAMPLE_ROWS], source), source)
 
 
-def _rows(sheet: Any) -> list[Row]:
+def _rows(sheet: Any) -> list[Row]:  # openpyxl keeps the class of a read-only sheet private
     sheet.reset_dimensions()  # the size that a file states is often wrong
     return [(number, [_text(cell) for cell in row]) for number, row in enumerate(sheet.rows, 1)]
 
 
-def _text(cell: Any) -> str:
+def _text(cell: ReadOnlyCell | EmptyCell) -> str:
     text = cell_text(cell.value)
     if text.isdigit() and re.fullmatch("0+", cell.number_format):  # 7, shown as 007
         return text.zfill(len(cell.number_format))

@@ -17,6 +17,8 @@ from ambigp.io.votes.labels import Codes, Names, encode, native
 class Votes:
     """V votes on N items, among K classes, by A annotators. An item may have no votes.
 
+    `read_votes` and `Votes.from_counts` make them, and `CrowdClassifier.fit` takes them.
+
     Attributes:
         item: [V] the row of the features that each vote is about.
         annotator: [V] an index into `annotators`, or -1 where the annotator is unnamed.
@@ -24,6 +26,12 @@ class Votes:
         classes: [K] the names of the classes; sorted, except by `one_against_rest`.
         annotators: [A] the sorted names of the annotators.
         items: [N] the ids of the items.
+
+    Example:
+        >>> import ambigp as ag
+        >>> votes = ag.Votes.from_counts([[2, 1], [0, 1]])
+        >>> votes.item.tolist(), votes.label.tolist()
+        ([0, 0, 0, 1], [0, 0, 1, 1])
     """
 
     item: Codes
@@ -35,10 +43,18 @@ class Votes:
 
     @classmethod
     def from_counts(cls, counts: ArrayLike | pd.DataFrame, items: pd.Index | None = None) -> Self:
-        """Unnamed votes from the number [N, K] that each class got.
+        """Unnamed votes, from the number that each class got.
 
-        A DataFrame's columns name the classes; an array's classes are 0, 1, ... The items'
-        ids are by default a DataFrame's index, or row numbers.
+        Args:
+            counts: [N, K] whole numbers. A DataFrame's columns name the classes; an array's
+                classes are 0, 1, ...
+            items: [N] the items' ids; by default a DataFrame's index, or row numbers.
+
+        Example:
+            >>> import pandas as pd
+            >>> import ambigp as ag
+            >>> ag.Votes.from_counts(pd.DataFrame({"cat": [3, 0], "dog": [1, 2]}))
+            <Votes: 6 on 2 items by 0 named annotators, among 'cat', 'dog'>
         """
         if np.ndim(counts) != 2:
             raise ValueError(f"counts: expected the shape [items, classes], not {np.shape(counts)}")
@@ -94,7 +110,15 @@ class Votes:
         return labels, annotators
 
     def take(self, rows: ArrayLike | slice) -> Self:
-        """The votes on `X[rows]`, in that order. Classes and annotators keep their codes."""
+        """The votes on `X[rows]`, in that order. Classes and annotators keep their codes.
+
+        Args:
+            rows: Positions [M], a boolean mask [N] or a slice.
+
+        Example:
+            >>> Votes.from_counts([[2, 1], [0, 1], [3, 0]]).take([2, 0]).counts().tolist()
+            [[3, 0], [2, 1]]
+        """
         chosen = pd.RangeIndex(len(self.items))[rows].to_numpy()
         sizes = np.bincount(self.item, minlength=len(self.items))
         starts, sizes = (np.cumsum(sizes) - sizes)[chosen], sizes[chosen]
@@ -113,7 +137,14 @@ class Votes:
         """Votes between two classes: all the others, then `positive`.
 
         Two classes keep their names. More become the text "not <name>" and "<name>".
-        `positive` may be given as text and in any letter case.
+
+        Args:
+            positive: One of the classes. It may be given as text and in any letter case.
+
+        Example:
+            >>> votes = Votes.from_counts([[2, 1, 4]]).one_against_rest(1)
+            >>> votes.classes.tolist(), votes.counts().tolist()
+            (['not 1', '1'], [[6, 1]])
         """
         names = self.classes.tolist()
         found = [code for code, name in enumerate(names) if name == positive] or [

@@ -29,6 +29,11 @@ def as_votes(votes: VotesLike, items: pd.Index) -> Votes:
     - A `Votes`, as from `Votes.from_counts`: counts cannot be told from a wide table by looking.
 
     Labels are taken exactly as given, so "Yes" and "yes" are two classes.
+
+    Example:
+        >>> wide = pd.DataFrame({"al": ["cat", "dog"], "bo": ["cat", None]})
+        >>> as_votes(wide, wide.index).counts().tolist()
+        [[2, 0], [0, 1]]
     """
     if isinstance(votes, Votes):
         rows = rows_by_index(pd.Index(votes.items), items, "votes")
