@@ -55,3 +55,14 @@ def test_the_only_accent_may_be_in_the_last_row_of_a_long_file():
 )
 def test_what_is_not_text(data):
     assert as_utf8(data, "f") is None
+
+
+def test_a_tiny_file_with_terminal_colours_is_text():
+    data = b"item,label\n\x1b[31ma\x1b[0m,1\n"
+    assert as_utf8(data, "f") == data
+
+
+def test_the_only_accent_may_be_the_very_last_byte():
+    text = "item,label\n" * 60_000 + "1,café"
+    with pytest.warns(UserWarning, match="Windows-1252"):
+        assert as_utf8(text.encode("cp1252"), "f") == text.encode()

@@ -18,15 +18,13 @@ _END_OF_FILE = b"\x1a"  # Ctrl-Z, with which DOS programs end a text
 def as_utf8(data: bytes, source: str) -> bytes | None:
     """Text in UTF-8, UTF-16, UTF-32 or Windows-1252 as plain UTF-8, or None if it is not text."""
     encoding = chardet.detect(
-        data.removesuffix(_END_OF_FILE),
-        max_bytes=len(data) + 1,  # the only accent may be in the last row
+        data.removesuffix(_END_OF_FILE) + data[:4],  # or a final accent looks like cut-off UTF-8
+        max_bytes=len(data) + 5,  # the only accent may be in the last row
         include_encodings=_ENCODINGS,
         compat_names=False,
     )["encoding"]
-    if encoding is None:
-        return None
     try:
-        data = data.decode(encoding).encode()
+        data = data.decode(encoding or "utf-8").encode()
     except UnicodeError:
         return None
     if re.search(rb"[\x00-\x08]", data[:4096]):
