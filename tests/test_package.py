@@ -14,7 +14,7 @@ import sys, ambigp as ag
 assert {"GPC", "fit", "kernels"} <= set(ag.__all__) <= set(dir(ag))
 assert ag.datasets.LIDC_NODULES.is_dir()
 assert not {"jax", "numpy"} & set(sys.modules)
-assert ag.kernels is sys.modules[ag.kernels.RBF.__module__]
+assert ag.kernels is sys.modules["ambigp.models.kernels"]
 assert ag.inference.EllipticalSlice
 """
     subprocess.run([sys.executable, "-c", script], check=True)

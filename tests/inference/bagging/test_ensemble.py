@@ -137,8 +137,10 @@ def test_unconverged_learners_are_reported_also_from_checkpoints(tmp_path):
 
 @pytest.fixture(scope="module")
 def client():
-    with local_client(workers=2) as client:
-        yield client
+    with pytest.MonkeyPatch.context() as patch:  # workers must compile as the tests do
+        patch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "True")
+        with local_client(workers=2) as client:
+            yield client
 
 
 def test_a_cluster_gives_the_same_segmenter(client, tmp_path):
