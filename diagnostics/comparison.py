@@ -14,7 +14,9 @@ from ambigp.diagnostics.metrics import Predictions, score_table
 from ambigp.inference.errors import UnsupportedModelError
 from ambigp.inference.fitted import Fit
 from ambigp.inference.posterior import Draws
+from ambigp.inference.predict.scoring import class_site
 from ambigp.inference.runtime import progress
+from ambigp.inference.trace.call import unmasked
 from ambigp.models.base.checks import as_labels
 from ambigp.models.base.model import BuiltInModel
 from ambigp.models.crf.gpstruct import GPStruct
@@ -34,18 +36,27 @@ def compare(
             and labels or votes in the forms that it was given.
         X: Held-out features, if there are any.
         rank_by: A column to sort by, best first. By default the rows stay in order.
-        **data: The held-out labels `y`, and whatever else a model of your own takes.
+        **data: The held-out observations `y`, and whatever else a model of your own takes.
 
     Returns:
         The columns `method`, `seconds`, `converged` and `log_evidence`; `loo`, its standard
         error, its `loo_difference` from the best with a paired standard error, and `loo_kind`;
         the held-out scores, each with the paired standard error of its difference from the
         best; and `mcmc_distance` and `sd_ratio`, which measure each posterior against that of
-        an MCMC fit of the same model. What does not apply is NaN.
+        an MCMC fit of the same model. What does not apply is NaN. Observations that are not
+        classes have one held-out score, their mean `log_predictive` density.
 
     Raises:
         ValueError: For a ranking by LOO or evidence, if the fits' observations differ. Without
             `rank_by` that gives a warning, and no `loo_difference`.
+
+    Example:
+        >>> import ambigp as ag
+        >>> model, X = ag.GPC(ag.GP(ag.kernels.RBF(1.0, 1.0), mean=0.0)), [[-1.0], [0.0], [1.0]]
+        >>> methods = {"ep": ag.EP(), "laplace": ag.Laplace()}
+        >>> fits = {name: ag.fit(model, X, y=[0, 1, 1], method=m) for name, m in methods.items()}
+        >>> ag.compare(fits, [[2.0]], y=[1])["accuracy"].to_dict()
+        {'ep': 1.0, 'laplace': 1.0}
     """
     if not isinstance(fits, Mapping) or not fits:
         raise TypeError("fits must be a dict of fits by name, such as {'ep': fit}")
@@ -74,9 +85,11 @@ def held_out(fits: Mapping[str, Any], X: Any, data: dict[str, Any]) -> dict[str,
     for name, given in fits.items():
         fit = as_fit(given)
         built_in = isinstance(fit.model, BuiltInModel)
-        site = "y" if built_in or "y" in data else next(iter(fit.run().observed))
-        if data.get(site) is None:
-            raise ValueError(f"held-out features need their labels, as {site}=...")
+        site = "y" if built_in else class_site(fit.problem, fit.run())["name"]
+        site = "y" if "y" in data else site
+        if data.get(site) is None:  # a model of one's own may take its labels under any name
+            error = ValueError if built_in else UnsupportedModelError
+            raise error(f"held-out features need their labels, as {site}=...")
         rest = {} if built_in else {key: value for key, value in data.items() if key != site}
         found[name] = _predictions(given, X, data[site], rest)
     return found
@@ -134,7 +147,13 @@ def _stands_in_for(fit: Fit, other: Fit) -> bool:
 
 def _seen(fit: Fit) -> dict[str, Any]:
     """What a fit observed, and what else a built-in model was told about those observations."""
-    seen = {name: site["value"] for name, site in fit.run().observed.items()}
+    seen: dict[str, Any] = {}
+    for name, site in fit.run().observed.items():
+        mask, value = unmasked(site["fn"])[1], np.asarray(site["value"])
+        kept = np.reshape(
+            True if mask is None else mask, np.shape(mask) + (1,) * site["fn"].event_dim
+        )
+        seen[name.removesuffix("_observed")] = np.where(kept, value, np.nan)
     if isinstance(fit.model, BuiltInModel):
         seen |= {k: fit.kwargs[k] for k in ("confidence", "annotators") if k in fit.kwargs}
         seen["likelihood"] = fit.model.likelihood_name
@@ -147,7 +166,13 @@ def _same_data(*fits: Fit) -> bool:
 
 def _same(a: Any, b: Any) -> bool:
     left, right = jax.tree.leaves(a), jax.tree.leaves(b)
-    return len(left) == len(right) and all(map(np.array_equal, left, right))
+    return len(left) == len(right) and all(map(_equal, left, right))
+
+
+def _equal(a: Any, b: Any) -> bool:
+    return np.array_equal(
+        a, b, equal_nan=np.asarray(a).dtype.kind == np.asarray(b).dtype.kind == "f"
+    )
 
 
 def _conflict(fits: Mapping[str, Fit]) -> str | None:
@@ -175,12 +200,12 @@ def _loo_table(fits: Mapping[str, Fit], *, paired: bool) -> pd.DataFrame:
             assert found.elpd_i is not None
             each[name] = found.elpd_i.to_numpy().ravel()
             table.loc[name, columns[:2]] = found.elpd, found.se
-            kinds[name] = "cavity" if fit.result.cavities else "PSIS"
+            kinds[name] = "cavity" if fit.has_cavities else "PSIS"
             if (likelihood := getattr(fit.model, "likelihood_name", "exact")) != "exact":
                 kinds[name] += f", {likelihood}"
             kinds[name] += ", unreliable" * bool(found.warning)
             advance(1, "")
-    for name in each if paired else ():
+    for name in each if paired and len(set(map(len, each.values()))) == 1 else ():
         shortfall = each[name] - max(each.values(), key=np.sum)
         table.loc[name, columns[2:]] = shortfall.sum(), np.sqrt(len(shortfall) * shortfall.var())
     return table.assign(loo_kind=pd.Series(kinds))

@@ -1,25 +1,30 @@
-"""Draws of everything in a model, from any kind of posterior."""
+"""Draws of everything in a model on its training data, from any kind of posterior."""
 
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from numpyro import handlers
+from jax import Array
 
 from ambigp.inference.fitted import Fit
 from ambigp.inference.posterior import Draws
-from ambigp.inference.predict.predictive import colour
-from ambigp.inference.runtime import progress
-from ambigp.inference.runtime.compilation import jit, to_device, to_numpy
+from ambigp.inference.predict.components import (
+    Components,
+    fitted_replay,
+    for_each_draw,
+    independent_draws,
+)
+from ambigp.inference.predict.simulation import simulated
+from ambigp.inference.runtime.compilation import to_device
 from ambigp.inference.runtime.vectors import Values
-from ambigp.inference.trace.call import log_prob
-from ambigp.inference.trace.density import Density, density
-from ambigp.inference.trace.likelihood import item_log_likelihood
+from ambigp.inference.summary import unconstrained_draws
+from ambigp.inference.trace.density import density, item_log_likelihood
+from ambigp.inference.trace.design import Design, design
 from ambigp.inference.trace.tracing import trace_model
 
-_CHUNK = 50
+_MOST_VALUES = 20_000_000  # of one array, in the draws that are made together
+_NODES = 64  # of the quadrature over a residual
 
 
 class Groups(NamedTuple):
@@ -28,6 +33,7 @@ class Groups(NamedTuple):
     posterior: dict[str, Any]
     log_likelihood: dict[str, Any]
     posterior_predictive: dict[str, Any]
+    sample_stats: dict[str, Any]
 
 
 def as_fit(fitted: Any) -> Fit:
@@ -38,77 +44,74 @@ def as_fit(fitted: Any) -> Fit:
     return fit
 
 
-def latent_draws(fit: Fit, count: int, seed: int) -> Draws:
-    """About `count` draws of the latent sites: MCMC's, thinned, or a Gaussian's as one chain."""
-    posterior = fit.result.posterior
-    if isinstance(posterior, Draws):
-        chains, length = next(iter(posterior.values.values())).shape[:2]
-        step = -(-chains * length // max(count, chains))
-        thinned: Draws = jax.tree.map(lambda x: x[:, ::step], posterior)
-        if "diverging" in posterior.stats:  # thinning must not hide one
-            starts = np.arange(0, length, step)
-            thinned.stats["diverging"] = np.logical_or.reduceat(
-                posterior.stats["diverging"], starts, axis=1
-            )
-        return thinned
-    values = colour(fit.problem, fit.result, posterior.noise(count, seed))
-    return Draws({name: x[None] for name, x in values.items()}, {})
-
-
-def simulate(fit: Fit, draws: Draws, seed: int) -> Groups:
-    """Run the model at each draw.
+def simulate(fit: Fit, count: int, seed: int) -> Groups:
+    """Run the model at about `count` draws: MCMC's, thinned, or independent ones as one chain.
 
     Where FITC's residual is integrated out, the log likelihood stays so, which is what LOO
     needs. The GP's values and the simulated observations get a fresh residual, as a new item
     with the same features would.
     """
-    problem = trace_model(fit.model, fit.args, fit.kwargs, fit.placements, pad=False)
-    target = density(to_device(problem), fit.result.fixed)
-    chains, length = next(iter(draws.values.values())).shape[:2]
-    total = chains * length
-    flat = {name: x.reshape(total, *x.shape[2:]) for name, x in draws.values.items()}
-    keys = np.random.default_rng([seed, 1]).integers(2**32, size=(total, 2), dtype=np.uint32)
-    found: Any = None
-    with progress.task("Drawing from the posterior", total) as advance:
-        for first in range(0, total, _CHUNK):
-            rows = np.minimum(np.arange(first, first + _CHUNK), total - 1)
-            part = to_numpy(_simulate(target, {k: x[rows] for k, x in flat.items()}, keys[rows]))
-            found = found or jax.tree.map(lambda x: np.empty((total, *x.shape[1:]), x.dtype), part)
-            for whole, piece in zip(jax.tree.leaves(found), jax.tree.leaves(part), strict=True):
-                whole[rows] = piece
-            advance(min(_CHUNK, total - first), "")
-    groups: Groups = jax.tree.map(lambda x: x.reshape(chains, length, *x.shape[1:]), found)
-    return groups
+    problem, result = fit.problem, fit.result
+    if problem.items < problem.factors.size:
+        problem = trace_model(fit.call, inferred=result.sites, pad=False)
+    problem = to_device(problem)
+    chains, stats = 1, dict[str, Any]()
+    if isinstance(result.posterior, Draws):
+        values, stats = _thinned(result.posterior, count)
+        chains = len(next(iter(values.values())))
+        flat = {name: x.reshape(-1, *x.shape[2:]) for name, x in values.items()}
+        groups = [Components(result.fixed, flat, {})]
+    else:
+        groups = independent_draws(problem, result, count, seed)
 
-
-@jit
-def _simulate(target: Density, draws: Values, keys: Any) -> Groups:
-    problem = target.problem
-
-    def one(draw: Values, key: Array) -> Groups:
-        values = {**target.fixed, **draw}
-        with handlers.substitute(data=values):
-            _, means, variances = problem.evaluate(values, target.designs)
-        latents = dict(means)
-        for name, variance in variances.items():
-            if variance is not None:
-                key, own = jax.random.split(key)
-                latents[name] += jnp.sqrt(variance) * jax.random.normal(own, variance.shape)
-        run = problem.call.run(values, latents)
+    def one(designs: dict[str, Design] | None, values: Values, key: Array) -> Groups:
+        replay = fitted_replay(problem, values, designs)
+        gps = designs or {name: design(replay.prior(name)) for name in problem.gps}
+        known = {**values, **{name: replay.value(name) for name in gps}}
+        key, *keys = jax.random.split(key, 1 + len(gps) + len(problem.program.sites))
+        latents = {name: known[name] for name in gps}
+        for name, gp in gps.items():
+            if gp.residual is not None and f"{name}_residual" not in values:
+                latents[name] += jnp.sqrt(gp.residual) * jax.random.normal(
+                    keys.pop(), gp.mean.shape
+                )
+        run = fit.call.run(lambda site: values.get(site["name"]), lambda k, _: latents[k], key)
         posterior = {k: s["value"] for k, s in run.sites.items() if s["type"] == "deterministic"}
-        posterior |= {name: draw[name] for name in problem.start if name in draw}
+        posterior |= {k: s["value"] for k, s in run.unknown.items() if k not in result.fixed}
         observed = {k: s for k, s in run.observed.items() if jnp.size(s["value"])}
-        likelihood = {name: log_prob(site) for name, site in observed.items()}
-        for term in problem.terms:
-            each = item_log_likelihood(problem.call, (term,), values, means, variances)
-            likelihood[term.site] = each
-        simulated = {}
-        for name, site in observed.items():
-            key, own = jax.random.split(key)
-            batch = jnp.broadcast_shapes(site["fn"].shape(), jnp.shape(site["value"]))
-            fn = site["fn"].expand(batch[: len(batch) - site["fn"].event_dim])
-            simulated[name] = fn.sample(own)
-        return Groups(posterior, likelihood, simulated)
+        likelihood = {name: replay.log_density(name) for name in observed}
+        for term in problem.factors.terms:
+            each = item_log_likelihood(problem, known, gps, weighted=False, only=term.site)
+            shape = problem.program.sites[term.site].batch_shape if term.axis is None else (-1,)
+            likelihood[term.site] = each[term.first : term.last].reshape(shape)
+        again = {name: simulated(site, keys.pop()) for name, site in observed.items()}
+        return Groups(jax.tree.map(jnp.asarray, posterior), likelihood, again, {})
 
-    groups: Groups = lax.map(lambda pair: one(*pair), (dict(draws), keys))
-    return groups
+    inducing = max((gp.weights[0] for gp in problem.gps.values()), default=1)
+    width = _NODES if problem.fixes_priors(groups[0].fixed) else max(_NODES, inducing)
+    size = max(site.size for site in problem.program.sites.values()) * width
+    found = for_each_draw(
+        one,
+        groups,
+        prepare=lambda fixed: density(problem, fixed).designs,
+        chunk=min(50, _MOST_VALUES // size),
+        seed=seed,
+    )
+    if result.spread is not None:
+        found.posterior.update(unconstrained_draws(problem, result, result.spread, count, seed))
+    shaped: Groups = jax.tree.map(
+        lambda x: x.reshape(chains, len(x) // chains, *x.shape[1:]), found
+    )
+    return shaped._replace(sample_stats=stats)
+
+
+def _thinned(draws: Draws, count: int) -> tuple[dict[str, Any], dict[str, Any]]:
+    chains, length = next(iter(draws.values.values())).shape[:2]
+    step = -(-chains * length // max(count, chains))
+    thinned: Draws = jax.tree.map(lambda x: x[:, ::step], draws)
+    if "diverging" in draws.stats:  # thinning must not hide one
+        starts = np.arange(0, length, step)
+        thinned.stats["diverging"] = np.logical_or.reduceat(
+            draws.stats["diverging"], starts, axis=1
+        )
+    return thinned.values, thinned.stats

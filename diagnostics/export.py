@@ -6,12 +6,13 @@ from typing import Any
 import arviz_base
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
-from ambigp.diagnostics.draws import as_fit, latent_draws, simulate
+from ambigp.diagnostics.draws import as_fit, simulate
 from ambigp.inference.fitted import Fit
 from ambigp.inference.posterior import Draws
 from ambigp.inference.runtime.compilation import numerics
-from ambigp.inference.trace.call import Site
+from ambigp.inference.trace.call import Message, unmasked
 from ambigp.models.base.model import BuiltInModel
 
 _GAUSSIAN_DRAWS = 2000
@@ -26,6 +27,7 @@ def to_arviz(
     num_draws: int | None = None,
     coords: Mapping[str, Any] | None = None,
     seed: int = 0,
+    predictions: Mapping[str, ArrayLike] | None = None,
 ) -> xr.DataTree:
     """The posterior, log likelihood, posterior predictive, data and sampler statistics.
 
@@ -35,67 +37,127 @@ def to_arviz(
             approximation, and fewer where there are many items. A Gaussian has one chain.
         coords: Labels for dimensions, such as `{"item": ids}`.
         seed: For the draws that are made here.
+        predictions: What `fit.predictive` gave, for the group `predictions`.
+
+    Returns:
+        A tree with ArviZ's groups. A "/" in a site's name, as from `handlers.scope`, becomes ".".
+        Masked observations are left out of the groups that describe observations.
+
+    Example:
+        >>> import ambigp as ag
+        >>> model = ag.GPC(ag.GP(ag.kernels.RBF(1.0, 1.0), mean=0.0))
+        >>> fit = ag.fit(model, [[-1.0], [0.0], [1.0]], y=[0, 1, 1])
+        >>> ag.to_arviz(fit, num_draws=10).posterior["f"].shape
+        (1, 10, 3)
     """
     coords = {**(fit.coords() if hasattr(fit, "coords") else {}), **(coords or {})}
     fit = as_fit(fit)
     sampled = isinstance(fit.result.posterior, Draws)
-    if num_draws is None:
-        size = max((np.prod(gp.shape) for gp in fit.run().priors.values()), default=1)
-        num_draws = max(400, _MOST_VALUES // int(size))
-        num_draws = num_draws if sampled else min(num_draws, _GAUSSIAN_DRAWS)
+    num_draws = default_draws(fit) if num_draws is None else num_draws
     if num_draws < 1:
         raise ValueError(f"num_draws must be at least 1, not {num_draws}")
-    draws = latent_draws(fit, num_draws, seed)
-    found = simulate(fit, draws, seed)
-    sites = fit.run().sites
+    found, sites = simulate(fit, num_draws, seed), fit.run().sites
     groups = {
         **found._asdict(),
         "observed_data": {k: np.asarray(sites[k]["value"]) for k in found.posterior_predictive},
-        "sample_stats": draws.stats,
         "constant_data": fit.result.fixed,
-    }
-    dims = {
-        name: _dims(fit, sites[name])
-        for group in groups.values()
-        for name in group
-        if name in sites
+        "predictions": {name: np.asarray(x)[None] for name, x in (predictions or {}).items()},
     }
     tree = {}
     for name, group in groups.items():
         per_draw = name not in ("observed_data", "constant_data")
-        own = {k: dims.get(k, [])[: np.ndim(v) - 2 * per_draw] for k, v in group.items()}
+        dims = {key: _dims(fit, sites, key, np.ndim(x) - 2 * per_draw) for key, x in group.items()}
         if name == "log_likelihood":
-            own |= {term.site: ["item"] for term in fit.problem.terms}
+            by_row = (term.site for term in fit.problem.factors.terms if term.axis is not None)
+            dims |= {site: [_item_dimension(fit, site)] for site in by_row}
         if group:
             tree[name] = arviz_base.dict_to_dataset(
-                group,
-                dims={k: list(v) for k, v in own.items()},
-                coords=coords,
+                {_plain(key): value for key, value in group.items()},
+                dims={_plain(key): list(map(_plain, own)) for key, own in dims.items()},
+                coords={} if name == "predictions" else coords,
                 sample_dims=["chain", "draw"] if per_draw else [],
                 attrs=_attributes(fit, sampled),
                 check_conventions=False,
             )
-    return xr.DataTree.from_dict(tree)
+    return xr.DataTree.from_dict(_without_masked(fit, tree))
 
 
-def _dims(fit: Fit, site: Site) -> list[str]:
+def default_draws(fit: Fit) -> int:
+    """As many draws as keep each array small, and no more than 2,000 independent ones."""
+    size = max(site.size for site in fit.problem.program.sites.values())
+    most = max(400, _MOST_VALUES // size)
+    return most if isinstance(fit.result.posterior, Draws) else min(most, _GAUSSIAN_DRAWS)
+
+
+def _plain(name: str) -> str:
+    """A name that a `DataTree` can hold."""
+    return name.replace("/", ".")
+
+
+def _without_masked(fit: Fit, tree: dict[str, xr.Dataset]) -> dict[str, xr.Dataset]:
+    """Drop the masked items of a site, as their log likelihood is a constant that LOO refuses.
+
+    A site's items get a dimension of their own if other sites keep theirs, or if they had several.
+    """
+    for name, site in fit.run().observed.items():
+        key, mask = _plain(name), unmasked(site["fn"])[1]
+        if mask is None or key not in tree["log_likelihood"]:
+            continue
+        shape = fit.problem.program.sites[name].batch_shape
+        seen, dims = np.broadcast_to(mask, shape), tree["log_likelihood"][key].dims[2:]
+        for term in (t for t in fit.problem.factors.terms if t.site == name and t.axis is not None):
+            seen = term.by_item(seen).any(axis=1)
+        if seen.all() or not dims:
+            continue
+        alone = len(dims) == 1 and len(tree["log_likelihood"]) == 1
+        places = {
+            d: xr.DataArray(i, dims=f"{key}_seen")
+            for d, i in zip(dims, seen.nonzero(), strict=True)
+        }
+        for group in ("log_likelihood", "posterior_predictive", "observed_data"):
+            if key in tree.get(group, ()) and set(dims) <= set(tree[group][key].dims):
+                if alone:
+                    tree[group] = tree[group].isel({dims[0]: seen})
+                else:
+                    tree[group][key] = tree[group][key].isel(places).drop_vars(dims)
+    return tree
+
+
+def _item_dimension(fit: Fit, site: str) -> str:
+    """ "item", unless several sets of items differ in their number."""
+    factors = fit.problem.factors
+    lengths = {gp.values[0] for gp in fit.problem.gps.values()}
+    lengths &= {term.last - term.first for term in factors.terms if term.axis is not None}
+    return "item" if len(lengths) <= 1 else f"{site}_item"
+
+
+def _dims(fit: Fit, sites: dict[str, Message], name: str, ndim: int) -> list[str]:
     """Names for a site's axes: the model's own, its plates', and "item" for the GPs' rows."""
-    name, shape = site["name"], np.shape(site["value"])
+    dims = [f"{name}_dim_{axis}" for axis in range(ndim)]
     if isinstance(fit.model, BuiltInModel) and name in fit.model.dims:
-        return list(fit.model.dims[name])
-    dims = [f"{name}_dim_{axis}" for axis in range(len(shape))]
+        return [*fit.model.dims[name], *dims[len(fit.model.dims[name]) :]][:ndim]
+    if name not in sites or ndim > np.ndim(sites[name]["value"]):
+        return dims
+    site, shape = sites[name], np.shape(sites[name]["value"])
     lengths = {gp.values[0] for gp in fit.problem.gps.values()}
     if name in fit.problem.gps:
         output = "class" if isinstance(fit.model, BuiltInModel) else f"{name}_output"
-        return ["item" if len(lengths) == 1 else f"{name}_item", output][: len(shape)]
+        taken = any(
+            s["type"] == "plate" and k == "item" and s["args"][0] != shape[0]
+            for k, s in sites.items()
+        )
+        own = len(lengths) > 1 or taken
+        return [f"{name}_item" if own else "item", output][:ndim]
     batch = len(shape) - (site["fn"].event_dim if site["type"] == "sample" else 0)
     for plate in site.get("cond_indep_stack", []):
-        if batch + plate.dim >= 0 and shape[batch + plate.dim] == plate.size:
+        if 0 <= batch + plate.dim < ndim and shape[batch + plate.dim] == plate.size:
             dims[batch + plate.dim] = plate.name
-    for term in fit.problem.terms:
-        if term.site == name and batch + term.axis >= 0:
-            dims[batch + term.axis] = "item"
-    return dims
+    for term in fit.problem.factors.terms:
+        if term.site == name and term.axis is not None:
+            axis = batch + term.axis - len(fit.problem.program.sites[name].batch_shape)
+            if axis >= 0:
+                dims[axis] = _item_dimension(fit, name)
+    return dims[:ndim]
 
 
 def _attributes(fit: Fit, sampled: bool) -> dict[str, Any]:

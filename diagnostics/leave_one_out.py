@@ -8,9 +8,11 @@ import numpy as np
 import xarray as xr
 from arviz_stats.utils import ELPDDataLOO
 
-from ambigp.diagnostics.draws import as_fit
-from ambigp.diagnostics.export import to_arviz
-from ambigp.inference.errors import UnsupportedModelError
+from ambigp.diagnostics.draws import as_fit, simulate
+from ambigp.diagnostics.export import default_draws
+from ambigp.inference.fitted import Fit
+from ambigp.inference.predict.scoring import require_items
+from ambigp.inference.runtime.compilation import numerics
 
 GOOD_K = 0.7
 
@@ -18,34 +20,48 @@ GOOD_K = 0.7
 def loo(fit: Any) -> ELPDDataLOO:
     """LOO from the cavities of EP or Laplace's method, and otherwise by ArviZ's PSIS.
 
-    Either way the learned hyperparameters stay as they were learned from all items.
+    Either way the learned hyperparameters stay as they were learned from all items. Masked
+    items are left out. The result's `warning` is set where it should not be relied on.
+
+    Example:
+        >>> import ambigp as ag
+        >>> model = ag.GPC(ag.GP(ag.kernels.RBF(1.0, 1.0), mean=0.0))
+        >>> fit = ag.fit(model, [[-1.0], [0.0], [1.0]], y=[0, 1, 1])
+        >>> ag.diagnostics.loo(fit).n_data_points
+        3
     """
     fit = as_fit(fit)
-    if not fit.result.cavities:
+    if not fit.has_cavities:
         return _importance_sampled(fit)
-    each = fit.loo_log_predictive()
-    pointwise = xr.DataArray(each, coords={"item": np.arange(len(each))})
+    seen = np.flatnonzero(fit.problem.factors.seen)
+    each = fit.loo_log_predictive()[seen]
+    pointwise = xr.DataArray(each, coords={"item": seen})
+    improper = any(part.stats.get("improper_cavities") for _, part in fit.result.parts)
     return ELPDDataLOO(
         elpd=float(each.sum()),
         se=float(np.sqrt(len(each) * each.var())),
-        p=float(np.sum(fit.log_predictive(*fit.args, **fit.kwargs) - each)),
+        p=float(np.sum(fit.log_predictive(*fit.args, **fit.kwargs)[seen] - each)),
         n_samples=0,
         n_data_points=len(each),
         scale="log",
-        warning=not fit.converged,
+        warning=improper or not fit.converged,
         good_k=GOOD_K,
         elpd_i=pointwise,
         pareto_k=xr.zeros_like(pointwise),  # there is no importance sampling to go wrong
     )
 
 
-def _importance_sampled(fit: Any) -> ELPDDataLOO:
-    tree = to_arviz(fit)
-    likelihood = tree["log_likelihood"].to_dataset()
-    names = [term.site for term in fit.problem.terms] or list(likelihood)
-    if len({likelihood[name].dims for name in names}) != 1 or likelihood[names[0]].ndim < 3:
-        raise UnsupportedModelError("LOO needs a likelihood with a factor for each item")
-    tree["log_likelihood"] = xr.Dataset({"all": sum(likelihood[name] for name in names)})
+@numerics()
+def _importance_sampled(fit: Fit) -> ELPDDataLOO:
+    require_items(fit.problem)
+    factors, draws = fit.problem.factors, simulate(fit, default_draws(fit), seed=0).log_likelihood
+    shape = next(iter(draws.values())).shape[:2]
+    each = np.zeros((*shape, fit.problem.items))
+    for term in factors.terms:
+        each[..., term.first : term.last] += draws[term.site].reshape(*shape, -1)
+    seen = np.flatnonzero(factors.seen)
+    group = xr.Dataset({"all": (("chain", "draw", "item"), each[..., seen])}, {"item": seen})
+    tree = xr.DataTree.from_dict({"posterior": group, "log_likelihood": group})
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # a high Pareto k is in the result's `warning`
         found: ELPDDataLOO = arviz_stats.loo(tree, pointwise=True, reff=1.0)

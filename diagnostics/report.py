@@ -49,6 +49,15 @@ def write_report(
 
     `fits`, `X` and `data` are as for `compare`. `notes` are paragraphs for the top of the page.
     The table gains the column `trusted`.
+
+    Example:
+        >>> import tempfile
+        >>> import ambigp as ag
+        >>> model = ag.GPC(ag.GP(ag.kernels.RBF(1.0, 1.0), mean=0.0))
+        >>> fits = {"ep": ag.fit(model, [[-1.0], [0.0], [1.0]], y=[0, 1, 1])}
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     list(ag.diagnostics.write_report(f"{folder}/report.html", fits).index)
+        ['ep']
     """
     require_writable(path)
     with warnings.catch_warnings(record=True) as caught:

@@ -11,11 +11,12 @@ from scipy.special import softmax
 
 from ambigp.diagnostics.draws import as_fit
 from ambigp.diagnostics.leave_one_out import GOOD_K
+from ambigp.inference.ep.method import EP, obstacle
 from ambigp.inference.fitted import Fit
 from ambigp.inference.mcmc.mixing import LEAST_ESS, MOST_R_HAT
-from ambigp.inference.posterior import Gaussian
+from ambigp.inference.posterior import Draws, Gaussian
 from ambigp.inference.runtime.compilation import jit, numerics, to_device
-from ambigp.inference.runtime.vectors import Values
+from ambigp.inference.runtime.vectors import Values, ravel
 from ambigp.inference.trace.density import Density, density
 
 _NEGLIGIBLE_SPREAD = 0.1  # of the log ratios, in nats
@@ -48,11 +49,22 @@ def diagnose(fit: Any, *, num_draws: int = 4000, seed: int = 0) -> Verdict:
 
     MCMC is judged by R-hat, effective sample size and divergences. A Gaussian approximation is
     judged by convergence, and by the Pareto k of `num_draws` importance ratios between the exact
-    posterior and it.
+    posterior and it (Yao, Vehtari, Simpson and Gelman, 2018). With integrated hyperparameters,
+    that is the Gaussian at the values which weigh most.
+
+    Args:
+        fit: A `Fit`, or a fitted `CrowdClassifier`.
+        num_draws, seed: For the importance ratios.
+
+    Example:
+        >>> import ambigp as ag
+        >>> model = ag.GPC(ag.GP(ag.kernels.RBF(0.2, 1.0), mean=0.0))
+        >>> ag.diagnose(ag.fit(model, [[-1.0], [0.0], [1.0]], y=[0, 1, 1])).trusted
+        True
     """
     fit = as_fit(fit)
     failures = [f"{failure[0].upper()}{failure[1:]}." for failure in fit.result.failures]
-    if not isinstance(fit.result.posterior, Gaussian):
+    if isinstance(fit.result.posterior, Draws):
         stats = {name: fit.result.stats[name] for name in ("r_hat", "ess", "divergences")}
         summary = (
             f"The worst R-hat is {stats['r_hat']:.3f} (it should be at most {MOST_R_HAT}), the "
@@ -73,14 +85,31 @@ def diagnose(fit: Any, *, num_draws: int = 4000, seed: int = 0) -> Verdict:
         )
     else:
         closeness = (
-            f"above {GOOD_K}: the exact joint posterior reaches where the approximation does not. "
-            "With many weights this is common, and predictions may still be good; compare them "
-            "with MCMC's before relying on them."
+            f"above {GOOD_K}: the exact joint posterior reaches where the approximation does not, "
+            f"so this check cannot vouch for the fit. {_next_step(fit)}"
         )
     findings = failures or [f"{fit.method.name} converged."]
     findings.append(f"The Pareto k is {k:.2f}, {closeness}")
+    if (points := fit.result.stats.get("effective_points")) is not None:
+        findings.append(f"The hyperparameters were averaged over {points:.0f} effective values.")
+    elif fit.result.spread is not None:
+        findings.append(
+            f"The sites {', '.join(sorted(fit.result.spread.mean))} are held at their mode. "
+            "To carry their uncertainty into the results, use "
+            f'{fit.method.name}(hyperparameters="integrate").'
+        )
     trusted = fit.converged and (k <= GOOD_K or efficiency >= _NEARLY_ALL)
     return Verdict(trusted, tuple(findings), {"pareto_k": k, "efficiency": efficiency})
+
+
+def _next_step(fit: Fit) -> str:
+    better = ""
+    if not isinstance(fit.method, EP) and obstacle(fit.problem) is None:
+        better = "EP() can fit this model, and is usually closer. "
+    return (
+        f"{better}Fit it again with method=MCMC(), and pass both fits to compare(): if this one's "
+        "mcmc_distance is about 0.1 or less its marginals are good, and otherwise use MCMC's."
+    )
 
 
 def pareto_k(log_ratios: NDArray[np.float64]) -> float:
@@ -95,10 +124,12 @@ def pareto_k(log_ratios: NDArray[np.float64]) -> float:
 
 def log_importance_ratios(fit: Fit, count: int, seed: int) -> NDArray[np.float64]:
     """log p(observations, sites) - log q(sites) at `count` draws from a Gaussian posterior q."""
-    q = fit.result.posterior
+    _, result = max(fit.result.parts, key=lambda part: part[0])
+    q, target = result.posterior, density(to_device(fit.problem), result.fixed)
     assert isinstance(q, Gaussian)
+    if left_out := {name: zero for name, zero in target.start.items() if name not in q.mean}:
+        q = q.beside(Gaussian(left_out, np.eye(len(ravel(left_out)))))  # residuals, in old files
     noise = q.noise(count, seed)
-    target = density(to_device(fit.problem), fit.result.fixed)
     exact: NDArray[np.float64] = np.asarray(_log_densities(target, q.colour(noise)))
     return exact - q.log_density(noise)
 

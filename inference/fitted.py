@@ -7,33 +7,30 @@ from typing import Any
 
 import jax
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import logsumexp, softmax
 
+from ambigp.inference import summary
 from ambigp.inference.errors import NumericalError, UnsupportedModelError
 from ambigp.inference.laplace.method import Laplace
 from ambigp.inference.method import Method, Result
-from ambigp.inference.posterior import Draws
-from ambigp.inference.predict import grids, predictive, scoring
+from ambigp.inference.predict import grids, marginals, scoring, simulation
 from ambigp.inference.runtime.compilation import jit, numerics, to_numpy
-from ambigp.inference.trace.call import Call, Run
+from ambigp.inference.trace.call import Call, Run, as_arrays, leaf_name
 from ambigp.inference.trace.problem import Problem
-from ambigp.inference.trace.tracing import as_arrays, opaque, trace_model
+from ambigp.inference.trace.starts import starting_value
+from ambigp.inference.trace.tracing import trace_model
 from ambigp.models.base.checks import as_matrix
-from ambigp.models.base.immutable import describe
+from ambigp.models.base.model import BuiltInModel
 from ambigp.models.crf.gpstruct import GPStruct
-from ambigp.models.crowd.classifier import (
-    Classifier,
-    LabelNoise,
-    Training,
-    class_probabilities,
-)
+from ambigp.models.crowd.classifier import Classifier, LabelNoise, Training, class_probabilities
 from ambigp.models.gp.inducing import Inducing
 from ambigp.models.gp.prior import Moments
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
-    """The result of `fit`.
+    """The result of `fit`. Print it for a summary.
 
     Attributes:
         model: The NumPyro model.
@@ -43,6 +40,15 @@ class Fit:
         placements: The inducing inputs that were placed automatically.
         result: The posterior, and the method's statistics.
         seconds: The time that fitting took, compilation included.
+
+    Example:
+        >>> import ambigp as ag
+        >>> model = ag.GPC(ag.GP(ag.kernels.RBF(1.0, 1.0), mean=0.0))
+        >>> fit = ag.fit(model, [[-1.0], [0.0], [1.0]], y=[0, 1, 1])
+        >>> fit.predict_proba([[1.0]]).round(1)
+        array([[0.3, 0.7]])
+        >>> fit.predictive([[1.0], [2.0]], num_draws=10)["y"].shape
+        (10, 2)
     """
 
     model: Callable[..., Any]
@@ -60,24 +66,32 @@ class Fit:
 
     @property
     def log_evidence(self) -> float | None:
-        """log p(observations | hyperparameters): a lower bound from SVI, None from MCMC."""
+        """log p(observations | point estimates): a lower bound from SVI, None from MCMC."""
         return self.result.log_evidence
 
     @cached_property
     def hyperparameters(self) -> dict[str, Any]:
-        """The hyperparameters that are not constants: estimates, or posterior means from MCMC."""
-        found = dict(self.result.fixed)
-        if isinstance(posterior := self.result.posterior, Draws):
-            found |= {
-                name: posterior.values[name].mean(axis=(0, 1)) for name in self.problem.sampled
-            }
+        """The hyperparameters that are not constants: estimates, or else posterior means."""
+        found = dict(self._values)
+        if isinstance(self.model, BuiltInModel):
+            return found
+        for name, site in self.run().sites.items():
+            if site["type"] == "parameters":  # a dict of arrays, say, is put together again
+                found[name] = jax.tree.map_with_path(
+                    lambda path, _, name=name: found.pop(leaf_name(name, path)), site["value"]
+                )
         return found
+
+    @property
+    def call(self) -> Call:
+        """The model with its training data."""
+        return Call(self.model, self.args, self.kwargs, self.placements)
 
     @cached_property
     def problem(self) -> Problem:
         """The traced model."""
         with numerics():
-            return trace_model(self.model, self.args, self.kwargs, self.placements)
+            return trace_model(self.call, inferred=self.result.sites)
 
     @numerics()
     def inputs(self, name: str) -> NDArray[np.float64]:
@@ -90,20 +104,44 @@ class Fit:
     def run(self) -> Run:
         """The model's trace on the training data at `hyperparameters`, with every GP at zero."""
         if "run" not in self._cache:
-            call = Call(self.model, self.args, self.kwargs, self.placements)
-            self._cache["run"] = call.run(self.problem.completed(self.hyperparameters))
+            known = self._values
+            self._cache["run"] = self.call.run(
+                lambda site: known[site["name"]] if site["name"] in known else starting_value(site)
+            )
         run: Run = self._cache["run"]
         return run
 
     @numerics()
-    def latent(self, name: str, X: Any) -> Moments:
+    def latent(self, name: str, X: ArrayLike) -> Moments:
         """The mean and the variance of a GP for new items: both [N], or [N, K].
 
         `X` [N, D] is that GP's own input, so for GPC^conf's g it holds confidences.
         """
         X = self._new_inputs(name, X)
-        mixture = predictive.as_mixture(self.problem, self.result, self._draws(4096))
-        return _finite(predictive.latent(self.problem, mixture, name, X))
+        return _finite(marginals.latent(self.problem, self.result, name, X))
+
+    @numerics()
+    def predictive(
+        self, *args: Any, num_draws: int = 1000, seed: int = 0, **kwargs: Any
+    ) -> dict[str, NDArray[Any]]:
+        """Draws from the posterior predictive distribution on new data, jointly over the items.
+
+        Args:
+            *args, **kwargs: The model's arguments for the new data. Observations may be left out.
+            num_draws: The number of draws. MCMC's are reused if it has fewer.
+            seed: Fixes the draws.
+
+        Returns:
+            [num_draws, ...] for each GP, deterministic site and observed site, and for the latent
+            sites of new items or new groups.
+        """
+        if not (isinstance(num_draws, int | np.integer) and num_draws >= 1):
+            raise ValueError(f"num_draws must be a whole number from 1, not {num_draws!r}")
+        call = self._call(args, kwargs)
+        draws = simulation.predictive(self.problem, self.result, self.run(), call, num_draws, seed)
+        if undefined := [name for name, values in draws.items() if np.isnan(values).any()]:
+            raise NumericalError(f"the draws of {undefined[0]!r} hold NaN; check the new data")
+        return draws
 
     @numerics()
     def predict_proba(
@@ -119,49 +157,60 @@ class Fit:
             target: One of a built-in model's `targets`. "label" is a label gathered like those
                 in training, noise and all; "clean" leaves the labelling noise out.
         """
+        problem, result = self.problem, self.result
         if not isinstance(self.model, Classifier):
             kwargs |= {"target": target} if target else {}
             if isinstance(self.model, GPStruct):
                 maps: NDArray[np.float64] = grids.predict_maps(
-                    self.problem, self.result, X, *args, **kwargs
+                    self.model, problem, result, X, *args, **kwargs
                 )
                 return maps
-            new = self._call((X, *args), kwargs)
-            return _finite(scoring.label_probabilities(self.problem, self.result, new))
+            call = self._call((X, *args), kwargs)
+            return _finite(scoring.label_probabilities(problem, result, self.run(), call))
         if args or kwargs:
             raise TypeError("a built-in classifier predicts from the features alone")
         X, noise = self._new_inputs("f", X), self.label_noise(target)
-        mixture = predictive.as_mixture(self.problem, self.result, self._draws(2048))
-        return _finite(
-            predictive.probabilities(self.problem, mixture, X, noise, at_mode=self._at_mode)
-        )
+        found = marginals.expectation(problem, result, "f", X, noise, at_mode=self._at_mode)
+        return _finite(found / found.sum(axis=1, keepdims=True))
 
     @numerics()
     def log_predictive(self, *args: Any, **kwargs: Any) -> NDArray[np.float64]:
         """The log density [N] of new items' observations; the arguments are as for `fit`."""
-        if isinstance(self.model, Classifier | GPStruct):
+        if isinstance(self.model, BuiltInModel):
             args, kwargs = (), self.model.prepare(*args, **kwargs)[1]
-        return scoring.log_predictive(self.problem, self.result, self._call(args, kwargs))
+        found = scoring.log_predictive(
+            self.problem, self.result, self.run(), self._call(args, kwargs)
+        )
+        if np.isnan(found).any():
+            raise NumericalError("the predictive density is NaN; check the new data")
+        return found
+
+    @property
+    def has_cavities(self) -> bool:
+        """Whether the method left each item out in passing, as EP and Laplace's method do."""
+        return bool(self.result.parts[0][1].cavities) and self.problem.obstacle is None
 
     @numerics()
     def loo_log_predictive(self) -> NDArray[np.float64]:
         """The log density [N] of each training item's observations, given all other items."""
-        centre = predictive.as_mixture(self.problem, self.result, 1).varying
-        values = self.result.fixed | {name: centre[name][0] for name in self.problem.others}
-        found = scoring.cavity_log_likelihood(self.problem, values, self._cavities())
-        return _finite(np.asarray(found)[: self.problem.items])
+        return _finite(-np.asarray(logsumexp(self._left_out_log_weights(), axis=0)))
 
     @numerics()
     def loo_proba(self, *, target: str | None = None) -> NDArray[np.float64]:
         """Class probabilities [N, K] of each training item, from its features and the other items.
 
-        They come from the cavities, so nothing is refitted, and the hyperparameters stay as
-        they were learned from all items.
+        They come from the cavities, so nothing is refitted, and the hyperparameters that were set
+        to one value stay as they were learned from all items.
         """
-        f = self._cavities()["f"]
-        f = Moments(f.mean, None) if self._at_mode else f
-        found = _class_probabilities(f, self.label_noise(target))
-        return _finite(np.asarray(found)[: self.problem.items])
+        noise, each = self.label_noise(target), []
+        for _, part in self._with_cavities:
+            f = part.cavities["f"]
+            found = _class_probabilities(Moments(f.mean, None) if self._at_mode else f, noise)
+            each.append(np.asarray(found)[: self.problem.items])
+        if len(each) > 1:
+            weights = softmax(self._left_out_log_weights(), axis=0)
+            return _finite(np.asarray(np.einsum("jn,jnk->nk", weights, each)))
+        return _finite(each[0])
 
     @numerics()
     def label_noise(self, target: str | None = None) -> LabelNoise:
@@ -172,7 +221,11 @@ class Fit:
         if target not in self.model.targets:
             raise ValueError(f"target must be one of {self.model.targets}, not {target!r}")
         if ("noise", target) not in self._cache:
-            training = Training(self.kwargs, self.hyperparameters, self._training_mixture)
+            training = Training(
+                self.kwargs,
+                self.hyperparameters,
+                lambda name: marginals.pooled(self.problem, self.result, name, self.inputs(name)),
+            )
             self._cache["noise", target] = self.model.label_noise(training, target)
         noise: LabelNoise = self._cache["noise", target]
         return noise
@@ -180,14 +233,31 @@ class Fit:
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__} | {"_cache": {}}
 
+    @numerics()
     def __repr__(self) -> str:
+        problem = self.problem
         rows = {"model": getattr(self.model, "__name__", self.model), "method": self.method}
-        rows |= {"converged": self.converged, "seconds": f"{self.seconds:.1f}"}
+        rows |= {"items": f"{np.sum(problem.factors.seen):,}", "converged": self.converged}
+        rows["seconds"] = f"{self.seconds:.1f}"
         if self.log_evidence is not None:
             rows["log_evidence"] = f"{self.log_evidence:.3f}"
-        rows |= {name: describe(value) for name, value in self.hyperparameters.items()}
+        for name, prior in self.run().priors.items():
+            form = "exact" if prior.exact else f"{len(prior.inducing):,} inducing inputs"
+            rows[f"GP {name}"] = f"{list(prior.shape)}, {form}"
         width = max(map(len, rows))
-        return "\n".join(["Fit", *(f"  {key:{width}}  {value}" for key, value in rows.items())])
+        lines = [f"{key:{width}}  {value}" for key, value in rows.items()]
+        if names := [*problem.roles.hyperparameters, *problem.roles.latent]:
+            lines += ["", *summary.table(summary.estimates(problem, self.result, names))]
+        lines += [f"Warning: {failure}" for failure in self.result.failures]
+        return "\n".join(["Fit", *(f"  {line}".rstrip() for line in lines)])
+
+    @cached_property
+    def _values(self) -> dict[str, Any]:
+        """The hyperparameters' estimates, by site."""
+        with numerics():
+            names = [name for name in self.problem.roles.sampled if name not in self.result.fixed]
+            found = summary.estimates(self.problem, self.result, names)
+        return self.result.fixed | {name: estimate.value for name, estimate in found.items()}
 
     @property
     def _at_mode(self) -> bool:
@@ -198,34 +268,38 @@ class Fit:
         """
         return isinstance(self.method, Laplace) and len(self.problem.gps["f"].values) > 1
 
-    def _draws(self, most: int) -> int:
-        """Fewer draws are used when each has a kernel of its own to factorise."""
-        return most if self.problem.fixes_priors(self.result.fixed) else most // 4
-
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         args, kwargs = tuple(map(as_arrays, args)), {k: as_arrays(v) for k, v in kwargs.items()}
-        return opaque(Call(self.model, args, kwargs, self.placements))
+        return Call(self.model, args, kwargs, self.placements)
 
-    def _new_inputs(self, name: str, X: Any) -> NDArray[np.float64]:
+    def _new_inputs(self, name: str, X: ArrayLike) -> NDArray[np.float64]:
         expected = self.inputs(name).shape[1]
-        matrix: NDArray[np.float64] = as_matrix(np.asarray(X), "X")
+        matrix = np.asarray(as_matrix(np.asarray(X), "X"))
         if matrix.shape[1] != expected:
             raise ValueError(f"X has {matrix.shape[1]} features, but {name} has {expected}")
         return matrix
 
-    def _cavities(self) -> dict[str, Moments]:
-        if not self.result.cavities:
+    @cached_property
+    def _with_cavities(self) -> list[tuple[float, Result]]:
+        """The result's parts. Files of format 1 have cavities of GPs, and those may not serve."""
+        problem = self.problem
+        if not self.has_cavities or problem.structure is None:
+            reason = f", since {problem.obstacle}" if problem.obstacle else ""
             raise UnsupportedModelError(
-                f"this {self.method.name} fit has no cavities; use arviz.loo(to_arviz(fit))"
+                f"this {self.method.name} fit has no cavities{reason}; use ambigp.diagnostics.loo"
             )
-        return self.result.cavities
+        if self.result.parts[0][1].cavities.keys() == {b.name for b in problem.structure.blocks}:
+            return self.result.parts
+        return self.method.run(problem.holding(self._values), seed=0).parts
 
-    def _training_mixture(self, name: str) -> Moments:
-        mixture = predictive.as_mixture(self.problem, self.result, 512)
-        X = self.inputs(name)
-        most = (20_000 if X.shape[1] > 4 else 1_000_000) // min(mixture.size, 256)
-        rows = np.random.default_rng(0).permutation(len(X))[:most]
-        return predictive.components(self.problem, mixture, name, X[rows])
+    def _left_out_log_weights(self) -> NDArray[np.float64]:
+        """[parts, N]: each part's log weight, less its log density of the item that is left out."""
+        return np.array(
+            [
+                np.log(weight) - scoring.left_out_log_likelihood(self.problem, part)
+                for weight, part in self._with_cavities
+            ]
+        )
 
 
 _class_probabilities = jit(class_probabilities)

@@ -5,13 +5,14 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from ambigp.inference.approximate import default_method
+from ambigp.inference.default import default_method
 from ambigp.inference.errors import ConvergenceWarning
 from ambigp.inference.fitted import Fit
 from ambigp.inference.method import Method
 from ambigp.inference.runtime.compilation import numerics
 from ambigp.inference.runtime.progress import showing
-from ambigp.inference.trace.tracing import as_arrays, trace_model
+from ambigp.inference.trace.call import Call, as_arrays
+from ambigp.inference.trace.tracing import trace_model
 from ambigp.models.base.model import BuiltInModel
 
 
@@ -37,6 +38,16 @@ def fit(
 
     Warns:
         ConvergenceWarning: If the result's `converged` is False.
+
+    Example:
+        >>> import numpy as np, numpyro, numpyro.distributions as dist
+        >>> import ambigp as ag
+        >>> def regression(X, y=None):
+        ...     f = ag.GP(ag.kernels.RBF(1.0, 1.0), mean=0.0).prior("f", X)
+        ...     numpyro.sample("y", dist.Normal(f, 1.0), obs=y)
+        >>> fit = ag.fit(regression, np.zeros((1, 1)), y=np.array([2.0]))
+        >>> np.round(fit.latent("f", [[0.0]]), 3).ravel()  # the mean and the variance
+        array([1. , 0.5])
     """
     if isinstance(model, type) or not callable(model):
         raise TypeError(f"model must be a NumPyro model such as GPC(), not {model!r}")
@@ -49,11 +60,11 @@ def fit(
             model.require_learnable(kwargs)
             args = ()
         args, kwargs = tuple(map(as_arrays, args)), {k: as_arrays(v) for k, v in kwargs.items()}
-        problem = trace_model(model, args, kwargs)
+        problem = trace_model(Call(model, args, kwargs, {}))
         method = method or default_method(problem)
         result = method.run(problem, seed)
     seconds = time.perf_counter() - started
-    fitted = Fit(model, method, args, kwargs, problem.call.placements, result, seconds)
+    fitted = Fit(model, method, args, kwargs, problem.placements, result, seconds)
     vars(fitted)["problem"] = problem  # spares the cached property a second trace
     if not fitted.converged:
         message = f"{method.name} did not converge: {'; '.join(result.failures)}"

@@ -9,6 +9,18 @@ from ambigp.models.base.immutable import Immutable
 from ambigp.models.gp.prior import Moments
 
 
+class Mixture(Immutable):
+    """A posterior over hyperparameters too: a Gaussian result at each of many of their values.
+
+    Attributes:
+        weights: [J], which sum to 1.
+        parts: The J results.
+    """
+
+    weights: Any
+    parts: tuple["Result", ...]
+
+
 class Result(Immutable):
     """The outcome of inference.
 
@@ -16,17 +28,36 @@ class Result(Immutable):
         posterior: Over every latent site that is not in `fixed`.
         fixed: The hyperparameters that were set to one value.
         log_evidence: log p(observations | fixed), if the method estimates it.
-        cavities: For each GP, its values at each training item given all other items.
+        cavities: For each block of predictors, their moments at each training item, given all
+            other items: [N] for one predictor, else [N, D] and [N, D, D].
         failures: In plain words, each way in which the method did not converge.
         stats: Counts and convergence measures.
+        spread: Laplace's approximation to the marginal posterior of those sites in `fixed` that
+            the model samples itself. The posterior of the rest takes no account of it.
     """
 
-    posterior: Gaussian | Draws
+    posterior: Gaussian | Draws | Mixture
     fixed: dict[str, Any]
     log_evidence: float | None
     cavities: dict[str, Moments]
     failures: tuple[str, ...]
     stats: dict[str, float]
+    spread: Gaussian | None = None
+
+    @property
+    def parts(self) -> list[tuple[float, "Result"]]:
+        """A mixture's results with their weights; otherwise this one, with a weight of 1."""
+        if isinstance(self.posterior, Mixture):
+            return list(zip(self.posterior.weights, self.posterior.parts, strict=True))
+        return [(1.0, self)]
+
+    @property
+    def sites(self) -> set[str]:
+        """The names of all the sites that were inferred."""
+        part = self.parts[0][1]
+        assert not isinstance(part.posterior, Mixture)
+        own = part.posterior.values if isinstance(part.posterior, Draws) else part.posterior.mean
+        return {*part.fixed, *own}
 
 
 class Method(Immutable, ABC):
@@ -45,3 +76,8 @@ class Method(Immutable, ABC):
         for name, bound in lowest.items():
             if not (value := getattr(self, name)) >= bound:
                 raise ValueError(f"{name} must be at least {bound}, not {value}")
+
+    def _require_one_of(self, **allowed: tuple[object, ...]) -> None:
+        for name, choices in allowed.items():
+            if (value := getattr(self, name)) not in choices:
+                raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")

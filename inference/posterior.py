@@ -1,12 +1,29 @@
-"""The two forms that a posterior takes: a Gaussian, or draws."""
+"""The two plain forms that a posterior takes: a Gaussian, or draws."""
 
 import math
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import block_diag
 
+from ambigp.inference.runtime.memory import require_memory
+from ambigp.inference.runtime.vectors import unravel
 from ambigp.models.base.immutable import Immutable
+
+
+class Groups(NamedTuple):
+    """Small sets of a Gaussian's elements, each of which has noise of its own.
+
+    Attributes:
+        members: [G, Q], the elements' places in the Gaussian.
+        scale: [G, Q, Q], a root of each group's covariance, given all elements outside the groups.
+    """
+
+    members: Any
+    scale: Any
 
 
 class Gaussian(Immutable):
@@ -16,43 +33,129 @@ class Gaussian(Immutable):
         mean: Each site's mean.
         scale: S [P, P], where the covariance is S Sᵀ. Its rows follow the sites in sorted
             order, each flattened, as `jax.flatten_util.ravel_pytree` lays them out.
+        groups: Block-diagonal terms that the covariance has besides. `scale` then has no columns
+            for their elements, so that thousands of group effects take little room.
+
+    Example:
+        >>> import numpy as np
+        >>> from ambigp.inference import Gaussian
+        >>> guide = Gaussian({"a": np.zeros(2), "b": np.ones(())}, scale=2 * np.eye(3))
+        >>> guide.variance("a")
+        array([4., 4.])
     """
 
     mean: dict[str, Any]
     scale: Any
+    groups: tuple[Groups, ...] = ()
+
+    @property
+    def size(self) -> int:
+        """P, the number of elements."""
+        return len(self.scale)
 
     def rows(self, site: str) -> Any:
-        """The rows of `scale` that belong to a site, as [*the site's shape, P]."""
-        first = sum(self.mean[name].size for name in self.mean if name < site)
-        shape = self.mean[site].shape
-        return self.scale[first : first + math.prod(shape)].reshape(*shape, -1)
+        """The rows of `scale` that belong to a site, as [*the site's shape, columns]."""
+        return self._by_site(self.scale)[site]
+
+    def variance(self, site: str) -> NDArray[np.float64]:
+        """The variance of each of a site's elements."""
+        total = np.sum(np.square(self.scale), axis=1)
+        for members, scale in self.groups:
+            total[members] += np.sum(np.square(scale), axis=2)
+        return np.asarray(self._by_site(total)[site])
+
+    def noise(self, count: int, seed: Any) -> NDArray[np.float64]:
+        """Standard normal noise [count, P], for `colour`."""
+        return np.random.default_rng(seed).normal(size=(count, self.size))
+
+    def offsets(self, noise: Any) -> Any:
+        """The flat distances [..., P] from the mean, for standard normal `noise` [..., P]."""
+        first = self.scale.shape[1]
+        total = noise[..., :first] @ self.scale.T
+        for members, scale in self.groups:
+            own = noise[..., first : first + members.size].reshape(
+                *noise.shape[:-1], *members.shape
+            )
+            own, first = (scale @ own[..., None])[..., 0], first + members.size
+            if isinstance(total, jax.Array):
+                total = total.at[..., members].add(own)
+            else:
+                total[..., members] += own
+        return total
 
     def colour(self, noise: Any) -> dict[str, Any]:
         """The sites' values for standard normal `noise` [..., P]."""
+        moved, batch = self._by_site(self.offsets(noise).reshape(-1, self.size).T), noise.shape[:-1]
         return {
-            site: mean
-            + (noise @ self.rows(site).reshape(mean.size, -1).T).reshape(
-                noise.shape[:-1] + mean.shape
-            )
+            site: mean + moved[site].reshape(mean.size, -1).T.reshape(batch + mean.shape)
             for site, mean in self.mean.items()
         }
 
-    def noise(self, count: int, seed: int) -> NDArray[np.float64]:
-        """Standard normal noise [count, P], for `colour`."""
-        return np.random.default_rng(seed).normal(size=(count, self.scale.shape[1]))
+    def standardised(self, offsets: Any) -> jax.Array:
+        """The inverse of `offsets`, for one vector [P]."""
+        outside = self._ungrouped(jnp)
+        noise = jnp.linalg.solve(jnp.asarray(self.scale)[outside], offsets[outside])
+        left = offsets - self.scale @ noise
+        own = (jnp.linalg.solve(scale, left[members, None]) for members, scale in self.groups)
+        return jnp.concatenate([noise, *map(jnp.ravel, own)])
+
+    def covariance_times(self, vector: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The covariance times a vector [P]."""
+        own = (vector[members][:, None] @ scale for members, scale in self.groups)
+        return np.asarray(self.offsets(np.concatenate([vector @ self.scale, *map(np.ravel, own)])))
 
     def log_density(self, noise: NDArray[np.float64]) -> NDArray[np.float64]:
         """The log density [...] at `colour(noise)`."""
-        constant = np.linalg.slogdet(self.scale)[1] + len(self.scale) * math.log(2 * math.pi) / 2
-        return np.asarray(-0.5 * np.sum(noise**2, axis=-1) - constant)
+        roots = self.scale[self._ungrouped(np)], *(each.scale for each in self.groups)
+        volume = sum(np.linalg.slogdet(root)[1].sum() for root in roots)
+        return np.asarray(
+            -(np.sum(noise**2, axis=-1) + self.size * math.log(2 * math.pi)) / 2 - volume
+        )
+
+    def directions(self) -> dict[str, NDArray[np.float64]]:
+        """Each site's rows of `scale`, with a column for each element of a group, in all at once.
+
+        They give the variance of any linear function that reads one group at most.
+        """
+        columns = [np.zeros((self.size, members.shape[1])) for members, _ in self.groups]
+        for own, (members, scale) in zip(columns, self.groups, strict=True):
+            own[members] = scale
+        return self._by_site(np.concatenate([self.scale, *columns], axis=1))
+
+    def dense(self) -> Self:
+        """The same Gaussian with no groups."""
+        if not self.groups:
+            return self
+        job = f"a full covariance of {self.size:,} values"
+        require_memory(32.0 * self.size**2, job, "use EP, Laplace or the guided ellipse")
+        return self.replace(scale=self.offsets(np.eye(self.size)).T, groups=())
 
     def marginal(self, sites: list[str]) -> Self:
         """The Gaussian over some of the sites."""
         if set(sites) == set(self.mean):
             return self
-        rows = np.concatenate([self.rows(s).reshape(-1, len(self.scale)) for s in sorted(sites)])
+        each = self._by_site(self.dense().scale)
+        rows = np.concatenate([each[site].reshape(-1, self.size) for site in sorted(sites)])
         mean = {site: self.mean[site] for site in sites}
-        return self.replace(mean=mean, scale=np.linalg.qr(rows.T, mode="r").T)
+        return self.replace(mean=mean, scale=np.linalg.qr(rows.T, mode="r").T, groups=())
+
+    def beside(self, other: "Gaussian") -> Self:
+        """The joint Gaussian with other sites, which are independent of these."""
+        names = [np.full(q.mean[k].size, k) for q in (self, other) for k in sorted(q.mean)]
+        order = np.argsort(np.concatenate(names), kind="stable")
+        scale = block_diag(self.dense().scale, other.dense().scale)[order]
+        return self.replace(mean=self.mean | other.mean, scale=scale, groups=())
+
+    def _by_site(self, rows: Any) -> dict[str, Any]:
+        return unravel(rows, self.mean)
+
+    def _ungrouped(self, xp: Any) -> Any:
+        """The places of the elements that are in no group."""
+        grouped = xp.concatenate(
+            [xp.zeros(0, int), *(each.members.ravel() for each in self.groups)]
+        )
+        counts = xp.bincount(grouped, **{"length" if xp is jnp else "minlength": self.size})
+        return xp.argsort(counts, stable=True)[: self.scale.shape[1]]
 
 
 class Draws(Immutable):

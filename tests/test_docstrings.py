@@ -25,3 +25,9 @@ def test_examples_print_what_they_say(name, tmp_path, monkeypatch):
     failed, attempted = doctest.testmod(import_module(name), verbose=False)
     assert attempted
     assert not failed
+
+
+def test_every_public_class_and_function_has_an_example():
+    public = {name: getattr(ag, name) for name in ag.__all__ if name != "kernels"}
+    errors = {k for k, v in public.items() if isinstance(v, type) and issubclass(v, Exception)}
+    assert [k for k, v in public.items() if k not in errors and ">>> " not in v.__doc__] == []

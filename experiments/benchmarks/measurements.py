@@ -19,8 +19,9 @@ from ambigp.experiments.baselines.numpy_trw import numpy_trw
 from ambigp.experiments.data.crowds import CrowdSet, simulated
 from ambigp.experiments.data.images import Split
 from ambigp.experiments.runs import Row
-from ambigp.inference.ep.sweep import sweep
+from ambigp.inference.ep.sweep import flat_sites, sweep, target
 from ambigp.inference.runtime.compilation import jit, numerics, to_device
+from ambigp.inference.trace.call import Call
 from ambigp.inference.trace.tracing import trace_model
 from ambigp.inference.trw.prediction import predict_marginals
 from ambigp.models.crf.grid import contrast_strengths
@@ -75,11 +76,9 @@ def sweeping(size: int, inducing: int) -> list[Row]:
     """One compiled sweep of GPC, and as many operations in the fastest square matrix product."""
     data, _, _ = task(simulated(size + 1, 30), size, 0)
     model, data = ag.GPC(ag.GP(inducing=inducing)).prepare(**data)
-    problem = to_device(trace_model(model, (), data))
-    values = problem.hyperparameters(problem.start)
-    designs = jit(type(problem).designs)(problem, values)
-    sites = jax.device_put(np.full((1, 2, len(problem.real)), 0.1))
-    seconds = _least(partial(jit(sweep), problem, values, designs, sites))
+    problem = to_device(trace_model(Call(model, (), data, {})))
+    at = jit(target)(problem, problem.start, 1.0)
+    seconds = _least(partial(jit(sweep), at, jax.device_put(flat_sites(problem) + 0.1)))
     side = min(2000, size // 4)
     square = jax.device_put(np.random.default_rng(0).normal(size=(side, side)))
     rate = 2 * side**3 / _least(partial(jax.jit(jax.numpy.matmul), square, square))

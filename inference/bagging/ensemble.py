@@ -86,7 +86,7 @@ def train_one(job: Job) -> Learner:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # `train` reports them all at once
         found = fit(job.model, **job.rows, method=job.method, seed=job.seed, progress=False)
-    draws = draw_potentials(found.problem, found.result, job.num_draws)
+    draws = draw_potentials(job.model, found.problem, found.result, job.num_draws)
     return Learner(draws, found.result.failures, found.result.stats)
 
 

@@ -1,4 +1,12 @@
-"""The gradient of EP's evidence. At a fixed point the sites and cavities may be held constant."""
+"""The gradient of EP's evidence.
+
+At a fixed point the sites, the cavities and the posterior q may all be held constant, so that
+
+    ∇ log Z_EP = Σ_n ∇ log Z_n + Σ_n ∇ E_q[log site_n(B_n w)],
+
+where the first sum sees the offsets, the residuals and the likelihood's own parameters, and the
+second sees the basis B.
+"""
 
 from functools import partial
 
@@ -6,58 +14,70 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ambigp.inference.ep.sweep import Belief, Factors, Sites, cavities, log_tilted_mass
-from ambigp.inference.runtime.blocks import Rows, overwrite_blocks, replicated, split
+from ambigp.inference.algebra import small
+from ambigp.inference.algebra.basis import Basis
+from ambigp.inference.ep.sweep import Belief, Sites, target, unpacked
+from ambigp.inference.runtime.blocks import overwrite_blocks, replicated, split
 from ambigp.inference.runtime.compilation import jit
 from ambigp.inference.runtime.vectors import Values
-from ambigp.inference.trace.design import Design
+from ambigp.inference.trace.problem import Problem
 
 
 def evidence_gradient(
-    factors: Factors,
+    problem: Problem,
     free: Values,
-    designs: dict[str, Design],
+    power: float,
     sites: Sites,
     beliefs: dict[str, Belief],
+    plain: dict[str, Array],
 ) -> Values:
-    """The gradient of log evidence plus log prior in the unconstrained hyperparameters.
+    """The gradient of the log evidence plus the log prior, in the unconstrained hyperparameters.
 
-    It uses up the designs' bases, so that only one N × M array is ever held.
+    `plain` has the bases of the blocks that are one GP alone. Their gradients are written over
+    them, so that only one N × M array is ever held.
     """
-    bases = _basis_gradients({name: gp.basis for name, gp in designs.items()}, sites, beliefs)
-    spent = {name: gp._replace(basis=bases[name]) for name, gp in designs.items()}
-    return _chain(factors, free, spent, beliefs)
+    own = _weighted_sites(problem, power, sites)
+    cotangents = {k: _basis_gradient(basis, *own[k], beliefs[k]) for k, basis in plain.items()}
+    return _chain(problem, free, power, own, beliefs, cotangents)
+
+
+@jit
+def _weighted_sites(problem: Problem, power: float, sites: Sites) -> dict[str, tuple[Array, Array]]:
+    return unpacked(problem, sites * problem.factors.copies / power)
 
 
 @partial(jax.jit, donate_argnums=0)
-def _basis_gradients(
-    bases: dict[str, Rows], sites: Sites, beliefs: dict[str, Belief]
-) -> dict[str, Rows]:
-    """For each GP, the derivative in A of the sites' expected logarithm under the posterior."""
+def _basis_gradient(blocks: Array, T: Array, nu: Array, q: Belief) -> Array:
+    covariance, tau = q.root.scale @ q.root.scale.T, T[:, 0]
 
-    def gradient(basis: Rows, own: Array, q: Belief) -> Rows:
-        (tau, nu), covariance = own, q.scale @ q.scale.T
+    def block(a: Array, tau: Array, slope: Array) -> Array:
+        return (slope * q.mean - tau * (a[:, 0] @ covariance))[:, None]
 
-        def block(a: Array, tau: Array, slope: Array) -> Array:
-            return slope[:, None] * q.mean - tau[:, None] * (a @ covariance)
+    return overwrite_blocks(block, blocks, split(tau), split(nu - tau * q.marginal.mean))
 
-        slope = nu - tau * q.marginal.mean
-        return Rows(overwrite_blocks(block, basis.blocks, split(tau), split(slope)))
 
-    return {k: gradient(bases[k], sites[i], beliefs[k]) for i, k in enumerate(sorted(bases))}
+def _expected_log_sites(basis: Basis, T: Array, nu: Array, q: Belief) -> Array:
+    mu, S = basis.marginals(q.mean, q.root)
+    return jnp.vdot(nu, mu) - jnp.vdot(T, small.outer(mu) + S) / 2
 
 
 @jit
 def _chain(
-    factors: Factors, free: Values, spent: dict[str, Design], beliefs: dict[str, Belief]
+    problem: Problem,
+    free: Values,
+    power: float,
+    sites: dict[str, tuple[Array, Array]],
+    beliefs: dict[str, Belief],
+    cotangents: dict[str, Array],
 ) -> Values:
-    def direct(free: Values, designs: dict[str, Design]) -> Array:
-        values = factors.hyperparameters(free)
-        prior, apart = factors.log_constant(values)
-        return prior + apart + log_tilted_mass(factors, values, cavities(designs, beliefs))
+    def objective(free: Values) -> tuple[Array, dict[str, Array]]:
+        at = target(problem, free, power)
+        cavities = {name: block.moments(beliefs[name].cavity) for name, block in at.blocks.items()}
+        total = at.copies @ at.log_masses(cavities) + problem.log_search_prior(free)
+        total += problem.log_other_observations(problem.replay(at.values))
+        for name in at.blocks.keys() - cotangents:
+            total += _expected_log_sites(at.blocks[name].basis, *sites[name], beliefs[name])
+        return total, {name: at.blocks[name].basis.dense for name in cotangents}
 
-    gradient, pulls = jax.grad(direct, (0, 1))(free, spent)
-    pulls = {name: pull._replace(basis=spent[name].basis) for name, pull in pulls.items()}
-    _, pull_back = jax.vjp(lambda free: factors.designs(factors.hyperparameters(free)), free)
-    total: Values = jax.tree.map(jnp.add, gradient, *pull_back(pulls))
-    return replicated(total)
+    gradient: Values = jax.vjp(objective, free)[1]((jnp.ones(()), cotangents))[0]
+    return replicated(gradient)

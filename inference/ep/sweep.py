@@ -1,50 +1,111 @@
-"""One parallel sweep of EP, and the evidence that comes with it.
+"""One parallel sweep of EP (Minka, 2001), and the evidence that comes with it.
 
-Each GP is mean + A u + sqrt(d) e. Item n's likelihood is approximated by a site
-exp(ν x - τ x² / 2) on x = a_n·u, for each GP. Precisions τ may be negative.
+In each block, item n's likelihood is approximated by a site exp(νᵀx - xᵀ T x / 2) on x = B_n w.
+T may be indefinite. From the marginal N(μ, S) of x, a sweep computes for every item at once
+
+    V = (I - S T)⁻¹ S         m = (I - S T)⁻¹ (μ - S ν)                  1. the cavity
+    Z = E[likelihood] under N(offset + m, V + residual)                  2. the tilted mass
+    α = ∂ log Z / ∂m          β = α αᵀ - 2 ∂ log Z / ∂V                  3. its moments
+    T' = (I - β V)⁻¹ β        ν' = (I - β V)⁻¹ (α + β m)                 4. the matching site
+
+Fractional EP splits each likelihood into 1 / p equal powers, each with a copy of the site. Only one
+copy leaves the cavity, which therefore stays proper when T is negative (Jylänki, Vanhatalo and
+Vehtari, 2011). An item's weight multiplies its copies.
 """
 
-from itertools import pairwise
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
+import numpy as np
+from jax import Array
 
-from ambigp.inference.runtime.blocks import Rows, join, map_blocks, split, sum_blocks
+from ambigp.inference.algebra import small
+from ambigp.inference.algebra.basis import Basis, Root
 from ambigp.inference.runtime.vectors import Values
-from ambigp.inference.trace.design import Design
+from ambigp.inference.trace.design import designs, linear_model, residual_covariances
+from ambigp.inference.trace.likelihood import log_expected_likelihood
+from ambigp.inference.trace.problem import Problem
 from ambigp.models.gp.prior import Moments
 
 type Sites = Any
-"""[GPs, 2, N]: τ and ν, for the GPs in sorted order."""
+"""[rows, N]: for each block in turn, the D² entries of T and the D of ν."""
 
 
-class Factors(Protocol):
-    """A model as EP sees it. `Problem` is one."""
+class Predictors(NamedTuple):
+    """A block's predictors: `offset` [N, D] + B w, plus noise of covariance `residual` or none."""
+
+    offset: Array
+    basis: Basis
+    residual: Array | None
+
+    def moments(self, of_weights: Moments) -> Moments:
+        """The predictors' moments, from those of B w."""
+        extra = 0.0 if self.residual is None else self.residual
+        return Moments(self.offset + of_weights.mean, of_weights.variance + extra)
+
+
+class Target(NamedTuple):
+    """A problem at given hyperparameters, as EP sees it. `power` is the fraction p."""
+
+    problem: Problem
+    values: Values
+    blocks: dict[str, Predictors]
+    power: float
 
     @property
-    def real(self) -> Array: ...
-    def hyperparameters(self, free: Values) -> dict[str, Array]: ...
-    def designs(self, values: Values) -> dict[str, Design]: ...
-    def log_likelihood(self, values: Values, means: Values, variances: Values) -> Array: ...
-    def log_constant(self, values: Values) -> tuple[Array, Array]: ...
+    def copies(self) -> Array:
+        return jnp.divide(self.problem.factors.copies, self.power)
+
+    def log_masses(self, cavities: dict[str, Moments]) -> Array:
+        """log Z [N], given the cavities of the predictors; 0 for rows that count for nothing."""
+        each = log_expected_likelihood(self.problem, self.values, cavities, power=self.power)
+        return jnp.where(self.copies > 0, each, 0.0)
+
+
+def target(problem: Problem, free: Values, power: float) -> Target:
+    """The problem at unconstrained hyperparameters."""
+    assert problem.structure is not None
+    values = problem.constrain(free)
+    gps = designs(problem, values)
+    residuals = residual_covariances(problem, values, gps)
+    blocks = {
+        block.name: Predictors(*linear_model(problem, block, values, gps), residuals[block.name])
+        for block in problem.structure.blocks
+    }
+    return Target(problem, values, blocks, power)
+
+
+def flat_sites(problem: Problem) -> Sites:
+    """Sites that say nothing."""
+    assert problem.structure is not None
+    rows = sum(block.width * (block.width + 1) for block in problem.structure.blocks)
+    return np.zeros((rows, problem.factors.size))
+
+
+def unpacked(problem: Problem, sites: Sites) -> dict[str, tuple[Array, Array]]:
+    """Each block's T [N, D, D] and ν [N, D]."""
+    assert problem.structure is not None
+    found, first = {}, 0
+    for block in problem.structure.blocks:
+        middle, last = first + block.width**2, first + block.width * (block.width + 1)
+        T = sites[first:middle].T.reshape(-1, block.width, block.width)
+        found[block.name], first = (T, sites[middle:last].T), last
+    return found
 
 
 class Belief(NamedTuple):
-    """The Gaussian that one GP's sites imply.
+    """The Gaussian that one block's sites imply.
 
     Attributes:
-        mean: Of u, [M].
-        scale: Upper triangular S [M, M]; the covariance of u is S Sᵀ.
-        marginal: Of each x, [N].
-        cavity: Of each x without its own site, [N].
-        log_normaliser: This GP's share of the log evidence.
+        mean, root: Of the weights w.
+        marginal: Of each x.
+        cavity: Of each x without one copy of its own site.
+        log_normaliser: This block's share of the log evidence.
     """
 
     mean: Array
-    scale: Array
+    root: Root
     marginal: Moments
     cavity: Moments
     log_normaliser: Array
@@ -54,7 +115,7 @@ class Sweep(NamedTuple):
     """The state at given sites.
 
     Attributes:
-        beliefs: For each GP.
+        beliefs: For each block.
         step: What an undamped update would add to the sites.
         residual: `step`, in units of its effect on the posterior.
         log_evidence: EP's estimate; not finite if the posterior or any cavity is improper.
@@ -66,76 +127,49 @@ class Sweep(NamedTuple):
     log_evidence: Array
 
 
-def belief(basis: Rows, tau: Array, nu: Array) -> Belief:
-    """Combine the prior with the sites, in two N × M × M products."""
-    identity = jnp.eye(basis.width)
-    gram, pull = sum_blocks(
-        lambda a, tau, nu: (_gram(a, tau), nu @ a), basis.blocks, split(tau), split(nu)
-    )
-    factor = lax.linalg.cholesky(identity + gram, symmetrize_input=False)
-    scale = solve_triangular(factor, identity, lower=True).T
-    whitened = pull @ scale
-    mean = scale @ whitened
-    moments = map_blocks(lambda a: (a @ mean, _variances(a, scale)), basis.blocks)
-    mu, s = (join(blocks, len(tau)) for blocks in moments)
-    share = 1 - s * tau  # negative for an improper cavity, which makes the logarithm NaN
-    m, v = (mu - s * nu) / share, s / share
-    site_mass = jnp.log(share) + share * (2 * m * nu + v * nu**2 - tau * m**2)
-    total = (whitened @ whitened - site_mass.sum()) / 2 - jnp.log(jnp.diag(factor)).sum()
-    return Belief(mean, scale, Moments(mu, s), Moments(m, v), total)
+def without_site(marginal: Moments, T: Array, nu: Array) -> tuple[Moments, Array]:
+    """The cavity, and log |I - S T| [N], which is NaN where that cavity is improper."""
+    mu, S = marginal
+    share = jnp.eye(T.shape[-1]) - small.product(S, T)
+    mean, variance = small.solve(share, mu - small.product(S, nu)), small.solve(share, S)
+    return Moments(mean, small.symmetric(variance)), small.log_determinant(S, -T)
 
 
-def _gram(a: Array, tau: Array) -> Array:
-    """The lower triangle of aᵀ diag(τ) a. Wide products skip most of the other one."""
-    weighted, width = a.T * tau, a.shape[1]
-    strips = [(weighted[i:j] @ a[:, :j], j) for i, j in _strips(width)]
-    return jnp.concatenate([jnp.pad(strip, ((0, 0), (0, width - j))) for strip, j in strips])
+def belief(basis: Basis, T: Array, nu: Array, copies: Array) -> Belief:
+    """Combine the prior with the sites, in two products of N × weights × weights."""
+    root, shift = basis.posterior(copies[:, None, None] * T, copies[:, None] * nu)
+    whitened = root.transposed_times(shift)
+    marginal = basis.marginals(mean := root.times(whitened), root)
+    cavity, log_share = without_site(marginal, T, nu)
+    slope = nu - small.product(T, cavity.mean)
+    exponent = (nu + slope) * cavity.mean + slope * small.product(marginal.variance, slope)
+    site_mass = log_share + exponent.sum(axis=1)  # twice the log of each site's mean in its cavity
+    total = (whitened @ whitened - root.log_determinant - copies @ site_mass) / 2
+    return Belief(mean, root, marginal, cavity, total)
 
 
-def _variances(a: Array, scale: Array) -> Array:
-    """rowsum((a S)²). Wide products skip most of the zeros of the triangular S."""
-    squares = [jnp.sum((a[:, :j] @ scale[:j, i:j]) ** 2, axis=1) for i, j in _strips(a.shape[1])]
-    return sum(squares[1:], squares[0])
-
-
-def _strips(width: int) -> list[tuple[int, int]]:
-    count = min(4, max(1, width // 128))
-    return list(pairwise(width * i // count for i in range(count + 1)))
-
-
-def cavities(designs: dict[str, Design], beliefs: dict[str, Belief]) -> dict[str, Moments]:
-    """The cavities of the GPs' values, with the prior's mean and residual put back."""
-    return {
-        name: Moments(
-            gp.mean + beliefs[name].cavity.mean,
-            beliefs[name].cavity.variance + (0.0 if gp.residual is None else gp.residual),
-        )
-        for name, gp in designs.items()
-    }
-
-
-def sweep(factors: Factors, values: Values, designs: dict[str, Design], sites: Sites) -> Sweep:
+def sweep(target: Target, sites: Sites) -> Sweep:
     """Match every site to its tilted distribution at once."""
-    names = sorted(designs)
-    beliefs = {name: belief(designs[name].basis, *sites[i]) for i, name in enumerate(names)}
-    log_z, slopes = jax.value_and_grad(log_tilted_mass, 2)(
-        factors, values, cavities(designs, beliefs)
-    )
+    own, blocks, copies = unpacked(target.problem, sites), target.blocks, target.copies
+    beliefs = {name: belief(blocks[name].basis, *own[name], copies) for name in own}
+    cavities = {name: blocks[name].moments(beliefs[name].cavity) for name in own}
+    log_masses, backwards = jax.vjp(target.log_masses, cavities)
+    (slopes,) = backwards(jnp.ones_like(log_masses))
     steps, residuals = [], []
-    for (tau, nu), name in zip(sites, names, strict=True):
-        (m, v), (mu, s) = beliefs[name].cavity, beliefs[name].marginal
-        alpha = slopes[name].mean
-        beta = alpha**2 - 2 * slopes[name].variance
-        d_tau, d_nu = beta / (1 - beta * v) - tau, (alpha + m * beta) / (1 - beta * v) - nu
-        reach = s * max(1, len(s) / designs[name].basis.width)  # many small sites add up
-        steps.append([d_tau, d_nu])
-        residuals.append([d_tau * reach, (d_nu - mu * d_tau) * jnp.sqrt(reach)])
-    log_evidence = log_z + sum(b.log_normaliser for b in beliefs.values())
-    return Sweep(beliefs, jnp.array(steps), jnp.array(residuals), log_evidence)
-
-
-def log_tilted_mass(factors: Factors, values: Values, cavity: dict[str, Moments]) -> Array:
-    """Σ log Z_n: each item's likelihood, averaged over its cavity."""
-    means = {name: moments.mean for name, moments in cavity.items()}
-    variances = {name: moments.variance for name, moments in cavity.items()}
-    return factors.log_likelihood(values, means, variances).sum()
+    for name, (T, nu) in own.items():
+        (m, V), (mu, S), alpha = beliefs[name].cavity, beliefs[name].marginal, slopes[name].mean
+        beta = small.outer(alpha) - 2 * small.symmetric(slopes[name].variance)
+        share = jnp.eye(T.shape[-1]) - small.product(beta, V)
+        d_T = small.symmetric(small.solve(share, beta)) - T
+        d_nu = small.solve(share, alpha + small.product(beta, m)) - nu
+        crowding = max(1, len(T) / max(blocks[name].basis.ungrouped, 1))  # small sites add up
+        reach = small.root(S * (crowding * copies)[:, None, None]).mT
+        effects = small.product(reach, small.product(d_T, reach.mT))
+        steps += [d_T, d_nu]
+        residuals += [effects, small.product(reach, d_nu - small.product(d_T, mu))]
+    step, residual = (
+        jnp.concatenate([each.reshape(len(copies), -1).T for each in parts])
+        for parts in (steps, residuals)
+    )
+    log_evidence = copies @ log_masses + sum(each.log_normaliser for each in beliefs.values())
+    return Sweep(beliefs, step, residual, log_evidence)

@@ -19,15 +19,15 @@ _ROUNDS = 5
 
 def recentred(target: Density, q: Gaussian) -> Gaussian:
     """`q` after Newton steps on the expected log density, of which only those that help count."""
-    half = q.noise(_PAIRS, seed=0) @ q.scale.T
+    half = q.offsets(q.noise(_PAIRS, seed=0))
     offsets = np.concatenate([half, -half])
-    mean, step = ravel(q.mean), np.zeros(len(q.scale))
+    mean, step = ravel(q.mean), np.zeros(q.size)
     best: Any = -np.inf
     for _ in range(_ROUNDS):
         values, slopes = to_numpy(values_and_slopes(target, mean + step + offsets))
         if values.mean() > best and np.isfinite(slopes).all():
             mean, best = mean + step, values.mean()
-            step = q.scale @ (slopes.mean(axis=0) @ q.scale)
+            step = q.covariance_times(np.mean(slopes, axis=0))
         else:
             step = step / 2
     return q.replace(mean=unravel(mean, q.mean))

@@ -33,6 +33,7 @@ class Chain(NamedTuple):
         nuts = partial(NUTS, model, target_accept_prob=self.target_accept)
         if self.sampler == "nuts" and self.guide is not None:
             block = tuple(sorted(self.guide.mean))
+            assert not self.guide.groups
             mass = {block: self.guide.scale @ self.guide.scale.T}
             return nuts(dense_mass=[block], inverse_mass_matrix=mass, adapt_mass_matrix=False)
         if self.sampler == "nuts":
@@ -60,7 +61,7 @@ def advance_chain(chain: Chain, state: Any, plan: Any) -> tuple[Any, Any]:
 
     def record(state: Any) -> tuple[Values, dict[str, Array]]:
         free = {name: state.z[name] for name in problem.start if name in state.z}
-        values = problem.call.constrain(free, chain.target.fixed) if free else {}
+        values = problem.constrain(free, chain.target.fixed)
         return state.z | {name: values[name] for name in free}, _statistics(state)
 
     def transition(index: Array, carry: Any) -> Any:

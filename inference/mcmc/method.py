@@ -6,19 +6,18 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from ambigp.inference.approximate import approximate
+from ambigp.inference.default import approximate
 from ambigp.inference.ep.method import EP, obstacle
 from ambigp.inference.errors import NumericalError, UnsupportedModelError
 from ambigp.inference.laplace.centre import recentred
 from ambigp.inference.laplace.method import Laplace
 from ambigp.inference.mcmc.chain import CHUNK, Chain, advance_chain, start_chain
-from ambigp.inference.mcmc.elliptical.ellipses import is_gaussian
 from ambigp.inference.mcmc.mixing import assess
 from ambigp.inference.method import Method, Result
 from ambigp.inference.posterior import Draws, Gaussian
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.compilation import to_device
-from ambigp.inference.trace.density import Density, density
+from ambigp.inference.trace.density import density
 from ambigp.inference.trace.problem import Problem
 
 
@@ -36,6 +35,12 @@ class MCMC(Method):
         num_chains: The number of chains.
         thinning: Transitions for each draw that is kept.
         target_accept: NUTS's aim; nearer 1, its steps are smaller and diverge less.
+
+    Example:
+        >>> import ambigp as ag
+        >>> model = ag.GPC(ag.GP(ag.kernels.RBF(1.0, 1.0), mean=0.0))
+        >>> ag.fit(model, [[-1.0], [0.0], [1.0]], y=[0, 1, 1], method=ag.MCMC()).converged
+        True
     """
 
     sampler: Literal["nuts", "elliptical"] = "elliptical"
@@ -62,15 +67,15 @@ class MCMC(Method):
 
     def run(self, problem: Problem, seed: int) -> Result:
         optimum, guided = self._approximation(problem)
-        fixed = {name: optimum.fixed[name] for name in problem.learned} if optimum else {}
+        fixed = {name: optimum.fixed[name] for name in problem.roles.learned} if optimum else {}
         target = density(to_device(problem), fixed)
-        gaussian = _gaussian_sites(target)
+        gaussian = target.gaussian_sites
         if self.sampler == "elliptical" and not gaussian:
             raise UnsupportedModelError("the model has no Gaussian site; use MCMC('nuts')")
         guide = None
         if optimum is not None and guided:
             assert isinstance(optimum.posterior, Gaussian)
-            guide = optimum.posterior
+            guide = optimum.posterior.dense() if self.sampler == "nuts" else optimum.posterior
             if self.sampler == "elliptical":
                 if self.guide == "laplace" or obstacle(problem) is not None:
                     guide = recentred(density(target.problem, optimum.fixed), guide)
@@ -80,8 +85,8 @@ class MCMC(Method):
             to_device(guide),
             self.sampler,
             tuple(gaussian),
-            self.num_warmup,
-            self.target_accept,
+            int(self.num_warmup),
+            float(self.target_accept),
         )
         total = self.num_chains * (self.num_warmup + self.num_samples * self.thinning)
         with progress.task(self.name, total) as advance:
@@ -91,7 +96,7 @@ class MCMC(Method):
             ]
         draws = Draws(*jax.tree.map(lambda *parts: np.stack(parts), *chains))
         stats, failures = assess(draws)
-        if optimum is not None and problem.learned:
+        if optimum is not None and problem.roles.learned:
             failures += tuple(f"in learning the hyperparameters, {f}" for f in optimum.failures)
         return Result(draws, fixed, None, {}, failures, stats | {"guided": int(guided)})
 
@@ -100,9 +105,9 @@ class MCMC(Method):
         if self.guide in ("ep", "laplace"):
             return (EP() if self.guide == "ep" else Laplace()).run(problem, seed=0), True
         wanted = self.guide == "auto" and self.sampler == "elliptical"
-        if not (wanted or problem.learned):
+        if not (wanted or problem.roles.learned):
             return None, False
-        found = approximate(problem, required=bool(problem.learned))
+        found = approximate(problem, required=bool(problem.roles.learned))
         return found, wanted and found is not None
 
     def _sample(
@@ -114,7 +119,7 @@ class MCMC(Method):
     ) -> Any:
         start = {k: v + rng.uniform(-1, 1, v.shape) for k, v in chain.target.start.items()}
         if guide is not None:
-            start |= guide.colour(rng.normal(size=len(guide.scale)))
+            start |= guide.colour(rng.normal(size=guide.size))
         state, log_density = start_chain(chain, rng.integers(2**32, size=2, dtype=np.uint32), start)
         if not np.isfinite(log_density):
             raise NumericalError("MCMC cannot start, as the density of the data is not finite")
@@ -127,9 +132,3 @@ class MCMC(Method):
                 kept.append(jax.tree.map(lambda x, size=size: np.asarray(x)[:size], found))
                 advance(size * thinning, "")
         return jax.tree.map(lambda *parts: np.concatenate(parts), *kept)
-
-
-def _gaussian_sites(target: Density) -> list[str]:
-    problem = target.problem
-    sites = problem.call.run(problem.completed(target.fixed)).sites if problem.others else {}
-    return [*problem.gp_sites, *(name for name in problem.others if is_gaussian(sites[name]))]

@@ -16,7 +16,8 @@ def assess(draws: Draws) -> tuple[dict[str, float], tuple[str, ...]]:
     with np.errstate(all="ignore"):  # a chain that never moved has no variance
         for name, values in draws.values.items():
             values = values.reshape(*values.shape[:2], -1)
-            values = values[..., (values != values[0, 0]).any(axis=(0, 1)) | (np.ptp(values) == 0)]
+            moves = (values != values[0, 0]).any(axis=(0, 1))
+            values = values[..., moves] if moves.any() else values
             half = values.shape[1] // 2
             halves = np.concatenate([values[:, :half], values[:, -half:]])
             r_hat[name] = float(np.nan_to_num(split_gelman_rubin(values), nan=np.inf).max())

@@ -82,7 +82,7 @@ def _line_search[S](
     function: Function[S], start: Point[S], direction: Vector, limits: Vector | float
 ) -> Point[S] | None:
     """Shorten the step until it gains enough, or lengthen it while the slope stays steep."""
-    slope = start.gradient @ direction
+    slope = float(start.gradient @ direction)
     longest = 1 / max(float(np.max(np.abs(direction) / limits)), 1e-12)
     length, best = min(1.0, longest), start
     for _ in range(_MOST_TRIALS):

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -12,14 +12,13 @@ from numpy.typing import NDArray
 
 from ambigp.inference.errors import ConvergenceWarning, NumericalError
 from ambigp.inference.method import Result
-from ambigp.inference.predict.predictive import as_mixture
+from ambigp.inference.predict.components import components, independent_draws
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.compilation import jit, numerics, to_device, to_numpy
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.problem import Problem
 from ambigp.inference.trw.prediction import predict_marginals
 from ambigp.models.base.immutable import Immutable
-from ambigp.models.crf.gpstruct import GPStruct
 from ambigp.models.crf.grid import contrast_strengths
 from ambigp.models.crf.maps import FeatureMap, as_feature_maps
 from ambigp.models.kernels import Kernel
@@ -61,17 +60,30 @@ class Prediction(NamedTuple):
     converged: bool
 
 
-def draw_potentials(problem: Problem, result: Result, count: int) -> list[Potentials]:
-    """About `count` draws: in one group, or in one each if their kernels differ."""
-    mixture = as_mixture(problem, result, max(count, 2), draws=True)
-    half = np.random.default_rng(0).normal(size=(mixture.size, problem.gps["f"].weights[1]))
-    residuals = np.stack([half, -half], axis=1).reshape(-1, half.shape[1])[: mixture.size]
-    step = mixture.size if problem.fixes_priors(result.fixed) else 1
-    groups = []
-    for first in range(0, mixture.size, step):
-        draws = {name: values[first : first + step] for name, values in mixture.varying.items()}
-        found = _potentials(problem, mixture.fixed, draws, residuals[first : first + step])
-        groups.append(to_numpy(found).replace(contrast=bool(found.contrast)))
+class GridModel(Protocol):
+    """What prediction asks of a model over grids."""
+
+    def edges(self, sites: Values) -> tuple[Array, bool]:
+        """The edges' table [K, K] at a draw, and whether they weaken as features differ."""
+
+
+def draw_potentials(
+    model: GridModel, problem: Problem, result: Result, count: int
+) -> list[Potentials]:
+    """About `count` draws, in groups that share a kernel."""
+    (name,), count = problem.gps, max(count, 2)
+    if len(result.parts) > 1:
+        mixtures = independent_draws(problem, result, count, seed=0)
+    else:
+        mixtures = [components(problem, result, count, draws=True)]
+    half = np.random.default_rng(0).normal(size=(count, problem.gps[name].weights[1]))
+    residuals, groups = np.stack([half, -half], axis=1).reshape(-1, half.shape[1]), []
+    for mixture in mixtures:
+        step = mixture.size if problem.fixes_priors(mixture.fixed) else 1
+        for first in range(0, mixture.size, step):
+            draws = {k: values[first : first + step] for k, values in mixture.varying.items()}
+            own, residuals = residuals[:step], residuals[step:]
+            groups.append(to_numpy(_potentials(model, problem, mixture.fixed, draws, own)))
     return groups
 
 
@@ -104,9 +116,11 @@ def average_marginals(groups: Sequence[Potentials], features: FeatureMap) -> Pre
     return Prediction(total.reshape(height, width, classes), converged)
 
 
-def predict_maps(problem: Problem, result: Result, X: Any, *, num_draws: int = 64) -> Any:
+def predict_maps(
+    model: GridModel, problem: Problem, result: Result, X: Any, *, num_draws: int = 64
+) -> Any:
     """Probabilities [N, H, W, K] for feature maps, or a list if their sizes differ."""
-    maps, groups = as_feature_maps(X), draw_potentials(problem, result, num_draws)
+    maps, groups = as_feature_maps(X), draw_potentials(model, problem, result, num_draws)
     if (found := maps[0].shape[-1]) != (expected := groups[0].inducing.shape[1]):
         raise ValueError(f"X has {found} features, but f has {expected}")
     predictions = []
@@ -134,18 +148,19 @@ def stacked(maps: list[NDArray[Any]]) -> Any:
 
 
 @jit
-def _potentials(problem: Problem, fixed: Values, draws: Values, residuals: Any) -> Potentials:
-    model = problem.call.model
-    assert isinstance(model, GPStruct)
-    prior = problem.call.run({**fixed, **{name: x[0] for name, x in draws.items()}}).priors["f"]
+def _potentials(
+    model: GridModel, problem: Problem, fixed: Values, draws: Values, residuals: Any
+) -> Potentials:
+    (name,), first = problem.gps, {**fixed, **{site: x[0] for site, x in draws.items()}}
+    prior = problem.replay(first).prior(name)
     whitening = prior.whitening()
     return Potentials(
         kernel=prior.kernel,
         mean=jnp.broadcast_to(prior.mean, prior.shape[1:]),
         inducing=prior.inducing,
-        coefficients=jnp.einsum("ml,slk->skm", whitening, draws["f_weights"]),
-        tables=jax.vmap(lambda draw: model.table(draw.get("pairwise")))(draws),
-        contrast=model.pairwise == "contrast",
+        coefficients=jnp.einsum("ml,slk->skm", whitening, draws[f"{name}_weights"]),
+        tables=jax.vmap(lambda draw: model.edges(draw)[0])(draws),
+        contrast=model.edges(first)[1],
         whitening=whitening if prior.exact else None,
         residuals=residuals,
     )

@@ -14,8 +14,6 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, PartitionSpec
 
-from ambigp.models.base.immutable import Immutable
-
 BLOCK = 2048
 _AXIS = "ambigp_rows"
 
@@ -39,7 +37,7 @@ def split(array: Array) -> Array:
 
 def join(blocks: Array, size: int) -> Array:
     """The inverse of `split`. Every device gets the whole result."""
-    return replicated(blocks).reshape(-1, *blocks.shape[2:])[:size]
+    return replicated(blocks).reshape(len(blocks) * blocks.shape[1], *blocks.shape[2:])[:size]
 
 
 def replicated[T](tree: T) -> T:
@@ -96,23 +94,3 @@ def _on_each_device(local: Callable[..., Any], blocks: tuple[Array, ...]) -> Any
         return local(*blocks)
     spec = PartitionSpec(_AXIS)
     return jax.shard_map(local, in_specs=spec, out_specs=spec, check_vma=False)(*blocks)
-
-
-class Rows(Immutable):
-    """A matrix A [N, M], stored as `split` gives it."""
-
-    blocks: Array
-
-    @property
-    def width(self) -> int:
-        return self.blocks.shape[-1]
-
-    def dot(self, weights: Array, size: int) -> Array:
-        """A @ weights, [size] or [size, K]."""
-        return (self.blocks.reshape(-1, self.width) @ weights)[:size]
-
-    def gram(self, weights: Array, other: "Rows") -> Array:
-        """Aᵀ diag(weights) B for another matrix B [N, L], as [M, L]."""
-        parts = self.blocks, split(weights), other.blocks
-        total: Array = sum_blocks(lambda a, w, b: (a.T * w) @ b, *parts)
-        return total

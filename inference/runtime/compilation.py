@@ -1,11 +1,11 @@
 """How inference runs on JAX: precision, compilation and threads."""
 
-import functools
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import equinox as eqx
 import jax
 import numpy as np
 import numpyro
@@ -34,33 +34,12 @@ def numerics() -> Iterator[None]:
 
 
 def jit[**P, T](function: Callable[P, T]) -> Callable[P, T]:
-    """`jax.jit` for arguments that mix arrays, which are traced, with anything else.
-
-    Compiled code is reused whenever the shapes and the other leaves are the same.
-    """
-
-    def run(static: Any, arrays: list[Any]) -> T:
-        structure, others = static
-        leaves = [a if o is None else o[1] for a, o in zip(arrays, others, strict=True)]
-        args, kwargs = jax.tree.unflatten(structure, leaves)
-        return function(*args, **kwargs)
-
-    run.__name__ = function.__name__
-    compiled = jax.jit(run, static_argnums=0)
-
-    @functools.wraps(function)
-    def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        leaves, structure = jax.tree.flatten((args, kwargs))
-        arrays = [leaf if is_array(leaf) else None for leaf in leaves]
-        others = tuple(None if is_array(leaf) else (type(leaf), leaf) for leaf in leaves)
-        result: T = compiled((structure, others), arrays)
-        return result
-
-    return call
+    """`jax.jit` that traces the arrays among its arguments, and holds all else constant."""
+    return eqx.filter_jit(function)
 
 
 def is_array(leaf: Any) -> bool:
-    """Whether `jit` traces this leaf."""
+    """Whether a leaf is an array of numbers."""
     if isinstance(leaf, np.ndarray):
         return leaf.dtype.kind in "biuf"
     return isinstance(leaf, jax.Array | np.floating)

@@ -16,10 +16,10 @@ def ravel(values: Values) -> NDArray[np.float64]:
 
 
 def unravel(vector: Any, like: Values) -> dict[str, Any]:
-    """The inverse of `ravel`."""
+    """The inverse of `ravel`. Any further axes of `vector` come last."""
     values, first = {}, 0
     for name in sorted(like):
         size = np.size(like[name])
-        values[name] = vector[first : first + size].reshape(np.shape(like[name]))
+        values[name] = vector[first : first + size].reshape(np.shape(like[name]) + vector.shape[1:])
         first += size
     return values

@@ -3,22 +3,22 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+import numpyro.distributions as dist
 from numpyro import handlers
-from numpyro.distributions.constraints import real
-from numpyro.distributions.transforms import biject_to
 from numpyro.primitives import Messenger
 
 from ambigp.inference.errors import UnsupportedModelError
-from ambigp.inference.runtime.vectors import Values
-from ambigp.models.base.immutable import Immutable
+from ambigp.inference.runtime.compilation import is_array
+from ambigp.inference.runtime.memory import require_memory_for_prior
 from ambigp.models.base.model import BuiltInModel
 from ambigp.models.gp.inducing import Inducing
 from ambigp.models.gp.prior import Prior
 
-type Site = dict[str, Any]
+type Message = dict[str, Any]
+"""What NumPyro's handlers know of a site: its name, type, distribution, value and so on."""
 type Supply = Callable[[str, Prior], Any]
 """Gives a GP's values from its name and its prior."""
 
@@ -27,26 +27,25 @@ class Run(NamedTuple):
     """One execution of a model: the GPs that it declared, and NumPyro's trace."""
 
     priors: dict[str, Prior]
-    sites: dict[str, Site]
+    sites: dict[str, Message]
 
     @property
-    def observed(self) -> dict[str, Site]:
-        return {
-            name: site
-            for name, site in self.sites.items()
-            if site["type"] == "sample" and site["is_observed"]
-        }
+    def observed(self) -> dict[str, Message]:
+        return {name: site for name, site in self.sites.items() if is_observed(site)}
+
+    @property
+    def unknown(self) -> dict[str, Message]:
+        """The parameters and the latent sites."""
+        kinds = ("param", "sample")
+        return {k: s for k, s in self.sites.items() if s["type"] in kinds and not is_observed(s)}
 
     @property
     def placements(self) -> dict[str, Inducing]:
-        return {
-            _gp_name(site): site["value"]
-            for site in self.sites.values()
-            if site["type"] == "placement"
-        }
+        placed = (site for site in self.sites.values() if site["type"] == "placement")
+        return {_gp_name(site): site["value"] for site in placed}
 
 
-class Call(Immutable):
+class Call(NamedTuple):
     """A model with its arguments, and with the inducing inputs that were placed for them."""
 
     model: Callable[..., Any]
@@ -54,75 +53,108 @@ class Call(Immutable):
     kwargs: dict[str, Any]
     placements: dict[str, Inducing]
 
-    def __call__(self, supply: Supply) -> dict[str, Prior]:
-        """Run the model under the caller's handlers, and return the priors of its GPs."""
-        with _Intercept(supply, self.placements) as handler:
-            self.model(*self.args, **self.kwargs)
-        return handler.priors
-
-    def run(self, values: Values | Callable[[Site], Any], latents: Values | None = None) -> Run:
+    def run(
+        self, values: Callable[[Message], Any], supply: Supply | None = None, key: Any = None
+    ) -> Run:
         """Run the model, hidden from the caller's handlers.
 
         Args:
-            values: The values of the parameters and of the latent sites outside the GPs, or a
-                function that gives them.
-            latents: The GPs' values. One that is left out is zero.
+            values: Gives the value of a parameter or a sample site, or None to leave it be.
+            supply: Gives the GPs' values. By default they are zero.
+            key: For the sites that are left to be sampled.
         """
-
         # NumPy compiles nothing for a new size, but a user's model may need JAX's methods.
         zeros: Any = np.zeros if isinstance(self.model, BuiltInModel) else jnp.zeros
 
-        def supply(name: str, prior: Prior) -> Any:
-            return latents[name] if latents and name in latents else zeros(prior.shape)
+        def given(site: Message) -> Any:
+            return values(site) if site["type"] in ("param", "sample") else None
 
-        given = {"substitute_fn": values} if callable(values) else {"data": dict(values)}
-        with handlers.block(), handlers.trace() as sites, handlers.substitute(**given):
-            priors = self(supply)
-        return Run(priors, dict(sites))
-
-    def constrain(self, free: Values, fixed: Values) -> dict[str, Array]:
-        """`fixed`, together with the unconstrained values `free` mapped onto their supports."""
-
-        def value(site: Site) -> Any:
-            if site["name"] in free and site["type"] in ("param", "sample"):
-                return biject_to(support(site))(free[site["name"]])
-            return fixed.get(site["name"])
-
-        sites = self.run(value).sites
-        return {**fixed, **{name: sites[name]["value"] for name in free if name in sites}}
+        with (
+            handlers.block(),
+            handlers.trace() as sites,
+            handlers.seed(rng_seed=np.zeros(2, np.uint32) if key is None else key),
+            handlers.substitute(substitute_fn=given),
+            _Intercept(values, supply or (lambda _, gp: zeros(gp.shape)), self.placements) as own,
+        ):
+            self.model(*self.args, **self.kwargs)
+        return Run(own.priors, dict(sites) | own.leaves)
 
 
-def support(site: Site) -> Any:
-    """The constraint on a parameter or a sample site."""
-    return site["kwargs"].get("constraint", real) if site["type"] == "param" else site["fn"].support
+def is_observed(site: Message) -> bool:
+    return bool(site["type"] == "sample" and site["is_observed"])
 
 
-def log_prob(site: Site) -> Array:
-    """A sample site's log density, element by element."""
-    density: Array = site["fn"].log_prob(jnp.asarray(site["value"]))
-    return density if site["scale"] is None else density * site["scale"]
+def unmasked(distribution: dist.Distribution) -> tuple[dist.Distribution, Any]:
+    """A distribution without its masks, and the elements that they leave; None for all."""
+    mask = None
+    while isinstance(distribution, dist.MaskedDistribution):
+        mask = distribution._mask if mask is None else mask & distribution._mask
+        distribution = distribution.base_dist
+    return distribution, mask
+
+
+def as_arrays(argument: Any) -> Any:
+    """A data argument with tables, and lists of numbers, turned into NumPy arrays."""
+    if isinstance(argument, list) and all(
+        np.ndim(row) == 0 or type(row) is list for row in argument
+    ):
+        array = np.asarray(argument)
+        return array if is_array(array) else argument
+    return jax.tree.map(lambda x: np.array(x) if np.ndim(x) > 0 else x, argument)
+
+
+def leaf_name(name: str, path: Any) -> str:
+    """The site that stands for one array of a parameter which is a dict, a list or the like."""
+    return f"{name}.{jax.tree_util.keystr(path, simple=True, separator='.')}"
 
 
 class _Intercept(Messenger):
-    def __init__(self, supply: Supply, placements: dict[str, Inducing]) -> None:
+    """Answers the messages of `GP.prior`, and puts two of NumPyro's idioms in a plainer form."""
+
+    def __init__(
+        self, values: Callable[[Message], Any], supply: Supply, placements: dict[str, Inducing]
+    ) -> None:
         super().__init__()
-        self.supply, self.placements = supply, placements
+        self.values, self.supply, self.placements = values, supply, placements
+        self.leaves: dict[str, Message] = {}
         self.priors: dict[str, Prior] = {}
 
     def __enter__(self) -> "_Intercept":
         super().__enter__()
         return self
 
-    def process_message(self, msg: Site) -> None:
+    def process_message(self, msg: Message) -> None:
         if msg["type"] == "placement":
             msg["value"] = self.placements.get(_gp_name(msg))
+            msg["kwargs"] = {"require_memory": require_memory_for_prior}
         elif msg["type"] == "gp":
             name = _gp_name(msg)
             if name in self.priors:
                 raise UnsupportedModelError(f"two GPs are named {name!r}; give each its own name")
             self.priors[name] = msg["prior"]
             msg["value"] = self.supply(name, msg["prior"])
+        elif msg["type"] == "sample" and msg["name"].endswith("_unobserved"):
+            # `obs_mask` leaves the entries that it does not use with no prior, so with no mode.
+            if isinstance(msg["fn"], dist.MaskedDistribution):
+                msg["fn"] = unmasked(msg["fn"])[0]
+        elif msg["type"] == "param" and msg["value"] is None:
+            self._split_parameter(msg)
+
+    def _split_parameter(self, msg: Message) -> None:
+        """Declare each array of a pytree as a parameter of its own."""
+        start = msg["fn"](*msg["args"])
+
+        def declared(path: Any, leaf: Any) -> Any:
+            site = msg | {"type": "param", "name": leaf_name(msg["name"], path), "value": leaf}
+            given = self.values(site)
+            self.leaves[site["name"]] = site | {"value": leaf if given is None else given}
+            return self.leaves[site["name"]]["value"]
+
+        if start is None:  # a neural network's module asks first whether it has been set up
+            msg["stop"] = True
+        elif not jax.tree_util.all_leaves([start]):
+            msg["value"], msg["type"] = jax.tree.map_with_path(declared, start), "parameters"
 
 
-def _gp_name(message: Site) -> str:
+def _gp_name(message: Message) -> str:
     return str(message["name"]).rpartition(":")[0]

@@ -3,14 +3,27 @@
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 from jax import Array, lax
 from numpyro.infer.util import potential_energy
 
 from ambigp.inference.runtime.compilation import jit
 from ambigp.inference.runtime.vectors import Values, unravel
-from ambigp.inference.trace.design import Design
+from ambigp.inference.trace.design import (
+    Design,
+    Designs,
+    design,
+    designs,
+    predictors,
+    residual_covariances,
+)
+from ambigp.inference.trace.likelihood import log_expected_likelihood
 from ambigp.inference.trace.problem import Problem
+from ambigp.inference.trace.program import Replay
+from ambigp.models.gp.prior import Moments, standard_normal
 
 
 class Density(NamedTuple):
@@ -21,8 +34,28 @@ class Density(NamedTuple):
     designs: dict[str, Design] | None
 
     def model(self) -> None:
-        """The NumPyro model over the sites that remain."""
-        self.problem.joint(self.fixed, self.designs)
+        """The model as a NumPyro program over as few sites as possible."""
+        problem, normal = self.problem, self.gaussian_sites
+        white = {name: standard_normal(name, shape) for name, shape in problem.gp_sites.items()}
+        gps = dict(self.designs or {})
+
+        def supply(name: str, replay: Replay) -> Any:
+            if name in problem.gps:
+                gps[name] = gps.get(name) or design(replay.prior(name))
+                return gps[name].at(name, white)
+            if name in self.fixed or name not in problem.start:
+                return self.fixed.get(name, jnp.zeros(replay.sites[name].shape))
+            if name in normal:
+                return numpyro.sample(name, replay.gaussian(name))
+            return numpyro.sample(name, _Flat(replay.support(name), (), replay.sites[name].shape))
+
+        replay = Replay(problem.program, supply)
+        values = {name: replay.value(name) for name in (*problem.start, *problem.gps)}
+        total = problem.factors.copies @ item_log_likelihood(problem, values, gps)
+        total += problem.log_other_observations(replay)
+        for name in problem.roles.sampled + problem.roles.latent:
+            total += 0.0 if name in normal else replay.log_density(name)
+        numpyro.factor("ambigp_density", total)
 
     def __call__(self, free: Values) -> Array:
         """log p(observations, sites, fixed), with the Jacobian of the sites' transforms."""
@@ -35,12 +68,38 @@ class Density(NamedTuple):
         zeros = {name: np.zeros(shape) for name, shape in self.problem.gp_sites.items()}
         return zeros | {k: v for k, v in self.problem.start.items() if k not in self.fixed}
 
+    @property
+    def gaussian_sites(self) -> list[str]:
+        """The latent sites that have Gaussian priors. One inside a `scan` is its own parent."""
+        program, found = self.problem.program, list(self.problem.gp_sites)
+        for name in (each for each in self.problem.roles.latent if each not in self.fixed):
+            prior = program.sites[name].gaussian
+            parents = program.sources(*prior.arrays) if prior else {name}
+            found += [name] * (name not in program.lineage(*parents))
+        return found
+
 
 def density(problem: Problem, fixed: Values) -> Density:
     """Hold `fixed` constant, and evaluate the designs once if that is enough for them."""
     return Density(
         problem, fixed, _designs(problem, fixed) if problem.fixes_priors(fixed) else None
     )
+
+
+def item_log_likelihood(problem: Problem, values: Values, gps: Designs, **options: Any) -> Array:
+    """Each item's log likelihood [N], with the residuals that are its own integrated out.
+
+    `values` holds all sites and GPs. The `options` are those of `Factors.log_likelihood`.
+    """
+    if not (problem.structure and problem.structure.private):
+        return problem.factors.log_likelihood(problem.replay(values), **options)
+    outside = {name: value for name, value in values.items() if name not in problem.roles.gaussian}
+    residuals = residual_covariances(problem, outside, gps)
+    beliefs = {
+        block.name: Moments(predictors(problem, block, values), residuals[block.name])
+        for block in problem.structure.blocks
+    }
+    return log_expected_likelihood(problem, values, beliefs, **options)
 
 
 @jit
@@ -51,4 +110,11 @@ def values_and_slopes(target: Density, points: Any) -> tuple[Array, Array]:
     return found
 
 
-_designs = jit(Problem.designs)
+class _Flat(dist.ImproperUniform):
+    """Gives a site its support, while its density is added as a factor."""
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Any:
+        return self.support.feasible_like(jnp.zeros(self.shape(sample_shape)))
+
+
+_designs = jit(designs)

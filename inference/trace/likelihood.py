@@ -1,83 +1,142 @@
-"""Each item's likelihood, averaged over Gaussian uncertainty in the GPs' values.
+"""Each item's likelihood, averaged over Gaussian uncertainty in its predictors.
 
-This one function serves EP (the uncertainty is the cavity's), the samplers (FITC's residual) and
-prediction (the posterior's). It is exact where the distribution can absorb the uncertainty, and
-uses quadrature otherwise.
+This one function serves EP (the uncertainty is the cavity's), Laplace's method and the samplers
+(FITC's residual), and prediction (the posterior's). It is exact where the log likelihood is
+quadratic, or where the distribution has a closed form of its own. It integrates up to two other
+predictors by quadrature, and more by quasi-Monte Carlo.
 """
 
-from typing import Any, NamedTuple
+import math
+from collections.abc import Callable, Mapping
 
+import jax
 import jax.numpy as jnp
-import numpyro.distributions as dist
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
+from ambigp.inference.algebra import small
 from ambigp.inference.runtime.vectors import Values
-from ambigp.inference.trace.call import Call, log_prob
+from ambigp.inference.trace.problem import Problem
+from ambigp.inference.trace.structure import MOST_QUADRATURE, Block
+from ambigp.models.gp.prior import Moments
+from ambigp.models.numerics.points import DRAWS, normal_points
 from ambigp.models.numerics.quadrature import log_expectation
 
-
-class Term(NamedTuple):
-    """An observed site that has a factor for each item.
-
-    Attributes:
-        site: Its name.
-        axis: The axis of its log density that runs over items, counted from the end.
-        closed: Pairs of a parameter of its distribution and the GP which that parameter equals,
-            for the GPs that can be integrated out in closed form.
-    """
-
-    site: str
-    axis: int
-    closed: tuple[tuple[str, str], ...] = ()
+type Beliefs = Mapping[str, Moments]
+"""By block, the predictors' means [N, D] and covariances [N, D, D]; None if they are known."""
 
 
-def smoothable(distribution: Any) -> tuple[str, ...]:
-    """The parameters whose Gaussian uncertainty this distribution can absorb."""
-    return (
-        ("loc",) if type(distribution) is dist.Normal else getattr(distribution, "smoothable", ())
-    )
-
-
-def item_log_likelihood(
-    call: Call, terms: tuple[Term, ...], values: Values, means: Values, variances: Values
+def log_expected_likelihood(
+    problem: Problem,
+    values: Values,
+    beliefs: Beliefs,
+    *,
+    power: float = 1.0,
+    weighted: bool = True,
+    only: str | None = None,
 ) -> Array:
-    """log E p(item's observations | its GP values), as [N].
+    """log E p(item's observations | its predictors)^power, as [N].
 
     Args:
-        call: The model and its data.
-        terms: Its observed sites.
-        values: All other sites' values.
-        means: Each GP's values, [N] or [N, K].
-        variances: Their variances [N]; a GP that is missing or None here is known exactly.
+        problem: The model, which must have a structure.
+        values: The hyperparameters.
+        beliefs: The Gaussians to average over.
+        power: Below 1 for fractional EP.
+        weighted, only: As for `Factors.log_likelihood`.
     """
-    uncertain = {name: value for name, value in variances.items() if value is not None}
-    closed = {gp for term in terms for _, gp in term.closed}
-    numerical = [name for name in uncertain if name not in closed]
-    nodes = 64 if len(numerical) == 1 else 40
+    structure = problem.structure
+    assert structure is not None
+    tempered = power != 1 or (weighted and problem.factors.tempered)
+    uncertain = [block for block in structure.blocks if beliefs[block.name].variance is not None]
+    numerical = structure.numerical(uncertain, tempered=tempered)
+    owner = {i: block for block in uncertain for i in range(block.first, block.last)}
 
-    def exact(latents: Values) -> Array:
-        sites = call.run(values, latents).sites
-        total = jnp.zeros(())
-        for term in terms:
-            site = sites[term.site]
-            if spread := {key: uncertain[gp] for key, gp in term.closed if gp in uncertain}:
-                site = {**site, "fn": _smooth(site["fn"], spread)}
-            density = jnp.moveaxis(log_prob(site), term.axis, 0)
-            total += density.reshape(len(density), -1).sum(axis=1)
-        return total
-
-    def integrate(names: list[str], latents: Values) -> Array:
-        if not names:
-            return exact(latents)
-        name, *rest = names
-        return log_expectation(
-            lambda x: integrate(rest, {**latents, name: x}), means[name], uncertain[name], nodes
+    def exact(beliefs: Beliefs, variances: dict[str, dict[str, Array]] | None = None) -> Array:
+        given = {}
+        for cut, first in structure.cuts:
+            block = next(each for each in structure.blocks if each.first <= first < each.last)
+            own = beliefs[block.name].mean[:, first - block.first :][:, : cut.width]
+            given[cut.variable] = cut.restored(own)
+        replay = problem.replay(values, given=given)
+        return power * problem.factors.log_likelihood(
+            replay, variances, weighted=weighted, only=only
         )
 
-    return integrate(numerical, means)
+    def closed(beliefs: Beliefs) -> Array:
+        left = {i: block for i, block in owner.items() if beliefs[block.name].variance is not None}
+        if quadratic := [i for i in structure.quadratic if i in left]:
+            return _quadratic(exact, beliefs, [(left[i], i - left[i].first) for i in quadratic])
+        variances: dict[str, dict[str, Array]] = {}
+        for site, parameter, i in (each for each in structure.smooth if each[2] in left):
+            variances.setdefault(site, {})[parameter] = beliefs[left[i].name].variance[:, 0, 0]
+        return exact(beliefs, variances)
+
+    def integrate(columns: list[int], beliefs: Beliefs) -> Array:
+        if not columns:
+            return closed(beliefs)
+        block, rest = owner[columns[0]], columns[1:]
+        belief, i = beliefs[block.name], columns[0] - block.first
+        return log_expectation(
+            lambda x: integrate(rest, {**beliefs, block.name: _given(belief, i, x)}),
+            belief.mean[:, i],
+            belief.variance[:, i, i],
+            nodes=64 if len(numerical) == 1 else 40,
+        )
+
+    if len(numerical) > MOST_QUADRATURE:
+        return _sampled(closed, beliefs, sorted({owner[i].name for i in numerical}))
+    return integrate(numerical, beliefs)
 
 
-def _smooth(distribution: Any, variances: dict[str, Array]) -> Any:
-    if type(distribution) is dist.Normal:
-        return dist.Normal(distribution.loc, jnp.sqrt(distribution.scale**2 + variances["loc"]))
-    return distribution.smooth(**variances)
+def _given(belief: Moments, i: int, x: Array) -> Moments:
+    """A block's belief once its predictor i is known to be x [N]."""
+    mean, variance = belief
+    if mean.shape[1] == 1:
+        return Moments(x[:, None], None)
+    # A little is left of a perfect correlation, as quadrature cannot see a variance of zero.
+    gain = variance[:, i] / (1e-30 + (1 + 1e-7) * variance[:, i, i, None])
+    moved = (mean + gain * (x - mean[:, i])[:, None]).at[:, i].set(x)
+    return Moments(moved, variance - gain[:, :, None] * variance[:, None, i])
+
+
+def _quadratic(
+    function: Callable[[Beliefs], Array], beliefs: Beliefs, columns: list[tuple[Block, int]]
+) -> Array:
+    """log E exp(q(x)) for a quadratic q with gradient g and curvature H, and x ~ N(m, V).
+
+    With a = (I + H V)⁻¹ g, it is q(m + V a) - aᵀV a / 2 - log |I + V H| / 2. Evaluating q at that
+    peak, and not at m, avoids a cancellation when the noise is tiny.
+    """
+
+    def total(step: Array) -> tuple[Array, Array]:
+        moved = dict(beliefs)
+        for j, (block, i) in enumerate(columns):
+            mean = moved[block.name].mean + step[:, j, None] * np.eye(block.width)[i]
+            moved[block.name] = Moments(mean, None)
+        each = function(moved)
+        return each.sum(), each
+
+    zero = jnp.zeros((len(beliefs[columns[0][0].name].mean), len(columns)))
+    entries = [
+        [beliefs[a.name].variance[:, i, j] if a is b else zero[:, 0] for b, j in columns]
+        for a, i in columns
+    ]
+    V, identity = jnp.moveaxis(jnp.array(entries), 2, 0), jnp.eye(len(columns))
+    g, curve = jax.linearize(jax.grad(lambda step: total(step)[0]), zero)
+    H = -jax.vmap(lambda unit: curve(zero + unit), out_axes=1)(identity)
+    a = small.solve(identity + small.product(H, V), g)
+    step = small.product(V, a)
+    return total(step)[1] - (jnp.sum(a * step, axis=1) + small.log_determinant(V, H)) / 2
+
+
+def _sampled(function: Callable[[Beliefs], Array], beliefs: Beliefs, names: list[str]) -> Array:
+    roots = {name: small.root(beliefs[name].variance) for name in names}
+    ends = np.cumsum([root.shape[1] for root in roots.values()])
+
+    def one(point: Array) -> Array:
+        parts = zip(names, jnp.split(point, ends[:-1]), strict=True)
+        drawn = {k: Moments(beliefs[k].mean + roots[k] @ noise, None) for k, noise in parts}
+        return function({**beliefs, **drawn})
+
+    total: Array = jax.nn.logsumexp(lax.map(one, normal_points(int(ends[-1]))), axis=0)
+    return total - math.log(DRAWS)

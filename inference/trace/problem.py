@@ -1,177 +1,163 @@
 """A model and its data, in the form that every inference method reads."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
-import numpyro
 from jax import Array
-from numpyro import handlers
+from numpyro.distributions.transforms import biject_to
 
 from ambigp.inference.runtime.vectors import Values
-from ambigp.inference.trace.call import Call, Site, log_prob
-from ambigp.inference.trace.design import Design, design
-from ambigp.inference.trace.likelihood import Term, item_log_likelihood
+from ambigp.inference.trace.factors import Factors
+from ambigp.inference.trace.graph import Variable
+from ambigp.inference.trace.program import Program, Replay
+from ambigp.inference.trace.roles import Roles
+from ambigp.inference.trace.structure import Shape, Structure
 from ambigp.models.base.immutable import Immutable
-from ambigp.models.base.model import BuiltInModel
-from ambigp.models.gp.prior import Prior, standard_normal
+from ambigp.models.gp.inducing import Inducing
 
 
-class Shape(NamedTuple):
-    """The shapes of a GP's values and weights, and whether it has a residual."""
+class Pilot(NamedTuple):
+    """A large problem on some of its `rows`, where it is cheap to find a start."""
 
-    values: tuple[int, ...]
-    weights: tuple[int, ...]
-    residual: bool
+    rows: Any
+    problem: "Problem"
 
 
 class Problem(Immutable):
     """What tracing a model found out.
 
     Attributes:
-        call: The model and its data.
-        real: [N], False for rows that were added so as to reuse compiled code.
+        program: The model on its data.
+        placements: The inducing inputs that were placed for it.
         gps: The GPs, by name.
-        learned: The `numpyro.param` sites.
-        sampled: The hyperparameters that have priors.
-        others: The remaining latent sites, outside the GPs.
-        start: Unconstrained starting values of those three groups.
+        roles: The other sites.
+        start: Unconstrained starting values of the hyperparameters and the latent sites.
         constrained: Those among them whose values have a bounded range.
-        terms: The observed sites that depend on GPs, if each has a factor for each item.
-        coupling: Otherwise, why not.
-        prior_sites: The sites and GPs that any GP's prior depends on.
+        factors: The items of the likelihood.
+        structure: The items' linear predictors, if they could be proved.
+        obstacle: Why this is no latent Gaussian model, or None if it is one.
+        per_item: The latent sites with a row for each item, which new items do not share.
+        own_scale: The hyperparameters whose mode is sought on their own scale. For the others it
+            is sought on the unconstrained scale, where an sd's is not at zero.
+        held: Values of sites that are no longer to be inferred.
+        pilot: For a large problem whose data can be cut by rows.
     """
 
-    call: Call
-    real: Any
+    program: Program
+    placements: dict[str, Inducing]
     gps: dict[str, Shape]
-    learned: tuple[str, ...]
-    sampled: tuple[str, ...]
-    others: tuple[str, ...]
+    roles: Roles
     start: dict[str, Any]
     constrained: tuple[str, ...]
-    terms: tuple[Term, ...]
-    coupling: str | None
-    prior_sites: tuple[str, ...]
-
-    @property
-    def linear(self) -> bool:
-        """Whether the GPs' priors depend on nothing but hyperparameters."""
-        return set(self.prior_sites) <= {*self.learned, *self.sampled}
+    factors: Factors
+    structure: Structure | None
+    obstacle: str | None
+    per_item: tuple[str, ...]
+    own_scale: tuple[str, ...]
+    held: dict[str, Any]
+    pilot: Pilot | None
 
     @property
     def items(self) -> int:
-        """The number of real items. Not available while tracing."""
-        return int(np.sum(self.real))
+        """The number of items, less any padding. Not available while tracing."""
+        return int(np.count_nonzero(self.factors.copies))
 
     @property
-    def collapsed(self) -> bool:
-        """Whether FITC's residuals are integrated out of the likelihood, instead of sampled."""
-        closed = {gp for term in self.terms for _, gp in term.closed}
-        numerical = [name for name, gp in self.gps.items() if gp.residual and name not in closed]
-        return bool(self.terms) and self.linear and len(numerical) <= 2
+    def prior_sites(self) -> set[str]:
+        """The sites and GPs that any GP's prior depends on."""
+        return {parent for name in self.gps for parent in self.program.parents(name)}
 
-    @property
-    def hyperparameter_start(self) -> dict[str, Any]:
-        return {name: self.start[name] for name in self.learned + self.sampled}
+    def fixes_priors(self, values: Values) -> bool:
+        """Whether `values` determine every GP's prior."""
+        return self.prior_sites <= values.keys()
 
     @property
     def gp_sites(self) -> dict[str, tuple[int, ...]]:
         """The shapes of the standard normal sites behind the GPs."""
+        private = self.structure.private if self.structure else ()
         shapes = {f"{name}_weights": gp.weights for name, gp in self.gps.items()}
-        if not self.collapsed:
-            shapes |= {
-                f"{name}_residual": gp.values for name, gp in self.gps.items() if gp.residual
-            }
-        return shapes
+        sampled = (name for name, gp in self.gps.items() if gp.residual and name not in private)
+        return shapes | {f"{name}_residual": self.gps[name].values for name in sampled}
 
-    def subset(self, rows: Any) -> Self | None:
-        """The problem on some of its items; None unless the model's data can be cut by rows."""
-        model = self.call.model
-        if not (isinstance(model, BuiltInModel) and model.item_arguments):
-            return None
-        if any(gp.weights[0] == gp.values[0] for gp in self.gps.values()):
-            return None
-        size = len(rows)
-        return self.replace(
-            call=self.call.replace(kwargs={k: v[rows] for k, v in self.call.kwargs.items()}),
-            real=np.ones(size, bool),
-            gps={k: gp._replace(values=(size, *gp.values[1:])) for k, gp in self.gps.items()},
-        )
+    @property
+    def hyperparameter_start(self) -> dict[str, Any]:
+        """Where the search begins. A loading or a projection at zero would be on a saddle."""
+        rng, found = np.random.default_rng(0), {}
+        for name in (each for each in self.roles.hyperparameters if each not in self.held):
+            site, found[name] = self.program.sites[name], np.asarray(self.start[name])
+            if site.gaussian and not site.marked:
+                found[name] = np.asarray(found[name] + rng.uniform(0.05, 0.15, site.shape))
+        return found
 
-    def fixes_priors(self, values: Values) -> bool:
-        """Whether `values` determine every GP's prior."""
-        return set(self.prior_sites) <= set(values)
+    def holding(self, values: Values) -> Self:
+        """The problem with its hyperparameters set to `values`."""
+        return self.replace(held={k: values[k] for k in self.roles.hyperparameters}, pilot=None)
 
-    def hyperparameters(self, free: Values) -> dict[str, Array]:
-        """The hyperparameters' values, from their unconstrained ones."""
-        values = self.call.constrain({**self.start, **free}, {})
-        return {name: values[name] for name in free}
-
-    def completed(self, values: Values) -> dict[str, Array]:
-        """`values`, with starting values for whichever sites it lacks."""
-        missing = {name: start for name, start in self.start.items() if name not in values}
-        return self.call.constrain(missing, values) if missing else dict(values)
-
-    def designs(self, values: Values) -> dict[str, Design]:
-        """Each GP as a linear model, given the hyperparameters."""
-        priors = self.call.run(self.completed(values)).priors
-        return {name: design(priors[name]) for name in self.gps}
-
-    def log_likelihood(self, values: Values, means: Values, variances: Values) -> Array:
-        """`item_log_likelihood` [N], which is zero for added rows."""
-        each = item_log_likelihood(self.call, self.terms, values, means, variances)
-        return jnp.where(self.real, each, 0.0)
-
-    def log_constant(self, values: Values) -> tuple[Array, Array]:
-        """The log densities of the hyperparameters, and of observations that involve no GP."""
-        run = self.call.run(self.completed(values))
-        apart = run.observed.keys() - {term.site for term in self.terms}
-        prior, observed = (
-            sum((log_prob(run.sites[name]).sum() for name in sorted(names)), jnp.zeros(()))
-            for names in (self.sampled, apart)
-        )
-        return prior, observed
-
-    def evaluate(
-        self, white: Values, designs: dict[str, Design] | None = None
-    ) -> tuple[dict[str, Prior], dict[str, Array], dict[str, Array | None]]:
-        """Run the model under the caller's handlers, with `gp_sites` set to `white`.
-
-        Returns each GP's prior, its values, and the variance of what was integrated out.
-        """
-        means, variances = {}, {}
-
-        def supply(name: str, prior: Prior) -> Array:
-            gp = designs[name] if designs else design(prior)
-            means[name], variances[name] = gp.project(white[f"{name}_weights"]), gp.residual
-            if gp.residual is not None and not self.collapsed:
-                means[name] += jnp.sqrt(gp.residual) * white[f"{name}_residual"]
-                variances[name] = None
-            return means[name]
-
-        return self.call(supply), means, variances
-
-    def joint(self, fixed: Values, designs: dict[str, Design] | None = None) -> None:
-        """The model as a NumPyro program over as few sites as possible.
+    def replay(
+        self,
+        values: Values,
+        white: Values | None = None,
+        *,
+        free: Values | None = None,
+        given: Mapping[Variable, Any] | None = None,
+    ) -> Replay:
+        """The model's execution. A site that no argument names is at its start, and a GP at zero.
 
         Args:
-            fixed: Hyperparameters to hold constant.
-            designs: The GPs' designs, if `fixed` determines them.
+            values: Of sites and GPs.
+            white: Gaussian sites' standard normal noise. Where `values` has such a site too, with
+                fewer or more rows, the noise is used for the rows that it lacks.
+            free: Sites' unconstrained values.
+            given: As for `Replay`.
         """
-        white = {name: standard_normal(name, shape) for name, shape in self.gp_sites.items()}
-        replaced = {term.site for term in self.terms}
 
-        def hidden(site: Site) -> bool:
-            return site["type"] in ("deterministic", "param") or site.get("name") in replaced
+        def supply(name: str, replay: Replay) -> Any:
+            if white and name in white:
+                return overlaid(replay.coloured(name, white[name]), values.get(name))
+            if name in values:
+                return values[name]
+            if name in self.start:
+                unconstrained = (free or {}).get(name, self.start[name])
+                return biject_to(replay.support(name))(jnp.asarray(unconstrained))
+            return jnp.zeros(replay.sites[name].shape)
 
-        with (
-            handlers.block(hide_fn=hidden),
-            handlers.trace() as sites,
-            handlers.substitute(data=dict(fixed)),
-            handlers.condition(data=dict(fixed)),
-        ):
-            _, means, variances = self.evaluate(white, designs)
-        if self.terms:
-            values = {name: sites[name]["value"] for name in self.start}
-            numpyro.factor("ambigp_likelihood", self.log_likelihood(values, means, variances).sum())
+        return Replay(self.program, supply, given)
+
+    def constrain(self, free: Values, fixed: Values | None = None) -> dict[str, Array]:
+        """Sites' values from their unconstrained ones, with those that are `fixed` or held."""
+        known = {**self.held, **(fixed or {})}
+        replay = self.replay(known, free=free)
+        return known | {name: replay.value(name) for name in free}
+
+    def log_hyperprior(self, values: Values) -> Array:
+        """The log density of those hyperparameters among `values` that have priors."""
+        replay = self.replay(values)
+        each = (replay.log_density(name) for name in self.roles.sampled if name in values)
+        return sum(each, jnp.zeros(()))
+
+    def log_search_prior(self, free: Values) -> Array:
+        """What the search adds to the log evidence, at unconstrained hyperparameters."""
+        values = self.constrain(free)
+        replay, total = self.replay(values), self.log_hyperprior(values)
+        for name in (k for k in self.roles.sampled if k in free and k not in self.own_scale):
+            transform = biject_to(replay.support(name))
+            total += jnp.sum(transform.log_abs_det_jacobian(free[name], values[name]))
+        return total
+
+    def log_other_observations(self, replay: Replay) -> Array:
+        """The log density of the observations that depend on no latent."""
+        total, terms = jnp.zeros(()), [term.site for term in self.factors.terms]
+        for name in (each for each in self.program.named("observed") if each not in terms):
+            weight = self.program.sites[name].weight
+            total += jnp.sum(replay.log_density(name) * (1.0 if weight is None else replay[weight]))
+        return total
+
+
+def overlaid(fresh: Array, known: Any) -> Array:
+    """`fresh`, with its first rows replaced by those of `known`, if there are any."""
+    if known is None:
+        return fresh
+    rows = min(len(fresh), len(known))
+    return jnp.concatenate([known[:rows], fresh[rows:]])

@@ -1,111 +1,107 @@
-"""Which sites depend on which, and whether the likelihood has a factor for each item."""
+"""The description of a latent Gaussian model: its predictors, their blocks, and their sources.
 
+The latents are whitened: a GP is its weights and its residual, and a Gaussian site is the standard
+normal noise behind it. Each of these is called a source.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from numpyro.ops.provenance import eval_provenance
 
-from ambigp.inference.runtime.compilation import is_array, jit
-from ambigp.inference.runtime.vectors import Values
-from ambigp.inference.trace.call import Call, log_prob
-from ambigp.inference.trace.likelihood import Term, item_log_likelihood, smoothable
-from ambigp.inference.trace.problem import Shape
+from ambigp.inference.trace.predictors import Cut
+from ambigp.models.base.immutable import Immutable
+
+MOST_QUADRATURE = 2
+"""The most predictors of an item that adaptive quadrature integrates together."""
+
+type Cuts = tuple[tuple[Cut, int], ...]
+"""Each cut with its first column among the predictors."""
 
 
-class Dependencies(NamedTuple):
-    """The names of the sites and GPs that parts of a model depend on directly.
+class Shape(NamedTuple):
+    """The shapes of a GP's values and weights, and whether it has a residual."""
 
-    Attributes:
-        of_priors: Those that reach any GP's prior.
-        of_arrays: For each observed site, those that reach each array of its distribution.
-        aliases: For each observed site, the smoothable parameters that are a GP's very values.
-        shapes: The shape of each observed site's log density.
-    """
+    values: tuple[int, ...]
+    weights: tuple[int, ...]
+    residual: bool
 
-    of_priors: frozenset[str]
-    of_arrays: dict[str, list[frozenset[str]]]
-    aliases: dict[str, list[tuple[str, str]]]
-    shapes: dict[str, tuple[int, ...]]
+
+@dataclass(frozen=True)
+class Source:
+    """Standard normal noise: the site that holds it, the latent that it drives, and its shape."""
+
+    site: str
+    latent: str
+    shape: tuple[int, ...]
 
     @property
-    def of_observations(self) -> frozenset[str]:
-        return frozenset().union(*(s for arrays in self.of_arrays.values() for s in arrays))
+    def size(self) -> int:
+        return int(np.prod(self.shape))
+
+    @property
+    def is_weights(self) -> bool:
+        return self.site == f"{self.latent}_weights"
 
 
-def dependencies(call: Call, values: Values, gps: dict[str, Shape]) -> Dependencies:
-    """Follow the flow of data through the model, without computing anything."""
-    aliases, shapes = {}, {}
+class Block(Immutable):
+    """The predictors from `first` to `last`, and the sources that they share.
 
-    def arrays(tree: Any) -> list[Any]:
-        return [leaf for leaf in jax.tree.leaves(tree) if is_array(leaf)]
-
-    def outputs(**given: Array) -> Any:
-        run = call.run({name: given[name] for name in values}, {name: given[name] for name in gps})
-        for name, site in run.observed.items():
-            shapes[name] = jax.eval_shape(lambda site=site: log_prob(site)).shape
-            keys = smoothable(site["fn"]) if site["scale"] is None else ()
-            aliases[name] = [
-                (k, gp) for k in keys for gp in gps if vars(site["fn"])[k] is given[gp]
-            ]
-        observed = {k: arrays((s["fn"], s["value"], s["scale"])) for k, s in run.observed.items()}
-        return arrays(run.priors), observed
-
-    latents = {name: jax.ShapeDtypeStruct(gp.values, float) for name, gp in gps.items()}
-    of_priors, of_arrays = eval_provenance(outputs, **values, **latents)
-    return Dependencies(frozenset().union(*of_priors), of_arrays, aliases, shapes)
-
-
-def itemwise_terms(
-    call: Call, start: Values, gps: dict[str, Shape], found: Dependencies
-) -> tuple[tuple[Term, ...], str | None]:
-    """The likelihood's terms, or else none and the reason why it does not split into items."""
-    sizes = {gp.values[0] for gp in gps.values()}
-    if len(sizes) != 1:
-        return (), f"the GPs {list(gps)} differ in length" if gps else "the model has no GP"
-    (size,) = sizes
-    uses = [gp for arrays in found.of_arrays.values() for names in arrays for gp in names]
-    terms = []
-    for name, arrays in found.of_arrays.items():
-        count = sum(len(names & gps.keys()) for names in arrays)
-        if not count:
-            continue
-        shape = found.shapes[name]
-        if size not in shape:
-            return (), f"site {name!r} has no separate factor for each of the {size} items"
-        aliases = found.aliases[name] if shape == (size,) else []
-        closed = [(k, gp) for k, gp in aliases if uses.count(gp) == 1 and not gps[gp].values[1:]]
-        term = Term(name, -1 - shape[::-1].index(size), tuple(closed))
-        if len(aliases) < count and _couples(call, term, *_probes(start, gps)):
-            return (), f"the likelihood of site {name!r} couples items"
-        terms.append(term)
-    return tuple(terms), None if terms else "no observed site depends on a GP"
-
-
-def _probes(start: Values, gps: dict[str, Shape]) -> tuple[Values, Values]:
-    """Random values, since a coupling may vanish at special ones such as zero."""
-    rng = np.random.default_rng(0)
-    free = {k: np.asarray(v + 0.3 * rng.normal(size=np.shape(v))) for k, v in start.items()}
-    return free, {name: 2 * rng.normal(size=(2, *gp.values)) for name, gp in gps.items()}
-
-
-@jit
-def _couples(call: Call, term: Term, free: Values, latents: Values) -> Array:
-    """Whether changing some items' GP values changes another item's factor.
-
-    Any two items differ in some bit of their index, so 2 log₂ N changes test every pair.
+    Attributes:
+        name: A GP's, if the predictors are its very values.
+        shared: The weights of a vector-valued GP whose output k drives predictor `shared_at` + k
+            alone, so that one basis serves them all.
+        dense: Sources of which any item may read any element.
+        grouped: Sources of which each item reads one row, which is its `group` [N].
     """
-    values = call.constrain(free, {})
-    size = next(iter(latents.values())).shape[1]
-    bits = jnp.arange(size) >> jnp.arange(size.bit_length())[:, None] & 1
-    changes = jnp.concatenate([jnp.zeros((1, size), int), bits, 1 - bits])
 
-    def factors(changed: Array) -> Array:
-        mixed = {name: pair[changed, jnp.arange(size)] for name, pair in latents.items()}
-        return item_log_likelihood(call, (term,), values, mixed, {})
+    name: str
+    first: int
+    last: int
+    shared: Source | None
+    shared_at: int
+    dense: tuple[Source, ...]
+    grouped: tuple[Source, ...]
+    group: Any
 
-    found = lax.map(factors, changes)
-    same = jnp.isclose(found, found[0], rtol=1e-10, atol=1e-10, equal_nan=True)
-    return jnp.any(~same & (changes == 0))
+    @property
+    def width(self) -> int:
+        return self.last - self.first
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        return ((self.shared,) if self.shared else ()) + self.dense + self.grouped
+
+    @property
+    def latents(self) -> set[str]:
+        return {source.latent for source in self.sources}
+
+
+class Structure(Immutable):
+    """A model's predictors η [N, D].
+
+    Attributes:
+        cuts: Each with its first column. Cuts that no item has in common may share columns.
+        blocks: Predictors in different blocks have no latent in common.
+        whole: All of them as one block.
+        rows: For each latent of which no item reads two rows, the row [N] that each reads, or -1.
+            None stands for row n for item n.
+        private: The GPs whose residuals belong to one item each, and are integrated out there.
+        smooth: Triples of a site, a parameter that its distribution smooths over, and the column
+            that the parameter equals.
+        quadratic: Columns in which the log likelihood is quadratic, given the others.
+    """
+
+    cuts: Cuts
+    blocks: tuple[Block, ...]
+    whole: Block
+    rows: dict[str, Any]
+    private: tuple[str, ...]
+    smooth: tuple[tuple[str, str, int], ...]
+    quadratic: tuple[int, ...]
+
+    def numerical(self, blocks: Collection[Block], *, tempered: bool = False) -> list[int]:
+        """The columns of `blocks` over which the likelihood has no closed form."""
+        closed = {*self.quadratic, *(() if tempered else (column for *_, column in self.smooth))}
+        return [i for block in blocks for i in range(block.first, block.last) if i not in closed]

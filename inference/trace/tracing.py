@@ -1,158 +1,212 @@
-"""Reading a NumPyro model: its GPs, its hyperparameters and its other sites."""
+"""From a NumPyro model and its data to a `Problem`.
 
-from collections.abc import Callable
+1. Run the model once, to place inducing inputs, find starting values and check for mistakes.
+2. Trace it into a `Program`.
+3. Give each site its role, number the items, and prove the predictors.
+"""
+
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from numpyro import handlers
-from numpyro.distributions import constraints
-from numpyro.distributions.transforms import biject_to
-from numpyro.infer import init_to_median
 
-from ambigp.inference.errors import UnsupportedModelError
-from ambigp.inference.runtime.compilation import is_array, to_numpy
-from ambigp.inference.trace.call import Call, Run, Site, support
-from ambigp.inference.trace.problem import Problem, Shape
-from ambigp.inference.trace.structure import dependencies, itemwise_terms
-from ambigp.memory import require_memory_for_prior
+from ambigp.inference.runtime.memory import require_memory_for_prior
+from ambigp.inference.trace.call import Call, Run
+from ambigp.inference.trace.checks import check_sites, discrete_error
+from ambigp.inference.trace.factors import Factors, find_factors, row_axes
+from ambigp.inference.trace.flow import Flow
+from ambigp.inference.trace.layout import lay_out
+from ambigp.inference.trace.predictors import Obstacle, Proof, prove
+from ambigp.inference.trace.problem import Pilot, Problem
+from ambigp.inference.trace.program import Program, trace_program
+from ambigp.inference.trace.roles import FEW, Roles, assign_roles
+from ambigp.inference.trace.starts import starting_value, unconstrained
+from ambigp.inference.trace.structure import MOST_QUADRATURE, Shape, Structure
 from ambigp.models.base.model import BuiltInModel
-from ambigp.models.gp.hyperparameters import MARK
-from ambigp.models.gp.inducing import Inducing, padded_size
+from ambigp.models.gp.inducing import among_inputs, padded_size
 
+PILOT_ITEMS = 16_384
 _MOST_PADDED = 50_000  # beyond this, extra rows cost more than compiling does
 
 
-def trace_model(
-    model: Callable[..., Any],
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    placements: dict[str, Inducing] | None = None,
-    *,
-    pad: bool = True,
-) -> Problem:
-    """Trace `model(*args, **kwargs)`, placing inducing inputs unless `placements` has them.
+def trace_model(call: Call, *, inferred: Collection[str] = (), pad: bool = True) -> Problem:
+    """Trace a call, and place inducing inputs for the GPs that it has none for.
 
-    With `pad`, a built-in model's data get extra, masked rows, so that compiled code is reused.
+    Args:
+        call: The model and its data.
+        inferred: The sites of a posterior that exists already, which the problem must keep.
+        pad: Give a built-in model's data extra rows that count for nothing, so that data of
+            similar sizes share compiled code.
     """
-    call = Call(model, args, kwargs, placements or {})
-    with handlers.seed(rng_seed=np.zeros(2, np.uint32)):
-        run = call.run(_starting_value)
-    _check_sites(run)
+    run = call.run(starting_value)
+    check_sites(run, lambda: _run_elsewhere(call._replace(placements=run.placements)))
     for prior in run.priors.values():
         require_memory_for_prior(len(prior.inputs), len(prior.inducing))
+    placed, call = run.placements.keys() - call.placements, call._replace(placements=run.placements)
 
-    latent = {
-        name: site
-        for name, site in run.sites.items()
-        if site["type"] == "param" or (site["type"] == "sample" and not site["is_observed"])
-    }
-    values = {name: site["value"] for name, site in latent.items()}
-    start = {name: _unconstrained(site) for name, site in latent.items()}
-    call, real = _reusable(call.replace(placements=run.placements), run, pad)
-    gps = {
-        name: Shape(
-            (len(prior.inputs) + np.sum(~real).item(), *prior.shape[1:]),
-            prior.weights_shape,
-            prior.has_residual,
-        )
-        for name, prior in run.priors.items()
-    }
-    found = dependencies(call, values, gps)
-    learned = tuple(name for name, site in latent.items() if site["type"] == "param")
-    sampled = tuple(
-        name
-        for name, site in latent.items()
-        if name not in learned
-        and (site["infer"].get(MARK) or name in found.of_priors - found.of_observations)
-    )
-    others = tuple(name for name in latent if name not in learned + sampled)
-    terms, coupling = itemwise_terms(call, start, gps, found)
-    prior_sites = tuple(sorted(found.of_priors))
-    constrained = tuple(name for name in latent if not np.array_equal(start[name], values[name]))
-    return Problem(
-        call, real, gps, learned, sampled, others, start, constrained, terms, coupling, prior_sites
-    )
-
-
-def as_arrays(argument: Any) -> Any:
-    """A data argument with tables, and lists of numbers, turned into NumPy arrays."""
-    if isinstance(argument, list) and all(
-        np.ndim(row) == 0 or type(row) is list for row in argument
-    ):
-        array = np.asarray(argument)
-        return array if is_array(array) else argument
-    return jax.tree.map(lambda x: np.array(x) if np.ndim(x) > 0 else x, argument)
-
-
-def opaque(call: Call) -> Call:
-    """Close a user's model over its data, as NumPyro's MCMC does, so that it may use NumPy.
-
-    The closure equals only itself. Compiled code is therefore never shared between fits, and a
-    model that reads a variable from outside sees its present value each time.
-    """
-    if isinstance(call.model, BuiltInModel):
-        return call
-    return Call(lambda: call.model(*call.args, **call.kwargs), (), {}, call.placements)
-
-
-def _reusable(call: Call, run: Run, pad: bool) -> tuple[Call, Any]:
-    """The call in a form fit for compiling, and which of its rows are real."""
     size = max((len(prior.inputs) for prior in run.priors.values()), default=0)
-    model = call.model
-    dense = any(prior.inducing is prior.inputs for prior in run.priors.values())
-    if dense or not (pad and isinstance(model, BuiltInModel) and model.item_arguments):
-        return opaque(call), np.ones(size, bool)
-    if size > _MOST_PADDED:
-        return call, np.ones(size, bool)
-    rows = np.arange(padded_size(size))
-    padded = jax.tree.map(lambda array: array[rows % size], call.kwargs)
-    return call.replace(kwargs=padded), rows < size
+    by_rows = isinstance(call.model, BuiltInModel) and call.model.item_arguments
+    by_rows &= not any(prior.inducing is prior.inputs for prior in run.priors.values())
+    if by_rows and pad and size <= _MOST_PADDED:
+        problem = _analyse(call, run, np.arange(padded_size(size)) % size, size, inferred)
+    else:
+        problem = _analyse(call, run, None, None, inferred)
+    if moving := {name for name in placed if _inputs_move(problem.program, name)}:
+        # Inducing inputs that were placed among the starting values would be left behind.
+        anew = {k: among_inputs(*run.sites[f"{k}:placement"]["args"]) for k in moving}
+        return trace_model(call._replace(placements=call.placements | anew), inferred=inferred)
+    if by_rows and size >= 3 * PILOT_ITEMS and not inferred:
+        rows = np.sort(np.random.default_rng(0).choice(size, PILOT_ITEMS, replace=False))
+        return problem.replace(pilot=Pilot(rows, _analyse(call, run, rows, None, ())))
+    return problem
 
 
-def _starting_value(site: Site) -> Any:
-    if site["type"] != "sample" or site["is_observed"] or site["fn"].support.is_discrete:
-        return None
-    try:
-        mean = site["fn"].mean
-    except NotImplementedError:
-        mean = np.nan
-    usable = np.isfinite(mean).all() and np.shape(mean) == site["fn"].shape()
-    return jnp.asarray(mean, float) if usable else init_to_median(site)
+def trace_new_data(call: Call, run: Run, trained: Problem) -> Problem:
+    """Trace a fitted model on new data, of which `run` is a run at the starting values.
+
+    Its sites keep their roles, and its items their axes.
+    """
+    axes: dict[str, int | None] = {}
+    for term in trained.factors.terms:
+        name = term.site.removesuffix("_observed")  # `obs_mask` may be left out, or be new
+        if run.observed.keys().isdisjoint([name, f"{name}_observed"]):
+            raise ValueError(f"the new items' observations of {name!r} are missing")
+        axes |= dict.fromkeys([name, f"{name}_observed"], term.axis)
+    check_sites(run, lambda: _run_elsewhere(call))
+    program, gps = trace_program(call, run), _shapes(run, None)
+    flow = Flow(program.graph, program.constants)
+    factors, found = _prove(program, flow, trained.roles, axes, None)
+    structure, obstacle = _lay_out(program, flow, factors, found, gps, trained.roles, ())
+    return trained.replace(
+        program=program,
+        gps=gps,
+        factors=factors,
+        structure=structure,
+        obstacle=obstacle,
+        pilot=None,
+    )
 
 
-def _unconstrained(site: Site) -> Any:
-    value, constraint = np.asarray(site["value"], float), support(site)
-    if constraint is constraints.real:
-        return value
-    with np.errstate(all="ignore"):
-        positive = constraint is constraints.positive
-        free = np.asarray(np.log(value) if positive else to_numpy(biject_to(constraint).inv(value)))
-    if not np.isfinite(free).all():
-        raise ValueError(f"the starting value of {site['name']!r} is outside its range")
-    return free
+def _analyse(
+    call: Call, run: Run, rows: Any, real: int | None, inferred: Collection[str]
+) -> Problem:
+    """The problem on some `rows` of a built-in model's data, or with None on all of any model's."""
+    if rows is not None:
+        call = call._replace(kwargs=jax.tree.map(lambda array: array[rows], call.kwargs))
+    gps = _shapes(run, None if rows is None else len(rows))
+    program = trace_program(call, run, {name: gp.values for name, gp in gps.items()})
+    flow = Flow(program.graph, program.constants)
+    axes = row_axes(program, flow, gps)
+
+    demoted: list[str] = []
+    while True:  # a small site that the likelihood is not linear in, such as a log sd, is demoted
+        roles = assign_roles(program, demoted, inferred)
+        factors, found = _prove(program, flow, roles, axes, real)
+        shared = found.shared.intersection(roles.gaussian) if isinstance(found, Obstacle) else ()
+        small = [k for k in sorted(shared) if program.sites[k].size <= FEW and k not in demoted]
+        if not small:
+            break
+        demoted.append(min(small, key=lambda name: program.sites[name].size))
+    if axes and not any(gp.values[1:] for gp in gps.values()) and _width(found) > MOST_QUADRATURE:
+        apart = _prove(program, flow, roles, {}, real)  # replicates with predictors of their own
+        if _width(apart[1], shared_columns=True) <= MOST_QUADRATURE:
+            factors, found = apart
+    sampled = [name for name in gps if f"{name}_residual" in inferred]
+    structure, obstacle = _lay_out(program, flow, factors, found, gps, roles, sampled)
+
+    unknown = {name: run.unknown[name] for name in roles.hyperparameters + roles.latent}
+    for name, site in unknown.items():
+        if site["type"] == "sample" and site["fn"].support.is_discrete:
+            raise discrete_error(name)
+    start = {name: unconstrained(site) for name, site in unknown.items()}
+    return Problem(
+        program=program,
+        placements=call.placements,
+        gps=gps,
+        roles=roles,
+        start=start,
+        constrained=tuple(
+            k for k, v in unknown.items() if not np.array_equal(start[k], v["value"])
+        ),
+        factors=factors,
+        structure=structure,
+        obstacle=obstacle,
+        per_item=tuple(k for k in roles.latent if _is_per_item(program, flow, factors, k)),
+        own_scale=tuple(name for name in roles.sampled if program.sites[name].marked),
+        held={},
+        pilot=None,
+    )
 
 
-def _check_sites(run: Run) -> None:
-    if not run.observed:
-        raise ValueError("the model observes nothing; pass the observations, as in y=y")
-    for name, site in run.sites.items():
-        if site["type"] == "plate" and site["args"][1] not in (None, site["args"][0]):
-            raise UnsupportedModelError(f"the plate {name!r} is subsampled; fit() uses all rows")
-        if site["type"] != "sample":
-            continue
-        allowed = site["fn"].support
-        if not site["is_observed"] and allowed.is_discrete:
-            raise UnsupportedModelError(
-                f"site {name!r} is discrete and not observed; pass its data, sum it out of the "
-                "model, or run NumPyro's MCMC on the model with a DiscreteHMCGibbs kernel"
-            )
-        masked = hasattr(site["fn"], "_mask")
-        if site["is_observed"] and not masked and not hasattr(site["fn"], "smoothable"):
-            value = np.asarray(site["value"])
-            if not (np.isfinite(value).all() and np.all(allowed(value))):
-                raise ValueError(
-                    f"site {name!r} observes values that are NaN, or that "
-                    f"{type(site['fn']).__name__} cannot produce"
-                )
+def _prove(
+    program: Program, flow: Flow, roles: Roles, axes: Mapping[str, int | None], real: int | None
+) -> tuple[Factors, Proof | Obstacle]:
+    gps = program.named("gp")
+    factors = find_factors(program, flow, [*gps, *roles.latent], axes, real)
+    for name in gps:
+        if inner := sorted(program.parents(name).difference(roles.hyperparameters)):
+            return factors, Obstacle(f"the GP {name!r} takes {inner[0]!r} as an input")
+    return factors, prove(program, flow, factors, [*gps, *roles.gaussian])
+
+
+def _lay_out(
+    program: Program,
+    flow: Flow,
+    factors: Factors,
+    proof: Proof | Obstacle,
+    gps: dict[str, Shape],
+    roles: Roles,
+    sampled_residuals: Collection[str],
+) -> tuple[Structure | None, str | None]:
+    """The structure, and why the model is not latent Gaussian. It may have both."""
+    found = proof
+    if isinstance(proof, Proof):
+        found = lay_out(program, flow, factors, proof, gps, roles.gaussian, sampled_residuals)  # type: ignore[assignment]
+    reason = found.reason if isinstance(found, Obstacle) else None
+    if roles.non_gaussian:
+        reason = (
+            f"site {roles.non_gaussian[0]!r} is not Gaussian given the hyperparameters, and "
+            "cannot be one of them"
+        )
+    return found if isinstance(found, Structure) else None, reason
+
+
+def _width(found: Proof | Obstacle, *, shared_columns: bool = False) -> float:
+    """The predictors of an item; infinite without a proof."""
+    if isinstance(found, Obstacle):
+        return np.inf
+    return (max if shared_columns else sum)([cut.width for cut in found.cuts])
+
+
+def _shapes(run: Run, rows: int | None) -> dict[str, Shape]:
+    return {
+        name: Shape((rows or gp.shape[0], *gp.shape[1:]), gp.weights_shape, gp.has_residual)
+        for name, gp in run.priors.items()
+    }
+
+
+def _is_per_item(program: Program, flow: Flow, factors: Factors, name: str) -> bool:
+    shape = program.sites[name].shape
+    if not any(shape[:1] == (term.last - term.first,) for term in factors.terms):
+        return False
+    return bool(row_axes(program, flow, [name]))
+
+
+def _inputs_move(program: Program, name: str) -> bool:
+    """Whether a GP's inputs depend on any site."""
+    prior = program.sites[name].description
+    assert prior is not None
+    return bool(program.sources(prior.filled(lambda variable: variable).inputs))
+
+
+def _run_elsewhere(call: Call) -> Run:
+    rng = np.random.default_rng(0)
+
+    def value(site: dict[str, Any]) -> Any:
+        start = starting_value(site)
+        if start is None or not np.all(site["fn"].support(start - 1e9)):
+            return start
+        return start + rng.uniform(0.1, 0.5, start.shape)
+
+    return call.run(value, lambda _, prior: jax.numpy.asarray(rng.uniform(0.1, 0.5, prior.shape)))

@@ -6,7 +6,7 @@ conditioned. The optimum does not depend on that start.
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,17 +15,16 @@ import numpyro.distributions as dist
 from jax import Array, lax
 from numpyro import handlers
 
-from ambigp.inference.approximate import approximate
+from ambigp.inference.default import approximate
 from ambigp.inference.errors import NumericalError
-from ambigp.inference.laplace.method import log_hyperprior
 from ambigp.inference.method import Method, Result
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.compilation import jit, to_device, to_numpy
+from ambigp.inference.runtime.memory import require_memory
 from ambigp.inference.runtime.vectors import Values, ravel, unravel
 from ambigp.inference.trace.density import Density, density, values_and_slopes
 from ambigp.inference.trace.problem import Problem
-from ambigp.memory import require_memory
 
 _CHUNK = 100
 _CHECK_DRAWS = 512
@@ -39,6 +38,12 @@ class SVI(Method):
         num_steps: Steps of Adam.
         learning_rate: At the first step; it decays to zero.
         num_particles: Draws for each step's gradient.
+
+    Example:
+        >>> import ambigp as ag
+        >>> model = ag.GPC(ag.GP(ag.kernels.RBF(1.0, 1.0), mean=0.0))
+        >>> ag.fit(model, [[-1.0], [0.0], [1.0]], y=[0, 1, 1], method=ag.SVI()).converged
+        True
     """
 
     _: dataclasses.KW_ONLY
@@ -51,18 +56,28 @@ class SVI(Method):
 
     def run(self, problem: Problem, seed: int) -> Result:
         start = approximate(problem, required=bool(problem.hyperparameter_start))
-        target = density(to_device(problem), start.fixed if start else {})
+        base, fixed = None, {}
+        if start is not None:
+            assert isinstance(start.posterior, Gaussian)
+            base, fixed = start.posterior, start.fixed
+            # What the model samples itself stays latent, unless a GP's prior needs it.
+            if start.spread and (free := start.spread.mean.keys() - problem.prior_sites):
+                base = base.beside(start.spread.marginal(sorted(free)))
+                fixed = {name: value for name, value in fixed.items() if name not in free}
+        target = density(to_device(problem), fixed)
         size = len(ravel(target.start))
         require_memory(80.0 * size**2, f"SVI on {size:,} values", "use MCMC('nuts')")
-        base = start.posterior if start else Gaussian(target.start, np.eye(size))
-        assert isinstance(base, Gaussian)
+        base = base.dense() if base else Gaussian(target.start, np.eye(size))
         placed = to_device(base)
+        settings = _Settings(
+            int(self.num_steps), float(self.learning_rate), int(self.num_particles)
+        )
         key = np.random.default_rng(seed).integers(2**32, size=2, dtype=np.uint32)
-        state = _start(self, target, placed, key)
+        state = _start(settings, target, placed, key)
         with progress.task("SVI", self.num_steps) as advance:
             for first in range(0, self.num_steps, _CHUNK):
                 steps = min(_CHUNK, self.num_steps - first)
-                state, parameters = _advance(self, target, placed, state, np.array(steps))
+                state, parameters = _advance(settings, target, placed, state, np.array(steps))
                 advance(steps, "")
         shift, root = to_numpy(parameters)
         mean = unravel(ravel(base.mean) + base.scale @ shift, base.mean)
@@ -76,8 +91,14 @@ class SVI(Method):
         )
         if not imbalance <= _MOST_IMBALANCE:
             failures += (f"the ELBO's gradient is still {imbalance:.2f}; raise num_steps",)
-        elbo -= float(log_hyperprior(target.problem, target.fixed))
+        elbo -= float(jit(Problem.log_hyperprior)(target.problem, target.fixed))
         return Result(posterior, dict(target.fixed), elbo, {}, failures, {"imbalance": imbalance})
+
+
+class _Settings(NamedTuple):
+    num_steps: int
+    learning_rate: float
+    num_particles: int
 
 
 def _gaussian(parameters: Values) -> tuple[Array, Array]:
@@ -88,7 +109,7 @@ def _gaussian(parameters: Values) -> tuple[Array, Array]:
     )
 
 
-def _svi(method: SVI, target: Density, base: Gaussian) -> numpyro.infer.SVI:
+def _svi(method: _Settings, target: Density, base: Gaussian) -> numpyro.infer.SVI:
     import optax
 
     size = len(base.scale)
@@ -112,12 +133,12 @@ def _svi(method: SVI, target: Density, base: Gaussian) -> numpyro.infer.SVI:
 
 
 @jit
-def _start(method: SVI, target: Density, base: Gaussian, key: Any) -> Any:
+def _start(method: _Settings, target: Density, base: Gaussian, key: Any) -> Any:
     return _svi(method, target, base).init(key)
 
 
 @jit
-def _advance(method: SVI, target: Density, base: Gaussian, state: Any, steps: Any) -> Any:
+def _advance(method: _Settings, target: Density, base: Gaussian, state: Any, steps: Any) -> Any:
     svi = _svi(method, target, base)
     svi.init(state.rng_key)  # it builds itself in init
     state = lax.fori_loop(0, steps, lambda _, state: svi.stable_update(state)[0], state)

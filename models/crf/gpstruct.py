@@ -13,6 +13,7 @@ References:
 """
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, Literal, Self, get_args
 
 import jax.numpy as jnp
@@ -128,6 +129,10 @@ class GPStruct(BuiltInModel):
         if self.pairwise == "table":
             return jnp.asarray(pairwise)
         return jnp.eye(self.num_classes or 2) * (0.0 if self.pairwise == "none" else pairwise)
+
+    def edges(self, sites: Mapping[str, Any]) -> tuple[Array, bool]:
+        """The `table` at a draw of the sites, and whether edges weaken as features differ."""
+        return self.table(sites.get("pairwise")), self.pairwise == "contrast"
 
     def prepare(
         self, X: ArrayLike, y: ArrayLike | None = None, **prepared: Any

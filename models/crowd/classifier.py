@@ -1,7 +1,6 @@
 """What the built-in classifiers share: checks of their data, and class probabilities."""
 
 import dataclasses
-import functools
 import inspect
 import warnings
 from abc import abstractmethod
@@ -14,14 +13,11 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import ndtr
 from numpy.typing import NDArray
-from scipy.special import ndtri
 
 from ambigp.models.base.checks import AnyArray, as_matrix, require_same_length
 from ambigp.models.base.model import BuiltInModel
 from ambigp.models.gp.prior import GP, Moments
-
-DRAWS = 512
-"""The number of quasi-random points behind expectations that have no closed form."""
+from ambigp.models.numerics.points import DRAWS, normal_points
 
 
 class LabelNoise(NamedTuple):
@@ -33,6 +29,14 @@ class LabelNoise(NamedTuple):
 
     scales: NDArray[np.float64]
     confusion: NDArray[np.float64]
+
+    def __call__(self, f: Moments, index: Array, draws: int) -> Array:
+        """Class probabilities [N, K] at one of so many draws, which share the scales out."""
+        if draws == 1 or self.scales.size == 1:
+            return class_probabilities(f, self)
+        order = np.random.default_rng(0).permutation(self.scales.size)
+        own: Any = jnp.asarray(self.scales)[np.resize(order, (draws, 8))][index]
+        return class_probabilities(f, self._replace(scales=own))
 
 
 class Training(NamedTuple):
@@ -147,15 +151,6 @@ def gaussian_draws(f: Moments) -> Array:
     root = jnp.linalg.cholesky(f.variance + (1e-10 * size + 1e-30) * jnp.eye(outputs))
     draws: Array = f.mean + jnp.einsum("nkl,sl->snk", root, normal_points(outputs))
     return draws
-
-
-@functools.cache
-def normal_points(dimensions: int) -> NDArray[np.float64]:
-    """Fixed, evenly spread standard normal points [DRAWS, dimensions]."""
-    from scipy.stats import qmc
-
-    half = ndtri(qmc.Sobol(dimensions, rng=0).random(DRAWS // 2))
-    return np.concatenate([half, -half])
 
 
 def mixture_draws(mixture: Moments) -> NDArray[np.float64]:

@@ -15,7 +15,13 @@ MARK = "ambigp_hyperparameter"
 
 
 class Learn(Immutable):
-    """A quantity that is set by maximising the evidence, from `start`."""
+    """A quantity that is set by maximising the evidence, from `start`.
+
+    Example:
+        >>> import ambigp as ag
+        >>> ag.kernels.RBF(variance=1.0, lengthscale=ag.Learn(0.5))
+        RBF(variance=1.0, lengthscale=Learn(start=0.5))
+    """
 
     start: Any
 
@@ -32,9 +38,15 @@ def hyperparameter(
     Args:
         name: The site's name.
         value: A number is returned as it is. `Learn` becomes a `numpyro.param`. A distribution
-            becomes a sample site, which MCMC samples and other methods set to its mode.
+            becomes a sample site, which MCMC samples, and which other methods set to its mode or
+            integrate over.
         positive: Whether a learned value must stay above zero.
         start: Where learning starts if `value` is None; by default 1 if positive, else 0.
+
+    Example:
+        >>> import ambigp as ag
+        >>> float(ag.hyperparameter("noise", ag.Learn(0.5), positive=True))
+        0.5
     """
     result: Array
     if isinstance(value, Distribution):

@@ -1,13 +1,14 @@
 """Where a sparse GP's inducing inputs go."""
 
 import warnings
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from ambigp.memory import require_memory_for_prior
+from ambigp.models.base.checks import AnyArray
 from ambigp.models.base.immutable import is_concrete
 
 _MOST = 512
@@ -17,21 +18,32 @@ _ROWS_PER_CLUSTER = 40
 
 
 class Inducing(NamedTuple):
-    """Inducing inputs [M, D], and whether they include every training input."""
+    """Inducing inputs [M, D], and whether they include every training input.
 
-    points: Any
+    Where a GP's inputs are learned, the inducing inputs are some `rows` [M] of them, and so move
+    with them. `points` then holds their starting values.
+    """
+
+    points: AnyArray
     exact: bool
+    rows: NDArray[np.intp] | None = None
 
 
-def place(X: Any, count: int | None, outputs: int = 1) -> Inducing:
+def place(
+    X: AnyArray,
+    count: int | None,
+    outputs: int = 1,
+    require_memory: Callable[[int, int], None] = lambda rows, count: None,
+) -> Inducing:
     """The distinct rows of `X` [N, D] if `count` covers them all, else k-means centres.
 
     A `count` of None is chosen from the shape of `X`. The order of the rows does not matter.
+    `require_memory` may refuse a prior of so many rows and inducing inputs.
     """
     if not is_concrete(X):
         raise ValueError(
-            "inducing inputs cannot be placed while JAX is tracing X; give the GP an array of "
-            "inducing inputs, or inducing=None"
+            "inducing inputs cannot be placed while JAX is tracing X; use ambigp.fit, or give the "
+            "GP an array of inducing inputs, or inducing=None"
         )
     X = np.asarray(X, dtype=float)
     rows = np.unique(_keys(X), return_index=True)[1]
@@ -43,9 +55,16 @@ def place(X: Any, count: int | None, outputs: int = 1) -> Inducing:
             return Inducing(X[rows], exact=True)
     if len(rows) <= count:
         return Inducing(X[rows], exact=True)
-    require_memory_for_prior(len(X), count)  # before k-means takes its time
+    require_memory(len(X), count)  # before k-means takes its time
     rows = np.random.default_rng(0).permutation(rows)[: _ROWS_PER_CLUSTER * count]
     return Inducing(_centres(X[rows], count), exact=False)
+
+
+def among_inputs(X: AnyArray, count: int | None, outputs: int = 1) -> Inducing:
+    """`place` for inputs that are learned: all rows if `count` covers them, else a random few."""
+    count = count or _automatic_count(len(X), len(X), X.shape[1], outputs)
+    rows = np.sort(np.random.default_rng(0).permutation(len(X))[:count])
+    return Inducing(np.asarray(X)[rows], len(rows) == len(X), rows)
 
 
 def padded_size(size: int) -> int:

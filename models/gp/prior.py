@@ -4,7 +4,8 @@ With inducing inputs Z, the function at inputs X is
 
     f = mean + A u + sqrt(d) e,    A = K_xz chol(K_zz)^-T,    d = diag(K_xx) - rowsum(A²),
 
-where the weights u and the residuals e are standard normal. That is FITC. A dense prior is the
+where the weights u and the residuals e are standard normal. That is FITC (Snelson and
+Ghahramani, 2006). A dense prior is the
 case Z = X, where d vanishes.
 """
 
@@ -25,6 +26,7 @@ from ambigp.models.base.checks import as_matrix
 from ambigp.models.base.immutable import Immutable
 from ambigp.models.gp.hyperparameters import Hyperparameter, Learn, hyperparameter, validate
 from ambigp.models.gp.inducing import Inducing, place
+from ambigp.models.gp.reuse import checked_against_samples, require_samples_fit
 from ambigp.models.kernels import RBF, Kernel
 
 
@@ -41,7 +43,7 @@ class Prior(Immutable):
     kernel: Kernel
     mean: Array
     inputs: Array
-    inducing: Array
+    inducing: Any
     exact: bool
     outputs: int | None
 
@@ -99,6 +101,14 @@ class GP(Immutable):
         mean: A constant mean; like the kernel's parameters, it is learned if left out.
         inducing: "auto", a count, an array [M, D] of fixed inducing inputs, or None for a dense
             prior. `Learn(count)` and `Learn(array)` have the inducing inputs optimised.
+
+    Example:
+        >>> import numpy as np, numpyro
+        >>> import ambigp as ag
+        >>> gp = ag.GP(ag.kernels.Matern52(lengthscale=2.0), mean=0.0, inducing=4)
+        >>> with numpyro.handlers.seed(rng_seed=0):
+        ...     gp.prior("f", np.linspace(0, 5, 20)).shape
+        (20,)
     """
 
     kernel: Kernel = dataclasses.field(default_factory=RBF)
@@ -136,7 +146,7 @@ class GP(Immutable):
         Returns:
             [N], or [N, K] with `outputs`.
         """
-        X = as_matrix(X, f"the input of {name}")
+        X, outputs = as_matrix(X, f"the input of {name}"), outputs and int(outputs)
         kernel = self.kernel.declare(name, X)
         mean = hyperparameter(f"{name}_mean", self.mean, start=np.zeros(outputs or ()))
         if mean.shape not in ((), (outputs or 1,)):
@@ -144,8 +154,18 @@ class GP(Immutable):
                 f"{name}'s mean must be constant, not of shape {mean.shape}; "
                 "add a mean that varies to the values that prior() returns"
             )
-        prior = Prior(kernel, mean, X, *self._inducing(name, X, outputs), outputs)
-        values: Array = _send("gp", name, lambda: prior.sample(name), prior=prior)
+        inducing = self._inducing(name, X, outputs)
+        prior = Prior(kernel, mean, X, inducing.points, inducing.exact, outputs)
+        where = self.inducing.start if isinstance(self.inducing, Learn) else self.inducing
+
+        def sampled() -> Array:
+            """What NumPyro alone makes of the GP."""
+            if np.ndim(where) > 0:  # the inducing inputs do not follow X
+                return prior.sample(name)
+            require_samples_fit(name, prior.shape, prior.weights_shape)
+            return checked_against_samples(name, prior.sample(name))
+
+        values: Array = _send("gp", name, sampled, prior=prior)
         numpyro.deterministic(name, values)
         return values
 
@@ -155,7 +175,9 @@ class GP(Immutable):
         where: Any = self.inducing.start if isinstance(self.inducing, Learn) else self.inducing
         if isinstance(where, str) or np.ndim(where) == 0:
             count = None if isinstance(where, str) else where
-            inducing: Inducing = _send("placement", name, lambda: place(X, count, outputs or 1))
+            inducing: Inducing = _send("placement", name, place, args=(X, count, outputs or 1))
+            if inducing.rows is not None:
+                inducing = inducing._replace(points=jnp.take(X, inducing.rows, 0, mode="clip"))
         else:
             inducing = Inducing(as_matrix(where, f"the inducing input of {name}"), exact=False)
         if inducing.points.shape[1] != X.shape[1]:
@@ -174,7 +196,7 @@ def standard_normal(name: str, shape: tuple[int, ...]) -> Array:
     return value
 
 
-def _send(kind: str, name: str, default: Callable[[], Any], **contents: Any) -> Any:
+def _send(kind: str, name: str, default: Callable[..., Any], **contents: Any) -> Any:
     """Let effect handlers answer a message. NumPyro's own pass it by, and `default` answers."""
     message = {"type": kind, "name": f"{name}:{kind}", "fn": default, "args": (), "kwargs": {}}
     return apply_stack({**message, "value": None, **contents})["value"]

@@ -12,6 +12,7 @@ from support import REFERENCE, annotated, coin_flip_data, rbf, reference_case, r
 
 import ambigp as ag
 from ambigp.inference.runtime.compilation import numerics
+from ambigp.inference.trace.density import density
 
 
 @pytest.mark.parametrize("sampler", ["nuts", "guided", "plain"])
@@ -151,7 +152,7 @@ def test_the_collapsed_density_is_the_models_own_with_the_residual_summed_out():
     signs = 2 * np.array(case["y"]) - 1
     expected = log_ndtr(signs * (A @ u) / np.sqrt(5 - np.sum(A**2, axis=1))).sum()
     with numerics():
-        found, _ = numpyro.infer.util.log_density(fit.problem.joint, ({},), {}, {"f_weights": u})
+        found = density(fit.problem, {})({"f_weights": u})
     assert float(found) == pytest.approx(expected + stats.norm.logpdf(u).sum(), abs=1e-5)
 
 

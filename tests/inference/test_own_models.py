@@ -144,7 +144,12 @@ def with_offset(X, y=None):
 
 def hidden_coupling(X, y=None):
     pull = numpyro.param("pull", 0.0)
-    observe(lambda f: dist.Normal(f + pull * jnp.roll(f, 1), 0.3))(X, y)
+    observe(lambda f: dist.Normal(f + pull * jnp.tanh(jnp.roll(f, 1)), 0.3))(X, y)
+
+
+def heavy_tailed_effects(X, y=None):
+    effects = numpyro.sample("effects", dist.StudentT(3.0).expand([len(X)]))
+    observe(lambda f: dist.Normal(f + effects, 0.3))(X, y)
 
 
 def joint(X, y=None):
@@ -158,9 +163,9 @@ def deep(X, y=None):
 @pytest.mark.parametrize(
     ("model", "site"),
     [
-        (with_offset, "'offset'"),
-        (observe(lambda f: dist.Normal(f - f.mean(), 0.3)), "'y' couples"),
-        (observe(lambda f: dist.Normal(f.at[32].add(f[0]), 0.3)), "'y' couples"),
+        (heavy_tailed_effects, "'effects'"),
+        (observe(lambda f: dist.Normal(f / f.std(), 0.3)), "'y' couples"),
+        (observe(lambda f: dist.Normal(f.at[32].multiply(f[0]), 0.3)), "'y' couples"),
         (hidden_coupling, "'y' couples"),
         (joint, "'y'"),
         (deep, "'warp'"),
@@ -178,7 +183,9 @@ def test_other_methods_fit_a_coupled_likelihood():
     assert np.max(np.abs(fit.latent("f", NEW).mean - mean) / np.sqrt(variance)) < 0.1
 
 
-@pytest.mark.parametrize(("method", "tolerance"), [(ag.Laplace(), 1e-5), (ag.SVI(), 0.1)])
+@pytest.mark.parametrize(
+    ("method", "tolerance"), [(ag.EP(), 1e-5), (ag.Laplace(), 1e-5), (ag.SVI(), 0.1)]
+)
 def test_other_latent_sites_are_integrated_over(method, tolerance):
     covariance = rbf(X, X, 1.5, 1.2) + 1 + 0.09 * np.eye(len(X))
     evidence = stats.multivariate_normal.logpdf(Y, np.full(len(X), 0.4), covariance)

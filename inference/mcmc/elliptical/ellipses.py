@@ -27,7 +27,7 @@ from numpyro import handlers
 from ambigp.inference.mcmc.elliptical.step import Ellipse
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime.vectors import Values
-from ambigp.inference.trace.call import Site, log_prob
+from ambigp.inference.trace.call import Message
 
 type Model = Callable[[], Any]
 """A model that is bound to its arguments."""
@@ -40,23 +40,23 @@ class Point(NamedTuple):
     white: Array | None
 
 
-def is_gaussian(site: Site) -> bool:
+def is_gaussian(site: Message) -> bool:
     """Whether a sample site's prior is a Gaussian that an ellipse can follow."""
     families = (dist.Normal, dist.MultivariateNormal, dist.LowRankMultivariateNormal)
     return site["scale"] is None and isinstance(_base(site["fn"]), families)
 
 
-def sites_at(model: Model, z: Values | Callable[[Site], Any]) -> dict[str, Site]:
+def sites_at(model: Model, z: Values | Callable[[Message], Any]) -> dict[str, Message]:
     """The model's trace with its latent sites set to `z`."""
     given = {"substitute_fn": z} if callable(z) else {"data": dict(z)}
-    sites: dict[str, Site] = handlers.trace(handlers.substitute(model, **given)).get_trace()
+    sites: dict[str, Message] = handlers.trace(handlers.substitute(model, **given)).get_trace()
     return sites
 
 
-def log_density(sites: dict[str, Site], without: Container[str] = ()) -> Array:
+def log_density(sites: dict[str, Message], without: Container[str] = ()) -> Array:
     """The sum over the sample sites that are not named in `without`."""
     kept = [s for name, s in sites.items() if s["type"] == "sample" and name not in without]
-    return sum((log_prob(site).sum() for site in kept), jnp.zeros(()))
+    return sum((_log_prob(site) for site in kept), jnp.zeros(()))
 
 
 def around_prior(key: Array, model: Model, point: Point) -> Ellipse:
@@ -82,7 +82,7 @@ def around_hierarchy(key: Array, model: Model, point: Point) -> Ellipse:
     def evaluate(flat: Array) -> tuple[Array, Point]:
         white = unflatten(flat)
 
-        def colour(site: Site) -> Array | None:
+        def colour(site: Message) -> Array | None:
             moved = site["type"] == "sample" and site["name"] in white
             return _colour(_base(site["fn"]), white[site["name"]]) if moved else None
 
@@ -104,7 +104,7 @@ def around_guide(key: Array, model: Model, point: Point, guide: Gaussian) -> Ell
         return log_likelihood(model, candidate), candidate
 
     position = (point.white, ravel_pytree(point.z)[0] - mean)
-    return Ellipse(position, (noise, guide.scale @ noise), evaluate)
+    return Ellipse(position, (noise, guide.offsets(noise)), evaluate)
 
 
 def log_likelihood(model: Model, point: Point) -> Array:
@@ -117,8 +117,12 @@ def log_likelihood(model: Model, point: Point) -> Array:
 def standardise(guide: Gaussian, z: Values) -> Array:
     """The standard normal values [P] from which the guide gives `z`: scale⁻¹ (z - mean)."""
     offset = ravel_pytree(dict(z))[0] - ravel_pytree(guide.mean)[0]
-    white: Array = jnp.linalg.solve(guide.scale, offset)
-    return white
+    return guide.standardised(offset)
+
+
+def _log_prob(site: Message) -> Array:
+    density = site["fn"].log_prob(jnp.asarray(site["value"]))
+    return jnp.sum(density if site["scale"] is None else density * site["scale"])
 
 
 def _base(distribution: dist.Distribution) -> dist.Distribution:

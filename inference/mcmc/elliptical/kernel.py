@@ -19,7 +19,7 @@ from ambigp.inference.mcmc.elliptical.ellipses import Model, Point
 from ambigp.inference.mcmc.elliptical.step import step
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime.vectors import Values
-from ambigp.inference.trace.call import Site
+from ambigp.inference.trace.call import Message
 from ambigp.models.base.immutable import is_concrete
 
 _STARTING_TRIES = 100
@@ -82,7 +82,7 @@ class EllipticalSlice(MCMCKernel):
         self.model, self.guide, self.max_proposals = model, guide, max_proposals
 
     @staticmethod
-    def gaussian_sites(trace: dict[str, Site]) -> list[str]:
+    def gaussian_sites(trace: dict[str, Message]) -> list[str]:
         """The names of a trace's latent Gaussian sites."""
         return [name for name in _latent(trace) if ellipses.is_gaussian(trace[name])]
 
@@ -158,7 +158,7 @@ class EllipticalSlice(MCMCKernel):
             guide_key, prior_key = jax.random.split(jax.random.fold_in(key, attempt))
             z = dict(given or {})
             if self.guide is not None:
-                z = self.guide.colour(jax.random.normal(guide_key, self.guide.scale.shape[1:])) | z
+                z = self.guide.colour(jax.random.normal(guide_key, (self.guide.size,))) | z
             sites = ellipses.sites_at(handlers.seed(model, prior_key), z)
             self._check(sites)
             z = {name: jnp.asarray(sites[name]["value"], float) for name in _latent(sites)}
@@ -190,7 +190,7 @@ class EllipticalSlice(MCMCKernel):
         )
         return EllipticalSliceState(point.z, point.white, log_likelihood, proposals, key)
 
-    def _check(self, sites: dict[str, Site]) -> None:
+    def _check(self, sites: dict[str, Message]) -> None:
         latent, gaussian = _latent(sites), self.gaussian_sites(sites)
         if not latent:
             raise UnsupportedModelError("the model has no latent site to sample")
@@ -205,7 +205,7 @@ class EllipticalSlice(MCMCKernel):
             )
 
 
-def _latent(sites: dict[str, Site]) -> list[str]:
+def _latent(sites: dict[str, Message]) -> list[str]:
     return [name for name, s in sites.items() if s["type"] == "sample" and not s["is_observed"]]
 
 

@@ -68,6 +68,7 @@ def _kernel(home: str, fields: str) -> Kind:
 
 
 _STATIONARY = "variance lengthscale per_feature"
+_AT_MODE = {"hyperparameters": "mode"}
 
 KINDS = {
     # Kernels and priors
@@ -83,7 +84,7 @@ KINDS = {
     "Product": _kernel("base:Product", "left right"),
     "Sum": _kernel("base:Sum", "left right"),
     "GP": Kind("models.gp.prior:GP", "kernel mean inducing"),
-    "Inducing": Kind("models.gp.inducing:Inducing", "points exact"),
+    "Inducing": Kind("models.gp.inducing:Inducing", "points exact", added={"rows": None}),
     "Learn": Kind("models.gp.hyperparameters:Learn", "start"),
     # Models
     "GPC": Kind("models.crowd.gpc:GPC", "f num_classes"),
@@ -97,8 +98,8 @@ KINDS = {
         "models.crf.gpstruct:GPStruct", "f num_classes pairwise pairwise_scale likelihood pixels"
     ),
     # Methods
-    "EP": Kind("inference.ep.method:EP", "tol damping max_sweeps max_steps shard"),
-    "Laplace": Kind("inference.laplace.method:Laplace", "tol max_rounds max_steps"),
+    "EP": Kind("inference.ep.method:EP", "tol damping max_sweeps max_steps shard", added=_AT_MODE),
+    "Laplace": Kind("inference.laplace.method:Laplace", "tol max_rounds max_steps", added=_AT_MODE),
     "SVI": Kind("inference.variational.svi:SVI", "num_steps learning_rate num_particles"),
     "MCMC": Kind(
         "inference.mcmc.method:MCMC",
@@ -107,10 +108,14 @@ KINDS = {
     # Fits
     "Fit": Kind("inference.fitted:Fit", "model method args kwargs placements result seconds"),
     "Result": Kind(
-        "inference.method:Result", "posterior fixed log_evidence cavities failures stats"
+        "inference.method:Result",
+        "posterior fixed log_evidence cavities failures stats",
+        added={"spread": None},
     ),
     "Draws": Kind("inference.posterior:Draws", "values stats"),
-    "Gaussian": Kind("inference.posterior:Gaussian", "mean scale"),
+    "Gaussian": Kind("inference.posterior:Gaussian", "mean scale", added={"groups": ()}),
+    "Groups": Kind("inference.posterior:Groups", "members scale"),
+    "Mixture": Kind("inference.method:Mixture", "weights parts"),
     "Moments": Kind("models.gp.prior:Moments", "mean variance"),
     # The crowd classifier
     "CrowdClassifier": Kind(

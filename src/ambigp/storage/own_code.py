@@ -8,7 +8,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from ambigp.inference.fitted import Fit
-from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime.compilation import jit, numerics
 from ambigp.inference.trace.density import Density
 from ambigp.models.crowd.classifier import Classifier
@@ -40,7 +39,7 @@ def kernel_named(name: str, kernels: Sequence[type[Kernel]]) -> type[Kernel]:
 @numerics()
 def probe(fit: Fit) -> float | None:
     """The model's log density at a fixed point, by which to know it again; None if not finite."""
-    target = Density(fit.problem, fit.result.fixed, None)
+    target = Density(fit.problem, fit.result.parts[0][1].fixed, None)
     point = {k: x + np.cos(np.arange(x.size)).reshape(x.shape) / 2 for k, x in target.start.items()}
     value = float(_evaluate(target, point))
     return value if math.isfinite(value) else None
@@ -48,15 +47,15 @@ def probe(fit: Fit) -> float | None:
 
 def checked(fit: Fit, saved_probe: float | None) -> Fit:
     """A loaded fit, once its model has been compared with the one that was saved."""
-    posterior, fixed = fit.result.posterior, fit.result.fixed
-    saved = {*fixed, *(posterior.mean if isinstance(posterior, Gaussian) else posterior.values)}
+    saved = fit.result.sites
     try:
         if isinstance(fit.model, Classifier):
             fit = dataclasses.replace(fit, model=fit.model.prepare(**fit.kwargs)[0])
         found = {*Density(fit.problem, {}, None).start}
     except (TypeError, ValueError) as error:
         raise MismatchError(f"holds data that this model cannot take: {error}") from None
-    if saved != found:
+    # A residual that format 1 integrated out may now be a site, where that was a mistake.
+    if saved - found or any(not name.endswith("_residual") for name in found - saved):
         raise MismatchError(
             f"was fitted with another model: its sites are {sorted(saved)}, not {sorted(found)}"
         )

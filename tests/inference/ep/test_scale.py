@@ -12,8 +12,7 @@ from sklearn.model_selection import KFold
 from support import coin_flip_data
 
 import ambigp as ag
-from ambigp.inference.ep import method as ep
-from ambigp.inference.runtime.compilation import numerics, to_device
+from ambigp.inference.trace import tracing
 
 SCRIPT = """
 import json, jax
@@ -36,27 +35,29 @@ def test_two_devices_give_the_result_of_one():
     np.testing.assert_allclose(json.loads(output), expected, atol=1e-6)
 
 
-def test_hyperparameters_from_a_subset_are_polished_on_all(monkeypatch):
+def test_a_pilot_on_some_rows_leads_to_the_same_hyperparameters(monkeypatch):
     X, _, _, y = coin_flip_data(3000, seed=0)
     model = ag.GPC(ag.GP(inducing=16))
     direct = ag.fit(model, X, y=y)
-    monkeypatch.setattr(ep, "_SUBSET", 256)
+    monkeypatch.setattr(tracing, "PILOT_ITEMS", 256)
     staged = ag.fit(model, X, y=y)
-    with numerics():
-        polishing = staged.result.stats["steps"] - ag.EP()._start(staged.problem).steps
-    assert 0 < polishing < direct.result.stats["steps"]
+    assert staged.problem.pilot.problem.items == 256
     assert staged.log_evidence == pytest.approx(direct.log_evidence, abs=1e-3 * len(X))
 
 
-def test_a_large_problem_starts_from_the_posterior_of_its_subset(monkeypatch):
+def test_after_a_pilot_the_first_sweep_is_already_near_the_posterior(monkeypatch):
     X, _, _, y = coin_flip_data(3000, seed=0)
-    fit = ag.fit(ag.GPC(ag.GP(inducing=16)), X, y=y)
-    monkeypatch.setattr(ep, "_SUBSET", 256)
-    with numerics():
-        free, sites, *_ = ag.EP()._start(fit.problem)
-        beliefs = ag.EP()._solve(to_device(fit.problem), free, sites, 0.0, 1).point.sweep.beliefs
-        mean = np.asarray(beliefs["f"].marginal.mean)[: len(X)]
-    assert np.corrcoef(mean, fit.latent("f", X).mean)[0, 1] > 0.9
+    model = ag.GPC(ag.GP(ag.kernels.RBF(9.0, 1.5), 0.0, 16))
+    mean = ag.fit(model, X, y=y).latent("f", X).mean
+    monkeypatch.setattr(tracing, "PILOT_ITEMS", 256)
+    with pytest.warns(ag.ConvergenceWarning):
+        early = ag.fit(model, X, y=y, method=ag.EP(max_sweeps=1))
+    assert np.corrcoef(early.latent("f", X).mean, mean)[0, 1] > 0.9
+
+
+def test_a_sparse_prior_fits_where_no_square_array_would():
+    X, y, _, _ = coin_flip_data(200_000, seed=0)  # one array of N × N would take 300 GiB
+    assert ag.fit(ag.GPC(ag.GP(ag.kernels.RBF(2.0, 1.0), 0.0, X[:4])), X, y=y).converged
 
 
 def test_folds_and_refits_share_compiled_code():

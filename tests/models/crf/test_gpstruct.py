@@ -1,8 +1,6 @@
 import arviz as az
 import jax
 import numpy as np
-import numpyro
-import numpyro.distributions as dist
 import pytest
 from grid_enumeration import Enumeration
 from numpy.testing import assert_allclose
@@ -256,15 +254,6 @@ def test_the_exact_likelihood_exports_whole_maps_and_is_the_reference(fits):
     )
 
 
-def test_ep_still_refuses_a_gaussian_site_in_a_users_model():
-    def own(X, y):
-        logits = F.prior("f", X) + numpyro.sample("pairwise", dist.Normal())
-        numpyro.sample("y", dist.Bernoulli(logits=logits), obs=y)
-
-    with pytest.raises(ag.UnsupportedModelError, match="neither a GP nor a hyperparameter"):
-        ag.fit(own, X.ravel(), Y.ravel(), method=ag.EP())
-
-
 @pytest.mark.parametrize(
     ("model", "features", "labels", "message"),
     [
@@ -276,7 +265,7 @@ def test_ep_still_refuses_a_gaussian_site_in_a_users_model():
         (POTTS, X, 0 * Y - 1, "no pixel is labelled"),
         (POTTS, X, 0 * Y, "only one class"),
         (POTTS.replace(num_classes=2), X, 2 * Y, "2 classes, but the labels 3"),
-        (POTTS, X, 2 * Y, "needs two classes and the pseudo-likelihood"),
+        (POTTS, X, 2 * Y, "reads 3 predictors"),
         (POTTS.replace(likelihood="exact"), np.ones((1, 20, 20, 1)), [np.eye(20)], r"2\^20 states"),
     ],
 )

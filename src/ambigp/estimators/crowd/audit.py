@@ -92,7 +92,7 @@ def audit(fit: Fit, data: CrowdData) -> Audit:
     one more vote v, from a typical annotator, is the mutual information H(v) - E H(v | z).
     """
     assert isinstance(fit.model, Classifier)
-    if not fit.result.cavities:
+    if not fit.has_cavities:
         raise NumericalError("the audit needs leave-one-out predictions, which this fit lacks")
     votes, counts = data.votes, data.votes.counts()
     rows, _ = data.arguments(fit.model)
@@ -131,7 +131,10 @@ def _vote_evidence(fit: Fit) -> tuple[Floats, Floats]:
         cast = np.bincount(who[who >= 0], minlength=len(tables))
         return evidence, np.average(np.exp(tables), axis=0, weights=cast)
     _, typical = fit.label_noise("label")
-    mean, variance = (x[: len(fit.kwargs["y"]), None] for x in fit.result.cavities["g"])
+    mean, variance = (
+        x[: len(fit.kwargs["y"]), None]
+        for x in max(fit.result.parts, key=lambda part: part[0])[1].cavities["g"]
+    )
     flip = np.maximum(ndtr(mean / np.sqrt(1 + variance)), 1e-12)
     given = np.eye(len(typical))[fit.kwargs["y"]]
     return np.log((1 - flip) * given + flip / len(typical)), typical

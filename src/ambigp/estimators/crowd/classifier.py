@@ -25,10 +25,10 @@ from ambigp.estimators.scaling import Scaling
 from ambigp.inference.fitted import Fit
 from ambigp.inference.fitting import fit
 from ambigp.inference.method import Method
+from ambigp.inference.runtime.memory import require_memory_for_prior
 from ambigp.inference.runtime.progress import showing
 from ambigp.io.votes.labels import Names
 from ambigp.io.votes.memory import VotesLike
-from ambigp.memory import require_memory_for_prior
 from ambigp.models.base.checks import as_matrix
 from ambigp.models.crowd.annotators import GPAnnotators
 from ambigp.models.crowd.classifier import Classifier
@@ -224,7 +224,7 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
         """
         check_is_fitted(self, "fit_")
         name = audit.model_for(self.training_)
-        if name == self.model_ and self.fit_.result.cavities:
+        if name == self.model_ and self.fit_.has_cavities:
             return audit.audit(self.fit_, self.training_)
         if self.annotator_fit_ is not None and name == "annotators":
             return audit.audit(self.annotator_fit_, self.training_)

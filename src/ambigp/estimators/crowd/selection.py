@@ -85,7 +85,7 @@ def _losses(fit: Fit, data: CrowdData) -> NDArray[np.float64] | None:
 
     It is None if the fit cannot give it.
     """
-    if not (fit.converged and fit.result.cavities):
+    if not (fit.converged and fit.has_cavities):
         return None
     counts = data.votes.counts()
     voted = counts.any(axis=1)

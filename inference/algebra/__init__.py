@@ -1,0 +1,1 @@
+"""The linear algebra of a Gaussian prior times Gaussian sites, which EP and Laplace share."""

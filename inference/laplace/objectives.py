@@ -1,0 +1,137 @@
+"""The log posterior of the latents at given hyperparameters, and its curvature.
+
+In a latent Gaussian model the curvature is I + Σ_n B_nᵀ T_n B_n, where T_n is minus the Hessian of
+item n's log likelihood in its predictors. Any other model takes the whole Hessian.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ambigp.inference.algebra import small
+from ambigp.inference.algebra.basis import Basis, Root, inverse_root
+from ambigp.inference.runtime.vectors import Values, ravel, unravel
+from ambigp.inference.trace.density import Density
+from ambigp.inference.trace.design import Design, designs, linear_model, residual_covariances
+from ambigp.inference.trace.likelihood import log_expected_likelihood
+from ambigp.inference.trace.problem import Problem
+from ambigp.models.gp.prior import Moments
+
+
+class Whitened(NamedTuple):
+    """A latent Gaussian model, over the standard normal weights x of all its predictors."""
+
+    problem: Problem
+    values: Values
+    offset: Array
+    basis: Basis
+    residuals: dict[str, Array | None]
+
+    def log_density(self, x: Array) -> Array:
+        """log p(observations, x | hyperparameters)."""
+        prior = -(x @ x + len(x) * math.log(2 * math.pi)) / 2
+        others = self.problem.log_other_observations(self.problem.replay(self.values))
+        each = self._log_likelihood(self.offset + self.basis.project(x))
+        total: Array = prior + others + self.problem.factors.copies @ each
+        return total
+
+    def root(self, x: Array, ridge: Array | float = 0.0) -> Root:
+        """Of the inverse of the curvature at x, plus `ridge` times the identity."""
+        slopes, T = self._derivatives(x)
+        return self.basis.posterior(
+            self.problem.factors.copies[:, None, None] * T, slopes, 1 + ridge
+        )[0]
+
+    def cavities(self, x: Array, root: Root) -> tuple[dict[str, Moments], Array]:
+        """Each block's predictors with their item's own quadratic term taken out, at the mode x.
+
+        Where the other items' terms alone are no Gaussian, the marginal's covariance stands in.
+        The second result counts those items.
+        """
+        (mean, S), (slopes, T) = self.basis.marginals(x, root), self._derivatives(x)
+        V = small.symmetric(small.solve(jnp.eye(S.shape[-1]) - small.product(S, T), S))
+        improper = ~jnp.isfinite(small.log_determinant(S, -T))
+        V = jnp.where(improper[:, None, None], S, V)
+        mean, found = self.offset + mean - small.product(V, slopes), {}
+        for name, own in self._columns().items():
+            residual = self.residuals[name]
+            found[name] = Moments(
+                mean[:, own], V[:, own, own] + (0.0 if residual is None else residual)
+            )
+        return found, improper.sum()
+
+    def _columns(self) -> dict[str, slice]:
+        assert self.problem.structure is not None
+        return {
+            block.name: slice(block.first, block.last) for block in self.problem.structure.blocks
+        }
+
+    def _log_likelihood(self, predictors: Array) -> Array:
+        beliefs = {
+            k: Moments(predictors[:, own], self.residuals[k]) for k, own in self._columns().items()
+        }
+        each = log_expected_likelihood(self.problem, self.values, beliefs)
+        return jnp.where(self.problem.factors.copies > 0, each, 0.0)
+
+    def _derivatives(self, x: Array) -> tuple[Array, Array]:
+        """Each item's gradient [N, D] and T [N, D, D], from D Hessian-vector products."""
+        at = self.offset + self.basis.project(x)
+        slopes, product = jax.linearize(jax.grad(lambda p: self._log_likelihood(p).sum()), at)
+        units = jnp.broadcast_to(jnp.eye(at.shape[1]), (*at.shape, at.shape[1]))
+        return slopes, -jax.vmap(product, 1, 1)(units)
+
+
+class General(NamedTuple):
+    """Any model, over its unconstrained latent sites, flattened into x."""
+
+    density: Density
+
+    @property
+    def values(self) -> Values:
+        return self.density.fixed
+
+    def log_density(self, x: Array) -> Array:
+        """log p(observations, x | hyperparameters)."""
+        joint = self.density(unravel(x, self.density.start))
+        return joint - self.density.problem.log_hyperprior(self.values)
+
+    def root(self, x: Array, ridge: Array | float = 0.0) -> Root:
+        """Of the inverse of the curvature at x, plus `ridge` times the identity."""
+        _, product = jax.linearize(jax.grad(self.log_density), x)
+        rows = lax.map(
+            lambda i: product(jax.nn.one_hot(i, len(x))), jnp.arange(len(x)), batch_size=32
+        )
+        return inverse_root(ridge * jnp.eye(len(x)) - (rows + rows.T) / 2)
+
+
+type Objective = Whitened | General
+
+
+def objective(problem: Problem, free: Values) -> Objective:
+    """The objective at unconstrained hyperparameters."""
+    values = problem.constrain(free)
+    if problem.structure is None or problem.obstacle is not None:
+        gps = designs(problem, values) if problem.fixes_priors(values) else None
+        return General(Density(problem, values, gps))
+    gps = designs(problem, values)
+    offset, basis = linear_model(problem, problem.structure.whole, values, gps)
+    return Whitened(problem, values, offset, basis, residual_covariances(problem, values, gps))
+
+
+def flattened(target: Objective, sites: Values) -> Any:
+    """x with some GPs' weights set, and everything else at its start."""
+    if isinstance(target, General):
+        return ravel(target.density.start | dict(sites))
+    assert target.problem.structure is not None
+    sources = target.problem.structure.whole.sources  # weights are never among the grouped ones
+    return np.concatenate([np.ravel(sites.get(s.site, np.zeros(s.size))) for s in sources])
+
+
+def cancelling_weights(gp: Design) -> Any:
+    """The weights that bring a GP nearest to zero, against its mean."""
+    A = np.asarray(gp.blocks).reshape(-1, gp.blocks.shape[-1])[: len(gp.mean)]
+    return -np.linalg.solve(A.T @ A + np.eye(A.shape[1]), A.T @ np.asarray(gp.mean))

@@ -1,0 +1,157 @@
+"""A posterior as the draws, or the Gaussian, that predictions are averaged over."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpy.typing import NDArray
+
+from ambigp.inference.method import Result
+from ambigp.inference.posterior import Draws, Gaussian
+from ambigp.inference.runtime import progress
+from ambigp.inference.runtime.compilation import jit, to_device, to_numpy
+from ambigp.inference.runtime.vectors import Values
+from ambigp.inference.trace.design import Designs, design
+from ambigp.inference.trace.problem import Problem
+from ambigp.inference.trace.program import Replay
+
+_BATCH = 32  # components that are evaluated together
+
+
+class Components(NamedTuple):
+    """An equal mixture. A Gaussian is one component with a covariance; a draw is one without.
+
+    Attributes:
+        fixed: The sites that are the same in all components.
+        varying: The other sites, [components, ...].
+        directions: For a Gaussian, each site's rows of a root of its covariance, [..., columns].
+    """
+
+    fixed: Values
+    varying: Values
+    directions: Values
+
+    @property
+    def size(self) -> int:
+        return len(next(iter(self.varying.values())))
+
+    def map[T](self, function: Callable[[Values, Array], T]) -> T:
+        """Stack `function(all sites' values, index)` over the components."""
+        indexed = (self.varying, jnp.arange(self.size))
+        batch = min(self.size, _BATCH)
+        stacked: T = lax.map(
+            lambda one: function({**self.fixed, **one[0]}, one[1]), indexed, batch_size=batch
+        )
+        return stacked
+
+
+def components(problem: Problem, result: Result, most: int, *, draws: bool = False) -> Components:
+    """At most `most` components of a result that is no mixture.
+
+    A Gaussian stays whole unless a GP's prior depends on it, or `draws` is set.
+    """
+    posterior = result.posterior
+    if isinstance(posterior, Draws):
+        return Components(result.fixed, posterior.thinned(most), {})
+    assert isinstance(posterior, Gaussian)
+    if draws or not problem.fixes_priors(result.fixed):
+        half = posterior.noise(max(most // 2, 1), seed=0)
+        return Components(result.fixed, colour(problem, result, np.concatenate([half, -half])), {})
+    centre = colour(problem, result, np.zeros((1, posterior.size)))
+    return Components(result.fixed, centre, posterior.directions())
+
+
+def independent_draws(problem: Problem, result: Result, count: int, seed: int) -> list[Components]:
+    """`count` draws of any result, in groups that each share their fixed hyperparameters."""
+    if isinstance(result.posterior, Draws):
+        kept = result.posterior.thinned(count)
+        return [
+            Components(
+                result.fixed, {k: np.resize(x, (count, *x.shape[1:])) for k, x in kept.items()}, {}
+            )
+        ]
+    rng, groups = np.random.default_rng(seed), []
+    ends = np.floor(np.cumsum([weight for weight, _ in result.parts]) * count + 0.5).astype(int)
+    for (_, part), size in zip(result.parts, np.diff(ends, prepend=0), strict=True):
+        if size:
+            assert isinstance(part.posterior, Gaussian)
+            draws = colour(problem, part, part.posterior.noise(size, rng))
+            groups.append(Components(part.fixed, draws, {}))
+    return groups
+
+
+def colour(problem: Problem, result: Result, noise: NDArray[np.float64]) -> dict[str, Any]:
+    """Draws [S, ...] of a Gaussian posterior's sites, on their own scales, for `noise` [S, P]."""
+    assert isinstance(result.posterior, Gaussian)
+    return on_own_scales(problem, result.fixed, result.posterior.colour(noise))
+
+
+def on_own_scales(problem: Problem, fixed: Values, free: Values) -> dict[str, Any]:
+    """Draws [S, ...] of sites, from draws of their unconstrained values."""
+    own = {name: free[name] for name in free.keys() & problem.start.keys()}
+    if own.keys() <= set(problem.roles.gaussian):
+        return dict(free)
+    others = {name: value for name, value in fixed.items() if name not in free}
+    return dict(free) | to_numpy(_constrain(problem, others, own))
+
+
+@jit
+def _constrain(problem: Problem, fixed: Values, free: Values) -> dict[str, Any]:
+    values = jax.vmap(lambda one: problem.constrain(one, fixed))(free)
+    return {name: values[name] for name in free}
+
+
+def fitted_replay(problem: Problem, values: Values, gps: Designs | None = None) -> Replay:
+    """The model on its training data, given its sites' values and the GPs' weights."""
+
+    def supply(name: str, replay: Replay) -> Any:
+        if name in problem.gps:
+            return (gps[name] if gps else design(replay.prior(name))).at(name, values)
+        return values.get(name, jnp.zeros(replay.sites[name].shape))
+
+    return Replay(problem.program, supply)
+
+
+def for_each_draw[T](
+    function: Callable[[Any, Values, Array], T],
+    groups: Sequence[Components],
+    *,
+    prepare: Callable[[Values], Any] = lambda fixed: None,
+    chunk: int,
+    seed: int,
+) -> T:
+    """Stack `function(prepare(fixed sites), all sites, key)` over the draws of all groups.
+
+    Draws are taken `chunk` at a time. Several groups are shuffled, so that they read as one chain.
+    """
+    rng, total = np.random.default_rng([seed, 1]), sum(group.size for group in groups)
+    order = rng.permutation(total) if len(groups) > 1 else np.arange(total)
+    chunk = max(1, min(chunk, max(group.size for group in groups)))
+
+    @jit
+    def batch(prepared: Any, fixed: Values, draws: Values, keys: Any) -> T:
+        return jax.vmap(lambda draw, key: function(prepared, {**fixed, **draw}, key))(draws, keys)
+
+    found: Any = None
+    with progress.task("Drawing from the posterior", total) as advance:
+        for group in groups:
+            prepared, places, order = (
+                to_device(prepare(group.fixed)),
+                order[: group.size],
+                order[group.size :],
+            )
+            for first in range(0, group.size, chunk):
+                rows = np.minimum(np.arange(first, first + chunk), group.size - 1)
+                keys = rng.integers(2**32, size=(chunk, 2), dtype=np.uint32)
+                draws = {name: x[rows] for name, x in group.varying.items()}
+                part = to_numpy(batch(prepared, group.fixed, draws, keys))
+                if found is None:
+                    found = jax.tree.map(lambda x: np.empty((total, *x.shape[1:]), x.dtype), part)
+                for whole, piece in zip(jax.tree.leaves(found), jax.tree.leaves(part), strict=True):
+                    whole[places[rows]] = piece
+                advance(min(chunk, group.size - first), "")
+    stacked: T = found
+    return stacked

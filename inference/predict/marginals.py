@@ -1,0 +1,155 @@
+"""A GP's posterior at new inputs, one input at a time and a block of rows at once."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from ambigp.inference.method import Result
+from ambigp.inference.predict.components import Components, components, fitted_replay
+from ambigp.inference.runtime import progress
+from ambigp.inference.runtime.compilation import jit, to_device, to_numpy
+from ambigp.inference.runtime.vectors import Values
+from ambigp.inference.trace.problem import Problem
+from ambigp.models.gp.prior import Moments, Prior
+
+type Matrix = NDArray[np.float64]
+
+
+class Link(Protocol):
+    """A pytree that gives [N, ...] from a GP's moments at one of so many draws."""
+
+    def __call__(self, f: Moments, index: Array, draws: int) -> Array: ...
+
+
+def latent(problem: Problem, result: Result, name: str, X: Matrix) -> Moments:
+    """The mean and the variance of a GP at inputs `X` [N, D]; both [N] or [N, K]."""
+    weights = [weight for weight, _ in result.parts]
+    each = [_in_blocks(_latent, problem, part, 4096, name, X) for _, part in result.parts]
+    mean = np.average([part.mean for part in each], 0, weights)
+    return Moments(mean, np.average([v + (m - mean) ** 2 for m, v in each], 0, weights))
+
+
+def expectation(
+    problem: Problem, result: Result, name: str, X: Matrix, link: Link, *, at_mode: bool
+) -> Matrix:
+    """The posterior mean of a link at inputs `X` [N, D]. `at_mode` takes the GP as known."""
+    each = (
+        weight * _in_blocks(_expectation, problem, part, 2048, name, X, link, at_mode)
+        for weight, part in result.parts
+    )
+    return np.asarray(sum(each))
+
+
+def pooled(problem: Problem, result: Result, name: str, X: Matrix) -> Moments:
+    """Gaussians whose equal mixture is the GP's posterior at an input picked at random from `X`."""
+    X = X[np.random.default_rng(0).permutation(len(X))]
+    room = 20_000 if X.shape[1] > 4 else 1_000_000
+    each = []
+    for weight, part in result.parts:
+        share = min(components(problem, part, 512).size, 256)
+        rows = np.resize(
+            X, (max(1, round(weight * min(len(X) * len(result.parts), room // share))), X.shape[1])
+        )
+        mean, variance = _in_blocks(_pooled, problem, part, 512, name, rows)
+        mean = mean.reshape(-1, *mean.shape[2:])
+        shape = mean.shape + mean.shape[1:]
+        each.append(Moments(mean, np.zeros(shape) if variance is None else variance.reshape(shape)))
+    return Moments(*map(np.concatenate, zip(*each, strict=True)))
+
+
+def _in_blocks[T](
+    function: Callable[..., T],
+    problem: Problem,
+    result: Result,
+    draws: int,
+    name: str,
+    X: Matrix,
+    *rest: Any,
+) -> T:
+    """Apply `function` to blocks of a few fixed sizes, so that little is ever compiled."""
+    # Fewer draws are used when each has a kernel of its own to factorise.
+    mixture = components(problem, result, draws // (1 if problem.fixes_priors(result.fixed) else 4))
+    directions = {k: x for k, x in mixture.directions.items() if k == f"{name}_weights"}
+    mixture, results = to_device(mixture._replace(directions=directions)), []
+    most = 256 if problem.gps[name].values[1:] else 4096 if mixture.size == 1 else 1024
+    size = 256 if len(X) <= 256 else min(most, 1024) if len(X) <= 8192 else most
+    with progress.task("Predicting", len(X)) as advance:
+        for first in range(0, len(X), size):
+            block = X[first : first + size]
+            found = function(problem, mixture, name, np.resize(block, (size, X.shape[1])), *rest)
+            results.append(to_numpy(found))
+            advance(len(block), "")
+    joined: T = jax.tree.map(lambda *parts: np.concatenate(parts)[: len(X)], *results)
+    return joined
+
+
+def _each[T](
+    problem: Problem,
+    mixture: Components,
+    name: str,
+    X: Array,
+    function: Callable[[Prior, Moments, Array, Array], T],
+) -> T:
+    """Stack `function(prior, moments of mean + A u, residual variance, index)`."""
+
+    def one(values: Values, index: Array) -> T:
+        prior = fitted_replay(problem, values).prior(name)
+        A, residual = prior.basis(X, prior.whitening())
+        mean, variance = prior.mean + A @ values[f"{name}_weights"], None
+        if mixture.directions:
+            spread = jnp.tensordot(A, mixture.directions[f"{name}_weights"], axes=1)
+            subscripts = "np,np->n" if prior.outputs is None else "nkp,nlp->nkl"
+            variance = jnp.einsum(subscripts, spread, spread)
+        return function(prior, Moments(mean, variance), residual, index)
+
+    return mixture.map(one)
+
+
+def _modelled(prior: Prior, moments: Moments, residual: Array, index: Array) -> Moments:
+    """The moments of what the likelihood sees. A sparse vector-valued GP has no residual."""
+    mean, variance = moments
+    if prior.outputs is None:
+        return Moments(mean, residual if variance is None else variance + residual)
+    if not prior.exact:
+        return moments
+    if variance is None:  # one residual for each draw is enough, and far cheaper
+        noise = jax.random.normal(jax.random.key(index), mean.shape[1:])
+        return Moments(mean + jnp.sqrt(residual)[:, None] * noise, None)
+    return Moments(mean, variance + residual[:, None, None] * jnp.eye(prior.outputs))
+
+
+@jit
+def _latent(problem: Problem, mixture: Components, name: str, X: Array) -> Moments:
+    def marginals(prior: Prior, moments: Moments, residual: Array, _: Array) -> Moments:
+        mean, variance = moments
+        if prior.outputs is not None:
+            residual = residual[:, None]
+            variance = None if variance is None else jnp.diagonal(variance, axis1=1, axis2=2)
+        return Moments(mean, residual if variance is None else variance + residual)
+
+    mean, variance = _each(problem, mixture, name, X, marginals)
+    return Moments(mean.mean(axis=0), mean.var(axis=0) + variance.mean(axis=0))
+
+
+@jit
+def _pooled(problem: Problem, mixture: Components, name: str, X: Array) -> Moments:
+    found: Moments = jax.tree.map(
+        lambda x: jnp.swapaxes(x, 0, 1), _each(problem, mixture, name, X, _modelled)
+    )
+    return found
+
+
+@jit
+def _expectation(
+    problem: Problem, mixture: Components, name: str, X: Array, link: Link, at_mode: bool
+) -> Array:
+    def one(prior: Prior, moments: Moments, residual: Array, index: Array) -> Array:
+        f = Moments(moments.mean, None) if at_mode else _modelled(prior, moments, residual, index)
+        return link(f, index, mixture.size)
+
+    return _each(problem, mixture, name, X, one).mean(axis=0)

@@ -1,0 +1,47 @@
+"""Where inference starts each site."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import constraints
+from numpyro.distributions.transforms import biject_to
+
+from ambigp.inference.trace.call import Message, is_observed
+
+
+def starting_value(site: Message) -> Any:
+    """A latent site's mean; failing that its median, or the middle of its support."""
+    if site["type"] != "sample" or is_observed(site) or site["fn"].support.is_discrete:
+        return None
+    prior, shape = site["fn"], site["kwargs"]["sample_shape"] + site["fn"].shape()
+    for guess in (
+        lambda: prior.mean,
+        lambda: np.median(prior.sample(jax.random.key(0), (31,)), axis=0),
+    ):
+        try:
+            value = np.broadcast_to(np.asarray(guess(), float), shape)
+        except (NotImplementedError, ZeroDivisionError, ValueError):
+            continue
+        if np.isfinite(value).all() and np.all(prior.support(value)):
+            return jnp.asarray(value)
+    transform = biject_to(prior.support)
+    return transform(jnp.zeros(transform.inverse_shape(shape)))
+
+
+def unconstrained(site: Message) -> Any:
+    """The value of a parameter or a latent site, mapped from its support to the real line."""
+    value = np.asarray(site["value"], float)
+    is_parameter = site["type"] == "param"
+    support = (
+        site["kwargs"].get("constraint", constraints.real) if is_parameter else site["fn"].support
+    )
+    with np.errstate(all="ignore"):
+        if support is constraints.real or support is constraints.positive:  # nothing to compile
+            free = value if support is constraints.real else np.asarray(np.log(value))
+        else:
+            free = np.array(biject_to(support).inv(value))
+    if not np.isfinite(free).all():
+        raise ValueError(f"the starting value of {site['name']!r} is outside its range")
+    return free

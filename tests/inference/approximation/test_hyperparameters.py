@@ -1,0 +1,130 @@
+"""Variance components: at the mode of their marginal posterior, or integrated over."""
+
+import arviz as az
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+from scipy.special import logsumexp, softmax
+from statsmodels.datasets import grunfeld
+from support import reference_case
+
+import ambigp as ag
+
+TABLE = grunfeld.load_pandas().data
+FIRM = TABLE["firm"].factorize()[0]
+LOGS = np.log(TABLE[["invest", "value", "capital"]].to_numpy())
+Y, X = LOGS[:, 0] - LOGS[:, 0].mean(), stats.zscore(LOGS[:, 1:])
+SAME_FIRM = FIRM[:, None] == FIRM
+
+
+def firms(X, firm, y=None, centred=False):
+    sd, noise = (numpyro.sample(name, dist.HalfNormal(1.0)) for name in ("sd", "noise"))
+    beta = numpyro.sample("beta", dist.Normal().expand([2]).to_event())
+    with numpyro.plate("firm", firm.max() + 1):
+        effect = numpyro.sample("effect", dist.Normal(0.0, sd if centred else 1.0))
+    mean = X @ beta + (1.0 if centred else sd) * effect[firm]
+    numpyro.sample("y", dist.Normal(mean, noise), obs=y)
+
+
+@pytest.fixture(scope="module")
+def exact():
+    """The posterior on a grid of log sd and log noise, with the latents integrated out."""
+    sd, noise = np.exp(np.meshgrid(np.linspace(-2, 1.2, 65), np.linspace(-1.6, -0.9, 29))).reshape(
+        2, -1
+    )
+    found = []
+    for a in np.unique(sd):
+        values, vectors = np.linalg.eigh(X @ X.T + a**2 * SAME_FIRM)
+        for b in np.unique(noise):
+            spectrum, rotated = values + b**2, Y @ vectors
+            weights, inverse = vectors @ (rotated / spectrum), vectors**2 @ (1 / spectrum)
+            evidence = stats.norm.logpdf(rotated, 0, np.sqrt(spectrum)).sum()
+            prior = np.sum(stats.halfnorm.logpdf([a, b]) + np.log([a, b]))
+            variance = 1 - (X.T @ vectors) ** 2 @ (1 / spectrum)
+            loo = stats.norm.logpdf(weights / inverse, 0, inverse**-0.5)
+            found.append((a, b, evidence + prior, X.T @ weights, variance, loo))
+    names = "sd", "noise", "log_density", "beta", "beta_variance", "loo"
+    return dict(zip(names, map(np.array, zip(*found, strict=True)), strict=True))
+
+
+@pytest.mark.parametrize("centred", [False, True])
+@pytest.mark.parametrize("method", [ag.EP(), ag.Laplace()], ids=repr)
+def test_a_groups_sd_is_at_its_marginal_mode_however_it_is_written(exact, method, centred):
+    fit = ag.fit(firms, X, FIRM, y=Y, centred=centred, method=method)
+    best = exact["log_density"].argmax()
+    assert fit.hyperparameters["sd"] == pytest.approx(exact["sd"][best], rel=0.03)
+    assert fit.hyperparameters["noise"] == pytest.approx(exact["noise"][best], rel=0.02)
+    weights = softmax(exact["log_density"])
+    spread = np.sqrt(np.cov(np.log(exact["sd"]), aweights=weights, bias=True))
+    assert np.log(ag.to_arviz(fit).posterior["sd"]).std() == pytest.approx(spread, rel=0.15)
+
+
+@pytest.mark.parametrize("kind", [ag.EP, ag.Laplace])
+def test_integrating_matches_the_grid(exact, kind, tmp_path):
+    fit = ag.fit(firms, X, FIRM, y=Y, method=kind(hyperparameters="integrate"))
+    weights, tree = softmax(exact["log_density"]), ag.to_arviz(fit)
+    for name in ("sd", "noise"):
+        mean = weights @ exact[name]
+        deviation = np.sqrt(weights @ (exact[name] - mean) ** 2)
+        assert fit.hyperparameters[name] == pytest.approx(mean, abs=0.06 * deviation)
+        assert tree.posterior[name].std() == pytest.approx(deviation, rel=0.12)
+    mean = weights @ exact["beta"]
+    deviation = np.sqrt(weights @ (exact["beta_variance"] + (exact["beta"] - mean) ** 2))
+    summary = az.summary(tree, var_names="beta", kind="stats", round_to="none")
+    assert_allclose(summary["mean"] / deviation, mean / deviation, atol=0.1)
+    assert_allclose(summary["sd"], deviation, rtol=0.06)
+    area = 0.05 * 0.025
+    assert fit.log_evidence == pytest.approx(logsumexp(exact["log_density"], b=area), abs=0.05)
+    loo = -logsumexp(-exact["loo"], b=weights[:, None], axis=0)
+    assert fit.loo_log_predictive().sum() == pytest.approx(loo.sum(), abs=0.2)
+    assert ag.diagnose(fit, num_draws=100).trusted
+
+    ag.save(fit, tmp_path / "fit")
+    again = ag.load(tmp_path / "fit", model=firms)
+    assert repr(again) == repr(fit)
+    assert_allclose(again.log_predictive(X, FIRM, y=Y), fit.log_predictive(X, FIRM, y=Y))
+
+
+def test_a_new_firm_gets_a_new_effect_and_a_known_one_keeps_its_own():
+    fit = ag.fit(firms, X, FIRM, y=Y, centred=True)
+    sd, noise = fit.hyperparameters["sd"], fit.hyperparameters["noise"]
+    new = np.zeros((3, 2)), np.array([11, 11, 0])
+    y = fit.predictive(*new, centred=True, num_draws=20_000)["y"]
+    assert_allclose(np.cov(y[:, :2].T), sd**2 + noise**2 * np.eye(2), rtol=0.05)
+    assert y[:, 2].mean() == pytest.approx(fit.result.posterior.mean["effect"][0], abs=0.02)
+    found = fit.log_predictive(*new, y=np.ones(3), centred=True)
+    assert found[0] == pytest.approx(stats.norm.logpdf(1, 0, np.hypot(sd, noise)), abs=1e-6)
+    few = fit.predictive(new[0][:1], np.array([0]), centred=True, num_draws=20_000)["y"]
+    assert few.mean() == pytest.approx(y[:, 2].mean(), abs=0.02)
+
+
+def test_a_fit_prints_its_sites():
+    text = repr(ag.fit(firms, X, FIRM, y=Y))
+    rows = {line.split()[0]: line.split()[1:] for line in text.splitlines() if line}
+    assert rows["items"] == ["220"]
+    assert [len(rows[name]) for name in ("sd", "beta[0]", "beta[1]")] == [2, 2, 2]
+    assert rows["effect"][0] == "[11]"
+
+
+def test_a_built_in_model_integrates_its_kernel_as_mcmc_does():
+    _, X, data = reference_case("fitc", "gpc")
+    model = ag.GPC(ag.GP(ag.kernels.RBF(dist.LogNormal(0.5, 1.0), 1.2), 0.0, 6))
+    fit = ag.fit(model, X, method=ag.EP(hyperparameters="integrate"), **data)
+    exact = ag.fit(model, X, method=ag.MCMC("nuts"), **data)
+    assert_allclose(fit.predict_proba(X), exact.predict_proba(X), atol=0.015)
+    assert fit.hyperparameters["f_variance"] == pytest.approx(
+        exact.hyperparameters["f_variance"], 0.12
+    )
+    own = fit.loo_proba()[np.arange(len(X)), data["y"]]
+    assert_allclose(np.log(own), fit.loo_log_predictive(), atol=1e-6)
+
+
+def test_integrating_needs_priors():
+    _, X, data = reference_case("tiny", "gpc")
+    with pytest.warns(UserWarning, match="nothing to integrate"):
+        ag.fit(ag.GPC(), X, method=ag.EP(hyperparameters="integrate"), **data)
+    with pytest.raises(ValueError, match="'mode' or 'integrate'"):
+        ag.Laplace(hyperparameters="sample")
