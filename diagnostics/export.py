@@ -17,6 +17,7 @@ from ambigp.models.base.model import BuiltInModel
 
 _GAUSSIAN_DRAWS = 2000
 _MOST_VALUES = 10_000_000  # draws × items, which keeps each array to 80 MB
+_DRAWN = "sample", "deterministic"
 _NOTE = "Independent draws from a Gaussian approximation: R-hat and ESS say nothing about it."
 
 
@@ -84,7 +85,7 @@ def to_arviz(
 
 def default_draws(fit: Fit) -> int:
     """As many draws as keep each array small, and no more than 2,000 independent ones."""
-    size = max(site.size for site in fit.problem.program.sites.values())
+    size = max(1, *(np.size(s["value"]) for s in fit.run().sites.values() if s["type"] in _DRAWN))
     most = max(400, _MOST_VALUES // size)
     return most if isinstance(fit.result.posterior, Draws) else min(most, _GAUSSIAN_DRAWS)
 

@@ -61,7 +61,8 @@ class Obstacle:
 
     Attributes:
         reason: In words.
-        shared: The latents behind values that many items read, and read nonlinearly.
+        shared: The latents behind values that many items read, and read nonlinearly. Those that
+            only enter a loop are not among them, as nothing is known of what it does with them.
     """
 
     reason: str
@@ -114,7 +115,9 @@ def prove(
         f"{' and '.join(map(repr, sorted(names)))} after a nonlinear step (if that step is "
         "elementwise, index before it, as in exp(f[index]))"
     )
-    return Obstacle(reason, names)
+    loops = (each for each in graph.equations if each.primitive.name in ("scan", "while", "cond"))
+    outside = set(shared).difference(*(each.inputs for each in loops))
+    return Obstacle(reason, names.intersection(program.sources(*outside)))
 
 
 def _earliest(

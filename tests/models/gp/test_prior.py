@@ -33,7 +33,7 @@ def test_placement_ignores_the_order_of_rows():
 
 
 def test_few_distinct_values_are_exact_inducing_inputs():
-    points, exact = place(np.tile([[1.0], [0.6], [0.8]], (50, 1)), None)
+    points, exact, _ = place(np.tile([[1.0], [0.6], [0.8]], (50, 1)), None)
     assert exact
     assert points.ravel().tolist() == [0.6, 0.8, 1.0]
 
