@@ -60,7 +60,7 @@ def simulate(fit: Fit, count: int, seed: int) -> Groups:
         values, stats = _thinned(result.posterior, count)
         chains = len(next(iter(values.values())))
         flat = {name: x.reshape(-1, *x.shape[2:]) for name, x in values.items()}
-        groups = [Components(result.fixed, flat, {})]
+        groups = [Components(result.fixed, flat)]
     else:
         groups = independent_draws(problem, result, count, seed)
 

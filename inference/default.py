@@ -1,15 +1,20 @@
 """The Gaussian approximation that SVI and MCMC start from."""
 
-from ambigp.inference.ep.method import EP, obstacle
+from ambigp.inference.ep.method import EP
 from ambigp.inference.errors import NumericalError
 from ambigp.inference.laplace.method import Laplace
 from ambigp.inference.method import Method, Result
 from ambigp.inference.trace.problem import Problem
+from ambigp.inference.trace.structure import MOST_QUADRATURE
 
 
 def default_method(problem: Problem) -> Method:
-    """EP if it can fit the problem, else Laplace's method."""
-    return EP() if obstacle(problem) is None else Laplace()
+    """EP where it can integrate each item's likelihood by quadrature, else Laplace's method."""
+    structure = problem.structure
+    if structure is None or problem.obstacle is not None:
+        return Laplace()
+    columns = structure.numerical(structure.blocks, tempered=problem.factors.tempered)
+    return EP() if len(columns) <= MOST_QUADRATURE else Laplace()
 
 
 def approximate(problem: Problem, *, required: bool) -> Result | None:

@@ -29,7 +29,7 @@ class Result(Immutable):
         fixed: The hyperparameters that were set to one value.
         log_evidence: log p(observations | fixed), if the method estimates it.
         cavities: For each block of predictors, their moments at each training item, given all
-            other items: [N] for one predictor, else [N, D] and [N, D, D].
+            other items: [N] for one predictor, else [N, D] with variances [N, D] or [N, D, D].
         failures: In plain words, each way in which the method did not converge.
         stats: Counts and convergence measures.
         spread: Laplace's approximation to the marginal posterior of those sites in `fixed` that

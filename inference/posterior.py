@@ -19,7 +19,8 @@ class Groups(NamedTuple):
 
     Attributes:
         members: [G, Q], the elements' places in the Gaussian.
-        scale: [G, Q, Q], a root of each group's covariance, given all elements outside the groups.
+        scale: [G, Q, Q], a root of each group's covariance, given all elements outside the groups;
+            or [1, Q, Q], if all groups have the same.
     """
 
     members: Any
@@ -76,7 +77,9 @@ class Gaussian(Immutable):
             own = noise[..., first : first + members.size].reshape(
                 *noise.shape[:-1], *members.shape
             )
-            own, first = (scale @ own[..., None])[..., 0], first + members.size
+            xp = jnp if isinstance(own, jax.Array) or isinstance(scale, jax.Array) else np
+            each = xp.moveaxis(own.reshape(-1, *members.shape), 0, -1)  # one product for all draws
+            own, first = xp.moveaxis(scale @ each, -1, 0).reshape(own.shape), first + members.size
             if isinstance(total, jax.Array):
                 total = total.at[..., members].add(own)
             else:
@@ -106,8 +109,8 @@ class Gaussian(Immutable):
 
     def log_density(self, noise: NDArray[np.float64]) -> NDArray[np.float64]:
         """The log density [...] at `colour(noise)`."""
-        roots = self.scale[self._ungrouped(np)], *(each.scale for each in self.groups)
-        volume = sum(np.linalg.slogdet(root)[1].sum() for root in roots)
+        volume = np.linalg.slogdet(self.scale[self._ungrouped(np)])[1]
+        volume += sum(len(members) * np.linalg.slogdet(s)[1].mean() for members, s in self.groups)
         return np.asarray(
             -(np.sum(noise**2, axis=-1) + self.size * math.log(2 * math.pi)) / 2 - volume
         )
@@ -121,6 +124,11 @@ class Gaussian(Immutable):
         for own, (members, scale) in zip(columns, self.groups, strict=True):
             own[members] = scale
         return self._by_site(np.concatenate([self.scale, *columns], axis=1))
+
+    def column_scales(self, site: str) -> Any:
+        """[K or 1, M, M], if each column of a site [M, K] is a group; otherwise None."""
+        columns = self._by_site(np.arange(self.size))[site].T
+        return next((s for members, s in self.groups if np.array_equal(members, columns)), None)
 
     def dense(self) -> Self:
         """The same Gaussian with no groups."""

@@ -19,7 +19,7 @@ from ambigp.experiments.baselines.numpy_trw import numpy_trw
 from ambigp.experiments.data.crowds import CrowdSet, simulated
 from ambigp.experiments.data.images import Split
 from ambigp.experiments.runs import Row
-from ambigp.inference.ep.sweep import flat_sites, sweep, target
+from ambigp.inference.ep.sweep import ep_target, flat_sites, sweep
 from ambigp.inference.runtime.compilation import jit, numerics, to_device
 from ambigp.inference.trace.call import Call
 from ambigp.inference.trace.tracing import trace_model
@@ -77,8 +77,8 @@ def sweeping(size: int, inducing: int) -> list[Row]:
     data, _, _ = task(simulated(size + 1, 30), size, 0)
     model, data = ag.GPC(ag.GP(inducing=inducing)).prepare(**data)
     problem = to_device(trace_model(Call(model, (), data, {})))
-    at = jit(target)(problem, problem.start, 1.0)
-    seconds = _least(partial(jit(sweep), at, jax.device_put(flat_sites(problem) + 0.1)))
+    at = jit(ep_target)(problem, problem.start)
+    seconds = _least(partial(jit(sweep), at, 1.0, jax.device_put(flat_sites(problem) + 0.1)))
     side = min(2000, size // 4)
     square = jax.device_put(np.random.default_rng(0).normal(size=(side, side)))
     rate = 2 * side**3 / _least(partial(jax.jit(jax.numpy.matmul), square, square))

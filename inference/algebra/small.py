@@ -49,6 +49,11 @@ def diagonal(a: Array) -> Array:
     return jnp.sum(a * jnp.eye(a.shape[-1]), axis=-1)
 
 
+def full(variance: Array) -> Array:
+    """Covariances [N, D, D], from those or from their diagonals [N, D]."""
+    return variance if variance.ndim == 3 else variance[:, None] * jnp.eye(variance.shape[1])
+
+
 def symmetric(a: Array) -> Array:
     return (a + a.mT) / 2
 

@@ -1,6 +1,6 @@
 """From the posteriors of the blocks' weights to one Gaussian over the model's own sites."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -8,6 +8,8 @@ import numpy as np
 from jax import Array
 
 from ambigp.inference.algebra.basis import Root
+from ambigp.inference.algebra.outputs import OutputRoots
+from ambigp.inference.approximation.target import Part
 from ambigp.inference.posterior import Gaussian, Groups
 from ambigp.inference.runtime.compilation import jit, to_numpy
 from ambigp.inference.runtime.memory import require_memory
@@ -23,7 +25,7 @@ class Weights(NamedTuple):
 
     block: Block
     mean: Any
-    root: Root
+    root: Any  # a `Root`, or `OutputRoots`
 
 
 def by_source(block: Block, rows: Any) -> dict[str, Any]:
@@ -48,9 +50,11 @@ def by_source(block: Block, rows: Any) -> dict[str, Any]:
 
 def assemble(problem: Problem, values: Values, parts: Sequence[Weights]) -> Gaussian:
     """The posterior of the GPs' weights and the Gaussian sites, at the hyperparameters `values`."""
+    outputs = [part for part in parts if isinstance(part.root, OutputRoots)]
+    parts = [part for part in parts if isinstance(part.root, Root)]
     dense = np.cumsum([0, *(len(part.root.scale) for part in parts)])
     widths = [0 if part.root.local is None else part.root.local.shape[1] for part in parts]
-    local = dense[-1] + np.cumsum([0, *widths])
+    local = dense[-1] + np.cumsum([0, *widths], dtype=int)
     mean, directions = dict[str, Any](), dict[str, Any]()
     for i, (block, centre, root) in enumerate(parts):
         columns, size = np.zeros((len(centre), local[-1])), len(root.scale)
@@ -61,6 +65,9 @@ def assemble(problem: Problem, values: Values, parts: Sequence[Weights]) -> Gaus
             columns[size:, local[i] : local[i + 1]] = root.local.reshape(-1, widths[i])
         mean |= by_source(block, centre)
         directions |= by_source(block, columns)
+    for block, centre, _ in outputs:
+        mean |= by_source(block, centre)
+        directions |= by_source(block, np.zeros((len(centre), local[-1])))
     if problem.roles.gaussian:
         own_mean, own_directions = to_numpy(_unwhitened(problem, values, mean, directions))
         mean, directions = mean | own_mean, directions | own_directions
@@ -71,6 +78,7 @@ def assemble(problem: Problem, values: Values, parts: Sequence[Weights]) -> Gaus
         each = [places[source.site].reshape(source.shape[0], -1) for source in part.block.grouped]
         members = np.concatenate(each, axis=1)
         groups.append(Groups(members, rows[members, local[i] : local[i + 1]]))
+    groups += [Groups(places[block.sources[0].site].T, root.scale) for block, _, root in outputs]
     return Gaussian(mean, np.ascontiguousarray(rows[:, : dense[-1]]), tuple(groups))
 
 
@@ -94,11 +102,14 @@ def stored(cavity: Moments) -> Moments:
     return Moments(mean[:, 0], variance[:, 0, 0]) if mean.shape[1] == 1 else Moments(mean, variance)
 
 
-def require_room(problem: Problem, blocks: Sequence[Block], method: str) -> None:
-    """Refuse blocks whose precision, or whose dense basis, does not fit in memory."""
-    for block in blocks:
+def require_room(
+    problem: Problem, parts: Iterable[Part], method: str, *, pooled: bool = False
+) -> None:
+    """Refuse parts whose precisions, or whose dense bases, do not fit in memory."""
+    for block, outputs in parts:
         dense = sum(source.size for source in block.dense)
         size = dense + (block.shared.size if block.shared else 0)
-        needed = 80.0 * size**2 + 24.0 * problem.factors.size * block.width * dense
+        squares = (size // outputs) ** 2 * (1 if pooled else outputs) if outputs else size**2
+        needed = 80.0 * squares + 24.0 * problem.factors.size * block.width * dense
         job = f"{method} on {size:,} values"
         require_memory(needed, job, "use fewer inducing inputs, or MCMC('nuts')")

@@ -16,10 +16,13 @@ from jax import Array
 
 from ambigp.inference.algebra import small
 from ambigp.inference.algebra.basis import Basis
-from ambigp.inference.ep.sweep import Belief, Sites, target, unpacked
+from ambigp.inference.algebra.outputs import Outputs
+from ambigp.inference.approximation.target import Target
+from ambigp.inference.ep.sweep import Belief, Sites, ep_target, log_masses, unpacked
 from ambigp.inference.runtime.blocks import overwrite_blocks, replicated, split
 from ambigp.inference.runtime.compilation import jit
 from ambigp.inference.runtime.vectors import Values
+from ambigp.inference.trace.design import is_plain
 from ambigp.inference.trace.problem import Problem
 
 
@@ -33,12 +36,20 @@ def evidence_gradient(
 ) -> Values:
     """The gradient of the log evidence plus the log prior, in the unconstrained hyperparameters.
 
-    `plain` has the bases of the blocks that are one GP alone. Their gradients are written over
+    `plain` is from `plain_bases`. Their gradients are written over
     them, so that only one N × M array is ever held.
     """
     own = _weighted_sites(problem, power, sites)
     cotangents = {k: _basis_gradient(basis, *own[k], beliefs[k]) for k, basis in plain.items()}
     return _chain(problem, free, power, own, beliefs, cotangents)
+
+
+def plain_bases(at: Target) -> dict[str, Array]:
+    """The bases of the blocks that are one scalar GP alone."""
+    plain = {
+        name: at.bases[name] for name, part in at.parts.items() if is_plain(at.problem, part.block)
+    }
+    return {name: basis.dense for name, basis in plain.items() if isinstance(basis, Basis)}
 
 
 @jit
@@ -56,9 +67,10 @@ def _basis_gradient(blocks: Array, T: Array, nu: Array, q: Belief) -> Array:
     return overwrite_blocks(block, blocks, split(tau), split(nu - tau * q.marginal.mean))
 
 
-def _expected_log_sites(basis: Basis, T: Array, nu: Array, q: Belief) -> Array:
+def _expected_log_sites(basis: Basis | Outputs, T: Array, nu: Array, q: Belief) -> Array:
     mu, S = basis.marginals(q.mean, q.root)
-    return jnp.vdot(nu, mu) - jnp.vdot(T, small.outer(mu) + S) / 2
+    total: Array = jnp.vdot(nu, mu) - jnp.vdot(T, small.outer(mu) + S) / 2
+    return total
 
 
 @jit
@@ -71,13 +83,13 @@ def _chain(
     cotangents: dict[str, Array],
 ) -> Values:
     def objective(free: Values) -> tuple[Array, dict[str, Array]]:
-        at = target(problem, free, power)
-        cavities = {name: block.moments(beliefs[name].cavity) for name, block in at.blocks.items()}
-        total = at.copies @ at.log_masses(cavities) + problem.log_search_prior(free)
+        at, cavities = ep_target(problem, free), {k: each.cavity for k, each in beliefs.items()}
+        total = problem.factors.copies @ log_masses(at, power, cavities) / power
+        total += problem.log_search_prior(free)
         total += problem.log_other_observations(problem.replay(at.values))
-        for name in at.blocks.keys() - cotangents:
-            total += _expected_log_sites(at.blocks[name].basis, *sites[name], beliefs[name])
-        return total, {name: at.blocks[name].basis.dense for name in cotangents}
+        for name in sorted(at.bases.keys() - cotangents):
+            total += _expected_log_sites(at.bases[name], *sites[name], beliefs[name])
+        return total, plain_bases(at)
 
     gradient: Values = jax.vjp(objective, free)[1]((jnp.ones(()), cotangents))[0]
     return replicated(gradient)

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 
 from ambigp.inference.approximation.assembly import require_room
 from ambigp.inference.approximation.hyperparameters import Treatment, prepared, settle
+from ambigp.inference.approximation.target import parts
 from ambigp.inference.ep.solver import Solver, State
 from ambigp.inference.ep.sweep import flat_sites
 from ambigp.inference.errors import NumericalError, UnsupportedModelError
@@ -61,7 +62,7 @@ class EP(Method):
         if (reason := obstacle(problem)) is not None:
             raise UnsupportedModelError(f"EP cannot fit this model: {reason}")
         assert problem.structure is not None
-        require_room(problem, problem.structure.blocks, "EP")
+        require_room(problem, parts(problem, "none").values(), "EP")
         problem = prepared(problem, self.hyperparameters)
         columns = problem.structure.numerical(problem.structure.blocks, tempered=True)  # type: ignore[union-attr]
         robust = self.max_sweeps >= _FAIR_TRIAL and 0 < len(columns) <= MOST_QUADRATURE
@@ -120,9 +121,6 @@ def obstacle(problem: Problem) -> str | None:
     remedy = "; use method=MCMC(), Laplace() or SVI()"
     if problem.structure is None or problem.obstacle is not None:
         return f"{problem.obstacle}{remedy}"
-    blocks, tempered = problem.structure.blocks, problem.factors.tempered
-    if (count := len(problem.structure.numerical(blocks, tempered=tempered))) > MOST_QUADRATURE:
-        return f"each item's likelihood reads {count} predictors, and EP integrates two{remedy}"
     return None
 
 

@@ -1,5 +1,6 @@
 """EP at given hyperparameters: its evidence and gradient for the search, and its result."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -7,9 +8,10 @@ import numpy as np
 from jax import Array
 
 from ambigp.inference.approximation.assembly import Weights, assemble, stored
+from ambigp.inference.approximation.target import parts
 from ambigp.inference.ep.fixed_point import FixedPoint, iterate
-from ambigp.inference.ep.gradient import evidence_gradient
-from ambigp.inference.ep.sweep import Sites, sweep, target, unpacked, without_site
+from ambigp.inference.ep.gradient import evidence_gradient, plain_bases
+from ambigp.inference.ep.sweep import Sites, ep_target, sweep, unpacked, without_site
 from ambigp.inference.errors import NumericalError
 from ambigp.inference.method import Result
 from ambigp.inference.optimise.evidence import Evaluation
@@ -17,12 +19,14 @@ from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.blocks import replicated
 from ambigp.inference.runtime.compilation import jit, to_numpy
 from ambigp.inference.runtime.vectors import Values
-from ambigp.inference.trace.design import is_plain
+from ambigp.inference.trace.likelihood import effective_draws
 from ambigp.inference.trace.problem import Problem
+from ambigp.inference.trace.structure import MOST_QUADRATURE
 from ambigp.models.gp.prior import Moments
 
 SEARCH_TOL = 1e-3  # the evidence's error is of the order of its square
 _SEARCH_SWEEPS = 80
+_FEWEST_DRAWS = 5  # effective ones, behind an item's tilted moments
 
 
 class State(NamedTuple):
@@ -76,16 +80,22 @@ class Solver(NamedTuple):
                 f"EP's sites still changed by {point.change:.1e} after {point.sweeps} sweeps "
                 f"(tol={tol:g}); {remedy}use MCMC"
             )
-        assert self.problem.structure is not None
-        beliefs = point.sweep.beliefs
-        parts = [
-            Weights(block, *beliefs[block.name][:2]) for block in self.problem.structure.blocks
-        ]
+        structure, beliefs = self.problem.structure, point.sweep.beliefs
+        assert structure is not None
+        if len(structure.numerical(structure.blocks)) > MOST_QUADRATURE:
+            draws = np.asarray(_effective_draws(self.problem, found.values, found.cavities))
+            if (share := np.mean(draws[: self.problem.items] < _FEWEST_DRAWS)) > 0.05:
+                failures.append(
+                    f"the likelihood of {share:.0%} of the items is too sharp for the draws that "
+                    "average it over their predictors; use Laplace() or MCMC()"
+                )
+        each = parts(self.problem, "none").items()
+        weights = [Weights(part.block, *beliefs[name][:2]) for name, part in each]
         stats = {"sweeps": int(point.sweeps), "change": float(point.change)}
         if self.power < 1:
             stats |= {"power": self.power, "improper_cavities": int(found.improper)}
         return Result(
-            posterior=assemble(self.problem, found.values, parts),
+            posterior=assemble(self.problem, found.values, weights),
             fixed=dict(found.values),
             log_evidence=float(found.log_evidence),
             cavities={name: stored(cavity) for name, cavity in found.cavities.items()},
@@ -110,23 +120,22 @@ class _Solution(NamedTuple):
 
 @jit
 def _solve(problem: Problem, free: Values, power: float, sites: Sites, settings: Any) -> _Solution:
-    assert problem.structure is not None
-    at = target(problem, free, power)
-    point = iterate(lambda sites: sweep(at, sites), sites, *settings)
-    cavities, improper = {}, jnp.zeros(problem.factors.size, bool)
+    at = ep_target(problem, free)
+    point = iterate(partial(sweep, at, power), sites, *settings)
+    cavities, improper = {}, jnp.zeros((), int)
     for name, (T, nu) in unpacked(problem, point.sites).items():
-        cavity = point.sweep.beliefs[name].cavity
+        belief = point.sweep.beliefs[name]
+        cavities[name] = belief.cavity
         if power < 1:  # LOO needs all of an item's site taken out, where that leaves a Gaussian
-            whole, log_share = without_site(
-                point.sweep.beliefs[name].marginal, T / power, nu / power
-            )
+            whole, log_share = without_site(belief.marginal, T / power, nu / power)
             bad = ~jnp.isfinite(log_share)
-            mean = jnp.where(bad[:, None], cavity.mean, whole.mean)
-            cavity = Moments(mean, jnp.where(bad[:, None, None], cavity.variance, whole.variance))
-            improper |= bad
-        cavities[name] = at.blocks[name].moments(cavity)
+            mean = jnp.where(bad[:, None], belief.cavity.mean, whole.mean)
+            variance = jnp.where(bad[:, None, None], belief.cavity.variance, whole.variance)
+            cavities[name], improper = Moments(mean, variance), improper + bad.sum()
     evidence = point.sweep.log_evidence + problem.log_other_observations(problem.replay(at.values))
     prior = problem.log_search_prior(free)
-    found = replicated(_Solution(point, at.values, cavities, improper.sum(), evidence, prior, {}))
-    plain = (block.name for block in problem.structure.blocks if is_plain(problem, block))
-    return found._replace(plain={name: at.blocks[name].basis.dense for name in plain})
+    found = _Solution(point, at.values, at.predictors(cavities), improper, evidence, prior, {})
+    return replicated(found)._replace(plain=plain_bases(at))
+
+
+_effective_draws = jit(effective_draws)

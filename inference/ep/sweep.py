@@ -11,8 +11,12 @@ T may be indefinite. From the marginal N(μ, S) of x, a sweep computes for every
 Fractional EP splits each likelihood into 1 / p equal powers, each with a copy of the site. Only one
 copy leaves the cavity, which therefore stays proper when T is negative (Jylänki, Vanhatalo and
 Vehtari, 2011). An item's weight multiplies its copies.
+
+Unless the problem is small, each of many classes has scalar sites and a covariance of its own
+(Villacampa-Calvo and Hernández-Lobato, 2017), so that a sweep is linear in the classes.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -21,91 +25,61 @@ import numpy as np
 from jax import Array
 
 from ambigp.inference.algebra import small
-from ambigp.inference.algebra.basis import Basis, Root
+from ambigp.inference.algebra.basis import Basis
+from ambigp.inference.algebra.outputs import Outputs
+from ambigp.inference.approximation.target import Target, parts, target
 from ambigp.inference.runtime.vectors import Values
-from ambigp.inference.trace.design import designs, linear_model, residual_covariances
+from ambigp.inference.trace.design import designs
 from ambigp.inference.trace.likelihood import log_expected_likelihood
 from ambigp.inference.trace.problem import Problem
 from ambigp.models.gp.prior import Moments
 
 type Sites = Any
-"""[rows, N]: for each block in turn, the D² entries of T and the D of ν."""
+"""[rows, N]: for each part in turn, the entries of an item's T and then those of its ν."""
 
 
-class Predictors(NamedTuple):
-    """A block's predictors: `offset` [N, D] + B w, plus noise of covariance `residual` or none."""
-
-    offset: Array
-    basis: Basis
-    residual: Array | None
-
-    def moments(self, of_weights: Moments) -> Moments:
-        """The predictors' moments, from those of B w."""
-        extra = 0.0 if self.residual is None else self.residual
-        return Moments(self.offset + of_weights.mean, of_weights.variance + extra)
-
-
-class Target(NamedTuple):
-    """A problem at given hyperparameters, as EP sees it. `power` is the fraction p."""
-
-    problem: Problem
-    values: Values
-    blocks: dict[str, Predictors]
-    power: float
-
-    @property
-    def copies(self) -> Array:
-        return jnp.divide(self.problem.factors.copies, self.power)
-
-    def log_masses(self, cavities: dict[str, Moments]) -> Array:
-        """log Z [N], given the cavities of the predictors; 0 for rows that count for nothing."""
-        each = log_expected_likelihood(self.problem, self.values, cavities, power=self.power)
-        return jnp.where(self.copies > 0, each, 0.0)
-
-
-def target(problem: Problem, free: Values, power: float) -> Target:
+def ep_target(problem: Problem, free: Values) -> Target:
     """The problem at unconstrained hyperparameters."""
-    assert problem.structure is not None
     values = problem.constrain(free)
-    gps = designs(problem, values)
-    residuals = residual_covariances(problem, values, gps)
-    blocks = {
-        block.name: Predictors(*linear_model(problem, block, values, gps), residuals[block.name])
-        for block in problem.structure.blocks
-    }
-    return Target(problem, values, blocks, power)
+    return target(problem, values, designs(problem, values), "none")
+
+
+def log_masses(at: Target, power: float, cavities: dict[str, Moments]) -> Array:
+    """log Z [N], given the parts' cavities; 0 for rows that count for nothing."""
+    each = log_expected_likelihood(at.problem, at.values, at.predictors(cavities), power=power)
+    return jnp.where(at.problem.factors.copies > 0, each, 0.0)
 
 
 def flat_sites(problem: Problem) -> Sites:
     """Sites that say nothing."""
-    assert problem.structure is not None
-    rows = sum(block.width * (block.width + 1) for block in problem.structure.blocks)
+    each = parts(problem, "none").values()
+    rows = sum(max(part.outputs, 1) * part.width * (part.width + 1) for part in each)
     return np.zeros((rows, problem.factors.size))
 
 
 def unpacked(problem: Problem, sites: Sites) -> dict[str, tuple[Array, Array]]:
-    """Each block's T [N, D, D] and ν [N, D]."""
-    assert problem.structure is not None
+    """Each part's T [sites, D, D] and ν [sites, D]."""
     found, first = {}, 0
-    for block in problem.structure.blocks:
-        middle, last = first + block.width**2, first + block.width * (block.width + 1)
-        T = sites[first:middle].T.reshape(-1, block.width, block.width)
-        found[block.name], first = (T, sites[middle:last].T), last
+    for name, part in parts(problem, "none").items():
+        width, count = part.width, max(part.outputs, 1)
+        middle, last = first + count * width**2, first + count * width * (width + 1)
+        T, nu = sites[first:middle].T, sites[middle:last].T
+        found[name], first = (T.reshape(-1, width, width), nu.reshape(-1, width)), last
     return found
 
 
 class Belief(NamedTuple):
-    """The Gaussian that one block's sites imply.
+    """The Gaussian that one part's sites imply.
 
     Attributes:
         mean, root: Of the weights w.
         marginal: Of each x.
         cavity: Of each x without one copy of its own site.
-        log_normaliser: This block's share of the log evidence.
+        log_normaliser: This part's share of the log evidence.
     """
 
     mean: Array
-    root: Root
+    root: Any
     marginal: Moments
     cavity: Moments
     log_normaliser: Array
@@ -115,7 +89,7 @@ class Sweep(NamedTuple):
     """The state at given sites.
 
     Attributes:
-        beliefs: For each block.
+        beliefs: For each part.
         step: What an undamped update would add to the sites.
         residual: `step`, in units of its effect on the posterior.
         log_evidence: EP's estimate; not finite if the posterior or any cavity is improper.
@@ -135,8 +109,9 @@ def without_site(marginal: Moments, T: Array, nu: Array) -> tuple[Moments, Array
     return Moments(mean, small.symmetric(variance)), small.log_determinant(S, -T)
 
 
-def belief(basis: Basis, T: Array, nu: Array, copies: Array) -> Belief:
+def belief(basis: Basis | Outputs, T: Array, nu: Array, copies: Array) -> Belief:
     """Combine the prior with the sites, in two products of N × weights × weights."""
+    root: Any
     root, shift = basis.posterior(copies[:, None, None] * T, copies[:, None] * nu)
     whitened = root.transposed_times(shift)
     marginal = basis.marginals(mean := root.times(whitened), root)
@@ -148,13 +123,14 @@ def belief(basis: Basis, T: Array, nu: Array, copies: Array) -> Belief:
     return Belief(mean, root, marginal, cavity, total)
 
 
-def sweep(target: Target, sites: Sites) -> Sweep:
-    """Match every site to its tilted distribution at once."""
-    own, blocks, copies = unpacked(target.problem, sites), target.blocks, target.copies
-    beliefs = {name: belief(blocks[name].basis, *own[name], copies) for name in own}
-    cavities = {name: blocks[name].moments(beliefs[name].cavity) for name in own}
-    log_masses, backwards = jax.vjp(target.log_masses, cavities)
-    (slopes,) = backwards(jnp.ones_like(log_masses))
+def sweep(at: Target, power: float, sites: Sites) -> Sweep:
+    """Match every site to its tilted distribution at once. `power` is the fraction p."""
+    own, items = unpacked(at.problem, sites), at.problem.factors.copies / power
+    copies = {name: part.repeated(items) for name, part in at.parts.items()}
+    beliefs = {name: belief(at.bases[name], *own[name], copies[name]) for name in own}
+    cavities = {name: each.cavity for name, each in beliefs.items()}
+    log_z, backwards = jax.vjp(partial(log_masses, at, power), cavities)
+    (slopes,) = backwards(jnp.ones_like(log_z))
     steps, residuals = [], []
     for name, (T, nu) in own.items():
         (m, V), (mu, S), alpha = beliefs[name].cavity, beliefs[name].marginal, slopes[name].mean
@@ -162,14 +138,14 @@ def sweep(target: Target, sites: Sites) -> Sweep:
         share = jnp.eye(T.shape[-1]) - small.product(beta, V)
         d_T = small.symmetric(small.solve(share, beta)) - T
         d_nu = small.solve(share, alpha + small.product(beta, m)) - nu
-        crowding = max(1, len(T) / max(blocks[name].basis.ungrouped, 1))  # small sites add up
-        reach = small.root(S * (crowding * copies)[:, None, None]).mT
+        crowding = max(1, len(T) / max(at.bases[name].ungrouped, 1))  # small sites add up
+        reach = small.root(S * (crowding * copies[name])[:, None, None]).mT
         effects = small.product(reach, small.product(d_T, reach.mT))
         steps += [d_T, d_nu]
         residuals += [effects, small.product(reach, d_nu - small.product(d_T, mu))]
     step, residual = (
-        jnp.concatenate([each.reshape(len(copies), -1).T for each in parts])
-        for parts in (steps, residuals)
+        jnp.concatenate([each.reshape(len(items), -1).T for each in rows])
+        for rows in (steps, residuals)
     )
-    log_evidence = copies @ log_masses + sum(each.log_normaliser for each in beliefs.values())
+    log_evidence = items @ log_z + sum(each.log_normaliser for each in beliefs.values())
     return Sweep(beliefs, step, residual, log_evidence)

@@ -16,6 +16,7 @@ from jax import Array, lax
 from ambigp.inference.algebra.basis import Root
 from ambigp.inference.approximation.assembly import Weights, assemble, require_room, stored
 from ambigp.inference.approximation.hyperparameters import Treatment, prepared, settle
+from ambigp.inference.approximation.target import Part
 from ambigp.inference.errors import NumericalError
 from ambigp.inference.laplace.mode import Mode, find_mode
 from ambigp.inference.laplace.objectives import (
@@ -68,7 +69,7 @@ class Laplace(Method):
     def run(self, problem: Problem, seed: int) -> Result:
         free = problem.hyperparameter_start
         if problem.structure is not None and problem.obstacle is None:
-            require_room(problem, [problem.structure.whole], "Laplace's method")
+            require_room(problem, [Part(problem.structure.whole, 0)], "Laplace's method")
         else:
             size = len(ravel(Density(problem, free | problem.held, None).start))
             job = f"Laplace's method on {size:,} values"

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from ambigp.inference.default import approximate
-from ambigp.inference.ep.method import EP, obstacle
+from ambigp.inference.ep.method import EP
 from ambigp.inference.errors import NumericalError, UnsupportedModelError
 from ambigp.inference.laplace.centre import recentred
 from ambigp.inference.laplace.method import Laplace
@@ -77,7 +77,7 @@ class MCMC(Method):
             assert isinstance(optimum.posterior, Gaussian)
             guide = optimum.posterior.dense() if self.sampler == "nuts" else optimum.posterior
             if self.sampler == "elliptical":
-                if self.guide == "laplace" or obstacle(problem) is not None:
+                if "gap" in optimum.stats:  # it is at the mode
                     guide = recentred(density(target.problem, optimum.fixed), guide)
                 guide = guide.marginal(gaussian)
         chain = Chain(

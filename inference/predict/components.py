@@ -27,12 +27,12 @@ class Components(NamedTuple):
     Attributes:
         fixed: The sites that are the same in all components.
         varying: The other sites, [components, ...].
-        directions: For a Gaussian, each site's rows of a root of its covariance, [..., columns].
+        gaussian: The Gaussian, if it was kept whole.
     """
 
     fixed: Values
     varying: Values
-    directions: Values
+    gaussian: Gaussian | None = None
 
     @property
     def size(self) -> int:
@@ -55,13 +55,13 @@ def components(problem: Problem, result: Result, most: int, *, draws: bool = Fal
     """
     posterior = result.posterior
     if isinstance(posterior, Draws):
-        return Components(result.fixed, posterior.thinned(most), {})
+        return Components(result.fixed, posterior.thinned(most))
     assert isinstance(posterior, Gaussian)
     if draws or not problem.fixes_priors(result.fixed):
         half = posterior.noise(max(most // 2, 1), seed=0)
-        return Components(result.fixed, colour(problem, result, np.concatenate([half, -half])), {})
-    centre = colour(problem, result, np.zeros((1, posterior.size)))
-    return Components(result.fixed, centre, posterior.directions())
+        return Components(result.fixed, colour(problem, result, np.concatenate([half, -half])))
+    centre = on_own_scales(problem, result.fixed, {k: x[None] for k, x in posterior.mean.items()})
+    return Components(result.fixed, centre, posterior)
 
 
 def independent_draws(problem: Problem, result: Result, count: int, seed: int) -> list[Components]:
@@ -70,7 +70,7 @@ def independent_draws(problem: Problem, result: Result, count: int, seed: int) -
         kept = result.posterior.thinned(count)
         return [
             Components(
-                result.fixed, {k: np.resize(x, (count, *x.shape[1:])) for k, x in kept.items()}, {}
+                result.fixed, {k: np.resize(x, (count, *x.shape[1:])) for k, x in kept.items()}
             )
         ]
     rng, groups = np.random.default_rng(seed), []
@@ -79,7 +79,7 @@ def independent_draws(problem: Problem, result: Result, count: int, seed: int) -
         if size:
             assert isinstance(part.posterior, Gaussian)
             draws = colour(problem, part, part.posterior.noise(size, rng))
-            groups.append(Components(part.fixed, draws, {}))
+            groups.append(Components(part.fixed, draws))
     return groups
 
 

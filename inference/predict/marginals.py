@@ -1,7 +1,7 @@
 """A GP's posterior at new inputs, one input at a time and a block of rows at once."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -56,10 +56,24 @@ def pooled(problem: Problem, result: Result, name: str, X: Matrix) -> Moments:
             X, (max(1, round(weight * min(len(X) * len(result.parts), room // share))), X.shape[1])
         )
         mean, variance = _in_blocks(_pooled, problem, part, 512, name, rows)
-        mean = mean.reshape(-1, *mean.shape[2:])
-        shape = mean.shape + mean.shape[1:]
-        each.append(Moments(mean, np.zeros(shape) if variance is None else variance.reshape(shape)))
+        variance = np.zeros_like(mean) if variance is None else variance
+        each.append(Moments(*(x.reshape(-1, *x.shape[2:]) for x in (mean, variance))))
     return Moments(*map(np.concatenate, zip(*each, strict=True)))
+
+
+class _Spread(NamedTuple):
+    """A root of the covariance of a GP's weights: `Gaussian.rows`, and `Gaussian.column_scales`."""
+
+    rows: Array
+    column_scales: Array | None
+
+    def variances(self, A: Array) -> Array:
+        """Of A u: [N], or [N, K] for independent outputs, or else covariances [N, K, K]."""
+        if self.column_scales is not None:
+            each = jax.lax.map(lambda scale: jnp.sum((A @ scale) ** 2, axis=1), self.column_scales)
+            return jnp.broadcast_to(each.T, (len(A), self.rows.shape[1]))
+        spread = jnp.tensordot(A, self.rows, axes=1)
+        return jnp.einsum("np,np->n" if spread.ndim == 2 else "nkp,nlp->nkl", spread, spread)
 
 
 def _in_blocks[T](
@@ -74,14 +88,19 @@ def _in_blocks[T](
     """Apply `function` to blocks of a few fixed sizes, so that little is ever compiled."""
     # Fewer draws are used when each has a kernel of its own to factorise.
     mixture = components(problem, result, draws // (1 if problem.fixes_priors(result.fixed) else 4))
-    directions = {k: x for k, x in mixture.directions.items() if k == f"{name}_weights"}
-    mixture, results = to_device(mixture._replace(directions=directions)), []
+    spread, results = None, []
+    if (q := mixture.gaussian) is not None:
+        site = f"{name}_weights"
+        spread = _Spread(q.rows(site), q.column_scales(site))
+    mixture, spread = to_device((mixture._replace(gaussian=None), spread))
     most = 256 if problem.gps[name].values[1:] else 4096 if mixture.size == 1 else 1024
     size = 256 if len(X) <= 256 else min(most, 1024) if len(X) <= 8192 else most
     with progress.task("Predicting", len(X)) as advance:
         for first in range(0, len(X), size):
             block = X[first : first + size]
-            found = function(problem, mixture, name, np.resize(block, (size, X.shape[1])), *rest)
+            found = function(
+                problem, mixture, spread, name, np.resize(block, (size, X.shape[1])), *rest
+            )
             results.append(to_numpy(found))
             advance(len(block), "")
     joined: T = jax.tree.map(lambda *parts: np.concatenate(parts)[: len(X)], *results)
@@ -91,6 +110,7 @@ def _in_blocks[T](
 def _each[T](
     problem: Problem,
     mixture: Components,
+    spread: _Spread | None,
     name: str,
     X: Array,
     function: Callable[[Prior, Moments, Array, Array], T],
@@ -101,10 +121,8 @@ def _each[T](
         prior = fitted_replay(problem, values).prior(name)
         A, residual = prior.basis(X, prior.whitening())
         mean, variance = prior.mean + A @ values[f"{name}_weights"], None
-        if mixture.directions:
-            spread = jnp.tensordot(A, mixture.directions[f"{name}_weights"], axes=1)
-            subscripts = "np,np->n" if prior.outputs is None else "nkp,nlp->nkl"
-            variance = jnp.einsum(subscripts, spread, spread)
+        if spread is not None:
+            variance = spread.variances(A)
         return function(prior, Moments(mean, variance), residual, index)
 
     return mixture.map(one)
@@ -120,36 +138,49 @@ def _modelled(prior: Prior, moments: Moments, residual: Array, index: Array) -> 
     if variance is None:  # one residual for each draw is enough, and far cheaper
         noise = jax.random.normal(jax.random.key(index), mean.shape[1:])
         return Moments(mean + jnp.sqrt(residual)[:, None] * noise, None)
+    if variance.ndim == 2:
+        return Moments(mean, variance + residual[:, None])
     return Moments(mean, variance + residual[:, None, None] * jnp.eye(prior.outputs))
 
 
 @jit
-def _latent(problem: Problem, mixture: Components, name: str, X: Array) -> Moments:
+def _latent(
+    problem: Problem, mixture: Components, spread: _Spread | None, name: str, X: Array
+) -> Moments:
     def marginals(prior: Prior, moments: Moments, residual: Array, _: Array) -> Moments:
         mean, variance = moments
         if prior.outputs is not None:
             residual = residual[:, None]
-            variance = None if variance is None else jnp.diagonal(variance, axis1=1, axis2=2)
+        if variance is not None and variance.ndim == 3:
+            variance = jnp.diagonal(variance, axis1=1, axis2=2)
         return Moments(mean, residual if variance is None else variance + residual)
 
-    mean, variance = _each(problem, mixture, name, X, marginals)
+    mean, variance = _each(problem, mixture, spread, name, X, marginals)
     return Moments(mean.mean(axis=0), mean.var(axis=0) + variance.mean(axis=0))
 
 
 @jit
-def _pooled(problem: Problem, mixture: Components, name: str, X: Array) -> Moments:
+def _pooled(
+    problem: Problem, mixture: Components, spread: _Spread | None, name: str, X: Array
+) -> Moments:
     found: Moments = jax.tree.map(
-        lambda x: jnp.swapaxes(x, 0, 1), _each(problem, mixture, name, X, _modelled)
+        lambda x: jnp.swapaxes(x, 0, 1), _each(problem, mixture, spread, name, X, _modelled)
     )
     return found
 
 
 @jit
 def _expectation(
-    problem: Problem, mixture: Components, name: str, X: Array, link: Link, at_mode: bool
+    problem: Problem,
+    mixture: Components,
+    spread: _Spread | None,
+    name: str,
+    X: Array,
+    link: Link,
+    at_mode: bool,
 ) -> Array:
     def one(prior: Prior, moments: Moments, residual: Array, index: Array) -> Array:
         f = Moments(moments.mean, None) if at_mode else _modelled(prior, moments, residual, index)
         return link(f, index, mixture.size)
 
-    return _each(problem, mixture, name, X, one).mean(axis=0)
+    return _each(problem, mixture, spread, name, X, one).mean(axis=0)

@@ -74,7 +74,9 @@ def log_predictive(
     for weight, part in result.parts:
         if isinstance(part.posterior, Gaussian) and not _one_group_each(problem, new):
             part = part.replace(posterior=part.posterior.dense())
-        found = _log_predictive(problem, new, changes, components(problem, part, _DRAWS))
+        mixture = components(problem, part, _DRAWS)
+        directions = mixture.gaussian.directions() if mixture.gaussian else {}
+        found = _log_predictive(problem, new, changes, mixture._replace(gaussian=None), directions)
         parts.append(math.log(weight) + np.asarray(found))
     return np.asarray(logsumexp(parts, axis=0))
 
@@ -123,10 +125,9 @@ def left_out_log_likelihood(problem: Problem, result: Result) -> NDArray[np.floa
     """log p(each training item's observations | all other items), as [N], from the cavities."""
     cavities, rows = {}, np.arange(problem.factors.size)
     for name, (mean, variance) in result.cavities.items():
-        width, own = mean.size // len(mean), rows % len(mean)
-        cavities[name] = Moments(
-            mean[own].reshape(-1, width), variance[own].reshape(-1, width, width)
-        )
+        own = rows % len(mean)  # the padding may differ from that of a saved fit
+        mean, variance = (mean, variance) if mean.ndim > 1 else (mean[:, None], variance[:, None])
+        cavities[name] = Moments(mean[own], variance[own])
     centre = components(problem, result, 1).varying
     values = result.fixed | {name: centre[name][0] for name in centre.keys() & problem.start}
     return np.asarray(_unweighted_likelihood(problem, values, cavities))[: problem.items]
@@ -142,6 +143,11 @@ def _integrable(new: Problem, result: Result) -> bool:
         return False
     posterior = result.parts[0][1].posterior
     if isinstance(posterior, Gaussian) and not posterior.mean.keys().isdisjoint(new.roles.sampled):
+        return False
+    weights = (f"{name}_weights" for name in new.gps)
+    if isinstance(posterior, Gaussian) and any(
+        posterior.column_scales(k) is not None for k in weights
+    ):
         return False
     return len(new.structure.numerical(new.structure.blocks)) <= MOST_QUADRATURE
 
@@ -162,7 +168,9 @@ def _one_group_each(trained: Problem, new: Problem) -> bool:
 
 
 @jit
-def _log_predictive(trained: Problem, new: Problem, changes: Novelty, mixture: Components) -> Array:
+def _log_predictive(
+    trained: Problem, new: Problem, changes: Novelty, mixture: Components, directions: Values
+) -> Array:
     structure = new.structure
     assert structure is not None
     unseen = [k for k in new.roles.gaussian if k in changes.fresh + changes.resized]
@@ -222,8 +230,8 @@ def _log_predictive(trained: Problem, new: Problem, changes: Novelty, mixture: C
         }
         centre, response = jax.linearize(at_new_inputs, latents)
         steps = list(noises())
-        if mixture.directions:
-            steps.append((jax.vmap(response, -1)({k: mixture.directions[k] for k in latents}), {}))
+        if directions:
+            steps.append((jax.vmap(response, -1)({k: directions[k] for k in latents}), {}))
         beliefs = {}
         for block in structure.blocks:
             line = Linearised(new, block, changes.kept(values) | centre, white)

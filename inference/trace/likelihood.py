@@ -22,8 +22,11 @@ from ambigp.models.gp.prior import Moments
 from ambigp.models.numerics.points import DRAWS, normal_points
 from ambigp.models.numerics.quadrature import log_expectation
 
+_MOST_VALUES = 200_000  # predictors in a batch of draws
+
 type Beliefs = Mapping[str, Moments]
-"""By block, the predictors' means [N, D] and covariances [N, D, D]; None if they are known."""
+"""By block, the predictors' means [N, D] and covariances [N, D, D], or variances [N, D] if they are
+independent, or None if they are known."""
 
 
 def log_expected_likelihood(
@@ -83,9 +86,19 @@ def log_expected_likelihood(
             nodes=64 if len(numerical) == 1 else 40,
         )
 
-    if len(numerical) > MOST_QUADRATURE:
-        return _sampled(closed, beliefs, sorted({owner[i].name for i in numerical}))
-    return integrate(numerical, beliefs)
+    drawn = sorted({owner[i].name for i in numerical if len(numerical) > MOST_QUADRATURE})
+    exactly = (block.name for block in uncertain if block.name not in drawn)
+    beliefs = {
+        **beliefs,
+        **{k: Moments(beliefs[k].mean, small.full(beliefs[k].variance)) for k in exactly},
+    }
+    return _sampled(closed, beliefs, drawn) if drawn else integrate(numerical, beliefs)
+
+
+def effective_draws(problem: Problem, values: Values, beliefs: Beliefs) -> Array:
+    """How many quasi-random draws count [N], where they average the likelihood."""
+    once, squared = (log_expected_likelihood(problem, values, beliefs, power=p) for p in (1.0, 2.0))
+    return DRAWS * jnp.exp(2 * once - squared)
 
 
 def _given(belief: Moments, i: int, x: Array) -> Moments:
@@ -130,13 +143,20 @@ def _quadratic(
 
 
 def _sampled(function: Callable[[Beliefs], Array], beliefs: Beliefs, names: list[str]) -> Array:
-    roots = {name: small.root(beliefs[name].variance) for name in names}
+    variances = {name: beliefs[name].variance for name in names}
+    roots = {k: small.root(v) if v.ndim == 3 else jnp.sqrt(v + 1e-30) for k, v in variances.items()}
     ends = np.cumsum([root.shape[1] for root in roots.values()])
 
     def one(point: Array) -> Array:
-        parts = zip(names, jnp.split(point, ends[:-1]), strict=True)
-        drawn = {k: Moments(beliefs[k].mean + roots[k] @ noise, None) for k, noise in parts}
-        return function({**beliefs, **drawn})
+        drawn = dict(beliefs)
+        for name, noise in zip(names, jnp.split(point, ends[:-1]), strict=True):
+            step = roots[name] @ noise if roots[name].ndim == 3 else roots[name] * noise
+            drawn[name] = Moments(beliefs[name].mean + step, None)
+        return function(drawn)
 
-    total: Array = jax.nn.logsumexp(lax.map(one, normal_points(int(ends[-1]))), axis=0)
+    # Gradients recompute a batch of draws, instead of storing them all.
+    batch = 2 ** int(np.clip(np.log2(_MOST_VALUES / (len(roots[names[0]]) * ends[-1])), 0, 6))
+    points = normal_points(int(ends[-1])).reshape(-1, batch, ends[-1])
+    each = lax.map(jax.checkpoint(jax.vmap(one)), points)
+    total: Array = jax.nn.logsumexp(each, axis=(0, 1))
     return total - math.log(DRAWS)

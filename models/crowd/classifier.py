@@ -145,8 +145,10 @@ def class_probabilities(f: Moments, noise: LabelNoise) -> Array:
 
 
 def gaussian_draws(f: Moments) -> Array:
-    """Quasi-random draws [DRAWS, N, K] from Gaussians with covariances [N, K, K]."""
+    """Quasi-random draws [DRAWS, N, K], given variances [N, K] or covariances [N, K, K]."""
     outputs = f.mean.shape[1]
+    if f.variance.ndim == 2:
+        return jnp.add(f.mean, jnp.sqrt(f.variance) * normal_points(outputs)[:, None])
     size = jnp.trace(f.variance, axis1=1, axis2=2)[:, None, None]
     root = jnp.linalg.cholesky(f.variance + (1e-10 * size + 1e-30) * jnp.eye(outputs))
     draws: Array = f.mean + jnp.einsum("nkl,sl->snk", root, normal_points(outputs))
@@ -159,6 +161,9 @@ def mixture_draws(mixture: Moments) -> NDArray[np.float64]:
     ranks = ((np.arange(DRAWS) + 0.5) * len(mean) / DRAWS).astype(int)
     rows = np.argsort(mean.max(axis=1))[ranks]
     outputs = mean.shape[1]
+    if mixture.variance.ndim < 3:
+        steps = np.sqrt(mixture.variance[rows]).reshape(DRAWS, outputs) * normal_points(outputs)
+        return np.asarray(mean[rows] + steps).reshape(DRAWS, *mixture.mean.shape[1:])
     values, vectors = np.linalg.eigh(mixture.variance[rows].reshape(DRAWS, outputs, outputs))
     steps = np.sqrt(np.maximum(values, 0)) * normal_points(outputs)
     draws = mean[rows] + np.einsum("skl,sl->sk", vectors, steps)

@@ -31,7 +31,7 @@ from ambigp.models.kernels import RBF, Kernel
 
 
 class Moments(NamedTuple):
-    """A Gaussian for each item: means and variances [N], or [N, K] and covariances [N, K, K]."""
+    """A Gaussian for each item: means and variances [N], or [N, K], or covariances [N, K, K]."""
 
     mean: Any
     variance: Any

@@ -265,7 +265,7 @@ def test_the_exact_likelihood_exports_whole_maps_and_is_the_reference(fits):
         (POTTS, X, 0 * Y - 1, "no pixel is labelled"),
         (POTTS, X, 0 * Y, "only one class"),
         (POTTS.replace(num_classes=2), X, 2 * Y, "2 classes, but the labels 3"),
-        (POTTS, X, 2 * Y, "reads 3 predictors"),
+        (POTTS.replace(likelihood="exact"), X, Y, "couples items"),
         (POTTS.replace(likelihood="exact"), np.ones((1, 20, 20, 1)), [np.eye(20)], r"2\^20 states"),
     ],
 )
