@@ -10,7 +10,7 @@ from ambigp.inference.trace.links import MOVES
 NONLINEAR = 3
 """The degree of anything but a constant (0), an affine function (1) and a quadratic (2)."""
 
-_SUMS = frozenset(["add", "add_any", "sub", "neg", "copy", "reduce_sum", "cumsum"])
+_SUMS = frozenset(["add", "add_any", "sub", "neg", "copy", "device_put", "reduce_sum", "cumsum"])
 _PRODUCTS = frozenset(["mul", "dot_general", "conv_general_dilated"])
 
 

@@ -17,81 +17,17 @@ from ambigp.inference.trace.graph import Equation, Evaluation, Graph, Variable, 
 type Keys = NDArray[np.intp]
 
 _ELEMENTWISE = frozenset(
-    [
-        "abs",
-        "acos",
-        "acosh",
-        "add",
-        "add_any",
-        "and",
-        "asin",
-        "asinh",
-        "atan",
-        "atan2",
-        "atanh",
-        "bessel_i0e",
-        "bessel_i1e",
-        "cbrt",
-        "ceil",
-        "clamp",
-        "conj",
-        "convert_element_type",
-        "copy",
-        "cos",
-        "cosh",
-        "digamma",
-        "div",
-        "eq",
-        "erf",
-        "erf_inv",
-        "erfc",
-        "erfcx",
-        "exp",
-        "exp2",
-        "expm1",
-        "floor",
-        "ge",
-        "gt",
-        "igamma",
-        "igammac",
-        "integer_pow",
-        "is_finite",
-        "le",
-        "lgamma",
-        "log",
-        "log1p",
-        "log2",
-        "logistic",
-        "lt",
-        "max",
-        "min",
-        "mul",
-        "ne",
-        "neg",
-        "nextafter",
-        "not",
-        "or",
-        "polygamma",
-        "pow",
-        "real",
-        "reduce_precision",
-        "regularized_incomplete_beta",
-        "rem",
-        "round",
-        "rsqrt",
-        "select_n",
-        "sign",
-        "sin",
-        "sinh",
-        "sqrt",
-        "square",
-        "stop_gradient",
-        "sub",
-        "tan",
-        "tanh",
-        "xor",
-        "zeta",
-    ]
+    """
+    abs acos acosh acospi add add_any and asin asinh asinpi atan atan2 atan2pi atanh atanpi
+    bessel_i0e bessel_i1e bitcast_convert_type cbrt ceil clamp clz complex conj
+    convert_element_type copy cos cosh cospi device_put digamma div eq eq_to erf erf_inv erfc erfcx
+    exp exp2 exp2m1 expm1 floor fma fmuladd ge gt igamma igamma_grad_a igammac imag integer_pow
+    is_finite le le_to lgamma log log1p log2 log2p1 logistic lt lt_to max min mul mulhi name ne neg
+    nextafter not one_minus_square optimization_barrier or polygamma polynomial population_count
+    pow real reduce_precision regularized_incomplete_beta rem round rsqrt select_n shift_left
+    shift_right_arithmetic shift_right_logical sign sin sinh sinpi sqrt square stage stop_gradient
+    sub tan tanh tanpi tie xor zeta
+    """.split()  # noqa: SIM905
 )
 MOVES: dict[str, slice] = {
     **dict.fromkeys(
@@ -116,6 +52,7 @@ MOVES: dict[str, slice] = {
     "dynamic_update_slice": slice(2),
     "scatter": slice(0, None, 2),
     "scatter-add": slice(0, None, 2),
+    "scatter-sub": slice(0, None, 2),
     "select_n": slice(1, None),
 }
 """Operations that only move or add up elements, and which of their operands hold those elements."""
@@ -131,7 +68,19 @@ _REDUCTIONS = frozenset(
         "argmin",
     ]
 )
+_MATRIX_FUNCTIONS = frozenset(["cholesky", "triangular_solve"])
 _SCANS = frozenset(["cumsum", "cumprod", "cummax", "cummin", "cumlogsumexp", "sort"])
+
+
+def is_listed(name: str) -> bool:
+    """Whether it is known which elements a primitive reads."""
+    return name in {*_ELEMENTWISE, *MOVES, *_REDUCTIONS, *_SCANS, *_MATRIX_FUNCTIONS, "dot_general"}
+
+
+def _broadcasts(shape: tuple[int, ...], result: tuple[int, ...]) -> bool:
+    return not shape or (
+        len(shape) == len(result) and all(a in (1, b) for a, b in zip(shape, result, strict=True))
+    )
 
 
 def link(
@@ -149,7 +98,7 @@ def link(
             for i, each in enumerate(equation.inputs)
         ]
         return _moved(equation, operands, position, equation.outputs.index(output))
-    if name in _ELEMENTWISE:
+    if name in _ELEMENTWISE and _broadcasts(shape, result):
         keys = numbered(shape)
         return None if shape == result else (np.broadcast_to(keys, result), keys)
     if name in _REDUCTIONS:
@@ -160,6 +109,8 @@ def link(
     if name == "triangular_solve" and position == 1:
         keys = numbered(shape, ignoring=[len(shape) - 1 - params["left_side"]])
         return keys, keys
+    if name in _MATRIX_FUNCTIONS:
+        return tuple(numbered(s, ignoring=[len(s) - 2, len(s) - 1]) for s in (result, shape))  # type: ignore[return-value]
     if name == "dot_general":
         contracted, batch = (each[position] for each in params["dimension_numbers"])
         free = [axis for axis in range(len(shape)) if axis not in (*contracted, *batch)]
@@ -183,7 +134,9 @@ def numbered(shape: tuple[int, ...], ignoring: Collection[int] = ()) -> Keys:
 def _moved(equation: Equation, operands: list[Any], position: int, which: int) -> tuple[Keys, Keys]:
     """The link of an operation that moves elements, found by moving their numbers."""
     name, keys = equation.primitive.name, numbered(operands[position].shape)
-    if name == "scatter-add" and position == 2:  # each update has one place, which gather reads
+    if (
+        name.startswith("scatter-") and position == 2
+    ):  # each update has one place, which gather reads
         places = numbered(operands[0].shape)
         numbers = equation.params["dimension_numbers"]
         windows = iter(keys.shape[axis] for axis in numbers.update_window_dims)

@@ -17,6 +17,7 @@ from ambigp.inference.trace.degrees import degrees
 from ambigp.inference.trace.factors import Factors, density_links
 from ambigp.inference.trace.flow import Flow, Labels, carry
 from ambigp.inference.trace.graph import Graph, Variable
+from ambigp.inference.trace.links import is_listed
 from ambigp.inference.trace.program import Program
 from ambigp.models.base.immutable import Immutable
 
@@ -115,6 +116,14 @@ def prove(
         f"{' and '.join(map(repr, sorted(names)))} after a nonlinear step (if that step is "
         "elementwise, index before it, as in exp(f[index]))"
     )
+    for equation in graph.expanded:
+        if any(each in owners for each in equation.outputs) and not is_listed(
+            operation := equation.primitive.name
+        ):
+            reason = (
+                f"the likelihood of site {name!r} couples items, for all that can be proved: it "
+                f"passes the latents through JAX's operation {operation!r}"
+            )
     loops = (each for each in graph.equations if each.primitive.name in ("scan", "while", "cond"))
     outside = set(shared).difference(*(each.inputs for each in loops))
     return Obstacle(reason, names.intersection(program.sources(*outside)))
@@ -126,8 +135,10 @@ def _earliest(
     """Go back past shifts, scales and the like, so that f, 2 f and y - f are all one predictor."""
     while (equation := graph.producers.get(variable)) is not None:
         earlier, *more = {each for each in equation.inputs if degree[each] and each in owners}
-        used = [np.count_nonzero(owners[each].high >= 0) for each in (earlier, variable)]
-        if more or not owners[earlier].single or used[0] > used[1]:
+        widths = [
+            np.bincount(owners[k].high.ravel() + 1)[1:].max(initial=0) for k in (earlier, variable)
+        ]
+        if more or not owners[earlier].single or widths[0] > widths[1]:
             break
         variable = earlier
     return variable

@@ -13,6 +13,9 @@ from scipy import optimize, stats
 from support import rbf
 
 import ambigp as ag
+from ambigp.inference.runtime.compilation import numerics
+from ambigp.inference.trace.call import Call
+from ambigp.inference.trace.tracing import trace_model
 
 RNG = np.random.default_rng(0)
 N = 24
@@ -318,3 +321,49 @@ def test_a_second_fit_to_other_data_of_the_same_shape_compiles_nothing():
     covariance = rbf(2 * X, 2 * X, variance, lengthscale) + 0.09 * np.eye(N)
     expected = stats.multivariate_normal.logpdf(Y - Y.mean(), cov=covariance)
     assert again.log_evidence == pytest.approx(expected, abs=1e-4)
+
+
+COUNTS, POSITIVE = np.arange(N) % 4, np.exp(Y)
+CUTS = np.array([-1.0, 0.0, 1.0])
+LIKELIHOODS = {
+    "probit": (lambda f: dist.Bernoulli(jax.scipy.special.ndtr(f)), LABELS),
+    "censored": (lambda f: dist.RightCensoredDistribution(dist.Normal(f, 1.0), SEEN), Y),
+    "truncated": (lambda f: dist.TruncatedNormal(f, 1.0, low=-5.0), Y),
+    "ordinal": (lambda f: dist.OrderedLogistic(f, CUTS), COUNTS),
+    "binomial": (lambda f: dist.Binomial(4, logits=f), COUNTS),
+    "beta-binomial": (lambda f: dist.BetaBinomial(jnp.exp(f), 2.0, 4), COUNTS),
+    "zero-inflated": (lambda f: dist.ZeroInflatedPoisson(0.2, jnp.exp(f)), COUNTS),
+    "gamma": (lambda f: dist.Gamma(2.0, jax.nn.softplus(f)), POSITIVE),
+    "weibull": (lambda f: dist.Weibull(jnp.exp(f), 1.5), POSITIVE),
+    "log-normal": (lambda f: dist.LogNormal(f, 0.5), POSITIVE),
+    "von Mises": (lambda f: dist.VonMises(f, 2.0), Y),
+    "mixture": (
+        lambda f: dist.MixtureGeneral(
+            dist.Categorical(np.array([0.9, 0.1])), [dist.Normal(f, 0.3), dist.Normal(0.0, 3.0)]
+        ),
+        Y,
+    ),
+    "pairs": (lambda f: dist.MultivariateNormal(f[:, None], np.eye(2) + 0.5), np.c_[Y, Y]),
+}
+
+
+@pytest.mark.parametrize("name", LIKELIHOODS)
+def test_numpyros_distributions_are_proved_to_read_one_predictor(name):
+    likelihood, y = LIKELIHOODS[name]
+
+    def model():
+        numpyro.sample("y", likelihood(GP.prior("f", X)), obs=y)
+
+    with numerics():
+        problem = trace_model(Call(model, (), {}, {}))
+    assert problem.obstacle is None
+    assert (problem.items, problem.structure.whole.width) == (N, 1)
+
+
+def test_an_operation_that_cannot_be_followed_is_named():
+    def model(X, y):
+        smoothed = jax.lax.scan(lambda a, b: (a / 2 + b,) * 2, 0.0, GP.prior("f", X))[1]
+        numpyro.sample("y", dist.Normal(smoothed, 0.3), obs=y)
+
+    with pytest.raises(ag.UnsupportedModelError, match="operation 'scan'"):
+        ag.fit(model, X, Y, method=ag.EP())
