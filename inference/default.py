@@ -1,20 +1,25 @@
 """The Gaussian approximation that SVI and MCMC start from."""
 
+from ambigp.inference.approximation.target import parts
 from ambigp.inference.ep.method import EP
 from ambigp.inference.errors import NumericalError
 from ambigp.inference.laplace.method import Laplace
 from ambigp.inference.method import Method, Result
 from ambigp.inference.trace.problem import Problem
 from ambigp.inference.trace.structure import MOST_QUADRATURE
+from ambigp.inference.variational.method import Variational
 
 
 def default_method(problem: Problem) -> Method:
-    """EP where it can integrate each item's likelihood by quadrature, else Laplace's method."""
+    """EP for a few predictors, the variational method for many classes, else Laplace's method."""
     structure = problem.structure
     if structure is None or problem.obstacle is not None:
         return Laplace()
     columns = structure.numerical(structure.blocks, tempered=problem.factors.tempered)
-    return EP() if len(columns) <= MOST_QUADRATURE else Laplace()
+    if len(columns) <= MOST_QUADRATURE:
+        return EP()
+    by_output = any(part.outputs for part in parts(problem, "pooled").values())
+    return Variational() if by_output else Laplace()
 
 
 def approximate(problem: Problem, *, required: bool) -> Result | None:

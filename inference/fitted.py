@@ -18,7 +18,7 @@ from ambigp.inference.predict import grids, marginals, scoring, simulation
 from ambigp.inference.runtime.compilation import jit, numerics, to_numpy
 from ambigp.inference.trace.call import Call, Run, as_arrays, leaf_name
 from ambigp.inference.trace.problem import Problem
-from ambigp.inference.trace.starts import starting_value
+from ambigp.inference.trace.starts import starting_from
 from ambigp.inference.trace.tracing import trace_model
 from ambigp.models.base.checks import as_matrix
 from ambigp.models.base.model import BuiltInModel
@@ -104,10 +104,7 @@ class Fit:
     def run(self) -> Run:
         """The model's trace on the training data at `hyperparameters`, with every GP at zero."""
         if "run" not in self._cache:
-            known = self._values
-            self._cache["run"] = self.call.run(
-                lambda site: known[site["name"]] if site["name"] in known else starting_value(site)
-            )
+            self._cache["run"] = self.call.run(starting_from(self._values))
         run: Run = self._cache["run"]
         return run
 

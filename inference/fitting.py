@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from ambigp.inference.default import default_method
 from ambigp.inference.errors import ConvergenceWarning
@@ -11,9 +11,11 @@ from ambigp.inference.fitted import Fit
 from ambigp.inference.method import Method
 from ambigp.inference.runtime.compilation import numerics
 from ambigp.inference.runtime.progress import showing
+from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.call import Call, as_arrays
 from ambigp.inference.trace.tracing import trace_model
 from ambigp.models.base.model import BuiltInModel
+from ambigp.models.gp.inducing import Inducing
 
 
 def fit(
@@ -30,9 +32,9 @@ def fit(
     Args:
         model: A built-in model, or a function that declares its GPs with `GP.prior`.
         *args: The model's data, used as given.
-        method: `EP()`, `Laplace()`, `SVI()` or `MCMC()`. By default EP, or Laplace for a model
-            that EP cannot fit.
-        seed: Fixes the draws of MCMC and SVI. EP and Laplace are deterministic.
+        method: `EP()`, `Variational()`, `Laplace()`, `SVI()` or `MCMC()`. By default EP; for
+            many classes `Variational`; and for a model that is not latent Gaussian, Laplace.
+        seed: Fixes the draws of MCMC and SVI. The other methods are deterministic.
         progress: Whether to show progress on standard error.
         **kwargs: More of the model's data.
 
@@ -52,15 +54,40 @@ def fit(
     if isinstance(model, type) or not callable(model):
         raise TypeError(f"model must be a NumPyro model such as GPC(), not {model!r}")
     if method is not None and not isinstance(method, Method):
-        raise TypeError(f"method must be EP(), Laplace(), SVI() or MCMC(), not {method!r}")
+        raise TypeError(
+            f"method must be EP(), Variational(), Laplace(), SVI() or MCMC(), not {method!r}"
+        )
+    with showing(progress):
+        return fit_from(Start({}, {}), model, args, kwargs, method, seed)
+
+
+class Start(NamedTuple):
+    """What a fit may take over from a similar one: hyperparameters' values, and inducing inputs."""
+
+    values: Values
+    placements: dict[str, Inducing]
+
+
+def fit_from(
+    start: Start,
+    model: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    method: Method | None,
+    seed: int,
+) -> Fit:
+    """`fit`, from a start of the caller's."""
     started = time.perf_counter()
-    with numerics(), showing(progress):
+    with numerics():
         if isinstance(model, BuiltInModel):
             model, kwargs = model.prepare(*args, **kwargs)
             model.require_learnable(kwargs)
             args = ()
         args, kwargs = tuple(map(as_arrays, args)), {k: as_arrays(v) for k, v in kwargs.items()}
-        problem = trace_model(Call(model, args, kwargs, {}))
+        problem = trace_model(
+            Call(model, args, kwargs, start.placements, method.most_weights if method else None),
+            start=start.values,
+        )
         method = method or default_method(problem)
         result = method.run(problem, seed)
     seconds = time.perf_counter() - started
@@ -68,5 +95,5 @@ def fit(
     vars(fitted)["problem"] = problem  # spares the cached property a second trace
     if not fitted.converged:
         message = f"{method.name} did not converge: {'; '.join(result.failures)}"
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
     return fitted

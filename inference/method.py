@@ -8,6 +8,9 @@ from ambigp.inference.trace.problem import Problem
 from ambigp.models.base.immutable import Immutable
 from ambigp.models.gp.prior import Moments
 
+MOST_JOINT_WEIGHTS = 1280
+"""For the methods that hold one covariance over all outputs."""
+
 
 class Mixture(Immutable):
     """A posterior over hyperparameters too: a Gaussian result at each of many of their values.
@@ -67,6 +70,11 @@ class Method(Immutable, ABC):
     def name(self) -> str:
         """A short name, for tables."""
         return type(self).__name__
+
+    @property
+    def most_weights(self) -> int | None:
+        """The most that `inducing="auto"` gives all outputs of a GP, if the method limits them."""
+        return None
 
     @abstractmethod
     def run(self, problem: Problem, seed: int) -> Result:

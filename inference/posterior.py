@@ -21,10 +21,33 @@ class Groups(NamedTuple):
         members: [G, Q], the elements' places in the Gaussian.
         scale: [G, Q, Q], a root of each group's covariance, given all elements outside the groups;
             or [1, Q, Q], if all groups have the same.
+        centred: Whether `scale` applies only to the groups' differences from their mean, while
+            that mean is standard normal. It suits the classes of a softmax, which cannot see it.
     """
 
     members: Any
     scale: Any
+    centred: bool = False
+
+    def coloured(self, noise: Any, *, transposed: bool = False) -> Any:
+        """The root, or its transpose, times `noise` [G, Q, draws]."""
+        common = noise.mean(axis=0) if self.centred else 0.0
+        return (self.scale.mT if transposed else self.scale) @ (noise - common) + common
+
+    def whitened(self, offsets: Any) -> Any:
+        """The inverse of `coloured`."""
+        common = offsets.mean(axis=0) if self.centred else 0.0
+        return jnp.linalg.solve(self.scale, offsets - common) + common
+
+    def variances(self, A: Any = None) -> Any:
+        """[G or 1, rows]: those of each group's elements, or of their combinations A [rows, Q]."""
+        own = ((self.scale if A is None else A @ self.scale) ** 2).sum(axis=2)
+        common = 1.0 if A is None else (A**2).sum(axis=1)
+        return own + (common - own) / len(self.members) if self.centred else own
+
+    def log_volume(self) -> float:
+        """The log determinant of the root."""
+        return float((len(self.members) - self.centred) * np.linalg.slogdet(self.scale)[1].mean())
 
 
 class Gaussian(Immutable):
@@ -61,8 +84,8 @@ class Gaussian(Immutable):
     def variance(self, site: str) -> NDArray[np.float64]:
         """The variance of each of a site's elements."""
         total = np.sum(np.square(self.scale), axis=1)
-        for members, scale in self.groups:
-            total[members] += np.sum(np.square(scale), axis=2)
+        for group in self.groups:
+            total[group.members] += group.variances()
         return np.asarray(self._by_site(total)[site])
 
     def noise(self, count: int, seed: Any) -> NDArray[np.float64]:
@@ -73,13 +96,11 @@ class Gaussian(Immutable):
         """The flat distances [..., P] from the mean, for standard normal `noise` [..., P]."""
         first = self.scale.shape[1]
         total = noise[..., :first] @ self.scale.T
-        for members, scale in self.groups:
-            own = noise[..., first : first + members.size].reshape(
-                *noise.shape[:-1], *members.shape
-            )
-            xp = jnp if isinstance(own, jax.Array) or isinstance(scale, jax.Array) else np
-            each = xp.moveaxis(own.reshape(-1, *members.shape), 0, -1)  # one product for all draws
-            own, first = xp.moveaxis(scale @ each, -1, 0).reshape(own.shape), first + members.size
+        for group in self.groups:
+            members, xp = group.members, jnp if isinstance(total, jax.Array) else np
+            own = noise[..., first : (first := first + members.size)].reshape(-1, *members.shape)
+            own = xp.moveaxis(group.coloured(xp.moveaxis(own, 0, -1)), -1, 0)
+            own = own.reshape(*noise.shape[:-1], *members.shape)
             if isinstance(total, jax.Array):
                 total = total.at[..., members].add(own)
             else:
@@ -99,18 +120,18 @@ class Gaussian(Immutable):
         outside = self._ungrouped(jnp)
         noise = jnp.linalg.solve(jnp.asarray(self.scale)[outside], offsets[outside])
         left = offsets - self.scale @ noise
-        own = (jnp.linalg.solve(scale, left[members, None]) for members, scale in self.groups)
+        own = (group.whitened(left[group.members, None]) for group in self.groups)
         return jnp.concatenate([noise, *map(jnp.ravel, own)])
 
     def covariance_times(self, vector: NDArray[np.float64]) -> NDArray[np.float64]:
         """The covariance times a vector [P]."""
-        own = (vector[members][:, None] @ scale for members, scale in self.groups)
+        own = (each.coloured(vector[each.members, None], transposed=True) for each in self.groups)
         return np.asarray(self.offsets(np.concatenate([vector @ self.scale, *map(np.ravel, own)])))
 
     def log_density(self, noise: NDArray[np.float64]) -> NDArray[np.float64]:
         """The log density [...] at `colour(noise)`."""
         volume = np.linalg.slogdet(self.scale[self._ungrouped(np)])[1]
-        volume += sum(len(members) * np.linalg.slogdet(s)[1].mean() for members, s in self.groups)
+        volume += sum(group.log_volume() for group in self.groups)
         return np.asarray(
             -(np.sum(noise**2, axis=-1) + self.size * math.log(2 * math.pi)) / 2 - volume
         )
@@ -120,15 +141,15 @@ class Gaussian(Immutable):
 
         They give the variance of any linear function that reads one group at most.
         """
-        columns = [np.zeros((self.size, members.shape[1])) for members, _ in self.groups]
-        for own, (members, scale) in zip(columns, self.groups, strict=True):
+        columns = [np.zeros((self.size, members.shape[1])) for members, *_ in self.groups]
+        for own, (members, scale, _) in zip(columns, self.groups, strict=True):
             own[members] = scale
         return self._by_site(np.concatenate([self.scale, *columns], axis=1))
 
-    def column_scales(self, site: str) -> Any:
-        """[K or 1, M, M], if each column of a site [M, K] is a group; otherwise None."""
+    def by_column(self, site: str) -> Groups | None:
+        """The groups that are the columns of a site [M, K], if there are such."""
         columns = self._by_site(np.arange(self.size))[site].T
-        return next((s for members, s in self.groups if np.array_equal(members, columns)), None)
+        return next((each for each in self.groups if np.array_equal(each.members, columns)), None)
 
     def dense(self) -> Self:
         """The same Gaussian with no groups."""

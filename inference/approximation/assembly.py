@@ -26,6 +26,7 @@ class Weights(NamedTuple):
     block: Block
     mean: Any
     root: Any  # a `Root`, or `OutputRoots`
+    centred: bool = False  # as for `Groups`
 
 
 def by_source(block: Block, rows: Any) -> dict[str, Any]:
@@ -56,7 +57,7 @@ def assemble(problem: Problem, values: Values, parts: Sequence[Weights]) -> Gaus
     widths = [0 if part.root.local is None else part.root.local.shape[1] for part in parts]
     local = dense[-1] + np.cumsum([0, *widths], dtype=int)
     mean, directions = dict[str, Any](), dict[str, Any]()
-    for i, (block, centre, root) in enumerate(parts):
+    for i, (block, centre, root, _) in enumerate(parts):
         columns, size = np.zeros((len(centre), local[-1])), len(root.scale)
         columns[:size, dense[i] : dense[i + 1]] = root.scale
         if root.local is not None and root.coupling is not None:
@@ -65,7 +66,7 @@ def assemble(problem: Problem, values: Values, parts: Sequence[Weights]) -> Gaus
             columns[size:, local[i] : local[i + 1]] = root.local.reshape(-1, widths[i])
         mean |= by_source(block, centre)
         directions |= by_source(block, columns)
-    for block, centre, _ in outputs:
+    for block, centre, *_ in outputs:
         mean |= by_source(block, centre)
         directions |= by_source(block, np.zeros((len(centre), local[-1])))
     if problem.roles.gaussian:
@@ -78,7 +79,7 @@ def assemble(problem: Problem, values: Values, parts: Sequence[Weights]) -> Gaus
         each = [places[source.site].reshape(source.shape[0], -1) for source in part.block.grouped]
         members = np.concatenate(each, axis=1)
         groups.append(Groups(members, rows[members, local[i] : local[i + 1]]))
-    groups += [Groups(places[block.sources[0].site].T, root.scale) for block, _, root in outputs]
+    groups += [Groups(places[p.block.sources[0].site].T, p.root.scale, p.centred) for p in outputs]
     return Gaussian(mean, np.ascontiguousarray(rows[:, : dense[-1]]), tuple(groups))
 
 

@@ -62,7 +62,7 @@ def _basis_gradient(blocks: Array, T: Array, nu: Array, q: Belief) -> Array:
     covariance, tau = q.root.scale @ q.root.scale.T, T[:, 0]
 
     def block(a: Array, tau: Array, slope: Array) -> Array:
-        return (slope * q.mean - tau * (a[:, 0] @ covariance))[:, None]
+        return jnp.expand_dims(slope * q.mean - tau * (a[:, 0] @ covariance), 1)
 
     return overwrite_blocks(block, blocks, split(tau), split(nu - tau * q.marginal.mean))
 

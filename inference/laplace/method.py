@@ -26,7 +26,7 @@ from ambigp.inference.laplace.objectives import (
     flattened,
     objective,
 )
-from ambigp.inference.method import Method, Result
+from ambigp.inference.method import MOST_JOINT_WEIGHTS, Method, Result
 from ambigp.inference.optimise.evidence import Evaluation, maximise
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime import progress
@@ -65,6 +65,10 @@ class Laplace(Method):
     def __post_init__(self) -> None:
         self._require_at_least(tol=0, max_rounds=1, max_steps=1)
         self._require_one_of(hyperparameters=("mode", "integrate"))
+
+    @property
+    def most_weights(self) -> int | None:
+        return MOST_JOINT_WEIGHTS
 
     def run(self, problem: Problem, seed: int) -> Result:
         free = problem.hyperparameter_start
@@ -119,7 +123,7 @@ class _Solver(NamedTuple):
 
     def result(self, free: Values, start: Mode, *, rough: bool = False) -> Result:
         target, tol = _objective(self.problem, free), max(self.tol, _SEARCH_TOL * rough)
-        with progress.task("Laplace's method"):
+        with progress.task("Rounds of Laplace's method", self.max_rounds, at_most=True):
             mode = find_mode(target, start, tol, self.max_rounds)
         if mode.root is None:
             raise NumericalError(

@@ -13,7 +13,7 @@ from ambigp.inference.laplace.centre import recentred
 from ambigp.inference.laplace.method import Laplace
 from ambigp.inference.mcmc.chain import CHUNK, Chain, advance_chain, start_chain
 from ambigp.inference.mcmc.mixing import assess
-from ambigp.inference.method import Method, Result
+from ambigp.inference.method import MOST_JOINT_WEIGHTS, Method, Result
 from ambigp.inference.posterior import Draws, Gaussian
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.compilation import to_device
@@ -64,6 +64,10 @@ class MCMC(Method):
     @property
     def name(self) -> str:
         return "NUTS" if self.sampler == "nuts" else "Elliptical slice"
+
+    @property
+    def most_weights(self) -> int | None:
+        return MOST_JOINT_WEIGHTS if self.guide == "laplace" else None
 
     def run(self, problem: Problem, seed: int) -> Result:
         optimum, guided = self._approximation(problem)

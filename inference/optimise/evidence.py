@@ -25,7 +25,7 @@ BLOCKED = (
     "or give it a prior"
 )
 
-type Stage = Literal["whole", "rough", "polish"]
+type Stage = Literal["whole", "coarse", "rough", "polish"]
 """A large problem has a "rough" search on a subset of its items, then a "polish" on all."""
 
 
@@ -74,7 +74,7 @@ def maximise[S](
     if not start:
         return Optimum(start, state, 0, ())
     tolerance, window = _stopping_rule(stage, items, len(ravel(start)))
-    with progress.task("Learning hyperparameters") as advance:
+    with progress.task("Learning hyperparameters", max_steps, at_most=True) as advance:
         search = _Search(evaluate, start, items, logarithms, stage, max_steps, advance)
         best = search(np.zeros_like(search.origin), state)
         if best is None:
@@ -87,6 +87,7 @@ def maximise[S](
             slow = len(values) > window and values[-1] - values[-1 - window] < window * tolerance
             level = _steepest(best) <= tolerance or (slow and not search.last_step_failed)
             search.last_step_failed = False
+            advance(0, f"gained {values[-1] - values[-2]:.2g}, and stops below {tolerance:.2g}")
     failures: tuple[str, ...] = ()
     if not level and search.steps >= max_steps:
         failures = (OUT_OF_STEPS,)
@@ -100,8 +101,11 @@ def _stopping_rule(stage: Stage, items: int, size: int) -> tuple[float, int]:
 
     That is 1e-5 nats for each item and hyperparameter. Many hyperparameters would overfit a
     subset, so a "rough" step must gain 1e-3 for each of them. A "polish" starts near the optimum
-    and its steps are dear, so it ends at the first that gains less than 1e-4 an item.
+    and its steps are dear, so it ends at the first that gains less than 1e-4 an item. A
+    "coarse" search is on a bound that is itself known to 5e-5 an item.
     """
+    if stage == "coarse" and size < 20:
+        return max(1e-2, 5e-4 * items), 2
     if stage == "polish":
         return max(1e-3, 1e-4 * (items + size)), 1
     tolerance = max(1e-3 * (size if stage == "rough" else 1), 1e-5 * (items + size))
@@ -144,10 +148,10 @@ class _Search[S]:
             return None
         self.steps += 1
         found = self.evaluate(self.values(x), state)
+        self.advance(1, "")
         if found is None or not np.isfinite([found.value, *ravel(found.gradient)]).all():
             self.last_step_failed = True
             return None
-        self.advance(1, f"log evidence {found.value:.2f}")
         distance = self.is_logarithm * self.unit * x
         beyond = distance - np.clip(distance, -_FREE_RANGE, _FREE_RANGE)
         value, gradient = found.value - beyond @ beyond / 2, ravel(found.gradient) - beyond

@@ -10,6 +10,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from ambigp.inference.method import Result
+from ambigp.inference.posterior import Groups
 from ambigp.inference.predict.components import Components, components, fitted_replay
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.compilation import jit, to_device, to_numpy
@@ -62,16 +63,19 @@ def pooled(problem: Problem, result: Result, name: str, X: Matrix) -> Moments:
 
 
 class _Spread(NamedTuple):
-    """A root of the covariance of a GP's weights: `Gaussian.rows`, and `Gaussian.column_scales`."""
+    """A root of the covariance of a GP's weights: `Gaussian.rows`, and `Gaussian.by_column`."""
 
     rows: Array
-    column_scales: Array | None
+    columns: Groups | None
+
+    def for_links(self) -> "_Spread":
+        """Independent outputs with the same differences, if those are all that the model sees."""
+        return self._replace(columns=self.columns and self.columns._replace(centred=False))
 
     def variances(self, A: Array) -> Array:
         """Of A u: [N], or [N, K] for independent outputs, or else covariances [N, K, K]."""
-        if self.column_scales is not None:
-            each = jax.lax.map(lambda scale: jnp.sum((A @ scale) ** 2, axis=1), self.column_scales)
-            return jnp.broadcast_to(each.T, (len(A), self.rows.shape[1]))
+        if self.columns is not None:
+            return jnp.broadcast_to(self.columns.variances(A).T, (len(A), self.rows.shape[1]))
         spread = jnp.tensordot(A, self.rows, axes=1)
         return jnp.einsum("np,np->n" if spread.ndim == 2 else "nkp,nlp->nkl", spread, spread)
 
@@ -91,7 +95,7 @@ def _in_blocks[T](
     spread, results = None, []
     if (q := mixture.gaussian) is not None:
         site = f"{name}_weights"
-        spread = _Spread(q.rows(site), q.column_scales(site))
+        spread = _Spread(q.rows(site), q.by_column(site))
     mixture, spread = to_device((mixture._replace(gaussian=None), spread))
     most = 256 if problem.gps[name].values[1:] else 4096 if mixture.size == 1 else 1024
     size = 256 if len(X) <= 256 else min(most, 1024) if len(X) <= 8192 else most
@@ -164,7 +168,8 @@ def _pooled(
     problem: Problem, mixture: Components, spread: _Spread | None, name: str, X: Array
 ) -> Moments:
     found: Moments = jax.tree.map(
-        lambda x: jnp.swapaxes(x, 0, 1), _each(problem, mixture, spread, name, X, _modelled)
+        lambda x: jnp.swapaxes(x, 0, 1),
+        _each(problem, mixture, spread and spread.for_links(), name, X, _modelled),
     )
     return found
 
@@ -183,4 +188,4 @@ def _expectation(
         f = Moments(moments.mean, None) if at_mode else _modelled(prior, moments, residual, index)
         return link(f, index, mixture.size)
 
-    return _each(problem, mixture, spread, name, X, one).mean(axis=0)
+    return _each(problem, mixture, spread and spread.for_links(), name, X, one).mean(axis=0)

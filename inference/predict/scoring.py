@@ -145,9 +145,7 @@ def _integrable(new: Problem, result: Result) -> bool:
     if isinstance(posterior, Gaussian) and not posterior.mean.keys().isdisjoint(new.roles.sampled):
         return False
     weights = (f"{name}_weights" for name in new.gps)
-    if isinstance(posterior, Gaussian) and any(
-        posterior.column_scales(k) is not None for k in weights
-    ):
+    if isinstance(posterior, Gaussian) and any(posterior.by_column(k) is not None for k in weights):
         return False
     return len(new.structure.numerical(new.structure.blocks)) <= MOST_QUADRATURE
 

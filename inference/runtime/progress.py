@@ -1,5 +1,6 @@
 """Progress of long work, on standard error: bars in a terminal, occasional lines elsewhere."""
 
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -18,6 +19,23 @@ type Advance = Callable[[int, str], None]
 """Reports a number of finished steps, and a few words on the present state."""
 
 
+class _Count:
+    """The steps so far, and what they say of the time that is left."""
+
+    def __init__(self, total: int, at_most: bool) -> None:
+        self.total, self.at_most = total, at_most
+        self.done, self.state, self.started = 0, "", time.monotonic()
+
+    def after(self, steps: int, state: str) -> str:
+        """Count more steps, and say how far the task is. An empty state keeps the last one."""
+        self.done, self.state = self.done + steps, state or self.state
+        parts = [f"{self.done:,} of {'at most ' * self.at_most}{self.total:,}"]
+        if 0 < self.done < self.total and not self.at_most:
+            left = (time.monotonic() - self.started) * (self.total / self.done - 1)
+            parts.append(f"about {math.ceil(left):,} s left")
+        return ", ".join(filter(None, [*parts, self.state]))
+
+
 @contextmanager
 def showing(enabled: bool) -> Iterator[None]:
     """Hide the progress of everything inside the block, unless `enabled`."""
@@ -29,19 +47,24 @@ def showing(enabled: bool) -> Iterator[None]:
 
 
 @contextmanager
-def task(description: str, total: int | None = None) -> Iterator[Advance]:
-    """Show the progress of `total` steps, or of an unknown number. Tasks may be nested."""
+def task(description: str, total: int, *, at_most: bool = False) -> Iterator[Advance]:
+    """Show the progress of `total` steps, or of `at_most` so many. Tasks may be nested."""
+    count = _Count(total, at_most)
     if not _enabled.get():
         yield lambda steps, state: None
     elif (console := Console(stderr=True)).is_terminal and not console.is_jupyter:
         with _display(console) as bars:
-            bar = bars.add_task(description, total=total, state="")
+            bar = bars.add_task(
+                description, total=None if at_most else total, state=count.after(0, "")
+            )
             try:
-                yield lambda steps, state: bars.update(bar, advance=steps, state=state)
+                yield lambda steps, state: bars.update(
+                    bar, advance=steps, state=count.after(steps, state)
+                )
             finally:
                 bars.remove_task(bar)
     else:
-        yield _lines(description, total)
+        yield _lines(description, count)
 
 
 @contextmanager
@@ -63,17 +86,16 @@ def _display(console: Console) -> Iterator[Progress]:
             _bars.reset(token)
 
 
-def _lines(description: str, total: int | None) -> Advance:
-    started = last = time.monotonic()
-    done = 0
+def _lines(description: str, count: _Count) -> Advance:
+    last = count.started
 
     def advance(steps: int, state: str) -> None:
-        nonlocal done, last
-        done += steps
+        nonlocal last
+        text = count.after(steps, state)
         if (now := time.monotonic()) - last >= _QUIET_SECONDS:
             last = now
-            count = f"{done}/{total}" if total else f"step {done}"
-            parts = (f"{description}: {count}", f"{now - started:.0f} s", state)
-            print(", ".join(filter(None, parts)), file=sys.stderr, flush=True)
+            print(
+                f"{description}, {now - count.started:.0f} s: {text}", file=sys.stderr, flush=True
+            )
 
     return advance

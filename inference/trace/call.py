@@ -46,12 +46,16 @@ class Run(NamedTuple):
 
 
 class Call(NamedTuple):
-    """A model with its arguments, and with the inducing inputs that were placed for them."""
+    """A model with its arguments, and with the inducing inputs that were placed for them.
+
+    `most_weights` is the method's limit on those that are still to be placed; see `place`.
+    """
 
     model: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     placements: dict[str, Inducing]
+    most_weights: int | None = None
 
     def run(
         self, values: Callable[[Message], Any], supply: Supply | None = None, key: Any = None
@@ -74,7 +78,7 @@ class Call(NamedTuple):
             handlers.trace() as sites,
             handlers.seed(rng_seed=np.zeros(2, np.uint32) if key is None else key),
             handlers.substitute(substitute_fn=given),
-            _Intercept(values, supply or (lambda _, gp: zeros(gp.shape)), self.placements) as own,
+            _Intercept(values, supply or (lambda _, gp: zeros(gp.shape)), self) as own,
         ):
             self.model(*self.args, **self.kwargs)
         return Run(own.priors, dict(sites) | own.leaves)
@@ -111,11 +115,9 @@ def leaf_name(name: str, path: Any) -> str:
 class _Intercept(Messenger):
     """Answers the messages of `GP.prior`, and puts two of NumPyro's idioms in a plainer form."""
 
-    def __init__(
-        self, values: Callable[[Message], Any], supply: Supply, placements: dict[str, Inducing]
-    ) -> None:
+    def __init__(self, values: Callable[[Message], Any], supply: Supply, call: Call) -> None:
         super().__init__()
-        self.values, self.supply, self.placements = values, supply, placements
+        self.values, self.supply, self.call = values, supply, call
         self.leaves: dict[str, Message] = {}
         self.priors: dict[str, Prior] = {}
 
@@ -125,8 +127,11 @@ class _Intercept(Messenger):
 
     def process_message(self, msg: Message) -> None:
         if msg["type"] == "placement":
-            msg["value"] = self.placements.get(_gp_name(msg))
-            msg["kwargs"] = {"require_memory": require_memory_for_prior}
+            msg["value"] = self.call.placements.get(_gp_name(msg))
+            msg["kwargs"] = {
+                "most_weights": self.call.most_weights,
+                "require_memory": require_memory_for_prior,
+            }
         elif msg["type"] == "gp":
             name = _gp_name(msg)
             if name in self.priors:

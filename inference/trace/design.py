@@ -51,10 +51,12 @@ type Designs = Mapping[str, Design]
 
 def design(prior: Prior) -> Design:
     """Evaluate a prior's basis, a block of rows at a time."""
+    if prior.exact:
+        factor = prior.cholesky()
+        blocks = map_blocks(lambda X: factor[prior.own_inducing(X)], split(prior.inputs))
+        return Design(blocks, jnp.broadcast_to(prior.mean, prior.shape), None)
     whitening = prior.whitening()
-    blocks, residual = map_blocks(
-        lambda X: prior.basis(X, whitening, training=True), split(prior.inputs)
-    )
+    blocks, residual = map_blocks(lambda X: prior.basis(X, whitening), split(prior.inputs))
     residual = join(residual, len(prior.inputs)) if prior.has_residual else None
     return Design(blocks, jnp.broadcast_to(prior.mean, prior.shape), residual)
 

@@ -1,5 +1,6 @@
 """Where inference starts each site."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,7 +9,13 @@ import numpy as np
 from numpyro.distributions import constraints
 from numpyro.distributions.transforms import biject_to
 
+from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.call import Message, is_observed
+
+
+def starting_from(known: Values) -> Callable[[Message], Any]:
+    """Gives each site its value in `known`, or else its `starting_value`."""
+    return lambda site: known[site["name"]] if site["name"] in known else starting_value(site)
 
 
 def starting_value(site: Message) -> Any:

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from ambigp.inference.runtime.memory import require_memory_for_prior
+from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.call import Call, Run
 from ambigp.inference.trace.checks import check_sites, discrete_error
 from ambigp.inference.trace.factors import Factors, find_factors, row_axes
@@ -21,7 +22,7 @@ from ambigp.inference.trace.predictors import Obstacle, Proof, prove
 from ambigp.inference.trace.problem import Pilot, Problem
 from ambigp.inference.trace.program import Program, trace_program
 from ambigp.inference.trace.roles import FEW, Roles, assign_roles
-from ambigp.inference.trace.starts import starting_value, unconstrained
+from ambigp.inference.trace.starts import starting_from, starting_value, unconstrained
 from ambigp.inference.trace.structure import MOST_QUADRATURE, Shape, Structure
 from ambigp.models.base.model import BuiltInModel
 from ambigp.models.gp.inducing import among_inputs, padded_size
@@ -30,16 +31,19 @@ PILOT_ITEMS = 16_384
 _MOST_PADDED = 50_000  # beyond this, extra rows cost more than compiling does
 
 
-def trace_model(call: Call, *, inferred: Collection[str] = (), pad: bool = True) -> Problem:
+def trace_model(
+    call: Call, *, start: Values | None = None, inferred: Collection[str] = (), pad: bool = True
+) -> Problem:
     """Trace a call, and place inducing inputs for the GPs that it has none for.
 
     Args:
         call: The model and its data.
+        start: Starting values of some sites, in place of the model's own.
         inferred: The sites of a posterior that exists already, which the problem must keep.
         pad: Give a built-in model's data extra rows that count for nothing, so that data of
             similar sizes share compiled code.
     """
-    run = call.run(starting_value)
+    run = call.run(starting_from(start or {}))
     check_sites(run, lambda: _run_elsewhere(call._replace(placements=run.placements)))
     for prior in run.priors.values():
         require_memory_for_prior(len(prior.inputs), len(prior.inducing))

@@ -17,7 +17,7 @@ from numpyro import handlers
 
 from ambigp.inference.default import approximate
 from ambigp.inference.errors import NumericalError
-from ambigp.inference.method import Method, Result
+from ambigp.inference.method import MOST_JOINT_WEIGHTS, Method, Result
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.compilation import jit, to_device, to_numpy
@@ -53,6 +53,10 @@ class SVI(Method):
 
     def __post_init__(self) -> None:
         self._require_at_least(num_steps=1, learning_rate=1e-12, num_particles=1)
+
+    @property
+    def most_weights(self) -> int | None:
+        return MOST_JOINT_WEIGHTS
 
     def run(self, problem: Problem, seed: int) -> Result:
         start = approximate(problem, required=bool(problem.hyperparameter_start))

@@ -13,7 +13,7 @@ from ambigp.models.base.immutable import is_concrete
 
 _MOST = 512
 _SWEEP_BUDGET = 3e9  # rows × inducing inputs², about a quarter of a second for one EP sweep
-_MOST_WEIGHTS = 1280  # of all outputs together, since Laplace's method factorises their Hessian
+_MOST_EXACT_OUTPUTS = 1024  # distinct inputs of a vector-valued GP
 _ROWS_PER_CLUSTER = 40
 
 
@@ -33,11 +33,13 @@ def place(
     X: AnyArray,
     count: int | None,
     outputs: int = 1,
+    most_weights: int | None = None,
     require_memory: Callable[[int, int], None] = lambda rows, count: None,
 ) -> Inducing:
     """The distinct rows of `X` [N, D] if `count` covers them all, else k-means centres.
 
     A `count` of None is chosen from the shape of `X`. The order of the rows does not matter.
+    A method that factorises all outputs' weights together limits it to about `most_weights`.
     `require_memory` may refuse a prior of so many rows and inducing inputs.
     """
     if not is_concrete(X):
@@ -49,6 +51,8 @@ def place(
     rows = np.unique(_keys(X), return_index=True)[1]
     if count is None:
         count = _automatic_count(len(X), len(rows), X.shape[1], outputs)
+        if most_weights is not None and outputs > 1:
+            count = min(count, _MOST, max(32, most_weights // outputs // 16 * 16))
         if len(rows) <= count:
             # Repeats leave the prior as it is, and let similar data sets share compiled code.
             rows = np.resize(rows, padded_size(len(rows)) if len(rows) > 16 else len(rows))
@@ -74,12 +78,13 @@ def padded_size(size: int) -> int:
 
 
 def _automatic_count(rows: int, distinct: int, features: int, outputs: int) -> int:
-    most = min(_MOST, max(32, _MOST_WEIGHTS // outputs // 16 * 16))
+    if outputs > 1 and distinct <= _MOST_EXACT_OUTPUTS and rows * distinct**2 <= _SWEEP_BUDGET:
+        return _MOST_EXACT_OUTPUTS
     # M inducing inputs span at most M directions, so wide inputs need more of them.
-    count = _MOST if distinct <= most or features > 64 else 256 if features > 16 else 128
-    while count > 128 and rows * count**2 * outputs > _SWEEP_BUDGET:
+    count = _MOST if distinct <= _MOST or features > 64 else 256 if features > 16 else 128
+    while count > 128 and rows * count**2 > _SWEEP_BUDGET:
         count //= 2
-    return min(count, most)
+    return count
 
 
 def canonical_order(X: NDArray[np.float64]) -> NDArray[np.intp]:

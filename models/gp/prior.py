@@ -62,21 +62,27 @@ class Prior(Immutable):
         """Whether the training items carry FITC's residual."""
         return not self.exact and self.outputs is None
 
+    def cholesky(self) -> Array:
+        """chol(K_zz), [M, M]."""
+        covariance = self.kernel(self.inducing, self.inducing)
+        factor: Array = jnp.linalg.cholesky(covariance + self._jitter() * jnp.eye(len(covariance)))
+        return factor
+
     def whitening(self) -> Array:
         """chol(K_zz)^-T, [M, M]."""
-        identity = jnp.eye(len(self.inducing))
-        covariance = self.kernel(self.inducing, self.inducing) + self._jitter() * identity
-        return solve_triangular(jnp.linalg.cholesky(covariance), identity, lower=True).T
+        return solve_triangular(self.cholesky(), jnp.eye(len(self.inducing)), lower=True).T
 
-    def basis(self, X: Array, whitening: Array, *, training: bool = False) -> tuple[Array, Array]:
-        """A [N, M] and d [N] at inputs `X` [N, D], which are new unless `training` is set."""
-        cross = self.kernel(X, self.inducing)
-        if training and self.exact:
-            # Sharing its own inducing input's jitter makes a row of A a row of the Cholesky
-            # factor. Predictions then err by the jitter, instead of by its square root.
-            own = jnp.argmax(2 * cross - self.kernel.diagonal(self.inducing), axis=1)
-            cross += self._jitter() * jax.nn.one_hot(own, len(self.inducing))
-        A = cross @ whitening
+    def own_inducing(self, X: Array) -> Array:
+        """For an exact prior's training inputs `X` [N, D], the inducing input [N] that each equals.
+
+        Its row of `cholesky` is then its row of A, so that predictions err by the jitter only.
+        """
+        cross = jax.lax.stop_gradient(self.kernel(X, self.inducing))
+        return jnp.argmax(2 * cross - self.kernel.diagonal(self.inducing), axis=1)
+
+    def basis(self, X: Array, whitening: Array) -> tuple[Array, Array]:
+        """A [N, M] and d [N] at inputs `X` [N, D]."""
+        A = self.kernel(X, self.inducing) @ whitening
         return A, jnp.maximum(self.kernel.diagonal(X) - jnp.sum(A * A, axis=1), 1e-30)
 
     def _jitter(self) -> Array:
@@ -86,7 +92,10 @@ class Prior(Immutable):
     def sample(self, name: str) -> Array:
         """Declare u and e as sample sites, and return the function's values."""
         with jax.ensure_compile_time_eval():  # or a sampler would factorise at every step
-            A, d = self.basis(self.inputs, self.whitening(), training=True)
+            if self.exact:
+                A = self.cholesky()[self.own_inducing(self.inputs)]
+            else:
+                A, d = self.basis(self.inputs, self.whitening())
         f = self.mean + A @ standard_normal(f"{name}_weights", self.weights_shape)
         if self.has_residual:
             f += jnp.sqrt(d) * standard_normal(f"{name}_residual", self.shape)

@@ -17,6 +17,7 @@ from .inference.fitted import Fit as Fit
 from .inference.fitting import fit as fit
 from .inference.laplace.method import Laplace as Laplace
 from .inference.mcmc.method import MCMC as MCMC
+from .inference.variational.method import Variational as Variational
 from .inference.variational.svi import SVI as SVI
 from .io.features import read_features as read_features
 from .io.votes import Votes as Votes

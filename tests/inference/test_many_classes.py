@@ -1,9 +1,14 @@
 """The methods whose cost is linear in the classes, against NUTS on a small problem."""
 
+import jax
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 from numpy.testing import assert_allclose
-from support import annotated
+from scipy import stats
+from sklearn.metrics import log_loss
+from support import annotated, rbf
 
 import ambigp as ag
 
@@ -39,7 +44,72 @@ def test_ep_with_a_joint_covariance(nuts):
 def test_ep_with_a_covariance_for_each_class(nuts, monkeypatch, tmp_path):
     monkeypatch.setattr("ambigp.inference.approximation.target._MOST_JOINT", {"sampled": 0})
     fit = ag.fit(MODEL, np.c_[X, 0 * Y], y=Y, method=ag.EP())  # other shapes, so compiled anew
-    assert fit.result.posterior.column_scales("f_weights").shape == (3, 40, 40)
+    assert fit.result.posterior.by_column("f_weights").scale.shape == (3, 40, 40)
     assert_allclose(fit.predict_proba(np.c_[NEW, 0 * Y]), nuts.predict_proba(NEW), atol=0.05)
     ag.save(fit, tmp_path / "fit")
     assert_allclose(ag.load(tmp_path / "fit").loo_proba(), fit.loo_proba())
+
+
+def test_the_default_is_variational_and_near_nuts(nuts):
+    fit = ag.fit(MODEL, X, y=Y)
+    assert fit.method.name == "Variational"
+    assert_near(fit, nuts, probability=0.04, mean=0.25, deviation=0.1)
+    assert np.median(fit.latent("f", NEW).variance / nuts.latent("f", NEW).variance) > 0.88
+    assert fit.loo_log_predictive().sum() == pytest.approx(ag.diagnostics.loo(nuts).elpd, abs=1.5)
+    assert -1 < fit.log_evidence - ag.fit(MODEL, X, y=Y, method=ag.EP()).log_evidence < 0.1
+    tree = ag.to_arviz(fit, num_draws=4000)
+    assert_allclose(tree.posterior["f"].var(["chain", "draw"]), fit.latent("f", X).variance, 0.12)
+
+
+def test_it_guides_the_ellipse_to_the_exact_posterior(nuts):
+    fit = ag.fit(MODEL, X, y=Y, method=ag.MCMC(thinning=5))
+    assert fit.result.stats["guided"]
+    assert_near(fit, nuts, probability=0.025, mean=0.15, deviation=0.05)
+
+
+def test_the_bound_is_the_evidence_for_gaussian_outputs():
+    """Here the likelihood sees the outputs' mean too, and their covariances are all the same."""
+    outputs = np.column_stack([X, X.sum(axis=1)]) + 1
+
+    def model(X, y=None):
+        f = ag.GP(ag.kernels.RBF(2.0, 1.0), 0.0, None).prior("f", X, outputs=3)
+        numpyro.sample("y", dist.Normal(f, 0.5).to_event(1), obs=y)
+
+    fit = ag.fit(model, X, y=outputs, method=ag.Variational(tol=1e-9))
+    covariance, cross = rbf(X, X, 2.0, 1.0) + 0.25 * np.eye(40), rbf(NEW, X, 2.0, 1.0)
+    evidence = stats.multivariate_normal.logpdf(outputs.T, cov=covariance).sum()
+    assert fit.log_evidence == pytest.approx(evidence, abs=1e-4)
+    gain, (mean, variance) = np.linalg.solve(covariance, cross.T).T, fit.latent("f", NEW)
+    assert_allclose(mean, gain @ outputs, atol=1e-3)
+    assert_allclose(variance[:, 1], 2 - np.sum(gain * cross, axis=1), atol=1e-3)
+
+
+def test_it_learns_the_kernel_and_the_annotators_up_the_bound():
+    fit = ag.fit(ag.GPAnnotators(), X, votes=VOTES)
+    variance, lengthscale = (fit.hyperparameters[f"f_{k}"] for k in ("variance", "lengthscale"))
+    assert fit.hyperparameters["skill"].argmax() == 0
+    for a, b in ((4, 1), (0.25, 1), (1, 2), (1, 0.5)):
+        kernel = ag.kernels.RBF(np.array(a * variance), np.array(b * lengthscale))
+        assert (
+            ag.fit(ag.GPAnnotators(ag.GP(kernel)), X, votes=VOTES).log_evidence < fit.log_evidence
+        )
+
+
+def test_the_classes_do_not_cut_the_inducing_inputs():
+    X, y, _ = annotated(1500, 40, [1.0], seed=0)
+    fit = ag.fit(ag.GPC(ag.GP(ag.kernels.RBF(25.0, 2.0))), X, y=y)
+    assert fit.problem.gps["f"].weights == (128, 40)
+    assert sum(x.size for x in jax.tree.leaves(fit.result) if hasattr(x, "size")) < 200_000
+    new, labels, _ = annotated(1500, 40, [1.0], seed=1)
+    held_out = log_loss(labels, fit.predict_proba(new))
+    assert held_out < np.log(40) - 0.5
+    assert log_loss(y, fit.loo_proba()) == pytest.approx(held_out, abs=0.1)
+
+
+def test_ep_says_so_when_its_draws_cannot_follow_a_sharp_likelihood():
+    def model(X, y=None):
+        f = ag.GP(ag.kernels.RBF(1.0, 0.01), 0.0, None).prior("f", X, outputs=3)
+        numpyro.sample("y", dist.Laplace(f, 0.02).to_event(1), obs=y)
+
+    with pytest.warns(ag.ConvergenceWarning, match="too sharp"):
+        ag.fit(model, X[:8], y=X[:8, [0, 1, 0]], method=ag.EP(max_sweeps=5))

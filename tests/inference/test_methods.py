@@ -112,7 +112,8 @@ def test_softmax_laplace_matches_a_direct_computation(three_classes):
 
     rest = [np.arange(30) != item for item in range(6)]
     sparse = model.replace(f=model.f.replace(inducing="auto"))
-    refitted = [ag.fit(sparse, X[r], y=y[r]).predict_proba(X[~r])[0] for r in rest]
+    refits = (ag.fit(sparse, X[r], y=y[r], method=ag.Laplace()) for r in rest)
+    refitted = [refit.predict_proba(X[~r])[0] for refit, r in zip(refits, rest, strict=True)]
     np.testing.assert_allclose(fit.loo_proba()[:6], refitted, atol=0.02)
 
 

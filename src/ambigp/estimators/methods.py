@@ -7,6 +7,7 @@ from ambigp.inference.ep.method import EP
 from ambigp.inference.laplace.method import Laplace
 from ambigp.inference.mcmc.method import MCMC
 from ambigp.inference.method import Method
+from ambigp.inference.variational.method import Variational
 from ambigp.inference.variational.svi import SVI
 
 type RandomState = int | np.integer | np.random.RandomState | None
@@ -15,6 +16,7 @@ METHODS: dict[str, Method | None] = {
     "auto": None,
     "ep": EP(),
     "laplace": Laplace(),
+    "variational": Variational(),
     "svi": SVI(),
     "nuts": MCMC("nuts"),
     "elliptical": MCMC("elliptical", num_warmup=1000, thinning=10),

@@ -101,6 +101,7 @@ KINDS = {
     "EP": Kind("inference.ep.method:EP", "tol damping max_sweeps max_steps shard", added=_AT_MODE),
     "Laplace": Kind("inference.laplace.method:Laplace", "tol max_rounds max_steps", added=_AT_MODE),
     "SVI": Kind("inference.variational.svi:SVI", "num_steps learning_rate num_particles"),
+    "Variational": Kind("inference.variational.method:Variational", "tol max_rounds max_steps"),
     "MCMC": Kind(
         "inference.mcmc.method:MCMC",
         "sampler guide num_warmup num_samples num_chains thinning target_accept",
@@ -114,7 +115,7 @@ KINDS = {
     ),
     "Draws": Kind("inference.posterior:Draws", "values stats"),
     "Gaussian": Kind("inference.posterior:Gaussian", "mean scale", added={"groups": ()}),
-    "Groups": Kind("inference.posterior:Groups", "members scale"),
+    "Groups": Kind("inference.posterior:Groups", "members scale centred"),
     "Mixture": Kind("inference.method:Mixture", "weights parts"),
     "Moments": Kind("models.gp.prior:Moments", "mean variance"),
     # The crowd classifier

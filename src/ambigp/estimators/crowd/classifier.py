@@ -23,7 +23,7 @@ from ambigp.estimators.crowd.inputs import (
 from ambigp.estimators.methods import RandomState, as_method, as_seed
 from ambigp.estimators.scaling import Scaling
 from ambigp.inference.fitted import Fit
-from ambigp.inference.fitting import fit
+from ambigp.inference.fitting import Start, fit_from
 from ambigp.inference.method import Method
 from ambigp.inference.runtime.memory import require_memory_for_prior
 from ambigp.inference.runtime.progress import showing
@@ -43,14 +43,14 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
     Args:
         model: "gpc", "gpc-conf", "gpc-plus", "votes", "annotators", or "auto" for the one whose
             leave-one-out predictions are best.
-        method: "ep", "laplace", "svi", "nuts", "elliptical", or a method such as `EP(tol=1e-4)`.
-            "auto" is EP for two classes and Laplace's method for more.
+        method: "ep", "variational", "laplace", "svi", "nuts", "elliptical", or a method such as
+            `EP(tol=1e-4)`. "auto" is EP for two classes and the variational method for more.
         kernel: The kernel over the standardised features; by default `RBF()`.
         inducing: The number of inducing inputs, an array [M, D] of them in standardised units,
             None for an exact GP, or "auto"; as for `GP`.
         positive: A label to set against all the others; `classes_` is then "not <label>" and
             "<label>". Two classes keep their names and their order.
-        random_state: Seeds SVI and MCMC. EP and Laplace's method are deterministic.
+        random_state: Seeds SVI and MCMC. The other methods are deterministic.
         progress: Whether to show progress on standard error.
 
     Attributes:
@@ -125,7 +125,7 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
                 name, scores, fits = selection.select(names, data, self._fit)
             self._check_choice(name, data)
             reusable = name in fits and (method is None or repr(method) == repr(fits[name].method))
-            self.fit_ = fits[name] if reusable else self._fit(name, data, method, seed)
+            self.fit_ = fits[name] if reusable else self._fit(name, data, None, method, seed)
         self.annotator_fit_ = None if name == "annotators" else fits.get("annotators")
         self.model_, self.scores_ = name, scores
         # scikit-learn's scorers take two classes to be sorted, whichever is the positive one.
@@ -253,9 +253,16 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
         if self.inducing is None or isinstance(self.inducing, int | np.integer):
             require_memory_for_prior(items, min(items, int(self.inducing or items)))
 
-    def _fit(self, name: str, data: CrowdData, method: Method | None = None, seed: int = 0) -> Fit:
+    def _fit(
+        self,
+        name: str,
+        data: CrowdData,
+        start: Start | None = None,
+        method: Method | None = None,
+        seed: int = 0,
+    ) -> Fit:
         model = self._model(name, data)
-        return fit(model, **data.arguments(model)[1], method=method, seed=seed)
+        return fit_from(start or Start({}, {}), model, (), data.arguments(model)[1], method, seed)
 
     def _model(self, name: str, data: CrowdData) -> Classifier:
         f = GP(RBF() if self.kernel is None else self.kernel, inducing=self.inducing)

@@ -11,10 +11,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.special import entr
 
 from ambigp.estimators.crowd.data import CrowdData, majority
 from ambigp.inference.errors import ConvergenceWarning, NumericalError
 from ambigp.inference.fitted import Fit
+from ambigp.inference.fitting import Start
 from ambigp.inference.runtime import progress
 from ambigp.models.gp.inducing import canonical_order
 
@@ -22,6 +24,7 @@ MOST_ITEMS = 3000
 """Models are compared on at most this many items; the winner is then fitted to all."""
 
 _NEGLIGIBLE = 0.002  # nats an item: near-identical fits differ by little, however surely
+_USEFUL = 0.95  # of the loss of guessing: a better fit's kernel is where the next one starts
 _COMPLEXITY = {"gpc": 0, "votes": 0, "gpc-conf": 1, "gpc-plus": 1, "annotators": 2}
 """One GP; two GPs; a table for each annotator."""
 
@@ -51,25 +54,44 @@ def candidates(data: CrowdData) -> list[str]:
     return [name for name, possible in allowed.items() if possible]
 
 
-def select(names: list[str], data: CrowdData, fit: Callable[[str, CrowdData], Fit]) -> Selection:
+def select(
+    names: list[str], data: CrowdData, fit: Callable[[str, CrowdData, Start], Fit]
+) -> Selection:
     """Fit each model, and take the best of the simplest within one standard error of the best."""
     whole = len(data.X) <= MOST_ITEMS
     data = data if whole else data.take(_stratified(data))
-    fits, losses = {}, {}
+    fits, losses, start = {}, {}, Start({}, {})
     with progress.task("Comparing models", len(names)) as advance, warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the table reports it
         for name in names:
             advance(0, name)
             try:
-                fits[name] = fit(name, data)
+                fits[name] = fit(name, data, start)
                 losses[name] = _losses(fits[name], data)
             except NumericalError:
                 losses[name] = None
+            if (each := losses[name]) is not None and each.mean() < _USEFUL * _guessing(data):
+                start = _shared_start(fits[name])
             advance(1, "")
     scores = _table(losses, fits)
     chosen = choose(scores)
     scores["chosen"] = scores.index == chosen
     return Selection(chosen, scores, {k: f for k, f in fits.items() if whole and f.converged})
+
+
+def _shared_start(fit: Fit) -> Start:
+    """The kernel and the inducing inputs of f, which the next model has in common with this one."""
+    values = {name: value for name, value in fit.result.fixed.items() if name.startswith("f_")}
+    sparse = "f" in fit.placements and not fit.placements["f"].exact
+    # Learned inducing inputs, and an exact prior's, belong to the rows that this model used.
+    values = {k: v for k, v in values.items() if k != "f_inducing"}
+    return Start(values, {"f": fit.placements["f"]} if sparse else {})
+
+
+def _guessing(data: CrowdData) -> float:
+    """The log-loss of the classes' shares, which a kernel that has lost the signal would match."""
+    shares = data.votes.counts().sum(axis=0) / len(data.votes.label)
+    return float(entr(shares).sum())
 
 
 def choose(scores: pd.DataFrame) -> str:

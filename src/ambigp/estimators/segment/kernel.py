@@ -55,7 +55,7 @@ def choose_rate(
         advance(1, "")
         return tempered_loss(parts)
 
-    with progress.task("Choosing the kernel") as advance:
+    with progress.task("Choosing the kernel", _MOST_MOVES + 2, at_most=True) as advance:
         moves, direction = 0, -1 if loss(-1) < loss(0) else 1
         while abs(moves) < _MOST_MOVES and loss(moves + direction) < loss(moves):
             moves += direction

@@ -4,6 +4,7 @@ The pseudo-likelihood sees the neighbours' true labels, which prediction does no
 the edges. Here they are judged by what they are for: the marginals of images not trained on.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -66,7 +67,8 @@ class Smoothing(NamedTuple):
         scorer = _Scorer.of(held_out)
         tried = {cls(): scorer.tempered(cls())}
         best, previous = cls(3.0, 4.0, 0.3), None
-        with progress.task("Choosing the edges") as advance:
+        settings = math.prod(map(len, _CHOICES.values()))
+        with progress.task("Choosing the edges", settings, at_most=True) as advance:
             while edges and best != previous:
                 previous = best
                 for name, values in _CHOICES.items():
