@@ -4,6 +4,7 @@ from . import datasets as datasets
 from . import diagnostics as diagnostics
 from . import inference as inference
 from . import kernels as kernels
+from .cache import enable_compilation_cache as enable_compilation_cache
 from .diagnostics import compare as compare
 from .diagnostics import diagnose as diagnose
 from .diagnostics import to_arviz as to_arviz

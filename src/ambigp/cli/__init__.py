@@ -3,8 +3,9 @@
 import typer
 
 from ambigp import __version__
+from ambigp.cache import enable_compilation_cache
 from ambigp.cli import compare, crowd, demo, experiment, segment
-from ambigp.cli.process import configured, reporting
+from ambigp.cli.process import reporting
 
 app = typer.Typer(
     help="Gaussian-process classification for ambiguous and structured labels.",
@@ -35,5 +36,6 @@ def _options(
 
 def main(args: list[str] | None = None) -> None:
     """Run a command and exit."""
-    with configured(), reporting():
+    enable_compilation_cache()
+    with reporting():
         app(args, prog_name="ambigp")

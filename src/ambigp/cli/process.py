@@ -1,14 +1,11 @@
-"""What commands share: notes and errors on standard error, a compilation cache, and Dask."""
+"""What commands share: notes and errors on standard error, and Dask."""
 
 import os
 import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
-
-_CACHE_LIMIT = 2**30
 
 
 def note(message: object) -> None:
@@ -45,28 +42,6 @@ def reporting() -> Iterator[None]:
 
 
 @contextmanager
-def configured() -> Iterator[None]:
-    """Have JAX, once it is imported, keep compiled code between commands.
-
-    `JAX_COMPILATION_CACHE_DIR` moves the cache, and `JAX_ENABLE_COMPILATION_CACHE=0` turns it off.
-    Only ambigp's own folder gets a limit, beyond which JAX drops what was used least recently.
-    """
-    settings = {}
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ and (folder := _cache_folder()):
-        settings["JAX_COMPILATION_CACHE_DIR"] = str(folder)
-        if "JAX_COMPILATION_CACHE_MAX_SIZE" not in os.environ:
-            settings["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(_CACHE_LIMIT)
-    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
-        settings["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
-    os.environ.update(settings)
-    try:
-        yield
-    finally:
-        for name in settings:
-            del os.environ[name]
-
-
-@contextmanager
 def connected(address: str | None) -> Iterator[Any]:
     """A client of the Dask scheduler at `address`, or None without one."""
     if address is None:
@@ -82,13 +57,3 @@ def connected(address: str | None) -> Iterator[Any]:
         if not client.nthreads():
             note(f"note: waiting for workers to join {address}")
         yield client
-
-
-def _cache_folder() -> Path | None:
-    """A private folder that can be written to, or None if there is none."""
-    try:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ambigp"
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except (OSError, RuntimeError):
-        return None
-    return folder if os.access(folder, os.W_OK) else None
