@@ -35,7 +35,7 @@ class Linear(Kernel):
         return self.replace(variance=declare_scalar(name, "variance", self.variance, start))
 
     def __call__(self, X: Array, Z: Array) -> Array:
-        return number(self.variance) * jnp.matmul(X, Z.T)
+        return number(self.variance) * jnp.matmul(X, Z.T, precision="highest")
 
     def diagonal(self, X: Array) -> Array:
         return number(self.variance) * jnp.sum(X * X, axis=1)

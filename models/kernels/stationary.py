@@ -181,7 +181,7 @@ def squared_distances(X: Array, Z: Array, lengthscale: Array) -> Array:
     if lengthscale.size > 1:
         X, Z, lengthscale = X / lengthscale, Z / lengthscale, jnp.ones(())
     sizes = jnp.sum(X * X, axis=1)[:, None] + jnp.sum(Z * Z, axis=1)
-    r2 = sizes - 2 * jnp.matmul(X, Z.T)
+    r2 = sizes - 2 * jnp.matmul(X, Z.T, precision="highest")  # or GPUs would use TF32
     # Below rounding error the points coincide, however short the lengthscale is.
     return jnp.where(r2 > 16 * np.finfo(r2.dtype).eps * sizes, r2, 0.0) / lengthscale**2
 

@@ -165,3 +165,12 @@ def test_refuses_an_impossible_lengthscale(bad):
 def test_refuses_lengthscales_for_other_features():
     with pytest.raises(ValueError, match=r"one per feature would have shape \(3,\)"):
         RBF(1.0, np.ones(2)).declare("f", X)
+
+
+@pytest.mark.parametrize("kernel", [ag.kernels.RBF(1.0, 1.0), ag.kernels.Linear(1.0)])
+def test_single_precision_products_do_not_fall_to_tf32(kernel):
+    X = np.ones((4, 3), np.float32)
+    program = jax.jit(kernel.__call__).lower(X, X).as_text()
+    products = [line for line in program.splitlines() if "dot_general" in line]
+    assert products
+    assert all("HIGHEST" in line for line in products)
