@@ -8,14 +8,14 @@ twice as long each time: where a fixed point has only just vanished, acceleratio
 to its place, and plain sweeps creep past it.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
 
 from ambigp.inference.ep.sweep import Sites, Sweep
+from ambigp.inference.runtime.progress import Advance
 
 _MEMORY = 8
 _MOST_RISE = 100.0  # of the residual, at an accelerated trial
@@ -25,103 +25,81 @@ _PATIENCE = 25  # sweeps without a new smallest residual, before the damping is 
 
 
 class FixedPoint(NamedTuple):
-    """The last proper sites, the sweep at them, the largest residual and the sweeps taken."""
+    """The last proper sites, the sweep at them, the largest residual and the sweeps taken.
+
+    If no sites were proper, the sweep has no beliefs and its evidence is NaN.
+    """
 
     sites: Sites
     sweep: Sweep
-    change: Array
-    sweeps: Array
-
-
-class _State(NamedTuple):
-    best: FixedPoint
-    trial: Sites
-    damping: Array
-    accelerated: Array
-    updates: Array  # [_MEMORY, sites.size]; with more axes, XLA would copy it at every sweep
-    residuals: Array  # [_MEMORY, sites.size]
-    stored: Array  # negative while sweeps are plain
-    record: Array
-    since_record: Array
-    plain_sweeps: Array  # after the next stall
+    change: float
+    sweeps: int
 
 
 def iterate(
-    sweep: Callable[[Sites], Sweep], sites: Sites, damping: Any, tol: Any, max_sweeps: Any
+    sweep: Callable[[Sites], Sweep | None],
+    sites: Sites,
+    damping: float,
+    tol: float,
+    max_sweeps: int,
+    advance: Advance | None = None,
 ) -> FixedPoint:
-    """Sweep from `sites` until no residual exceeds `tol`, all in one compiled loop."""
-    sweep = jax.jit(sweep)  # traced once, for its shapes and for the loop
-    blank = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(sweep, sites))
+    """Sweep from `sites` until no residual exceeds `tol`. An improper sweep may give None."""
     # The prior is always proper, so at first a roll-back shrinks the given sites towards it.
-    blank = blank._replace(step=sites / 2, log_evidence=jnp.full((), jnp.nan))
-    zero, infinite = jnp.zeros((), int), jnp.full((), jnp.inf)
-    start = _State(
-        best=FixedPoint(jnp.zeros_like(sites), blank, infinite, zero),
-        trial=sites,
-        damping=jnp.asarray(damping, float),
-        accelerated=jnp.array(True),
-        updates=jnp.zeros((_MEMORY, sites.size)),
-        residuals=jnp.zeros((_MEMORY, sites.size)),
-        stored=zero,
-        record=infinite,
-        since_record=zero,
-        plain_sweeps=zero + _PLAIN_SWEEPS,
-    )
+    zeros, trial = np.zeros(np.shape(sites)), np.asarray(sites)
+    best = FixedPoint(zeros, Sweep({}, trial / 2, zeros, np.nan), np.inf, 0)
+    history: deque[tuple[Sites, Sites]] = deque(maxlen=_MEMORY)
+    most_damping, accelerated = damping, True
+    record, since_record = np.inf, 0
+    plain_left, plain_after_stall = 0, _PLAIN_SWEEPS
 
-    def unfinished(state: _State) -> Array:
-        more: Array = (state.best.change > tol) & (state.best.sweeps < max_sweeps)
-        return more & (state.damping > _LEAST_DAMPING)
+    while best.change > tol and best.sweeps < max_sweeps and damping > _LEAST_DAMPING:
+        new, old, first = _if_proper(sweep(trial)), best.sweep, np.isinf(best.change)
+        size = np.inf if new is None else float(np.linalg.norm(new.residual))
+        old_size = float(np.linalg.norm(old.residual))
+        accept = new is not None and (first or not accelerated or size < _MOST_RISE * old_size)
+        if new is not None and accept:
+            best = FixedPoint(trial, new, float(np.max(np.abs(new.residual))), best.sweeps)
+        best = best._replace(sweeps=best.sweeps + 1)
+        if advance:
+            advance(1, f"changed by {best.change:.1e}, and stops below {tol:g}")
 
-    return lax.while_loop(unfinished, lambda s: _advance(s, sweep(s.trial), damping), start).best
+        reverses = np.vdot(best.sweep.residual, old.residual) < -0.5 * old_size**2
+        improved = accept and size < 0.9 * record
+        stalled = not improved and since_record >= _PATIENCE
+        slow_down = stalled or (not accelerated and (not accept or reverses))
+        if slow_down:
+            damping /= 2
+        elif accept and size < old_size and len(history) <= 1:
+            damping = min(1.2 * damping, most_damping)
 
-
-def _advance(state: _State, new: Sweep, most_damping: Any) -> _State:
-    old = state.best
-    first = jnp.isinf(old.change)
-    change = jnp.max(jnp.abs(new.residual))
-    size, old_size = jnp.linalg.norm(new.residual), jnp.linalg.norm(old.sweep.residual)
-    proper = jnp.isfinite(new.log_evidence) & jnp.isfinite(size) & jnp.isfinite(new.step).all()
-    accept = proper & (first | ~state.accelerated | (size < _MOST_RISE * old_size))
-
-    reverses = jnp.vdot(new.residual, old.sweep.residual) < -0.5 * old_size**2
-    oscillates = accept & ~first & ~state.accelerated & reverses
-    improved = accept & (size < 0.9 * state.record)
-    stalled = ~improved & (state.since_record >= _PATIENCE)
-    slow_down = (~proper & ~state.accelerated) | oscillates | stalled
-    restart = slow_down | ~accept
-    speed_up = accept & ~slow_down & (size < old_size) & (state.stored <= 1)
-    damping = state.damping * jnp.where(slow_down, 0.5, jnp.where(speed_up, 1.2, 1.0))
-    damping = jnp.minimum(damping, most_damping)
-
-    candidate = FixedPoint(state.trial, new, change, old.sweeps)
-    best = jax.tree.map(lambda a, b: jnp.where(accept, a, b), candidate, old)
-    update = best.sites + damping * best.sweep.step
-    slot = jnp.where(restart, 0, jnp.maximum(state.stored, 0) % _MEMORY)
-    updates = state.updates.at[slot].set(update.ravel())
-    residuals = state.residuals.at[slot].set(best.sweep.residual.ravel())
-    stored = jnp.where(restart, jnp.minimum(state.stored + 1, 0), state.stored + 1)
-    stored = jnp.where(stalled, -state.plain_sweeps, stored)
-    accelerated = stored > 1
-    combined = _extrapolate(updates, residuals, stored).reshape(update.shape)
-    return _State(
-        best=best._replace(sweeps=old.sweeps + 1),
-        trial=jnp.where(accelerated, combined, update),
-        damping=damping,
-        accelerated=accelerated,
-        updates=updates,
-        residuals=residuals,
-        stored=stored,
-        record=jnp.where(improved | stalled, size, state.record),
-        since_record=jnp.where(improved | (stored < 0), 0, state.since_record + 1),
-        plain_sweeps=state.plain_sweeps * jnp.where(stalled, 2, 1),
-    )
+        trial = best.sites + damping * best.sweep.step
+        if slow_down or not accept or plain_left:
+            history.clear()
+            plain_left = max(plain_left - 1, 0)
+        else:
+            history.append((trial, best.sweep.residual))
+        if stalled:
+            plain_left, plain_after_stall = plain_after_stall, 2 * plain_after_stall
+        record = size if improved or stalled else record
+        since_record = 0 if improved or plain_left else since_record + 1
+        if (accelerated := len(history) > 1) and best.change > tol:
+            trial = _extrapolate(history)
+    return best
 
 
-def _extrapolate(updates: Array, residuals: Array, stored: Array) -> Array:
-    """The affine combination of the stored updates with the least combined residual."""
-    used = jnp.arange(_MEMORY) < stored
-    gram = residuals @ residuals.T
-    gram = jnp.where(used & used[:, None], gram, 0.0)
-    gram += jnp.diag(jnp.where(used, 1e-9 * jnp.diag(gram), 1.0))
-    weights = jax.scipy.linalg.solve(gram, used.astype(float), assume_a="pos")
-    return weights / weights.sum() @ updates
+def _if_proper(sweep: Sweep | None) -> Sweep | None:
+    """A sweep with its step and its residual in NumPy, or None unless they are finite."""
+    if sweep is None:
+        return None
+    step, residual, log_evidence = map(np.asarray, sweep[1:])
+    proper = all(np.isfinite(x).all() for x in (step, np.vdot(residual, residual), log_evidence))
+    return Sweep(sweep.beliefs, step, residual, float(log_evidence)) if proper else None
+
+
+def _extrapolate(history: Sequence[tuple[Sites, Sites]]) -> Sites:
+    """The affine combination of updates whose residuals combine to the least."""
+    gram = np.array([[np.vdot(a, b) for _, a in history] for _, b in history])
+    weights = np.linalg.solve(gram + 1e-9 * np.diag(np.diag(gram)), np.ones(len(gram)))
+    shares = zip(weights / weights.sum(), history, strict=True)
+    return sum(share * update for share, (update, _) in shares)

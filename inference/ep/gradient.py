@@ -5,14 +5,16 @@ At a fixed point the sites, the cavities and the posterior q may all be held con
     ∇ log Z_EP = Σ_n ∇ log Z_n + Σ_n ∇ E_q[log site_n(B_n w)],
 
 where the first sum sees the offsets, the residuals and the likelihood's own parameters, and the
-second sees the basis B.
+second sees the basis B. An offset's slope ∂ log Z_n / ∂m equals ν - T μ there, which is used in its
+place because it errs far less short of the fixed point.
 """
 
 from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from ambigp.inference.algebra import small
 from ambigp.inference.algebra.basis import Basis
@@ -33,13 +35,13 @@ def evidence_gradient(
     sites: Sites,
     beliefs: dict[str, Belief],
     plain: dict[str, Array],
-) -> Values:
-    """The gradient of the log evidence plus the log prior, in the unconstrained hyperparameters.
+) -> tuple[Array, Values]:
+    """The log prior, and the gradient of that plus the log evidence in `free`.
 
     `plain` is from `plain_bases`. Their gradients are written over
     them, so that only one N × M array is ever held.
     """
-    own = _weighted_sites(problem, power, sites)
+    own = unpacked(problem, sites * np.asarray(problem.factors.copies) / power)
     cotangents = {k: _basis_gradient(basis, *own[k], beliefs[k]) for k, basis in plain.items()}
     return _chain(problem, free, power, own, beliefs, cotangents)
 
@@ -50,11 +52,6 @@ def plain_bases(at: Target) -> dict[str, Array]:
         name: at.bases[name] for name, part in at.parts.items() if is_plain(at.problem, part.block)
     }
     return {name: basis.dense for name, basis in plain.items() if isinstance(basis, Basis)}
-
-
-@jit
-def _weighted_sites(problem: Problem, power: float, sites: Sites) -> dict[str, tuple[Array, Array]]:
-    return unpacked(problem, sites * problem.factors.copies / power)
 
 
 @partial(jax.jit, donate_argnums=0)
@@ -81,10 +78,15 @@ def _chain(
     sites: dict[str, tuple[Array, Array]],
     beliefs: dict[str, Belief],
     cotangents: dict[str, Array],
-) -> Values:
+) -> tuple[Array, Values]:
     def objective(free: Values) -> tuple[Array, dict[str, Array]]:
         at, cavities = ep_target(problem, free), {k: each.cavity for k, each in beliefs.items()}
-        total = problem.factors.copies @ log_masses(at, power, cavities) / power
+        offsets = {name: offset for name, offset in at.offsets.items() if name in sites}
+        held = at._replace(offsets=at.offsets | lax.stop_gradient(offsets))
+        total = problem.factors.copies @ log_masses(held, power, cavities) / power
+        for name, offset in offsets.items():
+            T, nu = sites[name]
+            total += jnp.vdot(nu - small.product(T, beliefs[name].marginal.mean), offset)
         total += problem.log_search_prior(free)
         total += problem.log_other_observations(problem.replay(at.values))
         for name in sorted(at.bases.keys() - cotangents):
@@ -92,4 +94,4 @@ def _chain(
         return total, plain_bases(at)
 
     gradient: Values = jax.vjp(objective, free)[1]((jnp.ones(()), cotangents))[0]
-    return replicated(gradient)
+    return replicated((problem.log_search_prior(free), gradient))

@@ -2,10 +2,14 @@
 
 import dataclasses
 from contextlib import nullcontext
+from functools import partial
 
 from ambigp.inference.approximation.assembly import require_room
 from ambigp.inference.approximation.hyperparameters import Treatment, prepared, settle
 from ambigp.inference.approximation.target import parts
+from ambigp.inference.ep import scalar
+from ambigp.inference.ep.compiled import CompiledSweeper
+from ambigp.inference.ep.engine import Engine
 from ambigp.inference.ep.solver import Solver, State
 from ambigp.inference.ep.sweep import flat_sites
 from ambigp.inference.errors import NumericalError, UnsupportedModelError
@@ -17,6 +21,8 @@ from ambigp.inference.trace.problem import Problem
 from ambigp.inference.trace.structure import MOST_QUADRATURE
 
 _FRACTIONS = 0.5, 0.2  # to fall back on, in turn
+_DEAR_WORK = 4e8  # items × weights², from which sweeps take longer than compiling does
+_DEAR_TOL = 2e-2
 _FAIR_TRIAL = 100  # sweeps; a failure within fewer says nothing against whole updates
 
 
@@ -91,14 +97,20 @@ class EP(Method):
             start.state.sites[:, rows] = solver.sites(rough.free, rough.state)
             start = rough._replace(state=start.state)
         solver = self._solver(problem, power)
-        optimum = self._learn(
-            solver, start, "polish" if start.steps and not start.failures else "whole"
-        )
+        if start.steps and not start.failures:
+            optimum = self._learn(solver, start, "polish")
+        elif _is_dear(problem):
+            optimum = self._learn(solver._replace(search_tol=_DEAR_TOL), start, "dear")
+        else:
+            optimum = self._learn(solver, start, "whole")
         return settle(solver, optimum, self.hyperparameters)
 
     def _solver(self, problem: Problem, power: float) -> Solver:
         placed = to_device(problem.replace(pilot=None))
-        return Solver(placed, power, self.damping, self.tol, self.max_sweeps)
+        engine: Engine = partial(CompiledSweeper, placed, power)
+        if scalar.suits(problem) and not self.shard:
+            engine = scalar.ScalarEngine(placed, power)
+        return Solver(placed, engine, power, self.damping, self.tol, self.max_sweeps)
 
     def _learn(self, solver: Solver, start: Optimum[State], stage: Stage) -> Optimum[State]:
         """Carry on from `start`, whose steps count towards `max_steps`."""
@@ -122,6 +134,12 @@ def obstacle(problem: Problem) -> str | None:
     if problem.structure is None or problem.obstacle is not None:
         return f"{problem.obstacle}{remedy}"
     return None
+
+
+def _is_dear(problem: Problem) -> bool:
+    """Whether a scalar GP makes sweeps so slow that the search should spare them."""
+    scalar_gps = (gp for gp in problem.gps.values() if len(gp.values) == 1)
+    return any(gp.values[0] * gp.weights[0] ** 2 >= _DEAR_WORK for gp in scalar_gps)
 
 
 def _cold_start(problem: Problem) -> Optimum[State]:

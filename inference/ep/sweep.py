@@ -16,6 +16,7 @@ Unless the problem is small, each of many classes has scalar sites and a covaria
 (Villacampa-Calvo and Hernández-Lobato, 2017), so that a sweep is linear in the classes.
 """
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -57,7 +58,7 @@ def flat_sites(problem: Problem) -> Sites:
     return np.zeros((rows, problem.factors.size))
 
 
-def unpacked(problem: Problem, sites: Sites) -> dict[str, tuple[Array, Array]]:
+def unpacked(problem: Problem, sites: Sites) -> dict[str, tuple[Any, Any]]:
     """Each part's T [sites, D, D] and ν [sites, D]."""
     found, first = {}, 0
     for name, part in parts(problem, "none").items():
@@ -78,7 +79,7 @@ class Belief(NamedTuple):
         log_normaliser: This part's share of the log evidence.
     """
 
-    mean: Array
+    mean: Any
     root: Any
     marginal: Moments
     cavity: Moments
@@ -98,13 +99,13 @@ class Sweep(NamedTuple):
     beliefs: dict[str, Belief]
     step: Sites
     residual: Sites
-    log_evidence: Array
+    log_evidence: Any
 
 
-def without_site(marginal: Moments, T: Array, nu: Array) -> tuple[Moments, Array]:
+def without_site(marginal: Moments, T: Any, nu: Any) -> tuple[Moments, Array]:
     """The cavity, and log |I - S T| [N], which is NaN where that cavity is improper."""
     mu, S = marginal
-    share = jnp.eye(T.shape[-1]) - small.product(S, T)
+    share: Any = np.eye(T.shape[-1]) - small.product(S, T)
     mean, variance = small.solve(share, mu - small.product(S, nu)), small.solve(share, S)
     return Moments(mean, small.symmetric(variance)), small.log_determinant(S, -T)
 
@@ -115,12 +116,51 @@ def belief(basis: Basis | Outputs, T: Array, nu: Array, copies: Array) -> Belief
     root, shift = basis.posterior(copies[:, None, None] * T, copies[:, None] * nu)
     whitened = root.transposed_times(shift)
     marginal = basis.marginals(mean := root.times(whitened), root)
+    log_mass = (whitened @ whitened - root.log_determinant) / 2
+    return with_cavities(mean, root, marginal, log_mass, T, nu, copies)
+
+
+def with_cavities(
+    mean: Any, root: Any, marginal: Moments, log_mass: Any, T: Any, nu: Any, copies: Any
+) -> Belief:
+    """Step 1, for a posterior whose sites have a mean of exp(`log_mass`) under the prior."""
     cavity, log_share = without_site(marginal, T, nu)
     slope = nu - small.product(T, cavity.mean)
     exponent = (nu + slope) * cavity.mean + slope * small.product(marginal.variance, slope)
     site_mass = log_share + exponent.sum(axis=1)  # twice the log of each site's mean in its cavity
-    total = (whitened @ whitened - root.log_determinant - copies @ site_mass) / 2
-    return Belief(mean, root, marginal, cavity, total)
+    return Belief(mean, root, marginal, cavity, log_mass - copies @ site_mass / 2)
+
+
+class Tilt(NamedTuple):
+    """A part's sites and their belief, the slopes of log Z in its cavities, and its size."""
+
+    T: Any
+    nu: Any
+    belief: Belief
+    slopes: Moments
+    copies: Any
+    weights: int
+
+
+def matched(tilts: Sequence[Tilt], items: int) -> tuple[Sites, Sites]:
+    """Steps 3 and 4, as the `step` and the `residual` of a `Sweep`. NumPy's arrays stay NumPy's."""
+    steps, residuals = [], []
+    for T, nu, q, slopes, copies, weights in tilts:
+        (m, V), (mu, S), alpha = q.cavity, q.marginal, slopes.mean
+        beta = small.outer(alpha) - 2 * small.symmetric(slopes.variance)
+        share: Any = np.eye(T.shape[-1]) - small.product(beta, V)
+        d_T = small.symmetric(small.solve(share, beta)) - T
+        d_nu = small.solve(share, alpha + small.product(beta, m)) - nu
+        crowding = max(1, len(T) / max(weights, 1))  # small sites add up
+        reach = small.root(S * (crowding * copies)[:, None, None]).mT
+        effects = small.product(reach, small.product(d_T, reach.mT))
+        steps += [d_T, d_nu]
+        residuals += [effects, small.product(reach, d_nu - small.product(d_T, mu))]
+    step, residual = (
+        small.namespace(rows[0]).concatenate([each.reshape(items, -1).T for each in rows])
+        for rows in (steps, residuals)
+    )
+    return step, residual
 
 
 def sweep(at: Target, power: float, sites: Sites) -> Sweep:
@@ -131,21 +171,6 @@ def sweep(at: Target, power: float, sites: Sites) -> Sweep:
     cavities = {name: each.cavity for name, each in beliefs.items()}
     log_z, backwards = jax.vjp(partial(log_masses, at, power), cavities)
     (slopes,) = backwards(jnp.ones_like(log_z))
-    steps, residuals = [], []
-    for name, (T, nu) in own.items():
-        (m, V), (mu, S), alpha = beliefs[name].cavity, beliefs[name].marginal, slopes[name].mean
-        beta = small.outer(alpha) - 2 * small.symmetric(slopes[name].variance)
-        share = jnp.eye(T.shape[-1]) - small.product(beta, V)
-        d_T = small.symmetric(small.solve(share, beta)) - T
-        d_nu = small.solve(share, alpha + small.product(beta, m)) - nu
-        crowding = max(1, len(T) / max(at.bases[name].ungrouped, 1))  # small sites add up
-        reach = small.root(S * (crowding * copies[name])[:, None, None]).mT
-        effects = small.product(reach, small.product(d_T, reach.mT))
-        steps += [d_T, d_nu]
-        residuals += [effects, small.product(reach, d_nu - small.product(d_T, mu))]
-    step, residual = (
-        jnp.concatenate([each.reshape(len(items), -1).T for each in rows])
-        for rows in (steps, residuals)
-    )
+    tilts = [Tilt(*own[k], beliefs[k], slopes[k], copies[k], at.bases[k].ungrouped) for k in own]
     log_evidence = items @ log_z + sum(each.log_normaliser for each in beliefs.values())
-    return Sweep(beliefs, step, residual, log_evidence)
+    return Sweep(beliefs, *matched(tilts, len(items)), log_evidence)

@@ -16,6 +16,7 @@ from ambigp.inference.runtime.vectors import Values, ravel, unravel
 
 _LONGEST_MOVE = 3.0  # of a logarithm, in one step
 _FREE_RANGE = 12.0  # from the start; a logarithm that goes further meets a gentle barrier
+_MANY = 20  # hyperparameters, from which one step says little about the next
 _STEEP = 0.5  # nats a unit: a search that is blocked on such a slope has not converged
 
 CANNOT_START = "the hyperparameters were not learned, as inference fails at their start"
@@ -25,8 +26,9 @@ BLOCKED = (
     "or give it a prior"
 )
 
-type Stage = Literal["whole", "coarse", "rough", "polish"]
-"""A large problem has a "rough" search on a subset of its items, then a "polish" on all."""
+type Stage = Literal["whole", "dear", "coarse", "rough", "polish"]
+"""A "whole" search is "dear" if its evaluations are. A problem with very many items has a "rough"
+search on a subset of them, then a "polish" on all."""
 
 
 class Evaluation[S](NamedTuple):
@@ -73,7 +75,7 @@ def maximise[S](
     """
     if not start:
         return Optimum(start, state, 0, ())
-    tolerance, window = _stopping_rule(stage, items, len(ravel(start)))
+    tolerance, window, slope = _stopping_rule(stage, items, len(ravel(start)))
     with progress.task("Learning hyperparameters", max_steps, at_most=True) as advance:
         search = _Search(evaluate, start, items, logarithms, stage, max_steps, advance)
         best = search(np.zeros_like(search.origin), state)
@@ -85,6 +87,7 @@ def maximise[S](
             best = higher
             values.append(best.value)
             slow = len(values) > window and values[-1] - values[-1 - window] < window * tolerance
+            slow &= _steepest(best) <= slope
             level = _steepest(best) <= tolerance or (slow and not search.last_step_failed)
             search.last_step_failed = False
             advance(0, f"gained {values[-1] - values[-2]:.2g}, and stops below {tolerance:.2g}")
@@ -96,20 +99,23 @@ def maximise[S](
     return Optimum(search.values(best.x), best.state, search.steps, failures)
 
 
-def _stopping_rule(stage: Stage, items: int, size: int) -> tuple[float, int]:
-    """The evidence is level once it gains less than so many nats a step, over so many steps.
+def _stopping_rule(stage: Stage, items: int, size: int) -> tuple[float, int, float]:
+    """The evidence is level once it gains under so many nats a step, for so many, on such a slope.
 
     That is 1e-5 nats for each item and hyperparameter. Many hyperparameters would overfit a
     subset, so a "rough" step must gain 1e-3 for each of them. A "polish" starts near the optimum
-    and its steps are dear, so it ends at the first that gains less than 1e-4 an item. A
-    "coarse" search is on a bound that is itself known to 5e-5 an item.
+    and its steps are dear, so it ends at the first that gains less than 1e-4 an item. So does a
+    "dear" search, if the slope shows that it has come near the optimum. A "coarse" search is on a
+    bound that is itself known to 5e-5 an item.
     """
-    if stage == "coarse" and size < 20:
-        return max(1e-2, 5e-4 * items), 2
+    if stage == "coarse" and size < _MANY:
+        return max(1e-2, 5e-4 * items), 2, math.inf
     if stage == "polish":
-        return max(1e-3, 1e-4 * (items + size)), 1
+        return max(1e-3, 1e-4 * (items + size)), 1, math.inf
+    if stage == "dear" and size < _MANY:
+        return 1e-4 * items, 1, 2e-3 * items
     tolerance = max(1e-3 * (size if stage == "rough" else 1), 1e-5 * (items + size))
-    return tolerance, 3 if size < 20 else 8
+    return tolerance, 3 if size < _MANY else 8, math.inf
 
 
 def _steepest[S](point: Point[S]) -> float:

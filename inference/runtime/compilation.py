@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import equinox as eqx
@@ -13,7 +13,9 @@ import scipy.linalg  # noqa: F401  (loads the BLAS behind JAX's Cholesky, so tha
 from threadpoolctl import ThreadpoolController
 
 _LOCK = threading.RLock()
-_THREADS = ThreadpoolController()
+_BLAS = ThreadpoolController().select(user_api="blas")
+_ALLOWED: list[int] = []  # BLAS's threads on entry to each `numerics` that is running
+_LARGE = 1e9  # rows × columns², from which a factorisation gains by threads
 
 
 @contextmanager
@@ -24,18 +26,30 @@ def numerics() -> Iterator[None]:
     keeps one handler stack for all threads, and without NumPyro's argument checks, because
     quadrature and samplers visit values that are far out.
     """
-    with (
-        _LOCK,
-        jax.enable_x64(True),
-        _THREADS.limit(limits=1, user_api="blas"),
-        numpyro.validation_enabled(False),
-    ):
-        yield
+    with _LOCK, jax.enable_x64(True), numpyro.validation_enabled(False):
+        _ALLOWED.append(min((each.num_threads for each in _BLAS.lib_controllers), default=1))
+        try:
+            with _BLAS.limit(limits=1):
+                yield
+        finally:
+            _ALLOWED.pop()
+
+
+def blas_threads(rows: int, columns: int) -> AbstractContextManager[Any]:
+    """Inside `numerics`, give BLAS its threads back if a matrix of this shape is large."""
+    large = _ALLOWED and rows * columns**2 >= _LARGE
+    return _BLAS.limit(limits=_ALLOWED[0]) if large else nullcontext()
 
 
 def jit[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """`jax.jit` that traces the arrays among its arguments, and holds all else constant."""
     return eqx.filter_jit(function)
+
+
+def quick_jit[**P, T](function: Callable[P, T]) -> Callable[P, T]:
+    """`jit` that compiles in half the time, to slower code. It cannot be called inside another."""
+    options: dict[str, Any] = {"compiler_options": {"xla_backend_optimization_level": 0}}
+    return eqx.filter_jit(function, **options)
 
 
 def is_array(leaf: Any) -> bool:

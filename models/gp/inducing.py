@@ -71,6 +71,16 @@ def among_inputs(X: AnyArray, count: int | None, outputs: int = 1) -> Inducing:
     return Inducing(np.asarray(X)[rows], len(rows) == len(X), rows)
 
 
+def matching_rows(X: AnyArray, points: AnyArray) -> NDArray[np.intp] | None:
+    """For each row of `X` [N, D], an equal row of `points` [M, D]; None if any lacks one."""
+    X, points = np.asarray(X), np.asarray(points)
+    if np.array_equal(X, points):
+        return np.arange(len(X))
+    _, first, key = np.unique(_keys(np.r_[points, X]), return_index=True, return_inverse=True)
+    own = first[key[len(points) :]]
+    return own if own.max() < len(points) else None
+
+
 def padded_size(size: int) -> int:
     """The next of a few sizes, about eight to each doubling, for which code is compiled."""
     step = 1 << max(4, size.bit_length() - 4)

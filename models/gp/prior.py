@@ -65,7 +65,7 @@ class Prior(Immutable):
     def cholesky(self) -> Array:
         """chol(K_zz), [M, M]."""
         covariance = self.kernel(self.inducing, self.inducing)
-        factor: Array = jnp.linalg.cholesky(covariance + self._jitter() * jnp.eye(len(covariance)))
+        factor: Array = jnp.linalg.cholesky(covariance + self.jitter() * jnp.eye(len(covariance)))
         return factor
 
     def whitening(self) -> Array:
@@ -82,10 +82,11 @@ class Prior(Immutable):
 
     def basis(self, X: Array, whitening: Array) -> tuple[Array, Array]:
         """A [N, M] and d [N] at inputs `X` [N, D]."""
-        A = self.kernel(X, self.inducing) @ whitening
+        A = jnp.matmul(self.kernel(X, self.inducing), whitening, precision="highest")
         return A, jnp.maximum(self.kernel.diagonal(X) - jnp.sum(A * A, axis=1), 1e-30)
 
-    def _jitter(self) -> Array:
+    def jitter(self) -> Array:
+        """What is added to the diagonal of K_zz."""
         size = jnp.mean(self.kernel.diagonal(self.inducing))
         return (1e-8 if size.dtype == jnp.float64 else 1e-4) * jnp.where(size > 0, size, 1)
 
