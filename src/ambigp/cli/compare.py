@@ -48,12 +48,15 @@ def compare(
     from ambigp.estimators.crowd.data import MODELS, CrowdData, majority
     from ambigp.estimators.crowd.inputs import checked_votes
     from ambigp.estimators.methods import as_method
+    from ambigp.inference.method import MOST_JOINT_WEIGHTS
 
     data = CrowdData(X.to_numpy(), checked_votes(cast, X.index, positive), None)
     models = list(dict.fromkeys(model or ["gpc"]))
     if unknown := [name for name in models if name not in MODELS]:
         raise ValueError(f"--model must be {options.MODEL_NAMES}, not {unknown[0]!r}")
-    names = method or ["ep"] * (len(data.votes.classes) == 2) + ["laplace", "svi", "elliptical"]
+    if (classes := len(data.votes.classes)) > 2:  # all methods must get the same prior
+        inducing = inducing or min(256, max(32, MOST_JOINT_WEIGHTS // classes))
+    names = method or ["ep" if classes == 2 else "variational", "laplace", "svi", "elliptical"]
     methods = {name: as_method(name) for name in names}
     train, test = _split(data, held_out, max_items, seed)
     summary = (

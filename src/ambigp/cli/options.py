@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from ambigp.io.votes import Votes
 
 MODEL_NAMES = "gpc, gpc-conf, gpc-plus, votes or annotators"
-METHOD_NAMES = "ep, laplace, svi, nuts or elliptical"
+METHOD_NAMES = "ep, variational, laplace, svi, nuts or elliptical"
 _COLUMNS = "Columns with unusual names"
 
 Features = Annotated[
