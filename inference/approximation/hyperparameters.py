@@ -35,6 +35,7 @@ type Vector = NDArray[np.float64]
 MOST_INTEGRATED = 20
 _DEGREES_OF_FREEDOM = 7
 _MOST_ROUNDS = 5
+_FEWEST_POINTS = 64
 _LEAST_EFFECTIVE = 20
 _WIDEST = 3.0  # the standard deviation along a direction in which the evidence does not curve
 
@@ -142,7 +143,9 @@ def _integrated(
     centre, covariance = mode, scale @ scale.T
     points: list[_Point] = []
     proposals = []
-    with progress.task("Integrating over hyperparameters", 2 * count) as advance:
+    with progress.task(
+        "Integrating over hyperparameters", _MOST_ROUNDS * count, at_most=True
+    ) as advance:
         for index in range(_MOST_ROUNDS):
             root = np.linalg.cholesky(covariance)
             proposals.append((centre, root))
@@ -162,7 +165,7 @@ def _integrated(
                 )
             weights = softmax(log_weights)
             effective = 1 / (weights @ weights)
-            if index and effective >= max(_LEAST_EFFECTIVE, 0.8 * count):
+            if len(points) >= _FEWEST_POINTS and effective >= 0.75 * count:
                 break
             trust, centre = effective / (effective + 2 * len(mode)), weights @ xs
             covariance = (

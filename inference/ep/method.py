@@ -1,13 +1,13 @@
 """EP as an inference method."""
 
 import dataclasses
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 
 from ambigp.inference.approximation.assembly import require_room
 from ambigp.inference.approximation.hyperparameters import Treatment, prepared, settle
 from ambigp.inference.approximation.target import parts
-from ambigp.inference.ep import scalar
+from ambigp.inference.ep import hermite, scalar
 from ambigp.inference.ep.compiled import CompiledSweeper
 from ambigp.inference.ep.engine import Engine
 from ambigp.inference.ep.solver import Solver, State
@@ -74,6 +74,11 @@ class EP(Method):
         robust = self.max_sweeps >= _FAIR_TRIAL and 0 < len(columns) <= MOST_QUADRATURE
         outcomes: list[Result | NumericalError] = []
         with sharded() if self.shard else nullcontext():
+            if hermite.is_worth_trying(problem):
+                with suppress(NumericalError):
+                    result = self._fit(problem.replace(hermite=True), 1.0)
+                    if not result.failures and hermite.is_accurate(problem, result):
+                        return result.replace(stats=result.stats | {"hermite": 1})
             for power in (1.0, *_FRACTIONS * robust):
                 try:
                     outcomes.append(result := self._fit(problem, power))

@@ -57,6 +57,7 @@ def log_predictive(
     example = call.run(starting_value)
     changes = novelty(problem, training, example)
     new = to_device(trace_new_data(call, example, problem))
+    scored = np.asarray(new.factors.scored)
     if not _integrable(new, result):
 
         def one(_: None, values: Values, key: Array) -> Array:
@@ -69,7 +70,7 @@ def log_predictive(
             chunk_size(problem, result, example),
         )
         each = for_each_draw(one, groups, chunk=chunk, seed=0)
-        return np.asarray(logsumexp(each, axis=0) - math.log(_DRAWS))
+        return np.asarray(logsumexp(each, axis=0) - math.log(_DRAWS))[scored]
     parts = []
     for weight, part in result.parts:
         if isinstance(part.posterior, Gaussian) and not _one_group_each(problem, new):
@@ -78,7 +79,7 @@ def log_predictive(
         directions = mixture.gaussian.directions() if mixture.gaussian else {}
         found = _log_predictive(problem, new, changes, mixture._replace(gaussian=None), directions)
         parts.append(math.log(weight) + np.asarray(found))
-    return np.asarray(logsumexp(parts, axis=0))
+    return np.asarray(logsumexp(parts, axis=0))[scored]
 
 
 def label_probabilities(
@@ -106,7 +107,8 @@ def label_probabilities(
 def class_site(problem: Problem, training: Run) -> Message:
     """The model's one observed site, if it has a class for each item."""
     require_items(problem)
-    site, *more = (training.sites[term.site] for term in problem.factors.terms)
+    terms = (term for term in problem.factors.terms if problem.factors.scored[term.first])
+    site, *more = (training.sites[term.site] for term in terms)
     if more or not site["fn"].has_enumerate_support or len(site["fn"].batch_shape) != 1:
         raise UnsupportedModelError(
             f"predict_proba needs one observed site with a class for each item, and "
@@ -117,7 +119,9 @@ def class_site(problem: Problem, training: Run) -> Message:
 
 def require_items(problem: Problem) -> None:
     """Refuse a model whose observations are one joint event."""
-    if problem.factors.size < min(2, max((gp.values[0] for gp in problem.gps.values()), default=1)):
+    if np.sum(problem.factors.scored) < min(
+        2, max((gp.values[0] for gp in problem.gps.values()), default=1)
+    ):
         raise UnsupportedModelError(f"items cannot be scored one by one: {problem.obstacle}")
 
 
@@ -130,7 +134,7 @@ def left_out_log_likelihood(problem: Problem, result: Result) -> NDArray[np.floa
         cavities[name] = Moments(mean[own], variance[own])
     centre = components(problem, result, 1).varying
     values = result.fixed | {name: centre[name][0] for name in centre.keys() & problem.start}
-    return np.asarray(_unweighted_likelihood(problem, values, cavities))[: problem.items]
+    return np.asarray(_unweighted_likelihood(problem, values, cavities))[problem.factors.scored]
 
 
 @jit

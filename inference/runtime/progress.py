@@ -24,14 +24,18 @@ class _Count:
 
     def __init__(self, total: int, at_most: bool) -> None:
         self.total, self.at_most = total, at_most
+        self.first: tuple[int, float] | None = None
         self.done, self.state, self.started = 0, "", time.monotonic()
 
     def after(self, steps: int, state: str) -> str:
         """Count more steps, and say how far the task is. An empty state keeps the last one."""
         self.done, self.state = self.done + steps, state or self.state
         parts = [f"{self.done:,} of {'at most ' * self.at_most}{self.total:,}"]
-        if 0 < self.done < self.total and not self.at_most:
-            left = (time.monotonic() - self.started) * (self.total / self.done - 1)
+        if self.first is None and steps:  # the first steps, which compile, are left out of the rate
+            self.first = self.done, time.monotonic()
+        if self.first and self.first[0] < self.done < self.total and not self.at_most:
+            pace = (time.monotonic() - self.first[1]) / (self.done - self.first[0])
+            left = pace * (self.total - self.done)
             parts.append(f"about {math.ceil(left):,} s left")
         return ", ".join(filter(None, [*parts, self.state]))
 

@@ -52,12 +52,15 @@ class Factors(Immutable):
     Attributes:
         terms: The observed sites that depend on latents.
         copies: [N], how often each item counts; 0 for rows that were added to reuse compiled code.
-        seen: [N], False for those rows, and for items that are masked out altogether.
+        scored: [N], False for those rows, and for a scalar `numpyro.factor`, which is no
+            observation. Both come last.
+        seen: [N], False also for items that are masked out altogether.
         tempered: Whether any item's likelihood is raised to a power.
     """
 
     terms: tuple[Term, ...]
     copies: Any
+    scored: Any
     seen: Any
     tempered: bool
 
@@ -109,7 +112,8 @@ def find_factors(
         real: The number of items that are not padding, if some are.
     """
     terms, firsts, size = [], dict[int, int](), 0
-    for name in program.named("observed"):
+    penalties = [k for k in program.named("observed") if program.sites[k].shape == (0,)]
+    for name in sorted(program.named("observed"), key=penalties.__contains__):
         shape, axis = program.sites[name].batch_shape, axes.get(name)
         if program.parents(name).isdisjoint(latents) or not math.prod(shape):
             continue
@@ -135,7 +139,8 @@ def find_factors(
     copies = np.where(seen, np.maximum(least, 1.0), 1.0)
     tempered |= bool(np.any(seen & ((least != copies) | (most != copies))))
     kept = np.arange(size) < (size if real is None else real)
-    return Factors(tuple(terms), copies * kept, seen & kept, tempered)
+    scored = kept & (np.arange(size) < size - sum(term.site in penalties for term in terms))
+    return Factors(tuple(terms), copies * kept, scored, seen & scored, tempered)
 
 
 def row_axes(program: Program, flow: Flow, names: Collection[str]) -> dict[str, int]:

@@ -152,15 +152,17 @@ def _block(
     if len(span.latents) == 1 and own != [program.sites[name].value]:
         name = f"{name}[...]"
     weights = [source for source in sources if source.is_weights]
-    for source in (s for s in weights if len(s.shape) == 2 and s.latent in rows):
-        if (column := reads.column_of_first_output(source.latent)) is not None:
-            dense = tuple(other for other in sources if other != source)
-            return Block(name, span.first, span.last, source, column - span.first, dense, (), None)
     candidates = [s for s in sources if s not in weights and s.latent in rows]
     options = (_groups(lead, candidates, reads, rows, gaussian) for lead in candidates)
     grouped, group = max(options, key=lambda o: sum(s.size for s in o[0]), default=([], None))
     if sum(source.size for source in grouped) < FEWEST_GROUPED:
         grouped, group = [], None
+    # A shared basis and groups exclude each other, and the larger of them gains more.
+    larger = (s for s in weights if s.size > sum(each.size for each in grouped))
+    for source in (s for s in larger if len(s.shape) == 2 and s.latent in rows):
+        if (column := reads.column_of_first_output(source.latent)) is not None:
+            dense = tuple(other for other in sources if other != source)
+            return Block(name, span.first, span.last, source, column - span.first, dense, (), None)
     dense = tuple(source for source in sources if source not in grouped)
     return Block(name, span.first, span.last, None, 0, dense, tuple(grouped), group)
 

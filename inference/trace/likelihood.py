@@ -22,6 +22,7 @@ from ambigp.models.gp.prior import Moments
 from ambigp.models.numerics.points import DRAWS, normal_points
 from ambigp.models.numerics.quadrature import log_expectation
 
+_HERMITE_NODES = 12
 _MOST_VALUES = 200_000  # predictors in a batch of draws
 
 type Beliefs = Mapping[str, Moments]
@@ -83,7 +84,8 @@ def log_expected_likelihood(
             lambda x: integrate(rest, {**beliefs, block.name: _given(belief, i, x)}),
             belief.mean[:, i],
             belief.variance[:, i, i],
-            nodes=64 if len(numerical) == 1 else 40,
+            nodes=_HERMITE_NODES if problem.hermite else 64 if len(numerical) == 1 else 40,
+            adapt=not problem.hermite,
         )
 
     drawn = sorted({owner[i].name for i in numerical if len(numerical) > MOST_QUADRATURE})
@@ -93,6 +95,13 @@ def log_expected_likelihood(
         **{k: Moments(beliefs[k].mean, small.full(beliefs[k].variance)) for k in exactly},
     }
     return _sampled(closed, beliefs, drawn) if drawn else integrate(numerical, beliefs)
+
+
+def hermite_error(problem: Problem, values: Values, beliefs: Beliefs) -> Array:
+    """How far Gauss-Hermite nodes are from adaptive ones in each item's log mass, [N]."""
+    problems = (problem.replace(hermite=each) for each in (True, False))
+    fixed, adaptive = (log_expected_likelihood(each, values, beliefs) for each in problems)
+    return jnp.abs(fixed - adaptive)
 
 
 def effective_draws(problem: Problem, values: Values, beliefs: Beliefs) -> Array:

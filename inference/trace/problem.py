@@ -43,6 +43,7 @@ class Problem(Immutable):
             is sought on the unconstrained scale, where an sd's is not at zero.
         held: Values of sites that are no longer to be inferred.
         pilot: For a large problem whose data can be cut by rows.
+        hermite: Whether a few fixed nodes stand in for adaptive quadrature.
     """
 
     program: Program
@@ -58,6 +59,7 @@ class Problem(Immutable):
     own_scale: tuple[str, ...]
     held: dict[str, Any]
     pilot: Pilot | None
+    hermite: bool = False
 
     @property
     def items(self) -> int:

@@ -56,6 +56,7 @@ class Site:
         weight: What `handlers.scale` multiplies an observed site's log density by.
         batch_shape: The shape of an observed site's log density.
         marked: Whether `ambigp.hyperparameter` declared it.
+        parents: The sites that its distribution, or its prior, depends on directly.
     """
 
     kind: Literal["gp", "param", "latent", "observed"]
@@ -69,6 +70,7 @@ class Site:
     weight: Variable | None = None
     batch_shape: tuple[int, ...] = ()
     marked: bool = False
+    parents: frozenset[str] = frozenset()
 
     @property
     def size(self) -> int:
@@ -101,14 +103,14 @@ class Program(Immutable):
 
     def parents(self, name: str) -> set[str]:
         """The sites that a site's distribution, or a GP's prior, depends on directly."""
-        return self.sources(*self.sites[name].parts) - {name}
+        return set(self.sites[name].parents)
 
     def lineage(self, *names: str) -> set[str]:
         """The sites themselves, their parents, their parents' parents and so on."""
         found, waiting = set[str](), set(names)
         while waiting:
             found |= waiting
-            waiting = {parent for name in waiting for parent in self.parents(name)} - found
+            waiting = {parent for name in waiting for parent in self.sites[name].parents} - found
         return found
 
 
@@ -202,7 +204,11 @@ def trace_program(
 
     inputs = {name: jax.ShapeDtypeStruct(shape, float) for name, shape in shapes.items()}
     graph, constants = flatten(jax.make_jaxpr(model)(inputs))
-    return Program(graph, constants, {k: _renumbered(v, graph.outputs) for k, v in sites.items()})
+    bare = Program(graph, constants, {k: _renumbered(v, graph.outputs) for k, v in sites.items()})
+    parents = {name: bare.sources(*site.parts) - {name} for name, site in bare.sites.items()}
+    return bare.replace(
+        sites={k: replace(v, parents=frozenset(parents[k])) for k, v in bare.sites.items()}
+    )
 
 
 class _Recorder:

@@ -23,13 +23,14 @@ def starting_value(site: Message) -> Any:
     if site["type"] != "sample" or is_observed(site) or site["fn"].support.is_discrete:
         return None
     prior, shape = site["fn"], site["kwargs"]["sample_shape"] + site["fn"].shape()
+    inside_a_loop = jax.errors.TracerArrayConversionError
     for guess in (
         lambda: prior.mean,
         lambda: np.median(prior.sample(jax.random.key(0), (31,)), axis=0),
     ):
         try:
             value = np.broadcast_to(np.asarray(guess(), float), shape)
-        except (NotImplementedError, ZeroDivisionError, ValueError):
+        except (NotImplementedError, ZeroDivisionError, ValueError, inside_a_loop):
             continue
         if np.isfinite(value).all() and np.all(prior.support(value)):
             return jnp.asarray(value)

@@ -19,14 +19,21 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from numpy.polynomial.hermite_e import hermegauss
 
 _REACH = 9.0  # standard deviations
 _MOST_ROUNDS = 30
 
 
 def log_expectation(
-    log_function: Callable[[Array], Array], mean: Array, variance: Array, nodes: int = 64
+    log_function: Callable[[Array], Array],
+    mean: Array,
+    variance: Array,
+    nodes: int = 64,
+    *,
+    adapt: bool = True,
 ) -> Array:
     """log E exp(log_function(x)) for x ~ N(mean, variance), item by item.
 
@@ -38,6 +45,8 @@ def log_expectation(
         mean: [N].
         variance: [N].
         nodes: The number of nodes in the final rule.
+        adapt: If False, use a Gauss-Hermite rule. That is many times cheaper, but right only where
+            `log_function` is smooth on the scale of the Gaussian, which the caller must check.
     """
     scale = jnp.sqrt(jnp.maximum(variance, 1e-12))
     origin, unit = lax.stop_gradient(mean), lax.stop_gradient(scale)
@@ -46,8 +55,12 @@ def log_expectation(
         values = jax.vmap(log_function)(origin + unit * z)
         return jnp.where(jnp.isnan(values), -jnp.inf, values)
 
-    span = _locate(lambda z: lax.stop_gradient(evaluate(z)) - z * z / 2, origin, nodes)
-    z, spacing = _grid(span, nodes)
+    if adapt:
+        span = _locate(lambda z: lax.stop_gradient(evaluate(z)) - z * z / 2, origin, nodes)
+        z, spacing = _grid(span, nodes)
+    else:
+        points, weights = hermegauss(nodes)
+        z, spacing = (jnp.asarray(x[:, None]) for x in (points, weights * np.exp(points**2 / 2)))
     standardised = (origin - mean + unit * z) / scale
     log_weights = jnp.log(spacing) - standardised**2 / 2
     total = jax.nn.logsumexp(evaluate(z) + log_weights, axis=0)

@@ -137,7 +137,9 @@ def test_a_large_set_is_compared_on_a_part_and_fitted_whole(monkeypatch):
     select, compared = selection.select, []
 
     def watched(names, data, fit):
-        return select(names, data, lambda name, part: compared.append(part) or fit(name, part))
+        return select(
+            names, data, lambda name, part, s: compared.append(part) or fit(name, part, s)
+        )
 
     monkeypatch.setattr(selection, "select", watched)
     fitted = classifier().fit(X, counts)

@@ -9,6 +9,7 @@ import numpyro.distributions as dist
 import pytest
 from numpy.testing import assert_allclose
 from numpyro import handlers
+from numpyro.contrib.control_flow import scan
 from scipy import optimize, stats
 from support import rbf
 
@@ -367,3 +368,42 @@ def test_an_operation_that_cannot_be_followed_is_named():
 
     with pytest.raises(ag.UnsupportedModelError, match="operation 'scan'"):
         ag.fit(model, X, Y, method=ag.EP())
+
+
+def test_a_soft_constraint_shapes_the_fit_but_is_no_item():
+    def model(X, y=None):
+        f = GP.prior("f", X)
+        numpyro.factor("centred", -(f.sum() ** 2) / 2)
+        numpyro.sample("y", dist.Normal(f, 0.3), obs=y)
+
+    fit, gain = ag.fit(model, X, y=Y), K.sum(axis=1)
+    constrained = K - np.outer(gain, gain) / (1 + K.sum())
+    precision = np.linalg.inv(constrained + 0.09 * np.eye(N))
+    scale = np.diag(precision) ** -0.5
+    expected = stats.norm.logpdf(precision @ Y * scale**2, 0, scale)
+    assert_allclose(fit.loo_log_predictive(), expected, atol=1e-4)
+    assert fit.log_predictive(NEW, y=np.zeros(5)).shape == (5,)
+
+
+def test_a_random_walk_in_numpyros_scan_takes_the_general_route():
+    def step(level, _):
+        return (numpyro.sample("z", dist.Normal(level, 0.4)),) * 2
+
+    def model(y):
+        numpyro.sample("y", dist.Normal(scan(step, 0.0, None, length=N)[1], 0.3), obs=y)
+
+    covariance = 0.16 * np.minimum.outer(*[np.arange(1, N + 1)] * 2) + 0.09 * np.eye(N)
+    expected = stats.multivariate_normal.logpdf(Y, cov=covariance)
+    assert ag.fit(model, Y).log_evidence == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(("scale", "fixed_nodes"), [(2.0, True), (0.05, False)])
+def test_fixed_nodes_are_kept_only_where_they_are_right(scale, fixed_nodes, monkeypatch):
+    def model(X, y=None):
+        numpyro.sample("y", dist.Logistic(GP.prior("f", X), np.array(scale)), obs=y)
+
+    adaptive = ag.fit(model, X, y=Y)
+    monkeypatch.setattr("ambigp.inference.ep.hermite.FEWEST_ITEMS", N)
+    fit = ag.fit(model, X, y=Y)
+    assert ("hermite" in fit.result.stats) == fixed_nodes
+    assert_matches(fit, (adaptive.log_evidence, adaptive.latent("f", NEW)))

@@ -108,6 +108,6 @@ def test_many_classes_are_learned(model):
     data = {"y": counts.argmax(axis=1), "confidence": counts.max(axis=1) / 5}
     fit = ag.fit(model(FIXED), X[:200], **({"counts": counts} if model is ag.GPVotes else data))
     chances = fit.predict_proba(X[200:])
-    assert fit.method.name == "Laplace"
+    assert fit.method.name == "Variational"
     assert np.mean(chances.argmax(axis=1) == truth[200:]) > 0.72
     assert -np.log(chances[np.arange(400), counted(votes[200:], 3).argmax(axis=1)]).mean() < 0.8
