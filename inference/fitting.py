@@ -9,6 +9,7 @@ from ambigp.inference.default import default_method
 from ambigp.inference.errors import ConvergenceWarning
 from ambigp.inference.fitted import Fit
 from ambigp.inference.method import Method
+from ambigp.inference.placing import placed
 from ambigp.inference.runtime.compilation import numerics
 from ambigp.inference.runtime.progress import showing
 from ambigp.inference.runtime.vectors import Values
@@ -62,10 +63,14 @@ def fit(
 
 
 class Start(NamedTuple):
-    """What a fit may take over from a similar one: hyperparameters' values, and inducing inputs."""
+    """What a fit may take over from a similar one: hyperparameters' values, and inducing inputs.
+
+    One of several fits that are only to be compared is `sparing` with its inducing inputs.
+    """
 
     values: Values
     placements: dict[str, Inducing]
+    sparing: bool = False
 
 
 def fit_from(
@@ -84,10 +89,11 @@ def fit_from(
             model.require_learnable(kwargs)
             args = ()
         args, kwargs = tuple(map(as_arrays, args)), {k: as_arrays(v) for k, v in kwargs.items()}
-        problem = trace_model(
-            Call(model, args, kwargs, start.placements, method.most_weights if method else None),
-            start=start.values,
-        )
+        call = Call(model, args, kwargs, start.placements, method.most_weights if method else None)
+        if start.sparing:
+            problem = trace_model(call, start=start.values)
+        else:
+            problem = placed(call, method, start.values)
         method = method or default_method(problem)
         result = method.run(problem, seed)
     seconds = time.perf_counter() - started

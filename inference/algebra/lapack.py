@@ -17,7 +17,8 @@ References:
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.linalg import LinAlgError
@@ -28,7 +29,8 @@ from ambigp.inference.algebra.basis import Root
 
 type Floats = NDArray[np.float64]
 
-_LEAST_PRECISION = 1e-60  # stands in for zero, so that S has an inverse
+_LEAST = 1e-14  # of |τ| K: it stands in for zero, so that S has an inverse
+_MOST_TRACE = 3e4  # of S K S, which bounds B's condition, for single precision
 
 
 class Posterior(NamedTuple):
@@ -66,42 +68,52 @@ def sparse_posterior(A: Floats, tau: Floats, nu: Floats) -> Posterior:
     return Posterior(mean, variance, log_mass, gradient, lambda: (weights, root))
 
 
-def exact_posterior(K: Floats, jitter: float, tau: Floats, nu: Floats) -> Posterior:
+def exact_posterior(
+    K: Floats, jitter: float, tau: Floats, nu: Floats, *, rough: bool = False
+) -> Posterior:
     """The posterior for a covariance K + jitter · I [N, N] and sites [N].
 
     `LinAlgError` says that it is improper. Its gradient holds both of each pair of symmetric
-    entries in one of them. Its weights w are those of x = chol(K + jitter · I) w.
+    entries in one of them. Its weights w are those of x = chol(K + jitter · I) w. A `rough` one
+    takes half the time, in single precision, if B is well conditioned.
     """
-    size, negative = np.maximum(np.abs(tau), _LEAST_PRECISION), tau < 0
+    prior, negative = np.diagonal(K) + jitter, tau < 0
+    size = np.maximum(np.abs(tau), _LEAST / prior)
     order, first = np.argsort(negative, kind="stable"), int(np.sum(~negative))
     back, s, J = np.argsort(order), np.sqrt(size[order]), np.where(negative[order], -1.0, 1.0)
-    own: Floats = size[order] * (np.diagonal(K)[order] + jitter)
+    own: Floats = (size * prior)[order]
 
-    B = (K[np.ix_(order, order)] if negative.any() else K).T * s
-    B *= s[:, None]
+    kind = np.float32 if rough and own.sum() <= _MOST_TRACE else np.float64
+    B = np.multiply((K[np.ix_(order, order)] if negative.any() else K).T, s, dtype=kind)
+    B *= s.astype(kind)[:, None]
     np.fill_diagonal(B, J + own)
     L = _signed_cholesky(B, first)
     # J - diag(B⁻¹) would cancel where τ is tiny. Both terms of this form are of the order of τ.
-    pivots = np.diagonal(L).copy()
+    pivots = np.diagonal(L).astype(float)
     gain = (own - _signed_squares(L, first)) / pivots**2
-    inverse = lapack.dtrtri(L, lower=True, overwrite_c=True)[0]
+    inverse = _lapack("trtri", L)(L, lower=True, overwrite_c=True)[0]
     variance = (gain - _signed_squares(inverse.T, first))[back] / size
 
-    half = J * blas.dtrmv(inverse, J * nu[order] / s, lower=True)
-    alpha = (s * blas.dtrmv(inverse, half, lower=True, trans=True))[back]
-    mean = blas.dsymv(1.0, K.T, alpha) + jitter * alpha
+    def solve(vector: Floats) -> tuple[Floats, Floats]:
+        """(I + T K)⁻¹ vector, and K times that."""
+        times = partial(_blas("trmv", inverse), inverse, lower=True)
+        solved = (s * times(J * times(J * vector[order] / s), trans=True))[back]
+        return solved, blas.dsymv(1.0, K.T, solved) + jitter * solved
+
+    alpha, mean = solve(nu)
+    if kind is np.float32:  # a step of iterative refinement
+        alpha, mean = np.add((alpha, mean), solve(nu - alpha - tau * mean))
     mean = np.divide(nu - alpha, tau, out=mean, where=tau * variance > 0.5)  # more exact there
 
     def gradient() -> Floats:
-        lower = _signed_gram(inverse * s, J < 0)
-        lower = blas.dsyr(-1.0, alpha[order], lower=True, a=lower, overwrite_a=True)
-        lower *= -1
+        lower = _signed_gram(inverse * s.astype(kind), J < 0)
+        lower = _blas("syr", lower)(-1.0, alpha[order], lower=True, a=lower, overwrite_a=True)
         np.fill_diagonal(lower, np.diagonal(lower) / 2)
-        return np.asarray(lower[np.ix_(back, back)] if negative.any() else lower.T)
+        return np.negative(lower[np.ix_(back, back)] if negative.any() else lower.T, dtype=float)
 
     def weights() -> tuple[Floats, Root]:
         covariance = K.T.copy(order="F")
-        np.fill_diagonal(covariance, np.diagonal(K) + jitter)
+        np.fill_diagonal(covariance, prior)
         A = _cholesky(covariance)
         centre = alpha @ A
         A *= np.sqrt(size)[:, None]
@@ -110,9 +122,17 @@ def exact_posterior(K: Floats, jitter: float, tau: Floats, nu: Floats) -> Poster
     return Posterior(mean, variance, nu @ mean / 2 - np.log(pivots).sum(), gradient, weights)
 
 
+def _lapack(name: str, matrix: Floats) -> Any:
+    return lapack.get_lapack_funcs(name, dtype=matrix.dtype)
+
+
+def _blas(name: str, matrix: Floats) -> Any:
+    return blas.get_blas_funcs(name, dtype=matrix.dtype)
+
+
 def _cholesky(matrix: Floats) -> Floats:
     """The lower factor from the lower triangle, in place if the matrix is in Fortran's order."""
-    factor, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True)
+    factor, failed = _lapack("potrf", matrix)(matrix, lower=True, overwrite_a=True)
     if failed:
         raise LinAlgError("the matrix is not positive definite")
     return np.asarray(factor)
@@ -125,7 +145,9 @@ def _signed_cholesky(B: Floats, first: int) -> Floats:
     top, rest = slice(first), slice(first, None)
     if first:
         B[top, top], B[top, rest] = _cholesky(B[top, top]), 0.0
-        B[rest, top] = blas.dtrsm(1.0, B[top, top], B[rest, top], side=1, lower=True, trans_a=True)
+        B[rest, top] = _blas("trsm", B)(
+            1.0, B[top, top], B[rest, top], side=1, lower=True, trans_a=True
+        )
     B[rest, rest] = _cholesky(B[rest, top] @ B[rest, top].T - B[rest, rest])
     return B
 
@@ -142,13 +164,13 @@ def _signed_squares(matrix: Floats, first: int) -> Floats:
 def _signed_gram(lower: Floats, negative: NDArray[np.bool_]) -> Floats:
     """The lower triangle of lowerᵀ J lower, for a triangular matrix that it overwrites."""
     rows = lower[negative]
-    return _less_twice(lapack.dlauum(lower, lower=True, overwrite_c=True)[0], rows)
+    return _less_twice(_lapack("lauum", lower)(lower, lower=True, overwrite_c=True)[0], rows)
 
 
 def _less_twice(gram: Floats, rows: Floats) -> Floats:
     """The lower triangle of a Gram matrix, with the signs of the terms of some `rows` reversed."""
     if len(rows):
-        gram = blas.dsyrk(-2.0, rows.T, beta=1.0, c=gram, lower=True, overwrite_c=True)
+        gram = _blas("syrk", gram)(-2.0, rows.T, beta=1.0, c=gram, lower=True, overwrite_c=True)
     return gram
 
 

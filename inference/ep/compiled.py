@@ -14,9 +14,9 @@ from ambigp.models.gp.prior import Moments
 
 
 class CompiledSweeper:
-    """A `Sweeper` at the unconstrained hyperparameters `free`."""
+    """A `Sweeper` at the unconstrained hyperparameters `free`, as exact at any `tol`."""
 
-    def __init__(self, problem: Problem, power: float, free: Values) -> None:
+    def __init__(self, problem: Problem, power: float, free: Values, tol: float) -> None:
         self.power, self.free = power, free
         self.target = Target(problem, *_target(problem, free))
         self.values, self.offsets = self.target.values, self.target.offsets

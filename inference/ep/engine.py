@@ -33,5 +33,5 @@ class Sweeper(Protocol):
         """The moments of the blocks' predictors, from those of the parts."""
 
 
-type Engine = Callable[[Values], Sweeper]
-"""Takes unconstrained hyperparameters."""
+type Engine = Callable[[Values, float], Sweeper]
+"""Takes unconstrained hyperparameters, and the tolerance that the sweeps are to meet."""

@@ -10,13 +10,14 @@ from ambigp.inference.approximation.target import parts
 from ambigp.inference.ep import hermite, scalar
 from ambigp.inference.ep.compiled import CompiledSweeper
 from ambigp.inference.ep.engine import Engine
-from ambigp.inference.ep.solver import Solver, State
+from ambigp.inference.ep.solver import SEARCH_TOL, Solver, State
 from ambigp.inference.ep.sweep import flat_sites
 from ambigp.inference.errors import NumericalError, UnsupportedModelError
 from ambigp.inference.method import Method, Result
-from ambigp.inference.optimise.evidence import OUT_OF_STEPS, Optimum, Stage, maximise
+from ambigp.inference.optimise.evidence import MANY, OUT_OF_STEPS, Optimum, Stage, maximise
 from ambigp.inference.runtime.blocks import sharded
-from ambigp.inference.runtime.compilation import to_device
+from ambigp.inference.runtime.compilation import to_device, to_numpy
+from ambigp.inference.runtime.vectors import Values, ravel
 from ambigp.inference.trace.problem import Problem
 from ambigp.inference.trace.structure import MOST_QUADRATURE
 
@@ -92,22 +93,27 @@ class EP(Method):
             raise outcomes[0]  # type: ignore[misc]
         return min(results, key=lambda result: result.stats["change"] > self.tol)
 
+    def rough_hyperparameters(self, problem: Problem) -> Values:
+        """Their values after a search of at most `max_steps`, which need not converge."""
+        solver = self._solver(problem, 1.0)
+        found = self._learn(solver, _cold_start(problem), "rough", _DEAR_TOL)
+        return to_numpy(solver.engine(found.free, _DEAR_TOL).values)
+
     def _fit(self, problem: Problem, power: float) -> Result:
-        start = _cold_start(problem)
+        start, dear = _cold_start(problem), _is_dear(problem)
+        tol = _DEAR_TOL if dear else SEARCH_TOL
         if problem.pilot is not None:
             # From flat sites, a million items' updates would all answer the prior, and overshoot.
             rows, part = problem.pilot
             solver = self._solver(part.replace(own_scale=problem.own_scale), power)
-            rough = self._learn(solver, _cold_start(part), "rough")
-            start.state.sites[:, rows] = solver.sites(rough.free, rough.state)
+            few = len(ravel(start.free)) < MANY
+            stage: Stage = "dear" if dear and few else "rough"
+            rough = self._learn(solver, _cold_start(part), stage, tol)
+            start.state.sites[:, rows] = solver.sites(rough.free, rough.state, tol)
             start = rough._replace(state=start.state)
         solver = self._solver(problem, power)
-        if start.steps and not start.failures:
-            optimum = self._learn(solver, start, "polish")
-        elif _is_dear(problem):
-            optimum = self._learn(solver._replace(search_tol=_DEAR_TOL), start, "dear")
-        else:
-            optimum = self._learn(solver, start, "whole")
+        stage = "polish" if start.steps and not start.failures else "dear" if dear else "whole"
+        optimum = self._learn(solver, start, stage, tol)
         return settle(solver, optimum, self.hyperparameters)
 
     def _solver(self, problem: Problem, power: float) -> Solver:
@@ -117,12 +123,14 @@ class EP(Method):
             engine = scalar.ScalarEngine(placed, power)
         return Solver(placed, engine, power, self.damping, self.tol, self.max_sweeps)
 
-    def _learn(self, solver: Solver, start: Optimum[State], stage: Stage) -> Optimum[State]:
-        """Carry on from `start`, whose steps count towards `max_steps`."""
+    def _learn(
+        self, solver: Solver, start: Optimum[State], stage: Stage, tol: float
+    ) -> Optimum[State]:
+        """Carry on from `start`, whose steps count towards `max_steps`, with sweeps to `tol`."""
         if start.steps >= self.max_steps:
             return start
         found = maximise(
-            solver.evaluate,
+            partial(solver.evaluate, tol=tol),
             start.free,
             start.state,
             items=solver.problem.items,

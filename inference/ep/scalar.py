@@ -28,6 +28,7 @@ from ambigp.models.gp.inducing import matching_rows
 from ambigp.models.gp.prior import Moments, Prior
 
 _MOST_ENTRIES = 4e6  # of a tall basis; a larger one is better worked on in blocks
+_ROUGH_TOL = 1e-2  # from which single precision will do
 _FEW_EVALUATIONS = 40_000  # of the likelihood in a sweep: optimising its code would not pay
 
 
@@ -75,18 +76,25 @@ class ScalarEngine:
             _quick_tilted if nodes * len(self.copies) <= _FEW_EVALUATIONS else _fast_tilted
         )
 
-    def __call__(self, free: Values) -> "ScalarSweeper":
+    def __call__(self, free: Values, tol: float) -> "ScalarSweeper":
         values, arrays = _priors(self.problem, free)
         self.gps = self.gps or {k: _prepare(self.problem, k, own) for k, own in arrays.items()}
-        return ScalarSweeper(self, free, values, arrays)
+        return ScalarSweeper(self, free, values, arrays, rough=tol >= _ROUGH_TOL)
 
 
 class ScalarSweeper:
     """A `Sweeper` at the unconstrained hyperparameters `free`, where the priors have `arrays`."""
 
     def __init__(
-        self, engine: ScalarEngine, free: Values, values: Values, arrays: dict[str, list[Array]]
+        self,
+        engine: ScalarEngine,
+        free: Values,
+        values: Values,
+        arrays: dict[str, list[Array]],
+        *,
+        rough: bool,
     ) -> None:
+        self.rough = rough
         self.engine, self.problem, self.free, self.values = engine, engine.problem, free, values
         self.moving = {k: _moving(self.problem, k, own) for k, own in arrays.items()}
         self.matrices = {
@@ -153,7 +161,7 @@ class ScalarSweeper:
                 q, own = sparse_posterior(matrix, *sites), slice(None)
             else:  # items with the same input pool their sites
                 pooled = (np.bincount(own, each, len(matrix)) for each in sites)
-                q = exact_posterior(matrix, float(jitter), *pooled)
+                q = exact_posterior(matrix, float(jitter), *pooled, rough=self.rough)
         marginal = Moments(q.mean[own, None], q.variance[own, None, None])
         return with_cavities(None, q, marginal, q.log_mass, T, nu, copies)
 

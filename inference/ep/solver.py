@@ -42,15 +42,16 @@ class Solver(NamedTuple):
     damping: float
     tol: float
     max_sweeps: int
-    search_tol: float = SEARCH_TOL
 
-    def evaluate(self, free: Values, state: State) -> Evaluation[State] | None:
+    def evaluate(
+        self, free: Values, state: State, tol: float = SEARCH_TOL
+    ) -> Evaluation[State] | None:
         """The evidence and its gradient; None if the sweeps do not settle soon."""
         # The search can back away from a hard point, unless that is where it starts.
         sweeps = max(_SEARCH_SWEEPS, 0 if state.warm else self.max_sweeps)
-        at = self.engine(free)
-        point = self._iterate(at, state, self.search_tol, sweeps)
-        if point.change > self.search_tol:
+        at = self.engine(free, tol)
+        point = self._iterate(at, state, tol, sweeps)
+        if point.change > tol:
             return None
         log_prior, gradient = to_numpy(at.gradient(point))
         onward = State(point.sites + self.damping * point.sweep.step, True, at.offsets)
@@ -59,14 +60,14 @@ class Solver(NamedTuple):
     def sites(self, free: Values, state: State, tol: float = SEARCH_TOL) -> Sites:
         """The sites near the fixed point."""
         sweeps = max(self.max_sweeps, _SEARCH_SWEEPS)
-        return self._iterate(self.engine(free), state, tol, sweeps).sites
+        return self._iterate(self.engine(free, tol), state, tol, sweeps).sites
 
     def result(self, free: Values, state: State, *, rough: bool = False) -> Result:
         """The posterior at the fixed point. A `rough` one serves as a part of a mixture."""
         tol = max(self.tol, SEARCH_TOL) if rough else self.tol
         sweeps = min(self.max_sweeps, 2 * _SEARCH_SWEEPS) if rough else self.max_sweeps
         with progress.task("Sweeps of expectation propagation", sweeps, at_most=True) as advance:
-            at = self.engine(free)
+            at = self.engine(free, tol)
             point = self._iterate(at, state, tol, sweeps, advance)
         if not np.isfinite(point.sweep.log_evidence):
             raise NumericalError(

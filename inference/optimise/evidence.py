@@ -16,7 +16,7 @@ from ambigp.inference.runtime.vectors import Values, ravel, unravel
 
 _LONGEST_MOVE = 3.0  # of a logarithm, in one step
 _FREE_RANGE = 12.0  # from the start; a logarithm that goes further meets a gentle barrier
-_MANY = 20  # hyperparameters, from which one step says little about the next
+MANY = 20  # hyperparameters, from which one step says little about the next
 _STEEP = 0.5  # nats a unit: a search that is blocked on such a slope has not converged
 
 CANNOT_START = "the hyperparameters were not learned, as inference fails at their start"
@@ -108,14 +108,14 @@ def _stopping_rule(stage: Stage, items: int, size: int) -> tuple[float, int, flo
     "dear" search, if the slope shows that it has come near the optimum. A "coarse" search is on a
     bound that is itself known to 5e-5 an item.
     """
-    if stage == "coarse" and size < _MANY:
+    if stage == "coarse" and size < MANY:
         return max(1e-2, 5e-4 * items), 2, math.inf
     if stage == "polish":
         return max(1e-3, 1e-4 * (items + size)), 1, math.inf
-    if stage == "dear" and size < _MANY:
+    if stage == "dear" and size < MANY:
         return 1e-4 * items, 1, 2e-3 * items
     tolerance = max(1e-3 * (size if stage == "rough" else 1), 1e-5 * (items + size))
-    return tolerance, 3 if size < _MANY else 8, math.inf
+    return tolerance, 3 if size < MANY else 8, math.inf
 
 
 def _steepest[S](point: Point[S]) -> float:

@@ -48,7 +48,7 @@ class Run(NamedTuple):
 class Call(NamedTuple):
     """A model with its arguments, and with the inducing inputs that were placed for them.
 
-    `most_weights` is the method's limit on those that are still to be placed; see `place`.
+    `most_weights` and `stay_exact` are the method's say in those still to be placed; see `place`.
     """
 
     model: Callable[..., Any]
@@ -56,6 +56,7 @@ class Call(NamedTuple):
     kwargs: dict[str, Any]
     placements: dict[str, Inducing]
     most_weights: int | None = None
+    stay_exact: bool = False
 
     def run(
         self, values: Callable[[Message], Any], supply: Supply | None = None, key: Any = None
@@ -130,6 +131,7 @@ class _Intercept(Messenger):
             msg["value"] = self.call.placements.get(_gp_name(msg))
             msg["kwargs"] = {
                 "most_weights": self.call.most_weights,
+                "stay_exact": self.call.stay_exact,
                 "require_memory": require_memory_for_prior,
             }
         elif msg["type"] == "gp":

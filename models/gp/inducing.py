@@ -34,12 +34,14 @@ def place(
     count: int | None,
     outputs: int = 1,
     most_weights: int | None = None,
+    stay_exact: bool = False,
     require_memory: Callable[[int, int], None] = lambda rows, count: None,
 ) -> Inducing:
     """The distinct rows of `X` [N, D] if `count` covers them all, else k-means centres.
 
     A `count` of None is chosen from the shape of `X`. The order of the rows does not matter.
     A method that factorises all outputs' weights together limits it to about `most_weights`.
+    One that is quick on exact scalar GPs asks that it `stay_exact` for longer.
     `require_memory` may refuse a prior of so many rows and inducing inputs.
     """
     if not is_concrete(X):
@@ -53,6 +55,8 @@ def place(
         count = _automatic_count(len(X), len(rows), X.shape[1], outputs)
         if most_weights is not None and outputs > 1:
             count = min(count, _MOST, max(32, most_weights // outputs // 16 * 16))
+        if stay_exact and outputs == 1 and len(rows) <= _most_exact(*X.shape):
+            count = len(rows)
         if len(rows) <= count:
             # Repeats leave the prior as it is, and let similar data sets share compiled code.
             rows = np.resize(rows, padded_size(len(rows)) if len(rows) > 16 else len(rows))
@@ -62,6 +66,11 @@ def place(
     require_memory(len(X), count)  # before k-means takes its time
     rows = np.random.default_rng(0).permutation(rows)[: _ROWS_PER_CLUSTER * count]
     return Inducing(_centres(X[rows], count), exact=False)
+
+
+def large_exact(inducing: Inducing) -> bool:
+    """Whether an exact prior has more inducing inputs than `place` gives without `stay_exact`."""
+    return inducing.exact and len(inducing.points) > _MOST
 
 
 def among_inputs(X: AnyArray, count: int | None, outputs: int = 1) -> Inducing:
@@ -85,6 +94,12 @@ def padded_size(size: int) -> int:
     """The next of a few sizes, about eight to each doubling, for which code is compiled."""
     step = 1 << max(4, size.bit_length() - 4)
     return -(-size // step) * step
+
+
+def _most_exact(rows: int, features: int) -> int:
+    """A few hundred inducing inputs lose most on wide inputs, so those are worth a longer wait."""
+    most = 4096 if features > 64 else 1024
+    return most if rows <= 2 * most else 0
 
 
 def _automatic_count(rows: int, distinct: int, features: int, outputs: int) -> int:

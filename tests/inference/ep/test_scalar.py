@@ -51,6 +51,14 @@ def test_the_posterior_is_that_of_the_inverted_precision(exact, tau):
     assert np.vdot(q.gradient(), step) == pytest.approx(slope, rel=1e-6)
 
 
+@pytest.mark.parametrize("tau", PRECISIONS.values(), ids=PRECISIONS)
+def test_a_rough_posterior_has_five_digits(tau):
+    rough, exact = (exact_posterior(K, 0.0, tau, NU, rough=each) for each in (True, False))
+    for first, second in zip(rough[:3], exact[:3], strict=True):
+        np.testing.assert_allclose(first, second, rtol=1e-5)
+    np.testing.assert_allclose(rough.gradient(), exact.gradient(), atol=1e-5)
+
+
 def test_an_improper_posterior_is_refused():
     with pytest.raises(np.linalg.LinAlgError):
         exact_posterior(K, 0.0, np.r_[-5.0, np.ones(8)], NU)

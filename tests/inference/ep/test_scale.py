@@ -8,11 +8,15 @@ import sys
 import jax
 import numpy as np
 import pytest
+from sklearn.metrics import log_loss
 from sklearn.model_selection import KFold
 from support import coin_flip_data
 
 import ambigp as ag
+from ambigp.inference.placing import placed
+from ambigp.inference.runtime.compilation import numerics
 from ambigp.inference.trace import tracing
+from ambigp.inference.trace.call import Call
 
 SCRIPT = """
 import json, jax
@@ -88,3 +92,27 @@ def test_a_dense_prior_on_many_items_is_refused_at_once(monkeypatch):
     monkeypatch.delattr("ambigp.estimators.crowd.selection.select")
     with pytest.raises(MemoryError, match="dense prior on 200,000 items"):
         ag.CrowdClassifier(inducing=None).fit(X, y, confidence=X[:, 0])
+
+
+def test_on_many_items_automatic_inducing_inputs_move_and_predict_better(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(8000, 12))
+    y = np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2] + 0.3 * rng.normal(size=len(X)) > 0
+    monkeypatch.setattr(tracing, "PILOT_ITEMS", 2000)
+    auto, centres = (ag.fit(ag.GPC(ag.GP(inducing=k)), X[:6000], y=y[:6000]) for k in ("auto", 128))
+    moved, fixed = (log_loss(y[6000:], fit.predict_proba(X[6000:])) for fit in (auto, centres))
+    assert moved < fixed - 0.02
+    assert auto.result.fixed.keys() == centres.result.fixed.keys()
+
+
+def test_an_automatic_prior_stays_exact_only_where_that_is_quick():
+    X, y, _, _ = coin_flip_data(600, seed=0)
+
+    def exact(method):
+        with numerics():
+            model, data = ag.GPC().prepare(X, y=y)
+            return placed(Call(model, (), data, {}), method, {}).placements["f"].exact
+
+    assert exact(None)
+    assert not exact(ag.Laplace())
+    assert not exact(ag.EP(shard=True))

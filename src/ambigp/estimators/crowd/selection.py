@@ -60,7 +60,7 @@ def select(
     """Fit each model, and take the best of the simplest within one standard error of the best."""
     whole = len(data.X) <= MOST_ITEMS
     data = data if whole else data.take(_stratified(data))
-    fits, losses, start = {}, {}, Start({}, {})
+    fits, losses, start = {}, {}, Start({}, {}, sparing=True)
     with progress.task("Comparing models", len(names)) as advance, warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the table reports it
         for name in names:
@@ -85,7 +85,7 @@ def _shared_start(fit: Fit) -> Start:
     sparse = "f" in fit.placements and not fit.placements["f"].exact
     # Learned inducing inputs, and an exact prior's, belong to the rows that this model used.
     values = {k: v for k, v in values.items() if k != "f_inducing"}
-    return Start(values, {"f": fit.placements["f"]} if sparse else {})
+    return Start(values, {"f": fit.placements["f"]} if sparse else {}, sparing=True)
 
 
 def _guessing(data: CrowdData) -> float:
