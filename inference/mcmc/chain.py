@@ -16,6 +16,7 @@ from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.density import Density
 
 CHUNK = 100  # draws between reports of progress
+CANNOT_START = "MCMC cannot start, as the density of the data is not finite"
 
 
 class Chain(NamedTuple):

@@ -11,7 +11,8 @@ from ambigp.inference.ep.method import EP
 from ambigp.inference.errors import NumericalError, UnsupportedModelError
 from ambigp.inference.laplace.centre import recentred
 from ambigp.inference.laplace.method import Laplace
-from ambigp.inference.mcmc.chain import CHUNK, Chain, advance_chain, start_chain
+from ambigp.inference.mcmc.chain import CANNOT_START, CHUNK, Chain, advance_chain, start_chain
+from ambigp.inference.mcmc.guided import guided_chain
 from ambigp.inference.mcmc.mixing import assess
 from ambigp.inference.method import MOST_JOINT_WEIGHTS, Method, Result
 from ambigp.inference.posterior import Draws, Gaussian
@@ -121,12 +122,19 @@ class MCMC(Method):
         rng: np.random.Generator,
         advance: progress.Advance,
     ) -> Any:
+        only_ellipses = self.sampler == "elliptical" and set(chain.gaussian) == set(
+            chain.target.start
+        )
+        if guide is not None and only_ellipses:
+            end = self.num_warmup + self.num_samples * self.thinning
+            wanted = range(self.num_warmup + self.thinning - 1, end, self.thinning)
+            return guided_chain(chain.target, guide, wanted, rng, advance)
         start = {k: v + rng.uniform(-1, 1, v.shape) for k, v in chain.target.start.items()}
         if guide is not None:
             start |= guide.colour(rng.normal(size=guide.size))
         state, log_density = start_chain(chain, rng.integers(2**32, size=2, dtype=np.uint32), start)
         if not np.isfinite(log_density):
-            raise NumericalError("MCMC cannot start, as the density of the data is not finite")
+            raise NumericalError(CANNOT_START)
         kept: list[Any]
         for count, thinning in ((self.num_warmup, 1), (self.num_samples, self.thinning)):
             kept = []  # so the warm-up's draws are dropped

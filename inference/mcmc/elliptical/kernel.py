@@ -16,7 +16,7 @@ from numpyro.util import is_prng_key
 from ambigp.inference.errors import UnsupportedModelError
 from ambigp.inference.mcmc.elliptical import ellipses
 from ambigp.inference.mcmc.elliptical.ellipses import Model, Point
-from ambigp.inference.mcmc.elliptical.step import step
+from ambigp.inference.mcmc.elliptical.step import MOST_PROPOSALS, step
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.call import Message
@@ -75,7 +75,11 @@ class EllipticalSlice(MCMCKernel):
     sample_field = "z"
 
     def __init__(
-        self, model: Callable[..., Any], *, guide: Gaussian | None = None, max_proposals: int = 100
+        self,
+        model: Callable[..., Any],
+        *,
+        guide: Gaussian | None = None,
+        max_proposals: int = MOST_PROPOSALS,
     ) -> None:
         if max_proposals < 1:
             raise ValueError(f"max_proposals must be at least 1, not {max_proposals}")
@@ -185,9 +189,10 @@ class EllipticalSlice(MCMCKernel):
             ellipse = ellipses.around_hierarchy(noise_key, model, point)
         else:
             ellipse = ellipses.around_prior(noise_key, model, point)
-        point, log_likelihood, proposals = step(
-            slice_key, ellipse, point, state.log_likelihood, self.max_proposals
+        uniform = jax.random.uniform(
+            slice_key, (self.max_proposals + 2,), state.log_likelihood.dtype
         )
+        point, log_likelihood, proposals = step(uniform, ellipse, point, state.log_likelihood)
         return EllipticalSliceState(point.z, point.white, log_likelihood, proposals, key)
 
     def _check(self, sites: dict[str, Message]) -> None:

@@ -15,6 +15,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+MOST_PROPOSALS = 100
+
 
 class Ellipse(NamedTuple):
     """The curve `position · cos θ + noise · sin θ`, and the likelihood along it.
@@ -48,22 +50,19 @@ class _Search(NamedTuple):
     high: Array
 
 
-def step(
-    key: Array, ellipse: Ellipse, kept: Any, log_likelihood: Array, max_proposals: int
-) -> Move:
+def step(uniform: Array, ellipse: Ellipse, kept: Any, log_likelihood: Array) -> Move:
     """Shrink a bracket of angles until a proposal lies on the slice.
 
     A proposal whose likelihood is NaN or infinite is rejected.
 
     Args:
-        key: For the threshold and the angles.
+        uniform: Random numbers in [0, 1): two, and one for each proposal that is allowed. After
+            so many the chain stays where it is, at the point that the bracket shrinks towards.
         ellipse: The result of step 1, which chooses the ellipse by drawing ν from the prior.
         kept: What `ellipse.evaluate` keeps of the present point; a pytree.
         log_likelihood: That of the present point.
-        max_proposals: After so many the chain stays where it is, which is the point that the
-            bracket shrinks towards.
     """
-    uniform = jax.random.uniform(key, (max_proposals + 2,), log_likelihood.dtype)
+    max_proposals = len(uniform) - 2
     # 2. The log-likelihood threshold: log y = log L(f) + log u.
     threshold = log_likelihood + jnp.log1p(-uniform[-1])
     # 3. The first angle, which also defines the bracket.
