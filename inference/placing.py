@@ -72,8 +72,8 @@ class _Learning(Messenger):
         self.names, self.learned = names, set[str]()
 
     def postprocess_message(self, msg: Message) -> None:
-        name = msg["name"].removesuffix(":placement") if msg["type"] == "placement" else None
-        if name in self.names and msg["args"][1] is None:
+        name = str(msg.get("name")).removesuffix(":placement")
+        if msg["type"] == "placement" and name in self.names and msg["args"][1] is None:
             self.learned.add(name)
             points = numpyro.param(f"{name}_inducing", msg["value"].points)
             msg["value"] = msg["value"]._replace(points=points)

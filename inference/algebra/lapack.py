@@ -109,7 +109,8 @@ def exact_posterior(
         lower = _signed_gram(inverse * s.astype(kind), J < 0)
         lower = _blas("syr", lower)(-1.0, alpha[order], lower=True, a=lower, overwrite_a=True)
         np.fill_diagonal(lower, np.diagonal(lower) / 2)
-        return np.negative(lower[np.ix_(back, back)] if negative.any() else lower.T, dtype=float)
+        lower = lower[np.ix_(back, back)] if negative.any() else lower.T
+        return np.asarray(np.negative(lower, dtype=float))
 
     def weights() -> tuple[Floats, Root]:
         covariance = K.T.copy(order="F")

@@ -59,7 +59,7 @@ def guided_chain(
 
 @jit
 def _advance(
-    target: Density, mean: Array, state: _State, noise: Array, uniform: Array, count: Array
+    target: Density, mean: Any, state: _State, noise: Any, uniform: Any, count: Any
 ) -> tuple[_State, tuple[Array, Array]]:
     """Make `count` transitions, and record the offsets [chunk, P] and the proposals [chunk]."""
 
