@@ -51,12 +51,14 @@ def classifier(name: str, work: Task | int, inducing: Any, steps: int = 1000) ->
         import_module(peers.MODULES[name])
         train: dict[str, Any] = {"scikit-learn": peers.scikit_learn, "GPy": peers.gpy}
         train["GPJax"] = partial(peers.gpjax, inducing=inducing, steps=steps)
-        predict, seconds = _timed(partial(train[name], data["X"], data["y"]))
-        return [{"seconds": seconds, "log_loss": log_loss(y, predict(X))}]
+        predict, times = timed(partial(train[name], data["X"], data["y"]))
+        return [{**times, "log_loss": log_loss(y, predict(X))}]
     model = (ag.GPC if name == "GPC" else ag.GPCConf)(ag.GP(inducing=inducing))
-    fit, seconds = _timed(partial(ag.fit, model, **data, method=ag.EP(max_steps=steps)))
+    fit, times = timed(partial(ag.fit, model, **data, method=ag.EP(max_steps=steps)))
     loss = log_loss(y, fit.predict_proba(X))
-    return [{"seconds": seconds, "log_loss": loss, "steps": fit.result.stats["steps"]}]
+    return [
+        {**times, "log_loss": loss, "steps": fit.result.stats["steps"], "converged": fit.converged}
+    ]
 
 
 def refitting(name: str, first: Task, second: Task, inducing: int) -> list[Row]:
@@ -113,9 +115,9 @@ def sampling(name: str, work: Task, inducing: int, method: ag.MCMC) -> list[Row]
     f = ag.GP(ag.kernels.RBF(4.0, 3.0), 0.0, inducing)
     g = ag.GP(ag.kernels.RBF(1.0, 0.3), -1.0)
     model = ag.GPC(f) if name == "GPC" else ag.GPCConf(f, g)
-    fit, seconds = _timed(partial(ag.fit, model, **work[0], method=method))
+    fit, times = timed(partial(ag.fit, model, **work[0], method=method))
     ess = fit.result.stats["ess"]
-    return [{"seconds": seconds, "ess": ess, "ess_per_second": ess / seconds}]
+    return [{**times, "ess": ess, "ess_per_second": ess / times["seconds"]}]
 
 
 def segmenting(recipe: str, split: Split, side: int) -> list[Row]:
@@ -132,9 +134,15 @@ def segmenting(recipe: str, split: Split, side: int) -> list[Row]:
     return [row]
 
 
+def timed[T](work: Callable[[], T]) -> tuple[T, Row]:
+    """The work's result, and its `seconds` on the clock and `cpu_seconds` on all cores."""
+    wall, cpu = time.perf_counter(), time.process_time()
+    return work(), {"seconds": time.perf_counter() - wall, "cpu_seconds": time.process_time() - cpu}
+
+
 def _timed[T](work: Callable[[], T]) -> tuple[T, float]:
-    started = time.perf_counter()
-    return work(), time.perf_counter() - started
+    result, times = timed(work)
+    return result, times["seconds"]
 
 
 def _least(work: Callable[[], Any]) -> float:

@@ -15,13 +15,23 @@ import jax
 
 import ambigp as ag
 from ambigp.experiments.baselines import peers
-from ambigp.experiments.benchmarks import measurements
+from ambigp.experiments.benchmarks import measurements, small
 from ambigp.experiments.data.crowds import SIMULATED, load_crowd
 from ambigp.experiments.data.images import Split, labelled
 from ambigp.experiments.runner import Report, require_known
 from ambigp.experiments.runs import Outcome, Results, Row, Run, perform
 
-_PARTS = ("dense", "sparse", "sweep", "confidence", "trw", "scale", "samplers", "segmenter")
+_PARTS = (
+    "dense",
+    "sparse",
+    "small",
+    "sweep",
+    "confidence",
+    "trw",
+    "scale",
+    "samplers",
+    "segmenter",
+)
 
 type Case = tuple[str, str, Callable[..., list[Row]], tuple[Any, ...]]
 """The work, the contender, a benchmark and its arguments."""
@@ -32,12 +42,12 @@ class Settings:
     """Peers that are not installed are left out, with a note.
 
     Attributes:
-        crowd: The set for "dense", at `dense_items`. GPy runs at the first size only, beside
-            ambigp with a dense prior in place of its default.
+        crowd: The set for "small", and "dense" at `dense_items`. GPy runs at the first size
+            only, beside ambigp with `inducing=None`.
         items, inducing: The simulated problem of "sparse" and "sweep"; "scale" has ten times more.
         steps, gpjax_steps: Each optimises its inducing inputs afresh, for at most so many steps.
         small_crowd: The set for "confidence" and "samplers".
-        draws: For each of four chains; NUTS takes a tenth as many.
+        draws: For each of four chains; NUTS takes a tenth as many. Two chains take fewer.
         large_side: Of the one large image that the default segmenter predicts.
     """
 
@@ -99,17 +109,21 @@ def _cases(part: str, s: Settings, data: Path | None) -> Iterator[Case]:
             )
             yield work, "ambigp", fit, ("GPC", task, "auto")
             yield work, "scikit-learn", fit, ("scikit-learn", task, None)
-            if size == s.dense_items[0] and "GPy" in s.peers:
+            if size == s.dense_items[0] and data:
                 yield work, "ambigp, dense", fit, ("GPC", task, None)
+            if size == s.dense_items[0] and "GPy" in s.peers:
                 yield work, "GPy", fit, ("GPy", task, None)
     elif part == "sparse":
         work = f"simulated, {s.items:,}"
-        yield work, "ambigp", fit, ("GPC", s.items, s.inducing)
+        yield work, "ambigp", fit, ("GPC", s.items, "auto")
+        yield work, "ambigp, k-means inputs", fit, ("GPC", s.items, s.inducing)
         for steps in s.steps:
             arguments = "GPC", s.items, ag.Learn(s.inducing), steps
             yield work, f"ambigp, optimised inputs, {steps} steps", fit, arguments
         for steps in s.gpjax_steps:
             yield work, f"GPJax, {steps} steps", fit, ("GPJax", s.items, s.inducing, steps)
+    elif part == "small":
+        yield from small.cases(load_crowd(data, s.crowd if data else SIMULATED), s.seed)
     elif part == "sweep":
         yield "one sweep", "ambigp", measurements.sweeping, (s.items, s.inducing)
     elif part == "confidence":
@@ -139,6 +153,14 @@ def _cases(part: str, s: Settings, data: Path | None) -> Iterator[Case]:
         for name in ("GPC", "GPC^conf"):
             for sampler, method in samplers.items():
                 yield f"sampling {name}", sampler, measurements.sampling, (name, task, 64, method)
+        for sampler, share in (("guided ellipse", 0.4), ("NUTS", 0.08)):
+            method = samplers[sampler].replace(num_samples=int(share * s.draws), num_chains=2)
+            yield (
+                "sampling GPC, 2 chains",
+                sampler,
+                measurements.sampling,
+                ("GPC", task, 64, method),
+            )
     else:
         train, test = labelled(data, s.images, 0, s.seed)
         split = Split(train.take(slice(50)), test)

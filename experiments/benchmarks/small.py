@@ -1,0 +1,54 @@
+"""The part of `speed` on small fits, which are mostly compilation."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from sklearn.linear_model import LogisticRegressionCV
+from sklearn.preprocessing import scale
+
+import ambigp as ag
+from ambigp.experiments.benchmarks.measurements import timed
+from ambigp.experiments.data.crowds import CrowdSet
+from ambigp.experiments.runs import Row
+
+_ITEMS = 300
+
+
+def cases(crowd: CrowdSet, seed: int) -> Iterator[tuple[str, str, Any, tuple[Any, ...]]]:
+    """The automatic choice on some of a two-class crowd, and a user's model fitted twice."""
+    rows = np.random.default_rng(seed).permutation(np.flatnonzero(crowd.labels >= 0))[:_ITEMS]
+    work = f"{len(rows)} items × {crowd.X.shape[1]} features"
+    yield work, "logistic", logistic, (crowd.take(rows),)
+    yield work, "ambigp, auto", automatic_choice, (crowd.take(rows),)
+    yield "a user's model", "ambigp", fitting_again, (seed,)
+
+
+def logistic(crowd: CrowdSet) -> list[Row]:
+    """Logistic regression on the majority, with 7 penalties and 5 folds."""
+    settings = {"scoring": "neg_log_loss", "l1_ratios": (0,), "use_legacy_attributes": False}
+    search = LogisticRegressionCV(Cs=7, cv=5, max_iter=1000, **settings)
+    return [timed(lambda: search.fit(scale(crowd.X), crowd.labels))[1]]
+
+
+def automatic_choice(crowd: CrowdSet) -> list[Row]:
+    """Every candidate's fit, and their comparison."""
+    return [timed(partial(ag.CrowdClassifier().fit, crowd.X, crowd.votes))[1]]
+
+
+def fitting_again(seed: int) -> list[Row]:
+    """Poisson regression, on two data sets of one shape."""
+
+    def counts(X: Any, y: Any) -> None:
+        numpyro.sample("y", dist.Poisson(jnp.exp(ag.GP().prior("f", X))), obs=y)
+
+    rng, rows = np.random.default_rng(seed), []
+    for contender in ("first fit", "second fit"):
+        X = rng.normal(size=(_ITEMS, 3))
+        y = rng.poisson(np.exp(1 + np.sin(2 * X[:, 0])))
+        rows.append({"contender": contender, **timed(partial(ag.fit, counts, X, y))[1]})
+    return rows
