@@ -134,7 +134,8 @@ def left_out_log_likelihood(problem: Problem, result: Result) -> NDArray[np.floa
         cavities[name] = Moments(mean[own], variance[own])
     centre = components(problem, result, 1).varying
     values = result.fixed | {name: centre[name][0] for name in centre.keys() & problem.start}
-    return np.asarray(_unweighted_likelihood(problem, values, cavities))[problem.factors.scored]
+    each = np.asarray(_unweighted_likelihood(problem, values, cavities))
+    return each[np.flatnonzero(problem.factors.scored)]
 
 
 @jit
