@@ -21,7 +21,7 @@ from ambigp.inference.method import Result
 from ambigp.inference.optimise.evidence import Evaluation
 from ambigp.inference.optimise.lbfgs import Point, Vector, ascend
 from ambigp.inference.runtime import progress
-from ambigp.inference.runtime.compilation import jit, to_numpy
+from ambigp.inference.runtime.compilation import jit, quick_jit, to_numpy
 from ambigp.inference.runtime.vectors import Values, ravel, unravel
 from ambigp.inference.trace.problem import Problem
 from ambigp.inference.variational import bound
@@ -29,6 +29,7 @@ from ambigp.inference.variational.bound import ByPart, Slopes, Spread
 from ambigp.models.gp.prior import Moments
 
 _MOST_STEPS = 40  # of L-BFGS, between covariances
+_FIRST_PRECISION = 0.3
 _LEAST_DAMPING = 1e-3
 _LONGEST_MOVE = 3.0  # of a hyperparameter, in one step
 
@@ -54,17 +55,23 @@ class _Round(NamedTuple):
 
 
 def cold_start(problem: Problem, inner: Values) -> State:
-    """The prior."""
+    """A q at the prior's mean, but narrow.
+
+    Under a wide one the labels look like noise, and annotators' tables would settle on that.
+    """
     each = parts(problem, "pooled").items()
     shapes = {k: (problem.factors.size * max(part.outputs, 1), part.width) for k, part in each}
-    sites = {name: np.zeros((*shape, shape[1])) for name, shape in shapes.items()}
+    sites = {
+        name: np.tile(_FIRST_PRECISION * np.eye(shape[1]), (shape[0], 1, 1))
+        for name, shape in shapes.items()
+    }
     return State(sites, {name: np.zeros(shape) for name, shape in shapes.items()}, inner)
 
 
 def informed_shares(problem: Problem, free: Values, draws: ByPart) -> ByPart:
     """For each part, the share of its dimensions that the likelihood can see.
 
-    It is (K - 1) / K for K outputs whose slopes sum to zero at draws from the prior, and else 1.
+    It is (K - 1) / K for K outputs whose slopes sum to zero at draws from the first q, and else 1.
     """
     at, prior = _target(problem, free), cold_start(problem, {})
     shares = {name: np.ones(()) for name in prior.sites}
@@ -190,7 +197,7 @@ def _climb(
     return jax.value_and_grad(after, has_aux=True)(x)
 
 
-@jit
+@quick_jit
 def _sites(sites: ByPart, slopes: Slopes, damping: Any) -> tuple[ByPart, ByPart]:
     moved = {name: T + damping * (slopes.sites[name] - T) for name, T in sites.items()}
     return moved, {
@@ -213,7 +220,7 @@ def _gradient(
     return gradient
 
 
-@jit
+@quick_jit
 def _summary(at: Target, free: Values, q: Spread, slopes: Slopes) -> Any:
     """The hyperparameters, their log prior, the cavities, and how many of those are improper."""
     cavities, improper = {}, jnp.zeros((), int)

@@ -113,3 +113,11 @@ def test_ep_says_so_when_its_draws_cannot_follow_a_sharp_likelihood():
 
     with pytest.warns(ag.ConvergenceWarning, match="too sharp"):
         ag.fit(model, X[:8], y=X[:8, [0, 1, 0]], method=ag.EP(max_sweeps=5))
+
+
+def test_a_wide_prior_does_not_teach_the_tables_that_votes_are_noise():
+    X, truth, votes = annotated(200, 5, [0.8, 0.7], seed=1)
+    fit = ag.fit(ag.GPAnnotators(ag.GP(ag.kernels.RBF(400.0, 8.0), inducing=16)), X, votes=votes)
+    tables = np.exp(fit.model.log_confusion(fit.hyperparameters))
+    right = np.mean(votes == truth[:, None], axis=0)
+    assert_allclose(np.trace(tables, axis1=1, axis2=2) / 5, right, atol=0.12)
