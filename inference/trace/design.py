@@ -56,9 +56,14 @@ def design(prior: Prior) -> Design:
         blocks = map_blocks(lambda X: factor[prior.own_inducing(X)], split(prior.inputs))
         return Design(blocks, jnp.broadcast_to(prior.mean, prior.shape), None)
     whitening = prior.whitening()
-    blocks, residual = map_blocks(lambda X: prior.basis(X, whitening), split(prior.inputs))
+
+    def block(X: Array) -> tuple[Array, Array]:
+        A, residual = prior.basis(X, whitening)
+        return A[:, None], residual  # shaped as in a `Basis`, or XLA would copy all of A into one
+
+    blocks, residual = map_blocks(block, split(prior.inputs))
     residual = join(residual, len(prior.inputs)) if prior.has_residual else None
-    return Design(blocks, jnp.broadcast_to(prior.mean, prior.shape), residual)
+    return Design(blocks[:, :, 0], jnp.broadcast_to(prior.mean, prior.shape), residual)
 
 
 def designs(problem: Problem, values: Values) -> dict[str, Design]:
