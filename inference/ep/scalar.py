@@ -29,7 +29,7 @@ from ambigp.models.gp.prior import Moments, Prior
 
 _MOST_ENTRIES = 4e6  # of a tall basis; a larger one is better worked on in blocks
 _ROUGH_TOL = 1e-2  # from which single precision will do
-_FEW_EVALUATIONS = 40_000  # of the likelihood in a sweep: optimising its code would not pay
+_FEW_ITEMS = 2048  # for which optimising the code of a closed-form likelihood would not pay
 
 
 def suits(problem: Problem) -> bool:
@@ -71,10 +71,8 @@ class ScalarEngine:
         structure = problem.structure
         assert structure is not None
         tempered = power != 1 or problem.factors.tempered
-        nodes = 64 ** len(structure.numerical(structure.blocks, tempered=tempered))
-        self.tilted = (
-            _quick_tilted if nodes * len(self.copies) <= _FEW_EVALUATIONS else _fast_tilted
-        )
+        closed = not structure.numerical(structure.blocks, tempered=tempered)
+        self.tilted = _quick_tilted if closed and len(self.copies) <= _FEW_ITEMS else _fast_tilted
 
     def __call__(self, free: Values, tol: float) -> "ScalarSweeper":
         values, arrays = _priors(self.problem, free)
@@ -121,17 +119,20 @@ class ScalarSweeper:
 
     def gradient(self, point: FixedPoint) -> tuple[Any, Values]:
         beliefs, cotangents = point.sweep.beliefs, dict[str, Any](self.no_cotangents)
-        slopes = self._tilted(beliefs, self.no_cotangents).slopes
+        if any(gp.has_residual for gp in self.engine.gps.values()):
+            slopes = self._tilted(beliefs, self.no_cotangents).slopes
         for name, (T, nu) in unpacked(self.problem, point.sites).items():
             gp, (matrix, _, mean), q = self.engine.gps[name], self.matrices[name], beliefs[name]
             if not self.moving[name]:
                 continue
             with blas_threads(*matrix.shape):
                 of_matrix = q.root.gradient()
-            if gp.own is None:
-                of_diagonal = slopes[name].variance[:, 0, 0] * gp.has_residual
-            else:
+            if gp.own is not None:
                 of_diagonal = np.asarray(np.trace(of_matrix))
+            else:
+                of_diagonal = (
+                    slopes[name].variance[:, 0, 0] if gp.has_residual else np.zeros(len(T))
+                )
             of_mean = self.engine.copies @ (nu - T[:, 0] * q.marginal.mean)
             own = of_matrix, of_diagonal, of_mean.reshape(mean.shape)
             cotangents[name] = to_numpy(gp.matrices.pull_back(self.moving[name], own))
