@@ -13,7 +13,12 @@ from numpy.typing import NDArray
 type Floats = NDArray[np.float64]
 type Predict = Callable[[Floats], Floats]
 
-MODULES = {"scikit-learn": "sklearn.gaussian_process", "GPy": "GPy", "GPJax": "gpjax"}
+MODULES = {
+    "scikit-learn": "sklearn.gaussian_process",
+    "GPy": "GPy",
+    "GPJax": "gpjax",
+    "GPBoost": "gpboost",
+}
 """What each peer imports, so that it can be found and loaded before the clock starts."""
 
 
@@ -72,3 +77,15 @@ def gpjax(X: Floats, y: NDArray[np.integer], inducing: int, steps: int) -> Predi
         return np.asarray(jax.scipy.special.ndtr(f.mean / np.sqrt(1 + f.variance)))
 
     return predict
+
+
+def logistic() -> Any:
+    """Logistic regression on standardised features, with 7 penalties and 5 folds."""
+    from sklearn.linear_model import LogisticRegressionCV
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    settings = {"scoring": "neg_log_loss", "l1_ratios": (0,), "use_legacy_attributes": False}
+    return make_pipeline(
+        StandardScaler(), LogisticRegressionCV(Cs=7, cv=5, max_iter=1000, **settings)
+    )

@@ -8,10 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from sklearn.linear_model import LogisticRegressionCV
-from sklearn.preprocessing import scale
 
 import ambigp as ag
+from ambigp.experiments.baselines import peers
 from ambigp.experiments.benchmarks.measurements import timed
 from ambigp.experiments.data.crowds import CrowdSet
 from ambigp.experiments.runs import Row
@@ -30,9 +29,7 @@ def cases(crowd: CrowdSet, seed: int) -> Iterator[tuple[str, str, Any, tuple[Any
 
 def logistic(crowd: CrowdSet) -> list[Row]:
     """Logistic regression on the majority, with 7 penalties and 5 folds."""
-    settings = {"scoring": "neg_log_loss", "l1_ratios": (0,), "use_legacy_attributes": False}
-    search = LogisticRegressionCV(Cs=7, cv=5, max_iter=1000, **settings)
-    return [timed(lambda: search.fit(scale(crowd.X), crowd.labels))[1]]
+    return [timed(partial(peers.logistic().fit, crowd.X, crowd.labels))[1]]
 
 
 def automatic_choice(crowd: CrowdSet) -> list[Row]:

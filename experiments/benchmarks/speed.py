@@ -15,7 +15,7 @@ import jax
 
 import ambigp as ag
 from ambigp.experiments.baselines import peers
-from ambigp.experiments.benchmarks import measurements, small
+from ambigp.experiments.benchmarks import classes, groups, measurements, small
 from ambigp.experiments.data.crowds import SIMULATED, load_crowd
 from ambigp.experiments.data.images import Split, labelled
 from ambigp.experiments.runner import Report, require_known
@@ -31,9 +31,12 @@ _PARTS = (
     "scale",
     "samplers",
     "segmenter",
+    "groups",
+    "classes",
 )
 
-type Case = tuple[str, str, Callable[..., list[Row]], tuple[Any, ...]]
+type Benchmark = Callable[..., list[Row] | Outcome]
+type Case = tuple[str, str, Benchmark, tuple[Any, ...]]
 """The work, the contender, a benchmark and its arguments."""
 
 
@@ -48,6 +51,8 @@ class Settings:
         steps, gpjax_steps: Each optimises its inducing inputs afresh, for at most so many steps.
         small_crowd: The set for "confidence" and "samplers".
         draws: For each of four chains; NUTS takes a tenth as many. Two chains take fewer.
+        many_classes, class_items: The real set of "classes", and the size of its simulated ones.
+        groups, group_draws: The part "groups", which also has ten times more; and its NUTS.
         large_side: Of the one large image that the default segmenter predicts.
     """
 
@@ -64,6 +69,10 @@ class Settings:
     draws: int = 25_000
     images: str = "stanford_background"
     large_side: int = 2000
+    many_classes: str = "labelme"
+    class_items: int = 5000
+    groups: int = 1000
+    group_draws: int = 1500
     seed: int = 0
 
 
@@ -95,7 +104,8 @@ def report(results: Results) -> Report:
     table = results.table
     first = table.groupby("work")["seconds"].transform("first")
     table.insert(3, "times_first", table["seconds"] / first)
-    return {"summary.csv": table.set_index(["work", "contender"])}
+    errors = {"groups.csv": groups.errors(results.arrays)} if results.arrays else {}
+    return {"summary.csv": table.set_index(["work", "contender"]), **errors}
 
 
 def _cases(part: str, s: Settings, data: Path | None) -> Iterator[Case]:
@@ -143,6 +153,10 @@ def _cases(part: str, s: Settings, data: Path | None) -> Iterator[Case]:
     elif part == "scale":
         for size in (s.items, 10 * s.items):
             yield "GPC^conf, simulated", f"{size:,} items", fit, ("GPC^conf", size, s.inducing)
+    elif part == "classes":
+        yield from classes.cases(data, s.many_classes, s.class_items)
+    elif part == "groups":
+        yield from groups.cases(s.groups, s.group_draws, s.seed)
     elif part == "samplers":
         task = measurements.task(load_crowd(data, s.small_crowd), sys.maxsize, s.seed)
         samplers = {
@@ -168,15 +182,16 @@ def _cases(part: str, s: Settings, data: Path | None) -> Iterator[Case]:
             yield "segmenter", recipe, measurements.segmenting, (recipe, split, side)
 
 
-def _isolated(function: Callable[..., list[Row]], arguments: tuple[Any, ...]) -> Outcome:
+def _isolated(function: Benchmark, arguments: tuple[Any, ...]) -> Outcome:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(perform, Run({}, _measured, (function, arguments))).result()
 
 
-def _measured(function: Callable[..., list[Row]], arguments: tuple[Any, ...]) -> Outcome:
+def _measured(function: Benchmark, arguments: tuple[Any, ...]) -> Outcome:
     jax.config.update("jax_enable_compilation_cache", False)
-    rows = function(*arguments)
-    return Outcome([row | {"peak_gib": _peak_bytes() / 2**30} for row in rows])
+    found = function(*arguments)
+    rows, arrays = found if isinstance(found, Outcome) else (found, None)
+    return Outcome([row | {"peak_gib": _peak_bytes() / 2**30} for row in rows], arrays)
 
 
 def _peak_bytes() -> int:

@@ -1,0 +1,101 @@
+"""The parts of `speed` with many classes, each beside cross-validated logistic regression."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.metrics import log_loss
+
+import ambigp as ag
+from ambigp.experiments.baselines import peers
+from ambigp.experiments.benchmarks.measurements import timed
+from ambigp.experiments.data.crowds import load_crowd
+from ambigp.experiments.runs import Row
+from ambigp.io.votes import Votes
+
+_TEST_ITEMS = 2000
+
+
+class Task(NamedTuple):
+    """Features [N, D] with votes, and test features with their true classes."""
+
+    X: NDArray[np.float64]
+    votes: Votes
+    test: NDArray[np.float64]
+    gold: NDArray[np.intp]
+
+
+class Simulation(NamedTuple):
+    """The size of a simulated crowd. Without annotators, each item has its true label."""
+
+    items: int
+    features: int
+    classes: int
+    annotators: int = 0
+
+    def task(self, seed: int = 0) -> Task:
+        """Overlapping clusters, and three votes an item from annotators who are 55 to 95% right."""
+        rng, size = np.random.default_rng(seed), self.items + _TEST_ITEMS
+        centres = 0.6 * rng.normal(size=(self.classes, 32))
+        gold = rng.integers(self.classes, size=size)
+        signal = centres[gold] + rng.normal(size=(size, 32))
+        X = signal @ rng.normal(size=(32, self.features)) + 3 * rng.normal(
+            size=(size, self.features)
+        )
+        item, label = np.arange(self.items), gold[: self.items]
+        annotator: Any = np.full(self.items, -1)
+        if self.annotators:
+            first = rng.integers(self.annotators, size=self.items)
+            item, annotator = (
+                np.repeat(item, 3),
+                (first[:, None] + np.array([0, 1, 3])).ravel() % self.annotators,
+            )
+            right = rng.random(len(item)) < rng.uniform(0.55, 0.95, self.annotators)[annotator]
+            wrong = (gold[item] + rng.integers(1, self.classes, len(item))) % self.classes
+            label = np.where(right, gold[item], wrong)
+        names = map(np.arange, (self.classes, self.annotators, self.items))
+        votes = Votes(item, annotator, label, *names)
+        return Task(X[: self.items], votes, X[self.items :], gold[self.items :])
+
+
+def cases(
+    data: Path | None, name: str, items: int
+) -> Iterator[tuple[str, str, Any, tuple[Any, ...]]]:
+    """A real crowd, if `data` has it; a large simulated one; and ten against a hundred classes."""
+    works: list[tuple[str, Task | Simulation, list[str]]] = []
+    if data is not None:
+        works.append((name, _real(data, name), ["annotators", "auto"]))
+    works.append(("simulated crowd, 10 classes", Simulation(items, 512, 10, 700), ["annotators"]))
+    works += [(f"simulated, {k} classes", Simulation(items, 128, k), ["gpc"]) for k in (10, 100)]
+    for work, task, models in works:
+        for model in ("logistic", *models):
+            yield work, model if model == "logistic" else f"ambigp, {model}", measure, (model, task)
+
+
+def measure(model: str, work: Task | Simulation) -> list[Row]:
+    """One fit of a `CrowdClassifier`, or of "logistic" regression to the most-voted labels."""
+    X, votes, test, gold = work.task() if isinstance(work, Simulation) else work
+    own = model != "logistic"
+    estimator = ag.CrowdClassifier(model) if own else peers.logistic()
+    _, row = timed(partial(estimator.fit, X, votes if own else votes.counts().argmax(axis=1)))
+    found = estimator.predict_proba(test)
+    row |= {
+        "accuracy": 100 * np.mean(found.argmax(axis=1) == gold),
+        "log_loss": log_loss(gold, found),
+    }
+    return [
+        row | ({"model": estimator.model_, "converged": estimator.fit_.converged} if own else {})
+    ]
+
+
+def _real(data: Path, name: str) -> Task:
+    """The items with votes to train on, and those that gold.csv marks as "test" to test on."""
+    crowd = load_crowd(data, name)
+    splits = pd.read_csv(data / "crowd" / name / "gold.csv", dtype=str).set_index("item")["split"]
+    train = crowd.take(crowd.votes.counts().any(axis=1))
+    test = crowd.take((splits.reindex(crowd.side.index) == "test").to_numpy())
+    return Task(train.X, train.votes, test.X, test.side["gold"].to_numpy())

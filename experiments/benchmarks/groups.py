@@ -1,0 +1,206 @@
+"""The part `groups` of `speed`: a binary GP model with fixed effects and many group effects.
+
+    logit p(y = 1) = f(x) + covariates · β + effect[group],    effect ~ N(0, sd²)
+
+f has an RBF kernel and a grid of inducing inputs. Its variance, its lengthscale and sd have priors.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+from jax import Array
+from jax.scipy.linalg import cho_solve
+from numpy.typing import NDArray
+from numpyro.diagnostics import effective_sample_size
+from numpyro.infer import MCMC, NUTS, init_to_value
+from scipy.special import expit
+
+import ambigp as ag
+from ambigp.experiments.benchmarks.measurements import timed
+from ambigp.experiments.runs import Outcome, Row
+from ambigp.inference.runtime.compilation import numerics
+from ambigp.inference.summary import estimates
+
+type Arrays = dict[str, NDArray[Any]]
+
+_NEIGHBOURS = 10
+_ROWS_IN_A_GROUP = 20
+_COEFFICIENTS = np.array([-0.3, 0.8, -0.5, 0.2])  # the first is the intercept
+_PRIORS = {
+    "f_variance": dist.LogNormal(0.0, 1.0),
+    "f_lengthscale": dist.LogNormal(-1.2, 0.5),
+    "sd": dist.HalfNormal(1.0),
+}
+
+
+def _grid(side: int, margin: float) -> NDArray[np.float64]:
+    ticks = np.linspace(margin, 1 - margin, side)
+    return np.stack(np.meshgrid(ticks, ticks), axis=-1).reshape(-1, 2)
+
+
+_INDUCING, _PROBES = _grid(6, 0.0), _grid(10, 0.05)
+
+
+def simulate(groups: int, seed: int) -> Arrays:
+    """The model's arguments. f has variance 1 and lengthscale 0.25, by random Fourier features."""
+    rng, rows = np.random.default_rng(seed), groups * _ROWS_IN_A_GROUP
+    frequencies, phases = rng.normal(size=(200, 2)) / 0.25, rng.uniform(0, 2 * np.pi, 200)
+    X, group = rng.random((rows, 2)), rng.permutation(rows) % groups
+    f = sum(np.cos(X @ w + phase) for w, phase in zip(frequencies, phases, strict=True)) / 10
+    covariates = np.column_stack([np.ones(rows), rng.normal(size=(rows, len(_COEFFICIENTS) - 1))])
+    logits = f + covariates @ _COEFFICIENTS + rng.normal(0, 0.7, groups)[group]
+    y = (rng.random(rows) < expit(logits)).astype(int)
+    return {"X": X, "covariates": covariates, "group": group, "y": y}
+
+
+def model(X: Any, covariates: Any, group: Any, y: Any = None) -> None:
+    """With `outputs`, f is of low rank: it has no residual, which would slow NUTS."""
+    kernel = ag.kernels.RBF(_PRIORS["f_variance"], _PRIORS["f_lengthscale"])
+    _observe(ag.GP(kernel, 0.0, _INDUCING).prior("f", X, outputs=1)[:, 0], covariates, group, y)
+
+
+def centred(X: Any, covariates: Any, group: Any, y: Any = None) -> None:
+    """`model` as NUTS likes it: in f's values at the inducing inputs, which the data pin down."""
+    variance, lengthscale = (numpyro.sample(k, _PRIORS[k]) for k in ("f_variance", "f_lengthscale"))
+    root = _root(lengthscale)
+    u = numpyro.sample("u", dist.MultivariateNormal(scale_tril=jnp.sqrt(variance) * root))
+    _observe(_correlation(X, lengthscale) @ cho_solve((root, True), u), covariates, group, y)
+
+
+def _correlation(X: Any, lengthscale: Array) -> Array:
+    return jnp.exp(np.sum((X[:, None] - _INDUCING) ** 2, axis=2) * (-0.5 / lengthscale**2))
+
+
+def _root(lengthscale: Array) -> Array:
+    jitter = 1e-8 * np.eye(len(_INDUCING))
+    root: Array = jnp.linalg.cholesky(_correlation(_INDUCING, lengthscale) + jitter)
+    return root
+
+
+def _observe(f: Array, covariates: Any, group: Any, y: Any) -> None:
+    beta = numpyro.sample("beta", dist.Normal().expand([covariates.shape[1]]).to_event())
+    sd = numpyro.sample("sd", _PRIORS["sd"])
+    with numpyro.plate("group", int(group.max()) + 1):
+        effect = numpyro.sample("effect", dist.Normal(0.0, sd))
+    with numpyro.plate("row", len(group)):
+        numpyro.sample("y", dist.Bernoulli(logits=f + covariates @ beta + effect[group]), obs=y)
+
+
+@numerics()
+def nuts(groups: int, draws: int, seed: int) -> Outcome:
+    """One chain of NumPyro's NUTS, with a dense mass matrix over all but the group effects."""
+    start = {"f_variance": 1.0, "f_lengthscale": 0.3, "sd": 1.0, "u": np.zeros(len(_INDUCING))}
+    kernel = NUTS(
+        partial(centred, **simulate(groups, seed)),
+        dense_mass=[("u", "beta", *_PRIORS)],
+        max_tree_depth=(6, 10),
+        init_strategy=init_to_value(values=start),
+    )
+    mcmc = MCMC(kernel, num_warmup=min(draws, 400), num_samples=draws, progress_bar=False)
+    found, row = timed(lambda: mcmc.run(jax.random.key(seed)) or jax.device_get(mcmc.get_samples()))
+
+    def at_probes(u: Array, lengthscale: Array) -> Array:
+        return _correlation(_PROBES, lengthscale) @ cho_solve((_root(lengthscale), True), u)
+
+    found["f"] = np.asarray(jax.vmap(at_probes)(found.pop("u"), found["f_lengthscale"]))
+    row["ess"] = min(np.abs(effective_sample_size(x[None])).min() for x in found.values())
+    row["divergences"] = int(mcmc.get_extra_fields()["diverging"].sum())
+    return Outcome([row], {k: np.array([x.mean(axis=0), x.std(axis=0)]) for k, x in found.items()})
+
+
+def approximation(groups: int, method: ag.EP | ag.Laplace, seed: int) -> Outcome:
+    """One fit by ambigp."""
+    data = simulate(groups, seed)
+    fit, row = timed(partial(ag.fit, model, *data.values(), method=method, progress=False))
+    row["converged"] = fit.converged
+    with numerics():
+        found = estimates(fit.problem, fit.result, ["beta", "effect", *_PRIORS])
+    mean, variance = np.squeeze(fit.latent("f", _PROBES))
+    moments = {k: np.array([x, np.nan * x if sd is None else sd]) for k, (x, sd) in found.items()}
+    return Outcome([row], moments | {"f": np.array([mean, np.sqrt(variance)])})
+
+
+def gpboost(groups: int, neighbours: int, seed: int) -> Outcome:
+    """Laplace's method, at the maximum likelihood of the coefficients and the hyperparameters.
+
+    GPBoost cannot combine inducing inputs with group effects, so f has Vecchia's approximation.
+    """
+    from gpboost import GPModel
+
+    data = simulate(groups, seed)
+
+    def fit() -> Any:
+        fitted = GPModel(
+            likelihood="bernoulli_logit",
+            group_data=data["group"],
+            gp_coords=data["X"],
+            cov_function="gaussian",
+            gp_approx="vecchia",
+            num_neighbors=neighbours,
+            matrix_inversion_method="cholesky",  # its iterative default was over ten times slower
+            num_parallel_threads=1,
+        )
+        fitted.fit(data["y"], data["covariates"])
+        return fitted
+
+    fitted, row = timed(fit)
+    group_variance, variance, reach = np.ravel(fitted.get_cov_pars())
+    effects = np.asarray(fitted.predict_training_data_random_effects())[:, 0]
+    means = {
+        "f": fitted.predict(
+            gp_coords_pred=_PROBES,
+            group_data_pred=np.full(len(_PROBES), groups),  # a new group, whose effect has mean 0
+            X_pred=np.zeros((len(_PROBES), len(_COEFFICIENTS))),
+            predict_response=False,
+        )["mu"],
+        "beta": np.ravel(fitted.get_coef()),
+        "effect": effects[np.unique(data["group"], return_index=True)[1]],
+        "f_variance": variance,
+        "f_lengthscale": reach / np.sqrt(2),  # its kernel is exp(-(distance / reach)²)
+        "sd": np.sqrt(group_variance),
+    }
+    return Outcome([row], {k: np.array([x, np.full_like(x, np.nan)]) for k, x in means.items()})
+
+
+def cases(
+    groups: int, draws: int, seed: int
+) -> Iterator[tuple[str, str, Callable[..., Outcome], tuple[Any, ...]]]:
+    """Every contender, and then ambigp's on ten times the groups and rows."""
+    methods: dict[str, ag.EP | ag.Laplace] = {
+        "EP, integrated": ag.EP(hyperparameters="integrate"),
+        "Laplace, integrated": ag.Laplace(hyperparameters="integrate"),
+        "EP at the mode": ag.EP(),
+    }
+    for size in (groups, 10 * groups):
+        work = f"{size:,} groups"
+        for name, method in methods.items():
+            yield work, name, approximation, (size, method, seed)
+        if size == groups:
+            yield work, "GPBoost", gpboost, (size, _NEIGHBOURS, seed)
+            yield work, "NUTS", nuts, (size, draws, seed)
+
+
+def errors(arrays: list[tuple[Row, Arrays]]) -> pd.DataFrame:
+    """Each site's distance from NUTS's means, in NUTS's sd, and the range of the ratio of sds.
+
+    Args:
+        arrays: Each run's labels, and each site's mean and sd, stacked.
+    """
+    reference, exact = next(pair for pair in arrays if pair[0]["contender"] == "NUTS")
+    rows = []
+    for labels, found in arrays:
+        if labels["work"] != reference["work"] or labels == reference:
+            continue
+        for site, (mean, sd) in exact.items():
+            distance, ratio = np.abs(found[site][0] - mean) / sd, found[site][1] / sd
+            row = {"rms_distance": np.sqrt(np.mean(distance**2)), "max_distance": distance.max()}
+            row |= {"min_sd_ratio": ratio.min(), "max_sd_ratio": ratio.max()}
+            rows.append({"contender": labels["contender"], "site": site} | row)
+    return pd.DataFrame(rows).set_index(["contender", "site"])
