@@ -12,8 +12,9 @@ from ambigp.inference.posterior import Draws
 from ambigp.inference.predict.components import (
     Components,
     fitted_replay,
-    for_each_draw,
+    in_chunks,
     independent_draws,
+    joined,
 )
 from ambigp.inference.predict.simulation import simulated
 from ambigp.inference.runtime.compilation import to_device
@@ -90,13 +91,14 @@ def simulate(fit: Fit, count: int, seed: int) -> Groups:
     inducing = max((gp.weights[0] for gp in problem.gps.values()), default=1)
     width = _NODES if problem.fixes_priors(groups[0].fixed) else max(_NODES, inducing)
     size = max(site.size for site in problem.program.sites.values()) * width
-    found = for_each_draw(
+    chunks = in_chunks(
         one,
         groups,
         prepare=lambda fixed: density(problem, fixed).designs,
         chunk=min(50, _MOST_VALUES // size),
         seed=seed,
     )
+    found = joined(chunks, groups)
     if result.spread is not None:
         found.posterior.update(unconstrained_draws(problem, result, result.spread, count, seed))
     shaped: Groups = jax.tree.map(

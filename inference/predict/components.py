@@ -1,7 +1,7 @@
 """A posterior as the draws, or the Gaussian, that predictions are averaged over."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -115,43 +115,45 @@ def fitted_replay(problem: Problem, values: Values, gps: Designs | None = None) 
     return Replay(problem.program, supply)
 
 
-def for_each_draw[T](
+def in_chunks[T](
     function: Callable[[Any, Values, Array], T],
     groups: Sequence[Components],
     *,
     prepare: Callable[[Values], Any] = lambda fixed: None,
     chunk: int,
     seed: int,
-) -> T:
-    """Stack `function(prepare(fixed sites), all sites, key)` over the draws of all groups.
-
-    Draws are taken `chunk` at a time. Several groups are shuffled, so that they read as one chain.
-    """
+) -> Iterator[T]:
+    """Yield `function(prepare(fixed sites), all sites, key)` for `chunk` draws at a time."""
     rng, total = np.random.default_rng([seed, 1]), sum(group.size for group in groups)
-    order = rng.permutation(total) if len(groups) > 1 else np.arange(total)
     chunk = max(1, min(chunk, max(group.size for group in groups)))
 
     @jit
     def batch(prepared: Any, fixed: Values, draws: Values, keys: Any) -> T:
         return jax.vmap(lambda draw, key: function(prepared, {**fixed, **draw}, key))(draws, keys)
 
-    found: Any = None
     with progress.task("Drawing from the posterior", total) as advance:
         for group in groups:
-            prepared, places, order = (
-                to_device(prepare(group.fixed)),
-                order[: group.size],
-                order[group.size :],
-            )
+            prepared = to_device(prepare(group.fixed))
             for first in range(0, group.size, chunk):
-                rows = np.minimum(np.arange(first, first + chunk), group.size - 1)
+                rows = np.minimum(np.arange(first, first + chunk), group.size - 1)  # one shape
                 keys = rng.integers(2**32, size=(chunk, 2), dtype=np.uint32)
                 draws = {name: x[rows] for name, x in group.varying.items()}
-                part = to_numpy(batch(prepared, group.fixed, draws, keys))
-                if found is None:
-                    found = jax.tree.map(lambda x: np.empty((total, *x.shape[1:]), x.dtype), part)
-                for whole, piece in zip(jax.tree.leaves(found), jax.tree.leaves(part), strict=True):
-                    whole[places[rows]] = piece
-                advance(min(chunk, group.size - first), "")
-    stacked: T = found
-    return stacked
+                found, size = (
+                    batch(prepared, group.fixed, draws, keys),
+                    min(chunk, group.size - first),
+                )
+                yield jax.tree.map(lambda x, size=size: np.asarray(x)[:size], found)
+                advance(size, "")
+
+
+def joined[T](chunks: Iterable[T], groups: Sequence[Components]) -> T:
+    """All the chunks of `groups` together. Several groups are shuffled, to read as one chain."""
+    total, whole = sum(group.size for group in groups), None
+    places = np.random.default_rng(0).permutation(total) if len(groups) > 1 else np.arange(total)
+    for chunk in chunks:
+        if whole is None:
+            whole = jax.tree.map(lambda x: np.empty((total, *x.shape[1:]), x.dtype), chunk)
+        for array, piece in zip(jax.tree.leaves(whole), jax.tree.leaves(chunk), strict=True):
+            array[places[: len(piece)]] = piece
+        places = places[len(piece) :]
+    return cast("T", whole)

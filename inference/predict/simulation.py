@@ -16,7 +16,7 @@ from jax import Array
 from numpyro import handlers
 
 from ambigp.inference.method import Result
-from ambigp.inference.predict.components import fitted_replay, for_each_draw, independent_draws
+from ambigp.inference.predict.components import fitted_replay, in_chunks, independent_draws, joined
 from ambigp.inference.runtime.memory import require_memory
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.call import Call, Message, Run, is_observed, unmasked
@@ -40,11 +40,13 @@ class Novelty(NamedTuple):
         fresh: The latent sites that the posterior says nothing of, as their rows are new items.
         resized: Those that are indexed by group, and have other numbers of groups than before.
         unmoved: The GPs whose inputs are as before, and whose residuals there were inferred.
+        apart: The GPs of which no item reads two rows, if only each item's own density is wanted.
     """
 
     fresh: tuple[str, ...]
     resized: tuple[str, ...]
     unmoved: tuple[str, ...]
+    apart: tuple[str, ...] = ()
 
     def kept(self, values: Values) -> dict[str, Any]:
         return {name: value for name, value in values.items() if name not in self.fresh}
@@ -91,11 +93,13 @@ def novelty(problem: Problem, training: Run, new: Run) -> Novelty:
     return Novelty(tuple(sorted(fresh)), tuple(resized), tuple(unmoved))
 
 
-def residual_root(prior: Prior, X: Array, A: Array, variance: Array) -> Array | None:
+def residual_root(
+    prior: Prior, X: Array, A: Array, variance: Array, *, joint: bool
+) -> Array | None:
     """A root of the residual's covariance at new inputs: [N, N], or [N] for a diagonal one."""
     if prior.outputs is not None and not prior.exact:
         return None
-    if len(X) > MOST_JOINT and not prior.exact:
+    if not joint or (len(X) > MOST_JOINT and not prior.exact):
         return jnp.sqrt(variance)
     require_memory(
         40.0 * len(X) ** 2, f"joint draws at {len(X):,} inputs", "predict fewer at a time"
@@ -121,10 +125,11 @@ def run_at_draw(
         prior = replay.prior(name)
         A, variance = prior.basis(at.inputs, prior.whitening())
         f: Array = prior.mean + A @ values[f"{name}_weights"]
-        if (root := residual_root(prior, at.inputs, A, variance)) is None:
+        root = residual_root(prior, at.inputs, A, variance, joint=name not in new.apart)
+        if root is None:
             return f
         noise = jax.random.normal(key_for(name), f.shape)
-        return f + (root @ noise if root.ndim == 2 else root * noise)
+        return f + (root @ noise if root.ndim == 2 else (root * noise.T).T)
 
     def given(site: Message) -> Any:
         name = site["name"]
@@ -152,7 +157,7 @@ def chunk_size(problem: Problem, result: Result, run: Run) -> int:
     sizes = [np.size(site["value"]) for site in run.sites.values() if site["type"] == "sample"]
     for name, prior in run.priors.items():
         rows, inducing = len(prior.inputs), problem.gps[name].weights[0]
-        width = max(min(rows, MOST_JOINT), inducing) if own_kernels else 16
+        width = max(min(rows, MOST_JOINT), inducing) if own_kernels else 2
         sizes.append(max(int(np.prod(prior.shape)), inducing) * width)
     return int(np.clip(_MOST_VALUES // max(*sizes, 1), 1, 250))
 
@@ -178,7 +183,9 @@ def predictive(
         }
 
     groups = independent_draws(problem, result, count, seed)
-    return for_each_draw(one, groups, chunk=chunk_size(problem, result, example), seed=seed)
+    return joined(
+        in_chunks(one, groups, chunk=chunk_size(problem, result, example), seed=seed), groups
+    )
 
 
 def _require_indices_in_range(call: Call, example: Run) -> None:

@@ -121,3 +121,14 @@ def test_a_wide_prior_does_not_teach_the_tables_that_votes_are_noise():
     tables = np.exp(fit.model.log_confusion(fit.hyperparameters))
     right = np.mean(votes == truth[:, None], axis=0)
     assert_allclose(np.trace(tables, axis1=1, axis2=2) / 5, right, atol=0.12)
+
+
+def test_a_users_softmax_model_predicts_as_the_built_in_one_does():
+    def model(X, y=None):
+        numpyro.sample("y", dist.Categorical(logits=MODEL.f.prior("f", X, outputs=3)), obs=y)
+
+    own, built = ag.fit(model, X, y=Y), ag.fit(MODEL, X, y=Y)
+    assert own.method.name == "Variational"
+    probabilities = own.predict_proba(NEW)
+    assert_allclose(probabilities, built.predict_proba(NEW), atol=0.035)
+    assert_allclose(np.exp(own.log_predictive(NEW, y=Y)), probabilities[np.arange(40), Y])
