@@ -18,6 +18,7 @@ from ambigp.inference.ep.sweep import Sites, Sweep
 from ambigp.inference.runtime.progress import Advance
 
 _MEMORY = 8
+_MANY_SITES = 2e6  # numbers, beyond which half the memory is kept
 _MOST_RISE = 100.0  # of the residual, at an accelerated trial
 _PLAIN_SWEEPS = 15
 _LEAST_DAMPING = 1e-4
@@ -48,7 +49,8 @@ def iterate(
     # The prior is always proper, so at first a roll-back shrinks the given sites towards it.
     zeros, trial = np.zeros(np.shape(sites)), np.asarray(sites)
     best = FixedPoint(zeros, Sweep({}, trial / 2, zeros, np.nan), np.inf, 0)
-    history: deque[tuple[Sites, Sites]] = deque(maxlen=_MEMORY)
+    memory = _MEMORY // 2 if trial.size > _MANY_SITES else _MEMORY
+    history: deque[tuple[Sites, Sites]] = deque(maxlen=memory)
     most_damping, accelerated = damping, True
     record, since_record = np.inf, 0
     plain_left, plain_after_stall = 0, _PLAIN_SWEEPS
