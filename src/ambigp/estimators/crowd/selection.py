@@ -65,12 +65,14 @@ def select(
         warnings.simplefilter("ignore", ConvergenceWarning)  # the table reports it
         for name in names:
             advance(0, name)
+            alike = name != "gpc-plus"  # whose f is divided by a noise, and so has another scale
             try:
-                fits[name] = fit(name, data, start)
+                fits[name] = fit(name, data, start if alike else start._replace(values={}))
                 losses[name] = _losses(fits[name], data)
             except NumericalError:
                 losses[name] = None
-            if (each := losses[name]) is not None and each.mean() < _USEFUL * _guessing(data):
+            each = losses[name]
+            if alike and each is not None and each.mean() < _USEFUL * _guessing(data):
                 start = _shared_start(fits[name])
             advance(1, "")
     scores = _table(losses, fits)
