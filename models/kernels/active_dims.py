@@ -3,6 +3,7 @@
 `Kernel` wraps the methods of each subclass, so that no kernel has to select the columns itself and
 none can forget to. The wrapper runs the method on those columns, and on a copy of the kernel that
 has no `active_dims`. A method that calls another, or its parent's, therefore selects only once.
+A subclass with an `active_dims` field of its own gets every column, and selects for itself.
 """
 
 import copy
@@ -80,7 +81,7 @@ def _selecting(method: Method, inputs: tuple[int, ...]) -> Method:
 
     @functools.wraps(method)
     def selected(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if self.active_dims is None:
+        if self.active_dims is None or _selects_for_itself(type(self)):
             return method(self, *args, **kwargs)
         bound = inspect.signature(method).bind(_with_columns(self, None), *args, **kwargs)
         arguments = list(bound.args)
@@ -91,6 +92,11 @@ def _selecting(method: Method, inputs: tuple[int, ...]) -> Method:
         return _with_columns(result, self.active_dims) if hasattr(result, "active_dims") else result
 
     return selected
+
+
+def _selects_for_itself(kernel_class: type) -> bool:
+    """Whether a subclass declares `active_dims` again, after `Kernel` has."""
+    return sum("active_dims" in inspect.get_annotations(c) for c in kernel_class.__mro__) > 1
 
 
 def _select(X: AnyArray, kernel: Any) -> AnyArray:

@@ -163,3 +163,21 @@ def test_a_released_file_opens_with_every_column_and_is_saved_without_the_field(
     assert fit.model.f.kernel.active_dims is None
     ag.save(fit, tmp_path / "m")
     assert "active_dims" not in json.dumps(archive.read(tmp_path / "m", None).content)
+
+
+def test_a_kernel_with_its_own_active_dims_field_selects_for_itself():
+    class Own(ag.kernels.Kernel):
+        active_dims: tuple = (0,)
+
+        def declare(self, name, X):
+            return self
+
+        def __call__(self, X, Z):
+            return X[:, list(self.active_dims)] @ Z[:, list(self.active_dims)].T
+
+        def diagonal(self, X):
+            return (X[:, list(self.active_dims)] ** 2).sum(axis=1)
+
+    X = np.array([[7.0, 1.0], [9.0, 2.0]])
+    np.testing.assert_array_equal(Own(active_dims=(1,))(X, X), [[1, 2], [2, 4]])
+    np.testing.assert_array_equal(Own().diagonal(X), [49, 81])
