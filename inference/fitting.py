@@ -87,7 +87,7 @@ def fit_from(
         if isinstance(model, BuiltInModel):
             model, kwargs = model.prepare(*args, **kwargs)
             model.require_learnable(kwargs)
-            args = ()
+            args, start = (), start._replace(values={**model.start(kwargs), **start.values})
         args, kwargs = tuple(map(as_arrays, args)), {k: as_arrays(v) for k, v in kwargs.items()}
         call = Call(model, args, kwargs, start.placements, method.most_weights if method else None)
         if start.sparing:

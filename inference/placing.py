@@ -8,7 +8,6 @@ raise the evidence most.
 from collections.abc import Collection
 from typing import Any
 
-import jax
 import numpy as np
 import numpyro
 from numpyro.primitives import Messenger
@@ -22,6 +21,7 @@ from ambigp.inference.runtime.vectors import Values, ravel
 from ambigp.inference.trace.call import Call, Message
 from ambigp.inference.trace.problem import Problem
 from ambigp.inference.trace.tracing import trace_model
+from ambigp.models.base.model import BuiltInModel
 from ambigp.models.gp.inducing import large_exact
 
 _STEPS = 25  # most of the gain comes early, and a longer search overfits the subset
@@ -52,9 +52,10 @@ def _with_moved_inputs(
 ) -> Problem | None:
     """The problem once those GPs' inducing inputs have been optimised; None if none can be."""
     assert problem.pilot is not None
+    assert isinstance(call.model, BuiltInModel)
     # These are not the pilot's rows, which would flatter the inputs that were fitted to them.
     rows = np.random.default_rng(1).choice(problem.items, len(problem.pilot.rows), replace=False)
-    subset = jax.tree.map(lambda array: array[np.sort(rows)], call.kwargs)
+    subset = call.model.take(call.kwargs, np.sort(rows))
     model = _Learning(call.model, names)
     small = trace_model(call._replace(model=model, kwargs=subset), start=start)
     if not model.learned or not _by_ep(small, None):

@@ -97,7 +97,8 @@ def _analyse(
 ) -> Problem:
     """The problem on some `rows` of a built-in model's data, or with None on all of any model's."""
     if rows is not None:
-        call = call._replace(kwargs=jax.tree.map(lambda array: array[rows], call.kwargs))
+        assert isinstance(call.model, BuiltInModel)
+        call = call._replace(kwargs=call.model.take(call.kwargs, rows))
     gps = _shapes(run, None if rows is None else len(rows))
     program = trace_program(call, run, {name: gp.values for name, gp in gps.items()})
     flow = Flow(program.graph, program.constants)

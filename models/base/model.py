@@ -3,6 +3,10 @@
 from abc import ABC, abstractmethod
 from typing import Any, Self
 
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
 from ambigp.models.base.immutable import Immutable
 
 
@@ -20,9 +24,18 @@ class BuiltInModel(Immutable, ABC):
     def require_learnable(self, data: dict[str, Any]) -> None:
         """Refuse prepared data that are valid, but that nothing can be learned from."""
 
+    def start(self, data: dict[str, Any]) -> dict[str, Any]:
+        """Starting values of the sites for which prepared `data` suggest better than the prior."""
+        return {}
+
+    def take(self, data: dict[str, Any], rows: NDArray[np.intp]) -> dict[str, Any]:
+        """Prepared `data` on the items at `rows` [M], if the model has `item_arguments`."""
+        taken: dict[str, Any] = jax.tree.map(lambda array: array[rows], data)
+        return taken
+
     @property
     def item_arguments(self) -> bool:
-        """Whether every prepared argument has a row for each item, so that rows may be added."""
+        """Whether the prepared arguments go by items, so that `take` may cut or repeat them."""
         return False
 
     @property

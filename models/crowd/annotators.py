@@ -13,42 +13,36 @@ References:
 """
 
 import dataclasses
-import math
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import numpyro
-import numpyro.distributions as dist
 from jax import Array
 from numpy.typing import NDArray
 
-from ambigp.models.base.checks import AnyArray, as_integers, require_same_length
+from ambigp.models.base.checks import AnyArray, require_same_length
 from ambigp.models.base.immutable import is_concrete
-from ambigp.models.crowd.classifier import Classifier, LabelNoise, Training
+from ambigp.models.confusion import tables
+from ambigp.models.confusion.dawid_skene import dawid_skene
+from ambigp.models.confusion.panels import Panels
+from ambigp.models.crowd.classifier import Classifier, LabelNoise, Training, items
 from ambigp.models.crowd.vote_likelihoods import ConfusedVotes
-from ambigp.models.gp.hyperparameters import hyperparameter
 
 
 class GPAnnotators(Classifier):
     """Each item has a true class, which each annotator reports through a confusion matrix.
 
-    Annotator a's row for true class k is the softmax over answers l of
-
-        pool[k, l] + variation · gap · (skill[a] · [k = l] + leaning[a, l] + ⅔ habits[a, k, l]),
-
-    where skill, leaning and habits are standard normal. An annotator with few votes therefore
-    stays near the pool. The pool's prior puts the true class ahead by gap = log(3 (K - 1)), which
-    is to say that three votes in four are right.
+    The tables have the hierarchical prior of `ambigp.models.confusion.tables`. Inference starts
+    them from Dawid and Skene's estimate.
 
     Its data are features `X` [N, D] and `votes` [N, R], with -1 for none. Each column is one
-    annotator, unless `annotators` [N, R] says who gave each vote.
+    annotator, unless `annotators` [N, R] says who gave each vote. `gold` [N] may hold the true
+    classes of some items, with -1 for the others.
 
     Args:
         f: The GP over the features.
         num_classes: Read from the data if left out.
-        variation: How far annotators differ, as a share of that gap.
+        variation: How far annotators differ, as a share of the true class's lead in the pool.
         num_annotators: Read from the data if left out.
 
     Example:
@@ -63,7 +57,7 @@ class GPAnnotators(Classifier):
     """
 
     _: dataclasses.KW_ONLY
-    variation: float = 0.45
+    variation: float = tables.VARIATION
     num_annotators: int | None = None
 
     targets = ("clean", "label")
@@ -74,12 +68,19 @@ class GPAnnotators(Classifier):
             raise ValueError(f"variation must not be negative, but is {self.variation}")
 
     def __call__(
-        self, X: AnyArray, votes: AnyArray | None = None, annotators: AnyArray | None = None
+        self,
+        X: AnyArray,
+        votes: AnyArray | None = None,
+        annotators: AnyArray | None = None,
+        *,
+        overflow: AnyArray | None = None,
+        gold: AnyArray | None = None,
+        weight: AnyArray | None = None,
     ) -> None:
         """Classes `votes` [N, R] given by `annotators` [N, R], with -1 for an empty place.
 
         Without `annotators`, each column of `votes` is one annotator. To simulate votes, give
-        `annotators` alone.
+        `annotators` alone. `overflow` [W, 3] lists further votes, as in `Panels`.
         """
         if annotators is None:
             votes = self._required({"votes": votes}, "votes")
@@ -90,54 +91,37 @@ class GPAnnotators(Classifier):
         classes = self.num_classes or (2 if votes is None else max(2, np.asarray(votes).max() + 1))
         num_annotators = self.num_annotators or np.asarray(annotators).max() + 1
         f = self._latent(X, classes)
-        priors = {
-            "pool": dist.Normal(_gap(classes) * np.eye(classes), 1.0),
-            "skill": dist.Normal().expand([num_annotators]),
-            "leaning": dist.Normal().expand([num_annotators, classes]),
-            "habits": dist.Normal().expand([num_annotators, classes, classes]),
-        }
-        log_confusion = self.log_confusion({k: hyperparameter(k, v) for k, v in priors.items()})
-        numpyro.deterministic("confusion", jnp.exp(log_confusion))
-        with numpyro.plate("item", len(X)):
-            numpyro.sample("votes", ConfusedVotes(f, log_confusion, annotators), obs=votes)
+        log_confusion = tables.sample_log_confusion(num_annotators, classes, self.variation)
+        with items(len(X), weight):
+            confused = ConfusedVotes(f, log_confusion, annotators, overflow, gold)
+            numpyro.sample("votes", confused, obs=votes)
 
     def log_confusion(self, values: dict[str, Any]) -> Array:
         """log p(answer | annotator, true class) as [A, K, K], from a fit's hyperparameters."""
-        classes = len(values["pool"])
-        deviation = values["skill"][:, None, None] * np.eye(classes) + values["leaning"][:, None]
-        deviation += 2 / 3 * values["habits"]
-        return jax.nn.log_softmax(values["pool"] + self.variation * _gap(classes) * deviation)
+        return tables.log_confusion(values, self.variation)
 
     @property
     def dims(self) -> dict[str, tuple[str, ...]]:
-        table = ("annotator", "class", "answer")
-        names = {"pool": table[1:], "skill": table[:1], "habits": table, "confusion": table}
-        return {"votes": ("item", "vote"), "leaning": ("annotator", "answer"), **names}
+        return {"votes": ("item", "vote"), **tables.DIMS}
 
     def prepare(self, *args: Any, **kwargs: Any) -> tuple["GPAnnotators", dict[str, Any]]:
         model, data = super().prepare(*args, **kwargs)
-        found = int(data["annotators"].max()) + 1
+        found = int(Panels.of(data).long()[1].max(initial=0)) + 1
         if found > (self.num_annotators or found):
             raise ValueError(f"the model has {self.num_annotators} annotators, the data {found}")
         return model.replace(num_annotators=self.num_annotators or found), data
 
+    def start(self, data: dict[str, Any]) -> dict[str, Any]:
+        shape = len(data["X"]), self.num_annotators or 1, self.num_classes or 2
+        found = dawid_skene(*Panels.of(data).long(), shape, data.get("gold"))
+        return tables.starting_values(found.counts, self.variation)
+
     def _checked(self, data: dict[str, Any]) -> dict[str, Any]:
-        votes = np.asarray(self._required(data, "votes"))
-        votes = np.nan_to_num(votes, nan=-1) if votes.dtype.kind == "f" else votes
-        votes = as_integers(votes, "votes", ndim=2, lowest=-1)
-        annotators = data.get("annotators")
-        if annotators is None:  # move each row's votes to its front, so that gaps cost nothing
-            width = max(1, (votes >= 0).sum(axis=1).max())
-            annotators = np.argsort(votes < 0, axis=1, kind="stable")[:, :width]
-            votes = np.take_along_axis(votes, annotators, axis=1)
-        annotators = as_integers(annotators, "annotators", ndim=2, lowest=-1)
-        if annotators.shape != votes.shape or (annotators[votes >= 0] < 0).any():
-            raise ValueError("annotators must have the shape of votes, and name every voter")
-        return {"votes": votes, "annotators": np.where(votes >= 0, annotators, -1)}
+        votes = self._required(data, "votes")
+        return Panels.checked(votes, data.get("annotators"), data.get("overflow")).arguments()
 
     def counts(self, data: dict[str, Any]) -> NDArray[np.int64]:
-        classes = max(self.num_classes or 2, int(data["votes"].max()) + 1)
-        return np.asarray(np.sum(data["votes"][..., None] == np.arange(classes), axis=1))
+        return Panels.of(data).counts(self.num_classes or 2)
 
     def label_noise(self, training: Training, target: str) -> LabelNoise:
         """The "label" is the majority of panels like those seen; "clean" is the true class."""
@@ -153,8 +137,3 @@ class GPAnnotators(Classifier):
         winners = counts == counts.max(axis=2, keepdims=True)
         wins = np.sum(winners / winners.sum(axis=2, keepdims=True), axis=0) + 0.5
         return LabelNoise(scales, wins / wins.sum(axis=1, keepdims=True))
-
-
-def _gap(classes: int) -> float:
-    """The lead of the true class's logit at which three votes in four are right."""
-    return math.log(3 * (classes - 1))

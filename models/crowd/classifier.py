@@ -4,18 +4,21 @@ import dataclasses
 import inspect
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
 from jax import Array
 from jax.scipy.special import ndtr
 from numpy.typing import NDArray
 
-from ambigp.models.base.checks import AnyArray, as_matrix, require_same_length
+from ambigp.models.base.checks import AnyArray, as_integers, as_matrix, require_same_length
 from ambigp.models.base.model import BuiltInModel
+from ambigp.models.confusion.panels import take_overflow
 from ambigp.models.gp.prior import GP, Moments
 from ambigp.models.numerics.points import DRAWS, normal_points
 
@@ -59,7 +62,7 @@ class Classifier(BuiltInModel):
 
     With two classes f is one function with a probit link; with more it has an output for each
     class, a softmax link, and a mean of zero unless one is given. `num_classes` is read from the
-    data if left out.
+    data if left out. Each takes `weight` [N], the number of times that each item counts.
     """
 
     f: GP = dataclasses.field(default_factory=GP)
@@ -95,8 +98,12 @@ class Classifier(BuiltInModel):
             names = ", ".join(signature.parameters)
             raise TypeError(f"{type(self).__name__} takes {names}, but {error}") from None
         data = {"X": as_matrix(np.asarray(given["X"]), "X"), **self._checked(given)}
-        require_same_length(**data)
-        totals = self.counts(data).sum(axis=0)
+        if given.get("weight") is not None:
+            data["weight"] = as_weights(given["weight"], "weight")
+        if given.get("gold") is not None:
+            data["gold"] = as_integers(given["gold"], "gold", ndim=1, lowest=-1)
+        require_same_length(**{name: each for name, each in data.items() if name != "overflow"})
+        totals = self._totals(data)
         found = len(totals)
         if self.num_classes is None and found > 2 and not totals[0]:
             message = f"classes are numbered from 0, so this model has {found}, the first unused"
@@ -106,12 +113,22 @@ class Classifier(BuiltInModel):
         return self.replace(num_classes=found), data
 
     def require_learnable(self, data: dict[str, Any]) -> None:
-        if np.count_nonzero(self.counts(data).sum(axis=0)) < 2:
+        if np.count_nonzero(self._totals(data)) < 2:
             raise ValueError("the labels hold only one class; a classifier needs at least two")
 
     @property
     def item_arguments(self) -> bool:
         return True
+
+    def take(self, data: dict[str, Any], rows: NDArray[np.intp]) -> dict[str, Any]:
+        return {k: take_overflow(v, rows) if k == "overflow" else v[rows] for k, v in data.items()}
+
+    def _totals(self, data: dict[str, Any]) -> NDArray[np.int64]:
+        """The votes and the gold labels [K] that each class has."""
+        votes, gold = self.counts(data).sum(axis=0), data.get("gold", np.zeros(0, int))
+        totals = np.bincount(gold[gold >= 0], minlength=len(votes))
+        totals[: len(votes)] += votes
+        return totals
 
     def _required(self, data: dict[str, Any], name: str) -> Any:
         if data.get(name) is None:
@@ -125,6 +142,22 @@ class Classifier(BuiltInModel):
         # Free means overfit: Laplace's evidence rewards them for flattening the softmax.
         f = self.f.replace(mean=0.0) if self.f.mean is None else self.f
         return f.prior("f", X, outputs=classes)
+
+
+@contextmanager
+def items(size: int, weight: AnyArray | None) -> Iterator[None]:
+    """The plate of the items, in which each observation counts `weight` [N] times."""
+    scale = nullcontext() if weight is None else numpyro.handlers.scale(scale=weight)
+    with numpyro.plate("item", size), scale:
+        yield
+
+
+def as_weights(weight: Any, name: str) -> NDArray[np.float64]:
+    """Positive weights [N]."""
+    matrix = np.asarray(as_matrix(np.asarray(weight), name))
+    if matrix.shape[1] != 1 or (matrix <= 0).any():
+        raise ValueError(f"{name} must hold one positive number for each item")
+    return matrix[:, 0]
 
 
 def class_probabilities(f: Moments, noise: LabelNoise) -> Array:

@@ -29,7 +29,7 @@ from scipy.special import ndtr
 
 from ambigp.models.base.checks import AnyArray, as_labels, as_matrix, require_same_length
 from ambigp.models.base.immutable import is_concrete
-from ambigp.models.crowd.classifier import Classifier, LabelNoise, Training, mixture_draws
+from ambigp.models.crowd.classifier import Classifier, LabelNoise, Training, items, mixture_draws
 from ambigp.models.crowd.likelihoods import CoinFlip, Probit
 from ambigp.models.gp.hyperparameters import Learn
 from ambigp.models.gp.prior import GP
@@ -68,14 +68,19 @@ class GPC(_LabelModel):
     """
 
     def __call__(
-        self, X: AnyArray, y: AnyArray | None = None, confidence: AnyArray | None = None
+        self,
+        X: AnyArray,
+        y: AnyArray | None = None,
+        confidence: AnyArray | None = None,
+        *,
+        weight: AnyArray | None = None,
     ) -> None:
         """Labels `y` [N] of items with features `X` [N, D].
 
         `confidence` plays no part; it is taken so that one set of arguments fits every variant.
         """
         f = self._latent(X, self._classes(y))
-        with numpyro.plate("item", len(X)):
+        with items(len(X), weight):
             numpyro.sample("y", _link(f, 1.0), obs=y)
 
 
@@ -120,11 +125,16 @@ class GPCConf(_ConfidenceModel):
     """
 
     def __call__(
-        self, X: AnyArray, y: AnyArray | None = None, confidence: AnyArray | None = None
+        self,
+        X: AnyArray,
+        y: AnyArray | None = None,
+        confidence: AnyArray | None = None,
+        *,
+        weight: AnyArray | None = None,
     ) -> None:
         """Labels `y` [N] of items with features `X` [N, D] and `confidence` [N] or [N, C]."""
         f, g = self._latents(X, y, confidence)
-        with numpyro.plate("item", len(X)):
+        with items(len(X), weight):
             numpyro.sample("y", CoinFlip(f, g), obs=y)
 
     def label_noise(self, training: Training, target: str) -> LabelNoise:
@@ -160,11 +170,16 @@ class GPCPlus(_ConfidenceModel):
     targets = ("label",)
 
     def __call__(
-        self, X: AnyArray, y: AnyArray | None = None, confidence: AnyArray | None = None
+        self,
+        X: AnyArray,
+        y: AnyArray | None = None,
+        confidence: AnyArray | None = None,
+        *,
+        weight: AnyArray | None = None,
     ) -> None:
         """Labels `y` [N] of items with features `X` [N, D] and `confidence` [N] or [N, C]."""
         f, g = self._latents(X, y, confidence)
-        with numpyro.plate("item", len(X)):
+        with items(len(X), weight):
             numpyro.sample("y", _link(f, jnp.exp(jnp.clip(g / 2, -40, 40))), obs=y)
 
     def label_noise(self, training: Training, target: str) -> LabelNoise:

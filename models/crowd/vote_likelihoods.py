@@ -13,9 +13,12 @@ from jax.typing import ArrayLike
 from numpyro.distributions import Binomial, Distribution, constraints
 
 from ambigp.models.base.checks import AnyArray
+from ambigp.models.confusion.panels import Panels
 from ambigp.models.crowd.likelihoods import shrink
 from ambigp.models.numerics.normal_cdf import log_ndtr
 from ambigp.models.numerics.quadrature import log_expectation
+
+_IMPOSSIBLE = -1e30  # a log probability that keeps derivatives finite
 
 
 class ProbitBinomial(Distribution):
@@ -62,13 +65,22 @@ class ConfusedVotes(Distribution):
     """Votes [N, R] by `annotators` [N, R] on an unseen true class; -1 marks an empty place.
 
     The class follows `f`: [N] through a probit link, or [N, K] through a softmax. Annotator a
-    answers l on class k with probability exp(log_confusion[a, k, l]).
+    answers l on class k with probability exp(log_confusion[a, k, l]). The density is joint
+    with that of the `overflow` of the panels, and of the true classes in `gold` [N].
     """
 
-    pytree_data_fields = ("f", "log_confusion", "annotators")
+    pytree_data_fields = ("f", "log_confusion", "annotators", "overflow", "gold")
     smoothable = ("f",)
 
-    def __init__(self, f: Array, log_confusion: Array, annotators: AnyArray) -> None:
+    def __init__(
+        self,
+        f: Array,
+        log_confusion: Array,
+        annotators: AnyArray,
+        overflow: AnyArray | None = None,
+        gold: AnyArray | None = None,
+    ) -> None:
+        self.overflow, self.gold = overflow, gold
         self.f, self.log_confusion, self.annotators = f, log_confusion, annotators
         super().__init__(annotators.shape[:1], annotators.shape[1:], validate_args=False)
 
@@ -78,7 +90,9 @@ class ConfusedVotes(Distribution):
         return constraints.independent(constraints.integer_interval(-1, classes - 1), 1)
 
     def smooth(self, f: Array) -> "ConfusedVotes":
-        return ConfusedVotes(shrink(self.f, f), self.log_confusion, self.annotators)
+        return ConfusedVotes(
+            shrink(self.f, f), self.log_confusion, self.annotators, self.overflow, self.gold
+        )
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         class_key, vote_key = jax.random.split(key)
@@ -88,16 +102,14 @@ class ConfusedVotes(Distribution):
         return jnp.where(self.annotators >= 0, jax.random.categorical(vote_key, rows), -1)
 
     def log_prob(self, value: Array) -> Array:
-        evidence = log_vote_likelihood(self.log_confusion, self.annotators, value)
+        evidence = Panels(value, self.annotators, self.overflow).log_likelihood(self.log_confusion)
         return jax.nn.logsumexp(self._log_prior() + evidence, axis=-1)
 
     def _log_prior(self) -> Array:
-        if self.f.ndim == 2:
-            return jax.nn.log_softmax(self.f)
-        return log_ndtr(jnp.stack([-self.f, self.f], axis=-1))
-
-
-def log_vote_likelihood(log_confusion: Array, annotators: AnyArray, votes: AnyArray) -> Array:
-    """log p(an item's votes | its true class) [N, K], from votes and annotators [N, R]."""
-    each = jnp.swapaxes(log_confusion, 1, 2)[annotators, votes]
-    return jnp.sum(jnp.where((votes >= 0)[..., None], each, 0.0), axis=-2)
+        """log p(true class, gold | f) as [N, K]."""
+        f, gold = self.f, self.gold
+        prior = jax.nn.log_softmax(f) if f.ndim == 2 else log_ndtr(jnp.stack([-f, f], axis=-1))
+        if gold is None:
+            return prior
+        possible = (gold[:, None] < 0) | (gold[:, None] == jnp.arange(prior.shape[1]))
+        return prior + jnp.where(possible, 0.0, _IMPOSSIBLE)

@@ -19,7 +19,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_ndtr, log_softmax, softmax
 
 from ambigp.models.base.checks import AnyArray, as_integers, require_same_length
-from ambigp.models.crowd.classifier import Classifier, LabelNoise, Training, mixture_draws
+from ambigp.models.crowd.classifier import Classifier, LabelNoise, Training, items, mixture_draws
 from ambigp.models.crowd.vote_likelihoods import ProbitBinomial
 from ambigp.models.gp.hyperparameters import Hyperparameter, hyperparameter, validate
 
@@ -55,7 +55,12 @@ class GPVotes(Classifier):
         validate("spread", self.spread, positive=True)
 
     def __call__(
-        self, X: AnyArray, counts: AnyArray | None = None, panel: ArrayLike | None = None
+        self,
+        X: AnyArray,
+        counts: AnyArray | None = None,
+        panel: ArrayLike | None = None,
+        *,
+        weight: AnyArray | None = None,
     ) -> None:
         """Votes for each class, `counts` [N, K]; to simulate them, give `panel`, their number."""
         if counts is not None:
@@ -72,7 +77,7 @@ class GPVotes(Classifier):
             votes = ProbitBinomial(f, spread, panel)
         else:
             votes = dist.DirichletMultinomial(jax.nn.softmax(f) / spread**2 + 1e-100, panel)
-        with numpyro.plate("item", len(X)):
+        with items(len(X), weight):
             numpyro.sample("counts", votes, obs=counts)
 
     @property

@@ -12,9 +12,9 @@ from ambigp.estimators.crowd.data import CrowdData, agreement, majority
 from ambigp.inference.errors import NumericalError
 from ambigp.inference.fitted import Fit
 from ambigp.inference.runtime.compilation import numerics
+from ambigp.models.confusion.panels import Panels
 from ambigp.models.crowd.annotators import GPAnnotators
 from ambigp.models.crowd.classifier import Classifier
-from ambigp.models.crowd.vote_likelihoods import log_vote_likelihood
 
 type Floats = NDArray[np.float64]
 
@@ -127,7 +127,7 @@ def _vote_evidence(fit: Fit) -> tuple[Floats, Floats]:
     """log p(each item's votes | its class) [N, K], and a typical voter's confusion [K, K]."""
     if isinstance(fit.model, GPAnnotators):
         tables, who = fit.model.log_confusion(fit.hyperparameters), fit.kwargs["annotators"]
-        evidence = np.asarray(log_vote_likelihood(tables, who, fit.kwargs["votes"]))
+        evidence = np.asarray(Panels.of(fit.kwargs).log_likelihood(tables))
         cast = np.bincount(who[who >= 0], minlength=len(tables))
         return evidence, np.average(np.exp(tables), axis=0, weights=cast)
     _, typical = fit.label_noise("label")
