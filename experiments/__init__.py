@@ -3,4 +3,13 @@
 Each experiment is a module with `Settings`, `QUICK`, `plan` and `report`; see `runner`.
 """
 
-NAMES = ("crowd", "votes", "denoising", "segmentation", "inference", "convergence", "speed")
+NAMES = (
+    "crowd",
+    "votes",
+    "ratings",
+    "denoising",
+    "segmentation",
+    "inference",
+    "convergence",
+    "speed",
+)

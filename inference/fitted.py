@@ -23,7 +23,7 @@ from ambigp.inference.trace.tracing import trace_model
 from ambigp.models.base.checks import as_matrix
 from ambigp.models.base.model import BuiltInModel
 from ambigp.models.crf.gpstruct import GPStruct
-from ambigp.models.crowd.classifier import Classifier, LabelNoise, Training, class_probabilities
+from ambigp.models.crowd.classifier import Classifier, LabelNoise, Training
 from ambigp.models.gp.inducing import Inducing
 from ambigp.models.gp.prior import Moments
 
@@ -299,7 +299,9 @@ class Fit:
         )
 
 
-_class_probabilities = jit(class_probabilities)
+@jit
+def _class_probabilities(f: Moments, noise: marginals.Link) -> jax.Array:
+    return noise(f, jax.numpy.zeros((), int), 1)
 
 
 def _finite[T](prediction: T) -> T:

@@ -28,6 +28,7 @@ from .models.crowd.annotators import GPAnnotators as GPAnnotators
 from .models.crowd.gpc import GPC as GPC
 from .models.crowd.gpc import GPCConf as GPCConf
 from .models.crowd.gpc import GPCPlus as GPCPlus
+from .models.crowd.ordinal import GPOrdinal as GPOrdinal
 from .models.crowd.votes import GPVotes as GPVotes
 from .models.gp.hyperparameters import Learn as Learn
 from .models.gp.hyperparameters import hyperparameter as hyperparameter

@@ -1,6 +1,7 @@
 import json
 import math
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -43,6 +44,14 @@ def test_votes(tmp_path):
     assert (others["log_loss_gap_se"] > 0).all()
     audit = pd.read_csv(tmp_path / "audit.csv").set_index("method")
     assert audit.loc["audit", "wrong_label_auc"] > 0.75
+
+
+@pytest.mark.slow
+def test_ratings(tmp_path):
+    summary = quick("ratings", tmp_path).set_index("method")
+    loss = summary["log_loss"]
+    assert loss["ordinal"] == loss.min() < math.log(5)  # that of a guess
+    np.testing.assert_allclose(summary["log_loss_gap"], loss - loss["ordinal"], atol=1e-4)
 
 
 @pytest.mark.slow

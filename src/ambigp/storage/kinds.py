@@ -94,6 +94,10 @@ KINDS = {
     "GPAnnotators": Kind(
         "models.crowd.annotators:GPAnnotators", "f num_classes variation num_annotators"
     ),
+    "GPOrdinal": Kind(
+        "models.crowd.ordinal:GPOrdinal",
+        "f num_classes levels spread noise bias variation anonymous num_annotators",
+    ),
     "GPStruct": Kind(
         "models.crf.gpstruct:GPStruct", "f num_classes pairwise pairwise_scale likelihood pixels"
     ),

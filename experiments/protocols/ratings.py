@@ -1,0 +1,134 @@
+"""Predicting a radiologist's rating, from 1 to 5, of a nodule of a patient who was held out."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.preprocessing import StandardScaler
+
+import ambigp as ag
+from ambigp.datasets import LIDC_NODULES
+from ambigp.experiments.data.crowds import load_crowd
+from ambigp.experiments.runner import Report
+from ambigp.experiments.runs import Outcome, Results, Run
+from ambigp.models.confusion.panels import Panels
+
+type Floats = NDArray[np.float64]
+
+_LEVELS = np.arange(1, 6)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The patients are cut into `folds`, and each is held out once. The ratings ship with ambigp.
+
+    Attributes:
+        train: For each comparison, the most training items; 0 is all that the other folds have.
+    """
+
+    train: tuple[int, ...] = (50, 200, 0)
+    folds: int = 5
+    seed: int = 0
+
+
+QUICK = Settings(train=(48,), folds=2)
+
+
+class _Rated(NamedTuple):
+    """Features `X` [N, D], the ratings of those items, and each one's `patient` [N]."""
+
+    X: Floats
+    panels: Panels
+    patient: NDArray[np.intp]
+
+    def take(self, rows: NDArray[np.intp]) -> Self:
+        return type(self)(self.X[rows], self.panels.take(rows), self.patient[rows])
+
+
+def plan(settings: Settings, data: Path | None) -> list[Run]:
+    nodules, table = load_crowd(None, LIDC_NODULES.name), pd.read_csv(LIDC_NODULES / "ratings.csv")
+    item = nodules.side.index.get_indexer(table["item"])
+    panels = Panels.seating(item, np.zeros_like(item), table["rating"] - 1, len(nodules.X))
+    whole = _Rated(nodules.X, panels, pd.factorize(nodules.side["group"])[0])
+    folds = GroupKFold(settings.folds, shuffle=True, random_state=settings.seed)
+    runs, rng = [], np.random.default_rng(settings.seed)
+    for fold, (seen, held) in enumerate(folds.split(whole.X, groups=whole.patient)):
+        seen = rng.permutation(seen)
+        runs += [
+            Run(
+                {"train": size or "all", "fold": fold, "method": method},
+                _score,
+                (method, whole.take(seen[: size or None]), whole.take(held)),
+            )
+            for size in settings.train
+            for method in _METHODS
+        ]
+    return runs
+
+
+def report(results: Results) -> Report:
+    """Scores are means over ratings. `_gap` is less the ordinal model's; errors are by patient."""
+    patients = pd.concat(pd.DataFrame(arrays).assign(**labels) for labels, arrays in results.arrays)
+    sums = patients.groupby(["train", "method", "patient"], sort=False).sum()
+    runs = results.table.groupby(["train", "method"], sort=False)
+    summary = runs.agg(seconds=("seconds", "mean"), converged=("converged", "all"))
+    for train, method in summary.index:
+        own, ordinal = sums.loc[train].loc[method], sums.loc[train].loc["ordinal"]
+        for score in ("log_loss", "squared_error"):
+            for name, total in ((score, own[score]), (f"{score}_gap", own[score] - ordinal[score])):
+                mean = total.sum() / own["ratings"].sum()
+                error = (total - mean * own["ratings"]).sem() / own["ratings"].mean()
+                summary.loc[(train, method), [name, f"{name}_se"]] = mean, error
+    return {"summary.csv": summary}
+
+
+def _score(method: str, train: _Rated, test: _Rated) -> Outcome:
+    started, scale = time.process_time(), StandardScaler().fit(train.X).transform
+    found = _METHODS[method](train._replace(X=scale(train.X)), scale(test.X))
+    seconds, counts = time.process_time() - started, test.panels.counts(len(_LEVELS))
+    totals = {
+        "log_loss": -np.sum(counts * np.log(found), axis=1),
+        "squared_error": np.sum(counts * (_LEVELS - (found @ _LEVELS)[:, None]) ** 2, axis=1),
+    }
+    row = {"seconds": seconds} | {name: x.sum() / counts.sum() for name, x in totals.items()}
+    return Outcome([row], totals | {"ratings": counts.sum(axis=1), "patient": test.patient})
+
+
+def _ordinal(train: _Rated, X: Floats) -> Floats:
+    model = ag.GPOrdinal(levels=_LEVELS, anonymous=0)
+    fit = ag.fit(model, train.X, **train.panels.arguments(), progress=False)
+    return fit.predict_proba(X, target="share")
+
+
+def _votes(train: _Rated, X: Floats) -> Floats:
+    fit = ag.fit(ag.GPVotes(), train.X, counts=train.panels.counts(len(_LEVELS)), progress=False)
+    return fit.predict_proba(X, target="share")
+
+
+def _logistic(train: _Rated, X: Floats) -> Floats:
+    """Multinomial, on every rating, with the penalty that does best on held-out patients."""
+    item, _, rating = train.panels.long()
+    grid = {"C": np.logspace(-4, 2, 13)}
+    model = LogisticRegression(max_iter=2000)
+    search = GridSearchCV(model, grid, scoring=_log_score, cv=GroupKFold(5))
+    return _every_level(search.fit(train.X[item], rating, groups=train.patient[item]), X)
+
+
+def _every_level(model: LogisticRegression, X: Floats) -> Floats:
+    """Probabilities [N, 5], with a thousandth for any level that the model has not seen."""
+    found = np.full((len(X), len(_LEVELS)), 1e-3)
+    found[:, model.classes_] = model.predict_proba(X)
+    return np.asarray(found / found.sum(axis=1, keepdims=True))
+
+
+def _log_score(model: LogisticRegression, X: Floats, y: NDArray[np.intp]) -> float:
+    return float(np.log(_every_level(model, X)[np.arange(len(y)), y]).mean())
+
+
+_METHODS = {"ordinal": _ordinal, "votes": _votes, "logistic regression": _logistic}

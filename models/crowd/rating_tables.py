@@ -1,0 +1,89 @@
+"""What raters make of an item's value z, tabulated on a grid of cells that cover all values."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import scipy.special
+from jax import Array
+from jax.scipy.special import ndtr
+from numpy.typing import NDArray
+
+from ambigp.models.confusion.panels import Panels
+from ambigp.models.crowd.rating_likelihood import Raters
+from ambigp.models.gp.prior import Moments
+
+type Floats = NDArray[np.float64]
+
+_SIMULATED_RATINGS = 10_000  # in each cell
+_MOST_ITEMS = 2000  # that show how values are spread within a level
+
+
+class RatingNoise(NamedTuple):
+    """How a new item's rating follows from f.
+
+    Its value z ~ N(f, spread²) falls in one of the cells that `edges` [G - 1] separate, and is
+    then reported through that cell's row of `table` [G, K].
+    """
+
+    spread: Floats
+    edges: Floats
+    table: Floats
+
+    def __call__(self, f: Moments, index: Array, draws: int) -> Array:
+        """The probability [N, K] of each level."""
+        scale = jnp.sqrt(f.variance + self.spread**2)[:, None]
+        z = (jnp.pad(self.edges, 1, constant_values=(-np.inf, np.inf)) - f.mean[:, None]) / scale
+        # Each cell's mass comes from the nearer tail, so that no level is rounded to zero.
+        mass = jnp.where(z[:, :-1] > 0, -jnp.diff(ndtr(-z)), jnp.diff(ndtr(z)))
+        return jnp.maximum(mass, 0) @ self.table
+
+
+def cells(cuts: Floats) -> tuple[Floats, Floats]:
+    """The edges [G - 1] and the centres [G] of cells, none of which straddles a cut point."""
+    tail = np.geomspace(4, 60, 33)[1:]
+    edges = np.sort(np.concatenate([-tail, np.linspace(-4, 4, 321), tail, cuts]))
+    return edges, np.concatenate([edges[:1], (edges[:-1] + edges[1:]) / 2, edges[-1:]])
+
+
+def one_rating(raters: Raters, rater: int, z: Floats) -> Floats:
+    """The probability [G, K] of each rating by one rater, at the values `z` [G]."""
+    below = scipy.special.ndtr(
+        (raters.cuts - raters.shift[rater] - z[:, None]) / raters.noise[rater]
+    )
+    return np.asarray(np.diff(below, prepend=0, append=1))
+
+
+def typical_rating(raters: Raters, panels: Panels, z: Floats) -> Floats:
+    """The same for the rater behind a rating that is picked at random from `panels`."""
+    who, cast = np.unique(panels.long()[1], return_counts=True)
+    each = (count * one_rating(raters, rater, z) for rater, count in zip(who, cast, strict=True))
+    return np.asarray(sum(each) / cast.sum())
+
+
+def most_frequent_rating(raters: Raters, panels: Panels, z: Floats) -> Floats:
+    """The same for the most frequent rating of one of `panels`, by simulation. Ties are split."""
+    rng, levels = np.random.default_rng(0), len(raters.cuts) + 1
+    rated, sizes = np.unique(panels.long()[0], return_counts=True)
+    count = int(np.clip(_SIMULATED_RATINGS / sizes.mean(), 100, _SIMULATED_RATINGS / levels))
+    wins = typical_rating(raters, panels, z)  # as one more panel, so that no level is impossible
+    panel, rater, _ = panels.take(np.resize(rng.permutation(rated), count)).long()
+    for row, value in zip(wins, z, strict=True):
+        seen = rng.normal(value + raters.shift[rater], raters.noise[rater])
+        places = panel * levels + np.searchsorted(raters.cuts, seen)
+        counts = np.bincount(places, minlength=count * levels).reshape(count, levels)
+        winners = counts == counts.max(axis=1, keepdims=True)
+        row += np.sum(winners / winners.sum(axis=1, keepdims=True), axis=0)
+    return wins / (count + 1)
+
+
+def confusion(raters: Raters, values: Moments) -> Floats:
+    """p(rating | rater, true level) [A, K, K], among items with the Gaussian `values` [N]."""
+    mean, variance = (each[:: 1 + len(each) // _MOST_ITEMS, None] for each in values)
+    edges, z = cells(raters.cuts)
+    widths = np.pad(np.diff(edges), 1) + 1e-300
+    own = np.searchsorted(raters.cuts, z) == np.arange(len(raters.cuts) + 1)[:, None]
+    log_densities = -((z - mean) ** 2 / variance + np.log(variance)) / 2
+    log_mass = np.log(widths) + scipy.special.logsumexp(log_densities, axis=0)
+    within = scipy.special.softmax(np.where(own, log_mass, -np.inf), axis=1)
+    return np.array([within @ one_rating(raters, a, z) for a in range(len(raters.shift))])
