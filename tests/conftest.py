@@ -11,6 +11,11 @@ from jax.experimental.compilation_cache import compilation_cache
 from ambigp import ConvergenceWarning
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("pretrained"):
+        pytest.importorskip("transformers", reason="needs the extra `pretrained`")
+
+
 @pytest.fixture(autouse=True)
 def _unconverged_fits_fail():
     with warnings.catch_warnings():

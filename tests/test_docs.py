@@ -20,7 +20,14 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+def marked(page):
+    needs_extra = "Encoder(" in "".join(examples(page))
+    return pytest.param(page, marks=[pytest.mark.pretrained] * needs_extra)
+
+
+@pytest.mark.parametrize(
+    "page", list(map(marked, filter(examples, PAGES))), ids=lambda page: page.name
+)
 def test_examples_run_and_print_finite_numbers(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(examples(page)), page.name, "exec"), {"__name__": "__main__"})

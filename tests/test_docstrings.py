@@ -1,6 +1,7 @@
 """The examples in the docstrings run, and print what they say."""
 
 import doctest
+import re
 from importlib import import_module
 from pathlib import Path
 
@@ -14,12 +15,13 @@ def modules_with_examples():
     package = Path(ag.__file__).parent
     for folder, _, files in package.walk(follow_symlinks=True):
         for path in (folder / file for file in files if file.endswith(".py")):
-            if ">>> " in path.read_text("utf-8"):
+            if examples := "".join(re.findall(">>> .*", path.read_text("utf-8"))):
                 parts = path.relative_to(package.parent).with_suffix("").parts
-                yield ".".join(parts).removesuffix(".__init__")
+                marks = [pytest.mark.pretrained] * ("Encoder(" in examples)
+                yield pytest.param(".".join(parts).removesuffix(".__init__"), marks=marks)
 
 
-@pytest.mark.parametrize("name", sorted(modules_with_examples()))
+@pytest.mark.parametrize("name", sorted(modules_with_examples(), key=lambda case: case.values))
 def test_examples_print_what_they_say(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     failed, attempted = doctest.testmod(import_module(name), verbose=False)

@@ -8,6 +8,8 @@ from .cache import enable_compilation_cache as enable_compilation_cache
 from .diagnostics import compare as compare
 from .diagnostics import diagnose as diagnose
 from .diagnostics import to_arviz as to_arviz
+from .encoders.image import ImageEncoder as ImageEncoder
+from .encoders.text import TextEncoder as TextEncoder
 from .estimators.crowd.classifier import CrowdClassifier as CrowdClassifier
 from .estimators.segment.segmenter import Segmenter as Segmenter
 from .inference.ep.method import EP as EP

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import math
+import os
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -42,6 +43,8 @@ def _encode(value: object, arrays: list[NDArray[Any]]) -> Json:
         return {"kind": "float", "text": str(value)}
     if value is None or isinstance(value, bool | int | float | str):
         return value
+    if isinstance(value, os.PathLike):
+        return str(value)
     if isinstance(value, np.random.RandomState):
         return None  # it has been spent on the fit
     if isinstance(value, np.ndarray) and value.dtype.kind in "OT":

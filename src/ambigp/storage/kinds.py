@@ -68,6 +68,7 @@ def _kernel(home: str, fields: str) -> Kind:
 
 
 _STATIONARY = "variance lengthscale per_feature"
+_ENCODER = "model revision batch_size device progress model_ revision_"
 _AT_MODE = {"hyperparameters": "mode"}
 
 KINDS = {
@@ -132,6 +133,9 @@ KINDS = {
     "CrowdData": Kind("estimators.crowd.data:CrowdData", "X votes confidence"),
     "Scaling": Kind("estimators.scaling:Scaling", "centre factor"),
     "Votes": Kind("io.votes.container:Votes", "item annotator label classes annotators items"),
+    # Encoders, of which a file holds the name and the revision but not the weights
+    "TextEncoder": Kind("encoders.text:TextEncoder", _ENCODER),
+    "ImageEncoder": Kind("encoders.image:ImageEncoder", f"{_ENCODER} size"),
     # The segmenter
     "Segmenter": Kind(
         "estimators.segment.segmenter:Segmenter",

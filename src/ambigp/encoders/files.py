@@ -1,0 +1,91 @@
+"""Find a pretrained model's files, on the Hugging Face Hub or in a folder, at one revision."""
+
+import hashlib
+import json
+import os
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ambigp.io.messages import quote
+
+# Settings, vocabularies and safetensors. Neither pickles nor code are ever downloaded.
+_DOWNLOADED = ["*.json", "*.txt", "*.model", "model.safetensors", "model-*.safetensors"]
+_DIGEST = "sha256:"
+
+
+class ModelFiles(NamedTuple):
+    """A model on disk.
+
+    Attributes:
+        name: Its name on the Hub, or the absolute path of the user's folder.
+        revision: The Hub's commit, or a digest of the weights in the user's folder.
+        folder: Where the files are.
+    """
+
+    name: str
+    revision: str
+    folder: Path
+
+    def settings(self, file: str) -> Any:
+        """The content of one of the model's JSON files, or {} if it has no such file."""
+        path = self.folder / file
+        return json.loads(path.read_bytes()) if path.is_file() else {}
+
+
+def locate(model: str | os.PathLike[str], revision: str | None) -> ModelFiles:
+    """The files of `model`, which are downloaded unless it names a folder."""
+    folder = Path(model).expanduser()
+    if folder.is_dir():
+        return _in_folder(folder.resolve(), revision)
+    if folder.is_absolute() or not isinstance(model, str) or model.startswith("."):
+        raise FileNotFoundError(f"the encoder's folder {folder} does not exist")
+    return _download(model, revision)
+
+
+def _in_folder(folder: Path, revision: str | None) -> ModelFiles:
+    weights = tuple((path, path.stat().st_mtime_ns) for path in _weights(folder, str(folder)))
+    digest = _digest(weights)
+    if revision is not None and revision.startswith(_DIGEST) and revision != digest:
+        raise ValueError(
+            f"the weights in {folder} have changed since the model was trained on their "
+            "features; restore them, or train again"
+        )
+    return ModelFiles(str(folder), digest, folder)
+
+
+@cache
+def _digest(weights: tuple[tuple[Path, int], ...]) -> str:
+    """A digest of files, each given with the time of its last change."""
+    whole = hashlib.sha256()
+    for path, _ in weights:
+        with path.open("rb") as stream:
+            whole.update(hashlib.file_digest(stream, "sha256").digest())
+    return _DIGEST + whole.hexdigest()
+
+
+@cache
+def _download(name: str, revision: str | None) -> ModelFiles:
+    from huggingface_hub import snapshot_download
+
+    try:
+        folder = Path(snapshot_download(name, revision=revision, allow_patterns=_DOWNLOADED))
+    except Exception as error:  # the Hub's errors have no common base
+        reason = str(error).strip().partition("\n")[0][:160]
+        raise OSError(
+            f"cannot get the model {quote(name)}{f' at {revision}' if revision else ''} from "
+            f"Hugging Face ({reason}); check the name and the connection, or give a folder "
+            "that holds the model"
+        ) from error
+    _weights(folder, quote(name))
+    return ModelFiles(name, folder.name, folder)
+
+
+def _weights(folder: Path, name: str) -> list[Path]:
+    weights = sorted(folder.glob("model*.safetensors"))
+    if not weights or not (folder / "config.json").is_file():
+        raise ValueError(
+            f"{name} lacks config.json or model.safetensors, and weights in other formats could "
+            "run code; choose another model, or write one with transformers' save_pretrained"
+        )
+    return weights

@@ -1,0 +1,93 @@
+"""Load a model's files with `transformers`, running none of the model's own code."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ambigp.encoders.files import ModelFiles
+from ambigp.io.messages import listing
+
+_LOCAL = {"local_files_only": True, "trust_remote_code": False}
+
+
+def require_extra() -> None:
+    """Say how to install PyTorch and `transformers`, if either is missing."""
+    if not (find_spec("torch") and find_spec("transformers")):
+        raise ModuleNotFoundError(
+            "encoding texts and images needs PyTorch and transformers; in ambigp's folder, run "
+            'pip install ".[pretrained]"'
+        )
+
+
+@lru_cache(maxsize=2)
+def load_network(files: ModelFiles, part: str, device: str | None) -> Any:
+    """The PyTorch module, or its `part` if it has one for text and one for images."""
+    import torch
+    from transformers import AutoModel
+
+    with _loading(files):
+        network, report = AutoModel.from_pretrained(
+            files.folder,
+            use_safetensors=True,
+            dtype=torch.float32,
+            output_loading_info=True,
+            **_LOCAL,
+        )
+    # transformers fills missing weights at random. Only the pooler's are never used here.
+    if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
+        raise ValueError(f"{files.name} lacks the weights {listing(missing, 3)}")
+    if network.config.is_encoder_decoder:
+        network = network.get_encoder()
+    device = device or torch.accelerator.current_accelerator(check_available=True) or "cpu"
+    return getattr(network, part, network).to(device).eval()
+
+
+@lru_cache(maxsize=2)
+def load_tokenizer(files: ModelFiles) -> Any:
+    """The model's tokenizer."""
+    from transformers import AutoTokenizer
+
+    with _loading(files):
+        tokenizer = AutoTokenizer.from_pretrained(files.folder, **_LOCAL)
+    if len(tokenizer) <= len(tokenizer.all_special_ids):  # as transformers leaves it, without files
+        raise ValueError(f"{files.name} has no vocabulary; save its tokenizer beside the weights")
+    return tokenizer
+
+
+def last_layer(network: Any, **inputs: object) -> NDArray[np.float32]:
+    """The network's last hidden state, for inputs among which the arrays are NumPy's."""
+    import torch
+
+    device = next(network.parameters()).device
+    tensors = {
+        name: torch.from_numpy(value).to(device) if isinstance(value, np.ndarray) else value
+        for name, value in inputs.items()
+    }
+    with torch.inference_mode():
+        return np.asarray(network(**tensors).last_hidden_state.cpu())
+
+
+@contextmanager
+def _loading(files: ModelFiles) -> Iterator[None]:
+    """Hide transformers' reports on unused weights, and put any failure in one line."""
+    from transformers.utils import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    except Exception as error:
+        reason = " ".join(str(error).split())[:200]
+        raise ValueError(
+            f"{files.name} cannot be loaded as one of transformers' own models ({reason})"
+        ) from error
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
