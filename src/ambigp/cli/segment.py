@@ -120,8 +120,8 @@ def _write_predictions(
     import numpy as np
 
     from ambigp.io.atomic import atomic_write
-    from ambigp.io.images.files import find_images
-    from ambigp.io.images.formats import read_image, write_png
+    from ambigp.io.images.files import find_images, read_new
+    from ambigp.io.images.formats import write_png
     from ambigp.io.images.masks import MaskCoding, write_mask
     from ambigp.io.images.overlay import overlay
 
@@ -134,7 +134,8 @@ def _write_predictions(
         write_mask(output / f"{path.stem}_predicted.png", chances.argmax(axis=-1), coding)
         with atomic_write(output / f"{path.stem}_probabilities.npy") as stream:
             np.save(stream, chances)
-        picture = overlay(read_image(path), chances, names or coding.names, coding.colours)
+        image = read_new(path, segmenter.n_channels_, volume=False)
+        picture = overlay(image, chances, names or coding.names, coding.colours)
         write_png(output / f"{path.stem}_overlay.png", picture)
     note(
         f"Wrote a mask, probabilities and an overlay for {len(paths):,} images to {output}. "

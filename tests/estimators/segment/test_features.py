@@ -56,7 +56,15 @@ def test_units_do_not_matter():
     ],
 )
 def test_value_range(values, expected):
-    assert find_value_range([np.array([values], np.float32)]) == expected
+    assert find_value_range([np.array([values], np.float32)[..., None]]) == expected
+
+
+def test_a_faint_channel_and_a_hot_pixel_lose_nothing():
+    image = noise(60, 60, 3)
+    faint = image * np.float32([1, 1 / 256, 4])
+    assert_allclose(pixel_features(faint, find_value_range([faint])), pixel_features(image))
+    image[3, 3] = 1000
+    assert find_value_range([image]) == (0, 8)
 
 
 def test_textures_of_equal_brightness_are_told_apart_in_a_new_layout():

@@ -184,10 +184,7 @@ def test_bad_files_are_named_in_one_line(read, tmp_path, name, spoil, message):
     assert "\n" not in str(error.value)
 
 
-def test_stacks_and_pickles_are_refused(tmp_path):
-    picture(GREY).save(tmp_path / "a.tif", save_all=True, append_images=[picture(GREY)])
+def test_pickles_are_refused(tmp_path):
     np.save(tmp_path / "a.npy", np.array([{}]))
-    with pytest.raises(ValueError, match=r"a\.tif holds 2 pages"):
-        read_image(tmp_path / "a.tif")
     with pytest.raises(ValueError, match=r"cannot read .*a\.npy"):
         read_image(tmp_path / "a.npy")

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ambigp.estimators.scaling import Scaling
-from ambigp.estimators.segment.features.filters import colour_space
+from ambigp.estimators.segment.features.filters import ValueRange, colour_space
 from ambigp.estimators.segment.features.pixels import feature_strips, find_value_range
 from ambigp.inference.runtime import progress
 from ambigp.models.crf.grid import contrast_strengths
@@ -31,7 +31,7 @@ class Featuriser(NamedTuple):
         scaling: Over all pixels, labelled or not, since scribbles may cover few positions.
     """
 
-    value_range: tuple[float, float] | None
+    value_range: ValueRange | None
     scaling: Scaling | None
 
     @classmethod

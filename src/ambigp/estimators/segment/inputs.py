@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from ambigp.estimators.segment.featuriser import Image
 from ambigp.io.images.arrays import as_images
-from ambigp.io.images.files import find_images, read_labelled
-from ambigp.io.images.formats import MAX_CLASSES, read_image
+from ambigp.io.images.files import find_images, read_labelled, read_new
+from ambigp.io.images.formats import MAX_CLASSES
 from ambigp.io.images.masks import VOID, MaskCoding
 from ambigp.io.messages import note
 from ambigp.models.crf.maps import UNKNOWN, as_label_maps
@@ -39,6 +40,8 @@ def training_data(images: Any, labels: Any, unlabelled: int | str | None) -> Tra
         raise TypeError("images and labels must both be folders, or both be arrays")
     if _is_path(images):
         read = read_labelled(images, labels, unlabelled=unlabelled)
+        for path, image in zip(read.paths, read.images, strict=True):
+            _flat(image, path)
         classes = np.array(read.coding.values, np.int32)
         void = VOID if unlabelled is None and VOID not in classes else None
         void = int(unlabelled or 0) if str(unlabelled).isdecimal() else void
@@ -47,7 +50,7 @@ def training_data(images: Any, labels: Any, unlabelled: int | str | None) -> Tra
         )
     if isinstance(unlabelled, str):
         raise TypeError(f"with arrays, unlabelled must be a number, not {unlabelled!r}")
-    arrays = as_images(images)
+    arrays = [_flat(each, "an image") for each in as_images(images)]
     maps = as_label_maps(labels, arrays)
     used = np.unique(np.concatenate([np.unique(each) for each in maps]))
     classes = used[(used != UNKNOWN) & (used != unlabelled)]
@@ -64,9 +67,15 @@ def new_images(images: Any, channels: int) -> tuple[int, Iterator[Image]]:
     if _is_path(images):
         images = find_images(images)
     if isinstance(images, list | tuple) and images and all(map(_is_path, images)):
-        return len(images), (as_images([read_image(p)], channels, [str(p)])[0] for p in images)
-    arrays = as_images(images, channels)
+        return len(images), (_flat(read_new(Path(p), channels, volume=False), p) for p in images)
+    arrays = [_flat(each, "an image") for each in as_images(images, channels)]
     return len(arrays), iter(arrays)
+
+
+def _flat(image: Image, name: object) -> Image:
+    if image.ndim == 4:
+        raise ValueError(f"{name} holds {len(image)} slices; save each as its own file")
+    return image
 
 
 def _is_path(value: object) -> bool:

@@ -7,30 +7,43 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ambigp.models.base.checks import as_list, as_real
+from ambigp.models.crf.maps import as_label_map
 
 type Stack = ArrayLike | Sequence[ArrayLike]
 
+_AXES = "slice", "row", "column"
 
-def as_image(image: ArrayLike, name: str = "the image") -> NDArray[np.float32]:
-    """One image [H, W] or [H, W, C] as float32 [H, W, C].
+
+def as_image(
+    image: ArrayLike, name: str = "the image", *, volume: bool = False
+) -> NDArray[np.float32]:
+    """One image [H, W] or [H, W, C] as float32 [H, W, C]; or a `volume` as [Z, H, W, C].
 
     Unsigned 8-bit and 16-bit values are scaled to [0, 1]; all others are kept as they are.
     """
-    array = as_real(image, name)
-    if array.ndim not in (2, 3) or array.size == 0:
-        raise ValueError(f"{name} has shape {array.shape}; expected [H, W] or [H, W, C], not empty")
+    array, axes = as_real(image, name), 3 if volume else 2
+    if array.ndim not in (axes, axes + 1) or array.size == 0:
+        sides = "Z, H, W" if volume else "H, W"
+        raise ValueError(
+            f"{name} has shape {array.shape}; expected [{sides}] or [{sides}, C], not empty"
+        )
     with np.errstate(over="ignore"):
-        values = np.atleast_3d(array).astype(np.float32, copy=False)
+        values = array.reshape(*array.shape[:axes], -1).astype(np.float32, "C", copy=False)
     if array.dtype.kind == "u" and array.itemsize <= 2:
         values /= np.iinfo(array.dtype).max
     if not np.isfinite(values).all():
-        row, column, _ = np.argwhere(~np.isfinite(values))[0]
-        raise ValueError(f"{name} has a NaN or infinite value at row {row}, column {column}")
+        where = zip(_AXES[-axes:], np.argwhere(~np.isfinite(values))[0], strict=False)
+        place = ", ".join(f"{axis} {index}" for axis, index in where)
+        raise ValueError(f"{name} has a NaN or infinite value at {place}")
     return values
 
 
 def as_images(
-    images: Stack, channels: int | None = None, names: Sequence[str] | None = None
+    images: Stack,
+    channels: int | None = None,
+    names: Sequence[str] | None = None,
+    *,
+    volumes: bool = False,
 ) -> list[NDArray[np.float32]]:
     """Images [N, H, W], [N, H, W, C] or a list of any sizes, as a list of float32 [H, W, C].
 
@@ -38,15 +51,31 @@ def as_images(
         channels: the C that a fitted model expects; by default the most that any image has.
             Grey and colour images are converted to each other as needed.
         names: what to call each image in messages.
+        volumes: Whether one with three axes is a grey volume [Z, H, W]. One with four axes is
+            always a volume [Z, H, W, C].
     """
-    shape = getattr(images, "shape", None)
-    if shape and (len(shape) == 2 or (len(shape) == 3 and shape[-1] == channels != 1)):
-        raise ValueError(f"images has shape {shape}, which looks like one image; pass [image]")
+    shape, axes = list(getattr(images, "shape", ())), 3 if volumes else 2
+    if len(shape) in (2, axes) or (len(shape) == axes + 1 and shape[-1] == channels != 1):
+        raise ValueError(
+            f"images has shape {tuple(shape)}, which looks like one image; pass [image]"
+        )
     items = as_list(images, "images")
     names = names or [f"image {i}" for i in range(len(items))]
-    arrays = [as_image(item, name) for item, name in zip(items, names, strict=True)]
+    arrays = []
+    for item, name in zip(items, names, strict=True):
+        array = as_real(item, name)
+        arrays.append(as_image(array, name, volume=array.ndim >= (3 if volumes else 4)))
     channels = channels or max(array.shape[-1] for array in arrays)
     return [_with_channels(a, channels, name) for a, name in zip(arrays, names, strict=True)]
+
+
+def as_mask(labels: ArrayLike, name: str) -> NDArray[np.int32]:
+    """Whole numbers from -1 up, as [H, W] or [Z, H, W]. A last axis of length 1 is dropped."""
+    array = as_real(labels, name)
+    array = array[..., 0] if array.ndim > 2 and array.shape[-1] == 1 else array
+    if array.ndim not in (2, 3):
+        raise ValueError(f"{name} has shape {array.shape}; expected [H, W] or [Z, H, W]")
+    return as_label_map(array.reshape(-1, array.shape[-1]), name).reshape(array.shape)
 
 
 def _with_channels(image: NDArray[np.float32], channels: int, name: str) -> NDArray[np.float32]:

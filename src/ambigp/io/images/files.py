@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ambigp.io.images.arrays import as_images
-from ambigp.io.images.formats import SUFFIXES, is_array_file, read_image, read_mask
+from ambigp.io.images.formats import SUFFIXES, Mask, is_array_file, read_image, read_mask
 from ambigp.io.images.masks import MaskCoding, decode_masks
 from ambigp.io.messages import listing, note
 
@@ -51,15 +51,27 @@ def read_labelled(
     `unlabelled` is the mask value that stands for no label; see `decode_masks`.
     """
     paths, mask_paths = _pair(Path(images), Path(masks))
-    arrays = as_images([read_image(path) for path in paths], names=[str(path) for path in paths])
     stored = [read_mask(path) for path in mask_paths]
-    for path, image, mask in zip(paths, arrays, stored, strict=True):
-        if mask.values.shape != image.shape[:2]:
-            raise ValueError(
-                f"{mask.path} is {_size(mask.values.shape)}, but its image {path} is "
-                f"{_size(image.shape)}"
-            )
+    read = [_read_like(path, mask) for path, mask in zip(paths, stored, strict=True)]
+    arrays = as_images(read, names=[str(path) for path in paths])
     return LabelledImages(paths, arrays, *decode_masks(stored, unlabelled))
+
+
+def read_new(path: Path, channels: int, *, volume: bool) -> NDArray[np.float32]:
+    """An image for a model that was trained on so many `channels`, of volumes or flat images."""
+    image = read_image(path, lambda shape: (len(shape), shape[-1]) == (3 + volume, channels))
+    return as_images([image], channels, [str(path)])[0]
+
+
+def _read_like(path: Path, mask: Mask) -> NDArray[np.float32]:
+    """The image of a mask, whose size settles which of the file's axes are slices."""
+    image = read_image(path, lambda shape: shape[:-1] == mask.values.shape)
+    if image.shape[:-1] != mask.values.shape:
+        raise ValueError(
+            f"{mask.path} is {_size(mask.values.shape)}, but its image {path} is "
+            f"{_size(image.shape[:-1])}"
+        )
+    return image
 
 
 def _pair(image_folder: Path, mask_folder: Path) -> tuple[list[Path], list[Path]]:
@@ -135,7 +147,8 @@ def _key(path: Path) -> str:
 
 
 def _size(shape: tuple[int, ...]) -> str:
-    return f"{shape[1]} wide and {shape[0]} high"
+    slices = f"{shape[0]} slices, each " if len(shape) == 3 else ""
+    return f"{slices}{shape[-1]} wide and {shape[-2]} high"
 
 
 def _note(reason: str, paths: Iterable[Path]) -> None:

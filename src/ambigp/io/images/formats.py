@@ -1,20 +1,26 @@
 """Read one image or mask file, however it was saved, and write pictures."""
 
 import os
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import tifffile
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 
 from ambigp.io.atomic import atomic_write
-from ambigp.io.images.arrays import as_image
-from ambigp.models.crf.maps import UNKNOWN, as_label_map
+from ambigp.io.images.arrays import as_image, as_mask
+from ambigp.io.images.loading import load_array, load_stack
+from ambigp.io.images.tiff import Stack
+from ambigp.io.messages import note
+from ambigp.models.crf.maps import UNKNOWN
 
 type MaskKind = Literal["indexed", "grey", "colour"]
+type Fits = Callable[[tuple[int, ...]], bool]
+"""Whether an image of this shape, [H, W, C] or [Z, H, W, C], is what the caller expects."""
 
-FORMATS = ("PNG", "JPEG", "TIFF")
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".npy")
 MAX_CLASSES = 64
 # Compression leaves few stray values in a small or simple mask, so JPEG gets less room.
@@ -26,7 +32,8 @@ class Mask(NamedTuple):
     """A mask as it was stored.
 
     Attributes:
-        values: [H, W] palette indices, grey levels or colours 0xRRGGBB; -1 where transparent.
+        values: [H, W] or [Z, H, W] palette indices, grey levels or colours 0xRRGGBB; -1 where
+            transparent.
         used: the distinct values, without -1.
         palette: the colours of an indexed mask.
     """
@@ -38,56 +45,47 @@ class Mask(NamedTuple):
     palette: tuple[int, ...] = ()
 
 
-def read_image(path: str | os.PathLike[str]) -> NDArray[np.float32]:
-    """A PNG, JPEG or TIFF picture, upright and without alpha, or a .npy map, as [H, W, C].
+def read_image(path: str | os.PathLike[str], fits: Fits | None = None) -> NDArray[np.float32]:
+    """A PNG, JPEG or TIFF picture at its full depth, upright and without alpha, or a .npy map.
 
-    Grey pictures keep 16 bits or floating point. Colour pictures are read at 8 bits per channel.
+    Args:
+        fits: Decides where a file does not say whether an axis holds slices or channels.
+
+    Returns:
+        [H, W, C], or [Z, H, W, C] for a stack.
     """
     path = Path(path)
-    if is_array_file(path):
-        return as_image(_load_array(path), str(path))
-    picture = _load_picture(path)
-    if not _is_deep(picture):
-        is_grey = picture.mode in ("1", "L", "LA")
-        picture = picture.convert("L") if is_grey else picture.convert("RGBA").convert("RGB")
-    return as_image(np.asarray(picture), str(path))
+    readings = list(_array_readings(path) if is_array_file(path) else _picture_readings(path))
+    values = next((each for each in readings if fits and fits(each.shape)), readings[0])
+    return as_image(values, str(path), volume=values.ndim == 4)
 
 
 def read_mask(path: Path) -> Mask:
-    """An indexed, grey or colour mask, or a .npy label map."""
-    kind: MaskKind = "grey"
-    palette: tuple[int, ...] = ()
+    """An indexed, grey or colour mask, a stack of them, or a .npy label map."""
     if is_array_file(path):
-        values = as_label_map(_load_array(path), str(path))
-    elif _is_deep(picture := _load_picture(path)):
-        values = as_label_map(np.asarray(picture), str(path))
+        mask = Mask(path, "grey", as_mask(load_array(path), str(path)), ())
     else:
-        rgba = np.asarray(picture.convert("RGBA"))
-        visible = rgba[..., 3] > 0
-        if picture.mode == "P":
-            kind, values = "indexed", np.array(picture, np.int32)
-            colours = pack(np.reshape(picture.getpalette() or [], (-1, 3)))
-            palette = tuple(np.pad(colours, (0, 256 - len(colours))).tolist())
-        elif np.ptp(rgba[..., :3], axis=-1)[visible].any():
-            kind, values = "colour", pack(rgba)
-        else:
-            values = rgba[..., 0].astype(np.int32)
-        values[~visible] = UNKNOWN
-
-    used = tuple(value for value in np.unique(values).tolist() if value != UNKNOWN)
+        mask = _mask_of(load_stack(path), path)
+    used = tuple(value for value in np.unique(mask.values).tolist() if value != UNKNOWN)
     is_jpeg = path.suffix.lower() in (".jpg", ".jpeg")
     if len(used) > (MAX_JPEG_CLASSES if is_jpeg else MAX_CLASSES):
         raise ValueError(
             f"{path} has {len(used)} different values, where a mask has one per class; JPEG "
             "compression or smooth resizing does this, so export the original mask as PNG"
         )
-    return Mask(path, kind, values, used, palette)
+    return mask._replace(used=used)
 
 
 def write_png(path: str | os.PathLike[str], picture: Image.Image) -> None:
     """Save a picture, whole or not at all."""
     with atomic_write(path) as stream:
         picture.save(stream, format="PNG")
+
+
+def write_tiff(path: str | os.PathLike[str], values: NDArray[Any], **options: Any) -> None:
+    """Save grey values [H, W] or [Z, H, W], whole or not at all; `options` are tifffile's."""
+    with atomic_write(path) as stream:
+        tifffile.imwrite(stream, values, **{"photometric": "minisblack", **options})
 
 
 def is_array_file(path: Path) -> bool:
@@ -106,32 +104,67 @@ def unpack(colours: NDArray[np.integer]) -> NDArray[np.uint8]:
     return np.stack([(colours >> bits).astype(np.uint8) for bits in (16, 8, 0)], axis=-1)
 
 
-def _is_deep(picture: Image.Image) -> bool:
-    """Whether a picture is grey with more than 8 bits, which Pillow's conversions would clip."""
-    return picture.mode.startswith(("I", "F"))
+def _array_readings(path: Path) -> Iterator[NDArray[Any]]:
+    """A .npy file as a map of features, and else as a grey volume."""
+    array = load_array(path)
+    yield array[..., None] if array.ndim == 2 else array
+    if array.ndim == 3:
+        yield array[..., None]
 
 
-def _load_picture(path: Path) -> Image.Image:
-    try:
-        # Given a path, Pillow memory-maps a raw TIFF, and scrambles one that is to be rotated.
-        with path.open("rb") as stream, Image.open(stream, formats=FORMATS) as picture:
-            pages = getattr(picture, "n_frames", 1) if picture.format == "TIFF" else 1
-            upright = ImageOps.exif_transpose(picture)
-    except UnidentifiedImageError:
-        raise ValueError(f"cannot read {path}: not a PNG, JPEG or TIFF of a known kind") from None
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise ValueError(f"cannot read {path}: {error}") from error
-    if pages > 1:
-        raise ValueError(f"{path} holds {pages} pages; save each as its own file")
-    return upright
+def _picture_readings(path: Path) -> Iterator[NDArray[Any]]:
+    """The ways to read a file as [H, W, C] or [Z, H, W, C], the likeliest first."""
+    values, alpha, palette, named = load_stack(path)
+    if palette is not None:
+        values, alpha = palette[values[..., 0].astype(np.intp)], False
+    # Programs also call a fourth channel of measurements alpha, so look at what it holds.
+    kept = [values[..., :-1], values] if alpha else [values]
+    if alpha and not _is_transparency(values[..., -1]):
+        if path.suffix.lower() == ".png":
+            note(str(path.parent), "dropped the alpha of a PNG; TIFF keeps a fourth channel")
+        else:
+            kept.reverse()
+    for each in kept:
+        yield each[0] if len(each) == 1 else each
+    if named:
+        return
+    slices, _, _, channels = values.shape
+    if channels == 1:
+        yield np.moveaxis(values[..., 0], 0, -1)  # the pages are channels
+        yield values[..., 0]  # the pages are the rows of an array [H, W, C]
+    elif slices == 1:
+        yield np.moveaxis(values[0], -1, 0)[..., None]
+    else:
+        yield np.moveaxis(values, -1, 1)  # an array [Z, H, W, C]
+        yield values.swapaxes(0, -1)
 
 
-def _load_array(path: Path) -> NDArray[Any]:
-    try:
-        with path.open("rb") as stream:
-            array: NDArray[Any] = np.lib.format.read_array(stream, allow_pickle=False)
-    except (OSError, ValueError) as error:
-        raise ValueError(f"cannot read {path} as a NumPy array: {error}") from error
-    if array.dtype.kind not in "buif":
-        raise ValueError(f"{path} must hold real numbers, not {array.dtype}")
-    return array
+def _is_transparency(channel: NDArray[Any]) -> bool:
+    """Whether a channel is opaque in places, and nearly everywhere either opaque or clear."""
+    opaque = channel == (np.iinfo(channel.dtype).max if channel.dtype.kind in "iu" else 1)
+    return bool(opaque.any() and np.mean(opaque | (channel == 0)) > 0.9)
+
+
+def _mask_of(stack: Stack, path: Path) -> Mask:
+    """The values of a mask, without `used`."""
+    values, alpha, palette, named = stack
+    if not named and len(values) == 1 and not _are_colours(values):
+        values, alpha = values.swapaxes(0, -1), False
+    values = 255 * values.astype(np.uint8) if values.dtype == bool else values
+    values = values[0] if len(values) == 1 else values
+    visible = values[..., -1] > 0 if alpha else np.ones(values.shape[:-1], bool)
+    values = values[..., :-1] if alpha else values
+    if values.shape[-1] not in (1, 3):
+        raise ValueError(f"{path} has {values.shape[-1]} channels; a mask is grey or RGB")
+    kind: MaskKind = "grey" if palette is None else "indexed"
+    if np.ptp(values, axis=-1)[visible].any():
+        kind, values = "colour", pack(values // (257 if values.max() > 255 else 1))[..., None]
+    labels = np.where(visible, as_mask(values[..., :1], str(path)), UNKNOWN)
+    return Mask(path, kind, labels, (), () if palette is None else tuple(pack(palette).tolist()))
+
+
+def _are_colours(planes: NDArray[Any]) -> bool:
+    """Whether a mask's planes [1, H, W, C] are its colours; they might also be a few slices."""
+    if planes.shape[-1] not in (3, 4):
+        return bool(planes.shape[-1] == 1)
+    return bool(planes.max() >= MAX_CLASSES or not np.ptp(planes, axis=-1).any())

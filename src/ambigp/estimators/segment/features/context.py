@@ -9,6 +9,7 @@ from ambigp.estimators.segment.features.filters import (
     ACROSS,
     DOWN,
     Maps,
+    ValueRange,
     blur,
     colour_space,
     log_slopes,
@@ -25,7 +26,7 @@ class Context(NamedTuple):
     maps: Maps
 
     @classmethod
-    def of(cls, image: NDArray[np.float32], value_range: tuple[float, float]) -> Self:
+    def of(cls, image: NDArray[np.float32], value_range: ValueRange) -> Self:
         """Summarise an image [H, W, C]."""
         intensity, colour = colour_space(_thumbnail(image), value_range)
         smooth, texture = blur(colour, 1), log_slopes(intensity)

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from scipy import linalg, ndimage
 
 type Maps = NDArray[np.float32]
+type ValueRange = tuple[float, float] | tuple[NDArray[np.float64], NDArray[np.float64]]
+"""The values of black and of white, for all channels or [C] for each."""
 
 DOWN, ACROSS = -2, -1
 TRUNCATE = 2.5
@@ -15,13 +17,13 @@ TRUNCATE = 2.5
 FLOOR = 0.004
 
 
-def colour_space(image: NDArray[np.float32], value_range: tuple[float, float]) -> tuple[Maps, Maps]:
+def colour_space(image: NDArray[np.float32], value_range: ValueRange) -> tuple[Maps, Maps]:
     """An image [H, W, C] as its intensity [1, H, W] in [0, 1] and its colour [C, H, W].
 
     The first colour channel is the logit of the intensity, which spreads out shadows and
     highlights. The others are opponent contrasts relative to the intensity, compressed likewise.
     """
-    low, high = map(float, value_range)
+    low, high = (np.reshape(each, (-1, 1, 1)).astype(np.float32) for each in value_range)
     channels = np.clip((np.moveaxis(image, -1, 0) - low) / (high - low), 0, 1).astype("f4", "C")
     intensity = channels.mean(axis=0, keepdims=True)
     contrasts = linalg.helmert(len(channels)).astype(np.float32)

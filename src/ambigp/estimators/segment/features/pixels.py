@@ -16,6 +16,7 @@ from ambigp.estimators.segment.features.filters import (
     FLOOR,
     TRUNCATE,
     Maps,
+    ValueRange,
     blur,
     colour_space,
     curvature,
@@ -27,11 +28,13 @@ from ambigp.estimators.segment.features.filters import (
 WIDEST_BLUR = 8
 # How many rows away a pixel can affect a local feature: the widest blur of a slope.
 REACH = round(TRUNCATE * WIDEST_BLUR) + 1
+_RARE = 1e-3
+_FAINT = 4  # a range that is so many times narrower than another would be lost in it
 
 
 def feature_strips(
     image: NDArray[np.float32],
-    value_range: tuple[float, float] = (0.0, 1.0),
+    value_range: ValueRange = (0.0, 1.0),
     *,
     max_pixels: int = 2**19,
 ) -> Iterator[tuple[slice, NDArray[np.float32]]]:
@@ -56,18 +59,37 @@ def feature_strips(
         yield rows, np.ascontiguousarray(np.moveaxis(np.concatenate(maps), 0, -1))
 
 
-def find_value_range(images: Iterable[NDArray[np.float32]]) -> tuple[float, float]:
-    """The values to take as black and white, given the training images.
+def find_value_range(images: Iterable[NDArray[np.float32]]) -> ValueRange:
+    """The values to take as black and white in each channel, given the training images [..., C].
 
     These are 0 and a power of two, which suits 0 to 1, 0 to 255 and 12 bits stored in 16. Values
-    that are negative, or far from zero, get their own range with room on either side.
+    that are negative, or far from zero, get their own range with room on either side. A few hot
+    pixels do not count. Channels share a range if theirs are alike, as a photograph's are.
     """
-    extremes = np.array([(image.min(), image.max()) for image in images], float)
-    low, high = float(extremes.min()), float(extremes.max())
+    bounds = np.stack([_bounds(image.reshape(-1, image.shape[-1])) for image in images])
+    lows, highs = bounds[:, 0].min(axis=0), bounds[:, 1].max(axis=0)
+    shared = _range(lows.min(), highs.max())
+    own = np.array([_range(low, high) for low, high in zip(lows, highs, strict=True)])
+    is_faint = (_FAINT * np.ptp(own, axis=1) <= shared[1] - shared[0]) & (lows < highs)
+    return (own[:, 0], own[:, 1]) if is_faint.any() else shared
+
+
+def _bounds(pixels: NDArray[np.float32]) -> NDArray[np.float64]:
+    """The least and the greatest values [2, C], unless those lie far beyond nearly all others."""
+    low, high = np.quantile(pixels[:: 1 + len(pixels) // 2**20], [_RARE, 1 - _RARE], axis=0)
+    reach = np.where(high > low, _FAINT * (high - low), np.inf)
+    bounds = (
+        np.maximum(pixels.min(axis=0), low - reach),
+        np.minimum(pixels.max(axis=0), high + reach),
+    )
+    return np.array(bounds, float)
+
+
+def _range(low: float, high: float) -> tuple[float, float]:
     if 0 <= low <= high / 2 and high > 0:
         return 0.0, float(2 ** np.ceil(np.log2(high)))
     room = (high - low) / 2 or max(abs(high), 1.0)
-    return low - room, high + room
+    return float(low - room), float(high + room)
 
 
 def _colour(colour: Maps, context: Context) -> Iterator[Maps]:

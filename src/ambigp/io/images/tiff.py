@@ -1,0 +1,126 @@
+"""TIFF files at their full depth: any number of channels and slices, ImageJ's and OME's too."""
+
+import logging
+import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import tifffile
+from numpy.typing import NDArray
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
+
+from ambigp.io.messages import note, plural
+
+MAX_VALUES = 2**29
+"""In one file: pixels × slices × channels, which is 2 GiB in single precision."""
+
+_PLAIN = PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE
+_ALPHA = EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA
+_UNNAMED = "QI"  # tifffile's letters for "other" and "sequence"
+_LOST_PAGES = re.compile("TiffPages|missing|corrupted|failed to reshape")
+
+
+class Stack(NamedTuple):
+    """The pixels of a file.
+
+    Attributes:
+        values: [slices, H, W, channels], in the file's own type.
+        alpha: Whether the file calls its last channel alpha.
+        palette: The colours [N, 3] that the values index, if they do.
+        named: Whether the file says which of its axes are slices and which are channels.
+    """
+
+    values: NDArray[Any]
+    alpha: bool = False
+    palette: NDArray[np.uint8] | None = None
+    named: bool = True
+
+
+def read_tiff(path: Path) -> Stack | None:
+    """The file's image at full resolution, upright; None if its colours are CMYK or the like."""
+    with _refusing_lost_pages(), tifffile.TiffFile(path) as file:
+        first, *others = parts = _full_resolution(file, path)
+        page = first.keyframe
+        is_jpeg = page.photometric == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG
+        if page.photometric not in _PLAIN and not is_jpeg:
+            if others or len(first.pages) > 1:
+                raise ValueError("a stack must be grey or RGB, not CMYK or another colour space")
+            return None
+        if (size := len(parts) * math.prod(first.shape)) > MAX_VALUES:
+            raise ValueError(
+                f"it holds {size:,} values, and the limit is {MAX_VALUES:,}; cut it into tiles"
+            )
+        values = np.stack([part.asarray() for part in parts]) if others else first.asarray()
+        axes = "I" * bool(others) + first.axes
+        orientation = page.tags.valueof("Orientation", 1)
+        palette: Any = page.colormap if page.photometric == PHOTOMETRIC.PALETTE else None
+    if page.photometric == PHOTOMETRIC.MINISWHITE:
+        values = -values if values.dtype.kind == "f" else ~values
+    if palette is not None:  # of 16 bits, though some programs write 8
+        palette = (palette.T >> (8 if palette.max() > 255 else 0)).astype(np.uint8)
+        palette = np.pad(palette, ((0, max(256 - len(palette), 0)), (0, 0)))
+    alpha = bool(page.extrasamples) and page.extrasamples[-1] in _ALPHA and "C" not in axes
+    # Writing a bare array, tifffile may call its first axis channels, though it holds slices.
+    named = not set(axes) & set(_UNNAMED) and axes not in ("SYX", "CYX")
+    return Stack(upright(_arranged(values, axes, path), orientation), alpha, palette, named)
+
+
+@contextmanager
+def _refusing_lost_pages() -> Iterator[None]:
+    """tifffile only logs that pages are lost, and gives the others as if they were all."""
+    logged: list[logging.LogRecord] = []
+
+    def keep(record: logging.LogRecord) -> bool:
+        logged.append(record)
+        return False
+
+    tifffile.logger().addFilter(keep)
+    try:
+        yield
+    finally:
+        tifffile.logger().removeFilter(keep)
+    if any(_LOST_PAGES.search(record.getMessage()) for record in logged):
+        raise ValueError("some of its pages are missing; it may have been cut short")
+
+
+def _full_resolution(file: tifffile.TiffFile, path: Path) -> list[tifffile.TiffPageSeries]:
+    """The largest series, without its overviews; or several, if it was written a page at a time."""
+    whole = [each for each in file.series if not each.keyframe.is_reduced] or file.series
+    if not whole:
+        raise ValueError("it holds no image")
+    largest = max(whole, key=lambda each: each.keyframe.imagelength * each.keyframe.imagewidth)
+    same = [each for each in whole if each.keyframe.shape == largest.keyframe.shape]
+    if len(same) > 1 and (file.is_ome or any(each.shape != each.keyframe.shape for each in same)):
+        raise ValueError(f"it holds {len(same)} separate images; save each as its own file")
+    if smaller := len(whole) - len(same):
+        note(str(path), f"read its largest image, and skipped {plural(smaller, 'other')}")
+    return same
+
+
+def _arranged(values: NDArray[Any], axes: str, path: Path) -> NDArray[Any]:
+    """An array whose `axes` have tifffile's letters, as [slices, H, W, channels]."""
+    others = [i for i, axis in enumerate(axes) if axis not in "YX" and values.shape[i] > 1]
+    channels = [i for i in others if axes[i] in "CSE"]
+    slices = [i for i in others if i not in channels]
+    if len(slices) == 2 and not channels and all(axes[i] in _UNNAMED for i in slices):
+        channels = [slices.pop()]
+    if len(slices) > 1:
+        found = " and ".join(f"{values.shape[i]} along {axes[i]}" for i in slices)
+        raise ValueError(f"it has {found}; save each time point or position as its own file")
+    if slices and axes[slices[0]] == "T":
+        note(str(path), f"took its {values.shape[slices[0]]} time points for slices")
+    order = [*slices, axes.index("Y"), axes.index("X"), *channels]
+    moved = np.moveaxis(values, order, range(len(order)))
+    height, width = moved.shape[len(slices) :][:2]
+    return moved.reshape(-1, height, width, math.prod(values.shape[i] for i in channels))
+
+
+def upright(values: NDArray[Any], orientation: int) -> NDArray[Any]:
+    """Undo, in [slices, H, W, C], the turn or mirroring that the tag Orientation describes."""
+    values = values.swapaxes(1, 2) if orientation in (5, 6, 7, 8) else values
+    values = values[:, ::-1] if orientation in (3, 4, 7, 8) else values
+    return values[:, :, ::-1] if orientation in (2, 3, 6, 7) else values
