@@ -135,8 +135,10 @@ def _item_dimension(fit: Fit, site: str) -> str:
 def _dims(fit: Fit, sites: dict[str, Message], name: str, ndim: int) -> list[str]:
     """Names for a site's axes: the model's own, its plates', and "item" for the GPs' rows."""
     dims = [f"{name}_dim_{axis}" for axis in range(ndim)]
-    if isinstance(fit.model, BuiltInModel) and name in fit.model.dims:
-        return [*fit.model.dims[name], *dims[len(fit.model.dims[name]) :]][:ndim]
+    if isinstance(fit.model, BuiltInModel) and (
+        own_dims := fit.model.dims_for(fit.kwargs).get(name)
+    ):
+        return [*own_dims, *dims[len(own_dims) :]][:ndim]
     if name not in sites or ndim > np.ndim(sites[name]["value"]):
         return dims
     site, shape = sites[name], np.shape(sites[name]["value"])

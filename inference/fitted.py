@@ -14,7 +14,7 @@ from ambigp.inference import summary
 from ambigp.inference.errors import NumericalError, UnsupportedModelError
 from ambigp.inference.laplace.method import Laplace
 from ambigp.inference.method import Method, Result
-from ambigp.inference.predict import grids, marginals, scoring, simulation
+from ambigp.inference.predict import marginals, scoring, simulation, structured
 from ambigp.inference.runtime.compilation import jit, numerics, to_numpy
 from ambigp.inference.trace.call import Call, Run, as_arrays, leaf_name
 from ambigp.inference.trace.problem import Problem
@@ -147,7 +147,8 @@ class Fit:
         """Class probabilities [N, K] for new items with features `X` [N, D].
 
         A `GPStruct` takes feature maps [N, H, W, D] and `num_draws` (64), and gives [N, H, W, K],
-        or a list if the maps differ in size.
+        or a list if the maps differ in size or are sequences. It also takes `edges` as in fitting,
+        and labels or annotations that are `given`, to condition on.
 
         Args:
             X: With `args` and `kwargs`, the arguments of a model of your own, less the labels.
@@ -158,9 +159,7 @@ class Fit:
         if not isinstance(self.model, Classifier):
             kwargs |= {"target": target} if target else {}
             if isinstance(self.model, GPStruct):
-                maps: NDArray[np.float64] = grids.predict_maps(
-                    self.model, problem, result, X, *args, **kwargs
-                )
+                maps: NDArray[np.float64] = self._structured(self.model, X, *args, **kwargs)
                 return maps
             call = self._call((X, *args), kwargs)
             return _finite(scoring.label_probabilities(problem, result, self.run(), call))
@@ -265,16 +264,37 @@ class Fit:
         """
         return isinstance(self.method, Laplace) and len(self.problem.gps["f"].values) > 1
 
+    def _structured(
+        self,
+        model: GPStruct,
+        X: Any,
+        *,
+        num_draws: int = 64,
+        edges: Any = None,
+        given: Any = None,
+        target: str | None = None,
+    ) -> Any:
+        structures, noise = model.structures(X, given, edges), model.noise(self._values, target)
+        self._require_features("f", structures[0].features.shape[-1])
+        found = structured.predict(model, self.problem, self.result, structures, num_draws)
+        found = found if noise is None else [each @ noise for each in found]
+        if found[0].ndim == 2:
+            return found
+        found = [each.astype(np.float32) for each in found]
+        return np.stack(found) if len({each.shape for each in found}) == 1 else found
+
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         args, kwargs = tuple(map(as_arrays, args)), {k: as_arrays(v) for k, v in kwargs.items()}
         return Call(self.model, args, kwargs, self.placements)
 
     def _new_inputs(self, name: str, X: ArrayLike) -> NDArray[np.float64]:
-        expected = self.inputs(name).shape[1]
         matrix = np.asarray(as_matrix(np.asarray(X), "X"))
-        if matrix.shape[1] != expected:
-            raise ValueError(f"X has {matrix.shape[1]} features, but {name} has {expected}")
+        self._require_features(name, matrix.shape[1])
         return matrix
+
+    def _require_features(self, name: str, found: int) -> None:
+        if found != (expected := self.inputs(name).shape[1]):
+            raise ValueError(f"X has {found} features, but {name} has {expected}")
 
     @cached_property
     def _with_cavities(self) -> list[tuple[float, Result]]:

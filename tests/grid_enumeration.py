@@ -42,3 +42,20 @@ class Enumeration:
     def probability(self, labels):
         """The probability of agreeing with `labels` wherever they are not -1."""
         return self.probabilities[((self.maps == labels) | (labels < 0)).all(axis=(1, 2))].sum()
+
+
+class GraphEnumeration:
+    """Every labelling of a graph with edges `pairs` [E, 2] and unaries [n, K]."""
+
+    def __init__(self, unary, table, pairs, strengths=1.0):
+        nodes, num_classes = unary.shape
+        self.labels = y = np.array(list(itertools.product(range(num_classes), repeat=nodes)))
+        i, j = np.reshape(pairs, (-1, 2)).astype(int).T
+        scores = unary[np.arange(nodes), y].sum(1) + (strengths * table[y[:, i], y[:, j]]).sum(1)
+        self.log_partition = logsumexp(scores)
+        self.probabilities = np.exp(scores - self.log_partition)
+        self.marginals = np.tensordot(self.probabilities, np.eye(num_classes)[y], axes=1)
+
+    def probability(self, labels):
+        """The probability of agreeing with `labels` [n] wherever they are not -1."""
+        return self.probabilities[((self.labels == labels) | (labels < 0)).all(axis=1)].sum()

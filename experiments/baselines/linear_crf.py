@@ -19,7 +19,7 @@ from jax.flatten_util import ravel_pytree
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 
-from ambigp.inference.predict.grids import TRW_ITERATIONS, TRW_TOL, warn_unless_converged
+from ambigp.inference.predict.beliefs import TRW_ITERATIONS, TRW_TOL, warn_unless_converged
 from ambigp.inference.trw.differentiable import truncated_trw
 from ambigp.inference.trw.prediction import predict_marginals
 from ambigp.models.crf.grid import GridCRF

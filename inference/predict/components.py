@@ -28,11 +28,13 @@ class Components(NamedTuple):
         fixed: The sites that are the same in all components.
         varying: The other sites, [components, ...].
         gaussian: The Gaussian, if it was kept whole.
+        first: The index of the first component, if these are some of a larger mixture's.
     """
 
     fixed: Values
     varying: Values
     gaussian: Gaussian | None = None
+    first: Any = 0
 
     @property
     def size(self) -> int:
@@ -40,7 +42,7 @@ class Components(NamedTuple):
 
     def map[T](self, function: Callable[[Values, Array], T]) -> T:
         """Stack `function(all sites' values, index)` over the components."""
-        indexed = (self.varying, jnp.arange(self.size))
+        indexed = (self.varying, self.first + jnp.arange(self.size))
         batch = min(self.size, _BATCH)
         stacked: T = lax.map(
             lambda one: function({**self.fixed, **one[0]}, one[1]), indexed, batch_size=batch

@@ -1,6 +1,5 @@
 """A `GPStruct` posterior's per-pixel probabilities: TRW for each draw, then the average."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -10,21 +9,19 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from ambigp.inference.errors import ConvergenceWarning, NumericalError
+from ambigp.inference.errors import NumericalError
 from ambigp.inference.method import Result
+from ambigp.inference.predict.beliefs import TRW_ITERATIONS, TRW_TOL
 from ambigp.inference.predict.components import components, independent_draws
-from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.compilation import jit, numerics, to_device, to_numpy
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.problem import Problem
 from ambigp.inference.trw.prediction import predict_marginals
 from ambigp.models.base.immutable import Immutable
 from ambigp.models.crf.grid import contrast_strengths
-from ambigp.models.crf.maps import FeatureMap, as_feature_maps
+from ambigp.models.crf.maps import FeatureMap
 from ambigp.models.kernels import Kernel
 
-TRW_TOL = 1e-2
-TRW_ITERATIONS = 2000
 _BLOCK = 1024  # pixels whose kernel rows are in memory together
 _MOST_UNARIES = 2**24  # of several draws together
 
@@ -114,32 +111,6 @@ def average_marginals(groups: Sequence[Potentials], features: FeatureMap) -> Pre
         raise NumericalError("the prediction is not finite; check the scale of the features")
     total /= total.sum(axis=1, keepdims=True)
     return Prediction(total.reshape(height, width, classes), converged)
-
-
-def predict_maps(
-    model: GridModel, problem: Problem, result: Result, X: Any, *, num_draws: int = 64
-) -> Any:
-    """Probabilities [N, H, W, K] for feature maps, or a list if their sizes differ."""
-    maps, groups = as_feature_maps(X), draw_potentials(model, problem, result, num_draws)
-    if (found := maps[0].shape[-1]) != (expected := groups[0].inducing.shape[1]):
-        raise ValueError(f"X has {found} features, but f has {expected}")
-    predictions = []
-    with progress.task("Predicting", len(maps)) as advance:
-        for features in maps:
-            predictions.append(average_marginals(groups, features))
-            advance(1, "")
-    warn_unless_converged([each.converged for each in predictions])
-    return stacked([each.probabilities for each in predictions])
-
-
-def warn_unless_converged(converged: Sequence[bool]) -> None:
-    """Say on how many images TRW ran out of iterations, if on any."""
-    if failed := len(converged) - sum(converged):
-        message = (
-            f"belief propagation did not converge in {TRW_ITERATIONS} iterations on {failed} of "
-            f"{len(converged)} images; their probabilities are those of the last iteration"
-        )
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
 def stacked(maps: list[NDArray[Any]]) -> Any:

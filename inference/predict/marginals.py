@@ -62,6 +62,11 @@ def pooled(problem: Problem, result: Result, name: str, X: Matrix) -> Moments:
     return Moments(*map(np.concatenate, zip(*each, strict=True)))
 
 
+def draws(problem: Problem, mixture: Components, name: str, X: Matrix) -> NDArray[np.float64]:
+    """A vector-valued GP at inputs `X` [N, D], for each of S draws of its weights: [S, N, K]."""
+    return np.asarray(_by_blocks(_pooled, problem, mixture, 1024, name, X).mean).swapaxes(0, 1)
+
+
 class _Spread(NamedTuple):
     """A root of the covariance of a GP's weights: `Gaussian.rows`, and `Gaussian.by_column`."""
 
@@ -92,21 +97,30 @@ def _in_blocks[T](
     """Apply `function` to blocks of a few fixed sizes, so that little is ever compiled."""
     # Fewer draws are used when each has a kernel of its own to factorise.
     mixture = components(problem, result, draws // (1 if problem.fixes_priors(result.fixed) else 4))
+    most = 256 if problem.gps[name].values[1:] else 4096 if mixture.size == 1 else 1024
+    size = 256 if len(X) <= 256 else min(most, 1024) if len(X) <= 8192 else most
+    return _by_blocks(function, problem, mixture, size, name, X, *rest)
+
+
+def _by_blocks[T](
+    function: Callable[..., T],
+    problem: Problem,
+    mixture: Components,
+    size: int,
+    name: str,
+    X: Matrix,
+    *rest: Any,
+) -> T:
     spread, results = None, []
     if (q := mixture.gaussian) is not None:
         site = f"{name}_weights"
         spread = _Spread(q.rows(site), q.by_column(site))
     mixture, spread = to_device((mixture._replace(gaussian=None), spread))
-    most = 256 if problem.gps[name].values[1:] else 4096 if mixture.size == 1 else 1024
-    size = 256 if len(X) <= 256 else min(most, 1024) if len(X) <= 8192 else most
     with progress.task("Predicting", len(X)) as advance:
         for first in range(0, len(X), size):
-            block = X[first : first + size]
-            found = function(
-                problem, mixture, spread, name, np.resize(block, (size, X.shape[1])), *rest
-            )
-            results.append(to_numpy(found))
-            advance(len(block), "")
+            block = X[np.resize(np.arange(first, min(first + size, len(X))), size)].astype(float)
+            results.append(to_numpy(function(problem, mixture, spread, name, block, *rest)))
+            advance(min(size, len(X) - first), "")
     joined: T = jax.tree.map(lambda *parts: np.concatenate(parts)[: len(X)], *results)
     return joined
 
@@ -140,7 +154,7 @@ def _modelled(prior: Prior, moments: Moments, residual: Array, index: Array) -> 
     if not prior.exact:
         return moments
     if variance is None:  # one residual for each draw is enough, and far cheaper
-        noise = jax.random.normal(jax.random.key(index), mean.shape[1:])
+        noise = jax.random.normal(jax.random.key(index // 2), mean.shape[1:]) * (-1) ** (index % 2)
         return Moments(mean + jnp.sqrt(residual)[:, None] * noise, None)
     if variance.ndim == 2:
         return Moments(mean, variance + residual[:, None])

@@ -1,6 +1,7 @@
 """The base of the built-in models."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, Self
 
 import jax
@@ -47,3 +48,7 @@ class BuiltInModel(Immutable, ABC):
     def dims(self) -> dict[str, tuple[str, ...]]:
         """Names for the axes of sites other than the GPs' own."""
         return {}
+
+    def dims_for(self, data: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
+        """`dims`, with those that depend on the form of the prepared data."""
+        return self.dims

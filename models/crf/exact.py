@@ -57,14 +57,23 @@ def marginals(crf: GridCRF) -> Array:
     return gradient
 
 
+def clamping(labels: ArrayLike, num_classes: int) -> Array:
+    """Unaries [..., K] that rule out all but each node's label [...], unless that is -1."""
+    y = jnp.asarray(labels)[..., None]
+    return jnp.where((y < 0) | (y == jnp.arange(num_classes)), 0.0, IMPOSSIBLE)
+
+
 @jax.jit
+def log_expectation(crf: GridCRF, evidence: Array) -> Array:
+    """log E exp(Σ_i evidence[i, y_i]) = log Z(unary + evidence) - log Z(unary), for [H, W, K]."""
+    given = crf._replace(unary=crf.unary + evidence)
+    difference: Array = _filter(_upright(given))[1] - _filter(_upright(crf))[1]
+    return difference.sum()
+
+
 def log_likelihood(crf: GridCRF, labels: ArrayLike) -> Array:
     """The log-probability of a label map [H, W], with the pixels labelled -1 summed out."""
-    y = jnp.asarray(labels)[..., None]
-    allowed = (y < 0) | (y == jnp.arange(len(crf.table)))
-    clamped = crf._replace(unary=jnp.where(allowed, crf.unary, IMPOSSIBLE))
-    difference: Array = _filter(_upright(clamped))[1] - _filter(_upright(crf))[1]
-    return difference.sum()
+    return jnp.asarray(log_expectation(crf, clamping(labels, len(crf.table))))
 
 
 @jax.jit

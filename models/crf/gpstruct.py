@@ -1,10 +1,10 @@
-"""GPstruct: a conditional random field on a grid, whose unary potentials are GPs.
+"""GPstruct: a conditional random field on any graph, whose unary potentials are GPs.
 
     f_k ~ GP for each class k,    table ~ Normal,
     p(y | f, table) = exp(Σ_i f(x_i)[y_i] + Σ_(i, j) s_ij table[y_i, y_j]) / Z
 
-Z sums over all label maps, which only chains and narrow grids allow (`exact`). On images the
-pseudo-likelihood stands in for the likelihood (`pseudo`), as in [2].
+Z sums over all labellings, which only chains and trees (`forest`) and narrow grids (`exact`)
+allow. On images the pseudo-likelihood stands in for the likelihood (`pseudo`), as in [2].
 
 References:
     [1] Bratières, Quadrianto and Ghahramani. Bayesian structured prediction using Gaussian
@@ -13,8 +13,8 @@ References:
 """
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, Literal, Self, get_args
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal, get_args
 
 import jax.numpy as jnp
 import numpy as np
@@ -25,17 +25,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from ambigp.models.base.checks import AnyArray
 from ambigp.models.base.model import BuiltInModel
-from ambigp.models.crf.exact import require_narrow
-from ambigp.models.crf.likelihood import LabelMaps
-from ambigp.models.crf.maps import (
-    as_feature_maps,
-    as_label_maps,
-    join_rows,
-    pixel_rows,
-    sample_pixels,
-    whole_grids,
-)
+from ambigp.models.crf.exact import clamping, require_narrow
+from ambigp.models.crf.fields import Field, field_of
+from ambigp.models.crf.likelihood import Labels
+from ambigp.models.crf.maps import as_labels_of, join_rows, node_rows, sample_pixels
 from ambigp.models.crf.pseudo import Neighbours, pseudo_logits
+from ambigp.models.crf.structures import Structure, as_structures, padded_labels, whole_structures
 from ambigp.models.gp.prior import GP
 
 Pairwise = Literal["none", "potts", "contrast", "table"]
@@ -43,22 +38,26 @@ Likelihood = Literal["pseudo", "exact"]
 
 
 class GPStruct(BuiltInModel):
-    """A label for each pixel: p(y) ∝ exp(Σ_i f(x_i)[y_i] + Σ_(i, j) s_ij table[y_i, y_j]).
+    """A label for each node: p(y) ∝ exp(Σ_i f(x_i)[y_i] + Σ_(i, j) s_ij table[y_i, y_j]).
 
-    Each pixel is joined to its four neighbours, and a chain is a grid with one row. The data
-    are feature maps `X` [N, H, W, D] and label maps `y` [N, H, W], with -1 for unknown.
+    The data are features `X` and labels `y`, with -1 for unknown. Their shapes give the graph:
+
+        chains     lists of [T, D] and of [T]
+        images     [N, H, W, D] and [N, H, W], or lists of any sizes; four neighbours
+        volumes    [N, Z, H, W, D] and [N, Z, H, W], likewise; six neighbours
+        any other  lists of [n, D] and of [n], with `edges`, a list of node numbers [E, 2]
 
     Args:
-        f: The GP over a pixel's features. It has an output for each class.
+        f: The GP over a node's features. It has an output for each class.
         num_classes: Read from the labels if left out; 2 if there are none.
         pairwise: "potts" rewards equal neighbours by the site `pairwise`. "contrast" does too,
             with s_ij falling from 1 to 0 as their features differ. "table" makes `pairwise` the
-            whole table [K, K], with the left or upper pixel's class first. "none" has no edges.
+            whole table [K, K], with the earlier node's class first. "none" has no edges.
         pairwise_scale: The standard deviation of that site's Gaussian prior. The default is the
             paper's; it is narrow because the pseudo-likelihood overrates the edges of real images.
         likelihood: "pseudo" is the product of p(y_i | the neighbours' labels) over a sample of
-            pixels. "exact" is for chains and narrow grids.
-        pixels: The most pixels in that sample, which is the same for every method and seed.
+            nodes. "exact" is for chains, trees and narrow 2-D grids.
+        pixels: The most nodes in that sample, which is the same for every method and seed.
 
     Example:
         >>> import numpy as np
@@ -81,6 +80,8 @@ class GPStruct(BuiltInModel):
     likelihood: Likelihood = "pseudo"
     pixels: int = 5000
 
+    _PREPARED: ClassVar = {"neighbours", "strengths", "trees"}
+
     def __post_init__(self) -> None:
         if not isinstance(self.f, GP):
             raise TypeError(f"f must be a GP, such as GP(kernel), not {self.f!r}")
@@ -100,28 +101,30 @@ class GPStruct(BuiltInModel):
         X: Any,
         y: Any = None,
         *,
+        edges: Any = None,
         neighbours: NDArray[np.floating] | None = None,
         strengths: AnyArray | None = None,
+        trees: dict[str, Any] | None = None,
+        **more: Any,
     ) -> None:
-        """Label maps `y` [N, H, W], with -1 for unknown, of feature maps `X` [N, H, W, D].
+        """Labels `y` of features `X`, in any of the class's forms. Without `y` they are simulated.
 
-        Both may be lists of maps of any sizes. Without `y`, whole label maps are simulated.
-        `neighbours` and `strengths` belong to the arguments that `prepare` returns.
+        The arguments after `edges` are among those that `prepare` returns.
         """
-        if neighbours is None and strengths is None:
-            model, data = self._arguments(X, y)
+        if neighbours is None and strengths is None and trees is None:
+            model, data = self._arguments(X, y, edges, **more)
             return model(**data)
         classes = self.num_classes or 2
         unary = self.f.prior("f", X.reshape(-1, X.shape[-1]), outputs=classes)
         table = self.table(self._sample_pairwise(classes))
         if neighbours is not None:
             logits = pseudo_logits(unary, table, Neighbours(neighbours[:, 0], neighbours[:, 1]))
-            with numpyro.plate("item", len(X)):
-                numpyro.sample("y", dist.Categorical(logits=logits), obs=y)
-        elif strengths is not None:
-            maps = LabelMaps(unary.reshape(*X.shape[:3], classes), table, strengths)
-            with numpyro.plate("image", len(X)):
-                numpyro.sample("y", maps, obs=y)
+            plate, likelihood = "item", self._of_nodes(logits, **more)
+        else:
+            plate = "image" if trees is None else "sequence"
+            likelihood = self._of_structures(unary, table, field_of(strengths, trees), **more)
+        with numpyro.plate(plate, likelihood.batch_shape[0]):
+            numpyro.sample("y", likelihood, obs=y)
         return None
 
     def table(self, pairwise: Any) -> Array:
@@ -130,18 +133,40 @@ class GPStruct(BuiltInModel):
             return jnp.asarray(pairwise)
         return jnp.eye(self.num_classes or 2) * (0.0 if self.pairwise == "none" else pairwise)
 
+    def table_at(self, sites: Mapping[str, Any]) -> Array:
+        """The `table` at a draw of the sites."""
+        return self.table(sites.get("pairwise"))
+
     def edges(self, sites: Mapping[str, Any]) -> tuple[Array, bool]:
-        """The `table` at a draw of the sites, and whether edges weaken as features differ."""
-        return self.table(sites.get("pairwise")), self.pairwise == "contrast"
+        """`table_at`, and whether edges weaken as features differ."""
+        return self.table_at(sites), self.pairwise == "contrast"
+
+    def evidence(self, sites: Mapping[str, Any], observed: Any) -> Array:
+        """log p(what is `observed` of each of n nodes | its class), as [n, K]."""
+        return clamping(observed, self.num_classes or 2)
+
+    def noise(self, sites: Mapping[str, Any], target: str | None) -> NDArray[np.float64] | None:
+        """p(the `target` | the true class) as [K, K], or None if they are the same."""
+        if target not in (None, "clean", "share"):
+            raise ValueError(f"target must be 'clean' or 'share', not {target!r}")
+        return None
+
+    def structures(self, X: ArrayLike, y: Any = None, edges: Any = None) -> list[Structure]:
+        """Users' data, checked."""
+        found = as_structures(X, edges, contrast=self.pairwise == "contrast")
+        if y is None:
+            return found
+        observed = self._observed(y, [each.graph.shape for each in found])
+        return [each._replace(observed=own) for each, own in zip(found, observed, strict=True)]
 
     def prepare(
-        self, X: ArrayLike, y: ArrayLike | None = None, **prepared: Any
-    ) -> tuple[Self, dict[str, Any]]:
-        if unknown := prepared.keys() - {"neighbours", "strengths"}:
-            raise TypeError(f"GPStruct takes X and y, not {min(unknown)}")
+        self, X: ArrayLike, y: Any = None, *, edges: Any = None, **prepared: Any
+    ) -> tuple["GPStruct", dict[str, Any]]:
+        if unknown := prepared.keys() - self._PREPARED:
+            raise TypeError(f"GPStruct takes X, y and edges, not {min(unknown)}")
         if y is None:
             raise ValueError("GPStruct needs the label maps, as in y=labels")
-        return (self, {"X": X, "y": y, **prepared}) if prepared else self._arguments(X, y)
+        return (self, {"X": X, "y": y, **prepared}) if prepared else self._arguments(X, y, edges)
 
     def require_learnable(self, data: dict[str, Any]) -> None:
         if np.ptp(data["y"][data["y"] >= 0]) == 0:
@@ -157,8 +182,13 @@ class GPStruct(BuiltInModel):
 
     @property
     def dims(self) -> dict[str, tuple[str, ...]]:
-        maps = {"y": ("image", "row", "column")} if self.likelihood == "exact" else {}
-        return {"pairwise": ("class", "neighbour_class"), **maps}
+        return {"pairwise": ("class", "neighbour_class")}
+
+    def dims_for(self, data: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
+        if "neighbours" in data:
+            return self.dims
+        axes = ("sequence", "position") if "trees" in data else ("image", "row", "column")
+        return self.dims | {"y": axes}
 
     def _sample_pairwise(self, classes: int) -> Array | None:
         if self.pairwise == "none":
@@ -168,20 +198,41 @@ class GPStruct(BuiltInModel):
         pairwise: Array = numpyro.sample("pairwise", prior)
         return pairwise
 
-    def _arguments(self, X: ArrayLike, y: ArrayLike | None) -> tuple[Self, dict[str, Any]]:
-        """The model with its classes counted, and the maps in the form its likelihood takes."""
-        maps, contrast = as_feature_maps(X), self.pairwise == "contrast"
+    def _of_nodes(self, logits: Array) -> dist.Distribution:
+        """The distribution of what is observed of nodes whose classes have these `logits`."""
+        return dist.Categorical(logits=logits)
+
+    def _of_structures(self, unary: Array, table: Array, field: Field) -> dist.Distribution:
+        return Labels(unary, table, field)
+
+    def _observed(self, y: Any, shapes: Sequence[tuple[int, ...]]) -> list[Any]:
+        labels = [each.ravel() for each in as_labels_of(y, shapes)]
+        self._count_classes(labels)
+        return labels
+
+    def _count_classes(self, labels: Sequence[NDArray[np.integer]]) -> int:
+        found = max(int(each.max(initial=0)) for each in labels) + 1
+        if found > (self.num_classes or found):
+            raise ValueError(f"the model has {self.num_classes} classes, but the labels {found}")
+        return self.num_classes or max(found, 2)
+
+    def _arguments(self, X: ArrayLike, y: Any, edges: Any) -> tuple["GPStruct", dict[str, Any]]:
+        """The model with its classes counted, and the data in the form its likelihood takes."""
+        structures = self.structures(X, y, edges)
         if y is None:
-            return self, whole_grids(maps, None, contrast)
-        labels = as_label_maps(y, maps)
-        found = max(int(each.max()) for each in labels) + 1
-        classes = self.num_classes or max(found, 2)
-        if found > classes:
-            raise ValueError(f"the model has {classes} classes, but the labels {found}")
+            return self, whole_structures(structures)
+        labels = [each.observed for each in structures]
+        classes = self._count_classes(labels)
         if self.likelihood == "exact":
-            data = whole_grids(maps, labels, contrast)
-            require_narrow(data["y"].shape[1], data["y"].shape[2], classes)
+            data = whole_structures(structures) | {"y": padded_labels(structures, labels)}
+            if "strengths" in data:
+                require_narrow(data["y"].shape[1], data["y"].shape[2], classes)
         else:
-            images = zip(maps, labels, sample_pixels(labels, self.pixels), strict=True)
-            data = join_rows([pixel_rows(*i, classes, contrast) for i in images])
+            each = zip(structures, sample_pixels(labels, self.pixels), strict=True)
+            data = join_rows(
+                [
+                    node_rows(x, g, own.reshape(g.shape), nodes, classes)
+                    for (x, g, own), nodes in each
+                ]
+            )
         return self.replace(num_classes=classes), data

@@ -12,7 +12,7 @@ References:
         of images. IEEE TPAMI 6(6), 1984.
 """
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
+
+from ambigp.models.crf.graph import Graph
 
 
 class GridCRF(NamedTuple):
@@ -97,17 +99,10 @@ def gibbs_sample(key: Array, crf: GridCRF, num_sweeps: int = 200) -> Array:
 def contrast_strengths(
     image: NDArray[np.number],
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """Edge strengths that fall from 1 towards 0 where an image [H, W] or [H, W, C] changes.
-
-    With d² the squared distance between two neighbours' values, the strength is
-    exp(-d² / (2 mean(d²))), so the image's units do not matter.
+    """`Graph.with_contrast` of an image [H, W] or [H, W, C], as `GridCRF` takes them.
 
     Returns:
         The horizontal [H, W - 1] and the vertical [H - 1, W] strengths.
     """
-    values = np.atleast_3d(image).astype(np.float32, copy=False)
-    steps = (np.diff(values, axis=axis) for axis in (1, 0))
-    across, down = (np.einsum("hwc,hwc->hw", step, step) for step in steps)
-    total = float(across.sum() + down.sum())
-    rate = (across.size + down.size) / (2 * total) if total > 0 else 0.0
-    return np.exp(-rate * across), np.exp(-rate * down)
+    strengths: Any = Graph(image.shape[:2]).with_contrast(np.atleast_3d(image)).strengths
+    return strengths[1], strengths[0]

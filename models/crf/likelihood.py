@@ -1,5 +1,7 @@
-"""The grid CRF as a NumPyro distribution over whole label maps."""
+"""A conditional random field as a NumPyro distribution over whole structures."""
 
+import math
+from collections.abc import Callable
 from typing import ClassVar
 
 import jax
@@ -7,56 +9,59 @@ import jax.numpy as jnp
 from jax import Array
 from numpyro.distributions import Distribution, constraints
 
-from ambigp.models.base.checks import AnyArray
-from ambigp.models.crf import exact
-from ambigp.models.crf.grid import GridCRF, gibbs_sample
+from ambigp.models.crf.exact import clamping
+from ambigp.models.crf.fields import Field
 
 
-class LabelMaps(Distribution):
-    """Label maps [H, W], in which a pixel labelled -1 is summed out.
-
-    The density is exact, and so needs a narrow grid. Draws are exact on narrow grids, and come
-    from Gibbs sampling on others.
+class Labels(Distribution):
+    """The labels of N structures, in which a node labelled -1 is summed out.
 
     Args:
-        unary: [..., H, W, K].
+        unary: [n, K], for all their nodes.
         table: [K, K].
-        strengths: [..., H, W, 2], of each pixel's edges to the right and downwards.
+        field: The structures.
     """
 
-    arg_constraints: ClassVar = {
-        "unary": constraints.independent(constraints.real, 3),
-        "table": constraints.real_matrix,
-        "strengths": constraints.independent(constraints.nonnegative, 3),
-    }
+    arg_constraints: ClassVar = {"unary": constraints.real_matrix, "table": constraints.real_matrix}
+    pytree_data_fields = ("field",)
 
-    def __init__(self, unary: Array, table: Array, strengths: AnyArray) -> None:
-        self.unary, self.table, self.strengths = unary, table, strengths
-        super().__init__(unary.shape[:-3], unary.shape[-3:-1], validate_args=False)
+    def __init__(self, unary: Array, table: Array, field: Field, *more_axes: int) -> None:
+        self.unary, self.table, self.field = unary, table, field
+        super().__init__(field.shape[:1], (*field.shape[1:], *more_axes), validate_args=False)
 
-    @constraints.dependent_property(is_discrete=True, event_dim=2)  # type: ignore[untyped-decorator]
+    @constraints.dependent_property(is_discrete=True)  # type: ignore[untyped-decorator]
     def support(self) -> constraints.Constraint:
-        return constraints.independent(constraints.integer_interval(-1, len(self.table) - 1), 2)
+        each = constraints.integer_interval(-1, len(self.table) - 1)
+        return constraints.independent(each, self.event_dim)
 
-    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
-        draw = exact.sample if exact.is_narrow(*self.unary.shape[-3:]) else gibbs_sample
-        keys = jax.random.split(key, sample_shape + self.batch_shape)
+    def evidence(self, observed: Array) -> Array:
+        """log p(what is `observed` [n, ...] at each node | its class), as [n, K]."""
+        return clamping(observed, len(self.table))
 
-        def one(key: Array, unary: Array, strengths: Array) -> Array:
-            return jnp.asarray(draw(key, self._crf(unary, strengths)))
-
-        key_axes = "()" if jnp.issubdtype(keys.dtype, jax.dtypes.prng_key) else "(r)"
-        each = jnp.vectorize(one, signature=f"{key_axes},(h,w,k),(h,w,e)->(h,w)")
-        labels: Array = each(keys, self.unary, self.strengths)
+    def observe(self, key: Array, labels: Array) -> Array:
+        """A draw of what is observed at nodes with these `labels` [n]."""
         return labels
 
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        def one(key: Array) -> Array:
+            labels = self.field.sample(key, self.unary, self.table)
+            return self.field.by_structure(self.observe(jax.random.fold_in(key, 1), labels))
+
+        if not sample_shape:
+            return one(key)
+        return _each(one, jax.random.split(key, sample_shape), sample_shape)
+
     def log_prob(self, value: Array) -> Array:
-        def one(labels: Array, unary: Array, strengths: Array) -> Array:
-            return jnp.asarray(exact.log_likelihood(self._crf(unary, strengths), labels))
+        def one(observed: Array) -> Array:
+            evidence = self.evidence(self.field.by_node(observed))
+            return self.field.log_expectation(self.unary, self.table, evidence)
 
-        each = jnp.vectorize(one, signature="(h,w),(h,w,k),(h,w,e)->()")
-        density: Array = each(value, self.unary, self.strengths)
-        return density
+        samples = value.shape[: max(value.ndim - 1 - self.event_dim, 0)]
+        value = jnp.broadcast_to(value, self.shape(samples))
+        return _each(one, value, samples) if samples else one(value)
 
-    def _crf(self, unary: Array, strengths: Array) -> GridCRF:
-        return GridCRF(unary, self.table, strengths[:, :-1, 0], strengths[:-1, :, 1])
+
+def _each(function: Callable[[Array], Array], values: Array, shape: tuple[int, ...]) -> Array:
+    """`function` of each element along the leading axes of `values`, which have that `shape`."""
+    found = jax.vmap(function)(values.reshape(math.prod(shape), *values.shape[len(shape) :]))
+    return found.reshape(shape + found.shape[1:])

@@ -1,4 +1,4 @@
-"""The pseudo-likelihood of a grid: each pixel's class given its neighbours' observed labels.
+"""The pseudo-likelihood of a graph: each node's class given its neighbours' observed labels.
 
 It replaces p(y), whose normaliser is intractable, by Π_i p(y_i | the neighbours of i) [1], where
 
@@ -20,13 +20,15 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
+from ambigp.models.crf.graph import Graph, Indices
+
 
 class Neighbours(NamedTuple):
-    """Counts of the classes around n pixels, each neighbour weighted by its edge's strength.
+    """Counts of the classes around n nodes, each neighbour weighted by its edge's strength.
 
     Attributes:
-        before: [n, K], the left and upper neighbours.
-        after: [n, K], the right and lower neighbours.
+        before: [n, K], the neighbours that come first in their edges: the left and upper ones.
+        after: [n, K], the others.
     """
 
     before: NDArray[np.floating]
@@ -34,37 +36,20 @@ class Neighbours(NamedTuple):
 
 
 def neighbour_counts(
-    labels: NDArray[np.integer],
-    rows: NDArray[np.integer],
-    columns: NDArray[np.integer],
-    num_classes: int,
-    strengths: tuple[NDArray[np.floating], NDArray[np.floating]] | None = None,
+    graph: Graph, labels: NDArray[np.number], nodes: Indices, num_classes: int
 ) -> Neighbours:
-    """Count the labelled neighbours of the pixels at `rows` [n] and `columns` [n].
+    """Count the labelled neighbours of some distinct `nodes` [n], which are flat indices.
 
     Args:
-        labels: [H, W]. A neighbour labelled -1, or beyond the border, counts for nothing.
-        strengths: the horizontal [H, W - 1] and vertical [H - 1, W] strengths; 1 by default.
+        labels: Classes [*graph.shape], of which -1 counts for nothing; or their probabilities
+            [*graph.shape, K].
     """
-    height, width = labels.shape
-    if strengths is None:
-        strengths = np.ones((height, width - 1), "f4"), np.ones((height - 1, width), "f4")
-    horizontal, vertical = strengths
-    rows, columns = np.asarray(rows, np.intp), np.asarray(columns, np.intp)
-
-    def count(strength: NDArray[np.floating], down: int, right: int) -> NDArray[np.floating]:
-        i, j = rows + down, columns + right
-        inside = (i >= 0) & (i < height) & (j >= 0) & (j < width)
-        i, j = i[inside], j[inside]
-        weight = strength[i - max(down, 0), j - max(right, 0)]
-        counts = np.zeros((len(rows), num_classes), strength.dtype)
-        counts[inside] = weight[:, None] * (labels[i, j, None] == np.arange(num_classes))
-        return counts
-
-    return Neighbours(
-        before=count(horizontal, 0, -1) + count(vertical, -1, 0),
-        after=count(horizontal, 0, 1) + count(vertical, 1, 0),
-    )
+    counts, soft = np.zeros((2, len(nodes), num_classes)), labels.ndim > len(graph.shape)
+    labels = labels.reshape(graph.size, -1)
+    for is_before, places, others, strengths in graph.incident(np.asarray(nodes, np.intp)):
+        shares = labels[others] if soft else labels[others] == np.arange(num_classes)
+        np.add.at(counts[0 if is_before else 1], places, strengths[:, None] * shares)
+    return Neighbours(*counts)
 
 
 def pseudo_logits(unary: ArrayLike, table: ArrayLike, neighbours: Neighbours) -> Array:

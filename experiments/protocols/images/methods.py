@@ -14,7 +14,7 @@ from ambigp.experiments.baselines import linear_crf
 from ambigp.experiments.baselines.linear_crf import Edges, Grid, LinearCRF
 from ambigp.experiments.data.images import Labelled
 from ambigp.inference.bagging.ensemble import bagged_marginals
-from ambigp.inference.predict.grids import warn_unless_converged
+from ambigp.inference.predict.beliefs import warn_unless_converged
 from ambigp.io.images.arrays import as_images
 
 type Predictor = Callable[[NDArray[Any]], Sequence[NDArray[np.float32]]]

@@ -11,7 +11,7 @@ from scipy.special import expit, log_softmax, logsumexp
 import ambigp as ag
 from ambigp.diagnostics import write_report
 from ambigp.diagnostics.comparison import references
-from ambigp.inference.predict import grids
+from ambigp.inference.predict import beliefs, structured
 from ambigp.models.crf.grid import GridCRF, contrast_strengths
 
 KERNEL = ag.kernels.RBF(2.0, 1.5)
@@ -209,7 +209,7 @@ def test_prediction_averages_exact_marginals_over_draws_on_a_chain(fits, monkeyp
         Enumeration(crf_of(np.stack([0 * x, x], -1)[None], s * np.eye(2), None)).marginals
         for x, s in zip(odds, draws["pairwise"], strict=True)
     ]
-    monkeypatch.setattr(grids, "_MOST_UNARIES", 36)  # three draws at a time
+    monkeypatch.setattr(structured, "_MOST_UNARIES", 36)  # three draws at a time
     found = fits["guided"].predict_proba(new, num_draws=8)
     assert_allclose(found[0], np.mean(expected, axis=0), atol=1e-5)
 
@@ -224,7 +224,7 @@ def test_a_dense_prior_is_as_unsure_as_the_prior_far_from_the_data():
 
 
 def test_unconverged_belief_propagation_is_reported(fits, monkeypatch):
-    monkeypatch.setattr(grids, "TRW_ITERATIONS", 1)
+    monkeypatch.setattr(beliefs, "TRW_ITERATIONS", 1)
     with pytest.warns(ag.ConvergenceWarning, match="on 8 of 8 images"):
         fits["ep"].predict_proba(X, num_draws=2)
 

@@ -7,6 +7,7 @@ from scipy import stats
 from scipy.special import softmax
 
 from ambigp.models.crf import exact, grid
+from ambigp.models.crf.graph import Graph
 from ambigp.models.crf.grid import GridCRF
 from ambigp.models.crf.pseudo import neighbour_counts, pseudo_logits
 
@@ -83,7 +84,8 @@ def test_pseudo_likelihood_conditionals_match_enumeration(x64, labels):
         )
     )
     rows, columns = np.nonzero(known)
-    neighbours = neighbour_counts(labels, rows, columns, 3, (crf.horizontal, crf.vertical))
+    graph = Graph(labels.shape, strengths=(crf.vertical, crf.horizontal))
+    neighbours = neighbour_counts(graph, labels, np.flatnonzero(known), 3)
     logits = pseudo_logits(crf.unary[known], crf.table, neighbours)
     for i, j, row in zip(rows, columns, logits, strict=True):
         variants = np.repeat(labels[None], 3, axis=0)
@@ -94,7 +96,7 @@ def test_pseudo_likelihood_conditionals_match_enumeration(x64, labels):
 
 
 def test_neighbours_count_one_each_by_default():
-    before, after = neighbour_counts(np.array([[0, 1], [1, 0]]), [0, 1], [0, 0], 2)
+    before, after = neighbour_counts(Graph((2, 2)), np.array([[0, 1], [1, 0]]), [0, 2], 2)
     assert before.tolist() == [[0, 0], [1, 0]]
     assert after.tolist() == [[0, 2], [1, 0]]
 

@@ -20,7 +20,8 @@ from ambigp.estimators.segment.smoothing import Smoothing
 from ambigp.inference.bagging import ensemble
 from ambigp.inference.bagging.bootstrap import Bootstrap
 from ambigp.inference.method import Method
-from ambigp.inference.predict.grids import Prediction, stacked, warn_unless_converged
+from ambigp.inference.predict.beliefs import warn_unless_converged
+from ambigp.inference.predict.grids import Prediction, stacked
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.workers import map_jobs, require_client
 from ambigp.models.crf.maps import as_label_maps

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
-from ambigp.inference.predict.grids import TRW_ITERATIONS, TRW_TOL, Prediction
+from ambigp.inference.predict.beliefs import TRW_ITERATIONS, TRW_TOL
+from ambigp.inference.predict.grids import Prediction
 from ambigp.inference.runtime import progress
 from ambigp.inference.trw.prediction import predict_marginals
 from ambigp.models.crf.maps import LabelMap

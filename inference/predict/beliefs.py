@@ -1,0 +1,65 @@
+"""A graph's marginals at given potentials: exact without loops, and otherwise by TRW."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+from scipy.special import softmax
+
+from ambigp.inference.errors import ConvergenceWarning
+from ambigp.inference.trw import edges
+from ambigp.inference.trw.prediction import predict_marginals
+from ambigp.models.crf import forest
+from ambigp.models.crf.graph import Graph
+
+TRW_TOL = 1e-2
+TRW_ITERATIONS = 2000
+
+
+class Beliefs(NamedTuple):
+    """Class probabilities [n, K], and whether every run of TRW behind them converged."""
+
+    probabilities: NDArray[np.floating]
+    converged: bool
+
+
+def graph_marginals(graph: Graph, unaries: NDArray[Any], tables: NDArray[Any]) -> Beliefs:
+    """The marginals, averaged over S draws of the `unaries` [S, n, K] and `tables` [S, K, K]."""
+    if not tables.any():
+        return Beliefs(softmax(unaries, axis=-1).mean(axis=0), True)
+    draws = zip(unaries, tables, strict=True)
+    if graph.is_forest:
+        layout = forest.lay_out(graph, coarse=True)
+        total = sum(np.asarray(_exact(layout.links, layout.spread(u), table)) for u, table in draws)
+        return Beliefs(layout.gathered(np.swapaxes(total, 1, 2)) / len(tables), True)
+    found: list[Any]
+    if len(graph.shape) == 2:
+        strengths = (graph.strengths[1], graph.strengths[0]) if graph.strengths else None
+        limits: dict[str, Any] = {"tol": TRW_TOL, "max_iterations": TRW_ITERATIONS}
+        grids = ((u.reshape(*graph.shape, -1), table) for u, table in draws)
+        found = [predict_marginals(*grid, strengths, **limits)[:2] for grid in grids]
+    else:
+        links = jax.device_put((*graph.edges(), edges.appearance(graph)))
+        single = ((u.astype("f4"), table.astype("f4")) for u, table in draws)
+        found = [edges.marginals(*draw, *links, TRW_TOL / 10, TRW_ITERATIONS) for draw in single]
+    mean = sum(np.asarray(each) for each, _ in found) / len(found)
+    return Beliefs(np.reshape(mean, (graph.size, -1)), all(converged for _, converged in found))
+
+
+def warn_unless_converged(converged: Sequence[bool]) -> None:
+    """Say on how many images TRW ran out of iterations, if on any."""
+    if failed := len(converged) - sum(converged):
+        message = (
+            f"belief propagation did not converge in {TRW_ITERATIONS} iterations on {failed} of "
+            f"{len(converged)} images; their probabilities are those of the last iteration"
+        )
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+
+@jax.jit
+def _exact(links: forest.Links, unary: Array, table: Array) -> Array:
+    return forest.marginals(links, unary, table)

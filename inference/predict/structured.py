@@ -1,0 +1,113 @@
+"""A structured model's probabilities: each posterior draw's marginals, and then their average.
+
+The draws of f come from `marginals`, as the classifiers' do.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
+
+import jax
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from ambigp.inference.errors import NumericalError
+from ambigp.inference.method import Result
+from ambigp.inference.predict import marginals
+from ambigp.inference.predict.beliefs import graph_marginals, warn_unless_converged
+from ambigp.inference.predict.components import Components, components, independent_draws
+from ambigp.inference.runtime import progress
+from ambigp.inference.runtime.compilation import jit
+from ambigp.inference.runtime.vectors import Values
+from ambigp.inference.trace.problem import Problem
+from ambigp.models.crf.graph import Graph
+from ambigp.models.crf.structures import Structure, joined_features
+
+_MOST_NODES = 16_384  # of the chains and trees that are solved together
+_MOST_UNARIES = 2**24  # of several draws together
+
+
+class StructuredModel(Protocol):
+    """What prediction asks of a model over graphs, at one draw of its sites."""
+
+    def table_at(self, sites: Values) -> Array:
+        """The log-potentials [K, K] of an edge."""
+
+    def evidence(self, sites: Values, observed: Any) -> Array:
+        """log p(what is observed at each of n nodes | its class), as [n, K]."""
+
+
+def predict(
+    model: StructuredModel,
+    problem: Problem,
+    result: Result,
+    structures: Sequence[Structure],
+    num_draws: int,
+) -> list[NDArray[np.float64]]:
+    """Probabilities [*shape, K] for each structure, given what is observed of it."""
+    (name,), count = problem.gps, max(num_draws, 2)
+    if len(result.parts) > 1:
+        mixtures = independent_draws(problem, result, count, seed=0)
+    else:
+        mixtures = [components(problem, result, count, draws=True)]
+    classes, found, converged = problem.gps[name].weights[1], [], []
+    with progress.task("Predicting", len(structures)) as advance:
+        for batch in _batches(structures):
+            graph = batch[0].graph if len(batch) == 1 else Graph.joined([s.graph for s in batch])
+            X, observed = joined_features(batch), _joined([each.observed for each in batch])
+            total, settled = np.zeros((graph.size, classes)), True
+            for part in _parts(mixtures, max(_MOST_UNARIES // total.size, 1)):
+                unaries = marginals.draws(problem, part, name, X)
+                if observed is not None:
+                    unaries += np.asarray(_evidence(model, part, observed))
+                solved = graph_marginals(graph, unaries, np.asarray(_tables(model, part)))
+                total += part.size * solved.probabilities
+                settled &= solved.converged
+            if not np.isfinite(total).all():
+                raise NumericalError(
+                    "the prediction is not finite; check the scale of the features"
+                )
+            total /= total.sum(axis=1, keepdims=True)
+            own = np.split(total, np.cumsum([each.graph.size for each in batch])[:-1])
+            found += [p.reshape(*s.graph.shape, -1) for p, s in zip(own, batch, strict=True)]
+            converged += [settled] * len(batch)
+            advance(len(batch), "")
+    warn_unless_converged(converged)
+    return found
+
+
+def _batches(structures: Sequence[Structure]) -> Iterator[list[Structure]]:
+    """Each grid by itself; and chains and users' graphs, which are often small, several at once."""
+    batch: list[Structure] = []
+    nodes = 0
+    for each in structures:
+        if batch and (len(each.graph.shape) > 1 or nodes + each.graph.size > _MOST_NODES):
+            yield batch
+            batch, nodes = [], 0
+        batch.append(each)
+        nodes += each.graph.size
+    yield batch
+
+
+def _joined(observed: list[Any]) -> Any:
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *observed)
+
+
+def _parts(mixtures: Sequence[Components], size: int) -> Iterator[Components]:
+    """The draws, at most `size` at a time."""
+    done = 0
+    for mixture in mixtures:
+        for first in range(0, mixture.size, size):
+            varying = {name: x[first : first + size] for name, x in mixture.varying.items()}
+            yield Components(mixture.fixed, varying, first=np.array(done + first))
+        done += mixture.size
+
+
+@jit
+def _tables(model: StructuredModel, draws: Components) -> Array:
+    return draws.map(lambda sites, _: model.table_at(sites))
+
+
+@jit
+def _evidence(model: StructuredModel, draws: Components, observed: Any) -> Array:
+    return draws.map(lambda sites, _: model.evidence(sites, observed))

@@ -1,0 +1,143 @@
+"""Which labels interact: a chain, a grid in two or three dimensions, or any list of edges.
+
+The log-potential of labels y on a graph is
+
+    Σ_i unary[i, y_i] + Σ_(i, j) strength_ij · table[y_i, y_j].
+
+On a lattice, i comes just before j along one axis, and the nodes are numbered in row-major order.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from ambigp.models.base.checks import as_integers
+
+type Indices = NDArray[np.intp]
+
+
+class Incident(NamedTuple):
+    """Some edges at given nodes: for each, its node's place among those, and its other end."""
+
+    other_is_first: bool
+    places: Indices
+    others: Indices
+    strengths: NDArray[np.floating]
+
+
+class Graph(NamedTuple):
+    """The nodes and the edges of one sequence, image, volume or network.
+
+    Attributes:
+        shape: That of its labels: (T,), (H, W) or (Z, H, W) for a lattice, and otherwise (n,).
+        pairs: The edges [E, 2]; None for a lattice, which joins neighbours along each axis.
+        strengths: An array for each axis of a lattice, which is one shorter along that axis; or
+            one array [E] for `pairs`. None stands for ones.
+
+    Example:
+        >>> Graph((2, 2)).edges()[0].tolist()
+        [[0, 2], [1, 3], [0, 1], [2, 3]]
+    """
+
+    shape: tuple[int, ...]
+    pairs: Indices | None = None
+    strengths: tuple[NDArray[np.floating], ...] | None = None
+
+    @classmethod
+    def from_pairs(cls, size: int, pairs: ArrayLike, name: str = "edges") -> Self:
+        """A graph of `size` nodes from a user's edges [E, 2], which are checked."""
+        pairs = as_integers(pairs if np.size(pairs) else np.zeros((0, 2)), name, ndim=2, lowest=0)
+        if pairs.shape[1] != 2:
+            raise ValueError(f"{name} must have shape [edges, 2], not {list(pairs.shape)}")
+        if pairs.max(initial=0) >= size:
+            raise ValueError(f"{name} names node {pairs.max()}, but there are only {size} nodes")
+        if (loops := pairs[:, 0] == pairs[:, 1]).any():
+            raise ValueError(f"{name} joins node {pairs[loops][0, 0]} to itself")
+        distinct, counts = np.unique(np.sort(pairs, axis=1), axis=0, return_counts=True)
+        if (counts > 1).any():
+            i, j = distinct[counts > 1][0]
+            raise ValueError(
+                f"{name} joins nodes {i} and {j} twice; list each edge in one direction"
+            )
+        return cls((size,), pairs)
+
+    @classmethod
+    def joined(cls, graphs: Sequence["Graph"]) -> Self:
+        """Several graphs as one, with their nodes numbered one graph after another."""
+        starts = np.cumsum([0, *(graph.size for graph in graphs)])
+        pairs, strengths = zip(*(graph.edges() for graph in graphs), strict=True)
+        moved = [each + start for each, start in zip(pairs, starts[:-1], strict=True)]
+        return cls((int(starts[-1]),), np.concatenate(moved), (np.concatenate(strengths),))
+
+    @property
+    def size(self) -> int:
+        """The number of nodes."""
+        return math.prod(self.shape)
+
+    @property
+    def is_forest(self) -> bool:
+        """Whether it has no loop, as a chain and a tree have none."""
+        if self.pairs is None:
+            return self.size == max(self.shape)
+        return bool(len(self.pairs) + connected_components(self.adjacency())[0] == self.size)
+
+    def edges(self) -> tuple[Indices, NDArray[np.float64]]:
+        """Every edge's two nodes [E, 2], and its strength [E]."""
+        ends = self._ends(np.arange(self.size).reshape(self.shape))
+        pairs = np.concatenate([np.stack(each, axis=-1).reshape(-1, 2) for each in ends])
+        if self.strengths is None:
+            return pairs, np.ones(len(pairs))
+        return pairs, np.concatenate([each.ravel() for each in self.strengths], dtype=float)
+
+    def adjacency(self) -> Any:
+        """A sparse matrix [n, n] with an entry at (i, j) for each edge."""
+        pairs = self.edges()[0].astype(np.int32)
+        return coo_array((np.ones(len(pairs)), tuple(pairs.T)), (self.size, self.size)).tocsr()
+
+    def incident(self, nodes: Indices) -> Iterator[Incident]:
+        """The edges at some distinct `nodes` [m]. On a lattice the others are never visited."""
+        if self.pairs is not None:
+            (pairs, strengths), places = self.edges(), np.full(self.size, -1)
+            places[nodes] = np.arange(len(nodes))
+            for own in (0, 1):
+                kept = places[pairs[:, own]] >= 0
+                ends = pairs[kept]
+                yield Incident(own == 1, places[ends[:, own]], ends[:, 1 - own], strengths[kept])
+            return
+        where = np.array(np.unravel_index(nodes, self.shape))
+        for axis, length in enumerate(self.shape):
+            for step in (-1, 1):
+                (inside,) = np.nonzero(where[axis] != (0 if step < 0 else length - 1))
+                first = where[:, inside]
+                first[axis] += min(step, 0)
+                own_strengths = (
+                    self.strengths[axis][*first] if self.strengths else np.ones(len(inside))
+                )
+                others = nodes[inside] + step * math.prod(self.shape[axis + 1 :])
+                yield Incident(step < 0, inside, others, own_strengths)
+
+    def with_contrast(self, features: NDArray[np.number]) -> Self:
+        """The graph with strengths that fall from 1 towards 0 where `features` [*shape, D] change.
+
+        With d² the squared distance between an edge's two ends, its strength is
+        exp(-d² / (2 mean(d²))), so the features' units do not matter.
+        """
+        steps = (b - a for a, b in self._ends(features.astype(np.float32, copy=False)))
+        squares = [np.einsum("...c,...c->...", step, step) for step in steps]
+        total = float(sum(each.sum() for each in squares))
+        rate = sum(each.size for each in squares) / (2 * total) if total > 0 else 0.0
+        return self._replace(strengths=tuple(np.exp(-rate * each) for each in squares))
+
+    def _ends(self, values: NDArray[Any]) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+        """For each array of `strengths`, the `values` [*shape, ...] at its edges' two ends."""
+        if self.pairs is not None:
+            yield values[self.pairs[:, 0]], values[self.pairs[:, 1]]
+            return
+        for axis in range(len(self.shape)):
+            others = (slice(None),) * axis
+            yield values[*others, :-1], values[*others, 1:]

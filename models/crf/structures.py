@@ -1,0 +1,65 @@
+"""Users' sequences, images, volumes and networks, checked and brought into one form."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ambigp.models.base.checks import as_list
+from ambigp.models.crf.fields import described, padded
+from ambigp.models.crf.graph import Graph
+from ambigp.models.crf.maps import FeatureMap, as_feature_maps
+
+
+class Structure(NamedTuple):
+    """One graph with its data.
+
+    Attributes:
+        features: [*graph.shape, D].
+        observed: What is known of its labels, as arrays with a row for each node; or None.
+    """
+
+    features: FeatureMap
+    graph: Graph
+    observed: Any = None
+
+
+def as_structures(X: ArrayLike, edges: Any, *, contrast: bool) -> list[Structure]:
+    """Feature maps as lattices; or with `edges`, an array [E, 2] for each, as those graphs."""
+    maps = as_feature_maps(X)
+    graphs = [Graph(each.shape[:-1]) for each in maps]
+    if edges is not None:
+        edges = as_list(edges, "edges")
+        if len(edges) != len(maps) or maps[0].ndim != 2:
+            raise ValueError(
+                "edges must be a list with an array [edges, 2] for each graph, and X a list with "
+                f"its [nodes, features]; there are {len(edges)} of the first, and {len(maps)} of "
+                f"the second with {maps[0].ndim} axes each"
+            )
+        sized = enumerate(zip(graphs, edges, strict=True))
+        graphs = [Graph.from_pairs(graph.size, own, f"edges[{i}]") for i, (graph, own) in sized]
+    pairs = zip(maps, graphs, strict=True)
+    return [Structure(x, graph.with_contrast(x) if contrast else graph) for x, graph in pairs]
+
+
+def joined_features(structures: Sequence[Structure]) -> Any:
+    """All their nodes' features [n, D]."""
+    rows = [each.features.reshape(each.graph.size, -1) for each in structures]
+    return rows[0] if len(rows) == 1 else np.concatenate(rows)
+
+
+def whole_structures(structures: Sequence[Structure]) -> dict[str, Any]:
+    """The exact likelihood's `X`, with `strengths` or `trees` as `described` gives them."""
+    data = described([each.graph for each in structures])
+    if "trees" in data:
+        return {"X": joined_features(structures).astype(float), **data}
+    return {"X": padded([each.features for each in structures], mode="edge").astype(float), **data}
+
+
+def padded_labels(structures: Sequence[Structure], labels: Sequence[Any]) -> Any:
+    """Each structure's `labels` [n, ...] as one array [N, H, W, ...] or [N, T, ...], with -1."""
+    pairs = zip(structures, labels, strict=True)
+    if len(structures[0].graph.shape) == 2:
+        labels = [own.reshape(*each.graph.shape, *own.shape[1:]) for each, own in pairs]
+    return padded(labels, constant_values=-1).astype(np.int64)
