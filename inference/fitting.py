@@ -82,12 +82,13 @@ def fit_from(
     seed: int,
 ) -> Fit:
     """`fit`, from a start of the caller's."""
-    started = time.perf_counter()
+    started, restarts = time.perf_counter(), list[dict[str, Any]]()
     with numerics():
         if isinstance(model, BuiltInModel):
             model, kwargs = model.prepare(*args, **kwargs)
             model.require_learnable(kwargs)
-            args, start = (), start._replace(values={**model.start(kwargs), **start.values})
+            first, *restarts = model.starts(kwargs) or [{}]
+            args, start = (), start._replace(values={**first, **start.values})
         args, kwargs = tuple(map(as_arrays, args)), {k: as_arrays(v) for k, v in kwargs.items()}
         call = Call(model, args, kwargs, start.placements, method.most_weights if method else None)
         if start.sparing:
@@ -95,7 +96,7 @@ def fit_from(
         else:
             problem = placed(call, method, start.values)
         method = method or default_method(problem)
-        result = method.run(problem, seed)
+        result = method.run(problem.replace(restarts=tuple(restarts)), seed)
     seconds = time.perf_counter() - started
     fitted = Fit(model, method, args, kwargs, problem.placements, result, seconds)
     vars(fitted)["problem"] = problem  # spares the cached property a second trace

@@ -43,6 +43,7 @@ class Problem(Immutable):
             is sought on the unconstrained scale, where an sd's is not at zero.
         held: Values of sites that are no longer to be inferred.
         pilot: For a large problem whose data can be cut by rows.
+        restarts: Other starts of real-valued hyperparameters, if the likelihood has many optima.
         hermite: Whether a few fixed nodes stand in for adaptive quadrature.
     """
 
@@ -59,6 +60,7 @@ class Problem(Immutable):
     own_scale: tuple[str, ...]
     held: dict[str, Any]
     pilot: Pilot | None
+    restarts: tuple[Values, ...] = ()
     hermite: bool = False
 
     @property
@@ -95,7 +97,8 @@ class Problem(Immutable):
 
     def holding(self, values: Values) -> Self:
         """The problem with its hyperparameters set to `values`."""
-        return self.replace(held={k: values[k] for k in self.roles.hyperparameters}, pilot=None)
+        held = {name: values[name] for name in self.roles.hyperparameters}
+        return self.replace(held=held, pilot=None, restarts=())
 
     def replay(
         self,

@@ -1,6 +1,7 @@
 """The variational method for many classes."""
 
 import dataclasses
+from functools import partial
 
 from ambigp.inference.approximation.assembly import require_room
 from ambigp.inference.approximation.hyperparameters import settle
@@ -14,6 +15,7 @@ from ambigp.inference.variational.bound import fixed_draws
 from ambigp.inference.variational.solver import Solver, cold_start, informed_shares
 
 _SEARCH_TOL = 5e-5  # nats an item
+_FAR = 2.0  # nats: a restart that gains more may also want another kernel
 
 
 class Variational(Method):
@@ -50,7 +52,7 @@ class Variational(Method):
         require_room(problem, parts(problem, "pooled").values(), "Variational", pooled=True)
         start, items = problem.hyperparameter_start, problem.items
         inner = {name: start.pop(name) for name in _of_the_likelihood(problem) if name in start}
-        placed, draws = to_device((problem.replace(pilot=None), fixed_draws(problem)))
+        placed, draws = to_device((problem.replace(pilot=None, restarts=()), fixed_draws(problem)))
         tolerances = self.tol * items, max(self.tol, _SEARCH_TOL) * items
         solver = Solver(
             placed,
@@ -59,15 +61,19 @@ class Variational(Method):
             *tolerances,
             self.max_rounds,
         )
-        optimum = maximise(
+        search = partial(
+            maximise,
             solver.evaluate,
-            start,
-            cold_start(problem, inner),
             items=items,
             logarithms=problem.constrained,
             max_steps=self.max_steps,
             stage="coarse",
         )
+        optimum = search(start, cold_start(problem, inner))
+        for values in problem.restarts:
+            other = cold_start(problem, {k: values.get(k, v) for k, v in inner.items()})
+            state, gain = solver.better(optimum.free, optimum.state, other)
+            optimum = search(optimum.free, state) if gain > _FAR else optimum._replace(state=state)
         return settle(solver, optimum, "mode")
 
 

@@ -104,6 +104,13 @@ class Solver(NamedTuple):
         gradient = _gradient(self.problem, outer, top.inner, top.means, top.q, self.draws)
         return Evaluation(top.value, to_numpy(gradient), top.state(1.0))
 
+    def better(self, outer: Values, state: State, rival: State) -> tuple[State, float]:
+        """The higher of the optima that two states lead to, and by how much the rival's wins."""
+        own, other = (self._maximise(outer, each, self.search_tol)[1] for each in (state, rival))
+        if own is None or other is None:
+            return state, 0.0
+        return max(own, other, key=lambda top: top.value).state(1.0), other.value - own.value
+
     def result(self, outer: Values, state: State, *, rough: bool = False) -> Result:
         at, top, gain = self._maximise(outer, state, self.tol)
         if top is None:
@@ -224,12 +231,14 @@ def _gradient(
 def _summary(at: Target, free: Values, q: Spread, slopes: Slopes) -> Any:
     """The hyperparameters, their log prior, the cavities, and how many of those are improper."""
     cavities, improper = {}, jnp.zeros((), int)
-    for name, T in q.sites.items():
-        S = q.variances[name]
+    for name, part in at.parts.items():
+        copies = part.repeated(at.problem.factors.copies)[:, None]  # all of them are left out
+        S, T = q.variances[name], copies[..., None] * q.sites[name]
         V = small.symmetric(small.solve(jnp.eye(S.shape[-1]) - small.product(S, T), S))
         bad = ~jnp.isfinite(small.log_determinant(S, -T))
         V, improper = jnp.where(bad[:, None, None], S, V), improper + bad.sum()
-        cavities[name] = Moments(slopes.means[name] - small.product(V, slopes.gradients[name]), V)
+        pull = small.product(V, copies * slopes.gradients[name])
+        cavities[name] = Moments(slopes.means[name] - pull, V)
     problem = at.problem
     return (
         problem.constrain(free),

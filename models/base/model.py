@@ -25,9 +25,9 @@ class BuiltInModel(Immutable, ABC):
     def require_learnable(self, data: dict[str, Any]) -> None:
         """Refuse prepared data that are valid, but that nothing can be learned from."""
 
-    def start(self, data: dict[str, Any]) -> dict[str, Any]:
-        """Starting values of the sites for which prepared `data` suggest better than the prior."""
-        return {}
+    def starts(self, data: dict[str, Any]) -> list[dict[str, Any]]:
+        """Values of real-valued sites that prepared `data` suggest, the most promising first."""
+        return []
 
     def take(self, data: dict[str, Any], rows: NDArray[np.intp]) -> dict[str, Any]:
         """Prepared `data` on the items at `rows` [M], if the model has `item_arguments`."""

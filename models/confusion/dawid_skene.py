@@ -57,12 +57,9 @@ def dawid_skene(
         >>> found.probabilities[[0, 20], 1].round(1)
         array([0., 1.])
     """
-    items, annotators, classes = shape
-    cast = sparse.csr_array(
-        (np.ones(len(item)), (item, annotator * classes + answer)), (items, annotators * classes)
-    )
-    shares = cast @ np.tile(np.eye(classes), (annotators, 1)) + 1e-9
-    found = _em(cast, shares / shares.sum(axis=1, keepdims=True), np.zeros((items, classes)))
+    (items, _, classes), cast = shape, _answers(item, annotator, answer, shape)
+    shares = vote_shares(item, annotator, answer, shape).probabilities
+    found = _em(cast, shares, np.zeros((items, classes)))
     order = orientation(found, gold)
     if gold is None and (order == np.arange(classes)).all():
         return found
@@ -70,6 +67,16 @@ def dawid_skene(
     if gold is not None:
         allowed[(gold[:, None] >= 0) & (gold[:, None] != np.arange(classes))] = -np.inf
     return _em(cast, found.probabilities[:, order], allowed)
+
+
+def vote_shares(
+    item: Codes, annotator: Codes, answer: Codes, shape: tuple[int, int, int]
+) -> Consensus:
+    """The consensus that trusts every vote alike; the arguments are as for `dawid_skene`."""
+    cast, (_, annotators, classes) = _answers(item, annotator, answer, shape), shape
+    shares = cast @ np.tile(np.eye(classes), (annotators, 1)) + 1e-9
+    shares /= shares.sum(axis=1, keepdims=True)
+    return Consensus(shares, _counted(cast, shares))
 
 
 def orientation(found: Consensus, gold: Codes | None = None) -> Codes:
@@ -92,18 +99,29 @@ def excess(counts: Floats) -> Floats:
     return np.asarray(counts - counts.sum(2, keepdims=True) * counts.sum(1, keepdims=True) / cast)
 
 
+def _answers(
+    item: Codes, annotator: Codes, answer: Codes, shape: tuple[int, int, int]
+) -> sparse.csr_array:
+    """How often [N, A K] each annotator gave each answer on each item."""
+    items, annotators, classes = shape
+    cells = item, annotator * classes + answer
+    return sparse.csr_array((np.ones(len(item)), cells), (items, annotators * classes))
+
+
+def _counted(cast: sparse.csr_array, probabilities: Floats) -> Floats:
+    """The expected counts [A, K, K] of annotator, true class and answer."""
+    classes = probabilities.shape[1]
+    return np.asarray(cast.T @ probabilities).reshape(-1, classes, classes).swapaxes(1, 2)
+
+
 def _em(cast: sparse.csr_array, probabilities: Floats, log_allowed: Floats) -> Consensus:
-    """EM from `probabilities` [N, K]; `cast` [N, A K] counts each annotator's answers."""
+    """EM from `probabilities` [N, K], on the `_answers` that were `cast`."""
     classes, voted = probabilities.shape[1], cast.sum(axis=1) > 0
-
-    def counted(probabilities: Floats) -> Floats:
-        return np.asarray(cast.T @ probabilities).reshape(-1, classes, classes).swapaxes(1, 2)
-
     for _ in range(_MOST_ROUNDS):
-        tables = shrunk_tables(counted(probabilities), _STRENGTH)
+        tables = shrunk_tables(_counted(cast, probabilities), _STRENGTH)
         evidence = cast @ np.log(tables).swapaxes(1, 2).reshape(-1, classes)
         log_prior = np.log(1 + probabilities[voted].sum(axis=0))
         before, probabilities = probabilities, softmax(log_prior + evidence + log_allowed, axis=1)
         if np.abs(probabilities - before).sum(axis=1).mean() < _TOLERANCE:
             break
-    return Consensus(probabilities, counted(probabilities))
+    return Consensus(probabilities, _counted(cast, probabilities))

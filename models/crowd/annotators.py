@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 from ambigp.models.base.checks import AnyArray, require_same_length
 from ambigp.models.base.immutable import is_concrete
 from ambigp.models.confusion import tables
-from ambigp.models.confusion.dawid_skene import dawid_skene
+from ambigp.models.confusion.dawid_skene import dawid_skene, vote_shares
 from ambigp.models.confusion.panels import Panels
 from ambigp.models.crowd.classifier import Classifier, LabelNoise, Training, items
 from ambigp.models.crowd.vote_likelihoods import ConfusedVotes
@@ -33,7 +33,7 @@ class GPAnnotators(Classifier):
     """Each item has a true class, which each annotator reports through a confusion matrix.
 
     The tables have the hierarchical prior of `ambigp.models.confusion.tables`. Inference starts
-    them from Dawid and Skene's estimate.
+    them from Dawid and Skene's estimate; the variational method also tries the majority's.
 
     Its data are features `X` [N, D] and `votes` [N, R], with -1 for none. Each column is one
     annotator, unless `annotators` [N, R] says who gave each vote. `gold` [N] may hold the true
@@ -111,10 +111,12 @@ class GPAnnotators(Classifier):
             raise ValueError(f"the model has {self.num_annotators} annotators, the data {found}")
         return model.replace(num_annotators=self.num_annotators or found), data
 
-    def start(self, data: dict[str, Any]) -> dict[str, Any]:
+    def starts(self, data: dict[str, Any]) -> list[dict[str, Any]]:
+        """The tables of Dawid and Skene's estimate, and those that the votes' shares imply."""
         shape = len(data["X"]), self.num_annotators or 1, self.num_classes or 2
-        found = dawid_skene(*Panels.of(data).long(), shape, data.get("gold"))
-        return tables.starting_values(found.counts, self.variation)
+        cast = Panels.of(data).long()
+        found = dawid_skene(*cast, shape, data.get("gold")), vote_shares(*cast, shape)
+        return [tables.starting_values(each.counts, self.variation) for each in found]
 
     def _checked(self, data: dict[str, Any]) -> dict[str, Any]:
         votes = self._required(data, "votes")
