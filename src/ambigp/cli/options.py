@@ -72,5 +72,6 @@ def read_training(
     from ambigp.io.votes.files import read_votes
 
     X = read_features(features, item_column=item, ignore=ignore or ())
-    columns = {"item_column": item, "annotator_column": annotator, "label_column": label}
-    return X, read_votes(votes, X.index, **columns)
+    return X, read_votes(
+        votes, X.index, item_column=item, annotator_column=annotator, label_column=label
+    )

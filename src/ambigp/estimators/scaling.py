@@ -21,14 +21,20 @@ class Scaling(NamedTuple):
     factor: NDArray[np.float64]
 
     @classmethod
-    def standardising(cls, X: NDArray[np.floating]) -> Self:
-        """The scaling that gives each column of `X` [N, D] mean 0 and variance 1."""
+    def standardising(
+        cls, X: NDArray[np.floating], weight: NDArray[np.float64] | None = None
+    ) -> Self:
+        """The scaling that gives each column of `X` [N, D] mean 0 and variance 1.
+
+        Each row counts `weight` [N] times.
+        """
         size = np.maximum(X.max(axis=0), -X.min(axis=0)).astype(float)
         size[size < np.finfo(float).tiny ** 0.9] = 1.0
         unit = X / size  # so that squares neither overflow nor vanish
-        spread = unit.std(axis=0)
+        centre = np.average(unit, axis=0, weights=weight)
+        spread = np.sqrt(np.average((unit - centre) ** 2, axis=0, weights=weight))
         varies = spread > 16 * np.finfo(float).eps
-        return cls(unit.mean(axis=0) * size, varies / np.where(varies, spread * size, 1.0))
+        return cls(centre * size, varies / np.where(varies, spread * size, 1.0))
 
     def __call__(self, X: NDArray[np.floating]) -> NDArray[np.float64]:
         """The scaled features [N, D], clipped so that their squares cannot overflow."""

@@ -5,26 +5,42 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from ambigp.io.messages import listing, note, plural, quote
+from ambigp.io.names import name_key
 from ambigp.io.tables.table import Table
 from ambigp.io.votes.container import Votes
 from ambigp.io.votes.forms import Form, Labels, Long, Wide
 from ambigp.io.votes.labels import Codes, Names, blank, encode, native
 
+_TIMES = (
+    "time",
+    "timestamp",
+    "date",
+    "datetime",
+    "created_at",
+    "updated_at",
+    "submitted_at",
+    "round",
+)
 
-def build(form: Form, items: pd.Index) -> Votes:
-    """The votes in `form`, on the features' index `items` [N], sorted by item and annotator."""
+
+def build(form: Form, items: pd.Index, *, latest: bool = False) -> Votes:
+    """The votes in `form`, on the features' index `items` [N], sorted by item and annotator.
+
+    An annotator who changed a vote is an error, unless the `latest` one is to stand.
+    """
     match form:
         case Labels(table, rows):
-            return _from_long(Long(table, rows, table.frame.columns[0], None), items)
+            return _from_long(Long(table, rows, table.frame.columns[0], None), items, latest)
         case Long():
-            return _from_long(form, items)
+            return _from_long(form, items, latest)
         case Wide():
-            return _from_wide(form, items)
+            return _from_wide(form, items, latest)
 
 
-def _from_long(form: Long, items: pd.Index) -> Votes:
+def _from_long(form: Long, items: pd.Index, latest: bool) -> Votes:
     table, rows, label, annotator = form.table, form.rows, form.label, form.annotator
     voted = ~blank(table.frame[label])
     if voted.any() and not voted.all() and not table.vector:  # where a gap is how to say "no vote"
@@ -46,10 +62,10 @@ def _from_long(form: Long, items: pd.Index) -> Votes:
             f"(the first is row {table.frame.index[who.argmin()]})",
         )
     votes = Votes(rows[voted], who, labels, classes, annotators, native(items))
-    return _count_once(votes, table, np.arange(len(labels)), label)
+    return _count_once(votes, table, np.arange(len(labels)), label, latest)
 
 
-def _from_wide(form: Wide, items: pd.Index) -> Votes:
+def _from_wide(form: Wide, items: pd.Index, latest: bool) -> Votes:
     table, rows = form.table, form.rows
     columns = [column for _, column in table.frame.items()]
     voted = [np.flatnonzero(~blank(column)) for column in columns]
@@ -62,7 +78,7 @@ def _from_wide(form: Wide, items: pd.Index) -> Votes:
     who = np.repeat(codes, [len(at) for at in voted])
     origin = np.concatenate(voted)
     votes = Votes(rows[origin], who, labels, classes, annotators, native(items))
-    votes = _count_once(votes, table, origin, None)
+    votes = _count_once(votes, table, origin, None, latest)
     for assumption in form.assumptions:
         note(table.source, assumption)
     return votes
@@ -83,7 +99,7 @@ def _encode_labels(table: Table, values: pd.Series, *, gaps: bool) -> tuple[Code
     return labels, classes
 
 
-def _count_once(votes: Votes, table: Table, origin: Codes, column: Hashable) -> Votes:
+def _count_once(votes: Votes, table: Table, origin: Codes, column: Hashable, latest: bool) -> Votes:
     """Sort by item and annotator, and allow a named annotator one vote on each item.
 
     `origin` [V] is the position in `table` of the row that each vote came from.
@@ -93,25 +109,49 @@ def _count_once(votes: Votes, table: Table, origin: Codes, column: Hashable) -> 
     again = (np.diff(pair[order]) == 0) & (votes.annotator[order[1:]] >= 0)
     earlier, later = order[:-1][again], order[1:][again]
     changed = votes.label[earlier] != votes.label[later]
-    if changed.any():
+    if changed.any() and latest:
+        times, basis = _times(table)
+        order = np.lexsort((times[origin], pair))
+        note(table.source, f"set aside {plural(len(later), 'earlier vote')}, going by {basis}")
+    elif changed.any():
         first, second = earlier[changed][0], later[changed][0]
+        hint = ", or let the later one stand with --latest" if table.from_file else ""
         raise table.error(
             f"annotator {quote(votes.annotators[votes.annotator[first]])} gave item "
             f"{quote(votes.items[votes.item[first]])} the label "
             f"{quote(votes.classes[votes.label[second]])} here but "
             f"{quote(votes.classes[votes.label[first]])} in row "
-            f"{table.frame.index[origin[first]]}; keep one of the two",
+            f"{table.frame.index[origin[first]]}; keep one of the two{hint}",
             origin[second],
             column,
         )
-    if again.any():
+    elif again.any():
         note(
             table.source,
             f"set aside {plural(len(later), 'exact repeat')} of an annotator's vote "
             f"(row {table.frame.index[origin[later[0]]]} repeats "
             f"row {table.frame.index[origin[earlier[0]]]})",
         )
-    kept = order[np.append(True, ~again)]
+    kept = order[np.append(~again, True)]
     return replace(
         votes, item=votes.item[kept], annotator=votes.annotator[kept], label=votes.label[kept]
     )
+
+
+def _times(table: Table) -> tuple[NDArray[np.float64], str]:
+    """The rank in time of each row, and what tells it."""
+    if not (found := table.matching(*_TIMES)):
+        return np.arange(len(table.frame), dtype=float), "the order of the rows"
+    column = max(found, key=lambda name: name_key(name) == "updatedat")
+    text = table.frame[column].astype(str)
+    times = pd.to_numeric(text, errors="coerce")
+    if times.isna().any():
+        times = pd.to_datetime(text, errors="coerce", format="ISO8601", utc=True)
+    if times.isna().any():
+        raise table.error(
+            "--latest cannot tell when this was; write times as in 2025-03-31 14:05, or sort "
+            "the rows by time and remove the column",
+            int(times.isna().argmax()),
+            column,
+        )
+    return times.rank().to_numpy(), f"the column {quote(column)}"

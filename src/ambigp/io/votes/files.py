@@ -1,6 +1,8 @@
-"""Read votes from a file."""
+"""Read votes, or gold labels, from files."""
 
 import os
+from collections.abc import Sequence
+from pathlib import Path
 
 import pandas as pd
 
@@ -8,18 +10,22 @@ from ambigp.io.tables.reading import read_table
 from ambigp.io.votes.build import build
 from ambigp.io.votes.container import Votes
 from ambigp.io.votes.recognise import recognise
-from ambigp.io.votes.roles import Roles
+from ambigp.io.votes.roles import Roles, usual_columns
+from ambigp.io.votes.rounds import joined
+
+_GOLD = ("gold", "gold_label", "truth", "true_label", "ground_truth")
 
 
 def read_votes(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     items: pd.Index,
     *,
     item_column: str | None = None,
     annotator_column: str | None = None,
     label_column: str | None = None,
+    latest: bool = False,
 ) -> Votes:
-    """Read a file of votes on the items that have features.
+    """Read one or more files of votes on the items that have features.
 
     A file with a label column has a row for each vote, and need not name annotators. A file
     without one has a row for each item and a column for each annotator.
@@ -28,11 +34,15 @@ def read_votes(
     one class under its commonest spelling. Classes are integers if all of them are.
 
     Args:
-        path: A CSV, xlsx, Parquet, JSON Lines, npy or npz file, gzipped or not.
+        path: A CSV, xlsx, Parquet, JSON Lines, npy or npz file, gzipped or not; or a list of
+            them, one for each round of annotation, the earliest first.
         items: [N] the index of the features. An item may have no votes.
         item_column: The column of item ids, if its name is not a usual one such as "task".
         annotator_column: Likewise for who voted; "worker" and "rater" are usual.
         label_column: Likewise for the vote; "answer" and "rating" are usual.
+        latest: Where an annotator voted twice on an item, let the later vote stand. That is the
+            one in the later file; within a file, a column such as "timestamp" decides, or else
+            the order of the rows. Otherwise a changed vote is an error.
 
     Returns:
         The votes, with their items in the order of `items`.
@@ -43,6 +53,26 @@ def read_votes(
         >>> ag.read_votes(ag.datasets.LIDC_NODULES / "votes.csv", X.index)
         <Votes: 5,070 on 1,389 items by 0 named annotators, among 0, 1>
     """
+    paths = [path] if isinstance(path, str | os.PathLike) else list(path)
+    if not paths:
+        raise ValueError("give at least one file of votes")
+    if len({Path(each).resolve() for each in paths}) < len(paths):
+        raise ValueError("a file of votes is named twice, so its votes would count twice")
+    roles, rounds = Roles(item_column, annotator_column, label_column), {}
+    for table in map(read_table, paths):
+        rounds[table.source] = build(recognise(table, items, roles), items, latest=latest)
+    return joined(rounds, latest=latest)
+
+
+def read_gold(path: str | os.PathLike[str], items: pd.Index, roles: Roles) -> Votes:
+    """Read trusted labels for some of `items` [N], from a file with a row for each.
+
+    The labels' column is called "gold", "truth" or the like, or else as it is among the votes.
+    Of the `roles` that the user named for the votes, those that this file has are used.
+    """
     table = read_table(path)
-    form = recognise(table, items, Roles(item_column, annotator_column, label_column))
-    return build(form, items)
+    item, _, label = (name if name and table.matching(name) else None for name in roles)
+    named = table.matching(*_GOLD) or ([label] if label else usual_columns(table, "label"))
+    if len(named) != 1:
+        raise table.error("expected one column of trusted labels; call it 'gold' or 'label'")
+    return build(recognise(table, items, Roles(item, None, named[0])), items)
