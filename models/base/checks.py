@@ -19,7 +19,7 @@ def as_matrix(values: ArrayLike, name: str) -> Any:
         values = values.astype(float)
     else:
         try:
-            values = np.asarray(values, dtype=float)
+            values = _as_floats(values)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} must hold numbers only ({error})") from None
     if values.ndim not in (1, 2) or values.size == 0:
@@ -32,6 +32,14 @@ def as_matrix(values: ArrayLike, name: str) -> Any:
             "fill them in or leave those items out"
         )
     return values
+
+
+def _as_floats(values: ArrayLike) -> NDArray[np.float64]:
+    """Floats, with NaN for a missing time, which NumPy would cast to -2⁶³."""
+    floats = np.asarray(values, dtype=float)
+    if np.asarray(values).dtype.kind in "mMO":
+        return np.where(floats == np.iinfo(np.int64).min, np.nan, floats)
+    return floats
 
 
 def as_integers(values: ArrayLike, name: str, ndim: int, lowest: int) -> NDArray[np.int64]:

@@ -23,6 +23,7 @@ from .inference.mcmc.method import MCMC as MCMC
 from .inference.variational.method import Variational as Variational
 from .inference.variational.svi import SVI as SVI
 from .io.features import read_features as read_features
+from .io.labelled import read_export as read_export
 from .io.votes import Votes as Votes
 from .io.votes.files import read_votes as read_votes
 from .models.crf.gpstruct import GPStruct as GPStruct

@@ -3,16 +3,16 @@
 import os
 import re
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from ambigp.io.columns import index_columns, item_column_of
+from ambigp.io.exports.recognise import require_columns
 from ambigp.io.messages import listing, note, plural, quote
 from ambigp.io.names import USUAL_NAMES, name_key
-from ambigp.io.tables.cells import as_numbers, as_text, ignore_flag
+from ambigp.io.tables.cells import as_numbers, as_text, ignore_flag, refuse_failed_formulas
 from ambigp.io.tables.reading import read_table
 from ambigp.io.tables.table import Table, default_names
 
@@ -47,7 +47,15 @@ def read_features(
         ((1389, 8), 's0001n1')
     """
     table = read_table(path)
-    table = _without(table, [ignore] if isinstance(ignore, str) else ignore, columns is None)
+    ignore = [ignore] if isinstance(ignore, str) else list(ignore)
+    require_columns([table], ignore if columns is None else ())
+    return features_in(table.without(ignore), item_column, columns)
+
+
+def features_in(
+    table: Table, item_column: str | None, columns: Sequence[str] | None
+) -> pd.DataFrame:
+    """The features in a file that has been read; see `read_features`."""
     trained = set() if columns is None else {name_key(name) for name in columns}
     usual = [name for name in table.matching(*USUAL_NAMES["item"]) if name_key(name) not in trained]
     item = item_column_of(table, item_column, usual)
@@ -69,6 +77,13 @@ def read_features(
         names = _match(table, names, list(columns))
     index = _ids(table, item)
     values = as_numbers(table, names)
+    for row, position in np.argwhere(np.isnan(values))[:1]:
+        raise table.error(
+            "the value is missing; fill in a number, delete the row, "
+            f"or leave the column out with {ignore_flag(names[position])}",
+            row,
+            names[position],
+        )
     if item is None and (position := _numbering(values)) is not None and table.named:
         note(
             table.source,
@@ -90,17 +105,13 @@ def _numbering(values: NDArray[np.float64]) -> int | None:
     return next((int(i) for i in whole if pd.Index(values[:, i]).is_unique), None)
 
 
-def _without(table: Table, ignore: Iterable[str], must_exist: bool) -> Table:
-    dropped = [table.column(name) for name in ignore if must_exist or table.matching(name)]
-    return replace(table, frame=table.frame.drop(columns=dropped)) if dropped else table
-
-
 def _ids(table: Table, column: Hashable) -> pd.Index:
     if column is None:
         if len(gaps := np.flatnonzero(np.diff(table.frame.index) > 1)):
             row = table.frame.index[gaps[0]] + 1
             note(table.source, f"has no ids, and numbered the items without the empty row {row}")
         return pd.RangeIndex(len(table.frame), name="item").astype(str)
+    refuse_failed_formulas(table, column)
     ids = as_text(table.frame[column])
     if ids.hasnans:
         raise table.error("no item id; fill it in or delete the row", ids.isna().argmax(), column)

@@ -66,3 +66,9 @@ def test_the_only_accent_may_be_the_very_last_byte():
     text = "item,label\n" * 60_000 + "1,café"
     with pytest.warns(UserWarning, match="Windows-1252"):
         assert as_utf8(text.encode("cp1252"), "f") == text.encode()
+
+
+def test_a_tiny_windows_1252_file_with_control_characters_is_text():
+    text = "item,label\n\x1b[31mé\x1b[0m,1\n"
+    with pytest.warns(UserWarning, match="Windows-1252"):
+        assert as_utf8(text.encode("cp1252"), "f") == text.encode()

@@ -14,6 +14,11 @@ from ambigp.io.tables.table import Table
 
 TEXT = pd.StringDtype("pyarrow")
 MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null")
+# What a spreadsheet shows for a formula that failed: in English, German, French and Spanish.
+_FAILED = (
+    "#(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|BEZUG|WERT|ZAHL|VALEUR|NOMBRE|¡(REF|VALOR|DIV/0|NUM))!"
+    "|#(NAME|NOM|¿NOMBRE)[?]|Err:5[0-9][0-9]"
+)
 
 _SPELLINGS = {
     "\N{MINUS SIGN}": "-",
@@ -44,8 +49,24 @@ def as_text(column: pd.Series) -> pd.Series:
     return text.mask(empty) if empty.any() else text
 
 
+def refuse_failed_formulas(table: Table, column: Hashable) -> None:
+    """Refuse a column that holds a spreadsheet's error, such as #REF!."""
+    cells = table.frame[column]
+    if cells.dtype == TEXT and (failed := cells.str.fullmatch(_FAILED).fillna(False)).any():
+        row = int(failed.argmax())
+        problem = "is a spreadsheet's error; mend the formula, or empty the cell"
+        raise table.error(f"{quote(cells.iloc[row])} {problem}", row, column)
+
+
+def share_of_numbers(text: pd.Series) -> float:
+    """The share of numbers among the cells [N] that are not missing; 1 if all are missing."""
+    cells = _respell(text).dropna()
+    fits = (cells.str.fullmatch(_NUMBER.format(mark=m, group=g)) for m, g in _GROUP_MARK.items())
+    return float(np.logical_or(*fits).mean()) if len(cells) else 1.0
+
+
 def as_numbers(table: Table, names: Sequence[Hashable]) -> NDArray[np.float64]:
-    """The named columns as finite numbers [N, D].
+    """The named columns as numbers [N, D], which are NaN where missing and otherwise finite.
 
     A column that reads both ways, such as 1.234 or 1,234, follows the other columns.
     """
@@ -59,13 +80,12 @@ def as_numbers(table: Table, names: Sequence[Hashable]) -> NDArray[np.float64]:
         for name, mark in _decimal_marks(table, texts).items():
             columns[name] = texts[name].str.replace(_GROUP_MARK[mark], "").str.replace(",", ".")
         values = _cast(columns.values())
-    invalid = ~np.isfinite(values)
+    invalid = np.isinf(values)
     if invalid.any():
         row, position = divmod(int(invalid.argmax()), len(names))
-        problem = "missing" if np.isnan(values[row, position]) else "infinite"
         others = f" (one of {invalid.sum():,} such cells)" if invalid.sum() > 1 else ""
         raise table.error(
-            f"the value is {problem}{others}; fill in a number, delete the row, "
+            f"the value is infinite{others}; correct it, empty the cell, "
             f"or leave the column out with {ignore_flag(names[position])}",
             row,
             names[position],
@@ -95,7 +115,10 @@ def _respell(text: pd.Series) -> pd.Series:
     text = text.str.lower()
     for pattern, replacement in _SPELLINGS.items():
         text = text.str.replace(pattern, replacement, regex=True)
-    return text.mask(text.isin(MISSING))
+    text = text.mask(text.isin(MISSING))
+    if text.dropna().str.endswith("%").all():  # beside 12%, a bare 15 could mean either
+        return text.str.replace("[ \u00a0\u202f]?%$", "e-2", regex=True)
+    return text
 
 
 def _decimal_marks(table: Table, texts: dict[Hashable, pd.Series]) -> dict[Hashable, str]:
@@ -130,6 +153,7 @@ def _possible_marks(table: Table, name: Hashable, text: pd.Series) -> str:
     }
     if marks := "".join(mark for mark, fit in fits.items() if fit.all()):
         return marks
+    refuse_failed_formulas(table, name)
     numeric = fits["."] | fits[","]
     if numeric.all():
         row = int(max(fits.values(), key=np.count_nonzero).argmin())

@@ -25,10 +25,19 @@ from ambigp.io.tables.header import (
 from ambigp.io.tables.table import Table
 
 _DELIMITERS = "\t;|,"  # the comma loses a tie, since it may be a decimal mark
+_LONGEST_CELL = 2**31 - 1  # the csv module's own limit, 131,072, is less than a long document
 
 
 def read_delimited(data: bytes, source: str) -> Table:
     """Read UTF-8 text as a table of text, indexed by line number."""
+    earlier = csv.field_size_limit(_LONGEST_CELL)
+    try:
+        return _read(data, source)
+    finally:
+        csv.field_size_limit(earlier)
+
+
+def _read(data: bytes, source: str) -> Table:
     delimiter = _find_delimiter(data)
     sample = list(islice(_rows(data, delimiter, source), SAMPLE_ROWS))
     header = find_header(sample, source)

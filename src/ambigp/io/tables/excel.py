@@ -4,6 +4,7 @@ import io
 import re
 import warnings
 from contextlib import closing
+from datetime import datetime, time
 from typing import Any
 
 import openpyxl
@@ -44,6 +45,8 @@ def _rows(sheet: Any) -> list[Row]:  # openpyxl keeps the class of a read-only s
 
 def _text(cell: ReadOnlyCell | EmptyCell) -> str:
     text = cell_text(cell.value)
+    if isinstance(cell.value, datetime) and cell.value.time() == time():
+        return text if "h" in cell.number_format.lower() else str(cell.value.date())
     if text.isdigit() and re.fullmatch("0+", cell.number_format):  # 7, shown as 007
         return text.zfill(len(cell.number_format))
     return text

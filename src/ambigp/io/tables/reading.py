@@ -1,6 +1,7 @@
 """The one reader for all tables. A file's format is told from its content, not its name."""
 
 import gzip
+import io
 import os
 import re
 from dataclasses import replace
@@ -14,7 +15,7 @@ from ambigp.io.tables.arrays import read_npy, read_npz
 from ambigp.io.tables.cells import as_text
 from ambigp.io.tables.delimited import read_delimited
 from ambigp.io.tables.excel import read_excel
-from ambigp.io.tables.records import read_json, read_parquet
+from ambigp.io.tables.records import read_json, read_parquet, spread_lists
 from ambigp.io.tables.table import Table, is_unnamed, parsing
 from ambigp.io.tables.text import as_utf8
 
@@ -28,16 +29,28 @@ def read_table(path: str | os.PathLike[str]) -> Table:
     text without surrounding spaces, with NA for an empty cell. Empty rows are left out.
     Columns that have values but no name are called "Unnamed: 0" and so on, as in pandas.
     """
-    source = os.fspath(path)
+    return tidy(read_stored(path))
+
+
+def read_stored(path: str | os.PathLike[str], most_bytes: int | None = None) -> Table:
+    """A file's cells as it stores them: text with its spaces, and JSON's lists and objects.
+
+    A file that holds over `most_bytes`, packed or unpacked, is refused.
+    """
+    source, limit = os.fspath(path), -1 if most_bytes is None else most_bytes + 1
     try:
-        data = Path(path).read_bytes()
+        with Path(path).open("rb") as stream:
+            too_long = 0 < limit <= os.fstat(stream.fileno()).st_size
+            data = b"" if too_long else stream.read(limit)
     except OSError as error:
         advice = "name a file inside it" if Path(path).is_dir() else "check the path"
         raise type(error)(f"cannot read {source}: {error.strerror}; {advice}") from error
     if data.startswith(b"\x1f\x8b"):
         with parsing(source, "gzip"):
-            data = gzip.decompress(data)
-    return _tidy(_parse(data, source))
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limit)
+    if too_long or len(data) == limit:
+        raise ValueError(f"{source}: holds over {limit - 1:,} bytes; split it into several files")
+    return _parse(data, source)
 
 
 def _parse(data: bytes, source: str) -> Table:
@@ -65,7 +78,9 @@ def _parse(data: bytes, source: str) -> Table:
     return read_delimited(text, source)
 
 
-def _tidy(table: Table) -> Table:
+def tidy(table: Table) -> Table:
+    """A stored table as `read_table` gives it."""
+    table = spread_lists(table)
     columns: dict[str, pd.Series] = {}
     filled = np.zeros(len(table.frame), dtype=bool)
     for position, (label, cells) in enumerate(table.frame.items()):

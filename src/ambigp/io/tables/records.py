@@ -1,6 +1,7 @@
 """Read the formats that store records with their types: Parquet and JSON Lines."""
 
 import json
+import re
 from contextlib import suppress
 from dataclasses import replace
 
@@ -11,6 +12,9 @@ import pyarrow.parquet
 
 from ambigp.io.tables.table import Table, numbered, parsing
 
+DEEPEST = 100
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+
 
 def read_parquet(data: bytes, source: str) -> Table:
     """Read Parquet. An index that pandas stored comes first, as it would in CSV."""
@@ -20,11 +24,13 @@ def read_parquet(data: bytes, source: str) -> Table:
     if frame.index.name is not None or not frame.index.equals(pd.RangeIndex(len(frame))):
         names = [name or "" for name in frame.index.names]
         frame = frame.reset_index(names=names, allow_duplicates=True)
-    return _spread_lists(Table(numbered(frame), source))
+    return Table(numbered(frame), source)
 
 
 def read_json(data: bytes, source: str) -> Table:
     """Read JSON Lines, indexed by line number, or one JSON array of objects."""
+    if _depth(data) > DEEPEST:
+        raise ValueError(f"{source}: nested more than {DEEPEST} levels deep; flatten the JSON")
     is_array = data.lstrip().startswith(b"[")
     records = {}
     for number, line in enumerate([data] if is_array else data.splitlines(), 1):
@@ -43,7 +49,14 @@ def read_json(data: bytes, source: str) -> Table:
         if not isinstance(record, dict):
             raise ValueError(f'{source}, row {number}: not an object; write {{"name": value}}')
     frame = pd.DataFrame(list(records.values()), index=list(records), dtype=object)
-    return _spread_lists(Table(frame, source))
+    return Table(frame, source)
+
+
+def _depth(data: bytes) -> int:
+    """How deeply the arrays and objects of a line or a file of JSON are nested."""
+    bare = re.sub(rb'"(?:[^"\\\n]++|\\.)*+"?', b"", data)
+    brackets = np.frombuffer(bare.translate(None, _NOT_BRACKETS), np.uint8)
+    return int(np.cumsum(np.where(np.isin(brackets, list(b"[{")), 1, -1)).max(initial=0))
 
 
 def _object(pairs: list[tuple[str, object]]) -> dict[str, object]:
@@ -53,8 +66,10 @@ def _object(pairs: list[tuple[str, object]]) -> dict[str, object]:
     return record
 
 
-def _spread_lists(table: Table) -> Table:
+def spread_lists(table: Table) -> Table:
     """Spread a column of equally long lists, such as an embedding, over name0, name1, ..."""
+    if not (table.frame.dtypes == np.dtype(object)).any():
+        return table
     parts = []
     for name, column in table.frame.items():
         if column.dtype == object and len(column) and isinstance(column.iloc[0], list | np.ndarray):

@@ -1,10 +1,10 @@
 """A table that knows where it came from, so that a message can point at a cell."""
 
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 import pandas as pd
 
@@ -64,6 +64,11 @@ class Table:
                 f"choose from {listing(found or self.frame.columns)}"
             )
         return found[0]
+
+    def without(self, names: Iterable[Hashable]) -> Self:
+        """The table without those of the named columns that it has."""
+        dropped = [self.column(name) for name in names if self.matching(name)]
+        return replace(self, frame=self.frame.drop(columns=dropped)) if dropped else self
 
 
 @contextmanager

@@ -9,7 +9,7 @@ A vote travels one way:
 3. `build` turns the form into `Votes`.
 4. `container` defines `Votes`, which knows nothing of tables.
 
-A source whose layout is known beforehand can skip step 2, and hand its own form to `build`.
+An annotation tool's layout is known beforehand, so `exported` takes the place of step 2.
 """
 
 from ambigp.io.votes.container import Votes

@@ -1,6 +1,7 @@
 """Votes as integer arrays, with the names that they stand for."""
 
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from ambigp.io.messages import listing, quote
 from ambigp.io.names import label_key
+from ambigp.io.tags import have_tag, split_tags
 from ambigp.io.votes.items import rows_by_index
 from ambigp.io.votes.labels import Codes, Names, encode, native
 
@@ -139,7 +141,8 @@ class Votes:
         Two classes keep their names. More become the text "not <name>" and "<name>".
 
         Args:
-            positive: One of the classes. It may be given as text and in any letter case.
+            positive: One of the classes. It may be given as text and in any letter case. Labels
+                with several tags, such as "a;b", count as positive if it is one of them.
 
         Example:
             >>> votes = Votes.from_counts([[2, 1, 4]]).one_against_rest(1)
@@ -147,16 +150,15 @@ class Votes:
             (['not 1', '1'], [[6, 1]])
         """
         names = self.classes.tolist()
-        found = [code for code, name in enumerate(names) if name == positive] or [
-            code for code, name in enumerate(names) if label_key(name) == label_key(positive)
-        ]
-        if len(found) != 1:
-            raise ValueError(
-                f"{quote(positive)} is not one of the labels; choose from {listing(names, 30)}"
-            )
-        code = found[0]
-        if len(names) == 2:
-            classes = self.classes[[1 - code, code]]
+        having = np.flatnonzero(have_tag(names, positive))
+        exact = [code for code in having if label_key(names[code]) == label_key(positive)]
+        if len(having) == 0 or len(exact) > 1:
+            tags = sorted(set(chain(*split_tags(map(str, names)).values())))
+            choices = listing(names if set(tags) == set(map(str, names)) else tags, 30)
+            raise ValueError(f"{quote(positive)} is not one of the labels; choose from {choices}")
+        if len(names) == 2 and len(having) == 1:
+            classes = self.classes[[1 - having[0], having[0]]]
         else:
-            classes = np.array([f"not {names[code]}", str(names[code])])
-        return replace(self, label=(self.label == code).astype(np.intp), classes=classes)
+            name = names[exact[0]] if exact else positive
+            classes = np.array([f"not {name}", str(name)])
+        return replace(self, label=np.isin(self.label, having).astype(np.intp), classes=classes)

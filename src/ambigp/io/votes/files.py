@@ -1,14 +1,20 @@
 """Read votes, or gold labels, from files."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import pandas as pd
 
+from ambigp.io.exports.export import Export
+from ambigp.io.exports.recognise import Source, read_source, require_columns
+from ambigp.io.messages import note, plural
 from ambigp.io.tables.reading import read_table
+from ambigp.io.tags import tags_key
 from ambigp.io.votes.build import build
 from ambigp.io.votes.container import Votes
+from ambigp.io.votes.exported import exported_gold, exported_votes
+from ambigp.io.votes.forms import Form
 from ambigp.io.votes.recognise import recognise
 from ambigp.io.votes.roles import Roles, usual_columns
 from ambigp.io.votes.rounds import joined
@@ -18,17 +24,19 @@ _GOLD = ("gold", "gold_label", "truth", "true_label", "ground_truth")
 
 def read_votes(
     path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
-    items: pd.Index,
+    items: pd.Index | Sequence[object],
     *,
     item_column: str | None = None,
     annotator_column: str | None = None,
     label_column: str | None = None,
+    ignore: Iterable[str] = (),
     latest: bool = False,
 ) -> Votes:
     """Read one or more files of votes on the items that have features.
 
     A file with a label column has a row for each vote, and need not name annotators. A file
-    without one has a row for each item and a column for each annotator.
+    without one has a row for each item and a column for each annotator. An annotation tool's
+    export is read as by `read_export`.
 
     Labels that differ only in spaces, letter case or a final full stop, or as 1 and 1.0 do, are
     one class under its commonest spelling. Classes are integers if all of them are.
@@ -36,10 +44,11 @@ def read_votes(
     Args:
         path: A CSV, xlsx, Parquet, JSON Lines, npy or npz file, gzipped or not; or a list of
             them, one for each round of annotation, the earliest first.
-        items: [N] the index of the features. An item may have no votes.
+        items: [N] the index of the features, or a list of ids. An item may have no votes.
         item_column: The column of item ids, if its name is not a usual one such as "task".
         annotator_column: Likewise for who voted; "worker" and "rater" are usual.
         label_column: Likewise for the vote; "answer" and "rating" are usual.
+        ignore: Columns to leave out.
         latest: Where an annotator voted twice on an item, let the later vote stand. That is the
             one in the later file; within a file, a column such as "timestamp" decides, or else
             the order of the rows. Otherwise a changed vote is an error.
@@ -53,15 +62,62 @@ def read_votes(
         >>> ag.read_votes(ag.datasets.LIDC_NODULES / "votes.csv", X.index)
         <Votes: 5,070 on 1,389 items by 0 named annotators, among 0, 1>
     """
+    sources = [read_source(each) for each in distinct_paths(path)]
+    ignore = [ignore] if isinstance(ignore, str) else list(ignore)
+    require_columns(sources, ignore)
+    roles = Roles(item_column, annotator_column, label_column)
+    index = items if isinstance(items, pd.Index) else pd.Index(items)
+    votes = votes_in(sources, index, roles, ignore=ignore, latest=latest)
+    for export in sources:
+        if isinstance(export, Export) and any(each.count() for each in export.gold.values()):
+            note(export.table.source, "also holds gold labels, which read_export gives")
+    return votes
+
+
+def distinct_paths(
+    path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+) -> list[str | os.PathLike[str]]:
+    """One path or several as a list, in which no file is named twice."""
     paths = [path] if isinstance(path, str | os.PathLike) else list(path)
     if not paths:
         raise ValueError("give at least one file of votes")
     if len({Path(each).resolve() for each in paths}) < len(paths):
         raise ValueError("a file of votes is named twice, so its votes would count twice")
-    roles, rounds = Roles(item_column, annotator_column, label_column), {}
-    for table in map(read_table, paths):
-        rounds[table.source] = build(recognise(table, items, roles), items, latest=latest)
+    return paths
+
+
+def votes_in(
+    sources: Sequence[Source],
+    items: pd.Index,
+    roles: Roles,
+    *,
+    ignore: Sequence[str] = (),
+    latest: bool = False,
+) -> Votes:
+    """The votes on `items` [N] in files that have been read, less any columns to `ignore`."""
+    rounds = {}
+    for source in sources:
+        if isinstance(source, Export):
+            form: Form = exported_votes(source, items, roles)
+        else:
+            form = recognise(source.without(ignore), items, roles)
+        rounds[form.table.source] = build(form, items, latest=latest)
     return joined(rounds, latest=latest)
+
+
+def gold_in(sources: Sequence[Source], votes: Votes, roles: Roles) -> pd.Series | None:
+    """The exports' gold labels by id, spelled as among the `votes`. A later file's label stands."""
+    items, spelling = (
+        pd.Index(votes.items),
+        {tags_key(each): each for each in votes.classes.tolist()},
+    )
+    gold: dict[object, object] = {}
+    for export in sources:
+        if isinstance(export, Export) and (form := exported_gold(export, items, roles)):
+            labels = [spelling.get(tags_key(each), each) for each in form.table.frame["label"]]
+            gold |= dict(zip(items[form.rows], labels, strict=True))
+            note(form.table.source, f"found gold labels for {plural(len(labels), 'item')}")
+    return pd.Series(gold, name="gold").rename_axis("item") if gold else None
 
 
 def read_gold(path: str | os.PathLike[str], items: pd.Index, roles: Roles) -> Votes:

@@ -1,5 +1,6 @@
 """Match items' ids to the index of the features."""
 
+import re
 import unicodedata
 
 import numpy as np
@@ -8,6 +9,8 @@ import pandas as pd
 from ambigp.io.messages import listing, note, plural, quote
 from ambigp.io.names import label_key
 from ambigp.io.votes.labels import Codes
+
+_MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)(?:[ T](\d\d:\d\d)(:\d\d)?)?")
 
 
 def is_positional(index: pd.Index) -> bool:
@@ -58,7 +61,10 @@ def positions(ids: pd.Index, items: pd.Index) -> Codes:
 
 
 def _text(name: object) -> str:
-    return unicodedata.normalize("NFC", str(name))
+    text = unicodedata.normalize("NFC", str(name))
+    if moment := _MOMENT.fullmatch(text):  # files store one date with a time or without
+        return f"{moment[1]} {moment[2] or '00:00'}{moment[3] or ':00'}"
+    return text
 
 
 def unknown_items(ids: pd.Index, items: pd.Index) -> str:

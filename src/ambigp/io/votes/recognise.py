@@ -12,7 +12,7 @@ from ambigp.io.votes.forms import Form, Labels, Long
 from ambigp.io.votes.roles import Roles, find_roles, only_annotators
 from ambigp.io.votes.rows import locate
 from ambigp.io.votes.spelling import respell
-from ambigp.io.votes.wide import as_wide
+from ambigp.io.votes.wide import as_wide, without_remarks
 
 
 def recognise(table: Table, items: pd.Index, requested: Roles | None = None) -> Form:
@@ -29,7 +29,7 @@ def recognise(table: Table, items: pd.Index, requested: Roles | None = None) -> 
     rows = locate(table, roles.item, items)
 
     if roles.label is None:
-        table = only_annotators(table, roles)
+        table = without_remarks(only_annotators(table, roles))
         if table.from_file:
             table = respell(table, list(table.frame), "label")
         return as_wide(table, rows)

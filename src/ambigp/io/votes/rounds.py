@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from ambigp.io.messages import note, plural, quote
-from ambigp.io.names import label_key, text_key
+from ambigp.io.names import text_key
+from ambigp.io.tags import tags_key
 from ambigp.io.votes.container import Votes
 from ambigp.io.votes.labels import Codes, Names, encode
 
@@ -21,7 +22,7 @@ def joined(rounds: Mapping[str, Votes], *, latest: bool) -> Votes:
     sources, each = list(rounds), list(rounds.values())
     if len(each) == 1 and not latest:
         return each[0]
-    label, classes = _merged([(v.label, v.classes) for v in each], label_key)
+    label, classes = _merged([(v.label, v.classes) for v in each], tags_key)
     who, annotators = _merged([(v.annotator, v.annotators) for v in each], text_key)
     cast = pd.DataFrame(
         {"item": np.concatenate([v.item for v in each]), "who": who, "label": label}

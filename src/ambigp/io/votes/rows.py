@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ambigp.io.messages import note, plural, quote
-from ambigp.io.tables.cells import as_text
+from ambigp.io.tables.cells import as_text, refuse_failed_formulas
 from ambigp.io.tables.table import Table
 from ambigp.io.votes.items import positions, rows_by_index, unknown_items
 from ambigp.io.votes.labels import Codes, blank
@@ -31,6 +31,7 @@ def locate(table: Table, column: Hashable, items: pd.Index) -> Codes:
 
 def _by_column(table: Table, column: Hashable, items: pd.Index) -> Codes:
     """The position in `items` of each id [V] in a column."""
+    refuse_failed_formulas(table, column)
     ids = as_text(table.frame[column]) if table.from_file else table.frame[column]
     if (empty := blank(ids)).any():
         raise table.error("no item id; fill it in or delete the row", int(empty.argmax()), column)

@@ -1,5 +1,6 @@
 """Merge the ways in which people type one label, or one annotator's name."""
 
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Literal
@@ -8,8 +9,9 @@ import pandas as pd
 
 from ambigp.io.messages import listing, note, plural, quote
 from ambigp.io.names import label_key, text_key
-from ambigp.io.tables.cells import MISSING, TEXT, as_text
+from ambigp.io.tables.cells import MISSING, TEXT, as_text, refuse_failed_formulas
 from ambigp.io.tables.table import Table
+from ambigp.io.tags import as_label, split_tags
 
 
 def respell(
@@ -19,6 +21,8 @@ def respell(
 
     Labels also merge as 1 and 1.0 do, and become integers if all of them are whole numbers.
     """
+    for name in columns:
+        refuse_failed_formulas(table, name)
     key = label_key if role == "label" else text_key
     texts = {name: as_text(table.frame[name]) for name in columns}
     counts = pd.concat([pd.Series([], dtype=TEXT), *texts.values()]).value_counts()
@@ -29,6 +33,8 @@ def respell(
     groups: dict[Hashable, list[str]] = {}
     for text in counts.index.drop(absent):
         groups.setdefault(key(text), []).append(text)
+    if role == "label":
+        groups = _by_tags(table, groups)
     if merged := [spellings for spellings in groups.values() if len(spellings) > 1]:
         shown = "; ".join(f"{listing(rest, 3)} as {quote(kept)}" for kept, *rest in merged[:5])
         more = f"; and {len(merged) - 5:,} more" if len(merged) > 5 else ""
@@ -40,3 +46,27 @@ def respell(
     )
     respelled = {str(name): text.map(names) for name, text in texts.items()}
     return replace(table, frame=table.frame.assign(**respelled))
+
+
+def _by_tags(table: Table, groups: dict[Hashable, list[str]]) -> dict[Hashable, list[str]]:
+    """Join the groups of spellings that name the same tags. Each group's own name comes first."""
+    tags = split_tags(spellings[0] for spellings in groups.values())
+    sets = {label: frozenset(map(label_key, parts)) for label, parts in tags.items()}
+    uses = Counter(tag for each in sets.values() for tag in each)
+    example = next(
+        (name for name, each in sets.items() if sum(uses[t] for t in each) > len(each) > 1), None
+    )
+    if example is None:
+        return groups
+    note(
+        table.source,
+        f"some labels hold several tags, as {quote(example)} does; each set of tags is a class, "
+        "unless --positive names one tag to fit",
+    )
+    if len(set(sets.values())) == len(sets):
+        return groups
+    joined: dict[Hashable, list[str]] = {}
+    for spellings in groups.values():
+        name = as_label(tags[spellings[0]])
+        joined.setdefault(sets[spellings[0]], [name]).extend(spellings)
+    return {key: list(dict.fromkeys(spellings)) for key, spellings in joined.items()}

@@ -1,0 +1,39 @@
+"""Tell which tool wrote a file, from its content."""
+
+import os
+from collections.abc import Iterable, Sequence
+
+from ambigp.io.exports import label_studio, mturk, prodigy, toloka
+from ambigp.io.exports.export import Export
+from ambigp.io.tables.reading import read_stored, tidy
+from ambigp.io.tables.table import Table
+
+type Source = Table | Export
+
+MOST_BYTES = 2**30  # parsed JSON takes several times the memory of its file
+_READERS = (
+    prodigy.from_examples,
+    label_studio.from_tasks,
+    label_studio.from_rows,
+    mturk.from_results,
+    toloka.from_results,
+)
+
+
+def read_source(path: str | os.PathLike[str], most_bytes: int | None = None) -> Source:
+    """A file as an `Export` if a tool wrote it, and otherwise as `read_table` gives it."""
+    stored = read_stored(path, most_bytes)
+    return as_export(stored) or tidy(stored)
+
+
+def require_columns(sources: Sequence[Source], names: Iterable[str]) -> None:
+    """Refuse a name that is a column of none of the `sources`."""
+    tables = [each.table if isinstance(each, Export) else each for each in sources]
+    for name in names:
+        if not any(table.matching(name) for table in tables):
+            tables[0].column(name)
+
+
+def as_export(stored: Table) -> Export | None:
+    """What `read_stored` gave as an `Export`, or None if it is an ordinary table."""
+    return next(filter(None, (reader(stored) for reader in _READERS)), None)

@@ -1,0 +1,116 @@
+"""Tables that could pass for something else."""
+
+from datetime import datetime
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+import ambigp as ag
+from ambigp.io.votes.memory import as_votes
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, items="abcdef", **options):
+        (tmp_path / "v.csv").write_text(content, encoding="utf-8")
+        return ag.read_votes(tmp_path / "v.csv", list(items), **options)
+
+    return read
+
+
+def workbook(path, rows, **formats):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    for cell, number_format in formats.items():
+        book.active[cell].number_format = number_format
+    book.save(path)
+    return path
+
+
+@pytest.mark.parametrize("dtype", [float, np.float32, int, bool, object])
+def test_one_hot_labels_are_not_annotators(dtype, read):
+    y = np.eye(3)[np.arange(12) % 3].astype(dtype)
+    for form in (y, y.tolist(), pd.DataFrame(y)):
+        with pytest.raises(ValueError, match="one-hot"):
+            as_votes(form, pd.RangeIndex(12))
+    with pytest.raises(ValueError, match="adds up to 1"):
+        read(pd.DataFrame(y, columns=list("xyz")).to_csv(index_label="item"), range(12))
+
+
+@pytest.mark.parametrize("error", ["#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#WERT!"])
+def test_a_failed_formula_is_no_label_id_or_number(error, tmp_path, read):
+    message = "row 3.*is a spreadsheet's error"
+    for row in (["b", "al", error], ["b", error, "x"], [error, "al", "x"]):
+        path = workbook(tmp_path / "v.xlsx", [["item", "rater", "label"], ["a", "al", "x"], row])
+        with pytest.raises(ValueError, match=message):
+            ag.read_votes(path, ["a", "b"])
+    with pytest.raises(ValueError, match=message):
+        read(f"item,al,bo\na,x,x\nb,x,{error}\n")
+    for row in (["b", error], [error, 2]):
+        with pytest.raises(ValueError, match=message):
+            ag.read_features(workbook(tmp_path / "f.xlsx", [["item", "x"], ["a", 1], row]))
+
+
+@pytest.mark.parametrize("shown", ["dd/mm/yyyy", "yyyy-mm-dd h:mm:ss"])
+@pytest.mark.parametrize("written", ["2024-01-31", "2024-01-31 00:00:00", "2024-01-31T00:00"])
+def test_a_date_is_one_id_however_it_is_stored(tmp_path, read, shown, written):
+    path = workbook(tmp_path / "f.xlsx", [["item", "x"], [datetime(2024, 1, 31), 1]], A2=shown)
+    assert read(f"item,label\n{written},yes\n", ag.read_features(path).index).item.tolist() == [0]
+
+
+def test_percentages_are_the_same_in_a_workbook_and_in_text(tmp_path):
+    stored = ag.read_features(workbook(tmp_path / "f.xlsx", [["x", "y"], [0.125, 1]], A2="0.0%"))
+    for content in ("x,y\n12.5%,1\n", "x;y\n12,5 %;1\n"):
+        (tmp_path / "f.csv").write_text(content)
+        pd.testing.assert_frame_equal(ag.read_features(tmp_path / "f.csv"), stored)
+    (tmp_path / "f.csv").write_text("x,y\n12%,1\n15,1\n")
+    with pytest.raises(ValueError, match="'12%' is not a number"):
+        ag.read_features(tmp_path / "f.csv")
+
+
+def test_remarks_are_not_votes(read):
+    content = "item,al,bo,Notes\na,x,y,\nb,y,x,check\n"
+    with pytest.warns(UserWarning, match="did not use 'Notes'"):
+        assert read(content).annotators.tolist() == ["al", "bo"]
+    frame = pd.DataFrame({"al": ["x"], "bo": ["y"], "comment": ["hard"]})
+    assert as_votes(frame, frame.index).classes.tolist() == ["x", "y"]
+    content = "item,al,bo,why\na,x,y,hard\nb,y,x,check\n"
+    with pytest.raises(ValueError, match="--ignore why"):
+        read(content)
+    assert read(content, ignore=["why"]).classes.tolist() == ["x", "y"]
+    with pytest.raises(ValueError, match="no single column is named 'how'"):
+        read(content, ignore="how")
+
+
+def test_a_cell_may_hold_a_long_document(read):
+    assert len(read(f'item,label,text\na,x,"{"word " * 40_000}"\nb,y,short\n').label) == 2
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["a;b", "b; a", "b", "c;A"],
+        ["a|b", "b|a", "b", "a|c"],
+        ["a, b", "b,a", "b", "c, a"],
+        ["['a', 'b']", '["b", "a"]', "['b']", "['c', 'a']"],
+    ],
+)
+def test_tags_are_a_set(read, labels):
+    with pytest.warns(UserWarning, match="several tags.*--positive"):
+        votes = read(pd.DataFrame({"item": list("abcd"), "label": labels}).to_csv(index=False))
+    assert votes.classes[votes.label[:3]].tolist() == ["a;b", "a;b", "b"]
+    one = votes.one_against_rest("a")
+    assert (one.classes.tolist(), one.label.tolist()) == (["not a", "a"], [1, 1, 0, 1])
+    with pytest.raises(ValueError, match=r"choose from .*'b', 'c'"):
+        votes.one_against_rest("d")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_comma_in_an_answer_parts_no_tags(read):
+    votes = read('item,label\na,Yes\nb,"Yes, probably"\nc,"No, probably"\n')
+    assert votes.one_against_rest("Yes").label.tolist() == [1, 0, 0]
