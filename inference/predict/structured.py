@@ -6,7 +6,6 @@ The draws of f come from `marginals`, as the classifiers' do.
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
-import jax
 import numpy as np
 from jax import Array
 from numpy.typing import NDArray
@@ -33,6 +32,9 @@ class StructuredModel(Protocol):
     def table_at(self, sites: Values) -> Array:
         """The log-potentials [K, K] of an edge."""
 
+    def observations(self, structures: Sequence[Structure]) -> Any:
+        """What is observed of all their nodes."""
+
     def evidence(self, sites: Values, observed: Any) -> Array:
         """log p(what is observed at each of n nodes | its class), as [n, K]."""
 
@@ -54,7 +56,8 @@ def predict(
     with progress.task("Predicting", len(structures)) as advance:
         for batch in _batches(structures):
             graph = batch[0].graph if len(batch) == 1 else Graph.joined([s.graph for s in batch])
-            X, observed = joined_features(batch), _joined([each.observed for each in batch])
+            X = joined_features(batch)
+            observed = None if batch[0].observed is None else model.observations(batch)
             total, settled = np.zeros((graph.size, classes)), True
             for part in _parts(mixtures, max(_MOST_UNARIES // total.size, 1)):
                 unaries = marginals.draws(problem, part, name, X)
@@ -87,10 +90,6 @@ def _batches(structures: Sequence[Structure]) -> Iterator[list[Structure]]:
         batch.append(each)
         nodes += each.graph.size
     yield batch
-
-
-def _joined(observed: list[Any]) -> Any:
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *observed)
 
 
 def _parts(mixtures: Sequence[Components], size: int) -> Iterator[Components]:

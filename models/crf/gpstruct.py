@@ -14,7 +14,7 @@ References:
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Literal, get_args
+from typing import Any, ClassVar, Literal, Self, get_args
 
 import jax.numpy as jnp
 import numpy as np
@@ -28,9 +28,15 @@ from ambigp.models.base.model import BuiltInModel
 from ambigp.models.crf.exact import clamping, require_narrow
 from ambigp.models.crf.fields import Field, field_of
 from ambigp.models.crf.likelihood import Labels
-from ambigp.models.crf.maps import as_labels_of, join_rows, node_rows, sample_pixels
+from ambigp.models.crf.maps import as_labels_of, sample_pixels
 from ambigp.models.crf.pseudo import Neighbours, pseudo_logits
-from ambigp.models.crf.structures import Structure, as_structures, padded_labels, whole_structures
+from ambigp.models.crf.structures import (
+    Structure,
+    as_structures,
+    conditional_rows,
+    padded_labels,
+    whole_structures,
+)
 from ambigp.models.gp.prior import GP
 
 Pairwise = Literal["none", "potts", "contrast", "table"]
@@ -81,6 +87,7 @@ class GPStruct(BuiltInModel):
     pixels: int = 5000
 
     _PREPARED: ClassVar = {"neighbours", "strengths", "trees"}
+    _OPTIONS: ClassVar[set[str]] = set()
 
     def __post_init__(self) -> None:
         if not isinstance(self.f, GP):
@@ -141,6 +148,10 @@ class GPStruct(BuiltInModel):
         """`table_at`, and whether edges weaken as features differ."""
         return self.table_at(sites), self.pairwise == "contrast"
 
+    def observations(self, structures: Sequence[Structure]) -> Any:
+        """What is observed of all their nodes, as `evidence` takes it."""
+        return np.concatenate([each.observed for each in structures])
+
     def evidence(self, sites: Mapping[str, Any], observed: Any) -> Array:
         """log p(what is `observed` of each of n nodes | its class), as [n, K]."""
         return clamping(observed, self.num_classes or 2)
@@ -157,20 +168,24 @@ class GPStruct(BuiltInModel):
         if y is None:
             return found
         observed = self._observed(y, [each.graph.shape for each in found])
+        self._completed(observed)
         return [each._replace(observed=own) for each, own in zip(found, observed, strict=True)]
 
     def prepare(
-        self, X: ArrayLike, y: Any = None, *, edges: Any = None, **prepared: Any
-    ) -> tuple["GPStruct", dict[str, Any]]:
-        if unknown := prepared.keys() - self._PREPARED:
-            raise TypeError(f"GPStruct takes X, y and edges, not {min(unknown)}")
+        self, X: Any, y: Any = None, *, edges: Any = None, **more: Any
+    ) -> tuple[Self, dict[str, Any]]:
+        name = type(self).__name__
+        if unknown := more.keys() - self._PREPARED - self._OPTIONS:
+            raise TypeError(f"{name} takes X, y and edges, not {min(unknown)}")
         if y is None:
-            raise ValueError("GPStruct needs the label maps, as in y=labels")
-        return (self, {"X": X, "y": y, **prepared}) if prepared else self._arguments(X, y, edges)
+            raise ValueError(f"{name} needs the label maps, as in y=labels")
+        if more.keys() & self._PREPARED:
+            return self, {"X": X, "y": y, **more}
+        return self._arguments(X, y, edges, **more)
 
     def require_learnable(self, data: dict[str, Any]) -> None:
         if np.ptp(data["y"][data["y"] >= 0]) == 0:
-            raise ValueError("the labelled pixels hold only one class; at least two are needed")
+            raise ValueError("the labels hold only one class; at least two are needed")
 
     @property
     def item_arguments(self) -> bool:
@@ -206,33 +221,40 @@ class GPStruct(BuiltInModel):
         return Labels(unary, table, field)
 
     def _observed(self, y: Any, shapes: Sequence[tuple[int, ...]]) -> list[Any]:
-        labels = [each.ravel() for each in as_labels_of(y, shapes)]
-        self._count_classes(labels)
-        return labels
+        return [each.ravel() for each in as_labels_of(y, shapes)]
 
-    def _count_classes(self, labels: Sequence[NDArray[np.integer]]) -> int:
-        found = max(int(each.max(initial=0)) for each in labels) + 1
+    def _completed(self, observed: Sequence[Any]) -> Self:
+        """The model with the sizes that were left to the data, which must fit the others."""
+        found = max(int(each.max(initial=0)) for each in observed) + 1
         if found > (self.num_classes or found):
             raise ValueError(f"the model has {self.num_classes} classes, but the labels {found}")
-        return self.num_classes or max(found, 2)
+        return self.replace(num_classes=self.num_classes or max(found, 2))
 
-    def _arguments(self, X: ArrayLike, y: Any, edges: Any) -> tuple["GPStruct", dict[str, Any]]:
-        """The model with its classes counted, and the data in the form its likelihood takes."""
+    def _arguments(self, X: Any, y: Any, edges: Any, **options: Any) -> tuple[Self, dict[str, Any]]:
+        """The completed model, and the data in the form that its likelihood takes."""
         structures = self.structures(X, y, edges)
         if y is None:
-            return self, whole_structures(structures)
+            return self, self._unobserved(structures)
+        model = self._completed([each.observed for each in structures])
+        if self.likelihood == "pseudo":
+            return model, model._sampled(structures, **options)
+        if options:
+            raise TypeError(f"{min(options)} is for the pseudo-likelihood alone")
+        data = model._whole(structures)
+        if "strengths" in data:
+            require_narrow(data["y"].shape[1], data["y"].shape[2], model.num_classes or 2)
+        return model, data
+
+    def _unobserved(self, structures: Sequence[Structure]) -> dict[str, Any]:
+        return whole_structures(structures)
+
+    def _whole(self, structures: Sequence[Structure]) -> dict[str, Any]:
+        labels = padded_labels(structures, [each.observed for each in structures])
+        return whole_structures(structures) | {"y": labels}
+
+    def _sampled(self, structures: Sequence[Structure]) -> dict[str, Any]:
         labels = [each.observed for each in structures]
-        classes = self._count_classes(labels)
-        if self.likelihood == "exact":
-            data = whole_structures(structures) | {"y": padded_labels(structures, labels)}
-            if "strengths" in data:
-                require_narrow(data["y"].shape[1], data["y"].shape[2], classes)
-        else:
-            each = zip(structures, sample_pixels(labels, self.pixels), strict=True)
-            data = join_rows(
-                [
-                    node_rows(x, g, own.reshape(g.shape), nodes, classes)
-                    for (x, g, own), nodes in each
-                ]
-            )
-        return self.replace(num_classes=classes), data
+        nodes = sample_pixels(labels, self.pixels)
+        y = np.concatenate([own[chosen] for own, chosen in zip(labels, nodes, strict=True)])
+        rows = conditional_rows(structures, labels, nodes, self.num_classes or 2)
+        return rows | {"y": y.astype(np.int64)}

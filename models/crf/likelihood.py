@@ -44,12 +44,11 @@ class Labels(Distribution):
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         def one(key: Array) -> Array:
-            labels = self.field.sample(key, self.unary, self.table)
-            return self.field.by_structure(self.observe(jax.random.fold_in(key, 1), labels))
+            label_key, observation_key = jax.random.split(key)
+            labels = self.field.sample(label_key, self.unary, self.table)
+            return self.field.by_structure(self.observe(observation_key, labels))
 
-        if not sample_shape:
-            return one(key)
-        return _each(one, jax.random.split(key, sample_shape), sample_shape)
+        return over_samples(one, jax.random.split(key, sample_shape), sample_shape)
 
     def log_prob(self, value: Array) -> Array:
         def one(observed: Array) -> Array:
@@ -58,10 +57,14 @@ class Labels(Distribution):
 
         samples = value.shape[: max(value.ndim - 1 - self.event_dim, 0)]
         value = jnp.broadcast_to(value, self.shape(samples))
-        return _each(one, value, samples) if samples else one(value)
+        return over_samples(one, value, samples)
 
 
-def _each(function: Callable[[Array], Array], values: Array, shape: tuple[int, ...]) -> Array:
+def over_samples(
+    function: Callable[[Array], Array], values: Array, shape: tuple[int, ...]
+) -> Array:
     """`function` of each element along the leading axes of `values`, which have that `shape`."""
+    if not shape:
+        return function(values)
     found = jax.vmap(function)(values.reshape(math.prod(shape), *values.shape[len(shape) :]))
     return found.reshape(shape + found.shape[1:])

@@ -1,6 +1,6 @@
 """Users' sequences, images, volumes and networks, checked and brought into one form."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike
 
 from ambigp.models.base.checks import as_list
 from ambigp.models.crf.fields import described, padded
-from ambigp.models.crf.graph import Graph
+from ambigp.models.crf.graph import Graph, Indices
 from ambigp.models.crf.maps import FeatureMap, as_feature_maps
+from ambigp.models.crf.pseudo import neighbour_counts
 
 
 class Structure(NamedTuple):
@@ -55,6 +56,21 @@ def whole_structures(structures: Sequence[Structure]) -> dict[str, Any]:
     if "trees" in data:
         return {"X": joined_features(structures).astype(float), **data}
     return {"X": padded([each.features for each in structures], mode="edge").astype(float), **data}
+
+
+def conditional_rows(
+    structures: Sequence[Structure], labels: Iterable[Any], nodes: Sequence[Indices], classes: int
+) -> dict[str, Any]:
+    """The pseudo-likelihood's `X` [m, D] and `neighbours` [m, 2, K] for some `nodes` of each.
+
+    Their neighbours have the `labels`: classes [n], or probabilities [..., K].
+    """
+    X, counts = [], []
+    for (features, graph, _), own, chosen in zip(structures, labels, nodes, strict=True):
+        X.append(features[np.unravel_index(chosen, graph.shape)].astype(float))
+        own = own.reshape(graph.shape + own.shape[1:][-1:])
+        counts.append(np.stack(neighbour_counts(graph, own, chosen, classes), axis=1))
+    return {"X": np.concatenate(X), "neighbours": np.concatenate(counts)}
 
 
 def padded_labels(structures: Sequence[Structure], labels: Sequence[Any]) -> Any:

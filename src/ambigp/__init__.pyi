@@ -26,6 +26,7 @@ from .io.features import read_features as read_features
 from .io.labelled import read_export as read_export
 from .io.votes import Votes as Votes
 from .io.votes.files import read_votes as read_votes
+from .models.crf.annotators import GPStructAnnotators as GPStructAnnotators
 from .models.crf.gpstruct import GPStruct as GPStruct
 from .models.crowd.annotators import GPAnnotators as GPAnnotators
 from .models.crowd.gpc import GPC as GPC

@@ -102,6 +102,10 @@ KINDS = {
     "GPStruct": Kind(
         "models.crf.gpstruct:GPStruct", "f num_classes pairwise pairwise_scale likelihood pixels"
     ),
+    "GPStructAnnotators": Kind(
+        "models.crf.annotators:GPStructAnnotators",
+        "f num_classes pairwise pairwise_scale likelihood pixels num_annotators variation runs",
+    ),
     # Methods
     "EP": Kind("inference.ep.method:EP", "tol damping max_sweeps max_steps shard", added=_AT_MODE),
     "Laplace": Kind("inference.laplace.method:Laplace", "tol max_rounds max_steps", added=_AT_MODE),

@@ -1,0 +1,237 @@
+"""GPstruct with several annotators: the labels follow the CRF, and each person reports them.
+
+    labels ~ GPStruct,    p(votes | labels) = Π_i Π_r confusion[a_r, label_i, vote_ir]
+
+The tables are those of the crowd's classifier. In a sequence people err in runs: who misses the
+start of a name misses the rest of it too. So a vote may also depend on the same person's previous
+one, as in the sequential annotator model of [1].
+
+References:
+    [1] Simpson and Gurevych. A Bayesian approach for sequence tagging with crowds. 2019.
+"""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import softmax
+
+from ambigp.models.confusion import tables
+from ambigp.models.confusion.dawid_skene import Consensus, dawid_skene
+from ambigp.models.confusion.panels import Panels
+from ambigp.models.crf.annotations import (
+    Annotations,
+    as_annotations,
+    enough_seats,
+    seated,
+    unseated,
+)
+from ambigp.models.crf.fields import Field, field_of
+from ambigp.models.crf.gpstruct import GPStruct
+from ambigp.models.crf.maps import sample_pixels
+from ambigp.models.crf.reports import ReportedLabels, ReportedNodes, Reporters
+from ambigp.models.crf.structures import (
+    Structure,
+    conditional_rows,
+    padded_labels,
+    whole_structures,
+)
+from ambigp.models.gp.hyperparameters import hyperparameter
+
+_RUN_SCALE = 2.0  # of the prior on what a previous answer adds to the logits
+
+
+class GPStructAnnotators(GPStruct):
+    """`GPStruct`, whose labels are seen only through annotators' confusion tables.
+
+    `X` and `edges` are as for `GPStruct`. Each element of `y` is a dict from an annotator's number
+    to that person's labels, with -1 where they skipped. A stack [R, ...] of labels under one number
+    shares a table, which suits anonymous annotators. Labels in place of a dict are trusted.
+
+    The exact likelihood sums the true labels out of each structure. The pseudo-likelihood sums out
+    each node's, given its neighbours' `consensus`: a list of probabilities [..., K], which is by
+    default Dawid and Skene's. A fit's own is `fit.predict_proba(X, given=y)`.
+
+    Args:
+        num_annotators: Read from the data if left out.
+        variation: How far annotators differ, as for `GPAnnotators`.
+        runs: Whether a vote depends on the same annotator's previous one, through the site `runs`
+            [K + 1, K, K]. It needs chains, and the exact likelihood.
+
+    Example:
+        The third annotator always says 1, and is found to be the least skilled.
+
+        >>> import numpy as np
+        >>> import ambigp as ag
+        >>> X = [np.linspace(-2, 2, 20)[:, None]]
+        >>> truth = (X[0][:, 0] > 0).astype(int)
+        >>> y = [{0: truth, 1: truth, 2: np.ones(20)}]
+        >>> model = ag.GPStructAnnotators(ag.GP(ag.kernels.RBF(4.0, 1.0), mean=0.0))
+        >>> fit = ag.fit(model, X, y=y, progress=False)
+        >>> print(fit.hyperparameters["skill"].argmin())
+        2
+        >>> np.array_equal(fit.predict_proba(X, given=y)[0].argmax(axis=1), truth)
+        True
+    """
+
+    _: dataclasses.KW_ONLY
+    num_annotators: int | None = None
+    variation: float = tables.VARIATION
+    runs: bool = False
+
+    _PREPARED: ClassVar = GPStruct._PREPARED | {"annotators", "gold", "overflow", "first"}
+    _OPTIONS: ClassVar = {"consensus"}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.variation >= 0:
+            raise ValueError(f"variation must not be negative, but is {self.variation}")
+        if self.runs and self.likelihood != "exact":
+            raise ValueError("runs=True needs likelihood='exact'")
+
+    def confusion(self, sites: Mapping[str, Any]) -> NDArray[np.float64]:
+        """p(answer | annotator, true class) as [A, K, K], from a fit's hyperparameters.
+
+        With `runs` it is [A, K + 1, K, K], by the previous answer too, of which the last is none.
+        """
+        return np.asarray(softmax(np.asarray(self._log_tables(sites), float), axis=-1))
+
+    def observations(self, structures: Sequence[Structure]) -> Any:
+        return seated([each.observed for each in structures]) | self._chain_starts(structures)
+
+    def evidence(self, sites: Mapping[str, Any], observed: Any) -> Array:
+        who = {name: array for name, array in observed.items() if name != "votes"}
+        return Reporters(self._log_tables(sites), **who).evidence(observed["votes"])
+
+    def noise(self, sites: Mapping[str, Any], target: str | None) -> NDArray[np.float64] | None:
+        """The "share" is the chance that an annotator, picked at random, gives each class."""
+        if target != "share":
+            return super().noise(sites, target)
+        if self.runs:
+            raise ValueError("with runs, an answer has no chance of its own; fit with runs=False")
+        return np.asarray(self.confusion(sites).mean(axis=0))
+
+    def starts(self, data: dict[str, Any]) -> list[dict[str, Any]]:
+        votes = data["y"]
+        if "neighbours" not in data:
+            votes = field_of(data.get("strengths"), data.get("trees")).by_node(votes)
+        return [tables.starting_values(self._dawid_skene(votes, data).counts, self.variation)]
+
+    def require_learnable(self, data: dict[str, Any]) -> None:
+        known = [data[name][data[name] >= 0] for name in ("y", "gold") if name in data]
+        super().require_learnable({"y": np.concatenate(known)})
+
+    def dims_for(self, data: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
+        dims = super().dims_for(data) | tables.DIMS
+        runs = "previous_answer", "class", "answer"
+        return dims | {"y": (*dims.get("y", ("item",)), "vote"), "runs": runs}
+
+    def _log_tables(self, sites: Mapping[str, Any]) -> Array:
+        return self._by_previous(
+            tables.log_confusion(dict(sites), self.variation), sites.get("runs")
+        )
+
+    def _by_previous(self, log_confusion: Array, runs: Array | None) -> Array:
+        return log_confusion if runs is None else jax.nn.log_softmax(log_confusion[:, None] + runs)
+
+    def _reporters(self, **who: Any) -> Reporters:
+        """Declare the tables' sites."""
+        classes, runs = self.num_classes or 2, None
+        plain = tables.sample_log_confusion(self.num_annotators or 1, classes, self.variation)
+        if self.runs:
+            shape = classes + 1, classes, classes
+            runs = hyperparameter("runs", dist.Normal(0.0, _RUN_SCALE).expand(shape))
+        return Reporters(self._by_previous(plain, runs), **who)
+
+    def _of_nodes(self, logits: Array, **who: Any) -> dist.Distribution:
+        return ReportedNodes(logits, self._reporters(**who))
+
+    def _of_structures(
+        self, unary: Array, table: Array, field: Field, **who: Any
+    ) -> dist.Distribution:
+        return ReportedLabels(unary, table, field, self._reporters(**who))
+
+    def _observed(self, y: Any, shapes: Sequence[tuple[int, ...]]) -> list[Any]:
+        return as_annotations(y, shapes)
+
+    def _completed(self, observed: Sequence[Annotations]) -> Self:
+        found = max(int(each.annotators.max(initial=0)) for each in observed) + 1
+        if found > (self.num_annotators or found):
+            raise ValueError(f"the model has {self.num_annotators} annotators, the data {found}")
+        model = super()._completed([each.highest for each in observed])
+        return model.replace(num_annotators=self.num_annotators or found)
+
+    def _unobserved(self, structures: Sequence[Structure]) -> dict[str, Any]:
+        """To simulate, every annotator reports on every node."""
+        data = super()._unobserved(structures)
+        everybody = np.arange(self.num_annotators or 1)
+        annotators = np.tile(everybody, (np.prod(data["X"].shape[:-1]), 1))
+        return data | {"annotators": annotators} | self._chain_starts(structures)
+
+    def _whole(self, structures: Sequence[Structure]) -> dict[str, Any]:
+        annotations = [each.observed for each in structures]
+        if len(structures[0].graph.shape) == 2:  # the padding's pixels count among the nodes
+            seats, overflow = None, {}
+        else:
+            seats = enough_seats(annotations)
+            overflow = {"overflow": left} if len(left := unseated(annotations, seats)) else {}
+        ends = np.cumsum([each.graph.size for each in structures])[:-1]
+        data = whole_structures(structures)
+        field = field_of(data.get("strengths"), data.get("trees"))
+        for name, values in seated(annotations, seats).items():
+            padded = padded_labels(structures, np.split(values, ends)).astype(np.int32)
+            data |= {"y": padded} if name == "votes" else {name: field.by_node(padded)}
+        return data | overflow | self._chain_starts(structures)
+
+    def _sampled(self, structures: Sequence[Structure], consensus: Any = None) -> dict[str, Any]:
+        annotations = [each.observed for each in structures]
+        nodes = sample_pixels([each.highest for each in annotations], self.pixels)
+        data = seated([each.at(own) for each, own in zip(annotations, nodes, strict=True)])
+        votes, classes = data.pop("votes"), self.num_classes or 2
+        if consensus is None:
+            found = self._dawid_skene(votes, data)
+            consensus = (_by_tables(each, found) for each in annotations)
+        else:
+            consensus = _checked_consensus(consensus, structures, classes)
+        return conditional_rows(structures, consensus, nodes, classes) | data | {"y": votes}
+
+    def _dawid_skene(self, votes: Any, data: Mapping[str, Any]) -> Consensus:
+        overflow = data["overflow"][:, :3] if "overflow" in data else None
+        shape = len(votes), self.num_annotators or 1, self.num_classes or 2
+        cast = Panels(votes, data["annotators"], overflow).long()
+        return dawid_skene(*cast, shape, data.get("gold"))
+
+    def _chain_starts(self, structures: Sequence[Structure]) -> dict[str, Any]:
+        if not self.runs:
+            return {}
+        if any(len(each.graph.shape) > 1 or each.graph.pairs is not None for each in structures):
+            raise ValueError("runs=True is for chains, in which each vote has one before it")
+        return {"first": np.concatenate([np.arange(each.graph.size) == 0 for each in structures])}
+
+
+def _by_tables(annotations: Annotations, found: Consensus) -> NDArray[np.float64]:
+    """Each node's probabilities [n, K] from its own votes alone; zeros if it has none."""
+    log_tables = np.log(tables.shrunk_tables(found.counts, 2.0)).swapaxes(1, 2)
+    log_tables = np.pad(log_tables, ((0, 0), (0, 1), (0, 0)))  # the answer -1 says nothing
+    logits = np.tile(np.log(1 + found.probabilities.sum(axis=0)), (len(annotations.gold), 1))
+    for annotator, votes in zip(annotations.annotators, annotations.votes.T, strict=True):
+        logits += log_tables[annotator, votes]
+    gold = annotations.gold[:, None]
+    probabilities = np.where(gold >= 0, gold == np.arange(logits.shape[1]), softmax(logits, axis=1))
+    return np.asarray(probabilities * (annotations.highest >= 0)[:, None])
+
+
+def _checked_consensus(
+    consensus: Sequence[ArrayLike], structures: Sequence[Structure], classes: int
+) -> list[NDArray[Any]]:
+    found = [np.asarray(each) for each in consensus]
+    if [each.shape for each in found] != [(*each.graph.shape, classes) for each in structures]:
+        raise ValueError(f"consensus must hold {classes} probabilities for each node of X")
+    if not all(np.all((each >= 0) & (each <= 1)) for each in found):
+        raise ValueError("consensus must hold probabilities, from 0 to 1")
+    return found

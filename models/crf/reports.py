@@ -1,0 +1,120 @@
+"""Annotators' reports of hidden labels, as NumPyro distributions.
+
+Given the labels, each vote adds log p(vote | label) to its node's unaries. So summing the labels
+out of a whole structure takes two partition functions:
+
+    log p(votes) = log Z(unary + evidence) - log Z(unary).
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.nn import log_sigmoid, log_softmax, logsumexp
+from numpyro.distributions import Distribution, constraints
+
+from ambigp.models.confusion.panels import Panels
+from ambigp.models.crf.exact import clamping
+from ambigp.models.crf.fields import Field
+from ambigp.models.crf.likelihood import Labels, over_samples
+
+
+class Reporters(NamedTuple):
+    """Who reports on each of n nodes, and how.
+
+    Attributes:
+        log_tables: log p(answer | annotator, true class) [A, K, K]. With `first` it is
+            [A, K + 1, K, K], by the annotator's previous answer too, of which the last is none.
+        annotators: [n, R], with -1 for an empty seat.
+        gold: [n] trusted classes, with -1 for none.
+        overflow: [W, 4], the votes without a seat, as `unseated` gives them.
+        first: [n], whether a node starts its chain.
+    """
+
+    log_tables: Any
+    annotators: Any
+    gold: Any = None
+    overflow: Any = None
+    first: Any = None
+
+    def evidence(self, votes: Array) -> Array:
+        """log p(the `votes` [n, R], the overflow and the gold | each node's class), as [n, K]."""
+        classes, voters, more = self.log_tables.shape[-1], self.annotators, self.overflow
+        if self.first is not None:
+            previous = jnp.where(self.first[:, None], -1, jnp.roll(votes, 1, axis=0))
+            voters = self._table_of(voters, previous)
+            if more is not None:
+                more = jnp.asarray(more).at[:, 1].set(self._table_of(more[:, 1], more[:, 3]))
+        panels = Panels(votes, voters, None if more is None else more[:, :3])
+        total = panels.log_likelihood(self.log_tables.reshape(-1, classes, classes))
+        return total if self.gold is None else total + clamping(self.gold, classes)
+
+    def report(self, key: Array, labels: Array) -> Array:
+        """A draw of the votes [n, R] on nodes with these `labels` [n]."""
+        log_tables = jnp.asarray(self.log_tables)
+        if self.first is None:
+            votes = jax.random.categorical(key, log_tables[self.annotators, labels[:, None]])
+            return jnp.where(self.annotators >= 0, votes, -1)
+
+        def step(previous: Array, node: tuple[Array, ...]) -> tuple[Array, Array]:
+            own_key, annotators, label, first = node
+            rows = log_tables[annotators, jnp.where(first, -1, previous), label]
+            votes = jnp.where(annotators >= 0, jax.random.categorical(own_key, rows), -1)
+            return votes, votes
+
+        nodes = jax.random.split(key, len(labels)), self.annotators, labels, self.first
+        return lax.scan(step, jnp.zeros(self.annotators.shape[1], int), nodes)[1]
+
+    def _table_of(self, annotators: Any, previous: Any) -> Any:
+        contexts = self.log_tables.shape[1]
+        return annotators * contexts + previous % contexts
+
+
+class ReportedLabels(Labels):
+    """Votes [N, ..., R] on N whole structures, whose true labels are summed out."""
+
+    pytree_data_fields = ("reporters",)
+
+    def __init__(self, unary: Array, table: Array, field: Field, reporters: Reporters) -> None:
+        self.reporters = reporters
+        super().__init__(unary, table, field, reporters.annotators.shape[1])
+
+    def evidence(self, observed: Array) -> Array:
+        return self.reporters.evidence(observed)
+
+    def observe(self, key: Array, labels: Array) -> Array:
+        return self.reporters.report(key, labels)
+
+
+class ReportedNodes(Distribution):
+    """Votes [n, R] on n nodes, whose true classes have these `logits` [n, K] and are summed out."""
+
+    pytree_data_fields = ("logits", "reporters")
+
+    def __init__(self, logits: Array, reporters: Reporters) -> None:
+        self.logits, self.reporters = logits, reporters
+        shape = reporters.annotators.shape
+        super().__init__(shape[:1], shape[1:], validate_args=False)
+
+    @constraints.dependent_property(is_discrete=True, event_dim=1)  # type: ignore[untyped-decorator]
+    def support(self) -> constraints.Constraint:
+        return constraints.independent(
+            constraints.integer_interval(-1, self.logits.shape[1] - 1), 1
+        )
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        def one(key: Array) -> Array:
+            label_key, vote_key = jax.random.split(key)
+            return self.reporters.report(vote_key, jax.random.categorical(label_key, self.logits))
+
+        return over_samples(one, jax.random.split(key, sample_shape), sample_shape)
+
+    def log_prob(self, value: Array) -> Array:
+        if self.logits.shape[1] == 2:  # one predictor, the log-odds, is far cheaper for EP than two
+            odds = self.logits[:, 1] - self.logits[:, 0]
+            prior = jnp.stack([log_sigmoid(-odds), log_sigmoid(odds)], axis=1)
+        else:
+            prior = log_softmax(self.logits)
+        evidence = over_samples(self.reporters.evidence, value, value.shape[:-2])
+        return logsumexp(prior + evidence, axis=-1)
