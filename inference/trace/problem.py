@@ -1,5 +1,6 @@
 """A model and its data, in the form that every inference method reads."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
@@ -16,6 +17,8 @@ from ambigp.inference.trace.roles import Roles
 from ambigp.inference.trace.structure import Shape, Structure
 from ambigp.models.base.immutable import Immutable
 from ambigp.models.gp.inducing import Inducing
+
+_GIVE = 0.5  # how far a logarithm may pass its ceiling for half a nat
 
 
 class Pilot(NamedTuple):
@@ -44,6 +47,8 @@ class Problem(Immutable):
         held: Values of sites that are no longer to be inferred.
         pilot: For a large problem whose data can be cut by rows.
         restarts: Other starts of real-valued hyperparameters, if the likelihood has many optima.
+        ceilings: For some positive learned sites, the logarithm beyond which the search is
+            penalised. Below it they are at the evidence's own optimum.
         hermite: Whether a few fixed nodes stand in for adaptive quadrature.
     """
 
@@ -61,6 +66,7 @@ class Problem(Immutable):
     held: dict[str, Any]
     pilot: Pilot | None
     restarts: tuple[Values, ...] = ()
+    ceilings: dict[str, Any] = dataclasses.field(default_factory=dict)
     hermite: bool = False
 
     @property
@@ -93,6 +99,8 @@ class Problem(Immutable):
             site, found[name] = self.program.sites[name], np.asarray(self.start[name])
             if site.gaussian and not site.marked:
                 found[name] = np.asarray(found[name] + rng.uniform(0.05, 0.15, site.shape))
+            if name in self.ceilings:
+                found[name] = np.asarray(np.minimum(found[name], self.ceilings[name]))
         return found
 
     def holding(self, values: Values) -> Self:
@@ -149,6 +157,8 @@ class Problem(Immutable):
         for name in (k for k in self.roles.sampled if k in free and k not in self.own_scale):
             transform = biject_to(replay.support(name))
             total += jnp.sum(transform.log_abs_det_jacobian(free[name], values[name]))
+        for name in sorted(self.ceilings.keys() & free.keys()):
+            total -= jnp.sum(jnp.maximum(free[name] - self.ceilings[name], 0) ** 2) / (2 * _GIVE**2)
         return total
 
     def log_other_observations(self, replay: Replay) -> Array:

@@ -20,6 +20,7 @@ from ambigp.models.base.checks import AnyArray, as_integers, as_matrix, require_
 from ambigp.models.base.model import BuiltInModel
 from ambigp.models.confusion.panels import take_overflow
 from ambigp.models.gp.prior import GP, Moments
+from ambigp.models.kernels import Stationary
 from ambigp.models.numerics.points import DRAWS, normal_points
 
 
@@ -116,6 +117,28 @@ class Classifier(BuiltInModel):
         if np.count_nonzero(self._totals(data)) < 2:
             raise ValueError("the labels hold only one class; a classifier needs at least two")
 
+    def ceilings(self, data: dict[str, Any]) -> dict[str, float]:
+        """If f's variance is left out, its root is kept to about 2 + N / 8.
+
+        On separable classes the evidence rises with the variance for ever, towards a step at the
+        boundary. But N items place a boundary to no better than 1 / N of their range.
+        """
+        if not learns_variance(self.f):
+            return {}
+        size = data["weight"].sum() if "weight" in data else len(data["X"])
+        return {"f_variance": float(2 + size / 8) ** 2}
+
+    def stricter_ceilings(
+        self, data: dict[str, Any], left_out: dict[str, Moments]
+    ) -> dict[str, float]:
+        """Ceilings for a second fit, if the first looks as if the evidence has misled it.
+
+        Args:
+            data: The prepared arguments.
+            left_out: By GP, each item's value given the other items, in the first fit.
+        """
+        return {}
+
     @property
     def item_arguments(self) -> bool:
         return True
@@ -150,6 +173,11 @@ def items(size: int, weight: AnyArray | None) -> Iterator[None]:
     scale = nullcontext() if weight is None else numpyro.handlers.scale(scale=weight)
     with numpyro.plate("item", size), scale:
         yield
+
+
+def learns_variance(gp: GP) -> bool:
+    """Whether the GP has one variance, the same at every input, that the user left out."""
+    return isinstance(gp.kernel, Stationary) and gp.kernel.variance is None
 
 
 def as_weights(weight: Any, name: str) -> NDArray[np.float64]:
