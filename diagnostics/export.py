@@ -5,6 +5,7 @@ from typing import Any
 
 import arviz_base
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
@@ -34,6 +35,7 @@ def to_arviz(
 
     Args:
         fit: A `Fit`, or a fitted `CrowdClassifier`, whose ids and labels become coordinates.
+            A MultiIndex's id ("a", 1) becomes the text "a, 1", since netCDF holds no tuples.
         num_draws: In all chains together. By default MCMC's draws, or 2,000 from a Gaussian
             approximation, and fewer where there are many items. A Gaussian has one chain.
         coords: Labels for dimensions, such as `{"item": ids}`.
@@ -51,7 +53,7 @@ def to_arviz(
         >>> ag.to_arviz(fit, num_draws=10).posterior["f"].shape
         (1, 10, 3)
     """
-    coords = {**(fit.coords() if hasattr(fit, "coords") else {}), **(coords or {})}
+    coords = coordinates(fit, coords)
     fit = as_fit(fit)
     sampled = isinstance(fit.result.posterior, Draws)
     num_draws = default_draws(fit) if num_draws is None else num_draws
@@ -81,6 +83,20 @@ def to_arviz(
                 check_conventions=False,
             )
     return xr.DataTree.from_dict(_without_masked(fit, tree))
+
+
+def coordinates(fit: Any, given: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """An estimator's ids and labels, and those `given`, in forms that netCDF can hold."""
+    found = {**(fit.coords() if hasattr(fit, "coords") else {}), **(given or {})}
+    return {dimension: _storable(labels) for dimension, labels in found.items()}
+
+
+def _storable(labels: Any) -> Any:
+    """Numbers, text and dates stay. Others, such as a MultiIndex's tuples, become text."""
+    index = pd.Index(list(labels), tupleize_cols=False)
+    if isinstance(index.dtype, np.dtype) and index.dtype != object:
+        return index.to_numpy()
+    return np.array([", ".join(map(str, x)) if isinstance(x, tuple) else str(x) for x in index])
 
 
 def default_draws(fit: Fit) -> int:

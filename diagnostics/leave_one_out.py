@@ -7,9 +7,10 @@ import arviz_stats
 import numpy as np
 import xarray as xr
 from arviz_stats.utils import ELPDDataLOO
+from numpy.typing import NDArray
 
 from ambigp.diagnostics.draws import as_fit, simulate
-from ambigp.diagnostics.export import default_draws
+from ambigp.diagnostics.export import coordinates, default_draws
 from ambigp.inference.fitted import Fit
 from ambigp.inference.predict.scoring import require_items
 from ambigp.inference.runtime.compilation import numerics
@@ -21,7 +22,8 @@ def loo(fit: Any) -> ELPDDataLOO:
     """LOO from the cavities of EP or Laplace's method, and otherwise by ArviZ's PSIS.
 
     Either way the learned hyperparameters stay as they were learned from all items. Masked
-    items are left out. The result's `warning` is set where it should not be relied on.
+    items are left out. The result's `warning` is set where it should not be relied on. For a
+    `CrowdClassifier`, the values for each item carry its id.
 
     Example:
         >>> import ambigp as ag
@@ -30,12 +32,12 @@ def loo(fit: Any) -> ELPDDataLOO:
         >>> ag.diagnostics.loo(fit).n_data_points
         3
     """
-    fit = as_fit(fit)
+    ids, fit = coordinates(fit).get("item"), as_fit(fit)
     if not fit.has_cavities:
-        return _importance_sampled(fit)
+        return _importance_sampled(fit, ids)
     seen = np.flatnonzero(fit.problem.factors.seen)
     each = fit.loo_log_predictive()[seen]
-    pointwise = xr.DataArray(each, coords={"item": seen})
+    pointwise = xr.DataArray(each, coords={"item": seen if ids is None else ids[seen]})
     improper = any(part.stats.get("improper_cavities") for _, part in fit.result.parts)
     return ELPDDataLOO(
         elpd=float(each.sum()),
@@ -52,7 +54,7 @@ def loo(fit: Any) -> ELPDDataLOO:
 
 
 @numerics()
-def _importance_sampled(fit: Fit) -> ELPDDataLOO:
+def _importance_sampled(fit: Fit, ids: NDArray[Any] | None) -> ELPDDataLOO:
     require_items(fit.problem)
     factors, draws = fit.problem.factors, simulate(fit, default_draws(fit), seed=0).log_likelihood
     shape = next(iter(draws.values())).shape[:2]
@@ -60,7 +62,8 @@ def _importance_sampled(fit: Fit) -> ELPDDataLOO:
     for term in factors.terms:
         each[..., term.first : term.last] += draws[term.site].reshape(*shape, -1)
     seen = np.flatnonzero(factors.seen)
-    group = xr.Dataset({"all": (("chain", "draw", "item"), each[..., seen])}, {"item": seen})
+    coords = {"item": seen if ids is None else ids[seen]}
+    group = xr.Dataset({"all": (("chain", "draw", "item"), each[..., seen])}, coords)
     tree = xr.DataTree.from_dict({"posterior": group, "log_likelihood": group})
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # a high Pareto k is in the result's `warning`

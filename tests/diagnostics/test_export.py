@@ -3,6 +3,7 @@ import matplotlib
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 import xarray as xr
 from scipy.special import log_ndtr
@@ -83,3 +84,30 @@ def test_ten_thousand_items_stay_small():
     tree = ag.to_arviz(ag.fit(ag.GPC(ag.GP(ag.kernels.RBF(1.0, 1.0), 0.0, 16)), X, y=y))
     assert tree.posterior["f"].shape == (1, 1000, 10_000)
     assert tree.nbytes < 300e6
+
+
+DAYS = pd.date_range("2020-01-01", periods=8)
+
+
+@pytest.mark.parametrize(
+    ("index", "last", "method"),
+    [
+        (pd.MultiIndex.from_product([["a", "b"], range(4)]), "b, 3", "ep"),
+        (pd.Index([*range(7), "h"]), "h", "ep"),
+        (pd.Index(range(10, 18)), 17, "svi"),
+        (DAYS, DAYS[-1], "ep"),
+        (DAYS.tz_localize("UTC"), "2020-01-08 00:00:00+00:00", "ep"),
+    ],
+)
+def test_any_ids_reach_netcdf_and_loo(index, last, method, tmp_path):
+    X = pd.DataFrame({"x": np.arange(8.0)}, index)
+    votes = ag.Votes.from_counts([[1, 1]] + [[2, 0]] * 3 + [[0, 2]] * 4, index)
+    with pytest.warns(UserWarning, match="tied"):
+        classifier = ag.CrowdClassifier("gpc", method=method, random_state=0).fit(X, votes)
+    ag.to_arviz(classifier, num_draws=4).to_netcdf(tmp_path / "fit.nc")
+    with xr.open_datatree(tmp_path / "fit.nc") as again:
+        stored = again.posterior["item"].to_index()
+    assert (len(stored), stored[-1]) == (7, last)
+    found = ag.diagnostics.loo(classifier)
+    assert list(found.elpd_i["item"].to_index()) == list(found.pareto_k["item"].to_index())
+    assert list(found.elpd_i["item"].to_index()) == list(stored)
