@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import pickle
 
@@ -181,3 +182,58 @@ def test_a_kernel_with_its_own_active_dims_field_selects_for_itself():
     X = np.array([[7.0, 1.0], [9.0, 2.0]])
     np.testing.assert_array_equal(Own(active_dims=(1,))(X, X), [[1, 2], [2, 4]])
     np.testing.assert_array_equal(Own().diagonal(X), [49, 81])
+
+
+class Selecting(ag.kernels.Kernel):
+    """A linear kernel on the columns that its subclasses' own `active_dims` index."""
+
+    scale: float
+
+    def declare(self, name, X):
+        return self
+
+    def __call__(self, X, Z):
+        return self.scale * X[:, np.r_[self.active_dims]] @ Z[:, np.r_[self.active_dims]].T
+
+    def diagonal(self, X):
+        return self.scale * (X[:, np.r_[self.active_dims]] ** 2).sum(axis=1)
+
+
+def test_a_kernels_own_active_dims_keep_their_place_and_their_meaning():
+    class Required(Selecting):
+        active_dims: tuple
+        label: str
+
+    class Optional(Selecting):
+        active_dims: object = (0,)
+
+    class Constant(Selecting):
+        active_dims = (1,)
+
+    class Computed(Selecting):
+        column: int
+        active_dims = property(lambda self: (self.column,))
+
+    class Keyword(Selecting):
+        active_dims: tuple = dataclasses.field(default=(1,), kw_only=True)
+        label: str
+
+    X = np.array([[7.0, 1.0], [9.0, 2.0]])
+    for kernel in (
+        Computed(2.0, 1),
+        Keyword(2.0, "second"),
+        Required(2.0, (1,), "second"),
+        Optional(2.0, -1),
+        Optional(2.0, slice(1, 2)),
+        Optional(1.0, active_dims=[1]).replace(scale=2.0),
+        Constant(2.0),
+    ):
+        np.testing.assert_array_equal(kernel(X, X), [[2, 4], [4, 8]])
+    np.testing.assert_array_equal(Optional(1.0).diagonal(X), [49, 81])
+    with pytest.raises(TypeError, match="scale, active_dims by position"):
+        Optional(1.0, (0,), 3)
+    fits = [
+        ag.fit(ag.GPC(ag.GP(kernel, 0.0)), X, y=[0, 1])
+        for kernel in (Optional(2.0, (1,)), ag.kernels.Linear(2.0, active_dims=[1]))
+    ]
+    assert fits[0].log_evidence == pytest.approx(fits[1].log_evidence)
