@@ -166,7 +166,8 @@ class Fit:
         if args or kwargs:
             raise TypeError("a built-in classifier predicts from the features alone")
         X, noise = self._new_inputs("f", X), self.label_noise(target)
-        found = marginals.expectation(problem, result, "f", X, noise, at_mode=self._at_mode)
+        at_mode = self._at_mode and len(result.parts) == 1  # a mixture's parts are at their means
+        found = marginals.expectation(problem, result, "f", X, noise, at_mode=at_mode)
         return _finite(found / found.sum(axis=1, keepdims=True))
 
     @numerics()

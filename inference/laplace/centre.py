@@ -1,20 +1,53 @@
-"""Moving Laplace's Gaussian from the posterior's mode towards its mean, to guide a sampler.
+"""Moving Laplace's Gaussian N(x̂, H⁻¹) from the posterior's mode towards its mean.
 
-With a thousand weights the two lie several standard deviations apart. That gap, far more than any
-error in the covariance, is what slows a guided ellipse.
+With a skewed likelihood the two differ, and with many small groups the differences add up in what
+the groups share. To second order (Tierney and Kadane, 1986),
+
+    E x ≈ x̂ - H⁻¹ ∇ log |H(x̂)| / 2.
+
+`expanded_mean` takes that step, which is cheap enough for each part of a mixture. A sampler's guide
+is worth several steps on the expected log density itself, which `recentred` takes: with a thousand
+weights it is this gap, far more than any error in the covariance, that slows a guided ellipse.
 """
 
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array, lax
 
+from ambigp.inference.algebra.basis import Root
+from ambigp.inference.errors import NumericalError
+from ambigp.inference.laplace.objectives import Objective
+from ambigp.inference.optimise.lbfgs import Vector
 from ambigp.inference.posterior import Gaussian
-from ambigp.inference.runtime.compilation import to_numpy
+from ambigp.inference.runtime.compilation import jit, to_numpy
 from ambigp.inference.runtime.vectors import ravel, unravel
 from ambigp.inference.trace.density import Density, values_and_slopes
 
 _PAIRS = 64
 _ROUNDS = 5
+_SIGN_PAIRS = 8
+_MOST_HALVINGS = 20
+
+
+def expanded_mean(target: Objective, mode: Vector, root: Root) -> Vector:
+    """The mean [P] to second order, given the mode and a root of the inverse Hessian there.
+
+    Where the posterior has a cliff, as with separable classes, the expansion overshoots. The step
+    is therefore halved for as long as that raises the expected log density.
+    """
+    step: Vector = np.asarray(_second_order_step(target, mode, root))
+    if not np.isfinite(step).all():
+        raise NumericalError("the likelihood has no third derivative at the mode; use MCMC")
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (_SIGN_PAIRS, len(mode)))
+    best = _expected_log_density(target, mode + step, root, signs)
+    for _ in range(_MOST_HALVINGS):
+        if (shorter := _expected_log_density(target, mode + step / 2, root, signs)) <= best:
+            break
+        step, best = step / 2, shorter
+    return mode + step
 
 
 def recentred(target: Density, q: Gaussian) -> Gaussian:
@@ -31,3 +64,16 @@ def recentred(target: Density, q: Gaussian) -> Gaussian:
         else:
             step = step / 2
     return q.replace(mean=unravel(mean, q.mean))
+
+
+@jit
+def _second_order_step(target: Objective, mode: Any, root: Root) -> Array:
+    gradient = jax.grad(lambda x: target.root(x).log_determinant)(mode)
+    return -root.times(root.transposed_times(gradient)) / 2
+
+
+@jit
+def _expected_log_density(target: Objective, mean: Any, root: Root, noise: Any) -> Array:
+    """Under the Gaussian with that mean, from `noise` [S, P] and its negative."""
+    pairs = jnp.concatenate([noise, -noise])
+    return jnp.mean(lax.map(lambda z: target.log_density(mean + root.times(z)), pairs))

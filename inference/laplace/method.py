@@ -3,6 +3,8 @@
 With x̂ the mode of the P latents and H the curvature there, the posterior is taken as N(x̂, H⁻¹), and
 
     log evidence = log p(observations, x̂) + P log(2π) / 2 - log |H| / 2.
+
+When hyperparameters are integrated, each Gaussian is then moved to the mean, as `centre` explains.
 """
 
 import dataclasses
@@ -18,6 +20,7 @@ from ambigp.inference.approximation.assembly import Weights, assemble, require_r
 from ambigp.inference.approximation.hyperparameters import Treatment, prepared, settle
 from ambigp.inference.approximation.target import Part
 from ambigp.inference.errors import NumericalError
+from ambigp.inference.laplace.centre import expanded_mean
 from ambigp.inference.laplace.mode import Mode, find_mode
 from ambigp.inference.laplace.objectives import (
     General,
@@ -47,7 +50,8 @@ class Laplace(Method):
         tol: The mode is found when a Newton step would gain less than this many nats.
         max_rounds: The most Hessians to evaluate at the final hyperparameters.
         max_steps: The most evaluations of the evidence while learning hyperparameters.
-        hyperparameters: "mode" or "integrate", as for `EP`.
+        hyperparameters: "mode" or "integrate", as for `EP`. With "integrate", the Gaussians are
+            also moved from the latents' mode to their mean.
 
     Example:
         >>> import ambigp as ag
@@ -79,7 +83,8 @@ class Laplace(Method):
             job = f"Laplace's method on {size:,} values"
             require_memory(80.0 * size**2, job, "use fewer inducing inputs, or MCMC('nuts')")
         problem = to_device(prepared(problem, self.hyperparameters).replace(pilot=None))
-        solver = _Solver(problem, self.tol, self.max_rounds)
+        at_mean = self.hyperparameters == "integrate" and bool(problem.roles.sampled)
+        solver = _Solver(problem, self.tol, self.max_rounds, at_mean)
         optimum = maximise(
             solver.evaluate,
             free,
@@ -95,6 +100,7 @@ class _Solver(NamedTuple):
     problem: Problem
     tol: float
     max_rounds: int
+    at_mean: bool
 
     def first_mode(self, free: Values) -> Mode:
         """Where to begin: the prior's centre, or if a GP has a mean, the best of a few modes.
@@ -132,11 +138,12 @@ class _Solver(NamedTuple):
             )
         values, root = to_numpy((dict(target.values), mode.root))
         stats, cavities = {"gap": float(mode.gap)}, {}
+        centre = expanded_mean(target, mode.x, mode.root) if self.at_mean else mode.x
         if isinstance(target, General):
-            posterior = Gaussian(unravel(mode.x, target.density.start), root.scale)
+            posterior = Gaussian(unravel(centre, target.density.start), root.scale)
         else:
             assert self.problem.structure is not None
-            whole = Weights(self.problem.structure.whole, mode.x, root)
+            whole = Weights(self.problem.structure.whole, centre, root)
             posterior = assemble(self.problem, values, [whole])
             found, improper = _cavities(target, jax.device_put(mode.x), mode.root)
             cavities = {name: stored(cavity) for name, cavity in found.items()}

@@ -7,11 +7,14 @@ import numpyro.distributions as dist
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
-from scipy.special import logsumexp, softmax
+from scipy.special import expit, logsumexp, softmax
 from statsmodels.datasets import grunfeld
 from support import reference_case
 
 import ambigp as ag
+from ambigp.inference.runtime.compilation import numerics
+from ambigp.inference.summary import estimates
+from ambigp.models.crowd.likelihoods import Probit
 
 TABLE = grunfeld.load_pandas().data
 FIRM = TABLE["firm"].factorize()[0]
@@ -128,3 +131,53 @@ def test_integrating_needs_priors():
         ag.fit(ag.GPC(), X, method=ag.EP(hyperparameters="integrate"), **data)
     with pytest.raises(ValueError, match="'mode' or 'integrate'"):
         ag.Laplace(hyperparameters="sample")
+
+
+def test_integrated_laplace_finds_the_mean_of_an_intercept_that_many_small_groups_share():
+    """The joint mode is not near it. The exact posterior is on a grid."""
+    rng, size, trials = np.random.default_rng(0), 400, 6
+    counts = rng.binomial(trials, expit(1 + rng.normal(size=size)))
+
+    def model(y):
+        intercept = numpyro.sample("intercept", dist.Normal())
+        sd = numpyro.sample("sd", dist.LogNormal(0.0, 0.05))
+        with numpyro.plate("group", size):
+            effect = numpyro.sample("effect", dist.Normal(0.0, sd))
+            numpyro.sample("y", dist.Binomial(trials, logits=intercept + effect), obs=y)
+
+    a, sd = np.linspace(0.5, 1.5, 101)[:, None], np.exp(np.linspace(-0.25, 0.25, 41))
+    nodes, weights = np.polynomial.hermite_e.hermegauss(60)
+    each = stats.binom.pmf(
+        np.arange(trials + 1), trials, expit(a + sd * nodes[:, None, None])[..., None]
+    )
+    log_density = np.log(np.tensordot(weights, each, 1)) @ np.bincount(counts)
+    posterior = softmax(log_density - a**2 / 2 + stats.norm.logpdf(np.log(sd), 0, 0.05))
+    mean = np.sum(posterior * a)
+    deviation = np.sqrt(np.sum(posterior * (a - mean) ** 2))
+    fit = ag.fit(model, counts, method=ag.Laplace(hyperparameters="integrate"))
+    with numerics():
+        found, _ = estimates(fit.problem, fit.result, ["intercept"])["intercept"]
+    assert found == pytest.approx(mean, abs=0.2 * deviation)
+
+
+def test_integrated_laplace_does_not_overshoot_the_mean_at_a_cliff():
+    """N(0, 16²) times Φ(x) has its mean at 12.7. Its mode is 2.7, and the expansion says 44."""
+
+    def model():
+        x = numpyro.sample("x", dist.Normal(0.0, numpyro.sample("sd", dist.LogNormal(2.77, 0.01))))
+        numpyro.sample("y", Probit(x[None]), obs=np.ones(1))
+
+    fit = ag.fit(model, method=ag.Laplace(hyperparameters="integrate"))
+    with numerics():
+        found, _ = estimates(fit.problem, fit.result, ["x"])["x"]
+    assert 2 * 2.7 < found < 12.7
+
+
+@pytest.mark.slow
+def test_integrated_laplace_averages_a_softmax_over_its_gaussians():
+    X = np.random.default_rng(0).normal(size=(240, 2))
+    y = np.column_stack([X, -X.sum(axis=1)]).argmax(axis=1)
+    model = ag.GPC(ag.GP(ag.kernels.RBF(dist.LogNormal(3.0, 0.05), 2.0), 0.0, inducing=8))
+    methods = ag.Laplace(hyperparameters="integrate"), ag.Variational()
+    found, expected = (ag.fit(model, X[:40], y=y[:40], method=m).predict_proba(X) for m in methods)
+    assert np.abs(found - expected).mean() < 0.015
