@@ -99,12 +99,12 @@ def _predictions(fitted: Any, X: Any, y: Any, rest: dict[str, Any]) -> Predictio
     if isinstance(fitted, Fit):
         labels = y if isinstance(fitted.model, GPStruct) else as_labels(y)
         return Predictions(fitted.predict_proba(X, **rest), labels)
-    chances, labels = fitted.held_out(X, y)
-    if not 0 <= labels.max() < chances.shape[1]:
+    probabilities, labels = fitted.held_out(X, y)
+    if not 0 <= labels.max() < probabilities.shape[1]:
         raise ValueError(f"y must hold one of {fitted.classes_.tolist()} for each held-out item")
     if unscored := np.sum(labels < 0):
         warnings.warn(f"{unscored:,} held-out items have no majority label to score", stacklevel=2)
-    return Predictions(chances[labels >= 0], labels[labels >= 0])
+    return Predictions(probabilities[labels >= 0], labels[labels >= 0])
 
 
 def references(fits: Mapping[str, Fit]) -> dict[str, str]:

@@ -141,7 +141,7 @@ def _without_masked(fit: Fit, tree: dict[str, xr.Dataset]) -> dict[str, xr.Datas
 
 
 def _item_dimension(fit: Fit, site: str) -> str:
-    """ "item", unless several sets of items differ in their number."""
+    """The name of a site's items: "item", unless several sets of items differ in number."""
     factors = fit.problem.factors
     lengths = {gp.values[0] for gp in fit.problem.gps.values()}
     lengths &= {term.last - term.first for term in factors.terms if term.axis is not None}

@@ -19,7 +19,7 @@ GOOD_K = 0.7
 
 
 def loo(fit: Any) -> ELPDDataLOO:
-    """LOO from the cavities of EP or Laplace's method, and otherwise by ArviZ's PSIS.
+    """LOO from the cavities of EP, `Variational` or Laplace's method, and otherwise by PSIS.
 
     Either way the learned hyperparameters stay as they were learned from all items. Masked
     items are left out. The result's `warning` is set where it should not be relied on. For a

@@ -32,6 +32,12 @@ class Predictions:
     """Probabilities [..., K] beside true classes [...], of which -1 is unknown and not scored.
 
     The first axis holds the independent units: items, or whole images, which may differ in size.
+
+    Attributes:
+        p, y: The probabilities [n, K] and the classes [n] of the labels that are known.
+        unit: [n], which of the `units` each belongs to.
+        each: The scores [n] of each of them, by name.
+        stated, outcome: [n], the probability that calibration judges, and whether it came true.
     """
 
     def __init__(self, probabilities: Any, labels: Any) -> None:

@@ -41,18 +41,18 @@ def png(figure: Figure) -> bytes:
 
 
 def plot_coin_flips(fit: Fit) -> Figure:
-    """GPC^conf's chance that a label is a coin flip, against a one-column confidence."""
+    """GPC^conf's probability that a label is a coin flip, against a one-column confidence."""
     seen, counts = np.unique(fit.inputs("g")[:, 0], return_counts=True)
     grid = np.linspace(seen[0], seen[-1], 200)
     (mean, variance), at_seen = fit.latent("g", grid), fit.latent("g", seen)
-    chance = ndtr(at_seen.mean / np.sqrt(1 + at_seen.variance))
+    flip = ndtr(at_seen.mean / np.sqrt(1 + at_seen.variance))
     with panels(1, 1, 6, 3.8) as (figure, ((ax,),)):
         low, high = (ndtr(mean + z * np.sqrt(variance)) for z in (-1.645, 1.645))
         ax.fill_between(grid, low, high, alpha=0.2, linewidth=0, label="90% interval")
         ax.plot(grid, ndtr(mean / np.sqrt(1 + variance)), label="posterior mean")
         if len(seen) <= 12:
-            ax.plot(seen, chance, "o", color="C0")
-            for x, y, count in zip(seen, chance, counts, strict=True):
+            ax.plot(seen, flip, "o", color="C0")
+            for x, y, count in zip(seen, flip, counts, strict=True):
                 place = {"xytext": (4, 7), "textcoords": "offset points"}
                 ax.annotate(f"{count:,} items", (x, y), fontsize="small", **place)
         ax.set(xlabel="Annotators' agreement", ylabel="Chance that the label is a coin flip")
@@ -110,7 +110,7 @@ def plot_traces(fit: Fit) -> Figure:
 
 
 def plot_audit(items: pd.DataFrame, annotators: pd.DataFrame) -> Figure:
-    """An audit's chances that labels are wrong, and its annotators' accuracies."""
+    """An audit's probabilities that labels are wrong, and its annotators' accuracies."""
     wrong = np.sort(items["p_wrong"].dropna())[::-1]
     with panels(1, 2 if len(annotators) else 1, 5.2, 4) as (figure, (axes,)):
         axes[0].plot(np.arange(1, len(wrong) + 1), wrong)

@@ -21,7 +21,7 @@ from ambigp.io.atomic import atomic_write, require_writable
 _ROWS = {
     "method": ("Method", None),
     "seconds": ("Seconds to fit, with compilation", 1),
-    "log_evidence": ("Log evidence (SVI: a lower bound)", 2),
+    "log_evidence": ("Log evidence (Variational and SVI: a lower bound)", 2),
     "loo": ("Leave-one-out log density", 1),
     "loo_difference": ("Its difference from the best", 1),
     "loo_kind": ("Its kind", None),

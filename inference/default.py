@@ -1,4 +1,4 @@
-"""The Gaussian approximation that SVI and MCMC start from."""
+"""The default method, whose Gaussian approximation SVI and MCMC also start from."""
 
 from ambigp.inference.approximation.target import parts
 from ambigp.inference.ep.method import EP

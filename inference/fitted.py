@@ -62,11 +62,12 @@ class Fit:
 
     @property
     def converged(self) -> bool:
+        """Whether the method met its own criteria. Printing the fit says why, if it did not."""
         return not self.result.failures
 
     @property
     def log_evidence(self) -> float | None:
-        """log p(observations | point estimates): a lower bound from SVI, None from MCMC."""
+        """log p(observations | point estimates): None from MCMC, a bound if variational."""
         return self.result.log_evidence
 
     @cached_property

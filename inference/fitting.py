@@ -102,7 +102,7 @@ def fit_from(
             problem = placed(call, method, start.values)
         method = method or default_method(problem)
 
-        def below(ceilings: dict[str, float]) -> Fit:
+        def fit_below(ceilings: dict[str, float]) -> Fit:
             logarithms = {name: np.asarray(np.log(value)) for name, value in ceilings.items()}
             search = problem.replace(restarts=tuple(restarts), ceilings=logarithms)
             result = method.run(search, seed)
@@ -110,11 +110,11 @@ def fit_from(
             vars(found)["problem"] = problem  # spares the cached property a second trace
             return found
 
-        fitted = below(ceilings)
+        fitted = fit_below(ceilings)
         if isinstance(model, Classifier) and fitted.has_cavities:
             _, part = max(fitted.result.parts, key=lambda each: each[0])
             if stricter := model.stricter_ceilings(kwargs, part.cavities):
-                fitted = min(fitted, below(ceilings | stricter), key=_standing)
+                fitted = min(fitted, fit_below(ceilings | stricter), key=_failure_and_loss)
     vars(fitted)["seconds"] = time.perf_counter() - started
     if not fitted.converged:
         message = f"{method.name} did not converge: {'; '.join(fitted.result.failures)}"
@@ -122,7 +122,7 @@ def fit_from(
     return fitted
 
 
-def _standing(fit: Fit) -> tuple[bool, float]:
+def _failure_and_loss(fit: Fit) -> tuple[bool, float]:
     """Whether a classifier's fit failed, then its leave-one-out log-loss from features alone."""
     assert isinstance(fit.model, Classifier)
     if not (fit.converged and fit.has_cavities):

@@ -1,1 +1,1 @@
-"""The linear algebra of a Gaussian prior times Gaussian sites, which EP and Laplace share."""
+"""The linear algebra of a Gaussian prior times Gaussian sites, which the methods share."""

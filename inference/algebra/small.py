@@ -55,7 +55,7 @@ def log_determinant(covariance: Array, precision: Array) -> Array:
 
 
 def diagonal(a: Array) -> Array:
-    """[N, D]."""
+    """Each matrix's diagonal, [N, D]."""
     return jnp.sum(a * jnp.eye(a.shape[-1]), axis=-1)
 
 

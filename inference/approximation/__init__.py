@@ -1,1 +1,1 @@
-"""What EP and Laplace's method share: the posterior of the sites, and of the hyperparameters."""
+"""What the Gaussian methods share: the posterior of the sites, and of the hyperparameters."""

@@ -39,10 +39,8 @@ def by_source(block: Block, rows: Any) -> dict[str, Any]:
         first += source.size
     if block.grouped:
         groups = block.grouped[0].shape[0]
-        rest, first = (
-            rows[first:].reshape(groups, (len(rows) - first) // groups, *rows.shape[1:]),
-            0,
-        )
+        rest = rows[first:].reshape(groups, (len(rows) - first) // groups, *rows.shape[1:])
+        first = 0
         for source in block.grouped:
             own = rest[:, first : (first := first + source.size // groups)]
             found[source.site] = own.reshape(source.shape + rows.shape[1:])

@@ -50,7 +50,7 @@ class Solver[S](Protocol):
 
 
 def prepared(problem: Problem, treatment: Treatment) -> Problem:
-    """The problem whose mode is to be sought."""
+    """The problem whose mode is sought: if it is to be integrated, on unconstrained scales."""
     if treatment == "mode":
         return problem
     if (size := sum(np.size(problem.start[k]) for k in problem.roles.sampled)) > MOST_INTEGRATED:
@@ -192,9 +192,8 @@ def _student_points(dimensions: int, count: int, seed: int) -> Any:
     from scipy.stats import chi2, norm, qmc, t
 
     if dimensions == 1:
-        return t.ppf((np.arange(count) + 0.25 + 0.5 * (seed % 2)) / count, _DEGREES_OF_FREEDOM)[
-            :, None
-        ]
+        quantiles = (np.arange(count) + 0.25 + 0.5 * (seed % 2)) / count
+        return t.ppf(quantiles[:, None], _DEGREES_OF_FREEDOM)
     uniform = qmc.Sobol(dimensions + 1, rng=seed).random(count // 2)
     radius = np.sqrt(_DEGREES_OF_FREEDOM / chi2.ppf(uniform[:, :1], _DEGREES_OF_FREEDOM))
     half = radius * norm.ppf(uniform[:, 1:])

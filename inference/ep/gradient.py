@@ -38,8 +38,8 @@ def evidence_gradient(
 ) -> tuple[Array, Values]:
     """The log prior, and the gradient of that plus the log evidence in `free`.
 
-    `plain` is from `plain_bases`. Their gradients are written over
-    them, so that only one N × M array is ever held.
+    `plain` is from `plain_bases`. Their gradients are written over them, so that only one N × M
+    array is ever held.
     """
     own = unpacked(problem, sites * np.asarray(problem.factors.copies) / power)
     cotangents = {k: _basis_gradient(basis, *own[k], beliefs[k]) for k, basis in plain.items()}

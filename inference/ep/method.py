@@ -22,8 +22,8 @@ from ambigp.inference.trace.problem import Problem
 from ambigp.inference.trace.structure import MOST_QUADRATURE
 
 _FRACTIONS = 0.5, 0.2  # to fall back on, in turn
-_DEAR_WORK = 4e8  # items × weights², from which sweeps take longer than compiling does
-_DEAR_TOL = 2e-2
+_COSTLY_WORK = 4e8  # items × weights², from which sweeps take longer than compiling does
+_COSTLY_TOL = 2e-2
 _FAIR_TRIAL = 100  # sweeps; a failure within fewer says nothing against whole updates
 
 
@@ -33,7 +33,7 @@ class EP(Method):
     Where the likelihood is not log-concave and whole updates do not settle, EP starts again with
     fractional ones.
 
-    Attributes:
+    Args:
         tol: EP has converged when no site's update would move a marginal's mean by more than
             this many standard deviations, or its variance by more than this fraction. With N
             items for M weights, a site counts N / M times, since small updates add up.
@@ -96,23 +96,23 @@ class EP(Method):
     def rough_hyperparameters(self, problem: Problem) -> Values:
         """Their values after a search of at most `max_steps`, which need not converge."""
         solver = self._solver(problem, 1.0)
-        found = self._learn(solver, _cold_start(problem), "rough", _DEAR_TOL)
-        return to_numpy(solver.engine(found.free, _DEAR_TOL).values)
+        found = self._learn(solver, _cold_start(problem), "rough", _COSTLY_TOL)
+        return to_numpy(solver.engine(found.free, _COSTLY_TOL).values)
 
     def _fit(self, problem: Problem, power: float) -> Result:
-        start, dear = _cold_start(problem), _is_dear(problem)
-        tol = _DEAR_TOL if dear else SEARCH_TOL
+        start, costly = _cold_start(problem), _is_costly(problem)
+        tol = _COSTLY_TOL if costly else SEARCH_TOL
         if problem.pilot is not None:
             # From flat sites, a million items' updates would all answer the prior, and overshoot.
             rows, part = problem.pilot
             solver = self._solver(part.replace(own_scale=problem.own_scale), power)
             few = len(ravel(start.free)) < MANY
-            stage: Stage = "dear" if dear and few else "rough"
+            stage: Stage = "costly" if costly and few else "rough"
             rough = self._learn(solver, _cold_start(part), stage, tol)
             start.state.sites[:, rows] = solver.sites(rough.free, rough.state, tol)
             start = rough._replace(state=start.state)
         solver = self._solver(problem, power)
-        stage = "polish" if start.steps and not start.failures else "dear" if dear else "whole"
+        stage = "polish" if start.steps and not start.failures else "costly" if costly else "whole"
         optimum = self._learn(solver, start, stage, tol)
         return settle(solver, optimum, self.hyperparameters)
 
@@ -149,10 +149,10 @@ def obstacle(problem: Problem) -> str | None:
     return None
 
 
-def _is_dear(problem: Problem) -> bool:
+def _is_costly(problem: Problem) -> bool:
     """Whether a scalar GP makes sweeps so slow that the search should spare them."""
     scalar_gps = (gp for gp in problem.gps.values() if len(gp.values) == 1)
-    return any(gp.values[0] * gp.weights[0] ** 2 >= _DEAR_WORK for gp in scalar_gps)
+    return any(gp.values[0] * gp.weights[0] ** 2 >= _COSTLY_WORK for gp in scalar_gps)
 
 
 def _cold_start(problem: Problem) -> Optimum[State]:

@@ -46,7 +46,7 @@ _SEARCH_ROUNDS = 6
 class Laplace(Method):
     """A Gaussian at the mode of the latents, for any model whose sites are continuous.
 
-    Attributes:
+    Args:
         tol: The mode is found when a Newton step would gain less than this many nats.
         max_rounds: The most Hessians to evaluate at the final hyperparameters.
         max_steps: The most evaluations of the evidence while learning hyperparameters.

@@ -1,7 +1,7 @@
 """Finding the posterior's mode.
 
-Gradients are cheap and Hessians dear, so L-BFGS does the climbing, in coordinates whitened by the
-last Hessian. A fresh Hessian then confirms the mode, or whitens the next climb.
+Gradients are cheap and Hessians costly, so L-BFGS does the climbing, in coordinates whitened by
+the last Hessian. A fresh Hessian then confirms the mode, or whitens the next climb.
 """
 
 from itertools import islice

@@ -34,9 +34,9 @@ class Whitened(NamedTuple):
     def log_density(self, x: Array) -> Array:
         """log p(observations, x | hyperparameters)."""
         prior = -(x @ x + len(x) * math.log(2 * math.pi)) / 2
-        others = self.problem.log_other_observations(self.problem.replay(self.values))
+        other_observations = self.problem.log_other_observations(self.problem.replay(self.values))
         each = self._log_likelihood(self.offset + self.basis.project(x))
-        total: Array = prior + others + self.problem.factors.copies @ each
+        total: Array = prior + other_observations + self.problem.factors.copies @ each
         return total
 
     def root(self, x: Array, ridge: Array | float = 0.0) -> Root:

@@ -25,7 +25,7 @@ from ambigp.inference.trace.problem import Problem
 class MCMC(Method):
     """Exact posterior draws. Learned hyperparameters are held at their evidence optimum.
 
-    Attributes:
+    Args:
         sampler: "nuts", or "elliptical": elliptical slice sampling of the Gaussian sites, in
             turn with NUTS on any others.
         guide: The Gaussian approximation that ellipses follow: "ep", "laplace", None for the
@@ -54,8 +54,7 @@ class MCMC(Method):
     target_accept: float = 0.9
 
     def __post_init__(self) -> None:
-        if self.sampler not in ("nuts", "elliptical"):
-            raise ValueError(f"sampler must be 'nuts' or 'elliptical', not {self.sampler!r}")
+        self._require_one_of(sampler=("nuts", "elliptical"))
         if self.guide not in ("auto", "ep", "laplace", None):
             raise ValueError(f"guide must be 'auto', 'ep', 'laplace' or None, not {self.guide!r}")
         if not 0 < self.target_accept < 1:
@@ -122,10 +121,8 @@ class MCMC(Method):
         rng: np.random.Generator,
         advance: progress.Advance,
     ) -> Any:
-        only_ellipses = self.sampler == "elliptical" and set(chain.gaussian) == set(
-            chain.target.start
-        )
-        if guide is not None and only_ellipses:
+        all_gaussian = set(chain.gaussian) == set(chain.target.start)
+        if guide is not None and self.sampler == "elliptical" and all_gaussian:
             end = self.num_warmup + self.num_samples * self.thinning
             wanted = range(self.num_warmup + self.thinning - 1, end, self.thinning)
             return guided_chain(chain.target, guide, wanted, rng, advance)

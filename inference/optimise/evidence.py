@@ -26,9 +26,9 @@ BLOCKED = (
     "or give it a prior"
 )
 
-type Stage = Literal["whole", "dear", "coarse", "rough", "polish"]
-"""A "whole" search is "dear" if its evaluations are. A problem with very many items has a "rough"
-search on a subset of them, then a "polish" on all."""
+type Stage = Literal["whole", "costly", "coarse", "rough", "polish"]
+"""A "whole" search is "costly" if its evaluations are, and "coarse" if they are inexact. A problem
+with very many items has a "rough" search on a subset of them, then a "polish" on all."""
 
 
 class Evaluation[S](NamedTuple):
@@ -100,19 +100,22 @@ def maximise[S](
 
 
 def _stopping_rule(stage: Stage, items: int, size: int) -> tuple[float, int, float]:
-    """The evidence is level once it gains under so many nats a step, for so many, on such a slope.
+    """A tolerance, a window and a slope, for a search over `size` hyperparameters.
 
-    That is 1e-5 nats for each item and hyperparameter. Many hyperparameters would overfit a
-    subset, so a "rough" step must gain 1e-3 for each of them. A "polish" starts near the optimum
-    and its steps are dear, so it ends at the first that gains less than 1e-4 an item. So does a
-    "dear" search, if the slope shows that it has come near the optimum. A "coarse" search is on a
-    bound that is itself known to 5e-5 an item.
+    The evidence is level once its mean gain over the window's steps is under the tolerance, and no
+    element of its gradient exceeds the slope. The tolerance, in nats, depends on the stage:
+
+    - "whole": 1e-5 for each item and hyperparameter.
+    - "rough": 1e-3 for each hyperparameter, since many of them would overfit a subset.
+    - "polish": 1e-4 an item, in one step, since it starts near the optimum and steps are costly.
+    - "costly": likewise, if the slope shows that it has come near the optimum.
+    - "coarse": 5e-4 an item, since the variational bound is itself known to 5e-5 an item.
     """
     if stage == "coarse" and size < MANY:
         return max(1e-2, 5e-4 * items), 2, math.inf
     if stage == "polish":
         return max(1e-3, 1e-4 * (items + size)), 1, math.inf
-    if stage == "dear" and size < MANY:
+    if stage == "costly" and size < MANY:
         return 1e-4 * items, 1, 2e-3 * items
     tolerance = max(1e-3 * (size if stage == "rough" else 1), 1e-5 * (items + size))
     return tolerance, 3 if size < MANY else 8, math.inf

@@ -7,6 +7,8 @@ The direction is from the two-loop recursion, Algorithm 7.4 of Nocedal and Wrigh
 Optimization* (2006). The step length t along it meets their weak Wolfe conditions (3.6),
 
     f(x + t d) ≥ f(x) + c₁ t ∇f(x)·d    and    ∇f(x + t d)·d ≤ c₂ ∇f(x)·d.
+
+As there, s is a step and y is the change of the gradient over it, here with its sign reversed.
 """
 
 from collections import deque
@@ -59,22 +61,22 @@ def ascend[S](
         if higher is None:  # the remembered curvature misleads, so try again without it
             memory.clear()
             continue
-        move, flattening = higher.x - point.x, point.gradient - higher.gradient
-        if move @ flattening > 1e-10 * np.linalg.norm(move) * np.linalg.norm(flattening):
-            memory.append((move, flattening))
+        s, y = higher.x - point.x, point.gradient - higher.gradient
+        if s @ y > 1e-10 * np.linalg.norm(s) * np.linalg.norm(y):
+            memory.append((s, y))
         yield (point := higher)
 
 
 def _direction(gradient: Vector, memory: deque[tuple[Vector, Vector]]) -> Vector:
     """The gradient times the inverse curvature that the remembered steps imply."""
-    direction, shares = gradient.copy(), []
-    for move, flattening in reversed(memory):
-        shares.append(move @ direction / (move @ flattening))
-        direction -= shares[-1] * flattening
-    move, flattening = memory[-1]
-    direction *= move @ flattening / (flattening @ flattening)
-    for (move, flattening), share in zip(memory, reversed(shares), strict=True):
-        direction += (share - flattening @ direction / (move @ flattening)) * move
+    direction, alphas = gradient.copy(), []
+    for s, y in reversed(memory):
+        alphas.append(s @ direction / (s @ y))
+        direction -= alphas[-1] * y
+    s, y = memory[-1]
+    direction *= s @ y / (y @ y)
+    for (s, y), alpha in zip(memory, reversed(alphas), strict=True):
+        direction += (alpha - y @ direction / (s @ y)) * s
     return direction
 
 

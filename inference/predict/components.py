@@ -96,8 +96,8 @@ def on_own_scales(problem: Problem, fixed: Values, free: Values) -> dict[str, An
     own = {name: free[name] for name in free.keys() & problem.start.keys()}
     if own.keys() <= set(problem.roles.gaussian):
         return dict(free)
-    others = {name: value for name, value in fixed.items() if name not in free}
-    return dict(free) | to_numpy(_constrain(problem, others, own))
+    still_fixed = {name: value for name, value in fixed.items() if name not in free}
+    return dict(free) | to_numpy(_constrain(problem, still_fixed, own))
 
 
 @jit

@@ -68,7 +68,7 @@ def _one_group_each(trained: Problem, new: Problem) -> bool:
     """Whether each new item reads one at most of the groups that were eliminated in fitting."""
     assert trained.structure is not None
     assert new.structure is not None
-    rows, in_order = [], np.arange(new.factors.size)
+    in_order = np.arange(new.factors.size)
     for block in (*trained.structure.blocks, trained.structure.whole):
         if any(source.latent not in new.structure.rows for source in block.grouped):
             return False

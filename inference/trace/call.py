@@ -98,6 +98,13 @@ def unmasked(distribution: dist.Distribution) -> tuple[dist.Distribution, Any]:
     return distribution, mask
 
 
+def unwrapped(distribution: dist.Distribution) -> dist.Distribution:
+    """A distribution without the wrappers that `expand` and `to_event` put around it."""
+    while isinstance(distribution, dist.Independent | dist.ExpandedDistribution):
+        distribution = distribution.base_dist
+    return distribution
+
+
 def as_arrays(argument: Any) -> Any:
     """A data argument with tables, and lists of numbers, turned into NumPy arrays."""
     if isinstance(argument, list) and all(

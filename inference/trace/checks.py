@@ -7,7 +7,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 from ambigp.inference.errors import UnsupportedModelError
-from ambigp.inference.trace.call import Message, Run, is_observed, unmasked
+from ambigp.inference.trace.call import Message, Run, is_observed, unmasked, unwrapped
 
 
 def check_sites(run: Run, elsewhere: Callable[[], Run]) -> None:
@@ -61,7 +61,7 @@ def _check_values(name: str, site: Message) -> None:
     if not _holds(finite & np.asarray(base.support(value)), mask):
         raise ValueError(
             f"site {name!r} observes values that are NaN, or that "
-            f"{type(_innermost(base)).__name__} cannot produce"
+            f"{type(unwrapped(base)).__name__} cannot produce"
         )
 
 
@@ -86,9 +86,3 @@ def _holds(condition: Any, mask: Any) -> bool:
         return bool(np.all(condition | ~np.asarray(mask)))
     except ValueError:  # the parameter has axes of its own, so the mask says nothing of it
         return True
-
-
-def _innermost(distribution: dist.Distribution) -> dist.Distribution:
-    while isinstance(distribution, dist.Independent | dist.ExpandedDistribution):
-        distribution = distribution.base_dist
-    return distribution

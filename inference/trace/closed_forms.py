@@ -19,7 +19,7 @@ def smoothable(
     """
     columns = {cut.variable: first for cut, first in cuts if cut.take is None and first in alone}
     parts = [each for term in factors.terms for each in program.sites[term.site].parts]
-    others = dict.fromkeys((cut.variable for cut, _ in cuts), 0)
+    held_constant = dict.fromkeys((cut.variable for cut, _ in cuts), 0)
     for term in factors.terms:
         site = program.sites[term.site]
         if site.description is None or site.batch_shape != (len(factors.copies),):
@@ -28,7 +28,7 @@ def smoothable(
         for parameter in distribution.smoothable:
             variable = getattr(vars(distribution)[parameter], "variable", None)
             if variable in columns:
-                degree = degrees(program.graph, others | {variable: 1})
+                degree = degrees(program.graph, held_constant | {variable: 1})
                 if sum(degree[each] > 0 for each in parts) == 1:
                     yield term.site, parameter, columns[variable]
 

@@ -101,7 +101,7 @@ def find_factors(
     flow: Flow,
     latents: Collection[str],
     axes: Mapping[str, int | None],
-    real: int | None = None,
+    unpadded: int | None = None,
 ) -> Factors:
     """Number the items of the observed sites that depend on `latents`.
 
@@ -109,7 +109,7 @@ def find_factors(
         program, flow: The model.
         latents: The GPs and the latent sites.
         axes: For each site, its axis that lines up with a GP's rows, if one does.
-        real: The number of items that are not padding, if some are.
+        unpadded: The number of items that are not padding, if some are.
     """
     terms, firsts, size = [], dict[int, int](), 0
     penalties = [k for k in program.named("observed") if program.sites[k].shape == (0,)]
@@ -138,7 +138,7 @@ def find_factors(
     seen = most > 0
     copies = np.where(seen, np.maximum(least, 1.0), 1.0)
     tempered |= bool(np.any(seen & ((least != copies) | (most != copies))))
-    kept = np.arange(size) < (size if real is None else real)
+    kept = np.arange(size) < (size if unpadded is None else unpadded)
     scored = kept & (np.arange(size) < size - sum(term.site in penalties for term in terms))
     return Factors(tuple(terms), copies * kept, scored, seen & scored, tempered)
 

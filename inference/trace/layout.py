@@ -31,19 +31,17 @@ def lay_out(
     """Arrange a proof's cuts. The GPs in `sampled_residuals` keep their residuals as sources."""
     latents = {*gps, *gaussian}
     cuts, spans = _columns(program, proof, latents)
-    if spans[-1].last > _MOST_PREDICTORS + sum(
-        gp.values[1] for gp in gps.values() if gp.values[1:]
-    ):
+    outputs = sum(gp.values[1] for gp in gps.values() if gp.values[1:])
+    if spans[-1].last > _MOST_PREDICTORS + outputs:
         name = factors.terms[0].site
         return Obstacle(f"the likelihood of site {name!r} couples {spans[-1].last} latent values")
     reads = Reads(program, flow, cuts, len(factors.copies), spans[-1].last)
     rows = {}
     for name in sorted(latents):
         site = program.sites[name]
-        event = site.gaussian and len(program.graph.shapes[site.gaussian.arrays[1]]) > len(
-            site.shape
-        )
-        if len(site.shape) <= bool(event):
+        scale_shape = program.graph.shapes[site.gaussian.arrays[1]] if site.gaussian else ()
+        multivariate = len(scale_shape) > len(site.shape)
+        if len(site.shape) <= multivariate:  # it has no axis of independent rows
             continue
         if (found := reads.row_of_each_item(name)) is not None:
             rows[name] = found

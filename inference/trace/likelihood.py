@@ -144,8 +144,8 @@ def _quadratic(
         for a, i in columns
     ]
     V, identity = jnp.moveaxis(jnp.array(entries), 2, 0), jnp.eye(len(columns))
-    g, curve = jax.linearize(jax.grad(lambda step: total(step)[0]), zero)
-    H = -jax.vmap(lambda unit: curve(zero + unit), out_axes=1)(identity)
+    g, hessian_times = jax.linearize(jax.grad(lambda step: total(step)[0]), zero)
+    H = -jax.vmap(lambda unit: hessian_times(zero + unit), out_axes=1)(identity)
     a = small.solve(identity + small.product(H, V), g)
     step = small.product(V, a)
     return total(step)[1] - (jnp.sum(a * step, axis=1) + small.log_determinant(V, H)) / 2

@@ -134,9 +134,8 @@ def numbered(shape: tuple[int, ...], ignoring: Collection[int] = ()) -> Keys:
 def _moved(equation: Equation, operands: list[Any], position: int, which: int) -> tuple[Keys, Keys]:
     """The link of an operation that moves elements, found by moving their numbers."""
     name, keys = equation.primitive.name, numbered(operands[position].shape)
-    if (
-        name.startswith("scatter-") and position == 2
-    ):  # each update has one place, which gather reads
+    if name.startswith("scatter-") and position == 2:
+        # Each update has one place, which a gather reads.
         places = numbered(operands[0].shape)
         numbers = equation.params["dimension_numbers"]
         windows = iter(keys.shape[axis] for axis in numbers.update_window_dims)

@@ -18,7 +18,7 @@ from ambigp.inference.trace.structure import Shape, Structure
 from ambigp.models.base.immutable import Immutable
 from ambigp.models.gp.inducing import Inducing
 
-_GIVE = 0.5  # how far a logarithm may pass its ceiling for half a nat
+_CEILING_SLACK = 0.5  # how far a logarithm may pass its ceiling for half a nat
 
 
 class Pilot(NamedTuple):
@@ -158,7 +158,8 @@ class Problem(Immutable):
             transform = biject_to(replay.support(name))
             total += jnp.sum(transform.log_abs_det_jacobian(free[name], values[name]))
         for name in sorted(self.ceilings.keys() & free.keys()):
-            total -= jnp.sum(jnp.maximum(free[name] - self.ceilings[name], 0) ** 2) / (2 * _GIVE**2)
+            excess = jnp.maximum(free[name] - self.ceilings[name], 0) / _CEILING_SLACK
+            total -= jnp.sum(excess**2) / 2
         return total
 
     def log_other_observations(self, replay: Replay) -> Array:

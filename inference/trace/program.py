@@ -15,7 +15,7 @@ import numpyro.distributions as dist
 from jax import Array
 
 from ambigp.inference.runtime.compilation import is_array
-from ambigp.inference.trace.call import Call, Message, Run, unmasked
+from ambigp.inference.trace.call import Call, Message, Run, unmasked, unwrapped
 from ambigp.inference.trace.graph import Evaluation, Graph, Variable, flatten
 from ambigp.models.base.immutable import Immutable
 from ambigp.models.gp.hyperparameters import MARK
@@ -271,9 +271,7 @@ def _renumbered(site: Site, outputs: tuple[Variable, ...]) -> Site:
 
 def _location_and_scale(distribution: dist.Distribution) -> tuple[Array, Array] | None:
     """Both at the site's shape, with one more axis for a Cholesky factor; None if no Gaussian."""
-    shape = distribution.shape()
-    while isinstance(distribution, dist.Independent | dist.ExpandedDistribution):
-        distribution = distribution.base_dist
+    shape, distribution = distribution.shape(), unwrapped(distribution)
     if type(distribution) is dist.Normal:
         scale = jnp.broadcast_to(distribution.scale, shape)
     elif type(distribution) in _MULTIVARIATE:

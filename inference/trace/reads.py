@@ -15,11 +15,9 @@ class Reads:
         self.program, self.flow, self.cuts, self.shape = program, flow, cuts, (items, width)
 
     def labels(self, name: str, axis: int = 0) -> Labels:
-        """[N, D], the rows or the columns."""
-        found, whole = (
-            follow(self.program, self.flow, name, axis),
-            Labels.of(np.full(self.shape, -1)),
-        )
+        """For each predictor [N, D], the indices along a latent's `axis` that it reads."""
+        found = follow(self.program, self.flow, name, axis)
+        whole = Labels.of(np.full(self.shape, -1))
         for cut, first in (pair for pair in self.cuts if pair[0].variable in found):
             own = np.s_[:, first : first + cut.width]
             whole.low[own], whole.high[own] = cut.labels(found[cut.variable]).union(
@@ -28,11 +26,13 @@ class Reads:
         return whole
 
     def row_of_each_item(self, name: str) -> np.ndarray | None:
+        """The row [N] of a latent that each item reads, or -1; None if any item reads two."""
         low, high = self.labels(name)
         each = Labels(low.min(axis=1), high.max(axis=1))
         return each.high if each.single else None
 
     def in_several_cuts(self, name: str) -> bool:
+        """Whether any item reads a latent through more than one cut."""
         firsts = sorted({first for _, first in self.cuts})
         read = np.maximum.reduceat(self.labels(name).high, firsts, axis=1) >= 0
         return bool(read.sum(axis=1).max() > 1)

@@ -93,7 +93,7 @@ def trace_new_data(call: Call, run: Run, trained: Problem) -> Problem:
 
 
 def _analyse(
-    call: Call, run: Run, rows: Any, real: int | None, inferred: Collection[str]
+    call: Call, run: Run, rows: Any, unpadded: int | None, inferred: Collection[str]
 ) -> Problem:
     """The problem on some `rows` of a built-in model's data, or with None on all of any model's."""
     if rows is not None:
@@ -107,14 +107,16 @@ def _analyse(
     demoted: list[str] = []
     while True:  # a small site that the likelihood is not linear in, such as a log sd, is demoted
         roles = assign_roles(program, demoted, inferred)
-        factors, found = _prove(program, flow, roles, axes, real)
+        factors, found = _prove(program, flow, roles, axes, unpadded)
         shared = found.shared.intersection(roles.gaussian) if isinstance(found, Obstacle) else ()
         small = [k for k in sorted(shared) if program.sites[k].size <= FEW and k not in demoted]
         if not small:
             break
         demoted.append(min(small, key=lambda name: program.sites[name].size))
     if axes and not any(gp.values[1:] for gp in gps.values()) and _width(found) > MOST_QUADRATURE:
-        apart = _prove(program, flow, roles, {}, real)  # replicates with predictors of their own
+        apart = _prove(
+            program, flow, roles, {}, unpadded
+        )  # replicates with predictors of their own
         if _width(apart[1], shared_columns=True) <= MOST_QUADRATURE:
             factors, found = apart
     sampled = [name for name in gps if f"{name}_residual" in inferred]
@@ -145,10 +147,10 @@ def _analyse(
 
 
 def _prove(
-    program: Program, flow: Flow, roles: Roles, axes: Mapping[str, int | None], real: int | None
+    program: Program, flow: Flow, roles: Roles, axes: Mapping[str, int | None], unpadded: int | None
 ) -> tuple[Factors, Proof | Obstacle]:
     gps = program.named("gp")
-    factors = find_factors(program, flow, [*gps, *roles.latent], axes, real)
+    factors = find_factors(program, flow, [*gps, *roles.latent], axes, unpadded)
     for name in gps:
         if inner := sorted(program.parents(name).difference(roles.hyperparameters)):
             return factors, Obstacle(f"the GP {name!r} takes {inner[0]!r} as an input")

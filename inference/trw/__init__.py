@@ -11,6 +11,7 @@ At the fixed point, the beliefs b are the approximate marginals.
 
 `prediction` and `differentiable` are the entry points. `checkerboard` orders the updates, on the
 `layout` of a grid as a line; `messages` computes one update; `chains` is exact without loops.
+`edges` runs TRW on any other graph.
 
 References:
     [1] Wainwright, Jaakkola and Willsky. A new class of upper bounds on the log partition

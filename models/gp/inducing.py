@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from ambigp.models.base.checks import AnyArray
 from ambigp.models.base.immutable import is_concrete
 
-_MOST = 512
+_MOST_SPARSE = 512
 _SWEEP_BUDGET = 3e9  # rows × inducing inputs², about a quarter of a second for one EP sweep
 _MOST_EXACT_OUTPUTS = 1024  # distinct inputs of a vector-valued GP
 _ROWS_PER_CLUSTER = 40
@@ -54,7 +54,7 @@ def place(
     if count is None:
         count = _automatic_count(len(X), len(rows), X.shape[1], outputs)
         if most_weights is not None and outputs > 1:
-            count = min(count, _MOST, max(32, most_weights // outputs // 16 * 16))
+            count = min(count, _MOST_SPARSE, max(32, most_weights // outputs // 16 * 16))
         if stay_exact and outputs == 1 and len(rows) <= _most_exact(*X.shape):
             count = len(rows)
         if len(rows) <= count:
@@ -70,7 +70,7 @@ def place(
 
 def large_exact(inducing: Inducing) -> bool:
     """Whether an exact prior has more inducing inputs than `place` gives without `stay_exact`."""
-    return inducing.exact and len(inducing.points) > _MOST
+    return inducing.exact and len(inducing.points) > _MOST_SPARSE
 
 
 def among_inputs(X: AnyArray, count: int | None, outputs: int = 1) -> Inducing:
@@ -106,7 +106,9 @@ def _automatic_count(rows: int, distinct: int, features: int, outputs: int) -> i
     if outputs > 1 and distinct <= _MOST_EXACT_OUTPUTS and rows * distinct**2 <= _SWEEP_BUDGET:
         return _MOST_EXACT_OUTPUTS
     # M inducing inputs span at most M directions, so wide inputs need more of them.
-    count = _MOST if distinct <= _MOST or features > 64 else 256 if features > 16 else 128
+    count = (
+        _MOST_SPARSE if distinct <= _MOST_SPARSE or features > 64 else 256 if features > 16 else 128
+    )
     while count > 128 and rows * count**2 > _SWEEP_BUDGET:
         count //= 2
     return count

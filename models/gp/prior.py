@@ -5,8 +5,7 @@ With inducing inputs Z, the function at inputs X is
     f = mean + A u + sqrt(d) e,    A = K_xz chol(K_zz)^-T,    d = diag(K_xx) - rowsum(A²),
 
 where the weights u and the residuals e are standard normal. That is FITC (Snelson and
-Ghahramani, 2006). A dense prior is the
-case Z = X, where d vanishes.
+Ghahramani, 2006). A dense prior is the case Z = X, where d vanishes.
 """
 
 import dataclasses
@@ -106,7 +105,7 @@ class Prior(Immutable):
 class GP(Immutable):
     """A Gaussian-process prior, for use inside any NumPyro model.
 
-    Attributes:
+    Args:
         kernel: The covariance function.
         mean: A constant mean; like the kernel's parameters, it is learned if left out.
         inducing: "auto", a count, an array [M, D] of fixed inducing inputs, or None for a dense

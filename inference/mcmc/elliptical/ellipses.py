@@ -27,7 +27,7 @@ from numpyro import handlers
 from ambigp.inference.mcmc.elliptical.step import Ellipse
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime.vectors import Values
-from ambigp.inference.trace.call import Message
+from ambigp.inference.trace.call import Message, unwrapped
 
 type Model = Callable[[], Any]
 """A model that is bound to its arguments."""
@@ -43,7 +43,7 @@ class Point(NamedTuple):
 def is_gaussian(site: Message) -> bool:
     """Whether a sample site's prior is a Gaussian that an ellipse can follow."""
     families = (dist.Normal, dist.MultivariateNormal, dist.LowRankMultivariateNormal)
-    return site["scale"] is None and isinstance(_base(site["fn"]), families)
+    return site["scale"] is None and isinstance(unwrapped(site["fn"]), families)
 
 
 def sites_at(model: Model, z: Values | Callable[[Message], Any]) -> dict[str, Message]:
@@ -63,7 +63,7 @@ def around_prior(key: Array, model: Model, point: Point) -> Ellipse:
     """An ellipse around the prior's mean, for sites whose priors do not depend on one another."""
     sites = sites_at(model, point.z)
     keys = dict(zip(sorted(point.z), jax.random.split(key, len(point.z)), strict=True))
-    mean = {name: _base(sites[name]["fn"]).mean for name in keys}
+    mean = {name: unwrapped(sites[name]["fn"]).mean for name in keys}
     noise = {name: sites[name]["fn"].sample(keys[name]) - mean[name] for name in keys}
 
     def evaluate(offset: Values) -> tuple[Array, Point]:
@@ -76,7 +76,7 @@ def around_prior(key: Array, model: Model, point: Point) -> Ellipse:
 def around_hierarchy(key: Array, model: Model, point: Point) -> Ellipse:
     """An ellipse for any Gaussian sites, in their non-centred form, which is standard normal."""
     sites = sites_at(model, point.z)
-    white = {name: _whiten(_base(sites[name]["fn"]), value) for name, value in point.z.items()}
+    white = {name: _whiten(unwrapped(sites[name]["fn"]), value) for name, value in point.z.items()}
     flat, unflatten = ravel_pytree(white)
 
     def evaluate(flat: Array) -> tuple[Array, Point]:
@@ -84,7 +84,7 @@ def around_hierarchy(key: Array, model: Model, point: Point) -> Ellipse:
 
         def colour(site: Message) -> Array | None:
             moved = site["type"] == "sample" and site["name"] in white
-            return _colour(_base(site["fn"]), white[site["name"]]) if moved else None
+            return _colour(unwrapped(site["fn"]), white[site["name"]]) if moved else None
 
         sites = sites_at(model, colour)
         z = {name: sites[name]["value"] for name in white}
@@ -123,13 +123,6 @@ def standardise(guide: Gaussian, z: Values) -> Array:
 def _log_prob(site: Message) -> Array:
     density = site["fn"].log_prob(jnp.asarray(site["value"]))
     return jnp.sum(density if site["scale"] is None else density * site["scale"])
-
-
-def _base(distribution: dist.Distribution) -> dist.Distribution:
-    """A distribution without the wrappers that `expand` and `to_event` put around it."""
-    while isinstance(distribution, dist.Independent | dist.ExpandedDistribution):
-        distribution = distribution.base_dist
-    return distribution
 
 
 def _whiten(gaussian: dist.Distribution, value: Array) -> Array:

@@ -94,8 +94,8 @@ def test_both_engines_learn_the_same_model(inducing, monkeypatch):
 def test_a_search_that_spares_its_steps_ends_near_the_optimum(monkeypatch):
     X, y, _, _ = coin_flip_data(1000, seed=0)
     fits = []
-    for dear_work in (np.inf, 0):
-        monkeypatch.setattr(method, "_DEAR_WORK", dear_work)
+    for costly_work in (np.inf, 0):
+        monkeypatch.setattr(method, "_COSTLY_WORK", costly_work)
         fits.append(ag.fit(ag.GPC(ag.GP(inducing=24)), X, y=y))
     thorough, sparing = fits
     assert sparing.result.stats["steps"] < thorough.result.stats["steps"]
