@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from support import DATA
 
 import ambigp as ag
 
@@ -25,8 +26,18 @@ def marked(page):
     return pytest.param(page, marks=[pytest.mark.pretrained] * needs_extra)
 
 
+def released():
+    """The examples of each release's manual, but for those that today's manual still has."""
+    today = [examples(page) for page in PAGES]
+    return [
+        pytest.param(page, marks=pytest.mark.slow, id=f"{page.parent.name}/{page.name}")
+        for page in sorted(DATA.glob("manual-*/*.md"))
+        if examples(page) not in today
+    ]
+
+
 @pytest.mark.parametrize(
-    "page", list(map(marked, filter(examples, PAGES))), ids=lambda page: page.name
+    "page", [*map(marked, filter(examples, PAGES)), *released()], ids=lambda page: page.name
 )
 def test_examples_run_and_print_finite_numbers(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

@@ -152,14 +152,18 @@ def test_a_manifest_that_cannot_be_followed(saved, old, new, message):
         ag.load(saved)
 
 
-def test_a_later_releases_new_field_asks_for_an_upgrade(saved):
+@pytest.mark.parametrize(
+    ("release", "message"),
+    [("10.0", r"written by ambigp 10\.0.*upgrade"), ("0.1.0", "is damaged: its contents")],
+)
+def test_an_unknown_field_asks_for_an_upgrade_only_from_a_later_release(saved, release, message):
     def change(members):
-        manifest = json.loads(members["manifest.json"]) | {"written_by": "9.0"}
+        manifest = json.loads(members["manifest.json"]) | {"written_by": release}
         manifest["content"]["fields"]["novelty"] = 1
         members["manifest.json"] = json.dumps(manifest)
 
     rewrite(saved, change)
-    with pytest.raises(ValueError, match=r"written by ambigp 9\.0.*upgrade"):
+    with pytest.raises(ValueError, match=message):
         ag.load(saved)
 
 

@@ -1,6 +1,7 @@
 """Saving fits and estimators: one file of JSON and arrays, which never holds code."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -75,9 +76,14 @@ def load(
     except own_code.MismatchError as error:
         raise ValueError(f"{path} {error}") from None
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
-        if written_by != __version__:
+        if _release(written_by) > _release(__version__):
             raise ValueError(
                 f"{path} was written by ambigp {written_by}, and {__version__} cannot follow it "
                 f"({error}); upgrade ambigp, unless the file is damaged"
             ) from error
         raise ValueError(f"{path} is damaged: its contents make no sense ({error})") from error
+
+
+def _release(version: object) -> list[int]:
+    """The numbers of a version, by which releases are ordered."""
+    return [int(number) for number in re.findall(r"[0-9]{1,9}", str(version))[:3]]
