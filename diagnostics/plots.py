@@ -112,6 +112,7 @@ def plot_traces(fit: Fit) -> Figure:
 def plot_audit(items: pd.DataFrame, annotators: pd.DataFrame) -> Figure:
     """An audit's probabilities that labels are wrong, and its annotators' accuracies."""
     wrong = np.sort(items["p_wrong"].dropna())[::-1]
+    annotators = annotators.dropna(subset="accuracy")  # those without votes
     with panels(1, 2 if len(annotators) else 1, 5.2, 4) as (figure, (axes,)):
         axes[0].plot(np.arange(1, len(wrong) + 1), wrong)
         axes[0].set(xlabel="Items, most suspect first", ylabel="Chance that the majority is wrong")

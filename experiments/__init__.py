@@ -6,6 +6,8 @@ Each experiment is a module with `Settings`, `QUICK`, `plan` and `report`; see `
 NAMES = (
     "crowd",
     "votes",
+    "annotators",
+    "pools",
     "ratings",
     "denoising",
     "segmentation",

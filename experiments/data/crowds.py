@@ -25,7 +25,7 @@ class CrowdSet(NamedTuple):
         X: Features [N, D].
         votes: On those items.
         side: A row for each item, with whichever of the columns gold (a class index, or -1),
-            domain and group the set has.
+            split, domain and group the set has.
         confidence: [N, C], if the set has a measure of its own in place of agreement.
     """
 
@@ -43,6 +43,12 @@ class CrowdSet(NamedTuple):
     def agreement(self) -> NDArray[np.float64]:
         """The leading class's share of the votes [N]."""
         return agreement(self.votes.counts())
+
+    @property
+    def own_test(self) -> NDArray[np.intp]:
+        """The rows that have a gold label and no votes, less any that are kept for validation."""
+        test = (self.agreement == 0) & (np.asarray(self.side.get("gold", -1)) >= 0)
+        return np.flatnonzero(test & (np.asarray(self.side.get("split", "test")) == "test"))
 
     def take(self, rows: NDArray[np.intp | np.bool_]) -> Self:
         """Some of the items, by position or by mask."""
@@ -109,6 +115,7 @@ def load_crowd(data: Path | None, name: str) -> CrowdSet:
     if (path := folder / "gold.csv").exists():
         gold = pd.read_csv(path, dtype=str).set_index("item").reindex(X.index)
         side["gold"] = pd.Index(votes.classes.astype(str)).get_indexer(gold["label"])
+        side = side.assign(split=gold["split"]) if "split" in gold else side
     for path in (folder / "patients.csv", folder / "groups.csv"):
         if path.exists():
             side["group"] = pd.read_csv(path, dtype=str).set_index("item").iloc[:, 0]

@@ -12,6 +12,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import ambigp as ag
+from ambigp.experiments.baselines import aggregation
 from ambigp.experiments.data.crowds import CrowdSet
 from ambigp.experiments.runs import Outcome
 
@@ -35,8 +36,8 @@ def score_audit(
 ) -> Outcome:
     """Consensus is scored on all items, ties split at random; rankings on the untied ones."""
     found = (fitted or ag.CrowdClassifier().fit(items.X, items.votes)).audit().items
-    counts, gold, untied = items.votes.counts(), items.side["gold"].to_numpy(), items.labels >= 0
-    plurality = (counts + np.random.default_rng(0).random(counts.shape) / 2).argmax(axis=1)
+    gold, untied = items.side["gold"].to_numpy(), items.labels >= 0
+    plurality = aggregation.plurality(items.votes)
     rankings: dict[str, Ranking] = {
         "audit": (pd.Index(items.votes.classes).get_indexer(found["consensus"]), found["p_wrong"]),
         "agreement": (plurality, -items.agreement),
@@ -69,7 +70,23 @@ def score_audit(
         | (resampled[name] - resampled["audit"]).std().add_suffix("_gap_se").to_dict()
         for name, ranking in rankings.items()
     ]
+    rows[0]["stated"] = found["probability"].mean()
     return Outcome(rows)
+
+
+def score_with_gold(items: CrowdSet, share: float, seed: int) -> Outcome:
+    """Give a random `share` of the items their gold, and score the audit on the others.
+
+    `stated` is the mean probability of the consensus, and `excess` that less its accuracy.
+    """
+    gold = items.votes.classes[items.side["gold"]]
+    given = np.random.default_rng(seed).permutation(len(gold)) < share * len(gold)
+    fitted = ag.CrowdClassifier("annotators").fit(items.X, items.votes, gold=pd.Series(gold)[given])
+    found = fitted.audit().items[~given]
+    right, stated = np.mean(found["consensus"] == gold[~given]), found["probability"].mean()
+    return Outcome(
+        [{"part": "gold", "consensus_accuracy": right, "stated": stated, "excess": stated - right}]
+    )
 
 
 def _crowdlab(items: CrowdSet, long: pd.DataFrame, plurality: NDArray[np.intp]) -> Ranking:

@@ -14,7 +14,7 @@ import ambigp as ag
 from ambigp.diagnostics.metrics import Predictions
 from ambigp.experiments import tables
 from ambigp.experiments.data.crowds import CrowdSet, available, load_crowd
-from ambigp.experiments.protocols.audits import logistic, resamples, score_audit
+from ambigp.experiments.protocols.audits import logistic, resamples, score_audit, score_with_gold
 from ambigp.experiments.runner import Report
 from ambigp.experiments.runs import Outcome, Results, Row, Run
 
@@ -31,6 +31,8 @@ class Settings:
         sets: Folders of crowd/; by default all.
         votes: For some sets, how many of each item's votes to keep.
         train, test, audited: The most items. Only sets with gold labels are audited.
+        gold, gold_repeats: A set with its own split is also audited so many times with gold labels
+            for this share of its items.
     """
 
     sets: tuple[str, ...] = ()
@@ -39,6 +41,8 @@ class Settings:
     test: int = 3000
     audited: int = 3000
     repeats: int = 10
+    gold: float = 0.1
+    gold_repeats: int = 3
     seed: int = 0
 
 
@@ -56,9 +60,17 @@ def plan(settings: Settings, data: Path | None) -> list[Run]:
         if name in settings.votes:
             whole = whole.with_few_votes(settings.votes[name], settings.seed)
         voted, gold = whole.agreement > 0, np.asarray(whole.side.get("gold", -1))
-        if len(test := np.flatnonzero(~voted & (gold >= 0))):
+        if len(test := whole.own_test):
             arguments = whole.take(voted), whole.X[test], gold[test], peers
             runs.append(Run({"set": name, "seed": settings.seed}, _classify, arguments))
+            runs += [
+                Run(
+                    {"set": name, "seed": seed},
+                    score_with_gold,
+                    (arguments[0], settings.gold, seed),
+                )
+                for seed in range(settings.seed, settings.seed + settings.gold_repeats)
+            ]
             continue
         for seed in range(settings.seed, settings.seed + settings.repeats):
             seen, held = whole.split(0.5, seed)
@@ -84,13 +96,17 @@ def report(results: Results) -> Report:
     found: Report = {"summary.csv": summary.drop(columns=[f"{score}_se" for score in _SCORES])}
     if len(audits := table[table["part"] == "audit"].dropna(axis=1, how="all")):
         found["audit.csv"] = audits.drop(columns=["part", "seed"]).set_index(["set", "method"])
+    if len(checked := table[table["part"] == "gold"]):
+        found["gold.csv"] = tables.means(
+            checked, ["set"], ["consensus_accuracy", "stated", "excess"]
+        )
     return found
 
 
 def _classify(
     train: CrowdSet, X: NDArray[np.float64], y: NDArray[np.integer], peers: tuple[str, ...] | None
 ) -> Outcome:
-    """Score each classifier on the test items `X` and `y`; with `peers`, audit `train` too."""
+    """Score each classifier on the test items `X` and `y`; with `peers`, `y` is gold."""
     default = ag.CrowdClassifier().fit(train.X, train.votes)
     untied = train.take(train.labels >= 0)
     classifiers = {
@@ -98,6 +114,8 @@ def _classify(
         "GPC": ag.CrowdClassifier("gpc").fit(untied.X, untied.votes),
         "logistic regression": logistic(untied),
     }
+    if peers is not None:
+        classifiers["clean"] = ag.CrowdClassifier(target="clean").fit(train.X, train.votes)
     found = {name: Predictions(each.predict_proba(X), y) for name, each in classifiers.items()}
     resampled = {
         name: pd.DataFrame([each.scores(weights) for weights in resamples(len(y))])
@@ -111,4 +129,6 @@ def _classify(
         rows.append(
             row | {s: scores[s] for s in _SCORES} | {f"{s}_gap_se": errors[s] for s in _SCORES}
         )
-    return Outcome(rows + ([] if peers is None else score_audit(train, peers, default).rows))
+    return Outcome(
+        rows + ([] if peers is None else score_audit(train, peers, classifiers["clean"]).rows)
+    )

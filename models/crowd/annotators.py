@@ -60,7 +60,7 @@ class GPAnnotators(Classifier):
     variation: float = tables.VARIATION
     num_annotators: int | None = None
 
-    targets = ("clean", "label")
+    targets = ("clean", "label", "share")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -126,14 +126,18 @@ class GPAnnotators(Classifier):
         return Panels.of(data).counts(self.num_classes or 2)
 
     def label_noise(self, training: Training, target: str) -> LabelNoise:
-        """The "label" is the majority of panels like those seen; "clean" is the true class."""
+        """The "clean" class is the true one, a "share" one vote, and a "label" a majority."""
         scales, identity = super().label_noise(training, target)
         if target == "clean":
             return LabelNoise(scales, identity)
+        confusion = np.exp(self.log_confusion(training.hyperparameters))
+        if target == "share":
+            cast = np.bincount(Panels.of(training.data).long()[1], minlength=len(confusion))
+            return LabelNoise(scales, np.average(confusion, axis=0, weights=cast))
         rng, classes = np.random.default_rng(0), len(identity)
         panels = training.data["annotators"]
         panels = rng.choice(panels[(panels >= 0).any(axis=1)], 20_000 // classes)
-        cumulative = np.exp(self.log_confusion(training.hyperparameters)).cumsum(axis=2)[panels]
+        cumulative = confusion.cumsum(axis=2)[panels]
         answers = np.sum(rng.random((*cumulative.shape[:3], 1)) > cumulative[..., :-1], axis=3)
         counts = np.sum((answers[..., None] == range(classes)) & (panels >= 0)[..., None, None], 1)
         winners = counts == counts.max(axis=2, keepdims=True)

@@ -23,6 +23,8 @@ from ambigp.models.crowd.classifier import Classifier, LabelNoise, Training, ite
 from ambigp.models.crowd.vote_likelihoods import ProbitBinomial
 from ambigp.models.gp.hyperparameters import Hyperparameter, hyperparameter, validate
 
+_VAST = 1001  # votes
+
 
 class GPVotes(Classifier):
     """Each item's votes are independent draws from that item's own vote shares.
@@ -48,7 +50,7 @@ class GPVotes(Classifier):
 
     spread: Hyperparameter = None
 
-    targets = ("label", "share")
+    targets = ("label", "share", "clean")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -94,14 +96,18 @@ class GPVotes(Classifier):
         return np.asarray(data["counts"])
 
     def label_noise(self, training: Training, target: str) -> LabelNoise:
-        """The "label" is the majority of a panel as large as those seen; ties are split."""
+        """The "label" is the majority of a panel as large as those seen; ties are split.
+
+        The "clean" class is that with the item's largest share, which a vast panel would find.
+        """
         counts = self.counts(training.data)
         spread: Any = training.hyperparameters.get("spread", self.spread)
-        panels = counts.sum(axis=1)[counts.any(axis=1)] if target == "label" else np.ones(1, int)
+        panels = counts.sum(axis=1)[counts.any(axis=1)]
+        panels = {"share": np.array([1]), "clean": np.array([_VAST])}.get(target, panels)
         if counts.shape[1] == 2:
             sizes = np.quantile(panels, (np.arange(32) + 0.5) / 32, method="nearest")
             scales = np.sqrt(spread**2 + _median_variance(sizes))
-        elif target == "label":
+        elif target != "share":
             scales = _plurality_scale(mixture_draws(training.latent("f")), spread, panels)
         else:
             scales = np.ones(1)

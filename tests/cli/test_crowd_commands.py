@@ -122,3 +122,34 @@ def test_help_loads_no_jax():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "predict" in done.stdout
     assert not {"jax", "numpy", "pandas"} & {line.split()[-1] for line in done.stderr.splitlines()}
+
+
+def test_a_second_round_with_corrections_and_gold(run, tmp_path):
+    first, later = LONG[:180], LONG[180:]
+    first.to_csv("votes.csv", index=False)
+    run(*FIT, "--target", "clean")
+    batch = pd.read_csv(io.StringIO(run("suggest", "m.ambigp", "x.csv", "-n", "20").out), dtype=str)
+    assert list(batch) == ["item", "rank", "label", "probability", "gain"]
+    assert len(set(batch["item"]) - set(first["item"])) == 20
+
+    changed = first[:1].assign(label="no" if first["label"][0] == "yes" else "yes")
+    pd.concat([later[later["item"].isin(batch["item"])], changed]).to_csv("more.csv", index=False)
+    (tmp_path / "gold.csv").write_text("item,truth\n001,YES\n119,no\n")
+    again = [*FIT[:3], "more.csv", *FIT[3:], "--gold", "gold.csv"]
+    assert "--latest" in run(*again, status=1).err
+    assert "240 votes and 2 gold labels" in run(*again, "--latest").err
+    assert "Most likely wrong" in run("audit", "m.ambigp", "--report", "page.html").out
+    items = ag.load("m.ambigp").audit().items
+    assert items["gold"].dropna().to_dict() == {"001": "yes", "119": "no"}
+    assert f">{items['wrong_rank'].idxmin()}<" in (tmp_path / "page.html").read_text()
+
+
+def test_ratings_in_words(run):
+    words = np.array(["low", "medium", "high"])[VOTES[:, :2].sum(axis=1)]
+    pd.DataFrame({"item": IDS, "label": words}).to_csv("votes.csv", index=False)
+    assert "--scale" in run(*FIT, "--model", "ordinal", status=1).err
+    assert "must list each of" in run(*FIT, "--scale", "low,high", status=1).err
+    run(*FIT, "--model", "ordinal", "--scale", "Low, Medium, High")
+    table = pd.read_csv(io.StringIO(run("predict", "m.ambigp", "x.csv").out))
+    assert list(table) == ["item", "label", "p_low", "p_medium", "p_high", "expected"]
+    assert np.corrcoef(table["expected"], X[:, 0])[0, 1] > 0.9

@@ -13,7 +13,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, crowd.fit, crowd.predict, crowd.audit, compare.compare):
+for command in (demo.demo, crowd.fit, crowd.predict, crowd.audit, crowd.suggest, compare.compare):
     app.command()(command)
 app.command()(experiment.experiment)
 app.add_typer(segment.app, name="segment")

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def compare(
     features: options.Features,
-    votes: options.VotesFile,
+    votes: options.VotesFiles,
     report: Annotated[Path | None, Option(help="An HTML page to write, with plots.")] = None,
     model: Annotated[
         list[str] | None,
@@ -29,6 +29,7 @@ def compare(
     ] = None,
     held_out: Annotated[float, Option(min=0.01, max=0.9, help="The share to test on.")] = 0.25,
     max_items: Annotated[int, Option(min=2, help="The most items to train on.")] = 1500,
+    latest: options.Latest = False,
     positive: options.Positive = None,
     inducing: options.Inducing = None,
     seed: options.Seed = 0,
@@ -38,9 +39,9 @@ def compare(
     ignore: options.Ignore = None,
 ) -> None:
     """Fit by several methods, and judge the fast approximations against MCMC."""
-    options.require_output(report, features, votes)
+    options.require_output(report, features, *votes)
     X, cast = options.read_training(
-        features, votes, item_column, annotator_column, label_column, ignore
+        features, votes, item_column, annotator_column, label_column, ignore, latest
     )
     from ambigp import diagnostics
     from ambigp.diagnostics.report import formatted
@@ -54,7 +55,8 @@ def compare(
     models = list(dict.fromkeys(model or ["gpc"]))
     if unknown := [name for name in models if name not in MODELS]:
         raise ValueError(f"--model must be {options.MODEL_NAMES}, not {unknown[0]!r}")
-    if (classes := len(data.votes.classes)) > 2:  # all methods must get the same prior
+    classes = 2 if models == ["ordinal"] else len(data.votes.classes)  # ratings have one GP
+    if classes > 2:  # all methods must get the same prior
         inducing = inducing or min(256, max(32, MOST_JOINT_WEIGHTS // classes))
     names = method or ["ep" if classes == 2 else "variational", "laplace", "svi", "elliptical"]
     methods = {name: as_method(name) for name in names}
@@ -83,7 +85,9 @@ def compare(
         table = diagnostics.compare(fits, X_test, y=y_test)
         trusted = [diagnostics.diagnose(fit).trusted for fit in fits.values()]
     else:
-        title = f"{', '.join(models)} on {features.name} and {votes.name}"
+        title = (
+            f"{', '.join(models)} on {features.name} and {', '.join(each.name for each in votes)}"
+        )
         table = diagnostics.write_report(
             report, fits, X_test, y=y_test, title=title, notes=[summary]
         )

@@ -1,23 +1,37 @@
-"""`ambigp fit`, `predict` and `audit`."""
+"""`ambigp fit`, `predict`, `audit` and `suggest`."""
 
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from ambigp.cli import options
 from ambigp.cli.process import note
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from ambigp.estimators.crowd.classifier import CrowdClassifier
+    from ambigp.io.votes import Votes
+
+_SCORED = {"label": "the majority label", "share": "one vote", "clean": "the gold labels"}
 
 
 def fit(
     features: options.Features,
-    votes: options.VotesFile,
+    votes: options.VotesFiles,
     output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
     model: Annotated[str, Option(metavar="NAME", help=f"auto, {options.MODEL_NAMES}.")] = "auto",
+    target: options.Target = None,
+    gold: Annotated[
+        Path | None, Option(metavar="FILE", help="Trusted labels for some items: item, label.")
+    ] = None,
+    latest: options.Latest = False,
+    scale: Annotated[
+        str | None,
+        Option(metavar="LOW,...,HIGH", help="The labels in order, if they are ratings in words."),
+    ] = None,
     method: Annotated[str, Option(metavar="NAME", help=f"auto, {options.METHOD_NAMES}.")] = "auto",
     positive: options.Positive = None,
     inducing: options.Inducing = None,
@@ -28,50 +42,64 @@ def fit(
     ignore: options.Ignore = None,
 ) -> None:
     """Train a calibrated classifier on features and annotators' votes."""
-    options.require_output(output, features, votes)
+    options.require_output(output, features, *votes, *filter(None, [gold]))
     X, cast = options.read_training(
-        features, votes, item_column, annotator_column, label_column, ignore
+        features, votes, item_column, annotator_column, label_column, ignore, latest
     )
+    from ambigp.io.votes.files import read_gold
+    from ambigp.io.votes.roles import Roles
+
+    trusted = gold and read_gold(gold, X.index, Roles(item_column, None, label_column))
+    y = cast if scale is None else _on_scale(cast, scale)
     from ambigp.estimators.crowd.classifier import CrowdClassifier
     from ambigp.storage import save
 
     classifier = CrowdClassifier(
-        model, method=method, inducing=inducing or "auto", positive=positive, random_state=seed
-    ).fit(X, cast)
+        model,
+        target=target,
+        method=method,
+        inducing=inducing or "auto",
+        positive=positive,
+        random_state=seed,
+    ).fit(X, y, gold=trusted)
     save(classifier, output)
+    _describe(classifier)
+    note(f"Wrote {output}.")
+
+
+def _describe(classifier: "CrowdClassifier") -> None:
+    """Say what was learned from, how the model was chosen, and what it predicts."""
+    from ambigp.estimators.crowd.selection import scored_on
+
+    data, found = classifier.training_, classifier.fit_
+    gold = f" and {data.trusted.sum():,} gold labels" if data.gold is not None else ""
     note(
-        f"Learned from {len(X):,} items with {X.shape[1]:,} features, and {len(cast.item):,} votes."
+        f"Learned from {len(data.X):,} items with {classifier.n_features_in_:,} features, "
+        f"and {len(data.votes.item):,} votes{gold}."
     )
-    if unvoted := int((~cast.counts().any(axis=1)).sum()):
+    if unvoted := int((~data.usable).sum()):
         note(f"note: {unvoted:,} items have no votes; only `ambigp audit` uses them")
     if classifier.scores_ is not None:
-        print("Leave-one-out log-loss of the majority label, from the features alone:")
+        scored = _SCORED[scored_on(data, classifier.target_)]
+        print(f"Leave-one-out log-loss of {scored}, from the features alone:")
         print(classifier.scores_.reset_index().to_string(index=False, float_format="{:.4f}".format))
-    found = classifier.fit_
     state = "converged" if found.converged else "DID NOT CONVERGE"
     classes = ", ".join(map(str, classifier.classes_))
     print(
         f"Model {classifier.model_}, fitted by {found.method.name} ({state}). Classes: {classes}."
     )
-    if classifier.model_ == "annotators":
+    if not classifier.target and (classifier.target_ or classifier.model_ == "annotators"):
         note("It predicts the true class; `predict --target label` gives a panel's majority.")
-    note(f"Wrote {output}.")
 
 
 def predict(
     model: options.ModelFile,
     features: options.Features,
-    output: Annotated[
-        Path | None, Option("--output", "-o", help="A CSV file; by default, standard output.")
-    ] = None,
-    target: Annotated[
-        str | None,
-        Option(
-            metavar="NAME",
-            help="label: a majority like those in training; clean: without labelling noise; "
-            "share: of the votes. Each model offers some of these.",
-        ),
-    ] = None,
+    output: options.CsvOutput = None,
+    target: options.Target = None,
+    expected: Annotated[
+        bool, Option("--expected", help="Add the expected rating; on if `fit` named `ordinal`.")
+    ] = False,
     item_column: options.ItemColumn = None,
     ignore: options.Ignore = None,
 ) -> None:
@@ -80,18 +108,16 @@ def predict(
     options.require_output(output, model, features)
     import pandas as pd
 
-    from ambigp.io.features import read_features
-    from ambigp.io.tables.table import default_names
     from ambigp.io.tables.writing import write_csv
 
     classifier = _load(model)
-    names = getattr(classifier, "feature_names_in_", None)
-    columns = default_names(classifier.n_features_in_) if names is None else list(names)
-    X = read_features(features, item_column=item_column, ignore=ignore or (), columns=columns)
-    probabilities = classifier.predict_proba(X.to_numpy() if names is None else X, target=target)
+    X = _read_new(classifier, features, item_column, ignore)
+    probabilities = classifier.predict_proba(X, target=target)
     header = [f"p_{label}" for label in classifier.classes_]
     table = pd.DataFrame(probabilities, X.index.rename("item"), header)
     table.insert(0, "label", classifier.classes_[probabilities.argmax(axis=1)])
+    if expected or classifier.model == "ordinal":
+        table["expected"] = classifier.expected_rating(X, target=target)
     write_csv(table, output)
 
 
@@ -105,20 +131,25 @@ def audit(
         Path | None, Option(help="The annotators' CSV file; by default, beside --output.")
     ] = None,
     plot: Annotated[Path | None, Option(help="A PNG file; by default, beside --output.")] = None,
+    report: Annotated[
+        Path | None,
+        Option(metavar="PAGE", help="An HTML page of the labels to check, with the evidence."),
+    ] = None,
 ) -> None:
     """Find the training labels that are likely wrong, and rate the annotators."""
     options.require_csv(output, annotators)
-    for path in (output, annotators, plot):
+    for path in (output, annotators, plot, report):
         options.require_output(path, model)
     from ambigp.io.atomic import atomic_write
     from ambigp.io.tables.writing import write_csv
 
-    found = _load(model).audit()
+    found = _load(model).audit(report=report)
     if output is not None and (output.is_file() or not output.exists()):
         annotators = annotators or output.with_name(f"{output.stem}-annotators.csv")
         plot = plot or output.with_name(f"{output.stem}-plot.png")
-    write_csv(found.items.sort_values("wrong_rank"), output)
-    written = [output]
+    if output or not report:
+        write_csv(found.items.sort_values("wrong_rank"), output)
+    written = [report, output]
     if annotators is not None and len(found.annotators):
         write_csv(found.annotators, annotators)
         written.append(annotators)
@@ -128,9 +159,63 @@ def audit(
         with atomic_write(plot) as stream:
             stream.write(png(plot_audit(found.items, found.annotators)))
         written.append(plot)
-    print(found.summary(), file=sys.stdout if output else sys.stderr)
+    print(found.summary(), file=sys.stdout if output or report else sys.stderr)
     if any(written):
         note(f"Wrote {', '.join(str(path) for path in written if path)}.")
+
+
+def suggest(
+    model: options.ModelFile,
+    pool: Annotated[Path, Argument(help="The features of items that could be labelled.")],
+    number: Annotated[int, Option("--number", "-n", min=1, help="The size of the batch.")] = 50,
+    output: options.CsvOutput = None,
+    item_column: options.ItemColumn = None,
+    ignore: options.Ignore = None,
+) -> None:
+    """Pick an informative and varied batch of items to have labelled next."""
+    options.require_csv(output)
+    options.require_output(output, model, pool)
+    from ambigp.io.tables.writing import write_csv
+
+    classifier = _load(model)
+    batch = classifier.suggest(_read_new(classifier, pool, item_column, ignore), number)
+    write_csv(batch, output)
+    if output is not None:
+        note(f"Wrote {len(batch):,} items to {output}.")
+
+
+def _on_scale(votes: "Votes", scale: str) -> "pd.DataFrame":
+    """The votes as a long table whose labels are ordered as in `--scale`."""
+    import pandas as pd
+
+    from ambigp.io.messages import listing
+    from ambigp.io.names import label_key
+
+    spelled = {label_key(name): name for name in votes.classes.tolist()}
+    levels = [spelled.get(label_key(name), name.strip()) for name in scale.split(",")]
+    if len(set(levels)) < len(levels) or not set(spelled.values()) <= set(levels):
+        raise ValueError(
+            f"--scale must list each of {listing(spelled.values(), 30)} once, in order"
+        )
+    columns = {
+        "item": votes.items[votes.item],
+        "annotator": pd.Categorical.from_codes(votes.annotator, votes.annotators),
+        "label": pd.Categorical(votes.classes[votes.label], levels, ordered=True),
+    }
+    return pd.DataFrame(columns)
+
+
+def _read_new(
+    classifier: "CrowdClassifier", path: Path, item_column: str | None, ignore: list[str] | None
+) -> "pd.DataFrame":
+    """The features of new items, with the columns that the classifier was trained on."""
+    from ambigp.io.features import read_features
+    from ambigp.io.tables.table import default_names
+
+    names = getattr(classifier, "feature_names_in_", None)
+    columns = default_names(classifier.n_features_in_) if names is None else list(names)
+    X = read_features(path, item_column=item_column, ignore=ignore or (), columns=columns)
+    return X.set_axis(range(X.shape[1]), axis=1) if names is None else X
 
 
 def _load(path: Path) -> "CrowdClassifier":

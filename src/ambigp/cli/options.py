@@ -10,16 +10,33 @@ if TYPE_CHECKING:
 
     from ambigp.io.votes import Votes
 
-MODEL_NAMES = "gpc, gpc-conf, gpc-plus, votes or annotators"
+MODEL_NAMES = "gpc, gpc-conf, gpc-plus, votes, annotators or ordinal"
 METHOD_NAMES = "ep, variational, laplace, svi, nuts or elliptical"
 _COLUMNS = "Columns with unusual names"
 
 Features = Annotated[
     Path, Argument(help="A row of numbers for each item: CSV, xlsx, Parquet, JSON Lines, npy, npz.")
 ]
-VotesFile = Annotated[
-    Path,
-    Argument(help="A row for each vote (item, annotator, label), or a column for each annotator."),
+VotesFiles = Annotated[
+    list[Path],
+    Argument(
+        help="A row for each vote (item, annotator, label), or a column for each annotator. "
+        "Give a file for each round of annotation, the earliest first."
+    ),
+]
+Latest = Annotated[
+    bool, Option("--latest", help="Where an annotator changed a vote, let the later one stand.")
+]
+Target = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="What to predict. clean: the true class; label: a majority like those in training; "
+        "share: one more vote.",
+    ),
+]
+CsvOutput = Annotated[
+    Path | None, Option("--output", "-o", help="A CSV file; by default, standard output.")
 ]
 ModelFile = Annotated[Path, Argument(help="A model file that `fit` wrote.")]
 Folder = Annotated[Path, Option("--output", "-o", help="The folder to write to.")]
@@ -61,11 +78,12 @@ def require_csv(*outputs: Path | None) -> None:
 
 def read_training(
     features: Path,
-    votes: Path,
+    votes: list[Path],
     item: str | None,
     annotator: str | None,
     label: str | None,
     ignore: list[str] | None,
+    latest: bool,
 ) -> tuple["pd.DataFrame", "Votes"]:
     """The features and the votes on them, given the options that name their columns."""
     from ambigp.io.features import read_features
@@ -73,5 +91,10 @@ def read_training(
 
     X = read_features(features, item_column=item, ignore=ignore or ())
     return X, read_votes(
-        votes, X.index, item_column=item, annotator_column=annotator, label_column=label
+        votes,
+        X.index,
+        item_column=item,
+        annotator_column=annotator,
+        label_column=label,
+        latest=latest,
     )

@@ -133,8 +133,14 @@ KINDS = {
         "model method kernel inducing positive random_state progress "
         "feature_names_in_ n_features_in_ fit_ annotator_fit_ model_ scores_ classes_ scaling_ "
         "training_",
+        added={"target": None, "target_": None},
     ),
-    "CrowdData": Kind("estimators.crowd.data:CrowdData", "X votes confidence"),
+    "CrowdData": Kind(
+        "estimators.crowd.data:CrowdData",
+        "X votes confidence",
+        added={"gold": None, "weight": None, "scale": None},
+    ),
+    "Scale": Kind("estimators.crowd.ratings:Scale", "values certain"),
     "Scaling": Kind("estimators.scaling:Scaling", "centre factor"),
     "Votes": Kind("io.votes.container:Votes", "item annotator label classes annotators items"),
     # Encoders, of which a file holds the name and the revision but not the weights

@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 from support import annotated, coin_flip_data
 
 import ambigp as ag
+from ambigp.estimators.crowd.hard_items import chance_of_hard_items
 
 ACCURACIES = np.array([0.9, 0.75, 0.55])
 
@@ -43,3 +45,16 @@ def test_single_labels_are_audited_by_their_features():
     X, truth, votes = annotated(400, 2, [0.9], seed=0)
     audit = ag.CrowdClassifier(inducing=12).fit(X, votes[:, 0]).audit()
     assert roc_auc_score(votes[:, 0] != truth, audit.items["p_wrong"]) > 0.85
+
+
+@pytest.mark.parametrize("errors", ["independent", "lured", "clustered"])
+def test_errors_in_common_are_told_from_independent_ones(errors):
+    rng = np.random.default_rng(0)
+    prior = rng.dirichlet([0.5] * 4, 1000)
+    truth = np.argmax(np.log(prior) + rng.gumbel(size=prior.shape), axis=1)
+    lead = 2 + 1.2 * rng.normal(size=(1000, 1)) * (errors == "clustered")
+    logits = lead * np.eye(4)[truth] + 1.5 * prior * (errors == "lured")
+    answers = np.argmax(logits[:, None] + rng.gumbel(size=(1000, 4, 4)), axis=2)
+    cast = *np.indices(answers.shape).reshape(2, -1), answers.ravel()
+    chance = chance_of_hard_items(prior, np.tile(softmax(2 * np.eye(4), axis=1), (4, 1, 1)), cast)
+    assert chance == pytest.approx(errors != "independent", abs=0.01)

@@ -4,21 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
-from scipy.special import entr, ndtr, softmax
-from scipy.stats import beta
+from scipy.special import entr
 
-from ambigp.estimators.crowd.data import CrowdData, agreement, majority
-from ambigp.inference.errors import NumericalError
+from ambigp.estimators.crowd.data import CrowdData, agreement, leaders, majority
+from ambigp.estimators.crowd.differences import differences
+from ambigp.estimators.crowd.reliability import reliabilities
+from ambigp.estimators.crowd.truth import Floats, calibrated, infer_truth, with_gold
 from ambigp.inference.fitted import Fit
-from ambigp.inference.runtime.compilation import numerics
-from ambigp.models.confusion.panels import Panels
-from ambigp.models.crowd.annotators import GPAnnotators
-from ambigp.models.crowd.classifier import Classifier
+from ambigp.io.messages import listing
+from ambigp.models.crowd.ordinal import GPOrdinal
 
-type Floats = NDArray[np.float64]
-
-_LOGIT_VARIANCE = 1.5  # of annotators' accuracies, before their votes are seen
+_FEWEST_LOST = 10  # items with a class for their majority, of which the consensus keeps a tenth
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,8 +27,14 @@ class Audit:
             probability. `p_wrong` is the probability that the majority (in a tie, a leader picked
             at random) is not the true class; `vote_value` is what one more vote would tell about
             that class, in bits. `wrong_rank` and `vote_rank` order the items by them, from 1.
+            Items with a `gold` label keep it, and are ranked last. Ratings also have the
+            `expected` true rating.
         annotators: A row for each named annotator, least accurate first: `votes`, `accuracy`,
-            and the 90% interval from `lower` to `upper`.
+            and the 90% interval from `lower` to `upper`. Raters also have a `shift` and a `noise`,
+            in the units of their scale.
+        notes: How far the probabilities can be trusted, and what the votes cannot settle.
+        confusion: [A, K, K] p(answer | true class) of each annotator, in the sorted order of their
+            names and of the classes; None if the model has no annotators.
 
     Example:
         >>> import ambigp as ag
@@ -45,6 +47,8 @@ class Audit:
 
     items: pd.DataFrame
     annotators: pd.DataFrame
+    notes: tuple[str, ...] = ()
+    confusion: Floats | None = None
 
     def summary(self, top: int = 5) -> str:
         """A few lines on the most suspect labels and annotators.
@@ -69,99 +73,72 @@ class Audit:
             parts.append(
                 "Least accurate annotators (90% interval):\n" + _text(self.annotators[:top])
             )
-        return "\n\n".join(parts)
+        return "\n\n".join([*parts, *self.notes])
 
     def __repr__(self) -> str:
         return self.summary()
 
 
-def model_for(data: CrowdData) -> str:
-    """The model that explains wrong labels: by the user's confidence if that is all there is."""
-    single = data.votes.counts().sum(axis=1).max() == 1 and not data.votes.named
-    return "gpc-conf" if single and data.confidence is not None else "annotators"
+def audit(name: str, fit: Fit, data: CrowdData) -> Audit:
+    """Audit `data` with a fit of the model `name`, which is the one that `model_for` gives."""
+    truth = infer_truth(fit, data)
+    stated, how = calibrated(truth, data)
+    items = _items(data, with_gold(stated, data), truth.typical)
+    annotators = reliabilities(data.votes, with_gold(truth.posterior, data))
+    size, notes = len(annotators), [how]
+    if isinstance(fit.model, GPOrdinal):
+        assert data.scale is not None
+        items["expected"] = with_gold(stated, data) @ data.scale.values
+        _, shift, noise = fit.model.raters(fit.hyperparameters)
+        unit = np.where(annotators["votes"] > 0, np.ptp(data.scale.values) / 4, np.nan)
+        annotators = annotators.assign(shift=unit * shift[:size], noise=unit * noise[:size])
+        notes.append("The labels were read as ratings on a scale.")
+    elif name == "annotators":
+        notes += [f"{doubt[0].upper()}{doubt[1:]}." for doubt in differences(data).doubts]
+    notes += _lost_classes(data, with_gold(stated, data))
+    notes += [f"The model did not converge: {failure}." for failure in fit.result.failures]
+    tables = None if truth.tables is None else truth.tables[:size]
+    return Audit(items, annotators.sort_values("accuracy", kind="stable"), tuple(notes), tables)
 
 
-def audit(fit: Fit, data: CrowdData) -> Audit:
-    """Audit `data` with a fit of the model that `model_for` names.
-
-    An item's true class z has the posterior
-
-        p(z | features, votes) ∝ p(z | features, the other items' votes) · p(its votes | z),
-
-    whose first factor is the leave-one-out prediction, so that no vote counts twice. The value of
-    one more vote v, from a typical annotator, is the mutual information H(v) - E H(v | z).
-    """
-    assert isinstance(fit.model, Classifier)
-    if not fit.has_cavities:
-        raise NumericalError("the audit needs leave-one-out predictions, which this fit lacks")
+def _items(data: CrowdData, posterior: Floats, typical: Floats) -> pd.DataFrame:
+    """One more vote v, from a `typical` annotator, is worth the information H(v) - E H(v | z)."""
     votes, counts = data.votes, data.votes.counts()
-    rows, _ = data.arguments(fit.model)
-    log_posterior = np.log(np.maximum(data.left_out(fit, "clean"), 1e-300))
-    evidence, typical = _vote_evidence(fit)
-    log_posterior[rows] += evidence
-    posterior = softmax(log_posterior, axis=1)
-
-    labels, leaders = majority(counts), counts == counts.max(axis=1, keepdims=True)
-    right = np.sum(posterior * leaders, axis=1) / leaders.sum(axis=1)
+    names, voted = np.append(votes.classes.astype(object), np.array(None)), counts.any(axis=1)
+    right = np.mean(posterior, axis=1, where=leaders(counts))
     information = entr(posterior @ typical).sum(axis=1) - posterior @ entr(typical).sum(axis=1)
     items = pd.DataFrame(
         {
             "votes": counts.sum(axis=1),
-            "majority": np.where(labels >= 0, votes.classes.astype(object)[labels], np.array(None)),
-            "agreement": np.where(counts.any(axis=1), agreement(counts), np.nan),
+            "majority": names[majority(counts)],
+            "agreement": np.where(voted, agreement(counts), np.nan),
             "consensus": votes.classes[posterior.argmax(axis=1)],
             "probability": posterior.max(axis=1),
-            "p_wrong": np.where(counts.any(axis=1), 1 - right, np.nan),
+            "p_wrong": np.where(voted, 1 - right, np.nan),
             "vote_value": np.maximum(information, 0) / np.log(2),
         },
         index=pd.Index(votes.items, name="item"),
     )
     for rank, column in (("wrong_rank", "p_wrong"), ("vote_rank", "vote_value")):
-        items[rank] = items[column].rank(ascending=False, method="first", na_option="bottom")
-    items = items.astype({"wrong_rank": int, "vote_rank": int})
-    return Audit(items, _annotators(data, posterior))
+        unchecked = items[column].mask(data.trusted)
+        items[rank] = unchecked.rank(ascending=False, method="first", na_option="bottom").astype(
+            int
+        )
+    return items if data.gold is None else items.assign(gold=names[data.gold])
 
 
-@numerics()
-def _vote_evidence(fit: Fit) -> tuple[Floats, Floats]:
-    """log p(each item's votes | its class) [N, K], and a typical voter's confusion [K, K]."""
-    if isinstance(fit.model, GPAnnotators):
-        tables, who = fit.model.log_confusion(fit.hyperparameters), fit.kwargs["annotators"]
-        evidence = np.asarray(Panels.of(fit.kwargs).log_likelihood(tables))
-        cast = np.bincount(who[who >= 0], minlength=len(tables))
-        return evidence, np.average(np.exp(tables), axis=0, weights=cast)
-    _, typical = fit.label_noise("label")
-    mean, variance = (
-        x[: len(fit.kwargs["y"]), None]
-        for x in max(fit.result.parts, key=lambda part: part[0])[1].cavities["g"]
-    )
-    flip = np.maximum(ndtr(mean / np.sqrt(1 + variance)), 1e-12)
-    given = np.eye(len(typical))[fit.kwargs["y"]]
-    return np.log((1 - flip) * given + flip / len(typical)), typical
-
-
-def _annotators(data: CrowdData, posterior: Floats) -> pd.DataFrame:
-    """Each annotator's probability of giving the true class, as a Beta around the pool's.
-
-    The interval is widened by the uncertainty about which of their votes were right.
-    """
-    votes, size = data.votes, len(data.votes.annotators)
-    named = votes.annotator >= 0
-    correct = posterior[votes.item, votes.label]
-    pool = np.clip(correct.mean(), 0.01, 0.99)
-    cast, right, right_variance = (
-        np.bincount(votes.annotator[named], weights[named], size)
-        for weights in (np.ones(len(named)), correct, correct * (1 - correct))
-    )
-    strength = 1 / (_LOGIT_VARIANCE * pool * (1 - pool))  # the prior, as a number of votes
-    total = cast + strength
-    mean = (right + strength * pool) / total
-    variance = mean * (1 - mean) / (total + 1) + right_variance / total**2
-    weight = np.maximum(mean * (1 - mean) / variance - 1, 0.1)
-    lower, upper = beta.interval(0.9, weight * mean, weight * (1 - mean))
-    columns = {"votes": cast.astype(int), "accuracy": mean, "lower": lower, "upper": upper}
-    table = pd.DataFrame(columns, index=pd.Index(votes.annotators, name="annotator"))
-    return table.sort_values("accuracy", kind="stable")
+def _lost_classes(data: CrowdData, posterior: Floats) -> list[str]:
+    """A note on the classes that many majorities chose, and the consensus all but drops."""
+    size, labels = posterior.shape[1], majority(data.votes.counts())
+    chosen = np.bincount(labels[labels >= 0], minlength=size)
+    kept = np.bincount(posterior.argmax(axis=1), minlength=size)
+    if not (lost := (chosen >= _FEWEST_LOST) & (10 * kept < chosen)).any():
+        return []
+    names = listing(data.votes.classes[lost].tolist())
+    return [
+        f"The consensus takes nearly every majority for {names} to be a mistake. "
+        "Check a few such items, and give them as gold labels."
+    ]
 
 
 def _text(table: pd.DataFrame) -> str:

@@ -1,6 +1,7 @@
 """A scikit-learn classifier that learns from crowd votes."""
 
-import warnings
+import copy
+import os
 from typing import Self
 
 import numpy as np
@@ -9,40 +10,35 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ambigp.estimators.crowd import audit, selection
+from ambigp.estimators.crowd import audit, inputs, selection, suggestion, targets, truth
 from ambigp.estimators.crowd.data import MODELS, CrowdData, majority
-from ambigp.estimators.crowd.inputs import (
-    Confidence,
-    Features,
-    checked_confidence,
-    checked_votes,
-    item_ids,
-    note_id_columns,
-    recoded,
-)
+from ambigp.estimators.crowd.inputs import Confidence, Features, Gold, item_ids
+from ambigp.estimators.crowd.ratings import find_scale
+from ambigp.estimators.crowd.training import Trainer, check_choice
 from ambigp.estimators.methods import RandomState, as_method, as_seed
 from ambigp.estimators.scaling import Scaling
 from ambigp.inference.fitted import Fit
-from ambigp.inference.fitting import Start, fit_from
 from ambigp.inference.method import Method
-from ambigp.inference.runtime.memory import require_memory_for_prior
 from ambigp.inference.runtime.progress import showing
+from ambigp.io.messages import note, plural
 from ambigp.io.votes.labels import Names
 from ambigp.io.votes.memory import VotesLike
 from ambigp.models.base.checks import as_matrix
-from ambigp.models.crowd.annotators import GPAnnotators
 from ambigp.models.crowd.classifier import Classifier
 from ambigp.models.gp.hyperparameters import Learn
-from ambigp.models.gp.prior import GP
-from ambigp.models.kernels import RBF, Kernel
+from ambigp.models.kernels import Kernel
 
 
 class CrowdClassifier(ClassifierMixin, BaseEstimator):
     """A calibrated Gaussian-process classifier for labels that people disagree on.
 
     Args:
-        model: "gpc", "gpc-conf", "gpc-plus", "votes", "annotators", or "auto" for the one whose
-            leave-one-out predictions are best.
+        model: "gpc", "gpc-conf", "gpc-plus", "votes", "annotators", "ordinal", or "auto" for the
+            one whose leave-one-out predictions are best.
+        target: What to predict, and to choose the model for. "clean" is an item's true class,
+            "label" the majority of a panel like those in training, and "share" one vote. None
+            chooses by the majority and leaves the rest to the model; but with gold labels, or
+            where bad annotators plainly spoil the majority, it means "clean".
         method: "ep", "variational", "laplace", "svi", "nuts", "elliptical", or a method such as
             `EP(tol=1e-4)`. "auto" is EP for two classes and the variational method for more.
         kernel: The kernel over the standardised features; by default `RBF()`.
@@ -56,6 +52,7 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
     Attributes:
         classes_: [K] the labels, as they were given.
         model_: The name of the model that was fitted.
+        target_: The `target` that was given or settled on; None if it was left to the model.
         scores_: The table that "auto" chose from; None if there was no choice to make.
         fit_: The underlying `Fit`, which works on standardised features.
 
@@ -71,6 +68,7 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
         self,
         model: str = "auto",
         *,
+        target: str | None = None,
         method: str | Method = "auto",
         kernel: Kernel | None = None,
         inducing: int | str | ArrayLike | Learn | None = "auto",
@@ -79,6 +77,7 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
         progress: bool = True,
     ) -> None:
         self.model = model
+        self.target = target
         self.method = method
         self.kernel = kernel
         self.inducing = inducing
@@ -86,7 +85,15 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
         self.progress = progress
 
-    def fit(self, X: Features, y: VotesLike, confidence: Confidence | None = None) -> Self:
+    def fit(
+        self,
+        X: Features,
+        y: VotesLike,
+        confidence: Confidence | None = None,
+        *,
+        gold: Gold | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
         """Learn from features and votes.
 
         Args:
@@ -95,6 +102,9 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
                 [N, annotators] with NaN for no vote; or `Votes`, as from `Votes.from_counts`.
             confidence: [N] or [N, C]: anything known about the training labels' reliability. By
                 default it is the share of the votes that the majority has.
+            gold: Trusted labels for some items, as a Series or a dict keyed by X's index, or as
+                [N] labels with None for the other items. They are never overruled.
+            sample_weight: [N] how many times each item counts. Zero leaves it out.
 
         Returns:
             The classifier itself.
@@ -106,31 +116,9 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
             >>> ag.CrowdClassifier("gpc", progress=False).fit(X, wide).classes_.tolist()
             ['cat', 'dog']
         """
-        if self.model not in ("auto", *MODELS):
-            raise ValueError(f"model must be one of auto, {', '.join(MODELS)}, not {self.model!r}")
-        method, seed = as_method(self.method), as_seed(self.random_state)
-        features = self._features(X, reset=True)
-        items = item_ids(X, len(features))
-        note_id_columns(X)
-        given = checked_votes(y, items, None)
-        votes = checked_votes(given, items, self.positive)
-        scaling = Scaling.standardising(features)
-        data = CrowdData(scaling(features), votes, checked_confidence(confidence, items, votes))
-
-        names = selection.candidates(data) if self.model == "auto" else [self.model]
-        with showing(self.progress):
-            name, scores, fits = names[0], None, dict[str, Fit]()
-            if len(names) > 1:
-                self._require_memory(len(features))
-                name, scores, fits = selection.select(names, data, self._fit)
-            self._check_choice(name, data)
-            reusable = name in fits and (method is None or repr(method) == repr(fits[name].method))
-            self.fit_ = fits[name] if reusable else self._fit(name, data, None, method, seed)
-        self.annotator_fit_ = None if name == "annotators" else fits.get("annotators")
-        self.model_, self.scores_ = name, scores
-        # scikit-learn's scorers take two classes to be sorted, whichever is the positive one.
-        self.classes_ = given.classes if len(given.classes) == 2 else votes.classes
-        self.scaling_, self.training_ = scaling, data
+        fitted = copy.copy(self)  # so that a failure leaves an earlier fit as it was
+        fitted._learn(fitted._read(X, y, confidence, gold, sample_weight))
+        self.__dict__ = fitted.__dict__
         return self
 
     def predict_proba(self, X: Features, *, target: str | None = None) -> NDArray[np.float64]:
@@ -140,7 +128,7 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
             X: [N, D] the features of new items. A DataFrame's columns may be in any order.
             target: "label" for the majority of a panel like those in training, "clean" for the
                 class without labelling noise, or "share" for one vote. Each model offers some of
-                these, and has its own default.
+                these. The default is `target_`, or else the model's own.
 
         Returns:
             Probabilities [N, K], in the order of `classes_`.
@@ -152,9 +140,8 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
             >>> clf.predict_proba([[0]]).round(2)
             array([[0.5, 0.5]])
         """
-        probabilities = self._probabilities(X, target)
-        same_order = self.classes_[0] == self.training_.votes.classes[0]
-        return probabilities if same_order else probabilities[:, ::-1]
+        probabilities = self._probabilities(self._scaled(X), target)
+        return probabilities[:, pd.Index(self._numbered.votes.classes).get_indexer(self.classes_)]
 
     def predict(self, X: Features) -> Names:
         """The most probable label of each item.
@@ -174,6 +161,73 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
         """
         best = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[best])
+
+    def expected_rating(self, X: Features, *, target: str | None = None) -> NDArray[np.float64]:
+        """The mean of each item's rating; an ordered Categorical's levels count from 0.
+
+        Args:
+            X: [N, D] the features of new items.
+            target: As for `predict_proba`. By default it is "share", one more person's rating,
+                unless the classifier's own target is "clean".
+
+        Returns:
+            Ratings [N].
+
+        Example:
+            >>> import ambigp as ag
+            >>> X, y = [[-3], [-2], [-1], [1], [2], [3]], [1, 1.5, 2, 2, 2.5, 3]
+            >>> clf = ag.CrowdClassifier("ordinal", progress=False).fit(X, y)
+            >>> clf.expected_rating([[0]]).round(1)
+            array([2.])
+        """
+        scaled = self._scaled(X)
+        if (scale := self._numbered.scale) is None:
+            raise ValueError("the labels were not read as ratings; fit the model 'ordinal'")
+        if target is None and self.target_ != "clean" and "share" in MODELS[self.model_].targets:
+            target = "share"
+        return self._probabilities(scaled, target) @ scale.values
+
+    def suggest(self, X: Features, n: int = 10) -> pd.DataFrame:
+        """Which items to have labelled next: those that would tell most about the whole pool.
+
+        Args:
+            X: [P, D] the features of the pool. Items that have votes or gold already are skipped.
+            n: The size of the batch.
+
+        Returns:
+            A row for each of `n` items, the most useful first, indexed by X's ids or row numbers:
+            its `rank`, its likeliest `label` with that `probability`, and its `gain`, the share of
+            the pool's uncertainty that it should remove after those above it.
+
+        Example:
+            >>> import ambigp as ag
+            >>> X, y = [[-3], [-2], [-1], [1], [2], [3]], ["cat"] * 3 + ["dog"] * 3
+            >>> clf = ag.CrowdClassifier("gpc", progress=False).fit(X, y)
+            >>> clf.suggest([[-2.5], [0.0], [2.5]], 1).index.tolist()
+            [1]
+        """
+        if not (isinstance(n, int | np.integer) and n >= 1):
+            raise ValueError(f"n must be a whole number from 1, not {n!r}")
+        pool = self._scaled(X)
+        items = item_ids(X, len(pool))
+        new = ~suggestion.labelled_already(pool, items, self.training_)
+        if not new.any():
+            raise ValueError("every item in the pool is labelled already; give the other items")
+        if new.sum() < n:
+            note("pool", f"has only {plural(int(new.sum()), 'item')} without labels")
+        pool, items = pool[new], items[new]
+        probabilities = self._probabilities(pool, None)
+        with showing(self.progress):
+            rows, gains = suggestion.pick(self.fit_, pool, probabilities, min(n, len(pool)))
+        columns = {
+            "rank": np.arange(1, len(rows) + 1),
+            "label": self._numbered.votes.classes[probabilities[rows].argmax(axis=1)],
+            "probability": probabilities[rows].max(axis=1),
+            "gain": gains,
+        }
+        return pd.DataFrame(
+            columns, items[rows] if items.nlevels > 1 else items[rows].rename("item")
+        )
 
     def score(self, X: Features, y: VotesLike, sample_weight: ArrayLike | None = None) -> float:
         """Accuracy against the majority. Ties, and items without votes, are not scored.
@@ -201,15 +255,22 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
 
         A tie, or an item without votes, has the class -1. Unseen labels have classes from K.
         """
-        probabilities, known = self._probabilities(X, None), self.training_.votes.classes
-        votes = checked_votes(y, item_ids(X, len(probabilities)), None, training=False)
-        return probabilities, majority(recoded(votes, known, self.positive is not None).counts())
+        probabilities, data = self._probabilities(self._scaled(X), None), self._numbered
+        items, ratings = item_ids(X, len(probabilities)), data.scale is not None
+        votes = inputs.checked_votes(y, items, None, training=False, ratings=ratings)
+        votes = inputs.recoded(votes, data.votes.classes, self.positive is not None)
+        return probabilities, majority(votes.counts())
 
-    def audit(self) -> audit.Audit:
+    def audit(self, *, report: str | os.PathLike[str] | None = None) -> audit.Audit:
         """Which training labels are likely wrong, and how accurate each annotator is.
 
-        The audit uses the model "annotators", or "gpc-conf" where each item has only one label
-        and a confidence. If the classifier is another model, that one is fitted now.
+        The audit uses the model "annotators"; "ordinal" for ratings; or "gpc-conf" where each
+        item has only one label and a confidence. If the classifier is another model, that one is
+        fitted now.
+
+        Args:
+            report: An HTML page to write, with the labels to check, the most similar items as
+                evidence, and each annotator's confusion table.
 
         Returns:
             The DataFrames `items` [N rows] and `annotators` [A rows], with a `summary()`.
@@ -223,18 +284,21 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
             [0, 0, 0, 1, 1, 1]
         """
         check_is_fitted(self, "fit_")
-        name = audit.model_for(self.training_)
-        if name == self.model_ and self.fit_.has_cavities:
-            return audit.audit(self.fit_, self.training_)
-        if self.annotator_fit_ is not None and name == "annotators":
-            return audit.audit(self.annotator_fit_, self.training_)
+        data, name = self.training_, truth.model_for(self.training_, self.model_)
+        fit = self.fit_ if name == self.model_ and self.fit_.has_cavities else self.annotator_fit_
         with showing(self.progress):
-            return audit.audit(self._fit(name, self.training_), self.training_)
+            fit = fit or Trainer(self.kernel, self.inducing).fit(name, data)
+            found = audit.audit(name, fit, data)
+        if report is not None:
+            from ambigp.estimators.crowd.evidence import write_page
+
+            write_page(report, found, self.fit_, data)
+        return found
 
     def coords(self) -> dict[str, Names]:
         """The ids and labels along the axes of `fit_`, which `to_arviz` uses."""
         check_is_fitted(self, "fit_")
-        model, votes = self.fit_.model, self.training_.votes
+        model, votes = self.fit_.model, self._numbered.votes
         assert isinstance(model, Classifier)
         found = {"item": votes.items[self.training_.arguments(model)[0]]}
         found |= {"class": votes.classes, "answer": votes.classes}
@@ -242,52 +306,68 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
             found["annotator"] = votes.annotators
         return found
 
-    def _probabilities(self, X: Features, target: str | None) -> NDArray[np.float64]:
-        check_is_fitted(self, "fit_")
-        with showing(self.progress):
-            scaled = self.scaling_(self._features(X, reset=False))
-            return self.fit_.predict_proba(scaled, target=target)
+    @property
+    def _numbered(self) -> CrowdData:
+        """The training data, with the classes numbered as `fit_` has them."""
+        return self.training_.numbered_for(self.model_)
 
-    def _require_memory(self, items: int) -> None:
-        """Models are compared on a part of the items, which may fit where the whole does not."""
-        if self.inducing is None or isinstance(self.inducing, int | np.integer):
-            require_memory_for_prior(items, min(items, int(self.inducing or items)))
-
-    def _fit(
+    def _read(
         self,
-        name: str,
-        data: CrowdData,
-        start: Start | None = None,
-        method: Method | None = None,
-        seed: int = 0,
-    ) -> Fit:
-        model = self._model(name, data)
-        return fit_from(start or Start({}, {}), model, (), data.arguments(model)[1], method, seed)
+        X: Features,
+        y: VotesLike,
+        confidence: Confidence | None,
+        gold: Gold | None,
+        sample_weight: ArrayLike | None,
+    ) -> CrowdData:
+        """Check the settings and the data, and learn the features' scaling and the classes."""
+        if self.model not in ("auto", *MODELS):
+            raise ValueError(f"model must be one of auto, {', '.join(MODELS)}, not {self.model!r}")
+        targets.check_target(self.model, self.target)
+        features, ordinal = self._features(X, reset=True), self.model == "ordinal"
+        items = item_ids(X, len(features))
+        inputs.note_id_columns(X)
+        given = inputs.checked_votes(y, items, None, ratings=ordinal)
+        votes = inputs.checked_votes(given, items, self.positive, ratings=ordinal)
+        trusted = inputs.checked_gold(gold, items, given)
+        if trusted is not None and self.positive is not None:
+            trusted = inputs.against_rest(trusted, given, self.positive)
+        weight = inputs.checked_weight(sample_weight, items)
+        self.scaling_ = Scaling.standardising(features, weight)
+        scaled = self.scaling_(features)
+        scale = find_scale(y, votes, scaled, declared=ordinal)
+        confidence = inputs.checked_confidence(confidence, items, votes)
+        data = CrowdData(scaled, votes, confidence, trusted, weight, scale)
+        # scikit-learn's scorers take two classes to be sorted, whichever is the positive one.
+        order = given if len(given.classes) == 2 else data.numbered_for(self.model).votes
+        self.classes_ = order.classes
+        return data
 
-    def _model(self, name: str, data: CrowdData) -> Classifier:
-        f = GP(RBF() if self.kernel is None else self.kernel, inducing=self.inducing)
-        model = MODELS[name](f, num_classes=len(data.votes.classes))
-        if isinstance(model, GPAnnotators):
-            unnamed = bool((data.votes.annotator < 0).any())
-            return model.replace(num_annotators=len(data.votes.annotators) + unnamed)
-        return model
+    def _learn(self, data: CrowdData) -> None:
+        method, seed = as_method(self.method), as_seed(self.random_state)
+        trainer = Trainer(self.kernel, self.inducing)
+        target = self.target or targets.default_target(self.model, data)
+        names = selection.candidates(data, target) if self.model == "auto" else [self.model]
+        with showing(self.progress):
+            name, scores, fits = names[0], None, dict[str, Fit]()
+            if len(names) > 1:
+                trainer.require_memory(len(data.X))
+                name, scores, fits = selection.select(names, data, trainer.fit, target)
+            check_choice(name, data)
+            reusable = name in fits and (method is None or repr(method) == repr(fits[name].method))
+            self.fit_ = fits[name] if reusable else trainer.fit(name, data, None, method, seed)
+        auditor = truth.model_for(data, name)
+        self.annotator_fit_ = None if auditor in (name, "gpc-conf") else fits.get(auditor)
+        self.model_, self.scores_, self.target_, self.training_ = name, scores, target, data
 
-    def _check_choice(self, name: str, data: CrowdData) -> None:
-        counts = data.votes.counts()
-        if name == "annotators" and not data.votes.named:
-            raise ValueError("the model 'annotators' needs to know who cast each vote")
-        if name in ("gpc-conf", "gpc-plus") and data.confidence is None and counts.sum(1).max() < 2:
-            raise ValueError(f"the model {name!r} needs a confidence, or several votes an item")
-        ties = np.sum(counts.any(axis=1) & (majority(counts) < 0))
-        if ties and name.startswith("gpc"):
-            if ties == counts.any(axis=1).sum():
-                raise ValueError(
-                    f"every item's votes are tied; use the model 'votes', not {name!r}"
-                )
-            message = f"{name!r} leaves out {ties:,} items whose votes are tied; 'votes' uses them"
-            if 2 * ties > len(counts):
-                message += ". If the table holds counts for each class, use Votes.from_counts"
-            warnings.warn(message, stacklevel=3)
+    def _scaled(self, X: Features) -> NDArray[np.float64]:
+        check_is_fitted(self, "fit_")
+        return self.scaling_(self._features(X, reset=False))
+
+    def _probabilities(
+        self, scaled: NDArray[np.float64], target: str | None
+    ) -> NDArray[np.float64]:
+        with showing(self.progress):
+            return self.fit_.predict_proba(scaled, target=target or self.target_)
 
     def _features(self, X: Features, *, reset: bool) -> NDArray[np.float64]:
         known = getattr(self, "feature_names_in_", None)

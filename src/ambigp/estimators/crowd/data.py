@@ -1,16 +1,20 @@
 """Features and votes, in the form that each crowd model takes."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ambigp.estimators.crowd.ratings import Scale
 from ambigp.inference.fitted import Fit
 from ambigp.io.votes import Votes
 from ambigp.io.votes.labels import Codes
+from ambigp.models.confusion.panels import Panels
 from ambigp.models.crowd.annotators import GPAnnotators
 from ambigp.models.crowd.classifier import Classifier
 from ambigp.models.crowd.gpc import GPC, GPCConf, GPCPlus
+from ambigp.models.crowd.ordinal import GPOrdinal
 from ambigp.models.crowd.votes import GPVotes
 
 MODELS: dict[str, type[Classifier]] = {
@@ -19,48 +23,107 @@ MODELS: dict[str, type[Classifier]] = {
     "gpc-conf": GPCConf,
     "gpc-plus": GPCPlus,
     "annotators": GPAnnotators,
+    "ordinal": GPOrdinal,
 }
 
 
 class CrowdData(NamedTuple):
-    """Scaled features `X` [N, D], the votes, and the user's own `confidence` [N, C] if any."""
+    """What a crowd classifier learns from.
+
+    Attributes:
+        X: [N, D] scaled features.
+        votes: On those items.
+        confidence: [N, C] the user's own, if any.
+        gold: [N] trusted classes, with -1 for none; or None.
+        weight: [N] how many times each item counts; or None.
+        scale: Where the classes lie, if they are ordered.
+    """
 
     X: NDArray[np.float64]
     votes: Votes
     confidence: NDArray[np.float64] | None
+    gold: Codes | None = None
+    weight: NDArray[np.float64] | None = None
+    scale: Scale | None = None
+
+    @property
+    def num_voters(self) -> int:
+        """The named annotators, and one more who stands for all unnamed ones."""
+        return len(self.votes.annotators) + bool((self.votes.annotator < 0).any())
+
+    @property
+    def trusted(self) -> NDArray[np.bool_]:
+        """Which items [N] have a gold label."""
+        return np.zeros(len(self.X), bool) if self.gold is None else self.gold >= 0
+
+    @property
+    def usable(self) -> NDArray[np.bool_]:
+        """Which items [N] have a vote or a gold label, and some weight."""
+        labelled = self.trusted | (np.bincount(self.votes.item, minlength=len(self.X)) > 0)
+        return labelled if self.weight is None else labelled & (self.weight > 0)
 
     def take(self, rows: NDArray[np.intp]) -> Self:
         """The data on the items at the positions `rows` [M], in that order."""
-        confidence = None if self.confidence is None else self.confidence[rows]
-        return self._replace(X=self.X[rows], votes=self.votes.take(rows), confidence=confidence)
+        each = {name: getattr(self, name) for name in ("X", "confidence", "gold", "weight")}
+        taken = {name: array[rows] for name, array in each.items() if array is not None}
+        return self._replace(votes=self.votes.take(rows), **taken)
+
+    def numbered_for(self, model: str) -> Self:
+        """The data as a model numbers its classes: along the scale, if it is the ordinal one."""
+        if model != "ordinal" or self.scale is None:
+            return self
+        order = np.argsort(self.scale.values)
+        code = np.append(np.argsort(order), -1)
+        return self._replace(
+            votes=replace(
+                self.votes, label=code[self.votes.label], classes=self.votes.classes[order]
+            ),
+            gold=None if self.gold is None else code[self.gold],
+            scale=self.scale._replace(values=self.scale.values[order]),
+        )
+
+    def voters(self) -> Codes:
+        """Who cast each vote [V], out of `num_voters`."""
+        return np.where(self.votes.annotator < 0, len(self.votes.annotators), self.votes.annotator)
+
+    def panels(self) -> Panels:
+        """The votes, as the models of annotators take them."""
+        return Panels.seating(self.votes.item, self.voters(), self.votes.label, len(self.X))
+
+    def counts(self) -> Codes:
+        """The votes [N, K] for models that know no gold: it stands in as a unanimous panel."""
+        counts = self.votes.counts()
+        if self.gold is not None:
+            sizes = counts.sum(axis=1)
+            panel = np.maximum(sizes, int(np.median(sizes[sizes > 0])))
+            unanimous = panel[:, None] * (self.gold[:, None] == np.arange(counts.shape[1]))
+            counts = np.where(self.trusted[:, None], unanimous, counts)
+        return counts
 
     def side_information(self) -> NDArray[np.float64]:
         """The user's confidence if given, else each item's agreement; [N, C]."""
         if self.confidence is not None:
             return self.confidence
-        return agreement(self.votes.counts())[:, None]
+        return agreement(self.counts())[:, None]
 
     def arguments(self, model: Classifier) -> tuple[NDArray[np.intp], dict[str, Any]]:
         """The rows that a model can learn from, and its arguments for those rows.
 
-        Items without votes are left out. So are ties, by the models that take one label.
+        Ties are left out by the models that take one label.
         """
-        counts = self.votes.counts()
-        data: dict[str, Any]
+        usable = self.usable
+        data: dict[str, Any] = {"X": self.X, "weight": self.weight}
         if isinstance(model, GPVotes):
-            usable, data = counts.any(axis=1), {"counts": counts}
-        elif isinstance(model, GPAnnotators):
-            votes, annotators = self.votes.panels()
-            # Unnamed voters count as one more annotator.
-            annotators = np.where(annotators < 0, len(self.votes.annotators), annotators)
-            usable, data = counts.any(axis=1), {"votes": votes, "annotators": annotators}
+            data["counts"] = self.counts()
+        elif isinstance(model, GPC | GPCConf | GPCPlus):
+            data["y"] = labels = majority(self.counts())
+            data["confidence"] = None if isinstance(model, GPC) else self.side_information()
+            usable &= labels >= 0
         else:
-            usable, data = majority(counts) >= 0, {"y": majority(counts)}
-            if not isinstance(model, GPC):
-                data["confidence"] = self.side_information()
+            data |= {**self.panels().arguments(), "gold": self.gold}
+        given = {name: array for name, array in data.items() if array is not None}
         rows = np.flatnonzero(usable)
-        data["X"] = self.X
-        return rows, data if usable.all() else {key: value[rows] for key, value in data.items()}
+        return rows, given if usable.all() else model.take(given, rows)
 
     def left_out(self, fit: Fit, target: str) -> NDArray[np.float64]:
         """Each item's class probabilities [N, K] from a fit to these data, less its own votes."""
@@ -70,13 +133,24 @@ class CrowdData(NamedTuple):
         probabilities[rows] = fit.loo_proba(target=target)
         if len(rest := np.setdiff1d(np.arange(len(self.X)), rows)):
             probabilities[rest] = fit.predict_proba(self.X[rest], target=target)
-        return probabilities
+        return (
+            self.from_levels(probabilities) if isinstance(fit.model, GPOrdinal) else probabilities
+        )
+
+    def from_levels(self, by_level: NDArray[np.float64], axis: int = -1) -> NDArray[np.float64]:
+        """An array whose `axis` runs along the scale, with the votes' classes there instead."""
+        assert self.scale is not None
+        return np.take(by_level, np.argsort(np.argsort(self.scale.values)), axis)
 
 
 def majority(counts: Codes) -> NDArray[np.intp]:
     """The class with most votes [N], or -1 for a tie or no votes, from `counts` [N, K]."""
-    leaders = np.sum(counts == counts.max(axis=1, keepdims=True), axis=1)
-    return np.where(leaders == 1, counts.argmax(axis=1), -1)
+    return np.where(leaders(counts).sum(axis=1) == 1, counts.argmax(axis=1), -1)
+
+
+def leaders(counts: Codes) -> NDArray[np.bool_]:
+    """Which classes [N, K] have most votes."""
+    return np.asarray(counts == counts.max(axis=1, keepdims=True))
 
 
 def agreement(counts: Codes) -> NDArray[np.float64]:

@@ -1,6 +1,6 @@
-"""Checks of the votes and the confidence that `CrowdClassifier` is given."""
+"""Checks of the votes, and of what goes with them, that `CrowdClassifier` is given."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,17 +8,18 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.validation import column_or_1d
 
-from ambigp.io.messages import note, quote
+from ambigp.io.messages import listing, note, quote
 from ambigp.io.names import USUAL_NAMES, label_key
 from ambigp.io.tables.table import Table
 from ambigp.io.votes import Votes
-from ambigp.io.votes.items import rows_by_index
-from ambigp.io.votes.labels import Names
+from ambigp.io.votes.items import is_positional, positions, rows_by_index, unknown_items
+from ambigp.io.votes.labels import Codes, Names, blank
 from ambigp.io.votes.memory import VotesLike, as_votes
 from ambigp.models.base.checks import as_matrix
 
 type Features = pd.DataFrame | ArrayLike
 type Confidence = pd.DataFrame | pd.Series | NDArray[np.floating] | Sequence[float]
+type Gold = pd.Series | Mapping[Hashable, object] | Votes | ArrayLike
 
 
 def item_ids(X: Features, size: int) -> pd.Index:
@@ -46,9 +47,17 @@ def recoded(votes: Votes, known: Names, against_rest: bool) -> Votes:
 
 
 def checked_votes(
-    y: VotesLike | None, items: pd.Index, positive: object, *, training: bool = True
+    y: VotesLike | None,
+    items: pd.Index,
+    positive: object,
+    *,
+    training: bool = True,
+    ratings: bool = False,
 ) -> Votes:
-    """Votes from any form; for `training` they must have two classes or more."""
+    """Votes from any form; for `training` they must have two classes or more.
+
+    Numbers must be whole or half points, unless they are known to be `ratings`.
+    """
     if y is None:
         raise ValueError("CrowdClassifier requires y to be passed, but the target y is None")
     if not isinstance(y, Votes | pd.DataFrame | pd.Series | list | tuple):
@@ -56,10 +65,11 @@ def checked_votes(
     if not isinstance(y, Votes | pd.DataFrame) and np.shape(y)[1:] == (1,):
         y = column_or_1d(y, warn=True)
     votes = as_votes(y, items)
-    if votes.classes.dtype.kind == "f" and len(odd := votes.classes[votes.classes % 1 != 0]):
+    fractions = votes.classes.dtype.kind == "f" and not ratings
+    if fractions and len(odd := votes.classes[votes.classes % 0.5 != 0]):
         raise ValueError(
             f"Unknown label type: continuous values such as {odd[0]} "
-            "are not classes; round them, or give each class a name"
+            "are not classes; round them, give each class a name, or use the model 'ordinal'"
         )
     if positive is not None:
         votes = votes.one_against_rest(positive)
@@ -69,6 +79,88 @@ def checked_votes(
             "a classifier needs at least two"
         )
     return votes
+
+
+def checked_gold(gold: Gold | None, items: pd.Index, votes: Votes) -> Codes | None:
+    """Trusted classes [N] among those of `votes`, with -1 for none; None if there are none."""
+    if gold is None:
+        return None
+    rows, labels = _gold_labels(gold, items)
+    known = {label_key(name): code for code, name in enumerate(votes.classes.tolist())}
+    exact = {name: code for code, name in enumerate(votes.classes.tolist())}
+    codes = np.array([exact.get(each, known.get(label_key(each), -1)) for each in labels], np.intp)
+    if (codes < 0).any():
+        raise ValueError(
+            f"gold: nobody voted for {quote(labels[codes.argmin()])}, the label of item "
+            f"{quote(items[rows[codes.argmin()]])}; the classes are "
+            f"{listing(votes.classes.tolist(), 30)}"
+        )
+    found = np.full(len(items), -1)
+    found[rows] = codes
+    if (twice := found[rows] != codes).any():
+        item = items[rows[twice.argmax()]]
+        raise ValueError(f"gold: item {quote(item)} has two different labels; keep one")
+    if not len(rows):
+        note("gold", "holds no labels")
+    return found if len(rows) else None
+
+
+def against_rest(classes: Codes, votes: Votes, positive: object) -> Codes:
+    """`classes` [N] among those of `votes`, as `one_against_rest` numbers them; -1 stays."""
+    each = replace(votes, label=np.arange(len(votes.classes))).one_against_rest(positive)
+    return np.append(each.label, -1)[classes]
+
+
+def _gold_labels(gold: Gold, items: pd.Index) -> tuple[Codes, list[object]]:
+    """The rows [G] that have gold, and their labels."""
+    if isinstance(gold, Votes):
+        return as_votes(gold, items).item, gold.classes[gold.label].tolist()
+    if isinstance(gold, pd.DataFrame) and gold.shape[1] == 1:
+        gold = gold.iloc[:, 0]
+    if not isinstance(gold, pd.Series | Mapping):
+        if np.shape(gold) != (len(items),):
+            raise ValueError(
+                "gold must be a Series or a dict from items to labels, or hold a label or None "
+                f"for each of the {len(items):,} items; it has the shape {np.shape(gold)}"
+            )
+        return _filled(np.arange(len(items)), pd.Series(list(np.asarray(gold, object))))
+    series = pd.Series(gold, dtype=object)
+    if series.index.equals(items):
+        return _filled(np.arange(len(items)), series)
+    if not items.is_unique:
+        raise ValueError("gold: X's ids repeat, so give an array with a label or None for each row")
+    rows = positions(series.index, items)
+    whole = isinstance(gold, pd.Series) and len(series) == len(items)
+    if (rows < 0).any() and not (whole and (is_positional(items) or is_positional(series.index))):
+        raise ValueError(f"gold: {unknown_items(series.index[rows < 0], items)}")
+    return _filled(np.arange(len(items)) if (rows < 0).any() else rows, series)
+
+
+def _filled(rows: Codes, labels: pd.Series) -> tuple[Codes, list[object]]:
+    kept = ~blank(labels)
+    return rows[kept], labels[kept].tolist()
+
+
+def checked_weight(weight: ArrayLike | None, items: pd.Index) -> NDArray[np.float64] | None:
+    """`sample_weight` as [N]; None if every item counts once."""
+    if weight is None:
+        return None
+    values = np.asarray(weight, float)
+    values = np.full(len(items), values) if values.ndim == 0 else values
+    if values.shape != (len(items),):
+        raise ValueError(f"sample_weight has the shape {values.shape}, but X {len(items)} rows")
+    if isinstance(weight, pd.Series):
+        values = values[
+            np.argsort(rows_by_index(weight.index, items, "sample_weight", vector=True))
+        ]
+    if not (np.isfinite(values).all() and values.min() >= 0):
+        raise ValueError("sample_weight must hold finite numbers that are not negative")
+    if not values.any():
+        raise ValueError("sample_weight must hold at least one weight that is not zero")
+    if values.max() < 0.1:
+        problem = f"the items together count as only {values.sum():.2g}"
+        note("sample_weight", f"{problem}; scale the weights so that 1 stands for one item")
+    return None if np.all(values == 1) else values
 
 
 def checked_confidence(

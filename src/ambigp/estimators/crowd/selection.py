@@ -13,20 +13,28 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import entr
 
-from ambigp.estimators.crowd.data import CrowdData, majority
+from ambigp.estimators.crowd.data import MODELS, CrowdData, leaders, majority
 from ambigp.inference.errors import ConvergenceWarning, NumericalError
 from ambigp.inference.fitted import Fit
 from ambigp.inference.fitting import Start
 from ambigp.inference.runtime import progress
 from ambigp.models.gp.inducing import canonical_order
 
+type Floats = NDArray[np.float64]
+
 MOST_ITEMS = 3000
 """Models are compared on at most this many items; the winner is then fitted to all."""
 
+FEWEST_GOLD = 30
+"""With so many gold labels, models of the true class are compared on them."""
+
 _NEGLIGIBLE = 0.002  # nats an item: near-identical fits differ by little, however surely
 _USEFUL = 0.95  # of the loss of guessing: a better fit's kernel is where the next one starts
-_COMPLEXITY = {"gpc": 0, "votes": 0, "gpc-conf": 1, "gpc-plus": 1, "annotators": 2}
+_COMPLEXITY = {"gpc": 0, "votes": 0, "ordinal": 0, "gpc-conf": 1, "gpc-plus": 1, "annotators": 2}
 """One GP; two GPs; a table for each annotator."""
+
+_OF_THE_TRUTH = ("ordinal", "annotators")
+"""The models that tell an item's true class from what its annotators say."""
 
 
 class Selection(NamedTuple):
@@ -37,48 +45,79 @@ class Selection(NamedTuple):
     fits: dict[str, Fit]
 
 
-def candidates(data: CrowdData) -> list[str]:
-    """The models that the data give something to work with."""
-    counts = data.votes.counts()
+def candidates(data: CrowdData, target: str | None) -> list[str]:
+    """The models that offer `target`, and that the data give something to work with."""
+    data = data.take(np.flatnonzero(data.usable))
+    counts, cast = data.counts(), data.votes.counts()
     labels = majority(counts)
     labelled = len(np.unique(labels[labels >= 0])) > 1
-    disagreement = (np.count_nonzero(counts, axis=1) > 1).any()
+    disagreement = (np.count_nonzero(cast, axis=1) > 1).any()
     confident = labelled and np.ptp(data.side_information()[labels >= 0], axis=0).any()
     allowed = {
         "gpc": labelled,
-        "votes": disagreement,
+        "votes": disagreement or target == "share" or not labelled,
         "gpc-conf": confident,
         "gpc-plus": confident,
-        "annotators": len(data.votes.annotators) > 1 and (disagreement or counts.sum(1).max() == 1),
+        "annotators": _has_tables(data),
+        "ordinal": data.scale is not None,
     }
-    return [name for name, possible in allowed.items() if possible]
+    names = [k for k, able in allowed.items() if able and (target or "label") in MODELS[k].targets]
+    if target == "clean" and scored_on(data, target) == "share":
+        return [name for name in names if name in _OF_THE_TRUTH]
+    return names
+
+
+def scored_on(data: CrowdData, target: str | None) -> str:
+    """What the candidates are to predict: gold ("clean"), a vote ("share") or the majority.
+
+    Without gold, the majority would punish a model of the true class for correcting it. If there
+    is a table for each annotator to learn, only such models compete, on the votes.
+    """
+    if target != "clean" or np.sum(data.trusted & data.usable) >= FEWEST_GOLD:
+        return target or "label"
+    return "share" if _has_tables(data) else "label"
+
+
+def _has_tables(data: CrowdData) -> bool:
+    """Whether anything tells one annotator's errors: others' votes, the features, or gold."""
+    cast = data.votes.counts()[data.usable]
+    if data.gold is not None:
+        return data.votes.named
+    informative = (np.count_nonzero(cast, axis=1) > 1).any() or cast.sum(axis=1).max() == 1
+    return len(data.votes.annotators) > 1 and bool(informative)
 
 
 def select(
-    names: list[str], data: CrowdData, fit: Callable[[str, CrowdData, Start], Fit]
+    names: list[str],
+    data: CrowdData,
+    fit: Callable[[str, CrowdData, Start], Fit],
+    target: str | None,
 ) -> Selection:
-    """Fit each model, and take the best of the simplest within one standard error of the best."""
-    whole = len(data.X) <= MOST_ITEMS
-    data = data if whole else data.take(_stratified(data))
+    """Fit each model, and `choose` among them."""
+    yardstick, whole = scored_on(data, target), data.usable.sum() <= MOST_ITEMS
+    data = data.take(np.flatnonzero(data.usable) if whole else _stratified(data))
     fits, losses, start = {}, {}, Start({}, {}, sparing=True)
+    weights, useful = _weights(data, yardstick), _USEFUL * _guessing(data)
     with progress.task("Comparing models", len(names)) as advance, warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the table reports it
         for name in names:
             advance(0, name)
-            alike = name != "gpc-plus"  # whose f is divided by a noise, and so has another scale
+            alike = name not in ("gpc-plus", "ordinal")  # whose f has another scale
+            own = start if alike else start._replace(values={})
             try:
-                fits[name] = fit(name, data, start if alike else start._replace(values={}))
-                losses[name] = _losses(fits[name], data)
+                fits[name] = fit(name, data, Start({}, {}) if name == "ordinal" else own)
+                losses[name] = _losses(fits[name], data, yardstick)
             except NumericalError:
                 losses[name] = None
             each = losses[name]
-            if alike and each is not None and each.mean() < _USEFUL * _guessing(data):
+            if alike and each is not None and np.average(each, weights=weights) < useful:
                 start = _shared_start(fits[name])
             advance(1, "")
-    scores = _table(losses, fits)
-    chosen = choose(scores)
+    scores = _table(losses, fits, weights)
+    chosen = choose(scores, of_the_truth=yardstick == "clean")
     scores["chosen"] = scores.index == chosen
-    return Selection(chosen, scores, {k: f for k, f in fits.items() if whole and f.converged})
+    reusable = {name: each for name, each in fits.items() if whole and each.converged}
+    return Selection(chosen, scores, reusable)
 
 
 def _shared_start(fit: Fit) -> Start:
@@ -96,44 +135,61 @@ def _guessing(data: CrowdData) -> float:
     return float(entr(shares).sum())
 
 
-def choose(scores: pd.DataFrame) -> str:
-    """The name that `select` takes from its table; the first if none could be scored."""
+def choose(scores: pd.DataFrame, *, of_the_truth: bool = False) -> str:
+    """The best of the simplest models within one standard error of the best; else the first.
+
+    Gold labels are few, so on them a model `of_the_truth` is kept unless another clearly beats it.
+    """
     close = scores[scores["difference"] <= np.maximum(scores["standard_error"], _NEGLIGIBLE)]
     if close.empty:
         return str(scores.index[0])
-    return str(min(close.index, key=lambda k: (_COMPLEXITY[k], close.loc[k, "log_loss"])))
+    rank = _COMPLEXITY | dict.fromkeys(_OF_THE_TRUTH if of_the_truth else (), -1)
+    return str(min(close.index, key=lambda k: (rank[k], close.loc[k, "log_loss"])))
 
 
-def _losses(fit: Fit, data: CrowdData) -> NDArray[np.float64] | None:
-    """The leave-one-out log-loss of each voted item's majority label, or mean of tied leaders'.
+def _losses(fit: Fit, data: CrowdData, yardstick: str) -> Floats | None:
+    """The leave-one-out log-loss [N] of each item's gold label, mean vote, or majority label.
 
-    It is None if the fit cannot give it.
+    Tied leaders share an item's loss. It is None if the fit cannot give it.
     """
     if not (fit.converged and fit.has_cavities):
         return None
-    counts = data.votes.counts()
-    voted = counts.any(axis=1)
-    leaders = counts == counts.max(axis=1, keepdims=True)
-    log_loss = -np.log(np.maximum(data.left_out(fit, "label"), 1e-12))
-    return np.asarray(np.mean(log_loss, axis=1, where=leaders))[voted]
+    counts = data.votes.counts() if yardstick == "share" else leaders(data.counts())
+    log_loss = -np.log(np.maximum(data.left_out(fit, yardstick), 1e-12))
+    return np.asarray(np.sum(counts * log_loss, axis=1) / np.maximum(counts.sum(axis=1), 1))
 
 
-def _table(losses: dict[str, NDArray[np.float64] | None], fits: dict[str, Fit]) -> pd.DataFrame:
+def _weights(data: CrowdData, yardstick: str) -> Floats:
+    """How much each item [N] counts in the score."""
+    scored = {"clean": data.trusted, "share": data.votes.counts().any(axis=1), "label": data.usable}
+    return scored[yardstick] * (1.0 if data.weight is None else data.weight)
+
+
+def _table(losses: dict[str, Floats | None], fits: dict[str, Fit], weights: Floats) -> pd.DataFrame:
     scored = {name: each for name, each in losses.items() if each is not None}
-    columns = ["log_loss", "difference", "standard_error"]
+    columns, shares = ["log_loss", "difference", "standard_error"], weights / weights.sum()
     table = pd.DataFrame(np.nan, pd.Index(list(losses), name="model"), columns)
+    size = np.count_nonzero(shares)
     for name, each in scored.items():
-        excess = each - min(scored.values(), key=np.mean)
-        table.loc[name] = each.mean(), excess.mean(), excess.std(ddof=1) / np.sqrt(len(excess))
+        excess = each - min(scored.values(), key=shares.dot)
+        variance = np.sum((shares * (excess - shares @ excess)) ** 2) * size / max(int(size) - 1, 1)
+        table.loc[name] = shares @ each, shares @ excess, np.sqrt(variance)
     table["converged"] = [name in fits and fits[name].converged for name in losses]
     return table
 
 
 def _stratified(data: CrowdData) -> NDArray[np.intp]:
-    """About `MOST_ITEMS` voted rows, with every class among them, whatever the rows' order."""
-    counts = data.votes.counts()
+    """About `MOST_ITEMS` usable rows, with every class among them, whatever the rows' order.
+
+    Up to half of them are set aside for the items with gold.
+    """
     order = canonical_order(data.X)
-    order = order[counts[order].any(axis=1)]
-    labels, step = majority(counts)[order], max(1.0, len(order) / MOST_ITEMS)
-    groups = [order[labels == label] for label in np.unique(labels)]
-    return np.concatenate([rows[np.arange(0, len(rows), step).astype(int)] for rows in groups])
+    order = order[data.usable[order]]
+    gold, rest = order[data.trusted[order]], order[~data.trusted[order]]
+    labels, room = majority(data.counts()), max(MOST_ITEMS // 2, MOST_ITEMS - len(rest))
+    kept = []
+    for rows, most in ((gold, room), (rest, MOST_ITEMS - min(len(gold), room))):
+        step = max(1.0, len(rows) / max(most, 1))
+        groups = (rows[labels[rows] == label] for label in np.unique(labels[rows]))
+        kept += [each[np.arange(0, len(each), step).astype(int)] for each in groups]
+    return np.concatenate(kept)

@@ -1,0 +1,70 @@
+"""The audit's consensus beside the majority and Dawid-Skene, on many simulated crowds."""
+
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import ambigp as ag
+from ambigp.experiments import tables
+from ambigp.experiments.baselines.aggregation import dawid_skene, plurality
+from ambigp.experiments.data.simulated_crowds import CROWDS, simulate
+from ambigp.experiments.runner import Report, require_known
+from ambigp.experiments.runs import Outcome, Results, Run
+
+_SCORES = ("majority", "dawid_skene", "consensus", "stated", "test_accuracy", "doubted")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Each of the `crowds` at each of the `shapes` [items, classes], `repeats` times."""
+
+    crowds: tuple[str, ...] = tuple(CROWDS)
+    shapes: tuple[list[int], ...] = ([200, 2], [300, 4], [400, 10])
+    repeats: int = 8
+    seed: int = 0
+
+
+QUICK = Settings(crowds=("spammers", "constant"), shapes=([100, 2],), repeats=2)
+
+
+def plan(settings: Settings, data: Path | None) -> list[Run]:
+    require_known("crowds", settings.crowds, CROWDS)
+    return [
+        Run({"crowd": crowd, "classes": classes, "seed": seed}, _fit, (crowd, size, classes, seed))
+        for size, classes in settings.shapes
+        for crowd in settings.crowds
+        for seed in range(settings.seed, settings.seed + settings.repeats)
+    ]
+
+
+def report(results: Results) -> Report:
+    """`gap` is the consensus's accuracy less that of the baseline which is better on average."""
+    table, by = results.table, ["crowd", "classes"]
+    typical = table.groupby(by)[["majority", "dawid_skene"]].transform("mean")
+    better = table["majority"].where(typical.idxmax(axis=1) == "majority", table["dawid_skene"])
+    table = table.assign(gap=table["consensus"] - better)
+    summary = tables.means(table, by, [*_SCORES, "gap"])
+    summary["worst_gap"] = table.groupby(by)["gap"].min()
+    return {"summary.csv": summary.drop(columns=[f"{score}_se" for score in _SCORES])}
+
+
+def _fit(crowd: str, size: int, classes: int, seed: int) -> Outcome:
+    """`doubted` is whether the audit says that the votes cannot settle the classes."""
+    whole = simulate(crowd, size + 1000, classes, seed)
+    train, test = whole.take(np.arange(size)), whole.take(np.arange(size, size + 1000))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "votes: ")
+        fitted = ag.CrowdClassifier("annotators").fit(train.X, train.votes)
+    audit, gold, names = fitted.audit(), train.side["gold"].to_numpy(), pd.Index(fitted.classes_)
+    row = {
+        "majority": np.mean(plurality(train.votes) == gold),
+        "dawid_skene": np.mean(dawid_skene(train.votes).argmax(axis=1) == gold),
+        "consensus": np.mean(names.get_indexer(audit.items["consensus"]) == gold),
+        "stated": audit.items["probability"].mean(),
+        "test_accuracy": np.mean(names.get_indexer(fitted.predict(test.X)) == test.side["gold"]),
+        "doubted": float(any("would settle it" in note for note in audit.notes)),
+    }
+    return Outcome([row])

@@ -1,0 +1,41 @@
+"""The audit's page, for which each suspect item is shown beside its most similar ones."""
+
+import os
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ambigp.diagnostics.audit_page import write_audit_page
+from ambigp.estimators.crowd.audit import Audit
+from ambigp.estimators.crowd.data import CrowdData
+from ambigp.inference.fitted import Fit
+from ambigp.inference.predict.covariance import squared_distances
+from ambigp.inference.runtime.compilation import numerics
+
+_LISTED, _SIMILAR = 100, 3
+
+
+def write_page(path: str | os.PathLike[str], audit: Audit, fit: Fit, data: CrowdData) -> None:
+    """Write the page of an `audit` of `data`. The kernel of `fit` says which items are similar."""
+    order = np.argsort(audit.items["wrong_rank"].to_numpy())
+    unchecked = ~data.trusted & data.votes.counts().any(axis=1)
+    listed = order[unchecked[order]][:_LISTED]
+    write_audit_page(
+        path,
+        audit.items,
+        audit.annotators,
+        data.votes,
+        listed=listed,
+        similar=most_similar(fit, data, listed),
+        confusion=audit.confusion,
+        notes=audit.notes,
+    )
+
+
+@numerics()
+def most_similar(fit: Fit, data: CrowdData, rows: NDArray[np.intp]) -> NDArray[np.intp]:
+    """For each of `rows` [L], the nearest other labelled items [L, S] by the fit's kernel."""
+    others = np.flatnonzero(data.usable)
+    distances = squared_distances(fit.problem, fit.result, "f", data.X[rows], data.X[others])
+    distances = np.where(rows[:, None] == others, np.inf, distances)
+    return others[np.argsort(distances, axis=1, kind="stable")[:, : min(_SIMILAR, len(others) - 1)]]

@@ -1,0 +1,76 @@
+"""From a model's name and the crowd's data to a `Fit`."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ambigp.estimators.crowd.data import MODELS, CrowdData, majority
+from ambigp.estimators.crowd.differences import differences
+from ambigp.inference.fitted import Fit
+from ambigp.inference.fitting import Start, fit_from
+from ambigp.inference.method import Method
+from ambigp.inference.runtime.memory import require_memory_for_prior
+from ambigp.io.messages import note
+from ambigp.models.crowd.classifier import Classifier
+from ambigp.models.gp.hyperparameters import Learn
+from ambigp.models.gp.prior import GP
+from ambigp.models.kernels import RBF, Kernel
+
+
+@dataclass(frozen=True, eq=False)
+class Trainer:
+    """The user's settings for the GP over the features, which every model shares."""
+
+    kernel: Kernel | None
+    inducing: int | str | ArrayLike | Learn | None
+
+    def fit(
+        self,
+        name: str,
+        data: CrowdData,
+        start: Start | None = None,
+        method: Method | None = None,
+        seed: int = 0,
+    ) -> Fit:
+        """Fit the model of that name."""
+        data = data.numbered_for(name)
+        model = self._model(name, data)
+        return fit_from(start or Start({}, {}), model, (), data.arguments(model)[1], method, seed)
+
+    def require_memory(self, items: int) -> None:
+        """Models are compared on a part of the items, which may fit where the whole does not."""
+        if self.inducing is None or isinstance(self.inducing, int | np.integer):
+            require_memory_for_prior(items, min(items, int(self.inducing or items)))
+
+    def _model(self, name: str, data: CrowdData) -> Classifier:
+        f = GP(RBF() if self.kernel is None else self.kernel, inducing=self.inducing)
+        model = MODELS[name](f, num_classes=len(data.votes.classes))
+        if name == "ordinal" and data.scale is not None:
+            named = len(data.votes.annotators)
+            unnamed = named if data.num_voters > named else None
+            model = model.replace(levels=data.scale.values, anonymous=unnamed)
+        if name in ("annotators", "ordinal"):
+            model = model.replace(num_annotators=data.num_voters)
+        return model
+
+
+def check_choice(name: str, data: CrowdData) -> None:
+    """Refuse a model that the data cannot serve, and say what it will leave out or cannot know."""
+    counts = data.counts()[data.usable]
+    if name == "annotators":
+        if not data.votes.named:
+            raise ValueError("the model 'annotators' needs to know who cast each vote")
+        for doubt in differences(data).doubts:
+            note("votes", doubt)
+    if name in ("gpc-conf", "gpc-plus") and data.confidence is None and counts.sum(1).max() < 2:
+        raise ValueError(f"the model {name!r} needs a confidence, or several votes an item")
+    ties = np.sum(majority(counts) < 0)
+    if ties and name.startswith("gpc"):
+        if ties == len(counts):
+            raise ValueError(f"every item's votes are tied; use the model 'votes', not {name!r}")
+        message = f"{name!r} leaves out {ties:,} items whose votes are tied; 'votes' uses them"
+        if 2 * ties > len(counts):
+            message += ". If the table holds counts for each class, use Votes.from_counts"
+        warnings.warn(message, stacklevel=3)
