@@ -24,7 +24,7 @@ def classifier(model="auto", **settings):
 
 
 INEXACT = {
-    "check_sample_weight_equivalence_on_dense_data": "It asks for seven digits of an iterative fit. "
+    "check_sample_weight_equivalence_on_dense_data": "It wants seven digits of an iterative fit. "
     "test_weights_count_as_repeated_items checks the same to two."
 }
 

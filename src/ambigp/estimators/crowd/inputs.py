@@ -11,6 +11,7 @@ from sklearn.utils.validation import column_or_1d
 from ambigp.io.messages import listing, note, quote
 from ambigp.io.names import USUAL_NAMES, label_key
 from ambigp.io.tables.table import Table
+from ambigp.io.tags import have_tag
 from ambigp.io.votes import Votes
 from ambigp.io.votes.items import is_positional, positions, rows_by_index, unknown_items
 from ambigp.io.votes.labels import Codes, Names, blank
@@ -39,7 +40,7 @@ def recoded(votes: Votes, known: Names, against_rest: bool) -> Votes:
     """New votes, numbered by the `known` classes [K] of training. Other labels follow those."""
     names = votes.classes.tolist()
     if against_rest:
-        codes = [int(label_key(name) == label_key(known[1])) for name in names]
+        codes = np.array(have_tag(names, known[1]), np.intp).tolist()
         return replace(votes, label=np.take(codes, votes.label), classes=known)
     order = list(dict.fromkeys([*known.tolist(), *names]))
     codes = [order.index(name) for name in names]
