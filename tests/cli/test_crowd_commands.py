@@ -152,4 +152,5 @@ def test_ratings_in_words(run):
     run(*FIT, "--model", "ordinal", "--scale", "Low, Medium, High")
     table = pd.read_csv(io.StringIO(run("predict", "m.ambigp", "x.csv").out))
     assert list(table) == ["item", "label", "p_low", "p_medium", "p_high", "expected"]
-    assert np.corrcoef(table["expected"], X[:, 0])[0, 1] > 0.9
+    yes = 1 / (1 + np.exp(5 * X[:, 0]))  # the true expected rating is linear in this
+    assert np.corrcoef(table["expected"], yes)[0, 1] > 0.9

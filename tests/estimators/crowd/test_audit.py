@@ -57,4 +57,4 @@ def test_errors_in_common_are_told_from_independent_ones(errors):
     answers = np.argmax(logits[:, None] + rng.gumbel(size=(1000, 4, 4)), axis=2)
     cast = *np.indices(answers.shape).reshape(2, -1), answers.ravel()
     chance = chance_of_hard_items(prior, np.tile(softmax(2 * np.eye(4), axis=1), (4, 1, 1)), cast)
-    assert chance == pytest.approx(errors != "independent", abs=0.01)
+    assert chance == pytest.approx(float(errors != "independent"), abs=0.01)

@@ -34,11 +34,11 @@ def assert_proper(fit, X):
 def awkward(draw):
     """Features [32, 2] and three simulated votes on each item, with any mixture of troubles."""
     X, _, votes = annotated(ITEMS, 2, [0.95, 0.8, 0.7], draw(st.integers(0, 1000)))
-    if draw(st.booleans(), "duplicated rows"):
+    if draw(st.booleans(), label="duplicated rows"):
         X = X[np.arange(ITEMS) % 8]
-    if draw(st.booleans(), "separable, with constant confidence"):
+    if draw(st.booleans(), label="separable, with constant confidence"):
         votes[:] = X[:, :1] > np.median(X[:, 0])
-    if draw(st.booleans(), "a constant column"):
+    if draw(st.booleans(), label="a constant column"):
         X[:, 1] = 3.0
     votes[X[:, 0].argmax()], votes[X[:, 0].argmin()] = 1, 0
     kind = draw(st.sampled_from([np.float64, np.float32, np.int64]))

@@ -102,12 +102,13 @@ def test_gold_calibrates_the_audit_unless_it_holds_only_corrections():
 
 @pytest.mark.parametrize("model", ["gpc", "votes", "annotators"])
 def test_weights_count_as_repeated_items(model):
+    """The kernel is fixed, since two searches may stop at different points of a level ridge."""
     weight = np.random.default_rng(0).integers(4, size=120)
     rows, where = np.repeat(np.arange(120), weight), np.random.default_rng(1).normal(size=(12, 2))
-    estimator = ag.CrowdClassifier(model, inducing=where)
+    estimator = ag.CrowdClassifier(model, kernel=ag.kernels.RBF(4.0, 2.0), inducing=where)
     weighted = estimator.fit(X, VOTES, sample_weight=weight).predict_proba(X)
     np.testing.assert_allclose(
-        weighted, estimator.fit(X[rows], VOTES[rows]).predict_proba(X), atol=0.01
+        weighted, estimator.fit(X[rows], VOTES[rows]).predict_proba(X), atol=0.005
     )
     assert np.abs(weighted - estimator.fit(X, VOTES).predict_proba(X)).max() > 0.05
 
@@ -116,7 +117,7 @@ def test_a_failed_refit_leaves_the_earlier_model():
     fitted = classifier("gpc").fit(FRAME.rename(columns=str), WIDE)
     before = fitted.predict_proba(FRAME.rename(columns=str))
     with pytest.raises(ValueError, match="every item's votes are tied"):
-        fitted.fit(np.ones((120, 5)), np.tile([0, 1], (120, 1)))
+        fitted.fit(np.ones((120, 5)), np.tile(NAMES, (120, 1)))
     np.testing.assert_array_equal(fitted.predict_proba(FRAME.rename(columns=str)), before)
 
 
