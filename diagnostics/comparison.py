@@ -181,8 +181,8 @@ def _conflict(fits: Mapping[str, Fit]) -> str | None:
         if not _same(_seen(fits[first]), _seen(fits[name])):
             return (
                 f"{first!r} and {name!r} cannot be ranked by LOO or evidence, because their "
-                "observations differ (a confidence counts, as it can leak the label); use held-out "
-                "scores"
+                "observations differ (a confidence counts, as it can leak the label) or their "
+                "kinds of likelihood do; use held-out scores"
             )
     return None
 

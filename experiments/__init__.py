@@ -11,6 +11,7 @@ NAMES = (
     "ratings",
     "denoising",
     "segmentation",
+    "masks",
     "inference",
     "convergence",
     "speed",

@@ -120,18 +120,24 @@ def sampling(name: str, work: Task, inducing: int, method: ag.MCMC) -> list[Row]
     return [{**times, "ess": ess, "ess_per_second": ess / times["seconds"]}]
 
 
-def segmenting(recipe: str, split: Split, side: int) -> list[Row]:
+def segmenting(split: Split, side: int) -> list[Row]:
     """Training and testing a `Segmenter`; then, unless `side` is 0, one large square image."""
-    (train, test), segmenter = split, ag.Segmenter(recipe, random_state=0)
-    _, seconds = _timed(partial(segmenter.fit, *train))
-    accuracy, testing = _timed(partial(segmenter.score, *test))
-    row = {"seconds": seconds + testing, "test_seconds": testing, "error": 100 * (1 - accuracy)}
+    (train, test), segmenter = split, ag.Segmenter(random_state=0)
+    _, row = timed(partial(segmenter.fit, *train))
+    accuracy, testing = timed(partial(segmenter.score, *test))
+    row |= {f"test_{name}": x for name, x in testing.items()} | {"error": 100 * (1 - accuracy)}
     if side:
         image = test.images[0]
         margins = [(0, side - size) for size in image.shape[:2]] + [(0, 0)] * (image.ndim - 2)
         large = [np.pad(image, margins, mode="symmetric")]
-        row["large_image_seconds"] = _timed(partial(segmenter.predict_proba, large))[1]
+        _, times = timed(partial(segmenter.predict_proba, large))
+        row |= {f"large_image_{name}": x for name, x in times.items()}
     return [row]
+
+
+def scribbling(images: list[Any], scribbles: list[Any]) -> list[Row]:
+    """Training a `Segmenter` on a few images, of which few pixels are labelled."""
+    return [timed(partial(ag.Segmenter(random_state=0).fit, images, scribbles))[1]]
 
 
 def timed[T](work: Callable[[], T]) -> tuple[T, Row]:

@@ -17,7 +17,7 @@ import ambigp as ag
 from ambigp.experiments.baselines import peers
 from ambigp.experiments.benchmarks import classes, groups, measurements, small
 from ambigp.experiments.data.crowds import SIMULATED, load_crowd
-from ambigp.experiments.data.images import Split, labelled
+from ambigp.experiments.data.images import Split, labelled, scribbled
 from ambigp.experiments.runner import Report, require_known
 from ambigp.experiments.runs import Outcome, Results, Row, Run, perform
 
@@ -178,8 +178,13 @@ def _cases(part: str, s: Settings, data: Path | None) -> Iterator[Case]:
     else:
         train, test = labelled(data, s.images, 0, s.seed)
         split = Split(train.take(slice(50)), test)
-        for recipe, side in (("default", s.large_side), ("paper", 0)):
-            yield "segmenter", recipe, measurements.segmenting, (recipe, split, side)
+        yield "segmenter", "default", measurements.segmenting, (split, s.large_side)
+        yield (
+            "three scribbled images",
+            "default",
+            measurements.scribbling,
+            scribbled(data, s.images, s.seed),
+        )
 
 
 def _isolated(function: Benchmark, arguments: tuple[Any, ...]) -> Outcome:

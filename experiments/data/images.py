@@ -7,6 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter
 
+from ambigp.io.images.files import read_labelled
+
+_SCRIBBLED_ROWS = slice(8, None, 16)
+
 
 class Labelled(NamedTuple):
     """Images [N, H, W] or [N, H, W, C], and labels [N, H, W] with -1 for unknown."""
@@ -22,6 +26,14 @@ class Labelled(NamedTuple):
 class Split(NamedTuple):
     train: Labelled
     test: Labelled
+
+
+class Outlined(NamedTuple):
+    """An image [H, W] of one object, anonymous workers' masks [R, H, W], and the experts' mask."""
+
+    image: NDArray[Any]
+    crowd: NDArray[np.bool_]
+    gold: NDArray[np.bool_]
 
 
 def labelled(data: Path | None, name: str, fold: int, seed: int) -> Split:
@@ -58,6 +70,40 @@ def noisy(data: Path | None, name: str, sigma: float, seed: int) -> Labelled:
     labels = (grey > grey.mean(axis=(1, 2), keepdims=True)).astype(np.int8)
     noise = np.random.default_rng(seed).uniform(size=labels.shape) ** sigma
     return Labelled(np.abs(labels - noise).astype(np.float32), labels)
+
+
+def outlined(data: Path | None, name: str, part: str, seed: int) -> list[Outlined]:
+    """The images of images/`name`/`part`.npz, each as ID/image, ID/crowd and ID/gold.
+
+    Without `data`, the images and the workers are simulated.
+    """
+    if data is None:
+        fields, rng = _fields((24, 8, 20, 28), seed), np.random.default_rng(seed)
+        return [
+            Outlined(rng.normal(truth > 0, 0.5), truth + 0.5 * np.array(errors) > 0, truth > 0)
+            for truth, *errors in fields - fields.mean(axis=(2, 3), keepdims=True)
+        ]
+    with np.load(path := data / "images" / name / f"{part}.npz") as archive:
+        ids = sorted({key.rpartition("/")[0] for key in archive})
+        keys = [[f"{each}/{field}" for field in Outlined._fields] for each in ids]
+        if missing := [key for own in keys for key in own if key not in archive]:
+            raise ValueError(f"{path} has no array named {missing[0]!r}")
+        return [Outlined(archive[x], archive[y] > 0, archive[gold] > 0) for x, y, gold in keys]
+
+
+def scribbled(data: Path | None, name: str, seed: int) -> tuple[list[Any], list[Any]]:
+    """Three images of images/`name`/full_size, with their labels kept on every sixteenth row."""
+    images: list[Any]
+    labels: list[Any]
+    if data is None:
+        images, labels = (list(each[:3]) for each in labelled(None, name, 0, seed).train)
+    else:
+        read = read_labelled(*[data / "images" / name / "full_size"] * 2)
+        images, labels = read.images[:3], read.labels[:3]
+    scribbles = [np.full_like(each, -1) for each in labels]
+    for drawn, each in zip(scribbles, labels, strict=True):
+        drawn[_SCRIBBLED_ROWS] = np.asarray(each)[_SCRIBBLED_ROWS]
+    return images, scribbles
 
 
 def _fields(shape: tuple[int, ...], seed: int) -> NDArray[np.float64]:

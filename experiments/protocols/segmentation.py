@@ -9,14 +9,14 @@ from matplotlib.figure import Figure
 from ambigp.diagnostics.plots import panels
 from ambigp.experiments.data.images import Split, labelled
 from ambigp.experiments.protocols.images import scores
-from ambigp.experiments.protocols.images.methods import METHODS, Effort
+from ambigp.experiments.protocols.images.methods import METHODS, PRETRAINED, Effort
 from ambigp.experiments.runner import Report, require_known
 from ambigp.experiments.runs import Results, Run
 
 
 @dataclass(frozen=True)
 class Settings:
-    """Every method sees the same features.
+    """Every method sees the same features, but for "linear probe" and "default, encoder".
 
     Attributes:
         images: A folder of images/.
@@ -30,7 +30,7 @@ class Settings:
     sizes: tuple[int, ...] = (50, 25, 572)
     folds: tuple[int, ...] = (0, 1, 2, 3, 4)
     test: int = 1000
-    methods: tuple[str, ...] = tuple(METHODS)
+    methods: tuple[str, ...] = tuple(name for name in METHODS if name not in PRETRAINED)
     once: tuple[str, ...] = ("random forest", "default, no edges")
     learners: int = 50
     pixels: int = 5000

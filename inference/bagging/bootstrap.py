@@ -5,14 +5,18 @@ R regions drawn with replacement from the R that have labels. A learner misses a
 probability (1 - 1/R)^R ≈ 37%, and can be scored there, out of bag. Its pixels come from the regions
 that it drew, in proportion to their sizes and to how often it drew them.
 
+Drawn without replacement [2], each learner has two thirds of the regions, with equal weights. Every
+region is then out of bag for about a third of the learners, so that a few of them are enough.
+
 A region is a whole image, since the pixels of one image are far from independent. A few images are
 too few to resample, so each is then cut into tiles, which are the regions instead.
 
 References:
     [1] Breiman. Bagging predictors. Machine Learning 24(2), 1996.
+    [2] Bühlmann and Yu. Analyzing bagging. Annals of Statistics 30(4), 2002.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -37,16 +41,25 @@ class Bootstrap(NamedTuple):
     seen: NDArray[np.bool_]
 
     @classmethod
-    def draw(cls, labels: Sequence[LabelMap], learners: int, pixels: int, seed: int) -> Self:
+    def draw(
+        cls,
+        labels: Sequence[LabelMap],
+        learners: int,
+        pixels: int,
+        seed: int,
+        *,
+        replace: bool = True,
+    ) -> Self:
         """Resample the regions for each learner, and give it at most `pixels` from them.
 
         Learners get different pixels of a region for as long as it has enough.
 
         Args:
-            labels: A map [H, W] for each image, with -1 for unknown.
+            labels: A map [H, W] or [Z, H, W] for each image, with -1 for unknown.
             learners: How many there are.
             pixels: The most that one learner gets.
             seed: Fixes the draws.
+            replace: Whether regions are drawn with replacement.
         """
         rng = np.random.default_rng(seed)
         tiles = 1 if sum(each.max() >= 0 for each in labels) >= FEWEST_IMAGES else _TILES
@@ -55,7 +68,8 @@ class Bootstrap(NamedTuple):
             -1, classes
         )
         sizes = class_counts.sum(axis=1)
-        counts = np.stack([_resample(class_counts > 0, rng) for _ in range(learners)])
+        drawn = (_with_replacement if replace else _two_thirds)(np.flatnonzero(sizes), rng)
+        counts = np.stack([_completed(next(drawn), class_counts > 0, rng) for _ in range(learners)])
         total = min(pixels, int(((counts > 0) @ sizes).min()))
         quotas = np.stack([_share(total, own * sizes, sizes) for own in counts])
         quotas = quotas.reshape(learners, len(labels), -1).swapaxes(0, 1)
@@ -63,7 +77,7 @@ class Bootstrap(NamedTuple):
         return cls(dealt, quotas > 0)
 
     def unseen(self, image: int, shape: tuple[int, ...]) -> tuple[NDArray[np.bool_], LabelMap]:
-        """[L, regions]: which of an image's regions a learner never saw; and their map [H, W]."""
+        """[L, regions]: which of an image's regions a learner never saw; and their map."""
         return ~self.seen[image], _regions(shape, round(self.seen.shape[-1] ** 0.5))
 
     def is_new_to(
@@ -72,18 +86,20 @@ class Bootstrap(NamedTuple):
         """For each pixel of the learner `other`, whether it is in a region `learner` never saw."""
         side, found = round(self.seen.shape[-1] ** 0.5), []
         for seen, by_learner, shape in zip(self.seen, self.pixels, shapes, strict=True):
-            region = _region_at(*np.divmod(by_learner[other], shape[1]), shape, side)
+            *_, row, column = np.unravel_index(by_learner[other], shape)
+            region = _region_at(row, column, shape, side)
             found.append(~seen[learner, region])
         return np.concatenate(found)
 
 
 def _regions(shape: tuple[int, ...], tiles: int) -> LabelMap:
-    """Each pixel's region [H, W], when an image is cut into `tiles` × `tiles`."""
-    return _region_at(np.arange(shape[0])[:, None], np.arange(shape[1]), shape, tiles)
+    """Each pixel's region, when an image, or every slice alike, is cut into `tiles` × `tiles`."""
+    plane = _region_at(np.arange(shape[-2])[:, None], np.arange(shape[-1]), shape, tiles)
+    return np.broadcast_to(plane, shape)
 
 
 def _region_at(row: LabelMap, column: LabelMap, shape: tuple[int, ...], tiles: int) -> LabelMap:
-    down, across = row * tiles // shape[0], column * tiles // shape[1]
+    down, across = row * tiles // shape[-2], column * tiles // shape[-1]
     return down.astype(np.int16) * tiles + across.astype(np.int16)
 
 
@@ -93,13 +109,25 @@ def _class_counts(labels: LabelMap, tiles: int, classes: int) -> NDArray[np.intp
     return np.bincount(cells, minlength=tiles**2 * classes).reshape(-1, classes)
 
 
-def _resample(holds: NDArray[np.bool_], rng: np.random.Generator) -> NDArray[np.intp]:
-    """How often each region is drawn, given which classes each `holds` [regions, classes].
+def _with_replacement(regions: LabelMap, rng: np.random.Generator) -> Iterator[LabelMap]:
+    while True:
+        yield rng.choice(regions, len(regions))
+
+
+def _two_thirds(regions: LabelMap, rng: np.random.Generator) -> Iterator[LabelMap]:
+    while True:
+        for third in np.array_split(rng.permutation(regions), 3):
+            yield np.setdiff1d(regions, third)
+
+
+def _completed(
+    drawn: LabelMap, holds: NDArray[np.bool_], rng: np.random.Generator
+) -> NDArray[np.intp]:
+    """How often each region is `drawn`, given which classes each `holds` [regions, classes].
 
     A class that the draw missed gets one region more.
     """
-    labelled = np.flatnonzero(holds.any(axis=1))
-    counts = np.bincount(rng.choice(labelled, len(labelled)), minlength=len(holds))
+    counts = np.bincount(drawn, minlength=len(holds))
     for where in holds.T:
         if where.any() and not counts[where].any():
             counts[rng.choice(np.flatnonzero(where))] = 1

@@ -1,5 +1,6 @@
 """Bagging: many `GPStruct` learners, each fitted to its own pixels, and their average."""
 
+import dataclasses
 import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
@@ -7,17 +8,20 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import joblib
 import numpy as np
+from numpy.typing import NDArray
 
 from ambigp import __version__
-from ambigp.inference.errors import ConvergenceWarning
-from ambigp.inference.fitting import fit
-from ambigp.inference.method import Method
-from ambigp.inference.predict.grids import (
+from ambigp.inference.bagging.potentials import (
     Potentials,
     Prediction,
     average_marginals,
+    average_unaries,
     draw_potentials,
 )
+from ambigp.inference.errors import ConvergenceWarning
+from ambigp.inference.fitted import Fit
+from ambigp.inference.fitting import fit
+from ambigp.inference.method import Method
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.compilation import is_array, numerics
 from ambigp.inference.runtime.workers import map_jobs
@@ -43,11 +47,15 @@ class Job(NamedTuple):
 
 
 class Learner(NamedTuple):
-    """A few draws from one learner's posterior, and `failures` and `stats` as in its `Result`."""
+    """A few draws from one learner's posterior, and `failures` and `stats` as in its `Result`.
+
+    A model with `smoothing` has yet to get its edges, so its whole `fit` is kept as well.
+    """
 
     draws: list[Potentials]
     failures: tuple[str, ...]
     stats: dict[str, float]
+    fit: Fit | None = None
 
 
 class Store(Protocol):
@@ -82,14 +90,25 @@ def train(jobs: Sequence[Job], store: Store | None = None, client: Any = None) -
 
 @numerics()
 def train_one(job: Job) -> Learner:
-    """Fit one learner, and keep only what prediction needs."""
+    """Fit one learner."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # `train` reports them all at once
         found = fit(job.model, **job.rows, method=job.method, seed=job.seed, progress=False)
     draws = draw_potentials(job.model, found.problem, found.result, job.num_draws)
-    return Learner(draws, found.result.failures, found.result.stats)
+    kept = dataclasses.replace(found) if job.model.smoothing else None  # without its trace
+    return Learner(draws, found.result.failures, found.result.stats, kept)
 
 
 def bagged_marginals(learners: Sequence[Learner], features: FeatureMap) -> Prediction:
     """One image's marginals, averaged over the learners and their draws."""
     return average_marginals([group for learner in learners for group in learner.draws], features)
+
+
+def bagged_logits(
+    learners: Sequence[Learner], X: FeatureMap, asked: NDArray[np.bool_] | None = None
+) -> NDArray[np.float32]:
+    """The mean [n, K] of the learners' f at `X` [n, D], or of those that are `asked` [L, n]."""
+    draws = np.array([sum(len(group.tables) for group in each.draws) for each in learners])
+    weights = np.repeat((1 if asked is None else asked) / draws[:, None], draws, axis=0)
+    groups = [group for learner in learners for group in learner.draws]
+    return average_unaries(groups, X, weights.astype(np.float32))

@@ -13,13 +13,15 @@ from numpy.typing import NDArray
 from ambigp.inference.errors import NumericalError
 from ambigp.inference.method import Result
 from ambigp.inference.predict import marginals
-from ambigp.inference.predict.beliefs import graph_marginals, warn_unless_converged
+from ambigp.inference.predict.beliefs import Beliefs, graph_marginals, warn_unless_converged
 from ambigp.inference.predict.components import Components, components, independent_draws
+from ambigp.inference.predict.smoothed import smoothed
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.compilation import jit
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.problem import Problem
 from ambigp.models.crf.graph import Graph
+from ambigp.models.crf.smoothing import Smoothing
 from ambigp.models.crf.structures import Structure, joined_features
 
 _MOST_NODES = 16_384  # of the chains and trees that are solved together
@@ -28,6 +30,10 @@ _MOST_UNARIES = 2**24  # of several draws together
 
 class StructuredModel(Protocol):
     """What prediction asks of a model over graphs, at one draw of its sites."""
+
+    @property
+    def smoothing(self) -> Smoothing | None:
+        """Edges that were set on held-out pixels, for the posterior mean of f."""
 
     def table_at(self, sites: Values) -> Array:
         """The log-potentials [K, K] of an edge."""
@@ -47,25 +53,15 @@ def predict(
     num_draws: int,
 ) -> list[NDArray[np.float64]]:
     """Probabilities [*shape, K] for each structure, given what is observed of it."""
-    (name,), count = problem.gps, max(num_draws, 2)
-    if len(result.parts) > 1:
-        mixtures = independent_draws(problem, result, count, seed=0)
-    else:
-        mixtures = [components(problem, result, count, draws=True)]
-    classes, found, converged = problem.gps[name].weights[1], [], []
+    mixtures = posterior_draws(problem, result, num_draws, for_mean=model.smoothing is not None)
+    found, converged = [], []
     with progress.task("Predicting", len(structures)) as advance:
         for batch in _batches(structures):
             graph = batch[0].graph if len(batch) == 1 else Graph.joined([s.graph for s in batch])
             X = joined_features(batch)
             observed = None if batch[0].observed is None else model.observations(batch)
-            total, settled = np.zeros((graph.size, classes)), True
-            for part in _parts(mixtures, max(_MOST_UNARIES // total.size, 1)):
-                unaries = marginals.draws(problem, part, name, X)
-                if observed is not None:
-                    unaries += np.asarray(_evidence(model, part, observed))
-                solved = graph_marginals(graph, unaries, np.asarray(_tables(model, part)))
-                total += part.size * solved.probabilities
-                settled &= solved.converged
+            solve = _averaged if model.smoothing is None else _at_mean
+            total, settled = solve(model, problem, mixtures, graph, X, observed)
             if not np.isfinite(total).all():
                 raise NumericalError(
                     "the prediction is not finite; check the scale of the features"
@@ -77,6 +73,54 @@ def predict(
             advance(len(batch), "")
     warn_unless_converged(converged)
     return found
+
+
+def posterior_draws(
+    problem: Problem, result: Result, count: int, *, for_mean: bool = False
+) -> list[Components]:
+    """About `count` draws. If they are only `for_mean` of f, a Gaussian gives its centre alone."""
+    if len(result.parts) > 1:
+        return independent_draws(problem, result, max(count, 2), seed=0)
+    return [components(problem, result, max(count, 2), draws=not for_mean)._replace(gaussian=None)]
+
+
+def _averaged(
+    model: StructuredModel,
+    problem: Problem,
+    mixtures: Sequence[Components],
+    graph: Graph,
+    X: Any,
+    observed: Any,
+) -> Beliefs:
+    """The sum of the draws' marginals."""
+    ((name, gp),) = problem.gps.items()
+    total, settled = np.zeros((graph.size, gp.weights[1])), True
+    for part in _parts(mixtures, max(_MOST_UNARIES // total.size, 1)):
+        unaries = marginals.draws(problem, part, name, X)
+        if observed is not None:
+            unaries += np.asarray(_evidence(model, part, observed))
+        solved = graph_marginals(graph, unaries, np.asarray(_tables(model, part)))
+        total += part.size * solved.probabilities
+        settled &= solved.converged
+    return Beliefs(total, settled)
+
+
+def _at_mean(
+    model: StructuredModel,
+    problem: Problem,
+    mixtures: Sequence[Components],
+    graph: Graph,
+    X: Any,
+    observed: Any,
+) -> Beliefs:
+    """The marginals at the draws' mean, whose uncertainty the held-out temperatures allow for."""
+    assert model.smoothing is not None
+    (name,), parts, evidence = problem.gps, list(_parts(mixtures, 1)), None
+    f = sum(marginals.draws(problem, part, name, X)[0] for part in parts) / len(parts)
+    if observed is not None:
+        each = (np.asarray(_evidence(model, part, observed))[0] for part in parts)
+        evidence = np.asarray(sum(each)) / len(parts)
+    return smoothed(model.smoothing, graph, np.asarray(f), evidence)
 
 
 def _batches(structures: Sequence[Structure]) -> Iterator[list[Structure]]:

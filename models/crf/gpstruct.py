@@ -30,6 +30,7 @@ from ambigp.models.crf.fields import Field, field_of
 from ambigp.models.crf.likelihood import Labels
 from ambigp.models.crf.maps import as_labels_of, sample_pixels
 from ambigp.models.crf.pseudo import Neighbours, pseudo_logits
+from ambigp.models.crf.smoothing import Smoothing
 from ambigp.models.crf.structures import (
     Structure,
     as_structures,
@@ -64,6 +65,8 @@ class GPStruct(BuiltInModel):
         likelihood: "pseudo" is the product of p(y_i | the neighbours' labels) over a sample of
             nodes. "exact" is for chains, trees and narrow 2-D grids.
         pixels: The most nodes in that sample, which is the same for every method and seed.
+        smoothing: Edges that were set on held-out pixels, as those of a `Segmenter`'s `fits_` are.
+            The likelihood is then piecewise: the product of p(y_i | f(x_i)) over the sample.
 
     Example:
         >>> import numpy as np
@@ -85,6 +88,7 @@ class GPStruct(BuiltInModel):
     pairwise_scale: float = 0.1
     likelihood: Likelihood = "pseudo"
     pixels: int = 5000
+    smoothing: Smoothing | None = None
 
     _PREPARED: ClassVar = {"neighbours", "strengths", "trees"}
     _OPTIONS: ClassVar[set[str]] = set()
@@ -102,6 +106,8 @@ class GPStruct(BuiltInModel):
             raise ValueError(f"pairwise_scale must be positive, not {self.pairwise_scale}")
         if self.pixels < 2:
             raise ValueError(f"pixels must be at least 2, not {self.pixels}")
+        if self.smoothing and (self.likelihood == "exact" or self.pairwise in ("potts", "table")):
+            raise ValueError("smoothing needs likelihood='pseudo' and pairwise='contrast'")
 
     def __call__(
         self,
@@ -124,10 +130,13 @@ class GPStruct(BuiltInModel):
         classes = self.num_classes or 2
         unary = self.f.prior("f", X.reshape(-1, X.shape[-1]), outputs=classes)
         table = self.table(self._sample_pairwise(classes))
-        if neighbours is not None:
+        if neighbours is not None and self.smoothing:
+            plate, likelihood = "item", self._of_nodes(unary, **more)
+        elif neighbours is not None:
             logits = pseudo_logits(unary, table, Neighbours(neighbours[:, 0], neighbours[:, 1]))
             plate, likelihood = "item", self._of_nodes(logits, **more)
         else:
+            unary = self.smoothing.unary_weight * unary if self.smoothing else unary
             plate = "image" if trees is None else "sequence"
             likelihood = self._of_structures(unary, table, field_of(strengths, trees), **more)
         with numpyro.plate(plate, likelihood.batch_shape[0]):
@@ -142,11 +151,7 @@ class GPStruct(BuiltInModel):
 
     def table_at(self, sites: Mapping[str, Any]) -> Array:
         """The `table` at a draw of the sites."""
-        return self.table(sites.get("pairwise"))
-
-    def edges(self, sites: Mapping[str, Any]) -> tuple[Array, bool]:
-        """`table_at`, and whether edges weaken as features differ."""
-        return self.table_at(sites), self.pairwise == "contrast"
+        return self.table(self.smoothing.strength if self.smoothing else sites.get("pairwise"))
 
     def observations(self, structures: Sequence[Structure]) -> Any:
         """What is observed of all their nodes, as `evidence` takes it."""
@@ -164,7 +169,9 @@ class GPStruct(BuiltInModel):
 
     def structures(self, X: ArrayLike, y: Any = None, edges: Any = None) -> list[Structure]:
         """Users' data, checked."""
-        found = as_structures(X, edges, contrast=self.pairwise == "contrast")
+        found = as_structures(X, edges, contrast=self.pairwise == "contrast" and not self.smoothing)
+        if self.smoothing:
+            found = [each._replace(graph=self.smoothing.graph(*each[:2])) for each in found]
         if y is None:
             return found
         observed = self._observed(y, [each.graph.shape for each in found])
@@ -193,6 +200,8 @@ class GPStruct(BuiltInModel):
 
     @property
     def likelihood_name(self) -> str:
+        if self.smoothing:
+            return "piecewise likelihood"
         return "exact" if self.likelihood == "exact" else "pseudo-likelihood"
 
     @property
@@ -208,6 +217,9 @@ class GPStruct(BuiltInModel):
     def _sample_pairwise(self, classes: int) -> Array | None:
         if self.pairwise == "none":
             return None
+        if self.smoothing:
+            strength: Array = numpyro.deterministic("pairwise", jnp.array(self.smoothing.strength))
+            return strength
         shape = (classes, classes) if self.pairwise == "table" else ()
         prior = dist.Normal(0.0, self.pairwise_scale).expand(shape).to_event()
         pairwise: Array = numpyro.sample("pairwise", prior)

@@ -73,6 +73,14 @@ def test_segmentation(tmp_path):
 
 
 @pytest.mark.slow
+def test_masks(tmp_path):
+    iou = quick("masks", tmp_path).query("set == 'all'").set_index("method")["iou"]
+    assert iou["annotators"] > iou["majority"] > 0.6
+    new = pd.read_csv(tmp_path / "new-images.csv").query("set == 'all'").set_index("method")
+    assert new.loc["annotators", "log_loss"] < math.log(2)  # that of a coin
+
+
+@pytest.mark.slow
 def test_inference(tmp_path):
     summary = quick("inference", tmp_path, "costs.png", "report-crowd.html").set_index("fit")
     assert summary.loc["EP", "mcmc_distance"] < 0.5

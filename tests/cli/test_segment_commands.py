@@ -1,11 +1,18 @@
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+import tifffile
+from numpy.testing import assert_allclose
 from PIL import Image
+from scipy.stats import entropy
+from sklearn.metrics import jaccard_score
 from toy_images import blobs
 
+import ambigp as ag
 from ambigp.cli import main
 from ambigp.inference.bagging import ensemble
 
@@ -86,3 +93,64 @@ def test_the_demo_needs_no_download_and_says_where_its_labels_come_from(segment)
     assert "rule gives the labels" in err
     assert float(re.search(r"unseen parts: ([\d.]+)%", out)[1]) < 15
     assert Path("demo/predictions/collage0_overlay.png").exists()
+
+
+def test_score_and_the_uncertainty_agree_with_the_predicted_files(segment):
+    segment(*FIT)
+    segment("predict", "m.ambigp", "images", "-o", "out")
+    chances = np.load("out/a_probabilities.npy")
+    assert_allclose(
+        tifffile.imread("out/a_uncertainty.tif"), entropy(chances, base=2, axis=-1), atol=1e-5
+    )
+
+    # One mask, with its colours in a palette of another order.
+    mask = Image.fromarray((1 - LABELS[0]).astype(np.uint8))
+    mask.putpalette(COLOURS[::-1].tobytes())
+    mask.save("a.png")
+    out = segment("score", "m.ambigp", "images/a.png", "a.png", "-o", "scores.csv").out
+    expected = jaccard_score(LABELS[0].ravel(), chances.argmax(axis=-1).ravel(), average=None)
+    assert_allclose(pd.read_csv("scores.csv")["iou"], expected, atol=1e-5)
+    assert f"Mean IoU {expected.mean():.3f}" in out
+
+    Image.new("RGB", (32, 24), "green").save("masks/a.png")
+    score = "score", "m.ambigp", "images", "masks"
+    assert "a.png holds #008000, but the model's classes are" in segment(*score, status=1).err
+    assert "Mean IoU" in segment(*score, "--unlabelled", "green").out
+    consensus = "consensus", "m.ambigp", "images", "masks", "-o", "out"
+    assert "knows no annotators" in segment(*consensus, status=1).err
+
+
+def test_a_folder_for_each_annotator(segment):
+    shutil.rmtree("masks")
+    for name in "Ann", "Bo", "=Cy":
+        Path("masks", name).mkdir(parents=True)
+        for i, stem in enumerate("abc"[: 2 if name == "Bo" else 3]):
+            labels = LABELS[i, i:] | (np.arange(32) < 8) * (name == "=Cy")
+            Image.fromarray(COLOURS[labels]).save(f"masks/{name}/{stem}_mask.png")
+    assert "contested_accuracy" in segment(*FIT).out
+    segment("consensus", "m.ambigp", "images", "masks", "-o", "out")
+    table = pd.read_csv("out/annotators.csv", index_col=0)
+    assert table["masks"].to_dict() == {"'=Cy": 3, "Ann": 3, "Bo": 2}
+    assert table["accuracy"].idxmin() == "'=Cy"
+    assert np.mean(np.asarray(Image.open("out/a_consensus.png")) == COLOURS[LABELS[0]]) > 0.98
+    contested = (np.arange(32) < 8) & (LABELS[0] == 0)
+    assert_allclose(tifffile.imread("out/a_disagreement.tif"), 2 / 3 * contested)
+    segment("predict", "m.ambigp", "images", "-o", "share", "--target", "share")
+    share = ag.load("m.ambigp").predict_proba(["images/a.png"], target="share")
+    assert_allclose(np.load("share/a_probabilities.npy"), share[0])
+
+
+def test_a_z_stack_with_scribbles_is_a_volume(segment):
+    labels = np.repeat(LABELS[:1], 5, axis=0)
+    stack = np.random.default_rng(0).poisson([60, 200] + labels[..., None] * [40, 0]).astype("u2")
+    tifffile.imwrite("z.tif", stack.transpose(0, 3, 1, 2), imagej=True, metadata={"axes": "ZCYX"})
+    scribbles = np.zeros_like(labels, np.uint8)
+    scribbles[2, ::4] = labels[2, ::4] + 1
+    tifffile.imwrite("z_mask.tif", scribbles)
+    fit = ["fit", "z.tif", "z_mask.tif", *FIT[3:], "--no-edges"]
+    assert "95% of the pixels are 0" in (err := segment(*fit).err)
+    assert "pass --unlabelled 0" in err
+    segment(*fit, "--unlabelled", "0")
+    segment("predict", "m.ambigp", "z.tif", "-o", "out")
+    assert np.mean(tifffile.imread("out/z_predicted.tif") == labels + 1) > 0.9
+    assert tifffile.imread("out/z_uncertainty.tif").shape == labels.shape

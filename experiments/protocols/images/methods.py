@@ -1,4 +1,4 @@
-"""The methods that the image experiments compare, all on `Segmenter`'s own features."""
+"""The methods that the image experiments compare, on `Segmenter`'s features or an encoder's."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from sklearn.ensemble import RandomForestClassifier
 
 import ambigp as ag
 from ambigp.diagnostics.metrics import Predictions
-from ambigp.estimators.segment.featuriser import Featuriser
+from ambigp.estimators.segment.featuriser import Featuriser, Source
 from ambigp.experiments.baselines import linear_crf
 from ambigp.experiments.baselines.linear_crf import Edges, Grid, LinearCRF
 from ambigp.experiments.data.images import Labelled
@@ -21,6 +21,7 @@ type Predictor = Callable[[NDArray[Any]], Sequence[NDArray[np.float32]]]
 """From an image to the probabilities [H, W, K] of each member of a bag, or of one model."""
 
 _RIDGES = (1e-5, 1e-4, 1e-3, 1e-2)
+_PROBE_RIDGES = (1e-3, 1e-2, 1e-1, 1.0)
 _MOST_HELD_OUT = 30  # images
 _FOREST_PIXELS = 100_000
 _FOREST_FLOOR = 1e-3  # mixed in, so that no pixel costs the forest an infinite loss
@@ -57,9 +58,9 @@ class _Baselines(NamedTuple):
     @classmethod
     def of(cls, train: Labelled, effort: Effort) -> "_Baselines":
         images = as_images(train.images)
-        features = Featuriser.fitted(images, effort.features == "built-in")
+        features = Featuriser.fitted(list(map(Source, images)), effort.features == "built-in")
         pairs = zip(images, train.labels, strict=True)
-        grids = [Grid(features(x), y, features.contrast(x)) for x, y in pairs]
+        grids = [_grid(features, x, y) for x, y in pairs]
         return cls(features, grids, int(train.labels.max()) + 1)
 
     def tuned[T](self, train: Callable[[list[Grid], T], LinearCRF], choices: Sequence[T]) -> T:
@@ -74,11 +75,13 @@ class _Baselines(NamedTuple):
 
         return min(choices, key=loss) if len(choices) > 1 else choices[0]
 
-    def pseudo_likelihood(self, edges: Edges) -> tuple[LinearCRF, float]:
+    def pseudo_likelihood(
+        self, edges: Edges, ridges: Sequence[float] = _RIDGES
+    ) -> tuple[LinearCRF, float]:
         def train(grids: list[Grid], ridge: float) -> LinearCRF:
             return linear_crf.by_pseudo_likelihood(grids, self.classes, edges, ridge)
 
-        ridge = self.tuned(train, _RIDGES)
+        ridge = self.tuned(train, ridges)
         return train(self.grids, ridge), ridge
 
     def marginal_loss(self, effort: Effort) -> tuple[LinearCRF, float]:
@@ -94,10 +97,15 @@ class _Baselines(NamedTuple):
 
     def predictor(self, bag: list[LinearCRF]) -> Predictor:
         def predict(image: NDArray[Any]) -> list[NDArray[np.float32]]:
-            grid = Grid(self.features(image), None, self.features.contrast(image))
+            grid = _grid(self.features, image, None)
             return [crf.predict(grid) for crf in bag]
 
         return predict
+
+
+def _grid(features: Featuriser, image: NDArray[Any], labels: NDArray[Any] | None) -> Grid:
+    down, across = features.contrast(Source(image)).strengths or ()
+    return Grid(features(Source(image)), labels, (across, down))
 
 
 def independent(train: Labelled, effort: Effort) -> Predictor:
@@ -136,7 +144,7 @@ def forest(train: Labelled, effort: Effort) -> Predictor:
 
     def predict(image: NDArray[Any]) -> list[NDArray[np.float32]]:
         probabilities = np.full((*image.shape[:2], classes), _FOREST_FLOOR / classes, np.float32)
-        found = trees.predict_proba(features(image).reshape(-1, X.shape[1]))
+        found = trees.predict_proba(features(Source(image)).reshape(-1, X.shape[1]))
         probabilities[..., trees.classes_] += (1 - _FOREST_FLOOR) * found.reshape(
             *image.shape[:2], -1
         )
@@ -150,7 +158,7 @@ def paper(train: Labelled, effort: Effort) -> Predictor:
     _fit(segmenter.set_params(features=effort.features), train, effort)
 
     def predict(image: NDArray[Any]) -> list[NDArray[np.float32]]:
-        features = segmenter.features_(image)
+        (features,) = segmenter.feature_maps([image])
         found = [bagged_marginals([learner], features) for learner in segmenter.learners_]
         warn_unless_converged([all(each.converged for each in found)])
         return [each.probabilities for each in found]
@@ -158,14 +166,27 @@ def paper(train: Labelled, effort: Effort) -> Predictor:
     return predict
 
 
-def default(train: Labelled, effort: Effort, *, edges: bool = True) -> Predictor:
+def default(train: Labelled, effort: Effort, **options: Any) -> Predictor:
     small: Any = {"num_learners": effort.learners, "pixels": effort.pixels} if effort.small else {}
-    segmenter = _fit(ag.Segmenter(edges=edges, **small), train, effort)
+    segmenter = _fit(ag.Segmenter(**options, **small), train, effort)
     return lambda image: list(segmenter.predict_proba([image]))
 
 
 def default_without_edges(train: Labelled, effort: Effort) -> Predictor:
     return default(train, effort, edges=False)
+
+
+def default_with_encoder(train: Labelled, effort: Effort) -> Predictor:
+    return default(train, effort, features=ag.ImageEncoder())
+
+
+def linear_probe(train: Labelled, effort: Effort) -> Predictor:
+    """The independent model on all of the encoder's features, standardised, and on no others."""
+    encoder = ag.ImageEncoder()
+    maps = [encoder.pixels(image) for image in train.images]
+    data = _Baselines.of(Labelled(np.stack(maps), train.labels), effort._replace(features="given"))
+    predict = data.predictor([data.pseudo_likelihood("none", _PROBE_RIDGES)[0]])
+    return lambda image: predict(encoder.pixels(image))
 
 
 def _fit(segmenter: ag.Segmenter, train: Labelled, effort: Effort) -> ag.Segmenter:
@@ -182,4 +203,8 @@ METHODS: dict[str, Callable[[Labelled, Effort], Predictor]] = {
     "GPstruct, paper": paper,
     "default, no edges": default_without_edges,
     "default": default,
+    "linear probe": linear_probe,
+    "default, encoder": default_with_encoder,
 }
+PRETRAINED = "linear probe", "default, encoder"
+"""The methods that need the extra `pretrained`."""

@@ -22,10 +22,13 @@ _EXAMPLES = 3
 
 
 def score(method: str, split: Split, effort: Effort) -> Outcome:
-    """Per-pixel scores, with each image's totals, a few examples, and a bag's log-loss curve."""
-    (train, test), started = split, time.perf_counter()
+    """Per-pixel scores, with each image's totals, a few examples, and a bag's log-loss curve.
+
+    Times are CPU seconds.
+    """
+    (train, test), started = split, time.process_time()
     predict = METHODS[method](train, effort)
-    trained, classes = time.perf_counter(), int(max(train.labels.max(), test.labels.max())) + 1
+    trained, classes = time.process_time(), int(max(train.labels.max(), test.labels.max())) + 1
     maps, curve = np.zeros((*test.labels.shape, classes), np.float32), []
     with progress.task(f"Testing {method}", len(maps)) as advance:
         for image, labels, out in zip(as_images(test.images), test.labels, maps, strict=True):
@@ -34,7 +37,7 @@ def score(method: str, split: Split, effort: Effort) -> Outcome:
             if len(members) > 1 and members.shape[-1] == classes:
                 curve.append(_bag_losses(members[:, *np.nonzero(labels >= 0), labels[labels >= 0]]))
             advance(1, "")
-    seconds = {"train_seconds": trained - started, "test_seconds": time.perf_counter() - trained}
+    seconds = {"train_seconds": trained - started, "test_seconds": time.process_time() - trained}
     found = Predictions(maps, test.labels)
     each = {"error": 100.0 * ~found.each["accuracy"], "log_loss": found.each["log_loss"]}
     row = {name: values.mean() for name, values in each.items()}

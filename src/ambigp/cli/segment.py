@@ -1,7 +1,8 @@
-"""`ambigp segment fit`, `predict` and `demo`."""
+"""`ambigp segment fit`, `predict`, `score`, `consensus` and `demo`."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option, Typer
 
@@ -9,6 +10,8 @@ from ambigp.cli import options
 from ambigp.cli.process import connected, note
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from ambigp.estimators.segment.segmenter import Segmenter
 
 app = Typer(
@@ -16,20 +19,36 @@ app = Typer(
 )
 
 Images = Annotated[Path, Argument(help="A folder of PNG, JPEG, TIFF or .npy files, or one file.")]
+Masks = Annotated[
+    Path,
+    Argument(
+        help="The masks (cat.png or cat_labels.png for cat.jpg), or a folder of them for each "
+        "annotator."
+    ),
+]
+Model = Annotated[Path, Argument(help="A model file that `segment fit` wrote.")]
+Unlabelled = Annotated[
+    str | None, Option(metavar="VALUE", help="The masks' value or colour for no label.")
+]
 _RECIPE = "by default, as the recipe says"
 
 
 @app.command()
 def fit(
     images: Images,
-    labels: Annotated[Path, Argument(help="The masks: cat.png or cat_labels.png for cat.jpg.")],
+    labels: Masks,
     output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
     recipe: Annotated[str, Option(metavar="NAME", help="default or paper.")] = "default",
     features: Annotated[str, Option(metavar="NAME", help="auto, built-in or given.")] = "auto",
-    edges: Annotated[bool, Option(help="Join neighbouring pixels.")] = True,
-    unlabelled: Annotated[
-        str | None, Option(metavar="VALUE", help="The masks' value or colour for no label.")
+    encoder: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="Add a pretrained model's features: facebook/dinov2-small, say, or a folder.",
+        ),
     ] = None,
+    edges: Annotated[bool, Option(help="Join neighbouring pixels.")] = True,
+    unlabelled: Unlabelled = None,
     learners: Annotated[
         int | None, Option(min=1, metavar="N", help=f"In the bag; {_RECIPE}.")
     ] = None,
@@ -47,13 +66,16 @@ def fit(
 ) -> None:
     """Train a segmenter on images and masks. An interrupted run resumes if repeated."""
     options.require_output(output, images, labels)
+    if encoder is not None and features == "given":
+        raise ValueError("--encoder adds to the built-in features; leave out --features given")
+    from ambigp.encoders.image import ImageEncoder
     from ambigp.estimators.segment.segmenter import Segmenter
     from ambigp.storage import save
     from ambigp.storage.checkpoints import Checkpoints
 
     segmenter = Segmenter(
         recipe,
-        features=features,
+        features=features if encoder is None else ImageEncoder(encoder),
         edges=edges,
         num_learners=learners,
         pixels=pixels,
@@ -68,17 +90,110 @@ def fit(
     if checkpoints is None:
         Checkpoints(folder).remove()
     print(_summary(segmenter))
+    if segmenter.panel_:
+        print(_shown(segmenter.annotators_))
     note(f"Wrote {output}.")
 
 
 @app.command()
 def predict(
-    model: Annotated[Path, Argument(help="A model file that `segment fit` wrote.")],
+    model: Model,
     images: Images,
     output: options.Folder,
+    target: Annotated[
+        Literal["clean", "share"],
+        Option(help="The true class, or the chance that one annotator gives each class."),
+    ] = "clean",
     scheduler: options.Scheduler = None,
 ) -> None:
-    """Write each image's predicted mask, its probabilities, and a picture with the uncertainty."""
+    """Write each image's predicted mask, its probabilities, its uncertainty, and a picture."""
+    segmenter = _loaded(model)
+    with connected(scheduler) as client:
+        _write_predictions(segmenter, images, output, client, target=target)
+
+
+@app.command()
+def score(
+    model: Model,
+    images: Images,
+    labels: Masks,
+    output: Annotated[Path | None, Option("--output", "-o", help="Also write a CSV file.")] = None,
+    unlabelled: Unlabelled = None,
+) -> None:
+    """Give each class's IoU and Dice, on images with masks that were not trained on."""
+    from ambigp.io.tables.writing import write_csv
+
+    options.require_csv(output)
+    options.require_output(output, model, images, labels)
+    segmenter = _loaded(model)
+    table = segmenter.class_scores(images, labels, unlabelled=unlabelled)
+    table = table.set_axis(segmenter.mask_coding.names).rename_axis("class")
+    right = (table["recall"] * table["pixels"]).sum() / table["pixels"].sum()
+    print(_shown(table))
+    print(
+        f"Mean IoU {table['iou'].mean():.3f}, mean Dice {table['dice'].mean():.3f}; "
+        f"{right:.1%} of the pixels are right."
+    )
+    if output is not None:
+        write_csv(table, output)
+
+
+@app.command()
+def consensus(
+    model: Model,
+    images: Images,
+    labels: Annotated[Path, Argument(help="A folder with a folder of masks for each annotator.")],
+    output: options.Folder,
+    unlabelled: Unlabelled = None,
+    scheduler: options.Scheduler = None,
+) -> None:
+    """Merge annotators' masks, and write where they disagree and how reliable each one is."""
+    from ambigp.cli import segment_outputs as outputs
+    from ambigp.estimators.segment.annotators import disagreement
+    from ambigp.io.images.files import read_labelled_like
+    from ambigp.io.tables.writing import write_csv
+
+    segmenter = _loaded(model)
+    if segmenter.panel_ is None:
+        raise ValueError(f"{model} knows no annotators; fit it to a folder of masks for each")
+    coding = segmenter.mask_coding
+    unknown = [each for each in (segmenter.unlabelled_, unlabelled) if each is not None]
+    read = read_labelled_like(images, labels, coding, unknown, segmenter.n_channels_)
+    if not isinstance(read.labels[0], dict):
+        raise ValueError(f"{labels} must hold a folder of masks for each annotator")
+    outputs.make_folder(output, images, labels)
+    with connected(scheduler) as client:
+        found = segmenter.consensus(images, labels, unlabelled=unlabelled, client=client)
+    for path, image, masks, own in zip(read.paths, read.images, read.labels, found, strict=True):
+        assert isinstance(masks, dict)
+        outputs.write_maps(output / path.stem, "consensus", image, own, coding, coding.names)
+        differing = disagreement(list(masks.values()), len(coding.values))
+        outputs.write_shares(f"{output / path.stem}_disagreement.tif", differing)
+    write_csv(segmenter.annotators_, output / "annotators.csv")
+    print(_shown(segmenter.annotators_))
+    note(f"Wrote annotators.csv, and the consensus of {len(found):,} images, to {output}.")
+
+
+@app.command()
+def demo(output: options.Folder = Path("ambigp-segment-demo"), seed: options.Seed = 0) -> None:
+    """Tell brick, grass and gravel apart, in collages of scikit-image's photographs."""
+    from ambigp.datasets.collages import CREDIT, TEXTURES, write_collages
+    from ambigp.estimators.segment.segmenter import Segmenter
+
+    note(CREDIT)
+    write_collages(output, seed)
+    segmenter = Segmenter(num_learners=6, pixels=4000, inducing=64, random_state=seed)
+    segmenter.fit(output / "train", output / "train-labels")
+    _write_predictions(segmenter, output / "test", output / "predictions", None, TEXTURES)
+    print(_summary(segmenter))
+    error = 1 - segmenter.score(output / "test", output / "test-labels")
+    print(f"Error on collages of unseen parts: {error:.1%}.")
+    print("The same steps, for your own folders:")
+    print(f"  ambigp segment fit {output / 'train'} {output / 'train-labels'} -o model.ambigp")
+    print(f"  ambigp segment predict model.ambigp {output / 'test'} -o {output / 'predictions'}")
+
+
+def _loaded(model: Path) -> "Segmenter":
     from ambigp.estimators.segment.segmenter import Segmenter
     from ambigp.storage import load
 
@@ -88,58 +203,36 @@ def predict(
         raise ValueError(f"{model} holds a {kind}, not a segmenter that `ambigp segment fit` wrote")
     if not segmenter.converged_:
         note("warning: some of this model's learners did not converge")
-    with connected(scheduler) as client:
-        _write_predictions(segmenter, images, output, client)
+    return segmenter
 
 
-@app.command()
-def demo(output: options.Folder = Path("ambigp-segment-demo"), seed: options.Seed = 0) -> None:
-    """Tell brick, grass and gravel apart, in collages of scikit-image's photographs."""
-    from ambigp.datasets.collages import CREDIT, TEXTURES, write_collages
-    from ambigp.estimators.segment.segmenter import Segmenter
-    from ambigp.io.images.files import read_labelled
-
-    note(CREDIT)
-    write_collages(output, seed)
-    segmenter = Segmenter(num_learners=6, pixels=4000, inducing=64, random_state=seed)
-    segmenter.fit(output / "train", output / "train-labels")
-    _write_predictions(segmenter, output / "test", output / "predictions", None, TEXTURES)
-    test = read_labelled(output / "test", output / "test-labels")
-    print(_summary(segmenter))
-    print(
-        f"Error on collages of unseen parts: {1 - segmenter.score(test.images, test.labels):.1%}."
-    )
-    print("The same steps, for your own folders:")
-    print(f"  ambigp segment fit {output / 'train'} {output / 'train-labels'} -o model.ambigp")
-    print(f"  ambigp segment predict model.ambigp {output / 'test'} -o {output / 'predictions'}")
+def _shown(table: "pd.DataFrame") -> str:
+    """Names come from folders, so any control characters in them are spelled out."""
+    named = table.rename(index=lambda name: repr(str(name))[1:-1]).reset_index()
+    return str(named.to_string(index=False, float_format="{:.3f}".format, na_rep="-"))
 
 
 def _write_predictions(
-    segmenter: "Segmenter", images: Path, output: Path, client: Any, names: tuple[str, ...] = ()
+    segmenter: "Segmenter",
+    images: Path,
+    output: Path,
+    client: Any,
+    names: Sequence[str] = (),
+    target: Literal["clean", "share"] = "clean",
 ) -> None:
-    import numpy as np
-
-    from ambigp.io.atomic import atomic_write
+    from ambigp.cli import segment_outputs as outputs
     from ambigp.io.images.files import find_images, read_new
-    from ambigp.io.images.formats import write_png
-    from ambigp.io.images.masks import MaskCoding, write_mask
-    from ambigp.io.images.overlay import overlay
 
-    paths = find_images(images)
-    if output.resolve() == images.resolve():
-        raise ValueError(f"{output} holds the images; write the predictions to another folder")
-    output.mkdir(parents=True, exist_ok=True)
-    coding = segmenter.coding_ or MaskCoding("grey", segmenter.classes_.tolist())
-    for path, chances in zip(paths, segmenter.iter_proba(paths, client=client), strict=True):
-        write_mask(output / f"{path.stem}_predicted.png", chances.argmax(axis=-1), coding)
-        with atomic_write(output / f"{path.stem}_probabilities.npy") as stream:
-            np.save(stream, chances)
-        image = read_new(path, segmenter.n_channels_, volume=False)
-        picture = overlay(image, chances, names or coding.names, coding.colours)
-        write_png(output / f"{path.stem}_overlay.png", picture)
+    paths, coding = find_images(images), segmenter.mask_coding
+    names = names or coding.names
+    outputs.make_folder(output, images)
+    each = segmenter.iter_proba(paths, target=target, client=client)
+    for path, probabilities in zip(paths, each, strict=True):
+        image = read_new(path, segmenter.n_channels_, volume=segmenter.features_.volumes)
+        outputs.write_maps(output / path.stem, "predicted", image, probabilities, coding, names)
     note(
-        f"Wrote a mask, probabilities and an overlay for {len(paths):,} images to {output}. "
-        f"The probabilities' classes are {', '.join(names or coding.names)}."
+        f"Wrote a mask, probabilities, the uncertainty and an overlay for {len(paths):,} images "
+        f"to {output}. The probabilities' classes are {', '.join(names)}."
     )
 
 

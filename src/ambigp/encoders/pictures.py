@@ -56,15 +56,17 @@ def resized(image: NDArray[np.float32], height: int, width: int) -> NDArray[np.f
     return np.array([plane.resize((width, height), Image.Resampling.BICUBIC) for plane in planes])
 
 
-def interpolated(patches: NDArray[np.float32], height: int, width: int) -> NDArray[np.float32]:
-    """Values at the patches' centres [h, w, D] at every pixel [height, width, D], bilinearly."""
+def interpolated(
+    patches: NDArray[np.float32], height: int, width: int, rows: slice = slice(None)
+) -> NDArray[np.float32]:
+    """Values at the patches' centres [h, w, D] at the pixels [rows, width, D], bilinearly."""
 
     def weights(pixels: int, count: int) -> NDArray[np.float32]:
         position = np.clip((np.arange(pixels) + 0.5) * count / pixels - 0.5, 0, count - 1)
         return np.asarray((1 - np.abs(position[:, None] - np.arange(count))).clip(0), np.float32)
 
-    rows = np.tensordot(weights(height, patches.shape[0]), patches, 1)
-    return np.asarray(weights(width, patches.shape[1]) @ rows)
+    tall = np.tensordot(weights(height, patches.shape[0])[rows], patches, 1)
+    return np.asarray(weights(width, patches.shape[1]) @ tall)
 
 
 def _is_whole(values: NDArray[np.float32]) -> bool:

@@ -100,11 +100,14 @@ KINDS = {
         "f num_classes levels spread noise bias variation anonymous num_annotators",
     ),
     "GPStruct": Kind(
-        "models.crf.gpstruct:GPStruct", "f num_classes pairwise pairwise_scale likelihood pixels"
+        "models.crf.gpstruct:GPStruct",
+        "f num_classes pairwise pairwise_scale likelihood pixels",
+        added={"smoothing": None},
     ),
     "GPStructAnnotators": Kind(
         "models.crf.annotators:GPStructAnnotators",
         "f num_classes pairwise pairwise_scale likelihood pixels num_annotators variation runs",
+        added={"smoothing": None},
     ),
     # Methods
     "EP": Kind("inference.ep.method:EP", "tol damping max_sweeps max_steps shard", added=_AT_MODE),
@@ -151,17 +154,27 @@ KINDS = {
         "estimators.segment.segmenter:Segmenter",
         "recipe features edges num_learners pixels kernel inducing method random_state progress "
         "classes_ coding_ n_channels_ features_ learners_ smoothing_ unlabelled_ converged_",
+        added={"encoder_": None, "panel_": None},
     ),
-    "Featuriser": Kind("estimators.segment.featuriser:Featuriser", "value_range scaling"),
-    "Learner": Kind("inference.bagging.ensemble:Learner", "draws failures stats"),
+    "Featuriser": Kind(
+        "estimators.segment.featuriser:Featuriser",
+        "value_range scaling",
+        added={"version": 1, "volumes": False, "projection": None},
+    ),
+    "Panel": Kind("estimators.segment.annotators:Panel", "names masks confusion contested"),
+    "Projection": Kind("estimators.segment.features.patches:Projection", "centre axes"),
+    "Learner": Kind(
+        "inference.bagging.ensemble:Learner", "draws failures stats", added={"fit": None}
+    ),
     "MaskCoding": Kind("io.images.masks:MaskCoding", "kind values palette"),
     "Potentials": Kind(
-        "inference.predict.grids:Potentials",
+        "inference.bagging.potentials:Potentials",
         "kernel mean inducing coefficients tables contrast whitening residuals",
     ),
     "Smoothing": Kind(
-        "estimators.segment.smoothing:Smoothing",
+        "models.crf.smoothing:Smoothing",
         "strength sharpness unary_weight own_weight smoothed_weight",
+        added={"contrast_dims": None, "average": "probabilities"},
     ),
 }
 

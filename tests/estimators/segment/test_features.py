@@ -16,7 +16,7 @@ def noise(*shape):
 
 
 @pytest.mark.parametrize("size", [(1, 1), (1, 300), (7, 1), (20, 30)])
-@pytest.mark.parametrize(("channels", "count"), [((), 31), ((3,), 40), ((5,), 48)])
+@pytest.mark.parametrize(("channels", "count"), [((), 47), ((3,), 60), ((5,), 70)])
 def test_features_are_finite_at_any_size(size, channels, count):
     for image in noise(*size, *channels), np.zeros(size + channels, np.float32):
         features = pixel_features(image)

@@ -7,12 +7,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, softmax
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import jaccard_score, precision_recall_fscore_support
 from toy_images import blobs
 
 import ambigp as ag
 from ambigp.diagnostics.metrics import Predictions
-from ambigp.estimators.segment.smoothing import HeldOut, Smoothing
-from ambigp.models.crf.grid import contrast_strengths
+from ambigp.estimators.segment.calibration import HeldOut, choose_smoothing
+from ambigp.estimators.segment.inputs import training_data
+from ambigp.inference.predict.smoothed import smoothed
+from ambigp.models.crf.graph import Graph
+from ambigp.storage.checkpoints import Checkpoints
 
 IMAGES, LABELS = blobs(8)
 NEW, TRUTH = blobs(12, seed=1)
@@ -47,11 +51,17 @@ def test_a_known_temperature_is_undone_and_useless_edges_are_left_out():
     rng = np.random.default_rng(0)
     logits = rng.normal(size=(200, 200, 3))
     labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=-1)
-    overconfident, contrast = softmax(2.5 * logits, axis=-1), contrast_strengths(logits)
-    part = HeldOut(overconfident.astype("f4"), labels, contrast)
-    assert Smoothing.fitted([part], edges=False).own_weight == pytest.approx(0.4, abs=0.01)
-    found = Smoothing.fitted([part], edges=True)(part.probabilities, contrast).probabilities
-    assert np.abs(found - softmax(logits, axis=-1)).mean() < 0.01
+    truth, graph = softmax(logits, axis=-1), Graph(labels.shape).with_contrast(logits)
+    part = HeldOut(2.5 * logits.reshape(-1, 3).astype("f4"), labels.ravel(), graph)
+    assert choose_smoothing([part], edges=False).own_weight == pytest.approx(0.4, abs=0.01)
+    chosen = choose_smoothing([part], edges=True)
+    found = smoothed(chosen, chosen.sharpened(graph), part.logits).probabilities
+    assert np.abs(found - truth.reshape(-1, 3)).mean() < 0.01
+
+    noise = np.array([[0.8, 0.1, 0.1], [0.3, 0.7, 0.0], [0.1, 0.1, 0.8]])
+    votes = (rng.random((labels.size, 1)) > noise.cumsum(axis=1)[labels.ravel()]).sum(axis=1)
+    through_noise = choose_smoothing([part._replace(labels=votes)], noise, edges=False)
+    assert through_noise.own_weight == pytest.approx(0.4, abs=0.02)
 
 
 def test_labels_that_can_only_be_memorised_give_no_confidence():
@@ -122,6 +132,33 @@ def test_bad_input_is_explained(changes, labels, message):
         segmenter(**changes).fit(IMAGES, labels)
 
 
+@pytest.mark.parametrize(
+    ("images", "labels"),
+    [
+        (IMAGES.reshape(-1, 1), LABELS.ravel()),
+        (IMAGES.ravel(), LABELS.ravel().tolist()),
+        (IMAGES.reshape(-1, 1), LABELS.reshape(-1, 1)),
+        (IMAGES.reshape(8, -1), LABELS.reshape(8, -1)),
+        (IMAGES.reshape(8, -1, 1), LABELS.reshape(8, -1)),
+    ],
+)
+def test_flattened_pixels_get_advice_that_works(images, labels, fitted):
+    advice = r"reshape images to \[images, height, width, channels\] and labels to \[images, height"
+    for call in segmenter().fit, fitted.score:
+        with pytest.raises(ValueError, match=advice):
+            call(images, labels)
+    data = training_data(images.reshape(8, 24, 32, 1), np.reshape(labels, (8, 24, 32)), None)
+    assert_array_equal(data.labels, LABELS)
+
+
+def test_a_lone_image_and_new_flattened_pixels_get_advice_that_works(fitted):
+    with pytest.raises(ValueError, match=r"pass \[image\] and \[labels\]"):
+        segmenter().fit(IMAGES[0], LABELS[0])
+    assert_array_equal(training_data([IMAGES[0]], [LABELS[0]], None).labels, LABELS[:1])
+    with pytest.raises(ValueError, match=r"reshape it to \[images, height, width, channels\]"):
+        fitted.predict(NEW.reshape(-1, 1))
+
+
 def test_prediction_needs_a_fit_and_the_same_channels(fitted):
     with pytest.raises(NotFittedError):
         segmenter().predict(NEW)
@@ -148,3 +185,60 @@ def test_the_kernel_shortens_for_classes_that_alternate():
         for count in (8, 7)
     )
     assert tuned.score(images, stripes) > fixed.score(images, stripes) + 0.15
+
+
+def test_a_learner_is_a_gpstruct_fit_with_the_edges(tmp_path):
+    single = segmenter(num_learners=1, features="given").fit(IMAGES, LABELS)
+    (fit,), maps = single.fits_, single.feature_maps(NEW)
+    assert type(fit.model) is ag.GPStruct
+    assert fit.model.pairwise == "contrast"
+    assert_allclose(fit.predict_proba(maps), single.predict_proba(NEW), atol=2e-3)
+    assert_allclose(ag.to_arviz(fit).posterior["pairwise"], single.smoothing_.strength)
+    assert np.isfinite(ag.diagnose(fit, num_draws=200).statistics["pareto_k"])
+
+    plain = fit.model.replace(pairwise="none", smoothing=None)
+    fits = {"edges": fit, "none": ag.fit(plain, **fit.kwargs, method=fit.method)}
+    with pytest.warns(UserWarning, match="likelihood"):
+        losses = ag.compare(fits, maps, y=TRUTH)["log_loss"]
+    assert losses["edges"] < losses["none"] / 2
+
+    ag.save(fit, tmp_path / "fit")
+    assert_array_equal(ag.load(tmp_path / "fit").predict_proba(maps), fit.predict_proba(maps))
+    ag.save(single, tmp_path / "segmenter")
+    with pytest.raises(AttributeError, match="hold training pixels"):
+        _ = ag.load(tmp_path / "segmenter").fits_
+
+
+def test_known_labels_hold_in_a_learners_prediction(fitted):
+    given = np.where(np.arange(32) < 8, 1 - TRUTH[:1], -1)
+    found = fitted.fits_[0].predict_proba(fitted.feature_maps(NEW[:1]), given=given)
+    assert_allclose(found[..., :8, 1], given[..., :8], atol=1e-6)
+
+
+def test_class_scores_are_scikit_learns(fitted):
+    labels = np.where(np.arange(32) % 3, TRUTH, -1)
+    pair = labels[labels >= 0], fitted.predict(NEW)[labels >= 0]
+    expected = [
+        jaccard_score(*pair, average=None),
+        *precision_recall_fscore_support(*pair, average=None),
+    ]
+    found = fitted.class_scores(NEW, labels)[["iou", "precision", "recall", "dice", "pixels"]]
+    assert_allclose(found.T, expected)
+
+
+def test_scribbles_on_a_canvas_of_zeros_get_advice_that_works():
+    scribbles = np.zeros_like(LABELS)
+    scribbles[:, 12] = LABELS[:, 12] + 1
+    with pytest.warns(UserWarning, match="96% of the pixels are 0.* pass unlabelled=0"):
+        training_data(IMAGES, scribbles, None)
+    with pytest.warns(UserWarning, match="draw on the background too"):
+        training_data(IMAGES, scribbles // 2, None)
+    found = segmenter(features="given").fit(IMAGES, scribbles, unlabelled=0)
+    assert found.score(NEW, TRUTH + 1) > 0.85
+
+
+def test_checkpoints_of_the_first_release_are_named_as_such(tmp_path):
+    (tmp_path / "learner-0123abcd.ambigp").touch()
+    with pytest.warns(UserWarning, match=r"cannot resume from 1 learner of ambigp 0\.1\.0"):
+        Checkpoints(tmp_path).remove()
+    assert not tmp_path.exists()

@@ -194,3 +194,18 @@ def test_new_pixels_are_those_in_unseen_regions(count):
         expected += list(unseen[0][regions].ravel()[hands[1]])
     assert bootstrap.is_new_to(0, 1, [(15, 22)] * count).tolist() == expected
     assert 0 < sum(expected) < len(expected)
+
+
+def test_without_replacement_every_image_is_out_of_bag_for_a_third_of_the_learners():
+    bootstrap = Bootstrap.draw(LABELS, 9, 200, seed=0, replace=False)
+    assert_array_equal(bootstrap.seen.sum(axis=1), 6)
+
+
+def test_learners_that_share_a_basis_give_the_mean_of_their_own_logits():
+    f = MODEL.f.replace(inducing=np.linspace(0, 1, 6)[:, None])
+    jobs = [job._replace(model=MODEL.replace(f=f)) for job in make_jobs(3)]
+    jobs += make_jobs(1)
+    X, asked = MAPS[0, 0], np.random.default_rng(0).random((4, 32)) < [[0.5], [0.5], [1], [0.5]]
+    each = [ag.fit(j.model, **j.rows, method=j.method).latent("f", X).mean for j in jobs]
+    expected = np.einsum("ln,lnk->nk", asked / asked.sum(axis=0), each)
+    assert_allclose(ensemble.bagged_logits(ensemble.train(jobs), X, asked), expected, atol=1e-5)

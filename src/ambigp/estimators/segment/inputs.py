@@ -1,7 +1,7 @@
-"""What a segmenter takes: arrays, or folders of images and masks."""
+"""What a segmenter takes: arrays, or folders of images and masks, from one person or several."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,73 +10,237 @@ from numpy.typing import ArrayLike, NDArray
 
 from ambigp.estimators.segment.featuriser import Image
 from ambigp.io.images.arrays import as_images
-from ambigp.io.images.files import find_images, read_labelled, read_new
+from ambigp.io.images.files import find_images, read_labelled, read_labelled_like, read_new
 from ambigp.io.images.formats import MAX_CLASSES
 from ambigp.io.images.masks import VOID, MaskCoding
 from ambigp.io.messages import note
-from ambigp.models.crf.maps import UNKNOWN, as_label_maps
+from ambigp.models.base.checks import as_list, as_real
+from ambigp.models.crf.annotations import Annotations
+from ambigp.models.crf.maps import UNKNOWN, as_shaped
 
 type Images = ArrayLike | str | os.PathLike[str] | Sequence[ArrayLike | str | os.PathLike[str]]
-"""Images or masks as a user gives them: an array, a folder, or a list of arrays or files."""
+"""Images as a user gives them: an array, a folder, or a list of arrays or files."""
+type Labels = Images | Sequence[ArrayLike | Mapping[Any, ArrayLike]]
+"""Their masks, where a dict holds several annotators' masks of one image."""
+type Mask = NDArray[np.int32]
+type Drawn = list[tuple[Hashable, Mask]]
+"""The masks of one image, each after its annotator's name. None is the name of a trusted mask."""
+
+_NOT_A_NUMBER = "with arrays, unlabelled must be a number, not {!r}"
+_NEARLY_ALL = 0.9
+_BLANKS = 0, VOID, 0xFFFFFF  # what an empty canvas holds
 
 
 class TrainingData(NamedTuple):
-    """Images [H, W, C], and label maps [H, W] that index `classes` or are -1.
+    """Images, and label maps that index `classes` or are -1.
 
-    `unlabelled` is the number, if any, that also stood for unknown in the user's maps.
+    Attributes:
+        labels: With several annotators, one vote on each pixel, picked at random.
+        unlabelled: The number, if any, that also stood for unknown in the user's maps.
+        annotators: Their names; empty if every image has one trusted mask.
+        annotations: Each image's votes, if there are annotators.
     """
 
     images: list[Image]
-    labels: list[NDArray[np.int32]]
+    labels: list[Mask]
     classes: NDArray[np.int32]
     unlabelled: int | None
-    coding: MaskCoding | None = None
-    are_feature_maps: bool = False
+    coding: MaskCoding | None
+    are_feature_maps: bool
+    annotators: list[Hashable]
+    annotations: list[Annotations] | None
 
 
 def training_data(images: Any, labels: Any, unlabelled: int | str | None) -> TrainingData:
     """Read and check everything, so that no mistake surfaces after training has begun."""
-    if _is_path(images) != _is_path(labels):
-        raise TypeError("images and labels must both be folders, or both be arrays")
-    if _is_path(images):
+    if _are_paths(images, labels):
         read = read_labelled(images, labels, unlabelled=unlabelled)
-        for path, image in zip(read.paths, read.images, strict=True):
-            _flat(image, path)
+        arrays, drawn = read.images, [_named(each) for each in read.labels]
         classes = np.array(read.coding.values, np.int32)
         void = VOID if unlabelled is None and VOID not in classes else None
         void = int(unlabelled or 0) if str(unlabelled).isdecimal() else void
-        return TrainingData(
-            read.images, read.labels, classes, void, read.coding, read.are_feature_maps
-        )
-    if isinstance(unlabelled, str):
-        raise TypeError(f"with arrays, unlabelled must be a number, not {unlabelled!r}")
-    arrays = [_flat(each, "an image") for each in as_images(images)]
-    maps = as_label_maps(labels, arrays)
-    used = np.unique(np.concatenate([np.unique(each) for each in maps]))
-    classes = used[(used != UNKNOWN) & (used != unlabelled)]
-    if not 2 <= len(classes) <= MAX_CLASSES:
-        raise ValueError(f"the labels must hold 2 to {MAX_CLASSES} classes, not {len(classes)}")
-    if len(classes) > 2 and classes[-1] == VOID and classes[-2] < MAX_CLASSES:
-        note("labels", f"took {VOID} for a class; if it means unknown, pass unlabelled={VOID}")
-    indices = (np.where(np.isin(m, classes), np.searchsorted(classes, m), UNKNOWN) for m in maps)
-    return TrainingData(arrays, [each.astype(np.int32) for each in indices], classes, unlabelled)
+        origin: tuple[MaskCoding | None, bool] = read.coding, read.are_feature_maps
+    elif isinstance(unlabelled, str):
+        raise TypeError(_NOT_A_NUMBER.format(unlabelled))
+    else:
+        _require_several(images, labels)
+        arrays = as_images(images, volumes=_are_volumes(images, labels))
+        drawn, void, origin = _checked(labels, arrays), unlabelled, (None, False)
+        classes = _classes(drawn, unlabelled)
+        drawn = _numbered(drawn, classes, [] if unlabelled is None else [unlabelled])
+    if len({image.ndim for image in arrays}) > 1:
+        raise ValueError("some images are flat and some are stacks; train on one kind")
+    if unlabelled is None:
+        _note_blank_canvas(drawn, classes, origin[0])
+    names = list(dict.fromkeys(name for own in drawn for name, _ in own if name is not None))
+    if not names:
+        return TrainingData(arrays, [own[0][1] for own in drawn], classes, void, *origin, [], None)
+    annotations = [as_annotations(own, x, names) for own, x in zip(drawn, arrays, strict=True)]
+    votes = [_one_vote(a).reshape(x.shape[:-1]) for a, x in zip(annotations, arrays, strict=True)]
+    return TrainingData(arrays, votes, classes, void, *origin, names, annotations)
 
 
-def new_images(images: Any, channels: int) -> tuple[int, Iterator[Image]]:
+def labelled_like(
+    images: Any,
+    labels: Any,
+    coding: MaskCoding,
+    unlabelled: Sequence[int | str],
+    channels: int,
+    *,
+    volumes: bool,
+) -> tuple[list[Image], list[Drawn]]:
+    """Images for a fitted segmenter, and their masks as indices of its classes."""
+    if _are_paths(images, labels):
+        read = read_labelled_like(images, labels, coding, unlabelled, channels)
+        pairs = zip(read.images, read.paths, strict=True)
+        return [_of_kind(*pair, volumes) for pair in pairs], [_named(y) for y in read.labels]
+    if texts := [each for each in unlabelled if isinstance(each, str)]:
+        raise TypeError(_NOT_A_NUMBER.format(texts[0]))
+    _require_several(images, labels)
+    arrays = list(new_images(images, channels, volumes=volumes)[1])
+    return arrays, _numbered(_checked(labels, arrays), np.array(coding.values), unlabelled)
+
+
+def new_images(images: Any, channels: int, *, volumes: bool) -> tuple[int, Iterator[Image]]:
     """The number of images in an array, a list, a folder or a list of files; and the images."""
     if _is_path(images):
         images = find_images(images)
     if isinstance(images, list | tuple) and images and all(map(_is_path, images)):
-        return len(images), (_flat(read_new(Path(p), channels, volume=False), p) for p in images)
-    arrays = [_flat(each, "an image") for each in as_images(images, channels)]
-    return len(arrays), iter(arrays)
+        read = (_of_kind(read_new(Path(p), channels, volume=volumes), p, volumes) for p in images)
+        return len(images), read
+    arrays = as_images(images, channels, volumes=volumes)
+    return len(arrays), iter([_of_kind(x, f"image {i}", volumes) for i, x in enumerate(arrays)])
 
 
-def _flat(image: Image, name: object) -> Image:
-    if image.ndim == 4:
-        raise ValueError(f"{name} holds {len(image)} slices; save each as its own file")
-    return image
+def as_annotations(drawn: Drawn, image: Image, names: Sequence[Hashable]) -> Annotations:
+    """One image's masks. Annotators are numbered by `names`, and any other comes after them."""
+    size, numbers = image[..., 0].size, {name: i for i, name in enumerate(names)}
+    gold = next((mask for name, mask in drawn if name is None), np.full(size, UNKNOWN, np.int32))
+    votes: Any = np.array([mask for name, mask in drawn if name is not None], np.int8)
+    who = [numbers.get(name, len(names)) for name, _ in drawn if name is not None]
+    return Annotations(votes.reshape(len(who), size).T, np.array(who, np.intp), gold.ravel())
+
+
+def _are_paths(images: Any, labels: Any) -> bool:
+    if _is_path(labels) and not _is_path(images):
+        raise TypeError("images and labels must both be folders, or both be arrays")
+    return _is_path(labels)
 
 
 def _is_path(value: object) -> bool:
     return isinstance(value, str | os.PathLike)
+
+
+def _named(labels: Any) -> list[tuple[Hashable, Any]]:
+    return list(labels.items()) if isinstance(labels, Mapping) else [(None, labels)]
+
+
+def _of_kind(image: Image, name: object, volumes: bool) -> Image:
+    if volumes and image.ndim == 3:
+        raise ValueError(f"{name} is a flat image, but this model was trained on stacks")
+    return image
+
+
+def _require_several(images: Any, labels: Any) -> None:
+    """Refuse flattened pixels and a lone image, with advice that mends both arguments at once."""
+    shape, of_labels = (tuple(getattr(each, "shape", ())) for each in (images, labels))
+    found = f"images has shape {shape}"
+    first = next(iter(labels), None) if isinstance(labels, Iterable) else None
+    if len(shape) in (1, 2) and (np.isscalar(first) or of_labels[1:] == (1,)):
+        raise ValueError(
+            f"{found}, which looks like a row for each pixel; a segmenter needs their places, so "
+            "reshape images to [images, height, width, channels] and labels to [images, height, "
+            "width]; CrowdClassifier takes rows that have no neighbours"
+        )
+    if len(of_labels) == 2 and shape[:2] == of_labels:
+        raise ValueError(
+            f"{found} and labels is a single map; for one image pass [image] and [labels]; if "
+            "each row is a flattened image, reshape images to [images, height, width, channels] "
+            "and labels to [images, height, width]"
+        )
+
+
+def _are_volumes(images: Any, labels: Any) -> bool:
+    """Whether three axes are [Z, H, W] rather than [H, W, C]: so if the masks have the same."""
+    if _is_path(images):
+        raise TypeError("images and labels must both be folders, or both be arrays")
+    if len(getattr(labels, "shape", ())) == 2 or isinstance(labels, Mapping):
+        return False
+    for image, own in zip(as_list(images, "images"), as_list(labels, "labels"), strict=False):
+        for _, mask in _named(own):
+            shape = as_real(image, "an image").shape
+            return len(shape) == 3 and shape[-1] > 1 and as_real(mask, "a mask").shape[-3:] == shape
+    return False
+
+
+def _checked(labels: Any, images: Sequence[Image]) -> list[Drawn]:
+    """Each image's masks, with the user's own values. A stack under one name is several masks."""
+    if isinstance(labels, Mapping):
+        raise ValueError("labels is one dict; pass a list with a dict of masks for each image")
+    if len(getattr(labels, "shape", ())) == images[0].ndim - 1:
+        raise ValueError("labels is a single map; pass [image] and [labels]")
+    if len(items := as_list(labels, "labels")) != len(images):
+        raise ValueError(f"there are {len(images)} images but {len(items)} label maps")
+    drawn: list[Drawn] = [[] for _ in images]
+    for i, (item, image) in enumerate(zip(items, images, strict=True)):
+        for name, given in _named(item):
+            label = f"label map {i}" + ("" if name is None else f" by {name!r}")
+            array, shape = as_real(given, label), image.shape[:-1]
+            masks = array if name is not None and array.shape[1:] == shape else [array]
+            drawn[i] += [(name, as_shaped(mask, shape, label)) for mask in masks]
+    if all(mask.max() == UNKNOWN for own in drawn for _, mask in own):
+        raise ValueError("no pixel is labelled: every label is -1")
+    return drawn
+
+
+def _classes(drawn: Sequence[Drawn], unlabelled: int | None) -> NDArray[np.int32]:
+    used = np.unique(np.concatenate([np.unique(mask) for own in drawn for _, mask in own]))
+    classes: NDArray[np.int32] = used[(used != UNKNOWN) & (used != unlabelled)]
+    if not 2 <= len(classes) <= MAX_CLASSES:
+        raise ValueError(f"the labels must hold 2 to {MAX_CLASSES} classes, not {len(classes)}")
+    if len(classes) > 2 and classes[-1] == VOID and classes[-2] < MAX_CLASSES:
+        note("labels", f"took {VOID} for a class; if it means unknown, pass unlabelled={VOID}")
+    return classes
+
+
+def _numbered(
+    drawn: Sequence[Drawn], classes: NDArray[Any], unlabelled: Sequence[Any]
+) -> list[Drawn]:
+    """The masks as indices of the `classes`, with len(classes) for a value that is none of them."""
+
+    def indices(mask: Mask) -> Mask:
+        found = np.where(np.isin(mask, classes), np.searchsorted(classes, mask), len(classes))
+        return np.where(np.isin(mask, [UNKNOWN, *unlabelled]), UNKNOWN, found).astype(np.int32)
+
+    return [[(name, indices(mask)) for name, mask in own] for own in drawn]
+
+
+def _one_vote(annotations: Annotations) -> Mask:
+    rng, picked = np.random.default_rng(0), annotations.gold.copy()
+    cast = np.zeros(len(picked), np.int32)
+    for votes in annotations.votes.T:  # reservoir sampling
+        cast += votes >= 0
+        taken = (votes >= 0) & (rng.random(len(votes), np.float32) * cast < 1)
+        picked[taken] = votes[taken]
+    return picked
+
+
+def _note_blank_canvas(
+    drawn: Sequence[Drawn], classes: NDArray[np.int32], coding: MaskCoding | None
+) -> None:
+    """Scribbles on a canvas that is taken for a class would give that class everywhere."""
+    counts = sum(np.bincount(m[m >= 0], minlength=len(classes)) for own in drawn for _, m in own)
+    top, share = int(np.argmax(counts)), np.max(counts) / np.sum(counts)
+    if share < _NEARLY_ALL or classes[top] not in _BLANKS:
+        return
+    name = coding.names[top] if coding else str(classes[top])
+    typed = repr(name) if name.startswith("#") else name
+    option = (
+        f"--unlabelled {typed} (unlabelled={typed} in Python)" if coding else f"unlabelled={name}"
+    )
+    first = "draw on the background too, in a value of its own, and " if len(classes) == 2 else ""
+    note(
+        "masks",
+        f"{share:.0%} of the pixels are {name}, which is taken for a class; if these are scribbles "
+        f"and {name} means not drawn, {first}pass {option}",
+    )

@@ -9,11 +9,12 @@ from functools import cache
 
 import numpy as np
 
-from ambigp.estimators.segment.smoothing import HeldOut, tempered_loss
+from ambigp.estimators.segment.calibration import HeldOut, tempered_loss
 from ambigp.inference.bagging.bootstrap import Bootstrap
-from ambigp.inference.bagging.ensemble import Learner, bagged_marginals
+from ambigp.inference.bagging.ensemble import Learner, bagged_logits
 from ambigp.inference.runtime import progress
-from ambigp.models.crf.maps import LabelMap, PixelData
+from ambigp.models.crf.graph import Graph
+from ambigp.models.crf.maps import FeatureMap, LabelMap
 
 PILOTS = 2
 """The learners that try each kernel. A bag of fewer than four times as many is not tuned."""
@@ -26,30 +27,31 @@ _MOST_MOVES = 2
 def choose_rate(
     start: float,
     pilots: Callable[[float], Sequence[Learner]],
-    rows: Sequence[PixelData],
-    labels: Sequence[LabelMap],
+    rows: Sequence[tuple[FeatureMap, LabelMap]],
+    shapes: Sequence[tuple[int, ...]],
     bootstrap: Bootstrap,
 ) -> float:
     """Move a `Recipe`'s rate from `start` for as long as the held-out log-loss falls.
 
-    `pilots` fits the first learners at a rate, and `rows` are all the learners' training data.
+    `pilots` fits the first learners at a rate, and `rows` are all the learners' X and y.
+    `shapes` are those of the images' labels.
     """
-    scored_on, shapes = range(PILOTS, PILOTS + _SCORED_ON), [each.shape for each in labels]
+    scored_on = range(PILOTS, PILOTS + _SCORED_ON)
     if len(rows) < scored_on.stop:
         return start
-    X, y = (np.concatenate([rows[other][name] for other in scored_on]) for name in "Xy")
+    X = np.concatenate([rows[other][0] for other in scored_on])
+    y = np.concatenate([rows[other][1] for other in scored_on])
     masks = [
         np.concatenate([bootstrap.is_new_to(pilot, other, shapes) for other in scored_on])
         for pilot in range(PILOTS)
     ]
     if not all(mask.any() for mask in masks):
         return start
-    no_edges = np.empty(0, np.float32), np.empty(0, np.float32)
 
     @cache
     def loss(moves: int) -> float:
         parts = [
-            HeldOut(bagged_marginals([pilot], X[None, new]).probabilities, y[None, new], no_edges)
+            HeldOut(bagged_logits([pilot], X[new]), y[new], Graph((int(new.sum()),)))
             for pilot, new in zip(pilots(start * _FACTOR**moves), masks, strict=True)
         ]
         advance(1, "")

@@ -1,116 +1,115 @@
-"""The steps of training a segmenter: its learners' rows, and its out-of-bag predictions."""
+"""Training a segmenter's bag: its learners' rows, its kernel, the learners, and their edges."""
 
-from collections.abc import Iterator, Sequence
+import dataclasses
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ambigp.estimators.segment.featuriser import Featuriser, Image
-from ambigp.estimators.segment.smoothing import HeldOut
+from ambigp.estimators.segment import kernel
+from ambigp.estimators.segment.annotators import Panel
+from ambigp.estimators.segment.calibration import choose_smoothing
+from ambigp.estimators.segment.featuriser import Featuriser, Source
+from ambigp.estimators.segment.inputs import TrainingData
+from ambigp.estimators.segment.out_of_bag import out_of_bag
+from ambigp.estimators.segment.recipes import Recipe
+from ambigp.inference.bagging import ensemble
 from ambigp.inference.bagging.bootstrap import Bootstrap
-from ambigp.inference.bagging.ensemble import Learner, bagged_marginals
+from ambigp.inference.fitted import Fit
 from ambigp.inference.runtime import progress
-from ambigp.inference.runtime.workers import map_jobs
-from ambigp.models.crf.maps import LabelMap, PixelData, join_rows, pixel_rows
+from ambigp.models.crf.annotations import seated
+from ambigp.models.crf.graph import Graph
+from ambigp.models.crf.maps import PixelData
+from ambigp.models.crf.pseudo import neighbour_counts
+from ambigp.models.crf.smoothing import Smoothing
 
 if TYPE_CHECKING:
     from distributed import Client
 
-_WINDOW = 160  # the longest side of a held-out part
-_HELD_OUT_PIXELS = 400_000
 
-type Window = tuple[slice, slice]
+class Bag(NamedTuple):
+    """What training gives. The paper's recipe has only `learners`, which hold no training data."""
 
-
-def learner_rows(
-    images: Sequence[Image], labels: Sequence[LabelMap], bootstrap: Bootstrap, features: Featuriser
-) -> list[PixelData]:
-    """Each learner's training data. Only one image's features are in memory at a time."""
-    classes, parts = max(int(each.max()) for each in labels) + 1, []
-    with progress.task("Computing features", len(images)) as advance:
-        for image, own, by_learner in zip(images, labels, bootstrap.pixels, strict=True):
-            if any(map(len, by_learner)):
-                maps = features(image)
-                parts.append(
-                    [pixel_rows(maps, own, pixels, classes, False) for pixels in by_learner]
-                )
-            advance(1, "")
-    return [join_rows(each) for each in zip(*parts, strict=True)]
+    learners: list[ensemble.Learner]
+    fits: list[Fit] | None = None
+    smoothing: Smoothing | None = None
+    panel: Panel | None = None
 
 
-def out_of_bag(
-    images: Sequence[Image],
-    labels: Sequence[LabelMap],
-    bootstrap: Bootstrap,
+def train(
+    recipe: Recipe,
+    data: TrainingData,
+    sources: Sequence[Source],
     features: Featuriser,
-    learners: Sequence[Learner],
+    seed: int,
+    store: ensemble.Store,
     client: "Client | None",
-) -> list[HeldOut]:
-    """A sample of windows of the training images, each predicted by the learners that missed it."""
-    windows = _choose_windows(labels, bootstrap)
-    jobs = (
-        _Job(images[i], labels[i], *bootstrap.unseen(i, labels[i].shape), own)
-        for i, own in windows.items()
-    )
-    found: list[HeldOut] = []
-    with progress.task("Predicting held-out pixels", len(windows)) as advance:
-        for parts in map_jobs(partial(_predict, features, learners), jobs, client):
-            found += parts
-            advance(1, "")
-    return found
+) -> Bag:
+    """Fit the recipe's learners, here or on a cluster, but for those that are in the `store`."""
+    sizes = recipe.num_learners, recipe.share(sum(int(np.sum(y >= 0)) for y in data.labels))
+    bootstrap = Bootstrap.draw(data.labels, *sizes, seed, replace=not recipe.calibrated)
+    rows = _learner_rows(data, sources, bootstrap, features)
+    labels = [each["y"] for each in rows]
+    if data.annotations is not None:
+        for i, own in enumerate(rows):
+            pairs = zip(data.annotations, bootstrap.pixels, strict=True)
+            own |= seated([each.at(pixels[i]) for each, pixels in pairs])
+            own["y"] = own.pop("votes")
+    seeds = np.random.SeedSequence(seed).generate_state(len(rows)).tolist()
+    inducing = recipe.placed([each["X"] for each in rows], len(data.classes))
 
-
-class _Job(NamedTuple):
-    """One image's `windows` to predict; `unseen` and `regions` are from `Bootstrap.unseen`."""
-
-    image: Image
-    labels: LabelMap
-    unseen: NDArray[np.bool_]
-    regions: LabelMap
-    windows: list[Window]
-
-
-def _predict(features: Featuriser, learners: Sequence[Learner], job: _Job) -> list[HeldOut]:
-    maps, (across, down) = features(job.image), features.contrast(job.image)
-    parts = []
-    for rows, columns in job.windows:
-        regions = job.regions[rows, columns]
-        scored = job.unseen.any(axis=0)[regions]
-        weights = job.unseen[:, regions] | ~scored  # where none is out of bag, all stand in
-        total = sum(
-            weight[..., None] * bagged_marginals([learner], maps[rows, columns]).probabilities
-            for learner, weight in zip(learners, weights, strict=True)
-            if weight.any()
+    def fit(count: int, rate: float) -> list[ensemble.Learner]:
+        model = recipe._replace(rate=rate).model(
+            rows[0]["X"].shape[1], len(data.classes), len(data.annotators), inducing
         )
-        height, width = regions.shape
-        contrast = across[rows, columns][:, : width - 1], down[rows, columns][: height - 1]
-        probabilities = np.asarray(total / weights.sum(axis=0)[..., None], np.float32)
-        labels = np.where(scored, job.labels[rows, columns], -1)
-        parts.append(HeldOut(probabilities, labels, (contrast[0].copy(), contrast[1].copy())))
-    return parts
+        jobs = [
+            ensemble.Job(model, rows[i], recipe.method, recipe.num_draws, seeds[i])
+            for i in range(count)
+        ]
+        return ensemble.train(jobs, store, client)
+
+    rate = recipe.rate
+    if recipe.calibrated and recipe.kernel is None:
+        pixels = [(own["X"], y) for own, y in zip(rows, labels, strict=True)]
+        shapes = [each.shape for each in sources]
+        rate = kernel.choose_rate(rate, partial(fit, kernel.PILOTS), pixels, shapes, bootstrap)
+    learners = fit(len(rows), rate)
+    if not recipe.calibrated:
+        return Bag(learners)
+
+    fits = [each.fit for each in learners if each.fit is not None]
+    learners = [each._replace(fit=None) for each in learners]
+    panel = None if data.annotations is None else Panel.fitted(data, fits, learners)
+    held_out = out_of_bag(sources, data.labels, bootstrap, features, learners, client)
+    smoothing = choose_smoothing(held_out, panel.typical if panel else None, edges=recipe.edges)
+    smoothing = smoothing._replace(contrast_dims=sources[0].image.shape[-1])
+    return Bag(learners, [_with_edges(each, smoothing) for each in fits], smoothing, panel)
 
 
-def _choose_windows(labels: Sequence[LabelMap], bootstrap: Bootstrap) -> dict[int, list[Window]]:
-    """By image, random windows that hold labels which some learner did not see."""
-    candidates = []
-    for i, own in enumerate(labels):
-        unseen, regions = bootstrap.unseen(i, own.shape)
-        scored = unseen.any(axis=0)[regions] & (own >= 0)
-        windows = ((r, c) for r in _spans(own.shape[0]) for c in _spans(own.shape[1]))
-        candidates += [(i, window) for window in windows if scored[window].any()]
-    chosen: dict[int, list[Window]] = {}
-    room = _HELD_OUT_PIXELS
-    for index in np.random.default_rng(0).permutation(len(candidates)):
-        i, window = candidates[index]
-        if (room := room - labels[i][window].size) < 0:
-            break
-        chosen.setdefault(i, []).append(window)
-    return chosen
+def _with_edges(fit: Fit, smoothing: Smoothing) -> Fit:
+    """The piecewise likelihood does not depend on the edges, so the posterior stays as it is."""
+    pairwise = "contrast" if smoothing.smoothed_weight else "none"
+    model = fit.model.replace(pairwise=pairwise, smoothing=smoothing)  # type: ignore[attr-defined]
+    return dataclasses.replace(fit, model=model)
 
 
-def _spans(size: int) -> Iterator[slice]:
-    """Nearly equal slices that cover a side of `size` pixels, none longer than a window."""
-    count = -(-size // _WINDOW)
-    return (slice(i * size // count, (i + 1) * size // count) for i in range(count))
+def _learner_rows(
+    data: TrainingData, sources: Sequence[Source], bootstrap: Bootstrap, features: Featuriser
+) -> list[PixelData]:
+    """Each learner's `X`, `y` and `neighbours`. One strip's features are in memory at a time."""
+    parts: list[list[PixelData]] = [[] for _ in bootstrap.pixels[0]]
+    with progress.task("Computing features", len(sources)) as advance:
+        for source, labels, by_learner in zip(sources, data.labels, bootstrap.pixels, strict=True):
+            if (ends := np.cumsum([len(each) for each in by_learner]))[-1]:
+                each_X = np.split(features.at(source, np.concatenate(by_learner)), ends[:-1])
+                for own, X, pixels in zip(parts, each_X, by_learner, strict=True):
+                    counts = neighbour_counts(
+                        Graph(labels.shape), labels, pixels, len(data.classes)
+                    )
+                    y = labels.flat[pixels].astype(np.int64)
+                    own.append({"X": X.astype(float), "y": y, "neighbours": np.stack(counts, 1)})
+            advance(1, "")
+    return [
+        {name: np.concatenate([each[name] for each in own]) for name in own[0]} for own in parts
+    ]

@@ -55,6 +55,11 @@ def as_images(
             always a volume [Z, H, W, C].
     """
     shape, axes = list(getattr(images, "shape", ())), 3 if volumes else 2
+    if len(shape) == 2 and shape[-1] == channels:
+        raise ValueError(
+            f"images has shape {tuple(shape)}, which looks like a row for each pixel; reshape it "
+            f"to [images, {'slices, ' * volumes}height, width, channels]"
+        )
     if len(shape) in (2, axes) or (len(shape) == axes + 1 and shape[-1] == channels != 1):
         raise ValueError(
             f"images has shape {tuple(shape)}, which looks like one image; pass [image]"

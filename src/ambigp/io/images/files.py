@@ -2,27 +2,32 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ambigp.io.images.arrays import as_images
 from ambigp.io.images.formats import SUFFIXES, Mask, is_array_file, read_image, read_mask
-from ambigp.io.images.masks import MaskCoding, decode_masks
+from ambigp.io.images.masks import MaskCoding, decode_like, decode_masks
 from ambigp.io.messages import listing, note
 
 MASK_ENDING = re.compile(r"[-_. ](labels?|masks?|gt|seg)$")
 
 
+type Folder = str | os.PathLike[str]
+type Labels = NDArray[np.int32] | dict[str, NDArray[np.int32]]
+"""An image's label map, with -1 for unknown; or one for each annotator who drew it."""
+
+
 class LabelledImages(NamedTuple):
-    """Images [H, W, C] with their files, their label maps [H, W] (-1 unknown) and the coding."""
+    """Images [H, W, C] or [Z, H, W, C] with their files, their labels and the coding."""
 
     paths: list[Path]
     images: list[NDArray[np.float32]]
-    labels: list[NDArray[np.int32]]
+    labels: list[Labels]
     coding: MaskCoding
 
     @property
@@ -31,7 +36,7 @@ class LabelledImages(NamedTuple):
         return is_array_file(self.paths[0])
 
 
-def find_images(folder: str | os.PathLike[str]) -> list[Path]:
+def find_images(folder: Folder) -> list[Path]:
     """The images in a folder (or the one file named), in order, without any masks beside them."""
     images, masks = _separate(_listing(Path(folder)))
     _note("as masks", masks)
@@ -39,22 +44,31 @@ def find_images(folder: str | os.PathLike[str]) -> list[Path]:
 
 
 def read_labelled(
-    images: str | os.PathLike[str],
-    masks: str | os.PathLike[str],
-    *,
-    unlabelled: int | str | None = None,
+    images: Folder, masks: Folder, *, unlabelled: int | str | None = None
 ) -> LabelledImages:
     """Read a folder of images, or of .npy feature maps, and a mask for each.
 
     The mask of `cat.jpg` is `cat.png` or `cat_labels.png` (or `_label`, `_mask`, `_gt`, `_seg`),
     in any format and letter case. With such an ending it may lie in the images' own folder.
+    `masks` may instead hold a folder for each annotator, who need not have drawn every image.
     `unlabelled` is the mask value that stands for no label; see `decode_masks`.
     """
-    paths, mask_paths = _pair(Path(images), Path(masks))
-    stored = [read_mask(path) for path in mask_paths]
-    read = [_read_like(path, mask) for path, mask in zip(paths, stored, strict=True)]
-    arrays = as_images(read, names=[str(path) for path in paths])
-    return LabelledImages(paths, arrays, *decode_masks(stored, unlabelled))
+    return _read(Path(images), Path(masks), lambda each: decode_masks(each, unlabelled), None)
+
+
+def read_labelled_like(
+    images: Folder,
+    masks: Folder,
+    coding: MaskCoding,
+    unlabelled: Sequence[int | str],
+    channels: int,
+) -> LabelledImages:
+    """`read_labelled` for a model that has its `coding` and its `channels` already."""
+
+    def decode(stored: Sequence[Mask]) -> tuple[list[NDArray[np.int32]], MaskCoding]:
+        return decode_like(stored, coding, unlabelled), coding
+
+    return _read(Path(images), Path(masks), decode, channels)
 
 
 def read_new(path: Path, channels: int, *, volume: bool) -> NDArray[np.float32]:
@@ -63,45 +77,92 @@ def read_new(path: Path, channels: int, *, volume: bool) -> NDArray[np.float32]:
     return as_images([image], channels, [str(path)])[0]
 
 
-def _read_like(path: Path, mask: Mask) -> NDArray[np.float32]:
-    """The image of a mask, whose size settles which of the file's axes are slices."""
-    image = read_image(path, lambda shape: shape[:-1] == mask.values.shape)
-    if image.shape[:-1] != mask.values.shape:
-        raise ValueError(
-            f"{mask.path} is {_size(mask.values.shape)}, but its image {path} is "
-            f"{_size(image.shape[:-1])}"
-        )
+def _read(
+    image_folder: Path,
+    mask_folder: Path,
+    decode: Callable[[Sequence[Mask]], tuple[list[NDArray[np.int32]], MaskCoding]],
+    channels: int | None,
+) -> LabelledImages:
+    files = _pair(image_folder, mask_folder)
+    stored = {path: [read_mask(each) for each in own.values()] for path, own in files.items()}
+    read = [_read_like(path, masks, channels) for path, masks in stored.items()]
+    arrays = as_images(read, channels, [str(path) for path in files])
+    decoded, coding = decode([mask for masks in stored.values() for mask in masks])
+    maps = iter(decoded)
+    named: list[Any] = [{name: next(maps) for name in own} for own in files.values()]
+    return LabelledImages(list(files), arrays, [own.get(None, own) for own in named], coding)
+
+
+def _read_like(path: Path, masks: Sequence[Mask], channels: int | None) -> NDArray[np.float32]:
+    """The image of some masks, whose size settles which of the file's axes are slices."""
+    shape = masks[0].values.shape
+    image = read_image(path, lambda s: s == (*shape, channels), lambda s: s[:-1] == shape)
+    for mask in masks:
+        if image.shape[:-1] != mask.values.shape:
+            raise ValueError(
+                f"{mask.path} is {_size(mask.values.shape)}, but its image {path} is "
+                f"{_size(image.shape[:-1])}"
+            )
     return image
 
 
-def _pair(image_folder: Path, mask_folder: Path) -> tuple[list[Path], list[Path]]:
-    """The images, and in the same order the one mask that is named after each."""
+def _pair(image_folder: Path, mask_folder: Path) -> dict[Path, dict[str | None, Path]]:
+    """Each image's masks by annotator. Without annotators, its one mask is under None."""
     if image_folder.is_file() and mask_folder.is_file():
-        return [image_folder], [mask_folder]
+        return {image_folder: {None: mask_folder}}
+    by_annotator: dict[str | None, list[Path]]
     if mask_folder.resolve() == image_folder.resolve():
         images, masks = _separate(_listing(image_folder))
-        images = _of_one_kind(images)
+        images, by_annotator = _of_one_kind(images), {None: masks}
     else:
-        images, masks = find_images(image_folder), _listing(mask_folder)
+        images = find_images(image_folder)
+        folders = _annotators(mask_folder, image_folder)
+        by_annotator = {name: _listing(folder) for name, folder in folders.items()}
+    found = {name: _named_after(images, masks) for name, masks in by_annotator.items()}
+    paired = {x: {name: own[x] for name, own in found.items() if x in own} for x in images}
+    if bare := next((image for image, own in paired.items() if not own), None):
+        raise FileNotFoundError(
+            f"{bare} has no mask in {mask_folder}; expected one like {bare.stem}_labels.png"
+        )
+    return paired
 
+
+def _annotators(folder: Path, image_folder: Path) -> dict[str | None, Path]:
+    """The folders of masks in one that has no mask of its own; otherwise that one, under None."""
+    entries = sorted(folder.iterdir()) if folder.is_dir() else []
+    visible = [path for path in entries if not path.name.startswith((".", "__MACOSX"))]
+    inner = [
+        path
+        for path in visible
+        if path.is_dir() and not path.samefile(image_folder) and any(map(_is_image, path.iterdir()))
+    ]
+    if not inner or any(map(_is_image, entries)):
+        return {None: folder}
+    _note("as not being annotators' folders of masks", sorted(set(entries) - set(inner)))
+    return {path.name: path for path in inner}
+
+
+def _named_after(images: Sequence[Path], masks: Sequence[Path]) -> dict[Path, Path]:
+    """The one mask of each image that has any."""
     candidates: dict[str, list[Path]] = {_key(image): [] for image in images}
     for mask in masks:
         key = _key(mask) if _key(mask) in candidates else MASK_ENDING.sub("", _key(mask))
         candidates.setdefault(key, []).append(mask)
-    paired = []
+    paired = {}
     for image in images:
         found = candidates.pop(_key(image))
         # cat_labels.png wins over cat.png, which may then be a copy of the picture.
         found = [mask for mask in found if _key(mask) != _key(image)] or found
-        if not found:
-            raise FileNotFoundError(
-                f"{image} has no mask in {mask_folder}; expected one like {image.stem}_labels.png"
-            )
         if len(found) > 1:
             raise ValueError(f"{image} has more than one mask: {found[0]} and {found[1]}")
-        paired.append(found[0])
+        if found:
+            paired[image] = found[0]
     _note("as masks without an image", [mask for rest in candidates.values() for mask in rest])
-    return images, paired
+    return paired
+
+
+def _is_image(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES and not path.name.startswith(".") and not path.is_dir()
 
 
 def _listing(folder: Path) -> list[Path]:
@@ -111,11 +172,7 @@ def _listing(folder: Path) -> list[Path]:
     if not folder.is_dir():
         raise FileNotFoundError(f"{folder} does not exist")
     entries = sorted(folder.iterdir())
-    files = [
-        path
-        for path in entries
-        if path.suffix.lower() in SUFFIXES and not path.name.startswith(".") and not path.is_dir()
-    ]
+    files = list(filter(_is_image, entries))
     if not files:
         raise FileNotFoundError(f"{folder} holds no PNG, JPEG, TIFF or .npy files")
     _note("as not being images", sorted(set(entries) - set(files)))

@@ -45,18 +45,18 @@ class Mask(NamedTuple):
     palette: tuple[int, ...] = ()
 
 
-def read_image(path: str | os.PathLike[str], fits: Fits | None = None) -> NDArray[np.float32]:
+def read_image(path: str | os.PathLike[str], *fits: Fits) -> NDArray[np.float32]:
     """A PNG, JPEG or TIFF picture at its full depth, upright and without alpha, or a .npy map.
 
     Args:
-        fits: Decides where a file does not say whether an axis holds slices or channels.
+        fits: In turn, they decide where a file does not say if an axis holds slices or channels.
 
     Returns:
         [H, W, C], or [Z, H, W, C] for a stack.
     """
     path = Path(path)
     readings = list(_array_readings(path) if is_array_file(path) else _picture_readings(path))
-    values = next((each for each in readings if fits and fits(each.shape)), readings[0])
+    values = next((each for test in fits for each in readings if test(each.shape)), readings[0])
     return as_image(values, str(path), volume=values.ndim == 4)
 
 

@@ -3,7 +3,8 @@
 import os
 import warnings
 from collections.abc import Sequence
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ from ambigp.io.images.formats import (
     pack,
     unpack,
     write_png,
+    write_tiff,
 )
 from ambigp.models.crf.maps import UNKNOWN
 
@@ -72,22 +74,46 @@ def decode_masks(
             f"the masks in {masks[0].path.parent} must label from 2 to {MAX_CLASSES} classes, "
             f"but label {len(coding.values)} (transparent pixels count as unlabelled)"
         )
-    labels = [
-        np.where(
-            np.isin(m.values, coding.values), np.searchsorted(coding.values, m.values), UNKNOWN
-        )
-        for m in masks
-    ]
-    return [label_map.astype(np.int32) for label_map in labels], coding
+    return [_indices(mask, np.array(coding.values)) for mask in masks], coding
+
+
+def decode_like(
+    masks: Sequence[Mask], coding: MaskCoding, unlabelled: Sequence[int | str]
+) -> list[NDArray[np.int32]]:
+    """Number further masks by an earlier `coding`. A value that it lacks must be `unlabelled`."""
+    values, palette = tuple(coding.values), tuple(coding.palette)
+    known = Mask(Path("the model"), coding.kind, np.array(values, np.int32), values, palette)
+    known, *masks = _in_one_kind([known, *masks])
+    palette = _shared_palette([known, *masks]) or ()
+    unknown = set[int]().union(*(_matching(each, known.kind, palette) for each in unlabelled))
+    for mask in masks:
+        if foreign := sorted({*mask.used} - {*known.used} - unknown):
+            (name,) = MaskCoding(known.kind, foreign[:1]).names
+            raise ValueError(
+                f"{mask.path} holds {name}, but the model's classes are {', '.join(coding.names)}; "
+                "recode it, or name it as the unlabelled value"
+            )
+    classes = np.where(np.isin(known.values, [*unknown]), UNKNOWN - 1, known.values)
+    return [_indices(mask, classes) for mask in masks]
+
+
+def _indices(mask: Mask, classes: NDArray[np.integer]) -> NDArray[np.int32]:
+    """Each pixel's place among the `classes`' values, or -1."""
+    order = np.argsort(classes)
+    places = order[np.searchsorted(classes, mask.values, sorter=order).clip(max=len(order) - 1)]
+    return np.where(classes[places] == mask.values, places, UNKNOWN).astype(np.int32)
 
 
 def write_mask(
     path: str | os.PathLike[str], labels: NDArray[np.integer], coding: MaskCoding
 ) -> None:
-    """Save predicted classes [H, W], numbered from 0, as a PNG in the user's own coding."""
+    """Save predicted classes from 0 in the user's coding: [H, W] as a PNG, [Z, H, W] as a TIFF."""
     if labels.min() < 0 or labels.max() >= len(coding.values):
         raise ValueError(f"cannot write {path}: classes must be 0 to {len(coding.values) - 1}")
     values = np.take(coding.values, labels)
+    if labels.ndim == 3:
+        _write_stack(path, values, coding)
+        return
     if coding.kind == "colour":
         picture = Image.fromarray(unpack(values))
     elif max(coding.values) < 2**16:
@@ -97,6 +123,19 @@ def write_mask(
     if coding.kind == "indexed":
         picture.putpalette(unpack(np.array(coding.palette)).tobytes())
     write_png(path, picture)
+
+
+def _write_stack(
+    path: str | os.PathLike[str], values: NDArray[np.integer], coding: MaskCoding
+) -> None:
+    if coding.kind == "colour":
+        write_tiff(path, unpack(values), photometric="rgb", metadata={"axes": "ZYXS"})
+        return
+    options: dict[str, Any] = {"metadata": {"axes": "ZYX"}}
+    if coding.kind == "indexed" and len(coding.palette) == 256:
+        colours = 257 * unpack(np.array(coding.palette)).T.astype(np.uint16)
+        options |= {"photometric": "palette", "colormap": colours}
+    write_tiff(path, values.astype(np.min_scalar_type(max(coding.values))), **options)
 
 
 def _shared_palette(masks: Sequence[Mask]) -> tuple[int, ...] | None:

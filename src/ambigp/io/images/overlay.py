@@ -40,11 +40,10 @@ def overlay(
     height, width, num_classes = probabilities.shape
     colours = _class_colours(num_classes) if colours is None else colours
     tinted = 0.35 * photo.mean(axis=-1, keepdims=True) + 0.65 * colours[probabilities.argmax(-1)]
-    uncertainty = entr(probabilities).sum(axis=-1) / np.log(max(num_classes, 2))
     panels = {
         "image": photo,
         "predicted class": tinted,
-        "uncertainty (black: none, yellow: total)": _heat(uncertainty),
+        "uncertainty (black: none, yellow: total)": _heat(uncertainty(probabilities)),
     }
 
     side = max(height, width)
@@ -62,6 +61,12 @@ def overlay(
         draw.text((GAP + i * pitch, 3), title, "black", ImageFont.load_default(14))
     canvas.paste(legend, (0, canvas.height - legend.height))
     return canvas
+
+
+def uncertainty(probabilities: NDArray[np.floating]) -> NDArray[np.float32]:
+    """The entropy of probabilities [..., K], from 0 for none to 1 for K equal ones."""
+    entropy = entr(probabilities).sum(axis=-1) / np.log(max(probabilities.shape[-1], 2))
+    return np.asarray(entropy.clip(0, 1), np.float32)
 
 
 def _displayable(image: NDArray[np.float32]) -> NDArray[np.float32]:

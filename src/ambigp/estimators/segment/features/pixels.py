@@ -1,6 +1,6 @@
 """Built-in pixel features: colour and texture at several scales, context, and position.
 
-A grey image gets 31 features, and one with C > 1 channels 28 + 4 C, so 40 for colour.
+A grey image gets 47 features, and one with C > 1 channels 45 + 5 C, so 60 for colour.
 They differ in scale, and some are constant for some images, so standardise them with care.
 """
 
@@ -24,10 +24,13 @@ from ambigp.estimators.segment.features.filters import (
     log_slopes,
     slope,
 )
+from ambigp.estimators.segment.features.shape import outlines, surroundings
 
 WIDEST_BLUR = 8
-# How many rows away a pixel can affect a local feature: the widest blur of a slope.
-REACH = round(TRUNCATE * WIDEST_BLUR) + 1
+# How many rows away a pixel can affect a local feature: the widest blur, twice, of a slope.
+REACH = 2 * round(TRUNCATE * WIDEST_BLUR) + 1
+VERSION = 2
+"""Version 1 lacks the `outlines` and the `surroundings`."""
 _RARE = 1e-3
 _FAINT = 4  # a range that is so many times narrower than another would be lost in it
 
@@ -35,6 +38,7 @@ _FAINT = 4  # a range that is so many times narrower than another would be lost 
 def feature_strips(
     image: NDArray[np.float32],
     value_range: ValueRange = (0.0, 1.0),
+    version: int = VERSION,
     *,
     max_pixels: int = 2**19,
 ) -> Iterator[tuple[slice, NDArray[np.float32]]]:
@@ -53,7 +57,11 @@ def feature_strips(
         rows = slice(top, min(top + step, height))
         first = max(top - REACH, 0)
         intensity, colour = colour_space(image[first : rows.stop + REACH], value_range)
-        local = (*_colour(colour, context), *_texture(intensity), *_orientation(intensity))
+        texture = list(_texture(intensity))
+        local = [*_colour(colour, context), *texture, *_orientation(intensity)]
+        if version > 1:
+            local += outlines(colour[:1], context.spread[:1])
+            local += surroundings(colour, np.concatenate([texture[0], texture[2], texture[4]]))
         maps = [m[:, top - first : rows.stop - first] for m in local]
         maps += [context.enlarged(rows, height, width), _position(rows, height, width)]
         yield rows, np.ascontiguousarray(np.moveaxis(np.concatenate(maps), 0, -1))

@@ -1,7 +1,7 @@
-"""A `GPStruct` posterior's per-pixel probabilities: TRW for each draw, then the average."""
+"""What a bag keeps of each learner: a few draws of its potentials, without its training data."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,19 +11,20 @@ from numpy.typing import NDArray
 
 from ambigp.inference.errors import NumericalError
 from ambigp.inference.method import Result
-from ambigp.inference.predict.beliefs import TRW_ITERATIONS, TRW_TOL
-from ambigp.inference.predict.components import components, independent_draws
+from ambigp.inference.predict.beliefs import graph_marginals
+from ambigp.inference.predict.structured import posterior_draws
 from ambigp.inference.runtime.compilation import jit, numerics, to_device, to_numpy
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.problem import Problem
-from ambigp.inference.trw.prediction import predict_marginals
 from ambigp.models.base.immutable import Immutable
-from ambigp.models.crf.grid import contrast_strengths
+from ambigp.models.crf.gpstruct import GPStruct
+from ambigp.models.crf.graph import Graph
 from ambigp.models.crf.maps import FeatureMap
 from ambigp.models.kernels import Kernel
 
 _BLOCK = 1024  # pixels whose kernel rows are in memory together
 _MOST_UNARIES = 2**24  # of several draws together
+_BY_DRAW = "coefficients", "tables", "residuals"
 
 
 class Potentials(Immutable):
@@ -51,29 +52,20 @@ class Potentials(Immutable):
 
 
 class Prediction(NamedTuple):
-    """Class probabilities [H, W, K], and whether every run of TRW behind them converged."""
+    """Class probabilities [*shape, K], and whether every run of TRW behind them converged."""
 
     probabilities: NDArray[np.float32]
     converged: bool
 
 
-class GridModel(Protocol):
-    """What prediction asks of a model over grids."""
-
-    def edges(self, sites: Values) -> tuple[Array, bool]:
-        """The edges' table [K, K] at a draw, and whether they weaken as features differ."""
-
-
 def draw_potentials(
-    model: GridModel, problem: Problem, result: Result, count: int
+    model: GPStruct, problem: Problem, result: Result, count: int
 ) -> list[Potentials]:
-    """About `count` draws, in groups that share a kernel."""
-    (name,), count = problem.gps, max(count, 2)
-    if len(result.parts) > 1:
-        mixtures = independent_draws(problem, result, count, seed=0)
-    else:
-        mixtures = [components(problem, result, count, draws=True)]
-    half = np.random.default_rng(0).normal(size=(count, problem.gps[name].weights[1]))
+    """About `count` draws, in groups that share a kernel; with `smoothing`, the mean may do."""
+    (name,), for_mean = problem.gps, model.smoothing is not None
+    mixtures = posterior_draws(problem, result, count, for_mean=for_mean)
+    half = np.random.default_rng(0).normal(size=(max(count, 2), problem.gps[name].weights[1]))
+    half *= not for_mean
     residuals, groups = np.stack([half, -half], axis=1).reshape(-1, half.shape[1]), []
     for mixture in mixtures:
         step = mixture.size if problem.fixes_priors(mixture.fixed) else 1
@@ -87,30 +79,65 @@ def draw_potentials(
 @numerics()
 def average_marginals(groups: Sequence[Potentials], features: FeatureMap) -> Prediction:
     """One image's marginals, averaged over all draws. Memory does not grow with their number."""
-    height, width, _ = features.shape
-    pixels, classes = features.reshape(height * width, -1), len(groups[0].mean)
-    total, converged = np.zeros((len(pixels), classes), np.float32), True
+    pixels, graph = features.reshape(-1, features.shape[-1]), Graph(features.shape[:-1])
+    total, converged = np.zeros((len(pixels), len(groups[0].mean)), np.float32), True
     for group in groups:
         if not group.tables.any():
             for rows, found in _in_blocks(_summed_softmax, group, pixels):
                 total[rows] += found
             continue
-        strengths = contrast_strengths(features) if group.contrast else None
+        own = graph.with_contrast(features) if group.contrast else graph
         for part in _split(group, max(_MOST_UNARIES // total.size, 1)):
             unaries = np.empty((len(part.tables), *total.shape), np.float32)
             for rows, found in _in_blocks(_unaries, part, pixels):
                 unaries[:, rows] = found
-            for unary, table in zip(unaries, part.tables, strict=True):
-                grid = unary.reshape(height, width, classes)
-                solved = predict_marginals(
-                    grid, table, strengths, tol=TRW_TOL, max_iterations=TRW_ITERATIONS
-                )
-                total += solved.probabilities.reshape(total.shape)
-                converged &= bool(solved.converged)
-    if not np.isfinite(total).all():
+            solved = graph_marginals(own, unaries, part.tables)
+            total += len(unaries) * solved.probabilities
+            converged &= solved.converged
+    total /= _finite(total).sum(axis=1, keepdims=True)
+    return Prediction(total.reshape(*graph.shape, -1), converged)
+
+
+@numerics()
+def average_unaries(
+    groups: Sequence[Potentials], X: FeatureMap, weights: NDArray[np.float32]
+) -> NDArray[np.float32]:
+    """The weighted mean [n, K] of the draws of f at `X` [n, D]; `weights` are [draws, 1 or n]."""
+    total, first = np.zeros((len(X), len(groups[0].mean)), np.float32), 0
+    weights = weights / weights.sum(axis=0)
+    for group in _merged(groups):
+        own = weights[first : (first := first + len(group.tables))]
+        if (
+            weights.shape[1] == 1 < len(X)
+        ):  # f is linear in a draw, so their mean costs as little as one
+            means = {k: np.average(getattr(group, k), 0, own[:, 0])[None] for k in _BY_DRAW}
+            group, own = group.replace(**means), np.full((1, len(X)), own.sum())
+        for rows, found in _in_blocks(_unaries, group, X):
+            total[rows] += np.einsum("sn,snk->nk", own[:, rows], found)
+    return _finite(total)
+
+
+def _merged(groups: Sequence[Potentials]) -> list[Potentials]:
+    """The same draws in order, with neighbours that have one basis joined, to share its cost."""
+
+    def basis(group: Potentials) -> list[Any]:
+        return jax.tree.leaves((group.kernel, group.mean, group.inducing))
+
+    merged = [groups[0]]
+    for group in groups[1:]:
+        last = merged[-1]
+        if all(map(np.array_equal, basis(last), basis(group))):
+            joined = {k: np.concatenate([getattr(last, k), getattr(group, k)]) for k in _BY_DRAW}
+            merged[-1] = last.replace(**joined)
+        else:
+            merged.append(group)
+    return merged
+
+
+def _finite(values: NDArray[np.float32]) -> NDArray[np.float32]:
+    if not np.isfinite(values).all():
         raise NumericalError("the prediction is not finite; check the scale of the features")
-    total /= total.sum(axis=1, keepdims=True)
-    return Prediction(total.reshape(height, width, classes), converged)
+    return values
 
 
 def stacked(maps: list[NDArray[Any]]) -> Any:
@@ -120,7 +147,7 @@ def stacked(maps: list[NDArray[Any]]) -> Any:
 
 @jit
 def _potentials(
-    model: GridModel, problem: Problem, fixed: Values, draws: Values, residuals: Any
+    model: GPStruct, problem: Problem, fixed: Values, draws: Values, residuals: Any
 ) -> Potentials:
     (name,), first = problem.gps, {**fixed, **{site: x[0] for site, x in draws.items()}}
     prior = problem.replay(first).prior(name)
@@ -130,8 +157,8 @@ def _potentials(
         mean=jnp.broadcast_to(prior.mean, prior.shape[1:]),
         inducing=prior.inducing,
         coefficients=jnp.einsum("ml,slk->skm", whitening, draws[f"{name}_weights"]),
-        tables=jax.vmap(lambda draw: model.edges(draw)[0])(draws),
-        contrast=model.edges(first)[1],
+        tables=jax.vmap(model.table_at)(draws),
+        contrast=model.pairwise == "contrast",
         whitening=whitening if prior.exact else None,
         residuals=residuals,
     )
@@ -139,8 +166,7 @@ def _potentials(
 
 def _split(group: Potentials, size: int) -> Iterator[Potentials]:
     for first in range(0, len(group.tables), size):
-        names = "coefficients", "tables", "residuals"
-        yield group.replace(**{name: getattr(group, name)[first : first + size] for name in names})
+        yield group.replace(**{k: getattr(group, k)[first : first + size] for k in _BY_DRAW})
 
 
 def _in_blocks(function: Any, group: Potentials, pixels: Any) -> Iterator[tuple[slice, Any]]:

@@ -1,0 +1,84 @@
+"""The probabilities of a `GPStruct` whose edges were set on held-out pixels."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import softmax
+
+from ambigp.inference.predict.beliefs import Beliefs, graph_marginals
+from ambigp.models.crf.graph import Graph
+from ambigp.models.crf.smoothing import Smoothing
+
+type Box = tuple[slice, ...]
+
+_TINY = 1e-30
+_TILE = 96  # the longest side of the part of a volume that is solved at once
+_MARGIN = 8
+
+
+def smoothed(
+    smoothing: Smoothing, graph: Graph, f: NDArray[Any], evidence: NDArray[Any] | None = None
+) -> Beliefs:
+    """Calibrated probabilities [n, K] from `f` [n, K], on a graph that is already sharpened.
+
+    Args:
+        evidence: [n, K], the log likelihood of what is observed at each node.
+    """
+    logits, converged = smoothing.own_weight * f, True
+    if smoothing.smoothed_weight:
+        log_q, converged = log_marginals(smoothing, graph, f, evidence)
+        logits += smoothing.smoothed_weight * log_q
+    if evidence is not None:  # q holds it once already
+        logits += max(1 - smoothing.smoothed_weight, 0) * evidence
+    return Beliefs(softmax(logits, axis=-1), converged)
+
+
+def log_marginals(
+    smoothing: Smoothing, graph: Graph, f: NDArray[Any], evidence: NDArray[Any] | None = None
+) -> tuple[NDArray[Any], bool]:
+    """The Potts field's own log q [n, K], and whether belief propagation converged."""
+    unary = smoothing.unary_weight * f + (0 if evidence is None else evidence)
+    tables = smoothing.strength * np.eye(f.shape[-1], dtype=f.dtype)[None]
+    if len(graph.shape) < 3:
+        found = graph_marginals(graph, unary[None], tables)
+        return floored_log(found.probabilities), found.converged
+    unary, converged = unary.reshape(*graph.shape, -1), True
+    q = np.empty_like(unary)
+    for outer, inner in _tiles(graph.shape):
+        part = cropped(graph, outer)
+        found = graph_marginals(part, unary[outer].reshape(1, part.size, -1), tables)
+        q[outer][inner] = found.probabilities.reshape(*part.shape, -1)[inner]
+        converged &= found.converged
+    return floored_log(q.reshape(f.shape)), converged
+
+
+def cropped(graph: Graph, box: Box) -> Graph:
+    """The part of a lattice within a slice along each axis."""
+    assert graph.strengths is not None
+    strengths = tuple(
+        each[*box[:axis], box[axis].start : box[axis].stop - 1, *box[axis + 1 :]].copy()
+        for axis, each in enumerate(graph.strengths)
+    )
+    return Graph(tuple(side.stop - side.start for side in box), strengths=strengths)
+
+
+def floored_log(probabilities: NDArray[Any]) -> NDArray[Any]:
+    """Logarithms that stay finite."""
+    return np.asarray(np.log(np.maximum(probabilities, _TINY)))
+
+
+def _tiles(shape: tuple[int, ...]) -> Iterator[tuple[Box, Box]]:
+    """Overlapping boxes of one shape, each with the part of itself that is not margin."""
+    sides = []
+    for size in shape:
+        count = max(math.ceil((size - 2 * _MARGIN) / (_TILE - 2 * _MARGIN)), 1)
+        length = math.ceil((size - 2 * _MARGIN) / count) + 2 * _MARGIN
+        starts = np.linspace(0, size - length, count).round().astype(int).tolist()
+        sides.append([(slice(i, i + length), slice(_MARGIN if i else 0, None)) for i in starts])
+    for boxes in itertools.product(*sides):  # a later tile overwrites an earlier one's margin
+        outer, inner = zip(*boxes, strict=True)
+        yield outer, inner

@@ -1,0 +1,46 @@
+"""The files that `ambigp segment predict` and `consensus` write for each image."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ambigp.io.atomic import atomic_write
+from ambigp.io.images.formats import write_png, write_tiff
+from ambigp.io.images.masks import MaskCoding, write_mask
+from ambigp.io.images.overlay import overlay, uncertainty
+
+
+def make_folder(output: Path, *inputs: Path) -> None:
+    """Create the output folder, unless its files would land among the `inputs`."""
+    for folder in inputs:
+        if output.resolve() == folder.resolve():
+            raise ValueError(f"{output} holds this command's input; write to another folder")
+    output.mkdir(parents=True, exist_ok=True)
+
+
+def write_maps(
+    stem: Path,
+    kind: str,
+    image: NDArray[np.float32],
+    probabilities: NDArray[np.float32],
+    coding: MaskCoding,
+    names: Sequence[str],
+) -> None:
+    """The mask, whose name ends in `kind`; the probabilities; the uncertainty; and a picture."""
+    doubt, is_volume = uncertainty(probabilities), probabilities.ndim == 4
+    suffix = "tif" if is_volume else "png"
+    write_mask(f"{stem}_{kind}.{suffix}", probabilities.argmax(axis=-1), coding)
+    with atomic_write(f"{stem}_probabilities.npy") as stream:
+        np.save(stream, probabilities)
+    write_shares(f"{stem}_uncertainty.tif", doubt)
+    shown: Any = len(image) // 2 if is_volume else slice(None)
+    picture = overlay(image[shown], probabilities[shown], names, coding.colours)
+    write_png(f"{stem}_overlay.png", picture)
+
+
+def write_shares(path: str, values: NDArray[np.float32]) -> None:
+    """Values [H, W] or [Z, H, W] from 0 to 1, as a TIFF that ImageJ opens."""
+    write_tiff(path, values, imagej=True, metadata={"axes": "ZYX"[-values.ndim :]})

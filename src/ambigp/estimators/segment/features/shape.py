@@ -1,0 +1,66 @@
+"""Features of small objects, of wider surroundings, and of the neighbouring slices of a volume."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from ambigp.estimators.segment.features.filters import (
+    ACROSS,
+    DOWN,
+    TRUNCATE,
+    Maps,
+    ValueRange,
+    blur,
+    colour_space,
+    curvature,
+    slope,
+)
+
+_OFFSET = 8  # rows
+
+
+def outlines(lightness: Maps, spread: Maps) -> Iterator[Maps]:
+    """Where [1, H, W] lies between the extremes nearby, and its principal curvatures.
+
+    People draw an object's outline about half-way between its level and its background's.
+    """
+    for sigma, width in (0, 3), (0.7, 7), (1, 15):
+        level = blur(lightness, sigma)
+        low, high = (
+            blur(extreme(level, width, axes=(DOWN, ACROSS)), width / 4)
+            for extreme in (ndimage.minimum_filter, ndimage.maximum_filter)
+        )
+        yield np.asarray((level - (low + high) / 2) / (high - low + 0.3 * spread), np.float32)
+    for sigma in 1, 2:
+        level = blur(lightness, sigma) * np.float32(4 * sigma**2) / spread
+        down, across = curvature(level, DOWN), curvature(level, ACROSS)
+        mean, gap = (down + across) / 2, (down - across) / 2
+        radius = np.hypot(gap, slope(slope(level, DOWN), ACROSS))
+        yield from (np.arcsinh(mean + radius), np.arcsinh(mean - radius))
+
+
+def surroundings(colour: Maps, texture: Maps) -> Iterator[Maps]:
+    """The texture over a wide area, the colours' variance, and how they change above and below."""
+    yield blur(texture, 8)
+    mean = blur(colour, 3)
+    yield np.log(np.maximum(blur(colour**2, 3) - mean**2, 0) + 0.003)
+    level, rows = np.concatenate([mean[:2], blur(texture[:1], 3)]), np.arange(colour.shape[DOWN])
+    for offset in -_OFFSET, _OFFSET:
+        yield level.take(rows + offset, DOWN, mode="clip") - level
+
+
+def across_slices(volume: NDArray[np.float32], z: int, value_range: ValueRange) -> Maps:
+    """For slice `z` of [Z, H, W, C]: the colours blurred in three dimensions, and their change."""
+    maps = []
+    for sigma in 1, 2.5:
+        steps = np.arange(-round(TRUNCATE * sigma), round(TRUNCATE * sigma) + 1)
+        weights = np.exp(-0.5 * (steps / sigma) ** 2, dtype=np.float32)
+        mean = np.tensordot(weights / weights.sum(), volume.take(z + steps, 0, mode="clip"), 1)
+        maps.append(blur(colour_space(mean, value_range)[1], 0.7 * sigma))
+    before, after = (
+        blur(colour_space(each, value_range)[1][:1], 1)
+        for each in volume.take([z - 1, z + 1], 0, mode="clip")
+    )
+    return np.concatenate([*maps, np.minimum(before, after), np.maximum(before, after)])

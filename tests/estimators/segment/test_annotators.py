@@ -1,0 +1,105 @@
+"""Simulated annotators, whose tables and whose true masks are known."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.ndimage import binary_dilation
+from toy_images import blobs
+
+import ambigp as ag
+from ambigp.estimators.segment.annotators import disagreement
+
+IMAGES, LABELS = blobs(8, noise=0.1)
+TABLES = {
+    "careful": [[0.95, 0.05], [0.05, 0.95]],
+    "eager": [[0.6, 0.4], [0.1, 0.9]],
+    "spammer": [[0.5, 0.5], [0.5, 0.5]],
+}
+
+
+def drawn(labels, seed=0):
+    rng = np.random.default_rng(seed)
+    return [
+        {name: rng.random(own.shape) < np.array(table)[own, 1] for name, table in TABLES.items()}
+        for own in labels
+    ]
+
+
+def segmenter(**changes):
+    return ag.Segmenter(num_learners=3, pixels=3000, inducing=12, random_state=0, **changes)
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return segmenter(features="given").fit(IMAGES, drawn(LABELS))
+
+
+def test_the_tables_are_recovered(fitted):
+    assert_allclose(fitted.confusion_, list(TABLES.values()), atol=0.04)
+    table = fitted.annotators_
+    assert table["masks"].to_dict() == dict.fromkeys(TABLES, 8)
+    assert_allclose(table["accuracy"], [0.95, 0.75, 0.5], atol=0.03)
+    assert table["contested_accuracy"].is_monotonic_decreasing
+    assert type(fitted.fits_[0].model) is ag.GPStructAnnotators
+
+
+def test_the_consensus_beats_the_majority_the_best_annotator_and_the_image(fitted):
+    images, labels = blobs(6, noise=0.1, seed=1)
+    masks = drawn(labels, seed=1)
+    error = np.mean(np.argmax(fitted.consensus(images, masks), axis=-1) != labels)
+    assert error < 0.05 / 2
+    assert error < np.mean(fitted.predict(images) != labels)
+
+
+def test_the_share_is_how_often_annotators_give_a_class(fitted):
+    images, labels = blobs(6, noise=0.1, seed=1)
+    expected = np.mean(list(TABLES.values()), axis=0)[labels]
+    assert np.abs(fitted.predict_proba(images, target="share") - expected).mean() < 0.03
+    assert np.mean(fitted.predict_proba(images).max(axis=-1)) > 0.9
+
+
+def test_skipped_parts_strangers_and_trusted_masks(fitted):
+    half = np.where(np.arange(32) < 16, LABELS[0], -1)
+    labels = [{"stranger": half}, 1 - LABELS[1], {}]
+    partly, trusted, nobody = fitted.consensus(IMAGES[:3], labels)
+    predicted = fitted.predict_proba(IMAGES[:3])
+    assert_allclose(partly[:, 16:], predicted[0, :, 16:], atol=1e-6)
+    assert np.mean(partly[:, :16].argmax(axis=-1) == LABELS[0, :, :16]) > 0.97
+    assert_allclose(trusted[..., 1], 1 - LABELS[1], atol=1e-6)
+    assert_allclose(nobody, predicted[2], atol=1e-6)
+
+
+def test_an_anonymous_minority_that_draws_too_wide_does_not_swell_the_consensus():
+    rng, truth = np.random.default_rng(0), np.zeros((8, 24, 32), int)
+    truth[:, 9:15, 12:20] = 1
+    images = 0.3 + 0.3 * truth + rng.normal(0, 0.1, truth.shape)
+    wide = binary_dilation(truth[0], iterations=2)
+    masks = [{"crowd": rng.permutation([own, own, own, wide, wide])} for own in truth]
+    found = segmenter(features="given").fit(images, masks)
+    assert found.annotators_["masks"].tolist() == [40]
+    assert np.mean(np.argmax(found.consensus(images, masks), axis=-1) != truth) < 0.01
+
+
+def test_a_saved_model_keeps_its_annotators(fitted, tmp_path):
+    ag.save(fitted, tmp_path / "model")
+    loaded, data = ag.load(tmp_path / "model"), (IMAGES[:1], drawn(LABELS[:1]))
+    assert loaded.annotators_.equals(fitted.annotators_)
+    assert_array_equal(loaded.consensus(*data), fitted.consensus(*data))
+
+
+def test_disagreement_is_the_share_of_pairs_that_differ():
+    masks = np.array([[0, 0, 0, 1, -1], [0, 1, 1, -1, -1], [0, 1, 2, -1, -1]])
+    assert_allclose(disagreement(masks, 3), [0, 2 / 3, 1, 0, 0])
+
+
+def test_mistakes_are_explained(fitted):
+    with pytest.raises(ValueError, match=r"label map 0 by 'a' has shape \(23, 32\)"):
+        segmenter().fit(IMAGES[:1], [{"a": LABELS[0, 1:]}])
+    with pytest.raises(ValueError, match="a dict of masks for each image"):
+        segmenter().fit(IMAGES, {"a": LABELS, "b": LABELS})
+    with pytest.raises(ValueError, match="need the default recipe"):
+        segmenter(recipe="paper").fit(IMAGES, drawn(LABELS))
+    with pytest.raises(ValueError, match=r"not among \[0, 1\]"):
+        fitted.consensus(IMAGES[:1], [{"a": 2 * LABELS[0]}])
+    with pytest.raises(ValueError, match="target must be"):
+        fitted.predict_proba(IMAGES, target="label")
