@@ -9,6 +9,7 @@ nav:
   - Home: index.md  # the README; docs/site/pages.py adds it, and the pages under api/
   - Guides:
       - Crowd votes: crowd.md
+      - Raw texts and images: raw-inputs.md
       - Images: images.md
       - Your own model: own-models.md
       - Gallery: gallery.md

@@ -9,6 +9,7 @@ NAMES = (
     "annotators",
     "pools",
     "ratings",
+    "raw",
     "denoising",
     "segmentation",
     "masks",

@@ -75,7 +75,7 @@ def test_compare_writes_a_report(run, tmp_path):
 @pytest.mark.parametrize(
     ("features", "votes", "message"),
     [
-        (FEATURES.mask(FEATURES > 1.5), LONG, "x.csv, row"),
+        (FEATURES.mask(FEATURES > 1.5, np.inf), LONG, "x.csv, row"),
         (FEATURES, LONG.assign(label="yes"), "only one class"),
         (FEATURES[1:], LONG, "'000'"),
         (FEATURES, LONG[:0], "votes.csv"),

@@ -55,6 +55,15 @@ def test_ratings(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.pretrained
+def test_raw(tmp_path):
+    summary = quick("raw", tmp_path).set_index("method")
+    assert summary.loc["ambigp", "accuracy"] > 90
+    gaps = summary["accuracy"] - summary.loc["ambigp", "accuracy"]
+    np.testing.assert_allclose(summary["accuracy_gap"], gaps, atol=1e-4)
+
+
+@pytest.mark.slow
 def test_denoising(tmp_path):
     error = quick("denoising", tmp_path, "examples-2.5.png").set_index("method")["error"]
     assert error["independent"] == pytest.approx(100 * (1 - 0.5 ** (1 / 2.5)), abs=3)

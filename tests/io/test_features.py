@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from ambigp.io.features import read_features
+from ambigp.io.tables.reading import read_table
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -175,7 +176,9 @@ def test_other_columns_settle_the_decimal_mark(read, content, values):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("item,x\n\na,red\n", "row 3, column 'x': 'red' is not a number.*--ignore x"),
+        ("item,x\n\na,red\n", "column 'x': 'red' is not a number.*--ignore x"),
+        ("x,label\n1,a\n2,a\n", "column 'label': 'a' is not a number, nor likely a feature"),
+        ("item,x,y\na,1,2\nSource: us,,\n", "row 3: every feature is missing"),
         ('item,x\n"a\nb",1\nc,1..2\n', "row 4, column 'x': '1..2' is not a number"),
         ("item,x\na,1\nb,\n", "row 3, column 'x': the value is missing"),
         ("item,x\na,1\nb,NA\n", "row 3, column 'x': the value is missing"),
@@ -234,3 +237,21 @@ def test_numbered_columns_are_not_an_item(read, header):
 def test_a_missing_header_is_reported(read):
     with pytest.warns(UserWarning, match="took row 1 for the first item"):
         assert len(read("0.5,1\n2,3\n")) == 2
+
+
+def test_categories_stay_text_and_gaps_are_nan(read):
+    features = read("item;job;x\na;cook;1,5\nb;NA;2\nc;cook;\n")
+    assert features["job"].fillna("-").tolist() == ["cook", "-", "cook"]
+    np.testing.assert_array_equal(features["x"], [1.5, 2, np.nan])
+
+
+def test_a_semicolon_in_one_column_of_texts_is_no_delimiter(tmp_path):
+    texts = ["Fine", "Long; dull", "Yes, very", "No", "a|b", "So; so", "End"]
+    pd.DataFrame({"text": texts}).to_csv(tmp_path / "f", index=False)
+    assert read_table(tmp_path / "f").frame["text"].tolist() == texts
+
+
+def test_a_table_below_a_long_preamble_is_no_column_of_texts(read):
+    with pytest.warns(UserWarning, match="skipped 6 title rows"):
+        features = read("Survey\nBy us; 2024\nOne\nTwo\nThree\nFour\n\nitem;x\na;1\n")
+    assert features.to_dict() == {"x": {"a": 1}}

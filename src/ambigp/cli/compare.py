@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from ambigp.cli import options
-from ambigp.cli.process import note
+from ambigp.cli.process import note, show
 
 if TYPE_CHECKING:
     from ambigp.estimators.crowd.data import CrowdData
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def compare(
     features: options.Features,
-    votes: options.VotesFiles,
+    votes: options.VotesFiles = None,
     report: Annotated[Path | None, Option(help="An HTML page to write, with plots.")] = None,
     model: Annotated[
         list[str] | None,
@@ -39,10 +39,14 @@ def compare(
     ignore: options.Ignore = None,
 ) -> None:
     """Fit by several methods, and judge the fast approximations against MCMC."""
-    options.require_output(report, features, *votes)
-    X, cast = options.read_training(
-        features, votes, item_column, annotator_column, label_column, ignore, latest
-    )
+    options.require_output(report, features, *votes or ())
+    from ambigp.cli.inputs import Layout, encoder_for, read_training
+
+    layout = Layout(item_column, annotator_column, label_column, ignore or ())
+    inputs, cast, _ = read_training(features, votes or (), layout, latest)
+    import numpy as np
+    import pandas as pd
+
     from ambigp import diagnostics
     from ambigp.diagnostics.report import formatted
     from ambigp.estimators.crowd.classifier import CrowdClassifier
@@ -51,7 +55,8 @@ def compare(
     from ambigp.estimators.methods import as_method
     from ambigp.inference.method import MOST_JOINT_WEIGHTS
 
-    data = CrowdData(X.to_numpy(), checked_votes(cast, X.index, positive), None)
+    X, positions = inputs.X, np.arange(len(inputs.X), dtype=float)
+    data = CrowdData(positions, checked_votes(cast, X.index, positive), None)
     models = list(dict.fromkeys(model or ["gpc"]))
     if unknown := [name for name in models if name not in MODELS]:
         raise ValueError(f"--model must be {options.MODEL_NAMES}, not {unknown[0]!r}")
@@ -67,6 +72,8 @@ def compare(
         f"Classes: {', '.join(map(str, data.votes.classes))}."
     )
     note(summary)
+    if (encoder := encoder_for(inputs, None)) is not None:
+        X = pd.DataFrame(encoder.transform(X), X.index)
 
     fits: dict[str, CrowdClassifier] = {}
     for model_name in models:
@@ -79,22 +86,21 @@ def compare(
                 inducing=inducing or "auto",
                 random_state=seed,
             )
-            fits[label] = classifier.fit(train.X, train.votes)
-    X_test, y_test = test.X, data.votes.classes[majority(test.votes.counts())]
+            fits[label] = classifier.fit(X.loc[train.votes.items], train.votes)
+    X_test, y_test = X.loc[test.votes.items], data.votes.classes[majority(test.votes.counts())]
     if report is None:
         table = diagnostics.compare(fits, X_test, y=y_test)
         trusted = [diagnostics.diagnose(fit).trusted for fit in fits.values()]
     else:
-        title = (
-            f"{', '.join(models)} on {features.name} and {', '.join(each.name for each in votes)}"
-        )
+        files = " and ".join(each.name for each in (features, *(votes or ())))
+        title = f"{', '.join(models)} on {files}"
         table = diagnostics.write_report(
             report, fits, X_test, y=y_test, title=title, notes=[summary]
         )
         trusted = list(table["trusted"])
     text = formatted(table).dropna(how="all").fillna("-")
     text.loc["Passes the trust check"] = ["yes" if passed else "no" for passed in trusted]
-    print(text.to_string().replace(" ± ", "+/-"))
+    show(text.to_string().replace(" ± ", "+/-"))
     if report is not None:
         note(f"Wrote {report}.")
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from ambigp.cli import options
-from ambigp.cli.process import note
+from ambigp.cli.process import note, show
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,8 +20,8 @@ _SCORED = {"label": "the majority label", "share": "one vote", "clean": "the gol
 
 def fit(
     features: options.Features,
-    votes: options.VotesFiles,
     output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
+    votes: options.VotesFiles = None,
     model: Annotated[str, Option(metavar="NAME", help=f"auto, {options.MODEL_NAMES}.")] = "auto",
     target: options.Target = None,
     gold: Annotated[
@@ -40,16 +40,19 @@ def fit(
     annotator_column: options.AnnotatorColumn = None,
     label_column: options.LabelColumn = None,
     ignore: options.Ignore = None,
+    text_column: options.TextColumn = None,
+    image_column: options.ImageColumn = None,
+    images: options.Images = None,
+    encoder: options.EncoderName = None,
 ) -> None:
-    """Train a calibrated classifier on features and annotators' votes."""
-    options.require_output(output, features, *votes, *filter(None, [gold]))
-    X, cast = options.read_training(
-        features, votes, item_column, annotator_column, label_column, ignore, latest
-    )
-    from ambigp.io.votes.files import read_gold
-    from ambigp.io.votes.roles import Roles
+    """Train a calibrated classifier on features, texts or images, and annotators' votes."""
+    options.require_output(output, features, *votes or (), *filter(None, [gold]))
+    from ambigp.cli.inputs import Layout, encoder_for, read_training
 
-    trusted = gold and read_gold(gold, X.index, Roles(item_column, None, label_column))
+    columns = item_column, annotator_column, label_column, ignore or (), text_column, image_column
+    inputs, cast, trusted = read_training(
+        features, votes or (), Layout(*columns, images), latest, gold
+    )
     y = cast if scale is None else _on_scale(cast, scale)
     from ambigp.estimators.crowd.classifier import CrowdClassifier
     from ambigp.storage import save
@@ -57,11 +60,12 @@ def fit(
     classifier = CrowdClassifier(
         model,
         target=target,
+        encoder=encoder_for(inputs, encoder),
         method=method,
         inducing=inducing or "auto",
         positive=positive,
         random_state=seed,
-    ).fit(X, y, gold=trusted)
+    ).fit(inputs.X, y, gold=trusted)
     save(classifier, output)
     _describe(classifier)
     note(f"Wrote {output}.")
@@ -70,13 +74,14 @@ def fit(
 def _describe(classifier: "CrowdClassifier") -> None:
     """Say what was learned from, how the model was chosen, and what it predicts."""
     from ambigp.estimators.crowd.selection import scored_on
+    from ambigp.io.messages import plural
 
     data, found = classifier.training_, classifier.fit_
-    gold = f" and {data.trusted.sum():,} gold labels" if data.gold is not None else ""
-    note(
-        f"Learned from {len(data.X):,} items with {classifier.n_features_in_:,} features, "
-        f"and {len(data.votes.item):,} votes{gold}."
-    )
+    gold = f" and {plural(int(data.trusted.sum()), 'gold label')}" if data.gold is not None else ""
+    items = f"items with {classifier.n_features_in_:,} features"
+    if classifier.encoder_ is not None and classifier.shown_ is not None:
+        items = f"{classifier.shown_.kind}s, encoded by {classifier.encoder_.model_}"
+    note(f"Learned from {len(data.X):,} {items}, and {len(data.votes.item):,} votes{gold}.")
     if unvoted := int((~data.usable).sum()):
         note(f"note: {unvoted:,} items have no votes; only `ambigp audit` uses them")
     if classifier.scores_ is not None:
@@ -85,9 +90,7 @@ def _describe(classifier: "CrowdClassifier") -> None:
         print(classifier.scores_.reset_index().to_string(index=False, float_format="{:.4f}".format))
     state = "converged" if found.converged else "DID NOT CONVERGE"
     classes = ", ".join(map(str, classifier.classes_))
-    print(
-        f"Model {classifier.model_}, fitted by {found.method.name} ({state}). Classes: {classes}."
-    )
+    show(f"Model {classifier.model_}, fitted by {found.method.name} ({state}). Classes: {classes}.")
     if not classifier.target and (classifier.target_ or classifier.model_ == "annotators"):
         note("It predicts the true class; `predict --target label` gives a panel's majority.")
 
@@ -102,23 +105,28 @@ def predict(
     ] = False,
     item_column: options.ItemColumn = None,
     ignore: options.Ignore = None,
+    text_column: options.TextColumn = None,
+    image_column: options.ImageColumn = None,
+    images: options.Images = None,
 ) -> None:
     """Write each item's label and class probabilities as CSV."""
     options.require_csv(output)
     options.require_output(output, model, features)
     import pandas as pd
 
+    from ambigp.cli.inputs import Layout, read_new
     from ambigp.io.tables.writing import write_csv
 
     classifier = _load(model)
-    X = _read_new(classifier, features, item_column, ignore)
+    layout = Layout(item_column, None, None, ignore or (), text_column, image_column, images)
+    X, kind, _ = read_new(classifier, features, layout)
     probabilities = classifier.predict_proba(X, target=target)
     header = [f"p_{label}" for label in classifier.classes_]
     table = pd.DataFrame(probabilities, X.index.rename("item"), header)
     table.insert(0, "label", classifier.classes_[probabilities.argmax(axis=1)])
     if expected or classifier.model == "ordinal":
         table["expected"] = classifier.expected_rating(X, target=target)
-    write_csv(table, output)
+    write_csv(table if kind == "features" else table.assign(**{kind: X.to_numpy()}), output)
 
 
 def audit(
@@ -138,15 +146,20 @@ def audit(
 ) -> None:
     """Find the training labels that are likely wrong, and rate the annotators."""
     options.require_csv(output, annotators)
+    beside = []
+    if output is not None and (output.is_file() or not output.exists()):
+        if annotators is None:
+            beside.append(annotators := output.with_name(f"{output.stem}-annotators.csv"))
+        if plot is None:
+            beside.append(plot := output.with_name(f"{output.stem}-plot.png"))
     for path in (output, annotators, plot, report):
         options.require_output(path, model)
+    options.require_distinct(output, annotators, plot, report)
+    earlier = [path for path in beside if path.exists()]
     from ambigp.io.atomic import atomic_write
     from ambigp.io.tables.writing import write_csv
 
     found = _load(model).audit(report=report)
-    if output is not None and (output.is_file() or not output.exists()):
-        annotators = annotators or output.with_name(f"{output.stem}-annotators.csv")
-        plot = plot or output.with_name(f"{output.stem}-plot.png")
     if output or not report:
         write_csv(found.items.sort_values("wrong_rank"), output)
     written = [report, output]
@@ -160,26 +173,48 @@ def audit(
             stream.write(png(plot_audit(found.items, found.annotators)))
         written.append(plot)
     print(found.summary(), file=sys.stdout if output or report else sys.stderr)
+    if replaced := [str(path) for path in earlier if path in written]:
+        note(f"note: replaced {' and '.join(replaced)}; --annotators and --plot take other names")
     if any(written):
         note(f"Wrote {', '.join(str(path) for path in written if path)}.")
 
 
 def suggest(
     model: options.ModelFile,
-    pool: Annotated[Path, Argument(help="The features of items that could be labelled.")],
+    pool: Annotated[
+        Path, Argument(help="Items that could be labelled, in any form that `fit` takes.")
+    ],
     number: Annotated[int, Option("--number", "-n", min=1, help="The size of the batch.")] = 50,
-    output: options.CsvOutput = None,
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output",
+            "-o",
+            help="A CSV file, or .json for Label Studio's tasks; by default, standard output.",
+        ),
+    ] = None,
     item_column: options.ItemColumn = None,
     ignore: options.Ignore = None,
+    text_column: options.TextColumn = None,
+    image_column: options.ImageColumn = None,
+    images: options.Images = None,
 ) -> None:
     """Pick an informative and varied batch of items to have labelled next."""
-    options.require_csv(output)
+    tasks = output if output and output.suffix.lower() == ".json" else None
+    options.require_csv(None if tasks else output)
     options.require_output(output, model, pool)
+    from ambigp.cli.inputs import Layout, read_new
+    from ambigp.io.exports.tasks import write_tasks
     from ambigp.io.tables.writing import write_csv
 
     classifier = _load(model)
-    batch = classifier.suggest(_read_new(classifier, pool, item_column, ignore), number)
-    write_csv(batch, output)
+    layout = Layout(item_column, None, None, ignore or (), text_column, image_column, images)
+    X, kind, fields = read_new(classifier, pool, layout)
+    batch = classifier.suggest(X, number)
+    if tasks:
+        write_tasks((X if fields is None else fields).loc[batch.index], tasks)
+    else:
+        write_csv(batch if kind == "features" else batch.assign(**{kind: X}), output)
     if output is not None:
         note(f"Wrote {len(batch):,} items to {output}.")
 
@@ -203,19 +238,6 @@ def _on_scale(votes: "Votes", scale: str) -> "pd.DataFrame":
         "label": pd.Categorical(votes.classes[votes.label], levels, ordered=True),
     }
     return pd.DataFrame(columns)
-
-
-def _read_new(
-    classifier: "CrowdClassifier", path: Path, item_column: str | None, ignore: list[str] | None
-) -> "pd.DataFrame":
-    """The features of new items, with the columns that the classifier was trained on."""
-    from ambigp.io.features import read_features
-    from ambigp.io.tables.table import default_names
-
-    names = getattr(classifier, "feature_names_in_", None)
-    columns = default_names(classifier.n_features_in_) if names is None else list(names)
-    X = read_features(path, item_column=item_column, ignore=ignore or (), columns=columns)
-    return X.set_axis(range(X.shape[1]), axis=1) if names is None else X
 
 
 def _load(path: Path) -> "CrowdClassifier":

@@ -1,27 +1,29 @@
 """Arguments and options that several commands take."""
 
+from itertools import combinations
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from ambigp.io.votes import Votes
 
 MODEL_NAMES = "gpc, gpc-conf, gpc-plus, votes, annotators or ordinal"
 METHOD_NAMES = "ep, variational, laplace, svi, nuts or elliptical"
 _COLUMNS = "Columns with unusual names"
+_RAW = "Texts and images"
 
 Features = Annotated[
-    Path, Argument(help="A row of numbers for each item: CSV, xlsx, Parquet, JSON Lines, npy, npz.")
+    Path,
+    Argument(
+        help="The items: a table of features, texts or images' paths (CSV, xlsx, Parquet, JSON "
+        "Lines, npy, npz), an annotation tool's export, or a folder of images."
+    ),
 ]
 VotesFiles = Annotated[
-    list[Path],
+    list[Path] | None,
     Argument(
         help="A row for each vote (item, annotator, label), or a column for each annotator. "
-        "Give a file for each round of annotation, the earliest first."
+        "Give a file for each round of annotation, the earliest first; "
+        "or none, if the first file holds the votes too."
     ),
 ]
 Latest = Annotated[
@@ -54,7 +56,27 @@ AnnotatorColumn = Annotated[str | None, Option(help="Who voted.", rich_help_pane
 LabelColumn = Annotated[str | None, Option(help="The vote.", rich_help_panel=_COLUMNS)]
 Ignore = Annotated[
     list[str] | None,
-    Option(metavar="COLUMN", help="Not a feature; may be repeated.", rich_help_panel=_COLUMNS),
+    Option(metavar="COLUMN", help="Leave it out; may be repeated.", rich_help_panel=_COLUMNS),
+]
+TextColumn = Annotated[str | None, Option(help="The items' texts.", rich_help_panel=_RAW)]
+ImageColumn = Annotated[
+    str | None, Option(help="The paths or addresses of their images.", rich_help_panel=_RAW)
+]
+Images = Annotated[
+    Path | None,
+    Option(
+        metavar="FOLDER",
+        help="Where the images are; by default, beside the table.",
+        rich_help_panel=_RAW,
+    ),
+]
+EncoderName = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="Another pretrained model: its name on Hugging Face, or its folder.",
+        rich_help_panel=_RAW,
+    ),
 ]
 
 
@@ -69,32 +91,17 @@ def require_output(output: Path | None, *inputs: Path) -> None:
         raise ValueError(f"{output} is an input of this command; write to another file")
 
 
+def require_distinct(*outputs: Path | None) -> None:
+    """Refuse two outputs that are one file, since the second would replace the first."""
+    files = [path for path in outputs if path and (path.is_file() or not path.exists())]
+    for first, second in combinations(files, 2):
+        both_exist = first.exists() and second.exists()
+        if first.samefile(second) if both_exist else first.resolve() == second.resolve():
+            raise ValueError(f"two outputs would go to {second}; give each a name of its own")
+
+
 def require_csv(*outputs: Path | None) -> None:
     """Refuse a name that promises another format."""
     for path in filter(None, outputs):
         if path.suffix.lower() in (".xlsx", ".xls", ".parquet", ".json", ".jsonl", ".npy", ".npz"):
             raise ValueError(f"the output is CSV, so name it {path.with_suffix('.csv')}")
-
-
-def read_training(
-    features: Path,
-    votes: list[Path],
-    item: str | None,
-    annotator: str | None,
-    label: str | None,
-    ignore: list[str] | None,
-    latest: bool,
-) -> tuple["pd.DataFrame", "Votes"]:
-    """The features and the votes on them, given the options that name their columns."""
-    from ambigp.io.features import read_features
-    from ambigp.io.votes.files import read_votes
-
-    X = read_features(features, item_column=item, ignore=ignore or ())
-    return X, read_votes(
-        votes,
-        X.index,
-        item_column=item,
-        annotator_column=annotator,
-        label_column=label,
-        latest=latest,
-    )

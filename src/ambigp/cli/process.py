@@ -7,10 +7,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from ambigp.io.messages import printable
+
 
 def note(message: object) -> None:
     """One line on standard error."""
-    print(" ".join(str(message).split()), file=sys.stderr, flush=True)
+    print(printable(" ".join(str(message).split())), file=sys.stderr, flush=True)
+
+
+def show(result: object) -> None:
+    """A result on standard output. The users' ids and labels in it cannot command a terminal."""
+    print(printable(result))
 
 
 @contextmanager
@@ -19,7 +26,7 @@ def reporting() -> Iterator[None]:
 
     shown: set[str] = set()
 
-    def show(message: Any, category: type[Warning], *_: Any, **__: Any) -> None:
+    def show_warning(message: Any, category: type[Warning], *_: Any, **__: Any) -> None:
         if (
             not issubclass(category, DeprecationWarning | FutureWarning)
             and str(message) not in shown
@@ -29,7 +36,7 @@ def reporting() -> Iterator[None]:
 
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = show
+            warnings.showwarning = show_warning
             yield
     except (ValueError, OSError, ArithmeticError, MemoryError, ModuleNotFoundError) as error:
         if os.environ.get("AMBIGP_TRACEBACK"):

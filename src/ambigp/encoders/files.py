@@ -67,9 +67,20 @@ def _digest(weights: tuple[tuple[Path, int], ...]) -> str:
 @cache
 def _download(name: str, revision: str | None) -> ModelFiles:
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import tqdm
+
+    class Patient(tqdm):
+        """A bar that stays hidden when the files are there already."""
+
+        def __init__(self, *args: object, **options: object) -> None:
+            super().__init__(*args, **options | {"delay": 2})
 
     try:
-        folder = Path(snapshot_download(name, revision=revision, allow_patterns=_DOWNLOADED))
+        folder = Path(
+            snapshot_download(
+                name, revision=revision, allow_patterns=_DOWNLOADED, tqdm_class=Patient
+            )
+        )
     except Exception as error:  # the Hub's errors have no common base
         reason = str(error).strip().partition("\n")[0][:160]
         raise OSError(

@@ -15,8 +15,11 @@ def require_writable(path: str | os.PathLike[str]) -> None:
         raise IsADirectoryError(f"{path} is a folder; give the name of a file to write")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"cannot write {path}: the folder {path.parent} does not exist")
-    if not os.access(path if path.exists() else path.parent, os.W_OK):
+    if path.exists() and not os.access(path, os.W_OK):
         raise PermissionError(f"cannot write {path}: permission denied")
+    folder = path.resolve().parent  # even an existing file is replaced by a draft beside it
+    if (path.is_file() or not path.exists()) and not os.access(folder, os.W_OK | os.X_OK):
+        raise PermissionError(f"cannot write {path}: permission denied in the folder {folder}")
 
 
 @contextmanager

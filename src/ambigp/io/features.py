@@ -8,16 +8,26 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ambigp.io.categories import why_not_categories
 from ambigp.io.columns import index_columns, item_column_of
 from ambigp.io.exports.recognise import require_columns
 from ambigp.io.messages import listing, note, plural, quote
 from ambigp.io.names import USUAL_NAMES, name_key
-from ambigp.io.tables.cells import as_numbers, as_text, ignore_flag, refuse_failed_formulas
+from ambigp.io.tables.cells import (
+    MISSING,
+    TEXT,
+    as_numbers,
+    as_text,
+    ignore_flag,
+    refuse_failed_formulas,
+    share_of_numbers,
+)
 from ambigp.io.tables.reading import read_table
 from ambigp.io.tables.table import Table, default_names
 
 _SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 _NOT_A_FEATURE = re.compile(r"(?i:label|answer|vote|gold|target|class|index|.*[ _]id)|.*[a-z]I[dD]")
+_GIVES_IT_AWAY = {"truth", "groundtruth", "truelabel", "goldlabel", "majority", "consensus", "y"}
 
 
 def read_features(
@@ -38,7 +48,8 @@ def read_features(
             their order and letter case, or by position if either side has no names.
 
     Returns:
-        The features [N, D] as float64, indexed by the items' ids as text.
+        The features [N, D] indexed by the items' ids as text. Numbers are float64, with
+        NaN where one is missing. A column of categories stays text.
 
     Example:
         >>> import ambigp as ag
@@ -53,9 +64,15 @@ def read_features(
 
 
 def features_in(
-    table: Table, item_column: str | None, columns: Sequence[str] | None
+    table: Table,
+    item_column: str | None,
+    columns: Sequence[str] | None = None,
+    categorical: Iterable[int] | None = None,
 ) -> pd.DataFrame:
-    """The features in a file that has been read; see `read_features`."""
+    """The features in a file that has been read; see `read_features`.
+
+    `categorical` gives the positions among `columns` that held categories in training.
+    """
     trained = set() if columns is None else {name_key(name) for name in columns}
     usual = [name for name in table.matching(*USUAL_NAMES["item"]) if name_key(name) not in trained]
     item = item_column_of(table, item_column, usual)
@@ -71,23 +88,28 @@ def features_in(
         raise table.error("there are no feature columns; add at least one column of numbers")
     if columns is None:
         columns = names if table.named else default_names(len(names))
-        for name in filter(_NOT_A_FEATURE.fullmatch, names):
-            note(table.source, f"took {quote(name)} for a feature; if not, use {ignore_flag(name)}")
     else:
         names = _match(table, names, list(columns))
     index = _ids(table, item)
-    values = as_numbers(table, names)
-    for row, position in np.argwhere(np.isnan(values))[:1]:
-        raise table.error(
-            "the value is missing; fill in a number, delete the row, "
-            f"or leave the column out with {ignore_flag(names[position])}",
-            row,
-            names[position],
-        )
+    if categorical is None:
+        texts = _categories(table, names, training=not trained)
+    else:
+        texts = {names[at]: _filled(table.frame[names[at]]) for at in categorical}
+    numeric = [name for name in names if name not in texts]
+    for name in filter(_NOT_A_FEATURE.fullmatch, () if trained else numeric):
+        note(table.source, f"took {quote(name)} for a feature; if not, use {ignore_flag(name)}")
+    values = as_numbers(table, numeric) if numeric else np.empty((len(index), 0))
+    empty = np.all(
+        [np.isnan(values).all(axis=1), *(text.isna() for text in texts.values())], axis=0
+    )
+    if empty.any():
+        problem = "the value is missing" if len(names) == 1 else "every feature is missing"
+        column = names[0] if len(names) == 1 else None
+        raise table.error(f"{problem}; fill it in or delete the row", int(empty.argmax()), column)
     if item is None and (position := _numbering(values)) is not None and table.named:
         note(
             table.source,
-            f"took {quote(names[position])} for a feature, and row numbers for the ids; "
+            f"took {quote(numeric[position])} for a feature, and row numbers for the ids; "
             "if it holds the ids, name it with --item-column",
         )
     if _SUMMARY.fullmatch(index[-1]):
@@ -96,7 +118,35 @@ def features_in(
             f"took {quote(index[-1])} in row {table.frame.index[-1]} for an item; "
             "delete the row if it sums up the others",
         )
-    return pd.DataFrame(values, index=index, columns=list(columns), copy=False)
+    frame = pd.DataFrame(values, index=index, columns=numeric, copy=False)
+    for name in filter(texts.__contains__, names):
+        frame.insert(names.index(name), name, texts[name].array)
+    return frame.set_axis(list(columns), axis=1)
+
+
+def _categories(table: Table, names: list[str], *, training: bool) -> dict[str, pd.Series]:
+    """Those of the named columns that hold categories, with NA where a cell is missing."""
+    found = {}
+    for name in names:
+        if table.frame[name].dtype != TEXT or share_of_numbers(table.frame[name]) >= 0.5:
+            continue
+        refuse_failed_formulas(table, name)
+        text = found[name] = _filled(table.frame[name])
+        problem = why_not_categories(text.dropna()) if training else None
+        if training and (_NOT_A_FEATURE.fullmatch(name) or name_key(name) in _GIVES_IT_AWAY):
+            problem = f"{quote(text.dropna().iloc[0])} is not a number, nor likely a feature"
+        if problem:
+            raise table.error(
+                f"{problem}; leave the column out with {ignore_flag(name)}, or name it with "
+                "--item-column or --text-column if it holds the ids or the texts",
+                column=name,
+            )
+    return found
+
+
+def _filled(column: pd.Series) -> pd.Series:
+    text = as_text(column)
+    return text.mask(text.str.lower().isin(MISSING))
 
 
 def _numbering(values: NDArray[np.float64]) -> int | None:

@@ -8,8 +8,8 @@ import pandas as pd
 
 from ambigp.io.exports import work
 from ambigp.io.exports.export import Export
-from ambigp.io.exports.recognise import MOST_BYTES, read_source
-from ambigp.io.messages import quote
+from ambigp.io.exports.recognise import read_source
+from ambigp.io.messages import note, quote
 from ambigp.io.votes import Votes
 from ambigp.io.votes.files import distinct_paths, gold_in, votes_in
 from ambigp.io.votes.roles import Roles
@@ -60,7 +60,7 @@ def read_export(
         ({'a': 'Yes', 'b': 'No'}, [[0, 1], [1, 0]], {'a': 'good'})
     """
     exports = []
-    for export in (read_source(each, MOST_BYTES) for each in distinct_paths(path)):
+    for export in (read_source(each, raw=True) for each in distinct_paths(path)):
         if not isinstance(export, Export):
             raise export.error(
                 "not an export of Label Studio, Mechanical Turk, Prodigy or Toloka; "
@@ -75,15 +75,21 @@ def read_export(
 def inputs_of(exports: Sequence[Export], item_column: str | None) -> pd.DataFrame:
     """The inputs [N, fields] of the items in any of `exports`, in the order that they appear.
 
-    A field that differs between the rows of an item, such as a tool's remark on one piece of
-    work, is left out.
+    A field that differs among the rows of most items is about the work, and is left out.
     """
     whole = pd.DataFrame()
     for export in exports:
         ids = pd.Index(work.item_ids(export, item_column).astype(str), name="item")
         shown = export.table.frame[list(export.inputs.values())].set_axis(ids)
         rows = shown.set_axis(list(export.inputs), axis=1).groupby("item", sort=False)
-        inputs = rows.first().loc[:, (rows.nunique() <= 1).all()]
+        differs = rows.nunique() > 1
+        for name in differs.columns[differs.any()]:
+            done = "it is not used" if differs[name].mean() > 0.5 else "the first is used"
+            item = quote(differs[name].idxmax())
+            note(
+                export.table.source, f"{quote(name)} differs among the rows of item {item}; {done}"
+            )
+        inputs = rows.first().loc[:, differs.mean() <= 0.5]
         known = whole.reindex(inputs.index, columns=inputs.columns).astype(inputs.dtypes)
         if len(changed := inputs.index[(known != inputs).fillna(False).any(axis=1)]):
             raise export.table.error(

@@ -136,13 +136,15 @@ KINDS = {
         "model method kernel inducing positive random_state progress "
         "feature_names_in_ n_features_in_ fit_ annotator_fit_ model_ scores_ classes_ scaling_ "
         "training_",
-        added={"target": None, "target_": None},
+        added=dict.fromkeys(["target", "target_", "encoder", "encoder_", "shown_", "preparation_"]),
     ),
     "CrowdData": Kind(
         "estimators.crowd.data:CrowdData",
         "X votes confidence",
         added={"gold": None, "weight": None, "scale": None},
     ),
+    "Preparation": Kind("estimators.preparation:Preparation", "categories times gaps limits"),
+    "Shown": Kind("estimators.crowd.shown:Shown", "name captions digests jpeg offsets"),
     "Scale": Kind("estimators.crowd.ratings:Scale", "values certain"),
     "Scaling": Kind("estimators.scaling:Scaling", "centre factor"),
     "Votes": Kind("io.votes.container:Votes", "item annotator label classes annotators items"),

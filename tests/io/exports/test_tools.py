@@ -249,3 +249,34 @@ def test_real_exports(name, items, count, classes, aside):
     if name == "toloka.tsv":
         golden = pd.read_csv(REAL / name, sep="\t").groupby("ASSIGNMENT:task_id")["GOLDEN:R-4"]
         assert gold.to_dict() == golden.first().dropna().to_dict()
+
+
+def test_an_input_that_was_edited_in_one_row_is_kept(path):
+    rows = [["1", "A", "Fine", "x"], ["1", "B", "Fine.", "x"], ["2", "A", "Dull", "y"]]
+    write_rows(path, [["HITId", "WorkerId", "Input.text", "Answer.a"], *rows])
+    with pytest.warns(UserWarning, match="'text' differs among the rows of item '1'"):
+        assert ag.read_export(path).inputs["text"].tolist() == ["Fine", "Dull"]
+
+
+def test_a_tools_json_is_limited_even_as_votes_but_an_ordinary_table_is_not(path, monkeypatch):
+    monkeypatch.setattr("ambigp.io.exports.recognise.MOST_BYTES", 20)
+    for write, rows in (
+        (write_json, [task(1, "a", choice(1, "x"))]),
+        (write_lines, [{"_task_hash": 123456789}]),
+    ):
+        with pytest.raises(ValueError, match="holds over 20 bytes"):
+            ag.read_votes(write(path, rows), ["1"])
+    assert len(ag.read_votes(write_json(path, [{"item": 1, "label": "x"}]), ["1"]).label) == 1
+
+
+def test_fields_that_never_recur_are_refused_before_they_fill_the_memory(path):
+    tasks = [task(n, "a", **{f"field {n}": 1}) for n in range(15_000)]
+    with pytest.raises(ValueError, match="15,000 rows with 15,002 different fields"):
+        ag.read_export(write_json(path, tasks))
+
+
+def test_json_in_a_cell_has_the_same_limit_of_nesting(path):
+    cell = "[" + '{"a":' * 101 + "1" + "}" * 101 + "]"
+    write_rows(path, [["HITId", "WorkerId", "Answer.taskAnswers"], ["1", "A", cell]])
+    with pytest.raises(ValueError, match=r"row 2.*not one form's answers"):
+        ag.read_export(path)

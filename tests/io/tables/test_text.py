@@ -72,3 +72,15 @@ def test_a_tiny_windows_1252_file_with_control_characters_is_text():
     text = "item,label\n\x1b[31mé\x1b[0m,1\n"
     with pytest.warns(UserWarning, match="Windows-1252"):
         assert as_utf8(text.encode("cp1252"), "f") == text.encode()
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("text", ["þ\n", "FLV好\t猫否猫\n", "ID3,label\n\ue000,\u200b\n"])
+def test_utf_16_that_is_unlike_prose(text, encoding):
+    assert as_utf8(text.encode(encoding), "f") == text.encode()
+
+
+@pytest.mark.parametrize("start", ["GIF89a", "%PDF-", "PK"])
+def test_windows_1252_that_starts_like_another_format(start):
+    with pytest.warns(UserWarning, match="Windows-1252"):
+        assert as_utf8(f"{start}ü,£\n".encode("cp1252"), "f") == f"{start}ü,£\n".encode()

@@ -11,7 +11,7 @@ from ambigp.estimators.crowd.differences import differences
 from ambigp.estimators.crowd.reliability import reliabilities
 from ambigp.estimators.crowd.truth import Floats, calibrated, infer_truth, with_gold
 from ambigp.inference.fitted import Fit
-from ambigp.io.messages import listing
+from ambigp.io.messages import listing, printable
 from ambigp.models.crowd.ordinal import GPOrdinal
 
 _FEWEST_LOST = 10  # items with a class for their majority, of which the consensus keeps a tenth
@@ -28,7 +28,8 @@ class Audit:
             at random) is not the true class; `vote_value` is what one more vote would tell about
             that class, in bits. `wrong_rank` and `vote_rank` order the items by them, from 1.
             Items with a `gold` label keep it, and are ranked last. Ratings also have the
-            `expected` true rating.
+            `expected` true rating. With an encoder, each item has its `text`, or the path of its
+            `image`.
         annotators: A row for each named annotator, least accurate first: `votes`, `accuracy`,
             and the 90% interval from `lower` to `upper`. Raters also have a `shift` and a `noise`,
             in the units of their scale.
@@ -56,7 +57,8 @@ class Audit:
         Args:
             top: The number of rows in each list.
         """
-        items = self.items
+        items, raw = self.items, [name for name in ("text", "image") if name in self.items]
+        items = items.assign(**{name: items[name].map(_shortened) for name in raw})
         labelled = items[items["majority"].notna()]
         changed = int((labelled["majority"] != labelled["consensus"]).sum())
         shown = ["votes", "majority", "consensus", "probability"]
@@ -65,15 +67,15 @@ class Audit:
             f"{labelled['p_wrong'].sum():,.0f} of those labels are expected to be wrong, and the "
             f"consensus overturns {changed:,}.",
             "Most likely wrong:\n"
-            + _text(labelled.nsmallest(top, "wrong_rank")[[*shown, "p_wrong"]]),
+            + _text(labelled.nsmallest(top, "wrong_rank")[[*shown, "p_wrong", *raw]]),
             "Another vote would help most:\n"
-            + _text(items.nsmallest(top, "vote_rank")[[*shown, "vote_value"]]),
+            + _text(items.nsmallest(top, "vote_rank")[[*shown, "vote_value", *raw]]),
         ]
         if len(self.annotators):
             parts.append(
                 "Least accurate annotators (90% interval):\n" + _text(self.annotators[:top])
             )
-        return "\n\n".join([*parts, *self.notes])
+        return printable("\n\n".join([*parts, *self.notes]))
 
     def __repr__(self) -> str:
         return self.summary()
@@ -139,6 +141,11 @@ def _lost_classes(data: CrowdData, posterior: Floats) -> list[str]:
         f"The consensus takes nearly every majority for {names} to be a mistake. "
         "Check a few such items, and give them as gold labels."
     ]
+
+
+def _shortened(text: str) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= 48 else f"{line[:32]}...{line[-13:]}"
 
 
 def _text(table: pd.DataFrame) -> str:

@@ -2,34 +2,36 @@
 
 import copy
 import os
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
 
-from ambigp.estimators.crowd import audit, inputs, selection, suggestion, targets, truth
+from ambigp.encoders.base import Encoder
+from ambigp.estimators.crowd import audit, inputs, scorers, selection, suggestion, targets, truth
 from ambigp.estimators.crowd.data import MODELS, CrowdData, majority
-from ambigp.estimators.crowd.inputs import Confidence, Features, Gold, item_ids
+from ambigp.estimators.crowd.features import TakesInputs
+from ambigp.estimators.crowd.inputs import Confidence, Features, Gold
 from ambigp.estimators.crowd.ratings import find_scale
+from ambigp.estimators.crowd.shown import as_series, caption
 from ambigp.estimators.crowd.training import Trainer, check_choice
 from ambigp.estimators.methods import RandomState, as_method, as_seed
-from ambigp.estimators.scaling import Scaling
 from ambigp.inference.fitted import Fit
 from ambigp.inference.method import Method
 from ambigp.inference.runtime.progress import showing
 from ambigp.io.messages import note, plural
 from ambigp.io.votes.labels import Names
 from ambigp.io.votes.memory import VotesLike
-from ambigp.models.base.checks import as_matrix
 from ambigp.models.crowd.classifier import Classifier
 from ambigp.models.gp.hyperparameters import Learn
 from ambigp.models.kernels import Kernel
 
 
-class CrowdClassifier(ClassifierMixin, BaseEstimator):
+class CrowdClassifier(ClassifierMixin, TakesInputs):
     """A calibrated Gaussian-process classifier for labels that people disagree on.
 
     Args:
@@ -39,6 +41,7 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
             "label" the majority of a panel like those in training, and "share" one vote. None
             chooses by the majority and leaves the rest to the model; but with gold labels, or
             where bad annotators plainly spoil the majority, it means "clean".
+        encoder: `TextEncoder()` or `ImageEncoder()`, with which X is always [N] texts or images.
         method: "ep", "variational", "laplace", "svi", "nuts", "elliptical", or a method such as
             `EP(tol=1e-4)`. "auto" is EP for two classes and the variational method for more.
         kernel: The kernel over the standardised features; by default `RBF()`.
@@ -54,6 +57,7 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
         model_: The name of the model that was fitted.
         target_: The `target` that was given or settled on; None if it was left to the model.
         scores_: The table that "auto" chose from; None if there was no choice to make.
+        encoder_: The encoder, held to the revision that it had in training; or None.
         fit_: The underlying `Fit`, which works on standardised features.
 
     Example:
@@ -69,6 +73,7 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
         model: str = "auto",
         *,
         target: str | None = None,
+        encoder: Encoder | None = None,
         method: str | Method = "auto",
         kernel: Kernel | None = None,
         inducing: int | str | ArrayLike | Learn | None = "auto",
@@ -78,6 +83,7 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
     ) -> None:
         self.model = model
         self.target = target
+        self.encoder = encoder
         self.method = method
         self.kernel = kernel
         self.inducing = inducing
@@ -97,7 +103,9 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
         """Learn from features and votes.
 
         Args:
-            X: [N, D] numbers. A DataFrame's index holds the items' ids.
+            X: [N, D] numbers, with NaN for a gap; a DataFrame may also hold categories and times.
+                With an encoder, [N] texts, or images as arrays or paths. The index of a DataFrame
+                or a Series holds the items' ids.
             y: Labels [N]; a long DataFrame (item, annotator, label); a wide table
                 [N, annotators] with NaN for no vote; or `Votes`, as from `Votes.from_counts`.
             confidence: [N] or [N, C]: anything known about the training labels' reliability. By
@@ -116,6 +124,7 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
             >>> ag.CrowdClassifier("gpc", progress=False).fit(X, wide).classes_.tolist()
             ['cat', 'dog']
         """
+        scorers.check_cross_val_predict(y)
         fitted = copy.copy(self)  # so that a failure leaves an earlier fit as it was
         fitted._learn(fitted._read(X, y, confidence, gold, sample_weight))
         self.__dict__ = fitted.__dict__
@@ -140,7 +149,9 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
             >>> clf.predict_proba([[0]]).round(2)
             array([[0.5, 0.5]])
         """
-        probabilities = self._probabilities(self._scaled(X), target)
+        check_is_fitted(self, "fit_")
+        scorers.check_scorer(self.classes_, merged=self._merged)
+        probabilities = self._probabilities(self._scaled(X)[0], target)
         return probabilities[:, pd.Index(self._numbered.votes.classes).get_indexer(self.classes_)]
 
     def predict(self, X: Features) -> Names:
@@ -180,7 +191,7 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
             >>> clf.expected_rating([[0]]).round(1)
             array([2.])
         """
-        scaled = self._scaled(X)
+        scaled, _ = self._scaled(X)
         if (scale := self._numbered.scale) is None:
             raise ValueError("the labels were not read as ratings; fit the model 'ordinal'")
         if target is None and self.target_ != "clean" and "share" in MODELS[self.model_].targets:
@@ -197,7 +208,8 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
         Returns:
             A row for each of `n` items, the most useful first, indexed by X's ids or row numbers:
             its `rank`, its likeliest `label` with that `probability`, and its `gain`, the share of
-            the pool's uncertainty that it should remove after those above it.
+            the pool's uncertainty that it should remove after those above it. With an encoder,
+            also its `text`, or the path of its `image`.
 
         Example:
             >>> import ambigp as ag
@@ -208,14 +220,18 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
         """
         if not (isinstance(n, int | np.integer) and n >= 1):
             raise ValueError(f"n must be a whole number from 1, not {n!r}")
-        pool = self._scaled(X)
-        items = item_ids(X, len(pool))
-        new = ~suggestion.labelled_already(pool, items, self.training_)
+        check_is_fitted(self, "fit_")
+        if self.encoder_ is None or self.shown_ is None:
+            raw, (pool, items) = None, self._scaled(X)
+            new = ~suggestion.labelled_already(pool, items, self.training_)
+        else:
+            raw = as_series(X, self.encoder_)
+            new = self.shown_.unseen(raw, self.encoder_, self.training_.usable)
         if not new.any():
             raise ValueError("every item in the pool is labelled already; give the other items")
         if new.sum() < n:
             note("pool", f"has only {plural(int(new.sum()), 'item')} without labels")
-        pool, items = pool[new], items[new]
+        pool, items = (pool[new], items[new]) if raw is None else self._scaled(raw := raw[new])
         probabilities = self._probabilities(pool, None)
         with showing(self.progress):
             rows, gains = suggestion.pick(self.fit_, pool, probabilities, min(n, len(pool)))
@@ -225,9 +241,11 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
             "probability": probabilities[rows].max(axis=1),
             "gain": gains,
         }
-        return pd.DataFrame(
-            columns, items[rows] if items.nlevels > 1 else items[rows].rename("item")
-        )
+        ids = items[rows] if items.nlevels > 1 else items[rows].rename("item")
+        batch = pd.DataFrame(columns, ids)
+        if raw is None or self.shown_ is None:
+            return batch
+        return self.shown_.beside(batch, map(caption, raw.iloc[rows]))
 
     def score(self, X: Features, y: VotesLike, sample_weight: ArrayLike | None = None) -> float:
         """Accuracy against the majority. Ties, and items without votes, are not scored.
@@ -255,8 +273,8 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
 
         A tie, or an item without votes, has the class -1. Unseen labels have classes from K.
         """
-        probabilities, data = self._probabilities(self._scaled(X), None), self._numbered
-        items, ratings = item_ids(X, len(probabilities)), data.scale is not None
+        (scaled, items), data = self._scaled(X), self._numbered
+        probabilities, ratings = self._probabilities(scaled, None), data.scale is not None
         votes = inputs.checked_votes(y, items, None, training=False, ratings=ratings)
         votes = inputs.recoded(votes, data.votes.classes, self.positive is not None)
         return probabilities, majority(votes.counts())
@@ -289,10 +307,12 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
         with showing(self.progress):
             fit = fit or Trainer(self.kernel, self.inducing).fit(name, data)
             found = audit.audit(name, fit, data)
+        if (shown := self.shown_) is not None:
+            found = replace(found, items=shown.beside(found.items, shown.captions))
         if report is not None:
             from ambigp.estimators.crowd.evidence import write_page
 
-            write_page(report, found, self.fit_, data)
+            write_page(report, found, self.fit_, data, shown)
         return found
 
     def coords(self) -> dict[str, Names]:
@@ -311,6 +331,11 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
         """The training data, with the classes numbered as `fit_` has them."""
         return self.training_.numbered_for(self.model_)
 
+    @property
+    def _merged(self) -> bool:
+        """Whether `positive` made one class of several labels."""
+        return self.positive is not None and self.classes_[0] == f"not {self.classes_[1]}"
+
     def _read(
         self,
         X: Features,
@@ -323,19 +348,16 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
         if self.model not in ("auto", *MODELS):
             raise ValueError(f"model must be one of auto, {', '.join(MODELS)}, not {self.model!r}")
         targets.check_target(self.model, self.target)
-        features, ordinal = self._features(X, reset=True), self.model == "ordinal"
-        items = item_ids(X, len(features))
-        inputs.note_id_columns(X)
+        (checked, items), ordinal = self._check_training(X), self.model == "ordinal"
         given = inputs.checked_votes(y, items, None, ratings=ordinal)
         votes = inputs.checked_votes(given, items, self.positive, ratings=ordinal)
         trusted = inputs.checked_gold(gold, items, given)
         if trusted is not None and self.positive is not None:
             trusted = inputs.against_rest(trusted, given, self.positive)
         weight = inputs.checked_weight(sample_weight, items)
-        self.scaling_ = Scaling.standardising(features, weight)
-        scaled = self.scaling_(features)
-        scale = find_scale(y, votes, scaled, declared=ordinal)
         confidence = inputs.checked_confidence(confidence, items, votes)
+        scaled = self._learn_features(checked, weight)
+        scale = find_scale(y, votes, scaled, declared=ordinal)
         data = CrowdData(scaled, votes, confidence, trusted, weight, scale)
         # scikit-learn's scorers take two classes to be sorted, whichever is the positive one.
         order = given if len(given.classes) == 2 else data.numbered_for(self.model).votes
@@ -359,20 +381,8 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
         self.annotator_fit_ = None if auditor in (name, "gpc-conf") else fits.get(auditor)
         self.model_, self.scores_, self.target_, self.training_ = name, scores, target, data
 
-    def _scaled(self, X: Features) -> NDArray[np.float64]:
-        check_is_fitted(self, "fit_")
-        return self.scaling_(self._features(X, reset=False))
-
     def _probabilities(
         self, scaled: NDArray[np.float64], target: str | None
     ) -> NDArray[np.float64]:
         with showing(self.progress):
             return self.fit_.predict_proba(scaled, target=target or self.target_)
-
-    def _features(self, X: Features, *, reset: bool) -> NDArray[np.float64]:
-        known = getattr(self, "feature_names_in_", None)
-        if not reset and isinstance(X, pd.DataFrame) and known is not None:
-            X = X[known] if sorted(map(str, X.columns)) == sorted(known) else X
-        array = validate_data(self, X, reset=reset, dtype=np.float64, ensure_all_finite=False)
-        matrix: NDArray[np.float64] = as_matrix(array, "X")
-        return matrix

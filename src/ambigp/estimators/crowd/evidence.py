@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from ambigp.diagnostics.audit_page import write_audit_page
 from ambigp.estimators.crowd.audit import Audit
 from ambigp.estimators.crowd.data import CrowdData
+from ambigp.estimators.crowd.shown import Shown
 from ambigp.inference.fitted import Fit
 from ambigp.inference.predict.covariance import squared_distances
 from ambigp.inference.runtime.compilation import numerics
@@ -15,20 +16,26 @@ from ambigp.inference.runtime.compilation import numerics
 _LISTED, _SIMILAR = 100, 3
 
 
-def write_page(path: str | os.PathLike[str], audit: Audit, fit: Fit, data: CrowdData) -> None:
+def write_page(
+    path: str | os.PathLike[str], audit: Audit, fit: Fit, data: CrowdData, shown: Shown | None
+) -> None:
     """Write the page of an `audit` of `data`. The kernel of `fit` says which items are similar."""
     order = np.argsort(audit.items["wrong_rank"].to_numpy())
     unchecked = ~data.trusted & data.votes.counts().any(axis=1)
     listed = order[unchecked[order]][:_LISTED]
+    similar = most_similar(fit, data, listed)
+    rows = np.union1d(listed, similar).tolist()
     write_audit_page(
         path,
         audit.items,
         audit.annotators,
         data.votes,
         listed=listed,
-        similar=most_similar(fit, data, listed),
+        similar=similar,
         confusion=audit.confusion,
         notes=audit.notes,
+        texts=None if shown is None else shown.texts(rows),
+        pictures=None if shown is None else shown.pictures(rows),
     )
 
 

@@ -18,7 +18,7 @@ from ambigp.io.votes.labels import Codes, Names, blank
 from ambigp.io.votes.memory import VotesLike, as_votes
 from ambigp.models.base.checks import as_matrix
 
-type Features = pd.DataFrame | ArrayLike
+type Features = pd.DataFrame | pd.Series | ArrayLike | Sequence[object]
 type Confidence = pd.DataFrame | pd.Series | NDArray[np.floating] | Sequence[float]
 type Gold = pd.Series | Mapping[Hashable, object] | Votes | ArrayLike
 

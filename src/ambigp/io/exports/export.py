@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
 from ambigp.io.tables.cells import TEXT, as_text, cell_text
+from ambigp.io.tables.records import DEEPEST, depth
 from ambigp.io.tables.table import Table
 
 
@@ -80,8 +82,6 @@ def lower_case(table: Table, name: str) -> pd.Series:
 def parsed(cell: object) -> object:
     """The list or object that a cell holds as JSON, or else the cell itself."""
     if isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
-        try:
-            return json.loads(cell)
-        except (ValueError, RecursionError):
-            return cell
+        with suppress(ValueError):
+            return json.loads(cell) if depth(cell.encode()) <= DEEPEST else cell
     return cell

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ambigp.io.exports.export import Export, as_cells, first_column, lower_case, parsed, prefixed
 from ambigp.io.tables.cells import TEXT, cell_text
+from ambigp.io.tables.records import as_frame
 from ambigp.io.tables.table import Table
 from ambigp.io.tags import as_label
 
@@ -32,7 +33,7 @@ def from_tasks(stored: Table) -> Export | None:
             raise stored.error(problem, position) from error
         records += rows
         numbers += [number] * len(rows)
-    table = as_cells(replace(stored, frame=pd.DataFrame(records, numbers, dtype=object)))
+    table = as_cells(replace(stored, frame=as_frame(records, numbers, stored.source)))
     questions, trusted = prefixed(table, "result."), lower_case(table, "ground_truth") == "true"
     status = lower_case(table, "status")
     trusted = trusted.fillna(False) & status.isna()

@@ -8,6 +8,7 @@ import pandas as pd
 from ambigp.io.exports.export import Export, as_cells, first_column, prefixed
 from ambigp.io.names import USUAL_NAMES
 from ambigp.io.tables.cells import TEXT
+from ambigp.io.tables.records import as_frame
 from ambigp.io.tables.table import Table
 from ambigp.io.tags import as_label
 
@@ -30,7 +31,7 @@ def from_examples(stored: Table) -> Export | None:
         except (KeyError, TypeError) as error:
             problem = f"not an example as Prodigy writes it ({error!r}); export it again"
             raise stored.error(problem, position) from error
-    answers = pd.DataFrame([each for each, _ in read], frame.index, dtype=object)
+    answers = as_frame([each for each, _ in read], frame.index, stored.source)
     kept = frame.drop(columns=["tokens", "options", "versions"], errors="ignore")
     table = as_cells(replace(stored, frame=kept.join(answers.add_prefix("answer."))))
     status = pd.Series([each for _, each in read], frame.index, TEXT)[table.frame.index]

@@ -11,6 +11,7 @@ from ambigp.io.tables.table import Table
 type Source = Table | Export
 
 MOST_BYTES = 2**30  # parsed JSON takes several times the memory of its file
+_TOOLS_JSON = rb'(?s).{0,3}\s*[\[{].*"(completed_by|_task_hash)"\s*:'
 _READERS = (
     prodigy.from_examples,
     label_studio.from_tasks,
@@ -20,9 +21,12 @@ _READERS = (
 )
 
 
-def read_source(path: str | os.PathLike[str], most_bytes: int | None = None) -> Source:
-    """A file as an `Export` if a tool wrote it, and otherwise as `read_table` gives it."""
-    stored = read_stored(path, most_bytes)
+def read_source(path: str | os.PathLike[str], *, raw: bool = False) -> Source:
+    """A file as an `Export` if a tool wrote it, and otherwise as `read_table` gives it.
+
+    `MOST_BYTES` limits a tool's JSON, and any file that is to give `raw` texts or images.
+    """
+    stored = read_stored(path, MOST_BYTES, b"" if raw else _TOOLS_JSON)
     return as_export(stored) or tidy(stored)
 
 

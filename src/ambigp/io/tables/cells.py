@@ -60,6 +60,9 @@ def refuse_failed_formulas(table: Table, column: Hashable) -> None:
 
 def share_of_numbers(text: pd.Series) -> float:
     """The share of numbers among the cells [N] that are not missing; 1 if all are missing."""
+    with suppress(pa.ArrowInvalid):
+        _cast([text])
+        return 1.0
     cells = _respell(text).dropna()
     fits = (cells.str.fullmatch(_NUMBER.format(mark=m, group=g)) for m, g in _GROUP_MARK.items())
     return float(np.logical_or(*fits).mean()) if len(cells) else 1.0
@@ -158,13 +161,7 @@ def _possible_marks(table: Table, name: Hashable, text: pd.Series) -> str:
     if numeric.all():
         row = int(max(fits.values(), key=np.count_nonzero).argmin())
         problem = "has another decimal mark than the rest of the column; use one throughout"
-    elif numeric[text.notna()].any():
-        row = int(numeric.argmin())
-        problem = f"is not a number; correct it, or leave the column out with {ignore_flag(name)}"
     else:
         row = int(numeric.argmin())
-        problem = (
-            f"is not a number; encode the column as numbers, leave it out with "
-            f"{ignore_flag(name)}, or name it with --item-column if it holds the ids"
-        )
+        problem = f"is not a number; correct it, or leave the column out with {ignore_flag(name)}"
     raise table.error(f"{quote(table.frame[name].iloc[row])} {problem}", row, name)

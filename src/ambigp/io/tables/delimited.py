@@ -19,12 +19,14 @@ from ambigp.io.tables.header import (
     Header,
     Row,
     find_header,
+    has_usual_name,
     is_number,
     table_from_rows,
 )
 from ambigp.io.tables.table import Table
 
 _DELIMITERS = "\t;|,"  # the comma loses a tie, since it may be a decimal mark
+_NO_DELIMITER = "\x07"  # which `as_utf8` allows in no text
 _LONGEST_CELL = 2**31 - 1  # the csv module's own limit, 131,072, is less than a long document
 
 
@@ -57,18 +59,28 @@ def _find_delimiter(data: bytes) -> str:
     """The delimiter that splits the most lines into the same number of cells."""
     lines = list(islice(filter(str.strip, _lines(data)), SAMPLE_ROWS))
 
-    def agreement(delimiter: str) -> int:
-        widths: Counter[int] = Counter()
+    def split(delimiter: str) -> list[list[str]]:
+        rows: list[list[str]] = []
         with suppress(csv.Error):
-            for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
-                widths[len(row)] += len(row) > 1
+            rows += csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        return rows
+
+    def agreement(delimiter: str) -> int:
+        widths = Counter(len(row) for row in split(delimiter) if len(row) > 1)
         return max(widths.values(), default=0)
 
     best = max(_DELIMITERS, key=agreement)
     if agreement(best) > 0:
-        return best
+        return _NO_DELIMITER if _is_prose(split(best)) else best
     last = lines[-1].split() if lines else []
     return " " if len(last) > 1 and all(map(is_number, last)) else ","
+
+
+def _is_prose(rows: list[list[str]]) -> bool:
+    """Whether this is one column of texts, in which the delimiter turns up here and there."""
+    parted = [row for row in rows if len(row) > 1]
+    tabular = any(has_usual_name(row) or sum(map(bool, row)) < 2 for row in parted)
+    return len(rows[0]) == 1 and 2 * len(parted) < len(rows) and not tabular
 
 
 def _rows(data: bytes, delimiter: str, source: str) -> Iterator[Row]:

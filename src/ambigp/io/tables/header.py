@@ -84,7 +84,7 @@ def _first_table_row(cells: list[list[str]], sizes: list[int]) -> int:
     with_usual_name = [
         at
         for at in wide_enough
-        if _has_usual_name(cells[at])
+        if has_usual_name(cells[at])
         and (at == 0 or sizes[at - 1] == 0 or sizes[at] > max(sizes[:at]))
     ]
     if with_usual_name:
@@ -92,7 +92,8 @@ def _first_table_row(cells: list[list[str]], sizes: list[int]) -> int:
     return min(wide_enough)
 
 
-def _has_usual_name(row: list[str]) -> bool:
+def has_usual_name(row: list[str]) -> bool:
+    """Whether a row has a cell such as "item" or "label"."""
     return any(name_key(cell) in _USUAL_KEYS for cell in row)
 
 
@@ -109,6 +110,6 @@ def _is_data(row: list[str]) -> bool:
     first, *rest = row
     if row == [str(position) for position in range(len(row))] and len(row) > 2:
         return False
-    if _has_usual_name(row) or not all(is_number(cell) for cell in rest if cell):
+    if has_usual_name(row) or not all(is_number(cell) for cell in rest if cell):
         return False
     return is_number(first) or (bool(first) and not all(cell.isdigit() for cell in rest if cell))

@@ -4,6 +4,7 @@ import gzip
 import io
 import os
 import re
+import zlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from ambigp.io.tables.table import Table, is_unnamed, parsing
 from ambigp.io.tables.text import as_utf8
 
 FORMATS = "CSV, xlsx, Parquet, JSON Lines, npy or npz"
+_HEAD = 2**16  # bytes
 
 
 def read_table(path: str | os.PathLike[str]) -> Table:
@@ -32,24 +34,33 @@ def read_table(path: str | os.PathLike[str]) -> Table:
     return tidy(read_stored(path))
 
 
-def read_stored(path: str | os.PathLike[str], most_bytes: int | None = None) -> Table:
+def read_stored(
+    path: str | os.PathLike[str], most_bytes: int | None = None, only: bytes = b""
+) -> Table:
     """A file's cells as it stores them: text with its spaces, and JSON's lists and objects.
 
-    A file that holds over `most_bytes`, packed or unpacked, is refused.
+    A file that holds over `most_bytes`, packed or unpacked, is refused if its start matches the
+    pattern `only`.
     """
-    source, limit = os.fspath(path), -1 if most_bytes is None else most_bytes + 1
+    source = os.fspath(path)
+
+    def content(stream: io.BufferedIOBase, size: int) -> bytes:
+        head = stream.read(_HEAD)
+        if most_bytes is None or not re.match(only, head):
+            return head + stream.read()
+        if size > most_bytes or len(data := head + stream.read(most_bytes)) > most_bytes:
+            raise ValueError(f"{source}: holds over {most_bytes:,} bytes; split it into several")
+        return data
+
     try:
         with Path(path).open("rb") as stream:
-            too_long = 0 < limit <= os.fstat(stream.fileno()).st_size
-            data = b"" if too_long else stream.read(limit)
+            data = content(stream, os.fstat(stream.fileno()).st_size)
     except OSError as error:
         advice = "name a file inside it" if Path(path).is_dir() else "check the path"
         raise type(error)(f"cannot read {source}: {error.strerror}; {advice}") from error
     if data.startswith(b"\x1f\x8b"):
-        with parsing(source, "gzip"):
-            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limit)
-    if too_long or len(data) == limit:
-        raise ValueError(f"{source}: holds over {limit - 1:,} bytes; split it into several files")
+        with parsing(source, "gzip", (OSError, EOFError, zlib.error)):
+            data = content(gzip.GzipFile(fileobj=io.BytesIO(data)), 0)
     return _parse(data, source)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ import pyarrow.parquet
 from ambigp.io.tables.table import Table, numbered, parsing
 
 DEEPEST = 100
+MOST_GAPS = 200_000_000
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
 
@@ -29,7 +31,7 @@ def read_parquet(data: bytes, source: str) -> Table:
 
 def read_json(data: bytes, source: str) -> Table:
     """Read JSON Lines, indexed by line number, or one JSON array of objects."""
-    if _depth(data) > DEEPEST:
+    if depth(data) > DEEPEST:
         raise ValueError(f"{source}: nested more than {DEEPEST} levels deep; flatten the JSON")
     is_array = data.lstrip().startswith(b"[")
     records = {}
@@ -48,11 +50,23 @@ def read_json(data: bytes, source: str) -> Table:
     for number, record in records.items():
         if not isinstance(record, dict):
             raise ValueError(f'{source}, row {number}: not an object; write {{"name": value}}')
-    frame = pd.DataFrame(list(records.values()), index=list(records), dtype=object)
-    return Table(frame, source)
+    return Table(as_frame(list(records.values()), list(records), source), source)
 
 
-def _depth(data: bytes) -> int:
+def as_frame(
+    records: Sequence[Mapping[str, object]], rows: Sequence[int], source: str
+) -> pd.DataFrame:
+    """A column for each key, unless so few keys recur that the gaps would exhaust the memory."""
+    keys = len(set().union(*records))
+    if keys * len(records) - sum(map(len, records)) > MOST_GAPS:
+        raise ValueError(
+            f"{source}: {len(records):,} rows with {keys:,} different fields leave over "
+            f"{MOST_GAPS:,} cells empty; give all rows the same fields"
+        )
+    return pd.DataFrame(records, rows, dtype=object)
+
+
+def depth(data: bytes) -> int:
     """How deeply the arrays and objects of a line or a file of JSON are nested."""
     bare = re.sub(rb'"(?:[^"\\\n]++|\\.)*+"?', b"", data)
     brackets = np.frombuffer(bare.translate(None, _NOT_BRACKETS), np.uint8)

@@ -72,11 +72,13 @@ class Table:
 
 
 @contextmanager
-def parsing(source: str, kind: str) -> Iterator[None]:
+def parsing(
+    source: str, kind: str, errors: tuple[type[Exception], ...] = (Exception,)
+) -> Iterator[None]:
     """Turn whatever a library raises on a damaged file into one line that names the file."""
     try:
         yield
-    except Exception as error:
+    except errors as error:
         reason = " ".join(str(error).split())[:120] or type(error).__name__
         raise ValueError(
             f"{source}: cannot be read as {kind} ({reason}); save or copy the file again"

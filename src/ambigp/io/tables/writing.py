@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ambigp.io.atomic import atomic_write
+from ambigp.io.messages import printable
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=@]|\s*[+-].", re.DOTALL)
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -38,6 +39,8 @@ def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str] | None) -> None:
     if path is not None:
         with atomic_write(path) as stream:
             stream.write(content.encode())
+    elif sys.stdout.isatty():
+        sys.stdout.write(printable(content))
     elif hasattr(sys.stdout, "buffer"):
         sys.stdout.flush()
         sys.stdout.buffer.write(content.encode())

@@ -1,0 +1,210 @@
+"""From an ordinary table, with categories, gaps and stray values, to a matrix of numbers."""
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.impute import SimpleImputer
+from sklearn.preprocessing import OneHotEncoder
+
+from ambigp.estimators.scaling import Scaling
+from ambigp.io.categories import category_key, why_not_categories
+from ambigp.io.messages import listing, note, plural, quote
+
+type Floats = NDArray[np.float64]
+
+_MOST_CATEGORIES = 50
+_STRAY = 20  # interquartile ranges beyond the quartiles, which is 28 σ in a normal column
+_ERASED = 3  # the factor by which they must widen the standard deviation to matter
+_FEWEST_USUAL = 8
+_FAR = 100  # standard deviations, for a new item
+
+
+class Cells(NamedTuple):
+    """Numbers [N, D], NaN where missing, with the `items` [N] and `columns` [D] for messages."""
+
+    values: Floats
+    items: pd.Index
+    columns: Sequence[Hashable]
+
+    def first(self, chosen: NDArray[np.bool_]) -> str:
+        """The first of the `chosen` cells [N, D], and how many more there are."""
+        row, column = np.argwhere(chosen)[0]
+        more = f" and {plural(int(chosen.sum()) - 1, 'other cell')}" if chosen.sum() > 1 else ""
+        place = f"item {quote(self.items[row])}, column {quote(self.columns[column])}"
+        return f"{self.values[row, column]:g} ({place}){more}"
+
+    def named(self, chosen: NDArray[np.bool_]) -> str:
+        """The columns that have any of the `chosen` cells [N, D]."""
+        return listing(self.columns[at] for at in np.flatnonzero(chosen.any(axis=0)).tolist())
+
+
+class Preparation(NamedTuple):
+    """What the training table showed about its columns, each of which is known by its position.
+
+    The matrix has the numeric columns in their order, then a column of 0 and 1 for each category,
+    then one for each numeric column that had gaps.
+
+    Attributes:
+        categories: For each column of categories, the keys of those that get a column.
+        times: The columns of dates or durations, which are counted in seconds.
+        gaps: The numeric columns whose gaps are marked.
+        limits: For each numeric column that had stray values, the bounds to clip to.
+
+    Example:
+        >>> table = pd.DataFrame({"age": [30, 40, 50, 60], "job": ["cook", "vet", "Cook", "vet"]})
+        >>> preparation = Preparation.for_table(table)
+        >>> preparation.matrix(Cells(preparation.coded(table).to_numpy(), table.index, list(table)))
+        array([[30.,  1.,  0.],
+               [40.,  0.,  1.],
+               [50.,  1.,  0.],
+               [60.,  0.,  1.]])
+    """
+
+    categories: dict[int, list[str]]
+    times: list[int]
+    gaps: list[int]
+    limits: dict[int, tuple[float, float]]
+
+    @classmethod
+    def plain(cls) -> Self:
+        """For a matrix that needs nothing."""
+        return cls({}, [], [], {})
+
+    @classmethod
+    def for_table(cls, table: pd.DataFrame) -> Self:
+        """Find the columns of categories and of times."""
+        categories = {}
+        for at, (name, column) in enumerate(table.items()):
+            if column.dtype.kind in "OSUT" and _as_floats(column) is None:
+                if problem := why_not_categories(column.dropna().astype(str)):
+                    raise ValueError(f"X, column {quote(name)}: {problem}; correct it or drop it")
+                counts = _keys(column).value_counts().sort_index()
+                common = counts[counts > 1].nlargest(_MOST_CATEGORIES)
+                categories[at] = sorted(common.index)
+                rare = f", of which {len(counts) - len(common):,} rare ones count as one"
+                note(
+                    "X",
+                    f"took {quote(name)} for {len(counts):,} categories"
+                    + rare * (len(counts) > len(common) + 1),
+                )
+        times = [at for at, dtype in enumerate(table.dtypes) if dtype.kind in "mM"]
+        return cls(categories, times, [], {})
+
+    def coded(self, table: pd.DataFrame, *, new: bool = False) -> pd.DataFrame:
+        """The table as floats, in which a category is its number, or -1 if it has no column."""
+        table = table.copy(deep=False)
+        for at, (name, column) in enumerate(list(table.items())):
+            if at in self.categories:
+                codes = pd.Index(self.categories[at]).get_indexer(_keys(column))
+                if new and len(unknown := column[codes < 0].dropna().unique()):
+                    problem = f"{listing(unknown, 3)} in {quote(name)} as no category"
+                    note("X", f"took {problem}, since training had few or none")
+                table.isetitem(at, codes.astype(float))
+            elif column.dtype.kind in "mM":
+                # A model from before `times` counted in the column's own unit.
+                floats = _seconds(column) if at in self.times else column.array.asi8
+                table.isetitem(at, np.where(column.isna(), np.nan, floats))
+            elif at in self.times:
+                raise ValueError(f"X, column {quote(name)}: held times in training; convert it")
+            elif column.dtype.kind in "OSUT":
+                if (numbers := _as_floats(column)) is None:
+                    row = (pd.to_numeric(column, errors="coerce").isna() & column.notna()).argmax()
+                    place = f"X, item {quote(table.index[row])}, column {quote(name)}"
+                    raise ValueError(f"{place}: {quote(column.iloc[row])} is not a number")
+                table.isetitem(at, numbers)
+        return table
+
+    def learned(self, cells: Cells) -> Self:
+        """Find the stray values and the gaps among the coded `cells` of training."""
+        values, missing = cells.values, np.isnan(cells.values)
+        if missing.all(axis=0).any():
+            empty = cells.named(missing & missing.all(axis=0))
+            raise ValueError(f"X has no values in {empty}; leave out each such column")
+        numeric = [at for at in range(values.shape[1]) if at not in self.categories]
+        limits = {at: found for at in numeric if (found := _limits(values[:, at]))}
+        return self._replace(gaps=np.flatnonzero(missing.sum(axis=0) > 1).tolist(), limits=limits)
+
+    def matrix(self, cells: Cells) -> Floats:
+        """The features [N, D'] for coded `cells`. Gaps stay NaN, for their columns' means."""
+        values, missing = cells.values, np.isnan(cells.values)
+        if (infinite := np.isinf(values)).any():
+            raise ValueError(f"X has infinite values: {cells.first(infinite)}; NaN marks a gap")
+        if missing.any():
+            gaps = plural(int(missing.sum()), "missing value")
+            note("X", f"filled {gaps} in {cells.named(missing)} with the mean in training")
+        if not (self.categories or self.gaps or self.limits):
+            return values
+        values = values.copy()
+        for at, (low, high) in self.limits.items():
+            values[:, at] = values[:, at].clip(low, high)
+        if (stray := (values != cells.values) & ~missing).any():
+            note(
+                "X",
+                f"moved {cells.first(stray)} to just beyond the column's other values; "
+                "if it stands for a missing value, leave the cell empty",
+            )
+        parts = [np.delete(values, list(self.categories), axis=1)]
+        for at, names in self.categories.items():
+            codes = [np.arange(len(names), dtype=float)]
+            one_hot = OneHotEncoder(categories=codes, handle_unknown="ignore", sparse_output=False)
+            parts.append(one_hot.fit_transform(values[:, [at]]))
+        return np.hstack([*parts, missing[:, self.gaps]])
+
+    def scaling(self, matrix: Floats, weight: Floats | None) -> Scaling:
+        """Standardise the `matrix` [N, D'] of training, but for its columns of 0 and 1."""
+        filled = SimpleImputer().fit_transform(matrix) if np.isnan(matrix).any() else matrix
+        centre, factor = Scaling.standardising(filled, weight)
+        first = len(factor) - sum(map(len, self.categories.values())) - len(self.gaps)
+        centre[first:], factor[first:] = 0, factor[first:] > 0
+        return Scaling(centre, factor)
+
+    def note_far(self, cells: Cells, scaled: Floats) -> None:
+        """Point out new `cells` whose `scaled` values [N, D'] lie far beyond training."""
+        numeric = np.delete(np.arange(len(cells.columns)), list(self.categories))
+        far = np.zeros(cells.values.shape, bool)
+        far[:, numeric] = np.abs(scaled[:, : len(numeric)]) > _FAR
+        if far.any():
+            problem = "far outside the training data, where the model knows nothing"
+            note("X", f"found {cells.first(far)} {problem}")
+
+
+def _as_floats(column: pd.Series) -> Floats | None:
+    try:
+        return np.asarray(column.astype(object).where(column.notna(), np.nan), float)
+    except (TypeError, ValueError):
+        return None
+
+
+def _seconds(column: pd.Series) -> Floats:
+    if column.dtype.kind == "M":
+        column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
+    return np.asarray(column.dt.total_seconds().to_numpy(float, na_value=np.nan))
+
+
+def _keys(column: pd.Series) -> pd.Series:
+    codes, distinct = pd.factorize(column)
+    return pd.Series(np.array([*map(category_key, distinct), None], object)[codes])
+
+
+def _limits(values: Floats) -> tuple[float, float] | None:
+    """Bounds for `values` [N], if a few stray ones would erase the differences among the others.
+
+    They lie beyond the others by half their range, so the stray values still stand apart.
+    """
+    ordered = np.sort(values[np.isfinite(values)])
+    if len(ordered) <= _FEWEST_USUAL:
+        return None
+    for share in (0.25, 0.01):  # most of a column may be one value
+        cut = int(np.ceil(share * (len(ordered) - 1)))
+        low, high = ordered[cut], ordered[-1 - cut]
+        if high > low:
+            reach = _STRAY * (high - low)
+            usual = ordered[(ordered >= low - reach) & (ordered <= high + reach)]
+            margin, size = (usual[-1] - usual[0]) / 2, np.abs(ordered).max()
+            limits = float(usual[0] - margin), float(usual[-1] + margin)
+            erased = np.std(ordered / size) > _ERASED * np.std(ordered.clip(*limits) / size)
+            return limits if erased and len(usual) >= _FEWEST_USUAL else None
+    return None

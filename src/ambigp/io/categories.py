@@ -1,0 +1,29 @@
+"""Tell a column of categories from other columns that are not numbers."""
+
+import pandas as pd
+
+from ambigp.io.messages import quote
+from ambigp.io.names import label_key
+
+_NUMBER_LIKE = r"[^A-Za-z]*\d[^A-Za-z]*|\d{4}-\d\d-\d\dT.*|[\d.,]+ ?[A-Za-z]{1,3}"
+_MOST_NUMBER_LIKE = 12  # so that bands such as "18-25" are categories, but dates are not
+
+
+def category_key(value: object) -> str:
+    """What all spellings of a category share."""
+    return str(label_key(value))
+
+
+def why_not_categories(cells: pd.Series) -> str | None:
+    """Why the filled cells [N], as text, are not categories; None if they are."""
+    numbers = pd.to_numeric(cells, errors="coerce").notna()
+    if 2 * numbers.sum() >= len(cells):
+        return f"{quote(cells.iloc[int(numbers.argmin())])} is not a number"
+    distinct = cells.drop_duplicates()
+    like_numbers = distinct[distinct.str.fullmatch(_NUMBER_LIKE)]
+    if len(like_numbers) > _MOST_NUMBER_LIKE and 2 * len(like_numbers) > len(distinct):
+        return f"{quote(cells.iloc[int(numbers.argmin())])} is not a number, nor a category"
+    if 2 * distinct.map(category_key).nunique() > len(cells):
+        example = quote(cells.iloc[int(numbers.argmin())])
+        return f"{example} is not a number, and too few values repeat for these to be categories"
+    return None
