@@ -90,7 +90,8 @@ def _differences(table: pd.DataFrame, proposed: str, title: str) -> Figure:
     rivals = table.columns.drop(proposed)
     gaps = table[rivals].rsub(table[proposed], axis=0)
     reach = 1.05 * max(gaps.abs().max(axis=None), 0.1)
-    with panels(1, len(rivals), 2.2, 1.3 + 0.24 * len(table)) as (figure, (axes,)):
+    width = 2.0 + 3.2 / len(rivals)  # all panels share the room that the tasks' names take
+    with panels(1, len(rivals), width, 1.3 + 0.24 * len(table)) as (figure, (axes,)):
         for ax, rival in zip(axes, rivals, strict=True):
             ax.barh(gaps.index, gaps[rival], color=np.where(gaps[rival] > 0, "C0", "C3"))
             ax.axvline(0, color="grey", linewidth=0.6)

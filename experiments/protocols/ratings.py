@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, GroupKFold
@@ -14,6 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 import ambigp as ag
 from ambigp.datasets import LIDC_NODULES
+from ambigp.diagnostics.plots import panels
 from ambigp.experiments.data.crowds import load_crowd
 from ambigp.experiments.runner import Report
 from ambigp.experiments.runs import Outcome, Results, Run
@@ -54,8 +56,8 @@ class _Rated(NamedTuple):
 def plan(settings: Settings, data: Path | None) -> list[Run]:
     nodules, table = load_crowd(None, LIDC_NODULES.name), pd.read_csv(LIDC_NODULES / "ratings.csv")
     item = nodules.side.index.get_indexer(table["item"])
-    panels = Panels.seating(item, np.zeros_like(item), table["rating"] - 1, len(nodules.X))
-    whole = _Rated(nodules.X, panels, pd.factorize(nodules.side["group"])[0])
+    ratings = Panels.seating(item, np.zeros_like(item), table["rating"] - 1, len(nodules.X))
+    whole = _Rated(nodules.X, ratings, pd.factorize(nodules.side["group"])[0])
     folds = GroupKFold(settings.folds, shuffle=True, random_state=settings.seed)
     runs, rng = [], np.random.default_rng(settings.seed)
     for fold, (seen, held) in enumerate(folds.split(whole.X, groups=whole.patient)):
@@ -85,7 +87,22 @@ def report(results: Results) -> Report:
                 mean = total.sum() / own["ratings"].sum()
                 error = (total - mean * own["ratings"]).sem() / own["ratings"].mean()
                 summary.loc[(train, method), [name, f"{name}_se"]] = mean, error
-    return {"summary.csv": summary}
+    return {"summary.csv": summary, "log-loss.png": _gaps(summary)}
+
+
+def _gaps(summary: pd.DataFrame) -> Figure:
+    """Each rival's log-loss less the ordinal model's, by the number of training items."""
+    rivals = summary.drop("ordinal", level="method").groupby("method", sort=False)
+    sizes = summary.index.unique("train")
+    with panels(1, 1, 5.5, 3.4) as (figure, ((ax,),)):
+        for place, (method, rows) in enumerate(rivals):
+            x, gap = np.arange(len(sizes)) + 0.1 * place - 0.05, rows["log_loss_gap"]
+            ax.errorbar(x, gap, rows["log_loss_gap_se"], fmt="o", label=method)
+        ax.axhline(0, color="grey", linewidth=0.6)
+        ax.set_xticks(range(len(sizes)), map(str, sizes))
+        ax.set(xlabel="Training nodules", ylabel="Log-loss less GPOrdinal's, ± 1 s.e.")
+        figure.legend(loc="outside upper center", ncols=2)
+    return figure
 
 
 def _score(method: str, train: _Rated, test: _Rated) -> Outcome:
