@@ -100,6 +100,8 @@ def _predictions(fitted: Any, X: Any, y: Any, rest: dict[str, Any]) -> Predictio
         labels = y if isinstance(fitted.model, GPStruct) else as_labels(y)
         return Predictions(fitted.predict_proba(X, **rest), labels)
     probabilities, labels = fitted.held_out(X, y)
+    if isinstance(probabilities, list):  # whole structures, which are the independent units
+        return Predictions(probabilities, labels)
     if not 0 <= labels.max() < probabilities.shape[1]:
         raise ValueError(f"y must hold one of {fitted.classes_.tolist()} for each held-out item")
     if unscored := np.sum(labels < 0):
@@ -141,6 +143,9 @@ def _stands_in_for(fit: Fit, other: Fit) -> bool:
     twin = pseudo.replace(likelihood="exact", pixels=exact.pixels)
     if pseudo.likelihood == "exact" or repr(twin) != repr(exact):
         return False
+    if "trees" in other.kwargs or type(exact) is not GPStruct:
+        labels = [each.kwargs["y"][each.kwargs["y"] >= 0] for each in (fit, other)]
+        return _same(fit.inputs("f"), other.inputs("f")) and _same(*labels)
     rows = pseudo.prepare(other.kwargs["X"], other.kwargs["y"])[1]
     return all(np.array_equal(rows[name], fit.kwargs[name]) for name in ("X", "y"))
 

@@ -11,8 +11,10 @@ from ambigp.inference.variational.method import Variational
 
 
 def default_method(problem: Problem) -> Method:
-    """EP for a few predictors, the variational method for many classes, else Laplace's method."""
+    """EP for a few predictors, `Variational` for many classes or chains, else Laplace's method."""
     structure = problem.structure
+    if problem.coupled:
+        return Variational()
     if structure is None or problem.obstacle is not None:
         return Laplace()
     columns = structure.numerical(structure.blocks, tempered=problem.factors.tempered)

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.sparse import issparse
 from scipy.special import logsumexp, softmax
 
 from ambigp.inference import summary
@@ -22,6 +23,7 @@ from ambigp.inference.trace.starts import starting_from
 from ambigp.inference.trace.tracing import trace_model
 from ambigp.models.base.checks import as_matrix
 from ambigp.models.base.model import BuiltInModel
+from ambigp.models.base.sparse import SparseRows
 from ambigp.models.crf.gpstruct import GPStruct
 from ambigp.models.crowd.classifier import Classifier, LabelNoise, Training
 from ambigp.models.gp.inducing import Inducing
@@ -95,11 +97,12 @@ class Fit:
             return trace_model(self.call, inferred=self.result.sites)
 
     @numerics()
-    def inputs(self, name: str) -> NDArray[np.float64]:
-        """The training inputs [N, D] of a GP."""
+    def inputs(self, name: str) -> Any:
+        """The training inputs [N, D] of a GP: an array, or `SparseRows`."""
         if name not in self.problem.gps:
             raise ValueError(f"the model has no GP {name!r}; it has {list(self.problem.gps)}")
-        return np.asarray(self.run().priors[name].inputs)
+        inputs = self.run().priors[name].inputs
+        return inputs if isinstance(inputs, SparseRows) else np.asarray(inputs)
 
     @numerics()
     def run(self) -> Run:
@@ -278,6 +281,12 @@ class Fit:
     ) -> Any:
         structures, noise = model.structures(X, given, edges), model.noise(self._values, target)
         self._require_features("f", structures[0].features.shape[-1])
+        if (was_sparse := isinstance(self.inputs("f"), SparseRows)) != issparse(
+            structures[0].features
+        ):
+            raise ValueError(
+                f"X must be {'sparse' if was_sparse else 'dense'}, as it was in fitting"
+            )
         found = structured.predict(model, self.problem, self.result, structures, num_draws)
         found = found if noise is None else [each @ noise for each in found]
         if found[0].ndim == 2:
@@ -289,8 +298,11 @@ class Fit:
         args, kwargs = tuple(map(as_arrays, args)), {k: as_arrays(v) for k, v in kwargs.items()}
         return Call(self.model, args, kwargs, self.placements)
 
-    def _new_inputs(self, name: str, X: ArrayLike) -> NDArray[np.float64]:
-        matrix = np.asarray(as_matrix(np.asarray(X), "X"))
+    def _new_inputs(self, name: str, X: Any) -> Any:
+        if isinstance(self.inputs(name), SparseRows):
+            matrix: Any = X if isinstance(X, SparseRows) else SparseRows.of(X)
+        else:
+            matrix = np.asarray(as_matrix(np.asarray(X), "X"))
         self._require_features(name, matrix.shape[1])
         return matrix
 

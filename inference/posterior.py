@@ -50,6 +50,48 @@ class Groups(NamedTuple):
         return float((len(self.members) - self.centred) * np.linalg.slogdet(self.scale)[1].mean())
 
 
+class Independent(NamedTuple):
+    """`Groups` whose roots are diagonal, with the standard deviations `scale` [G, Q].
+
+    If they are `centred`, their standard normal mean takes the one direction of the noise, 1 /
+    `scale`, that moves all groups alike.
+    """
+
+    members: Any
+    scale: Any
+    centred: bool = False
+
+    def coloured(self, noise: Any, *, transposed: bool = False) -> Any:
+        scale = self.scale[..., None]
+        if not self.centred:
+            return scale * noise
+        if transposed:
+            return scale * (noise - noise.mean(axis=0)) + self._common() * noise.sum(axis=0)
+        own = scale * noise
+        return own - own.mean(axis=0) + (self._common() * noise).sum(axis=0)
+
+    def whitened(self, offsets: Any) -> Any:
+        noise = offsets / self.scale[..., None]
+        if not self.centred:
+            return noise
+        missing = offsets.mean(axis=0) - (self._common() * noise).sum(axis=0)
+        return noise + len(self.members) * self._common() * missing
+
+    def variances(self, A: Any = None) -> Any:
+        own, count = self.scale**2, len(self.members)
+        own = own + (1 + own.mean(axis=0) - 2 * own) / count if self.centred else own
+        return own if A is None else (A**2 @ own.T).T
+
+    def log_volume(self) -> float:
+        common = np.log(np.mean(self.scale**-2.0, axis=0)).sum() / 2 if self.centred else 0.0
+        return float(np.log(self.scale).sum() + common)
+
+    def _common(self) -> Any:
+        """The weights [G, Q, 1] of the noise in the groups' mean, whose variance is 1 / G."""
+        inverse = 1 / self.scale[..., None]
+        return inverse / (len(self.members) * (inverse**2).sum(axis=0)) ** 0.5
+
+
 class Gaussian(Immutable):
     """A joint Gaussian over sites, on their unconstrained scales.
 
@@ -70,7 +112,7 @@ class Gaussian(Immutable):
 
     mean: dict[str, Any]
     scale: Any
-    groups: tuple[Groups, ...] = ()
+    groups: tuple[Groups | Independent, ...] = ()
 
     @property
     def size(self) -> int:
@@ -146,7 +188,7 @@ class Gaussian(Immutable):
             own[members] = scale
         return self._by_site(np.concatenate([self.scale, *columns], axis=1))
 
-    def by_column(self, site: str) -> Groups | None:
+    def by_column(self, site: str) -> Groups | Independent | None:
         """The groups that are the columns of a site [M, K], if there are such."""
         columns = self._by_site(np.arange(self.size))[site].T
         return next((each for each in self.groups if np.array_equal(each.members, columns)), None)

@@ -39,7 +39,11 @@ type Function[S] = Callable[[Vector, S], Point[S] | None]
 
 
 def ascend[S](
-    function: Function[S], point: Point[S], limits: Vector | float = np.inf, first_step: float = 0.0
+    function: Function[S],
+    point: Point[S],
+    limits: Vector | float = np.inf,
+    first_step: float = 0.0,
+    remembered: int = _MEMORY,
 ) -> Iterator[Point[S]]:
     """Yield ever higher points from `point`, until none is found. The caller decides when to stop.
 
@@ -48,8 +52,9 @@ def ascend[S](
         point: The start.
         limits: The furthest that each coordinate may move in one step.
         first_step: The multiple of the gradient to try first. By default, a step of length 1.
+        remembered: How many steps inform the curvature.
     """
-    memory: deque[tuple[Vector, Vector]] = deque(maxlen=_MEMORY)
+    memory: deque[tuple[Vector, Vector]] = deque(maxlen=remembered)
     while point.gradient.any():
         if memory:
             direction = _direction(point.gradient, memory)

@@ -10,13 +10,14 @@ from jax import Array
 from numpy.typing import NDArray
 
 from ambigp.inference.method import Result
-from ambigp.inference.posterior import Groups
+from ambigp.inference.posterior import Groups, Independent
 from ambigp.inference.predict.components import Components, components, fitted_replay
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.compilation import jit, to_device, to_numpy
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.problem import Problem
-from ambigp.models.gp.prior import Moments, Prior
+from ambigp.models.base.sparse import SparseRows
+from ambigp.models.gp.prior import UNSEEN_WEIGHTS, Moments, Prior
 
 type Matrix = NDArray[np.float64]
 
@@ -62,16 +63,47 @@ def pooled(problem: Problem, result: Result, name: str, X: Matrix) -> Moments:
     return Moments(*map(np.concatenate, zip(*each, strict=True)))
 
 
-def draws(problem: Problem, mixture: Components, name: str, X: Matrix) -> NDArray[np.float64]:
+def draws(problem: Problem, mixture: Components, name: str, X: Any) -> NDArray[np.float64]:
     """A vector-valued GP at inputs `X` [N, D], for each of S draws of its weights: [S, N, K]."""
+    if isinstance(X, SparseRows):
+        return _sparse_draws(problem, mixture, name, X)
     return np.asarray(_by_blocks(_pooled, problem, mixture, 1024, name, X).mean).swapaxes(0, 1)
+
+
+def _sparse_draws(problem: Problem, mixture: Components, name: str, X: SparseRows) -> Matrix:
+    """`draws` under a `WeightPrior`, whose unseen columns get weights from the prior."""
+    others = {k: v for k, v in mixture.varying.items() if k != f"{name}_weights"}
+    weights = np.asarray(mixture.varying[f"{name}_weights"])
+    light = mixture._replace(varying=others | {f"{name}_weights": weights[:, :0]})
+    means, deviations = to_numpy(_weight_priors(problem, light, name))
+    seen, unseen = X.split(np.asarray(problem.placements[name].points))
+    unseen, found = (
+        unseen.folded(UNSEEN_WEIGHTS),
+        np.empty((len(weights), len(X), weights.shape[2])),
+    )
+    for i, own in enumerate(weights):
+        rng = np.random.default_rng(int(mixture.first) + i)
+        f = seen @ own + unseen @ rng.standard_normal((UNSEEN_WEIGHTS, own.shape[1]))
+        found[i] = means[i] + deviations[i] * f
+    return found
+
+
+@jit
+def _weight_priors(problem: Problem, mixture: Components, name: str) -> tuple[Array, Array]:
+    """Each draw's mean of the GP, and standard deviation of its weights."""
+
+    def one(values: Values, _: Array) -> tuple[Array, Array]:
+        prior = fitted_replay(problem, values).prior(name)
+        return prior.mean, prior.whitening()
+
+    return mixture.map(one)
 
 
 class _Spread(NamedTuple):
     """A root of the covariance of a GP's weights: `Gaussian.rows`, and `Gaussian.by_column`."""
 
     rows: Array
-    columns: Groups | None
+    columns: Groups | Independent | None
 
     def for_links(self) -> "_Spread":
         """Independent outputs with the same differences, if those are all that the model sees."""
@@ -118,7 +150,8 @@ def _by_blocks[T](
     mixture, spread = to_device((mixture._replace(gaussian=None), spread))
     with progress.task("Predicting", len(X)) as advance:
         for first in range(0, len(X), size):
-            block = X[np.resize(np.arange(first, min(first + size, len(X))), size)].astype(float)
+            block = X[np.resize(np.arange(first, min(first + size, len(X))), size)]
+            block = block.astype(float) if isinstance(block, np.ndarray) else block
             results.append(to_numpy(function(problem, mixture, spread, name, block, *rest)))
             advance(min(size, len(X) - first), "")
     joined: T = jax.tree.map(lambda *parts: np.concatenate(parts)[: len(X)], *results)
@@ -130,7 +163,7 @@ def _each[T](
     mixture: Components,
     spread: _Spread | None,
     name: str,
-    X: Array,
+    X: Any,
     function: Callable[[Prior, Moments, Array, Array], T],
 ) -> T:
     """Stack `function(prior, moments of mean + A u, residual variance, index)`."""

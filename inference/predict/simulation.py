@@ -26,7 +26,7 @@ from ambigp.inference.trace.problem import Problem, overlaid
 from ambigp.inference.trace.program import trace_program
 from ambigp.inference.trace.starts import starting_value
 from ambigp.models.base.model import BuiltInModel
-from ambigp.models.gp.prior import Prior
+from ambigp.models.gp.prior import Prior, WeightPrior
 
 MOST_JOINT = 5000
 """Beyond so many new inputs, a sparse GP's residuals are independent, as they are in training."""
@@ -73,7 +73,7 @@ def novelty(problem: Problem, training: Run, new: Run) -> Novelty:
         found, expected = prior.inputs.shape[1], training.priors[name].inputs.shape[1]
         if found != expected:
             raise ValueError(f"X has {found} features, but {name} has {expected}")
-        if np.array_equal(prior.inputs, training.priors[name].inputs):
+        if same_inputs(prior.inputs, training.priors[name].inputs):
             same.add(name)
     fresh, resized = {*problem.per_item, *problem.roles.predictive}, []
     for name in problem.roles.latent:
@@ -91,6 +91,12 @@ def novelty(problem: Problem, training: Run, new: Run) -> Novelty:
         resized += [name] * (before != now)
     unmoved = (name for name in sorted(same) if f"{name}_residual" in problem.gp_sites)
     return Novelty(tuple(sorted(fresh)), tuple(resized), tuple(unmoved))
+
+
+def same_inputs(one: Any, other: Any) -> bool:
+    """Whether two GPs' inputs, dense or sparse, are equal."""
+    ours, theirs = jax.tree.leaves(one), jax.tree.leaves(other)
+    return len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
 
 
 def residual_root(
@@ -125,6 +131,8 @@ def run_at_draw(
         prior = replay.prior(name)
         A, variance = prior.basis(at.inputs, prior.whitening())
         f: Array = prior.mean + A @ values[f"{name}_weights"]
+        if isinstance(prior, WeightPrior):
+            return f + prior.residual(key_for(name), at.inputs)
         root = residual_root(prior, at.inputs, A, variance, joint=name not in new.apart)
         if root is None:
             return f

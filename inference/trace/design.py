@@ -6,7 +6,7 @@ B is found by differentiating the model's own graph, which `predictors` has prov
 import math
 from collections.abc import Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,25 +18,30 @@ from ambigp.inference.runtime.blocks import join, map_blocks, split
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.problem import Problem
 from ambigp.inference.trace.structure import Block, Source
-from ambigp.models.gp.prior import Prior
+from ambigp.models.base.sparse import SparseRows
+from ambigp.models.gp.prior import Prior, WeightPrior
 
 
 class Design(NamedTuple):
     """A GP at its inputs: mean + A u + sqrt(residual) e, with u and e standard normal.
 
     Attributes:
-        blocks: A [N, M], in blocks of rows.
+        blocks: A [N, M], in blocks of rows; or whole, as `SparseRows`.
         mean: [N] or [N, K].
         residual: [N], or None where the prior has no residual.
     """
 
-    blocks: Array
+    blocks: Any
     mean: Array
     residual: Array | None
 
     @property
-    def matrix(self) -> Array:
-        return join(self.blocks, len(self.mean))
+    def matrix(self) -> Any:
+        return (
+            self.blocks
+            if isinstance(self.blocks, SparseRows)
+            else join(self.blocks, len(self.mean))
+        )
 
     def at(self, name: str, white: Values) -> Array:
         """The values of the GP of that name. A residual that `white` lacks is left out."""
@@ -51,6 +56,9 @@ type Designs = Mapping[str, Design]
 
 def design(prior: Prior) -> Design:
     """Evaluate a prior's basis, a block of rows at a time."""
+    if isinstance(prior, WeightPrior):
+        A = prior.basis(prior.inputs, prior.whitening())[0]
+        return Design(A, jnp.broadcast_to(prior.mean, prior.shape), None)
     if prior.exact:
         factor = prior.cholesky()
         blocks = map_blocks(lambda X: factor[prior.own_inducing(X)], split(prior.inputs))

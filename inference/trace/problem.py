@@ -49,6 +49,7 @@ class Problem(Immutable):
         restarts: Other starts of real-valued hyperparameters, if the likelihood has many optima.
         ceilings: For some positive learned sites, the logarithm beyond which the search is
             penalised. Below it they are at the evidence's own optimum.
+        coupled: Whether the model `is_coupled`, so that no structure was sought.
         hermite: Whether a few fixed nodes stand in for adaptive quadrature.
     """
 
@@ -67,6 +68,7 @@ class Problem(Immutable):
     pilot: Pilot | None
     restarts: tuple[Values, ...] = ()
     ceilings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    coupled: bool = False
     hermite: bool = False
 
     @property

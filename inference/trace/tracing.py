@@ -26,6 +26,7 @@ from ambigp.inference.trace.starts import starting_from, starting_value, unconst
 from ambigp.inference.trace.structure import MOST_QUADRATURE, Shape, Structure
 from ambigp.models.base.model import BuiltInModel
 from ambigp.models.gp.inducing import among_inputs, padded_size
+from ambigp.models.gp.prior import WeightPrior
 
 PILOT_ITEMS = 16_384
 _MOST_PADDED = 50_000  # beyond this, extra rows cost more than compiling does
@@ -45,12 +46,13 @@ def trace_model(
     """
     run = call.run(starting_from(start or {}))
     check_sites(run, lambda: _run_elsewhere(call._replace(placements=run.placements)))
-    for prior in run.priors.values():
+    for prior in (each for each in run.priors.values() if not isinstance(each, WeightPrior)):
         require_memory_for_prior(len(prior.inputs), len(prior.inducing))
     placed, call = run.placements.keys() - call.placements, call._replace(placements=run.placements)
 
     size = max((len(prior.inputs) for prior in run.priors.values()), default=0)
     by_rows = isinstance(call.model, BuiltInModel) and call.model.item_arguments
+    by_rows &= not _is_coupled(call)
     by_rows &= not any(prior.inducing is prior.inputs for prior in run.priors.values())
     if by_rows and pad and size <= _MOST_PADDED:
         problem = _analyse(call, run, np.arange(padded_size(size)) % size, size, inferred)
@@ -80,7 +82,7 @@ def trace_new_data(call: Call, run: Run, trained: Problem) -> Problem:
     check_sites(run, lambda: _run_elsewhere(call))
     program, gps = trace_program(call, run), _shapes(run, None)
     flow = Flow(program.graph, program.constants)
-    factors, found = _prove(program, flow, trained.roles, axes, None)
+    factors, found = _prove(program, flow, trained.roles, axes, None, coupled=trained.coupled)
     structure, obstacle = _lay_out(program, flow, factors, found, gps, trained.roles, ())
     return trained.replace(
         program=program,
@@ -102,21 +104,20 @@ def _analyse(
     gps = _shapes(run, None if rows is None else len(rows))
     program = trace_program(call, run, {name: gp.values for name, gp in gps.items()})
     flow = Flow(program.graph, program.constants)
-    axes = row_axes(program, flow, gps)
+    axes = {} if (coupled := _is_coupled(call)) else row_axes(program, flow, gps)
 
     demoted: list[str] = []
     while True:  # a small site that the likelihood is not linear in, such as a log sd, is demoted
         roles = assign_roles(program, demoted, inferred)
-        factors, found = _prove(program, flow, roles, axes, unpadded)
+        factors, found = _prove(program, flow, roles, axes, unpadded, coupled=coupled)
         shared = found.shared.intersection(roles.gaussian) if isinstance(found, Obstacle) else ()
         small = [k for k in sorted(shared) if program.sites[k].size <= FEW and k not in demoted]
         if not small:
             break
         demoted.append(min(small, key=lambda name: program.sites[name].size))
     if axes and not any(gp.values[1:] for gp in gps.values()) and _width(found) > MOST_QUADRATURE:
-        apart = _prove(
-            program, flow, roles, {}, unpadded
-        )  # replicates with predictors of their own
+        # Replicates may have predictors of their own.
+        apart = _prove(program, flow, roles, {}, unpadded, coupled=coupled)
         if _width(apart[1], shared_columns=True) <= MOST_QUADRATURE:
             factors, found = apart
     sampled = [name for name in gps if f"{name}_residual" in inferred]
@@ -139,18 +140,33 @@ def _analyse(
         factors=factors,
         structure=structure,
         obstacle=obstacle,
-        per_item=tuple(k for k in roles.latent if _is_per_item(program, flow, factors, k)),
+        per_item=tuple(
+            k for k in roles.latent if not coupled and _is_per_item(program, flow, factors, k)
+        ),
         own_scale=tuple(name for name in roles.sampled if program.sites[name].marked),
         held={},
         pilot=None,
+        coupled=coupled,
     )
 
 
+def _is_coupled(call: Call) -> bool:
+    return isinstance(call.model, BuiltInModel) and call.model.is_coupled(call.kwargs)
+
+
 def _prove(
-    program: Program, flow: Flow, roles: Roles, axes: Mapping[str, int | None], unpadded: int | None
+    program: Program,
+    flow: Flow,
+    roles: Roles,
+    axes: Mapping[str, int | None],
+    unpadded: int | None,
+    *,
+    coupled: bool,
 ) -> tuple[Factors, Proof | Obstacle]:
     gps = program.named("gp")
     factors = find_factors(program, flow, [*gps, *roles.latent], axes, unpadded)
+    if coupled:
+        return factors, Obstacle("its likelihood couples items, or its features are sparse")
     for name in gps:
         if inner := sorted(program.parents(name).difference(roles.hyperparameters)):
             return factors, Obstacle(f"the GP {name!r} takes {inner[0]!r} as an input")
@@ -204,7 +220,8 @@ def _inputs_move(program: Program, name: str) -> bool:
     """Whether a GP's inputs depend on any site."""
     prior = program.sites[name].description
     assert prior is not None
-    return bool(program.sources(prior.filled(lambda variable: variable).inputs))
+    inputs = prior.filled(lambda variable: variable).inputs
+    return isinstance(inputs, int) and bool(program.sources(inputs))  # sparse ones are data
 
 
 def _run_elsewhere(call: Call) -> Run:

@@ -11,6 +11,7 @@ from ambigp.inference.method import Method, Result
 from ambigp.inference.optimise.evidence import maximise
 from ambigp.inference.runtime.compilation import to_device
 from ambigp.inference.trace.problem import Problem
+from ambigp.inference.variational import coupled, coupled_solver
 from ambigp.inference.variational.bound import fixed_draws
 from ambigp.inference.variational.solver import Solver, cold_start, informed_shares
 
@@ -46,6 +47,8 @@ class Variational(Method):
         self._require_at_least(tol=0, max_rounds=1, max_steps=1)
 
     def run(self, problem: Problem, seed: int) -> Result:
+        if problem.coupled:
+            return self._run_coupled(problem)
         if problem.structure is None or problem.obstacle is not None:
             reason = f"{problem.obstacle}; use method=MCMC(), Laplace() or SVI()"
             raise UnsupportedModelError(f"Variational cannot fit this model: {reason}")
@@ -74,6 +77,24 @@ class Variational(Method):
             other = cold_start(problem, {k: values.get(k, v) for k, v in inner.items()})
             state, gain = solver.better(optimum.free, optimum.state, other)
             optimum = search(optimum.free, state) if gain > _FAR else optimum._replace(state=state)
+        return settle(solver, optimum, "mode")
+
+    def _run_coupled(self, problem: Problem) -> Result:
+        (gp,), start = problem.gps.values(), problem.hyperparameter_start
+        names, rows = coupled_solver.inner_sites(problem), gp.values[0]
+        inner = {k: start.pop(k, problem.start[k]) for k in names if k not in problem.held}
+        placed, draws = to_device((problem.replace(restarts=()), coupled.fixed_draws(gp.values)))
+        tolerances = self.tol * rows, max(self.tol, _SEARCH_TOL) * rows
+        solver = coupled_solver.CoupledSolver(placed, draws, *tolerances, self.max_rounds)
+        optimum = maximise(
+            solver.evaluate,
+            start,
+            coupled_solver.cold_start(problem, inner),
+            items=rows,
+            logarithms=problem.constrained,
+            max_steps=self.max_steps,
+            stage="coarse",
+        )
         return settle(solver, optimum, "mode")
 
 

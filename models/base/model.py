@@ -38,6 +38,13 @@ class BuiltInModel(Immutable, ABC):
         taken: dict[str, Any] = jax.tree.map(lambda array: array[rows], data)
         return taken
 
+    def is_coupled(self, data: Mapping[str, Any]) -> bool:
+        """Whether, on prepared `data`, no attempt is to be made to give each item a few predictors.
+
+        The model must then have one GP, whose outputs are the logits of classes.
+        """
+        return False
+
     @property
     def item_arguments(self) -> bool:
         """Whether the prepared arguments go by items, so that `take` may cut or repeat them."""

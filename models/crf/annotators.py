@@ -11,6 +11,7 @@ References:
 """
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
@@ -170,7 +171,7 @@ class GPStructAnnotators(GPStruct):
         """To simulate, every annotator reports on every node."""
         data = super()._unobserved(structures)
         everybody = np.arange(self.num_annotators or 1)
-        annotators = np.tile(everybody, (np.prod(data["X"].shape[:-1]), 1))
+        annotators = np.tile(everybody, (math.prod(data["X"].shape[:-1]), 1))
         return data | {"annotators": annotators} | self._chain_starts(structures)
 
     def _whole(self, structures: Sequence[Structure]) -> dict[str, Any]:

@@ -88,10 +88,10 @@ class Trees(NamedTuple):
 
     def log_expectation(self, unary: Array, table: Array, evidence: Array) -> Array:
         """log Z(unary + evidence) - log Z(unary) for each structure."""
-        layout = self.layout
+        layout, spread = self.layout, self.layout.spread(unary)
         given, free = (
-            forest.log_normalisers(layout.links, layout.spread(each), table)
-            for each in (unary + evidence, unary)
+            forest.log_normalisers(layout.links, each, table)
+            for each in (spread + layout.spread(evidence), spread)
         )
         return jax.ops.segment_sum(layout.gathered(given - free), self.structure, self.shape[0])
 

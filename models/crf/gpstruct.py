@@ -25,6 +25,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ambigp.models.base.checks import AnyArray
 from ambigp.models.base.model import BuiltInModel
+from ambigp.models.base.sparse import SparseRows
 from ambigp.models.crf.exact import clamping, require_narrow
 from ambigp.models.crf.fields import Field, field_of
 from ambigp.models.crf.likelihood import Labels
@@ -128,7 +129,9 @@ class GPStruct(BuiltInModel):
             model, data = self._arguments(X, y, edges, **more)
             return model(**data)
         classes = self.num_classes or 2
-        unary = self.f.prior("f", X.reshape(-1, X.shape[-1]), outputs=classes)
+        unary = self.f.prior(
+            "f", X if len(X.shape) == 2 else X.reshape(-1, X.shape[-1]), outputs=classes
+        )
         table = self.table(self._sample_pairwise(classes))
         if neighbours is not None and self.smoothing:
             plate, likelihood = "item", self._of_nodes(unary, **more)
@@ -193,6 +196,9 @@ class GPStruct(BuiltInModel):
     def require_learnable(self, data: dict[str, Any]) -> None:
         if np.ptp(data["y"][data["y"] >= 0]) == 0:
             raise ValueError("the labels hold only one class; at least two are needed")
+
+    def is_coupled(self, data: Mapping[str, Any]) -> bool:
+        return "trees" in data or isinstance(data["X"], SparseRows)
 
     @property
     def item_arguments(self) -> bool:

@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from ambigp.models.base.checks import AnyArray
 from ambigp.models.base.immutable import is_concrete
+from ambigp.models.base.sparse import SparseRows
 
 _MOST_SPARSE = 512
 _SWEEP_BUDGET = 3e9  # rows × inducing inputs², about a quarter of a second for one EP sweep
@@ -68,9 +69,16 @@ def place(
     return Inducing(_centres(X[rows], count), exact=False)
 
 
+def used_columns(X: SparseRows, **_: object) -> Inducing:
+    """What stands for the inducing inputs of a linear GP on sparse `X`: the columns that occur."""
+    if not len(columns := X.used_columns()):
+        raise ValueError("the sparse features are all zero")
+    return Inducing(columns, exact=True)
+
+
 def large_exact(inducing: Inducing) -> bool:
     """Whether an exact prior has more inducing inputs than `place` gives without `stay_exact`."""
-    return inducing.exact and len(inducing.points) > _MOST_SPARSE
+    return inducing.exact and inducing.points.ndim == 2 and len(inducing.points) > _MOST_SPARSE
 
 
 def among_inputs(X: AnyArray, count: int | None, outputs: int = 1) -> Inducing:

@@ -23,10 +23,14 @@ from numpyro.primitives import apply_stack
 
 from ambigp.models.base.checks import as_matrix
 from ambigp.models.base.immutable import Immutable
+from ambigp.models.base.sparse import SparseRows
 from ambigp.models.gp.hyperparameters import Hyperparameter, Learn, hyperparameter, validate
-from ambigp.models.gp.inducing import Inducing, place
+from ambigp.models.gp.inducing import Inducing, place, used_columns
 from ambigp.models.gp.reuse import checked_against_samples, require_samples_fit
-from ambigp.models.kernels import RBF, Kernel
+from ambigp.models.kernels import RBF, Kernel, Linear
+
+UNSEEN_WEIGHTS = 1021
+"""The columns that training never saw share this many weights in a joint draw."""
 
 
 class Moments(NamedTuple):
@@ -41,7 +45,7 @@ class Prior(Immutable):
 
     kernel: Kernel
     mean: Array
-    inputs: Array
+    inputs: Any
     inducing: Any
     exact: bool
     outputs: int | None
@@ -102,6 +106,33 @@ class Prior(Immutable):
         return f
 
 
+class WeightPrior(Prior):
+    """A GP with a linear kernel on sparse inputs, through its weights: f = mean + √variance X u.
+
+    `inducing` [M] lists the columns that occur in training, and u has a row for each. The others'
+    weights stay at their prior, and make up the residual at new inputs.
+    """
+
+    def whitening(self) -> Array:
+        """√variance."""
+        return jnp.sqrt(self.kernel.diagonal(jnp.ones((1, 1)))[0])
+
+    def basis(self, X: Any, whitening: Array) -> tuple[Any, Array]:
+        seen, unseen = (X * whitening).split(self.inducing)
+        return seen, unseen.squared_norms()
+
+    def residual(self, key: Array, X: SparseRows) -> Array:
+        """A joint draw of the unseen columns' part of f."""
+        unseen = (X * self.whitening()).split(self.inducing)[1].folded(UNSEEN_WEIGHTS)
+        return jnp.asarray(unseen @ jax.random.normal(key, (UNSEEN_WEIGHTS, *self.shape[1:])))
+
+    def sample(self, name: str) -> Array:
+        with jax.ensure_compile_time_eval():
+            A = self.basis(self.inputs, self.whitening())[0]
+        f: Array = self.mean + A @ standard_normal(f"{name}_weights", self.weights_shape)
+        return f
+
+
 class GP(Immutable):
     """A Gaussian-process prior, for use inside any NumPyro model.
 
@@ -155,16 +186,18 @@ class GP(Immutable):
         Returns:
             [N], or [N, K] with `outputs`.
         """
-        X, outputs = as_matrix(X, f"the input of {name}"), outputs and int(outputs)
-        kernel = self.kernel.declare(name, X)
+        is_sparse, outputs = isinstance(X, SparseRows), outputs and int(outputs)
+        X = X if is_sparse else as_matrix(X, f"the input of {name}")
+        kernel = self.kernel.declare(name, X.squared_norms()[:, None] ** 0.5 if is_sparse else X)
         mean = hyperparameter(f"{name}_mean", self.mean, start=np.zeros(outputs or ()))
         if mean.shape not in ((), (outputs or 1,)):
             raise ValueError(
                 f"{name}'s mean must be constant, not of shape {mean.shape}; "
                 "add a mean that varies to the values that prior() returns"
             )
-        inducing = self._inducing(name, X, outputs)
-        prior = Prior(kernel, mean, X, inducing.points, inducing.exact, outputs)
+        inducing = self._columns(name, X) if is_sparse else self._inducing(name, X, outputs)
+        form = WeightPrior if is_sparse else Prior
+        prior = form(kernel, mean, X, inducing.points, inducing.exact, outputs)
         where = self.inducing.start if isinstance(self.inducing, Learn) else self.inducing
 
         def sampled() -> Array:
@@ -177,6 +210,16 @@ class GP(Immutable):
         values: Array = _send("gp", name, sampled, prior=prior)
         numpyro.deterministic(name, values)
         return values
+
+    def _columns(self, name: str, X: SparseRows) -> Inducing:
+        linear = type(self.kernel) is Linear and self.kernel.active_dims is None
+        if not (linear and isinstance(self.inducing, str | None)):
+            raise ValueError(
+                "sparse features take GP(kernels.Linear()), without inducing or active_dims; "
+                "for another kernel make them dense, with TruncatedSVD, say"
+            )
+        columns: Inducing = _send("placement", name, used_columns, args=(X,))
+        return columns
 
     def _inducing(self, name: str, X: Any, outputs: int | None) -> Inducing:
         if self.inducing is None:
