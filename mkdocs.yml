@@ -11,6 +11,7 @@ nav:
       - Crowd votes: crowd.md
       - Raw texts and images: raw-inputs.md
       - Images: images.md
+      - Sequences: sequences.md
       - Your own model: own-models.md
       - Gallery: gallery.md
       - Methods: methods.md

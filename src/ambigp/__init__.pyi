@@ -12,6 +12,7 @@ from .encoders.image import ImageEncoder as ImageEncoder
 from .encoders.text import TextEncoder as TextEncoder
 from .estimators.crowd.classifier import CrowdClassifier as CrowdClassifier
 from .estimators.segment.segmenter import Segmenter as Segmenter
+from .estimators.tag.tagger import Tagger as Tagger
 from .inference.ep.method import EP as EP
 from .inference.errors import ConvergenceWarning as ConvergenceWarning
 from .inference.errors import NumericalError as NumericalError

@@ -4,7 +4,7 @@ import typer
 
 from ambigp import __version__
 from ambigp.cache import enable_compilation_cache
-from ambigp.cli import compare, crowd, demo, experiment, segment
+from ambigp.cli import compare, crowd, demo, experiment, segment, tag
 from ambigp.cli.process import reporting
 
 app = typer.Typer(
@@ -17,6 +17,7 @@ for command in (demo.demo, crowd.fit, crowd.predict, crowd.audit, crowd.suggest,
     app.command()(command)
 app.command()(experiment.experiment)
 app.add_typer(segment.app, name="segment")
+app.add_typer(tag.app, name="tag")
 
 
 def _print_version(wanted: bool) -> None:

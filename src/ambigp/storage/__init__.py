@@ -21,7 +21,7 @@ def save(fitted: "Fit | BaseEstimator | Learner", path: str | os.PathLike[str]) 
     """Write a `Fit` or a fitted estimator, with its training data, to one file.
 
     Args:
-        fitted: What `fit` returned, or a fitted `CrowdClassifier` or `Segmenter`.
+        fitted: What `fit` returned, or a fitted `CrowdClassifier`, `Segmenter` or `Tagger`.
         path: The file. An earlier one is replaced only once the new one is complete.
 
     Raises:

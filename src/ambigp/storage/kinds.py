@@ -87,6 +87,7 @@ KINDS = {
     "GP": Kind("models.gp.prior:GP", "kernel mean inducing"),
     "Inducing": Kind("models.gp.inducing:Inducing", "points exact", added={"rows": None}),
     "Learn": Kind("models.gp.hyperparameters:Learn", "start"),
+    "SparseRows": Kind("models.base.sparse:SparseRows", "columns values full_columns full width"),
     # Models
     "GPC": Kind("models.crowd.gpc:GPC", "f num_classes"),
     "GPCConf": Kind("models.crowd.gpc:GPCConf", "f num_classes g"),
@@ -128,6 +129,7 @@ KINDS = {
     "Draws": Kind("inference.posterior:Draws", "values stats"),
     "Gaussian": Kind("inference.posterior:Gaussian", "mean scale", added={"groups": ()}),
     "Groups": Kind("inference.posterior:Groups", "members scale centred"),
+    "Independent": Kind("inference.posterior:Independent", "members scale centred"),
     "Mixture": Kind("inference.method:Mixture", "weights parts"),
     "Moments": Kind("models.gp.prior:Moments", "mean variance"),
     # The crowd classifier
@@ -151,6 +153,14 @@ KINDS = {
     # Encoders, of which a file holds the name and the revision but not the weights
     "TextEncoder": Kind("encoders.text:TextEncoder", _ENCODER),
     "ImageEncoder": Kind("encoders.image:ImageEncoder", f"{_ENCODER} size"),
+    # The tagger
+    "Tagger": Kind(
+        "estimators.tag.tagger:Tagger",
+        "encoder kernel method random_state progress "
+        "classes_ annotators_ encoder_ features_ fit_ grammar_ power_",
+    ),
+    "Grammar": Kind("estimators.tag.spans:Grammar", "allowed"),
+    "TokenFeatures": Kind("estimators.tag.features:TokenFeatures", "form width scaling directions"),
     # The segmenter
     "Segmenter": Kind(
         "estimators.segment.segmenter:Segmenter",

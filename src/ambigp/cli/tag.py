@@ -1,0 +1,184 @@
+"""`ambigp tag fit`, `predict`, `score` and `audit`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option, Typer
+
+from ambigp.cli import options
+from ambigp.cli.process import note
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ambigp.estimators.tag.tagger import Tagger
+    from ambigp.io.sequences.files import Corpus
+
+app = Typer(help="Give each word of a text calibrated probabilities of tags.", no_args_is_help=True)
+
+_COLUMNS: dict[str, Any] = {"metavar": "COLUMN", "rich_help_panel": "Columns, by name or number"}
+File = Annotated[Path, Argument(help="A CoNLL file, or Label Studio's or Prodigy's spans.")]
+Model = Annotated[Path, Argument(help="A model file that `tag fit` wrote.")]
+Output = Annotated[
+    Path, Option("--output", "-o", help="A CoNLL file to write; or a table, if it ends in .csv.")
+]
+Words = Annotated[str | None, Option(help="The words; by default, the first.", **_COLUMNS)]
+Tags = Annotated[
+    list[str] | None,
+    Option(help="The tags, as in 4 or ann,bob; by default, the last and its like.", **_COLUMNS),
+]
+Attributes = Annotated[
+    list[str] | None, Option(help="Further features, such as parts of speech.", **_COLUMNS)
+]
+
+
+@app.command()
+def fit(
+    file: File,
+    output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
+    encoder: Annotated[
+        str | None,
+        Option(
+            metavar="MODEL", help="Add a pretrained model's features: default, a name or a folder."
+        ),
+    ] = None,
+    method: Annotated[str, Option(metavar="NAME", help="auto, nuts or elliptical.")] = "auto",
+    words: Words = None,
+    tags: Tags = None,
+    attributes: Attributes = None,
+    seed: options.Seed = 0,
+) -> None:
+    """Train a tagger on a column of tags, or on a column for each annotator."""
+    options.require_output(output, file)
+    from ambigp.encoders.text import TextEncoder
+    from ambigp.estimators.tag.tagger import Tagger
+    from ambigp.io.messages import plural
+    from ambigp.io.sequences.files import read_corpus
+    from ambigp.storage import save
+
+    corpus = read_corpus(file, words=words, tags=tags or (), attributes=attributes or ())
+    pretrained = (
+        TextEncoder() if encoder == "default" else TextEncoder(encoder) if encoder else None
+    )
+    tagger = Tagger(encoder=pretrained, method=method, random_state=seed)
+    save(tagger.fit(corpus.tokens, corpus.targets(crowd=len(corpus.annotators) > 1)), output)
+    sizes = [plural(len(corpus.ids), "sentence"), plural(sum(map(len, corpus.tokens)), "token")]
+    sizes += [plural(len(tagger.annotators_), "annotator")] * bool(tagger.annotators_)
+    state = "converged" if tagger.fit_.converged else "NOT CONVERGED"
+    print(f"{', '.join(sizes)} ({state}). Tags: {' '.join(tagger.classes_)}")
+    note(f"Wrote {output}.")
+
+
+@app.command()
+def predict(
+    model: Model, file: File, output: Output, words: Words = None, attributes: Attributes = None
+) -> None:
+    """Write each word's tag and its probability. A table gets every tag's probability too."""
+    options.require_output(output, model, file)
+    options.require_csv(output)
+    import numpy as np
+
+    tagger, corpus = _opened(model, file, words, None, attributes)
+    found = tagger.predict_proba(corpus.tokens)
+    every, best = np.concatenate(found), np.concatenate(tagger.decode(found))
+    columns = {"tag": best, "probability": every[best[:, None] == tagger.classes_]}
+    if _is_csv(output):
+        columns |= {f"p({tag})": each for tag, each in zip(tagger.classes_, every.T, strict=True)}
+    _write(corpus, columns, output)
+
+
+@app.command()
+def score(
+    model: Model, file: File, words: Words = None, tags: Tags = None, attributes: Attributes = None
+) -> None:
+    """Compare a tagger with true tags: accuracy, log-loss, and the F1 of exact spans."""
+    from ambigp.estimators.tag.scores import token_scores
+    from ambigp.estimators.tag.spans import marks_spans, span_scores
+    from ambigp.io.messages import listing
+
+    tagger, corpus = _opened(model, file, words, tags or [], attributes)
+    names = [name for name in corpus.annotators if name.lower() == "gold"] or corpus.annotators
+    if len(names) > 1:
+        raise ValueError(f"{file} has tags by {listing(names)}; name the true ones with --tags")
+    pairs = zip(corpus.tags, corpus.tokens, strict=True)
+    truth = [own.get(names[0], [None] * len(tokens)) for own, tokens in pairs]
+    found = tagger.predict_proba(corpus.tokens)
+    best = tagger.decode(found)
+    scores = token_scores(truth, best, found, tagger.classes_)
+    print("{tokens:,} tokens: accuracy {accuracy:.4f}, log-loss {log_loss:.4f}".format(**scores))
+    if marks_spans(tagger.classes_):
+        _show_table(span_scores(truth, best))
+
+
+@app.command()
+def audit(
+    model: Model,
+    file: File,
+    output: Output,
+    annotators: Annotated[Path | None, Option(help="A CSV file for their reliability.")] = None,
+    words: Words = None,
+    tags: Tags = None,
+    attributes: Attributes = None,
+) -> None:
+    """Write the annotators' consensus and where they disagree, and print how reliable each is."""
+    options.require_output(output, model, file)
+    options.require_output(annotators, model, file)
+    options.require_csv(output, annotators)
+    if annotators and annotators.resolve() == output.resolve():
+        raise ValueError("--output and --annotators name the same file; give each its own")
+    from ambigp.io.tables.writing import write_csv
+
+    tagger, corpus = _opened(model, file, words, tags or [], attributes)
+    if not tagger.annotators_:
+        raise ValueError(f"{model} was trained on one column of tags, and an audit needs several")
+    found = tagger.audit(corpus.tokens, corpus.targets(crowd=True))
+    _write(corpus, dict(found.tokens.rename(columns={"consensus": "tag"})), output)
+    if annotators:
+        write_csv(found.annotators.round(4), annotators)
+    _show_table(found.annotators)
+
+
+def _opened(
+    model: Path, file: Path, words: str | None, tags: list[str] | None, attributes: list[str] | None
+) -> tuple["Tagger", "Corpus"]:
+    from ambigp.estimators.tag.tagger import Tagger
+    from ambigp.io.messages import plural
+    from ambigp.io.sequences.files import read_corpus
+    from ambigp.storage import load
+
+    corpus = read_corpus(file, words=words, tags=tags, attributes=attributes or ())
+    tagger = load(model)
+    if not (isinstance(tagger, Tagger) and tagger.features_.form == "words"):
+        raise ValueError(f"{model} does not hold a tagger of words, as `ambigp tag fit` writes")
+    width = tagger.features_.width
+    if any(len(token) != width for own in corpus.tokens for token in own[:1]):
+        columns = plural(width - 1, "column")
+        raise ValueError(f"{model} was trained with {columns} of --attributes; give as many here")
+    if not tagger.fit_.converged:
+        note("warning: this model's fit did not converge")
+    return tagger, corpus
+
+
+def _write(corpus: "Corpus", columns: dict[str, Any], output: Path) -> None:
+    """The `columns` [tokens] beside the words."""
+    import numpy as np
+    import pandas as pd
+
+    from ambigp.io.sequences.files import write_conll
+    from ambigp.io.tables.writing import write_csv
+
+    pairs = zip(corpus.ids, corpus.tokens, strict=True)
+    rows = [(name, t, token[0]) for name, own in pairs for t, token in enumerate(own, 1)]
+    table = pd.DataFrame(rows, columns=["sentence", "position", "word"])
+    table = table.assign(**{name: np.asarray(each) for name, each in columns.items()})
+    write = write_csv if _is_csv(output) else write_conll
+    write(table.set_index(["sentence", "position"]).round(4), output)
+    note(f"Wrote {output}.")
+
+
+def _show_table(table: "pd.DataFrame") -> None:
+    print(table.reset_index().to_string(index=False, float_format="{:.4f}".format, na_rep="-"))
+
+
+def _is_csv(path: Path) -> bool:
+    return path.suffix.lower() == ".csv"

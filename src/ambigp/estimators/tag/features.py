@@ -1,0 +1,146 @@
+"""From users' sequences to the features that the tagger's GP sees."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from ambigp.encoders.text import TextEncoder
+from ambigp.estimators.scaling import Scaling
+from ambigp.estimators.tag.words import Token, word_features
+from ambigp.models.base.checks import as_list, as_real
+
+type Form = Literal["words", "dense", "sparse"]
+
+_DIRECTIONS = 256  # of an encoder's features
+_ENCODED_SIZE = 11.0  # their mean squared norm, which is that of the word features
+_EXPECTED = "a list of words, an array [tokens, features] or a sparse matrix"
+
+
+class Sequences(NamedTuple):
+    """Users' sequences, checked.
+
+    Attributes:
+        width: The number of features, or for words of the texts in a token.
+        lengths: [N], of all sequences.
+        filled: Those that are not empty.
+    """
+
+    form: Form
+    width: int
+    lengths: NDArray[np.intp]
+    filled: list[Any]
+
+    @classmethod
+    def checked(cls, X: Any) -> Self:
+        if sparse.issparse(X) or hasattr(X, "columns"):
+            raise TypeError(f"X must be a list in which each sequence is {_EXPECTED}")
+        every = [_checked(each, f"X[{i}]") for i, each in enumerate(as_list(X, "X"))]
+        filled = [(i, each) for i, each in enumerate(every) if each is not None]
+        if not filled:
+            raise ValueError("every sequence in X is empty")
+        lengths, (form, width, _) = np.zeros(len(every), np.intp), filled[0][1]
+        for i, (own_form, own_width, rows) in filled:
+            if (own_form, own_width) != (form, width):
+                own, first = _described(own_form, own_width), _described(form, width)
+                raise ValueError(f"X[{i}] holds {own}, but X[{filled[0][0]}] holds {first}")
+            lengths[i] = len(rows) if form == "words" else rows.shape[0]
+        return cls(form, width, lengths, [rows for _, (*_, rows) in filled])
+
+
+class TokenFeatures(NamedTuple):
+    """How sequences of one form become features.
+
+    Dense ones are standardised, and sparse ones are left as they are. Words get the built-in
+    features, beside which an encoder's are centred and turned to their principal `directions`,
+    since the weights of sparse features are taken to be independent.
+    """
+
+    form: Form
+    width: int
+    scaling: Scaling | None = None
+    directions: Any = None
+
+    @classmethod
+    def fitted(cls, sequences: Sequences, encoder: TextEncoder | None) -> tuple[Self, list[Any]]:
+        """The rule, and what it makes of these sequences."""
+        rule, encoded = cls(sequences.form, sequences.width), _encoded(sequences, encoder)
+        if sequences.form == "dense":
+            rule = rule._replace(scaling=Scaling.standardising(np.concatenate(sequences.filled)))
+        if encoded is not None:
+            centre = encoded.mean(axis=0, dtype=float)
+            covariance = encoded.T @ encoded / len(encoded) - np.outer(centre, centre)
+            variances, directions = (x[..., -_DIRECTIONS:] for x in np.linalg.eigh(covariance))
+            factor = np.full(len(centre), np.sqrt(_ENCODED_SIZE / max(variances.sum(), 1e-12)))
+            rule = rule._replace(scaling=Scaling(centre, factor), directions=directions)
+        return rule, rule._applied(sequences, encoded)
+
+    def __call__(self, sequences: Sequences, encoder: TextEncoder | None) -> list[Any]:
+        """A matrix [T, D] for each sequence that is not empty."""
+        if (sequences.form, sequences.width) != (self.form, self.width):
+            found, expected = _described(*sequences[:2]), _described(self.form, self.width)
+            raise ValueError(f"X holds {found}, but the tagger was trained on {expected}")
+        return self._applied(sequences, _encoded(sequences, encoder))
+
+    def _applied(self, sequences: Sequences, encoded: Any) -> list[Any]:
+        if self.form != "words":
+            return [self.scaling(x) if self.scaling else x for x in sequences.filled]
+        matrix = word_features(sequences.filled)
+        if self.scaling is not None:
+            turned = sparse.csr_array(self.scaling(encoded) @ self.directions)
+            matrix = sparse.hstack([matrix, turned], "csr")
+        ends = np.cumsum([len(each) for each in sequences.filled])
+        return [
+            matrix[end - len(own) : end] for own, end in zip(sequences.filled, ends, strict=True)
+        ]
+
+
+def _encoded(sequences: Sequences, encoder: TextEncoder | None) -> NDArray[np.float32] | None:
+    if encoder is None:
+        return None
+    if sequences.form != "words":
+        raise ValueError("with an encoder, each sequence must be a list of words")
+    return np.concatenate(
+        encoder.tokens([[token[0] for token in each] for each in sequences.filled])
+    )
+
+
+def _checked(sequence: Any, name: str) -> tuple[Form, int, Any] | None:
+    """Its form, its width and its rows; None if it is empty."""
+    if sparse.issparse(sequence) and sequence.ndim == 2:
+        return ("sparse", sequence.shape[1], sequence) if sequence.shape[0] else None
+    if isinstance(sequence, str | bytes | dict) or not hasattr(sequence, "__len__"):
+        advice = "; split a text into words, and pass a list of such lists"
+        raise TypeError(f"{name} must be {_EXPECTED}{advice * isinstance(sequence, str)}")
+    if not len(sequence):
+        return None
+    if not hasattr(sequence, "columns") and (tokens := _as_tokens(list(sequence), name)):
+        return "words", len(tokens[0]), tokens
+    array = as_real(sequence, name).astype(float)
+    if array.ndim != 2 or not array.size:
+        raise ValueError(f"{name} must be {_EXPECTED}, but has shape {list(array.shape)}")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} has NaN or infinite values")
+    return "dense", array.shape[1], array
+
+
+def _as_tokens(items: Sequence[Any], name: str) -> list[Token]:
+    """No tokens if the items are not text."""
+    tokens = [tuple(each) if isinstance(each, tuple | list) else (each,) for each in items]
+    if not any(isinstance(part, str) for token in tokens for part in token):
+        return []
+    for i, token in enumerate(tokens):
+        if len(token) != len(tokens[0]) or not all(isinstance(part, str) for part in token):
+            raise ValueError(
+                f"{name}[{i}] is {items[i]!r}; each token must be a word, or all must be tuples of "
+                "equally many texts (pandas reads 'NA' and 'null' as NaN unless told otherwise)"
+            )
+    return tokens
+
+
+def _described(form: Form, width: int) -> str:
+    if form == "words":
+        return "words" if width == 1 else f"words with {width - 1} more columns"
+    return f"{width:,} {form} features"

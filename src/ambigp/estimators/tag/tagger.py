@@ -1,0 +1,197 @@
+"""A scikit-learn style estimator that gives each token of a sequence probabilities of its tags."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils.validation import check_is_fitted
+
+from ambigp.encoders.text import TextEncoder
+from ambigp.estimators.methods import RandomState, as_method, as_seed
+from ambigp.estimators.tag import training, tuning
+from ambigp.estimators.tag.audit import TagAudit, audited
+from ambigp.estimators.tag.features import Sequences, TokenFeatures
+from ambigp.estimators.tag.scores import coded, token_scores
+from ambigp.estimators.tag.spans import Grammar, marks_spans, span_scores
+from ambigp.estimators.tag.tags import Known, TagCoding, Tagged, checked_tags
+from ambigp.inference.method import Method
+from ambigp.inference.runtime import progress
+from ambigp.models.kernels import Kernel
+
+
+class Tagger(BaseEstimator):
+    """Tags for sequences, from `GPStruct` on chains with the exact likelihood.
+
+    Each sequence of `X` is a list of words, a list of tuples of a word and its attributes, an array
+    [T, D] or a sparse matrix. Each element of `y` is T tags, with None for an unknown one; or a
+    dict from annotator to such tags, or to several lists of them if the annotators are anonymous.
+
+    Args:
+        encoder: A `TextEncoder`, whose features of each word join the built-in ones.
+        kernel: By default `Linear` for words and sparse features, which take no other, and `RBF`
+            over standardised dense ones.
+        method: "auto" for the variational method; "nuts", "elliptical", or a method object.
+        random_state: Fixes the held-out sequences and the samplers.
+        progress: Whether to show progress on standard error.
+
+    Attributes:
+        classes_: The tags that occurred, in order.
+        fit_: The `Fit`.
+        power_: What `predict_proba` raises the fit's probabilities to, as held-out sequences chose.
+
+    Example:
+        >>> import ambigp as ag
+        >>> X = [["Ada", "Lovelace", "wrote", "it"], ["ask", "Alan", "Turing"], ["it", "ran"]]
+        >>> y = [["B-PER", "I-PER", "O", "O"], ["O", "B-PER", "I-PER"], ["O", None]]
+        >>> tagger = ag.Tagger(random_state=0, progress=False).fit(X, y)
+        >>> tagger.predict([["ask", "Grace", "Hopper"]])[0].tolist()
+        ['O', 'B-PER', 'I-PER']
+        >>> tagger.predict_proba(X)[0].shape, tagger.score(X, y)
+        ((4, 3), 1.0)
+    """
+
+    def __init__(
+        self,
+        *,
+        encoder: TextEncoder | None = None,
+        kernel: Kernel | None = None,
+        method: str | Method = "auto",
+        random_state: RandomState = None,
+        progress: bool = True,
+    ) -> None:
+        self.encoder = encoder
+        self.kernel = kernel
+        self.method = method
+        self.random_state = random_state
+        self.progress = progress
+
+    def fit(self, X: Sequence[Any], y: Sequence[Any]) -> Self:
+        """Learn from tagged sequences.
+
+        Args:
+            X, y: As the class describes, whose example shows this method and the others. Where
+                some elements of `y` are dicts, the others are trusted.
+
+        Returns:
+            The tagger itself.
+        """
+        method, seed = as_method(self.method), as_seed(self.random_state)
+        if not isinstance(self.encoder, TextEncoder | None):
+            raise TypeError(f"encoder must be a TextEncoder, not {self.encoder!r}")
+        sequences = Sequences.checked(X)
+        tagged = _filled(checked_tags(y, sequences.lengths.tolist()), sequences)
+        coding = TagCoding.of(tagged)
+        encoder = self.encoder and clone(self.encoder).set_params(progress=self.progress).fit()
+        with progress.showing(self.progress):
+            features, rows = TokenFeatures.fitted(sequences, encoder)
+            data = training.Data.known(rows, coding.coded(tagged), coding)
+            self.fit_, self.power_ = training.trained(data, self.kernel, method, seed)
+        self.classes_, self.annotators_ = coding
+        self.encoder_, self.features_ = encoder, features
+        self.grammar_ = Grammar.of(coding.classes.tolist(), data.examples())
+        return self
+
+    def predict_proba(self, X: Sequence[Any]) -> list[NDArray[np.float64]]:
+        """Each token's probability of each of `classes_`.
+
+        Args:
+            X: Sequences in the form that `fit` had.
+
+        Returns:
+            [T, classes] for each.
+        """
+        found = self._probabilities(Sequences.checked(X))
+        return [tuning.sharpened(each, self.power_) for each in found]
+
+    def predict(self, X: Sequence[Any]) -> list[NDArray[Any]]:
+        """The most probable tags, among those that are valid in BIO or its variants.
+
+        Args:
+            X: As for `predict_proba`.
+
+        Returns:
+            [T] for each sequence.
+        """
+        return self.decode(self.predict_proba(X))
+
+    def decode(self, probabilities: Sequence[NDArray[np.floating]]) -> list[NDArray[Any]]:
+        """The valid tags [T] for each array [T, classes] of `predict_proba` or `consensus`."""
+        check_is_fitted(self, "fit_")
+        return [self.classes_[self.grammar_.best(each)] for each in probabilities]
+
+    def consensus(self, X: Sequence[Any], y: Sequence[Any]) -> list[NDArray[np.float64]]:
+        """The probabilities of the true tags, given the sequences and what was said of them.
+
+        Args:
+            X, y: As for `fit`, by annotators whom it saw. Trusted tags are taken as they are.
+
+        Returns:
+            [T, classes] for each sequence.
+        """
+        sequences = Sequences.checked(X)
+        return self._probabilities(sequences, checked_tags(y, sequences.lengths.tolist()))
+
+    def audit(self, X: Sequence[Any], y: Sequence[Any]) -> TagAudit:
+        """The consensus token by token, where people disagree, and each annotator's reliability.
+
+        Args:
+            X, y: As for `consensus`.
+
+        Returns:
+            The tables `tokens` and `annotators`.
+        """
+        sequences = Sequences.checked(X)
+        tagged = checked_tags(y, sequences.lengths.tolist())
+        found = self._probabilities(sequences, tagged)
+        return audited(tagged, found, TagCoding(self.classes_, self.annotators_), self.grammar_)
+
+    def score(self, X: Sequence[Any], y: Sequence[Any]) -> float:
+        """The F1 of exact spans for tags such as BIO's, and otherwise the share of right tags.
+
+        Args:
+            X, y: As for `fit`, with one tag for each token. Unknown ones are not scored.
+        """
+        found = self.predict_proba(X)
+        truth, best = true_tags(y, found), self.decode(found)
+        scores = token_scores(truth, best, found, self.classes_)
+        if marks_spans(self.classes_):
+            return float(span_scores(truth, best)["f1"].iloc[-1])
+        return scores["accuracy"]
+
+    def held_out(self, X: Sequence[Any], y: Sequence[Any]) -> tuple[Any, Any]:
+        """For `compare`: each sequence's probabilities [T, K] and classes [T], with -1 for none."""
+        found = self.predict_proba(X)
+        labels = np.maximum(coded(true_tags(y, found), self.classes_), -1)
+        return found, np.split(labels, np.cumsum([len(each) for each in found])[:-1])
+
+    def coords(self) -> dict[str, Any]:
+        """The names along the dimensions of `to_arviz`."""
+        check_is_fitted(self, "fit_")
+        tags = dict.fromkeys(("class", "neighbour_class", "answer"), self.classes_)
+        return tags | {"annotator": list(map(str, self.annotators_))}
+
+    def _probabilities(self, sequences: Sequences, tagged: list[Tagged] | None = None) -> list[Any]:
+        check_is_fitted(self, "fit_")
+        coding = TagCoding(self.classes_, self.annotators_)
+        given = tagged and coding.coded(_filled(tagged, sequences))
+        encoder = self.encoder_ and self.encoder_.set_params(progress=self.progress)
+        with progress.showing(self.progress):
+            found = iter(training.marginals(self.fit_, self.features_(sequences, encoder), given))
+        return [next(found) if n else np.zeros((0, len(self.classes_))) for n in sequences.lengths]
+
+
+def true_tags(y: Sequence[Any], predicted: Sequence[Any]) -> list[Known]:
+    """Tags to score some predictions against."""
+    tagged = checked_tags(y, [len(each) for each in predicted])
+    truth = [each for each in tagged if isinstance(each, list)]
+    if len(truth) < len(tagged):
+        raise ValueError("scores need one true tag for each token, not several annotators' tags")
+    if all(tag is None for each in truth for tag in each):
+        raise ValueError("there is no known tag to score against")
+    return truth
+
+
+def _filled(tagged: list[Tagged], sequences: Sequences) -> list[Tagged]:
+    return [item for item, length in zip(tagged, sequences.lengths, strict=True) if length]

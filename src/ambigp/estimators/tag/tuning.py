@@ -1,0 +1,94 @@
+"""Choosing the prior's variance, and how much to sharpen probabilities, on held-out sequences.
+
+Real weights are far from Gaussian: a few features matter greatly, and most not at all. The bound
+then prefers a variance that is too small to tag well, and the posterior average is too unsure. So
+each candidate is judged by its held-out log-loss, with the probabilities raised to the best power.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax, softmax
+
+from ambigp.inference.runtime import progress
+
+type Floats = NDArray[np.float64]
+
+_FOLDS = 4
+_ENOUGH_TOKENS = 2000  # held out, after which no more folds are run
+_FEWEST_TOKENS = 200  # with fewer, the choice would be noise
+_POWERS = 0.5, 2.0
+
+
+class Choice(NamedTuple):
+    """The index of the best candidate, and its power."""
+
+    best: int
+    power: float
+
+
+def sharpened(probabilities: Floats, power: float) -> Floats:
+    """Probabilities [T, K] raised to a power, and normalised."""
+    return np.asarray(softmax(power * np.log(probabilities + 1e-300), axis=1))
+
+
+def can_hold_out(labels: Sequence[NDArray[np.integer]]) -> bool:
+    """Whether there are enough labels [T], and every fold leaves two classes to train on."""
+    known = [each[each >= 0] for each in labels]
+    if len(known) < _FOLDS or sum(map(len, known)) < _FEWEST_TOKENS:
+        return False
+    classes = [set(each.tolist()) for each in known]
+    return sum(len(each) > 1 for each in classes) > -(-len(known) // _FOLDS)
+
+
+def choose[C](
+    candidates: Sequence[C],
+    predict: Callable[[C, list[Any], NDArray[np.intp]], list[Floats]],
+    labels: Sequence[NDArray[np.integer]],
+    seed: int,
+) -> Choice:
+    """Cross-validate `predict(candidate, labels to train on, sequences to predict)`.
+
+    The search starts from the middle candidate, and moves while a neighbour is better.
+    Held-out sequences stay among the data with unknown labels, so all fits share compiled code.
+    """
+    folds = np.array_split(np.random.default_rng(seed).permutation(len(labels)), _FOLDS)
+    sizes = np.cumsum([sum(np.sum(labels[i] >= 0) for i in fold) for fold in folds])
+    folds = folds[: 1 + np.searchsorted(sizes, _ENOUGH_TOKENS)]
+    truth = np.concatenate([labels[i] for fold in folds for i in fold])
+    with progress.task(
+        "Fits on held-out sequences", len(candidates) * len(folds), at_most=True
+    ) as advance:
+
+        @cache
+        def scored(index: int) -> tuple[float, float]:
+            found = []
+            for fold in folds:
+                hidden = set(fold.tolist())
+                shown = [np.full_like(y, -1) if i in hidden else y for i, y in enumerate(labels)]
+                found += predict(candidates[index], shown, fold)
+                advance(1, "")
+            return _best_power(np.concatenate(found)[truth >= 0], truth[truth >= 0])
+
+        best = first = len(candidates) // 2
+        for step in (-1, 1):
+            while 0 <= best + step < len(candidates) and scored(best + step) < scored(best):
+                best += step
+            if best != first:
+                break
+        return Choice(best, scored(best)[1])
+
+
+def _best_power(probabilities: Floats, truth: NDArray[np.integer]) -> tuple[float, float]:
+    """The least log-loss, and the power that gives it."""
+    logs = np.log(probabilities + 1e-6)  # below which a few hundred draws say little
+
+    def loss(power: float) -> float:
+        return -float(log_softmax(power * logs, axis=1)[np.arange(len(truth)), truth].mean())
+
+    found = minimize_scalar(loss, bounds=_POWERS, method="bounded")
+    return float(found.fun), float(found.x)

@@ -1,0 +1,1 @@
+"""Tagged text: CoNLL files and their relatives, and annotation tools' spans."""

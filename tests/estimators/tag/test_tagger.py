@@ -1,0 +1,146 @@
+"""The tagger on made-up sentences, with simulated annotators."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn.base import clone
+from support import DATA
+
+import ambigp as ag
+from ambigp.estimators.tag import tuning
+from ambigp.estimators.tag.spans import span_scores
+from ambigp.experiments.data.sequences import simulated
+
+X, Y, NEW, TRUTH, VOTES = simulated(60, 0)
+TAGGER = ag.Tagger(random_state=0, progress=False)
+
+
+@pytest.fixture(scope="module")
+def tagger():
+    hidden = [
+        [None if (i + t) % 5 == 0 else tag for t, tag in enumerate(y)] for i, y in enumerate(Y)
+    ]
+    return clone(TAGGER).fit([*X, []], [*hidden, []])
+
+
+@pytest.fixture(scope="module")
+def crowd():
+    return clone(TAGGER).fit(X, VOTES)
+
+
+def test_words_with_some_unknown_tags_are_learned(tagger):
+    assert tagger.classes_.tolist() == ["B-LOC", "B-PER", "I-PER", "O"]
+    assert tagger.score(NEW, TRUTH) > 0.9
+    assert tagger.predict([["saw", "Zed", "Quux"]])[0].tolist() == ["O", "B-PER", "I-PER"]
+
+
+def test_a_sequences_probabilities_do_not_depend_on_its_company(tagger):
+    sentence = ["and", "Unheard", "Of"]
+    together = tagger.predict_proba([NEW[0], [], sentence])
+    assert together[1].shape == (0, 4)
+    assert_allclose(together[2], tagger.predict_proba([sentence])[0], atol=1e-9)
+    assert_allclose(together[2].sum(axis=1), 1)
+
+
+def test_the_consensus_beats_the_majority_and_the_annotators_are_ranked(crowd):
+    """They miss 10%, 30%, 50% and 80% of the names."""
+    found = crowd.audit(X, VOTES)
+    assert found.annotators.index.tolist() == ["d", "c", "b", "a"]
+    for name, row in found.annotators.iterrows():
+        real = span_scores(Y, [own[name] for own in VOTES]).loc["all", "recall"]
+        assert row["recall"] == pytest.approx(real, abs=0.05)
+    consensus = crowd.decode(crowd.consensus(X, VOTES))
+    assert span_scores(Y, consensus).loc["all", "f1"] > 0.95
+    assert crowd.score(NEW, TRUTH) > 0.9
+    votes = np.concatenate([np.array([*own.values()]).T for own in VOTES])
+    agreement = (votes == np.concatenate(consensus)[:, None]).mean(axis=1)
+    assert_allclose(found.tokens["agreement"], agreement)
+
+
+def test_simulated_tables_are_recovered_on_chains(crowd):
+    tables = crowd.fit_.model.confusion(crowd.fit_.hyperparameters)
+    missed = tables[:, 3, :2, 3].mean(axis=1)  # after an O, of the names' first words
+    assert_allclose(missed, [0.1, 0.3, 0.5, 0.8], atol=0.1)
+    assert tables[:, 1, 2, 2].min() > 0.7  # who starts a name finishes it
+
+
+def test_trusted_tags_stand_and_annotators_may_skip_or_be_anonymous(crowd):
+    words, person = ["and", "Paris"], ["O", "B-PER"]
+    given = [["O", "B-LOC"], {"a": [None, "B-PER"]}, {"a": [person] * 3}, {}]
+    trusted, one, three, none = (p[1] for p in crowd.consensus([words] * 4, given))
+    assert trusted[0] == pytest.approx(1)
+    assert none[1] < one[1] < three[1]
+
+
+def test_dense_features_with_numbered_tags():
+    rng = np.random.default_rng(0)
+    y = [np.repeat(rng.integers(2, size=2), 4) for _ in range(24)]
+    X = [1000 + 50 * (each[:, None] + rng.normal(0, 0.5, (8, 1))) for each in y]
+    found = clone(TAGGER).fit(X[:8], y[:8])
+    alone = np.mean((np.array(X[8:])[..., 0] > 1025) == y[8:])
+    assert found.score(X[8:], y[8:]) > alone
+
+
+def test_held_out_sequences_choose_the_candidate_and_undo_its_doubt():
+    rng = np.random.default_rng(0)
+    true = rng.dirichlet(np.ones(3), (200, 10))
+    labels = list((true.cumsum(axis=2) < rng.random((200, 10, 1))).sum(axis=2))
+
+    def predict(candidate, shown, wanted):
+        assert all((shown[i] == -1).all() for i in wanted)
+        return [tuning.sharpened(candidate[i], 2 / 3) for i in wanted]
+
+    choice = tuning.choose([true[::-1], true], predict, labels, 0)
+    assert choice == pytest.approx((1, 1.5), abs=0.15)
+
+
+def test_saving_and_arviz(crowd, tmp_path):
+    ag.save(crowd, tmp_path / "m")
+    assert_allclose(ag.load(tmp_path / "m").consensus(X, VOTES)[0], crowd.consensus(X, VOTES)[0])
+    tree = ag.to_arviz(crowd, num_draws=4)
+    assert tree.constant_data["annotator"].values.tolist() == ["a", "b", "c", "d"]
+    assert tree.log_likelihood["y"].shape == (1, 4, 60)
+
+
+@pytest.mark.parametrize("name", ["tagger", "tagger-crowd", "tagger-dense"])
+def test_a_saved_tagger_predicts_as_it_did(name):
+    with np.load(DATA / "sequences" / f"{name}.npz") as kept:
+        found = ag.load(DATA / "sequences" / f"{name}.ambigp").predict_proba([kept["new"]])
+        assert_allclose(found[0], kept["expected"], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("X", "y", "message"),
+    [
+        (["a b"], [["x", "y"]], "split a text into words"),
+        ([["a", "b"]], [["x"]], "has 1 tags, but its sequence has 2"),
+        ([["a", "b"]], [["x", None]], "only the tag 'x'"),
+        ([["a", "b"]], [["x", 1]], "mix text and numbers"),
+        ([["a", np.nan]], [["x", "y"]], "pandas reads 'NA'"),
+        ([["a"], np.ones((1, 2))], [["x"], ["y"]], "holds 2 dense features, but"),
+        ([np.array([[np.inf], [0]])], [[0, 1]], "NaN or infinite"),
+        (sparse.eye_array(2), [[0], [1]], "must be a list"),
+        ([["a"] * 300], [list(range(300))], "300 different tags"),
+    ],
+)
+def test_bad_input_is_explained(X, y, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        clone(TAGGER).fit(X, y)
+
+
+def test_what_training_never_saw_is_explained(tagger, crowd):
+    with pytest.raises(ValueError, match="the annotator 'e' was not seen"):
+        crowd.consensus([["a"]], [{"e": ["O"]}])
+    with pytest.raises(ValueError, match="trained on words"):
+        tagger.predict([np.ones((2, 2))])
+
+
+@pytest.mark.pretrained
+def test_an_encoder_knows_words_that_training_never_saw(tmp_path):
+    kinds = {"ANIMAL": "dog cat horse cow sheep goat", "CITY": "paris rome berlin oslo lima cairo"}
+    pairs = [(["the", word], ["O", tag]) for tag, words in kinds.items() for word in words.split()]
+    found = clone(TAGGER).set_params(encoder=ag.TextEncoder()).fit(*zip(*pairs, strict=True))
+    ag.save(found, tmp_path / "m")
+    new = [["the", word] for word in ("pig", "madrid", "rabbit", "vienna", "donkey", "london")]
+    assert [tags[1] for tags in ag.load(tmp_path / "m").predict(new)] == ["ANIMAL", "CITY"] * 3
