@@ -13,6 +13,7 @@ NAMES = (
     "denoising",
     "segmentation",
     "masks",
+    "chains",
     "inference",
     "convergence",
     "speed",

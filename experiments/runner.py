@@ -33,7 +33,7 @@ type Report = dict[str, pd.DataFrame | Figure | bytes]
 
 _PACKAGES = (
     *("ambigp", "jax", "numpyro", "arviz", "numpy", "scipy", "scikit-learn", "piqp"),
-    *("scikit-posthocs", "GPy", "gpjax", "cleanlab", "crowd-kit"),
+    *("python-crfsuite", "scikit-posthocs", "GPy", "gpjax", "cleanlab", "crowd-kit"),
 )
 
 

@@ -130,3 +130,11 @@ def test_mistakes_get_one_line(tmp_path, monkeypatch, capsys, args, settings, me
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.slow
+def test_chains(tmp_path):
+    summary = quick("chains", tmp_path, "calibration.csv", "report.html").set_index("method")
+    assert summary.loc[["Tagger", "CRFsuite"], "error"].max() < 5
+    calibration = pd.read_csv(tmp_path / "calibration.csv", index_col="method")
+    assert calibration.loc["exact, variational", "mcmc_distance"] < 1

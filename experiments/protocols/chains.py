@@ -1,0 +1,196 @@
+"""GPstruct on sequences: beside CRFsuite, from a crowd's tags, and under each way of fitting it."""
+
+import resource
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import ambigp as ag
+from ambigp.diagnostics import write_report
+from ambigp.estimators.tag.scores import token_scores
+from ambigp.estimators.tag.spans import span_scores
+from ambigp.estimators.tag.words import word_features
+from ambigp.experiments.baselines import crfsuite
+from ambigp.experiments.data.sequences import Split, load_crowd, load_task
+from ambigp.experiments.runner import Report, require_known
+from ambigp.experiments.runs import Outcome, Results, Run
+from ambigp.experiments.tables import means, with_gaps
+from ambigp.models.confusion.dawid_skene import dawid_skene
+
+_CROWD_PENALTY = 0.1  # CRFsuite's, where there are no true tags to cross-validate on
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The data sets are folders of sequences/.
+
+    Attributes:
+        tasks, folds: The authors' tasks, and how many of their folds to run.
+        crowd: Sentences with several people's tags.
+        encoder: A pretrained model for one more tagger of those, or "" for none.
+        calibration: The task on whose first fold the ways of fitting are compared.
+        draws: For each of `chains`, after half as many for warm-up.
+        thinning: Of the elliptical slice chains.
+    """
+
+    parts: tuple[str, ...] = ("tasks", "crowd", "calibration")
+    tasks: tuple[str, ...] = ("basenp", "chunking", "word_segmentation")
+    folds: int = 5
+    crowd: str = "ner_mturk"
+    encoder: str = ""
+    calibration: str = "word_segmentation"
+    samplers: tuple[str, ...] = ("elliptical", "nuts")
+    draws: int = 500
+    chains: int = 2
+    thinning: int = 50
+    seed: int = 0
+
+
+QUICK = Settings(
+    tasks=("word_segmentation",),
+    folds=1,
+    parts=("tasks", "calibration"),
+    samplers=("elliptical",),
+    draws=100,
+    thinning=5,
+)
+
+
+def plan(settings: Settings, data: Path | None) -> list[Run]:
+    require_known("parts", settings.parts, Settings.parts)
+    require_known("samplers", settings.samplers, Settings.samplers)
+    if settings.folds > Settings.folds:
+        raise ValueError(f"there are {Settings.folds} folds, not {settings.folds}")
+    runs = []
+    for task in settings.tasks if "tasks" in settings.parts else ():
+        for fold in range(settings.folds):
+            labels = {"part": "tasks", "task": task if data else "simulated", "fold": fold}
+            split = load_task(data, task, fold)
+            runs.append(Run(labels | {"method": "Tagger"}, _tagger, (split, settings.seed)))
+            runs.append(Run(labels | {"method": "CRFsuite"}, _crfsuite, (split,)))
+    if "crowd" in settings.parts:
+        split = load_crowd(data, settings.crowd)
+        for name in ("Majority", "Dawid-Skene"):
+            runs.append(Run({"part": "crowd", "method": name}, _aggregated, (split, name)))
+        for encoder in dict.fromkeys(["", settings.encoder]):
+            labels = {"part": "crowd", "method": f"Tagger, {encoder}" if encoder else "Tagger"}
+            runs.append(Run(labels, _crowd_tagger, (split, encoder, settings.seed)))
+    if "calibration" in settings.parts:
+        split = load_task(data, settings.calibration, 0)
+        runs.append(Run({"part": "calibration"}, _calibration, (split, settings)))
+    return runs
+
+
+def report(results: Results) -> Report:
+    found: Report = {}
+    for part, rows in results.table.groupby("part", sort=False):
+        if part == "tasks":
+            gaps = with_gaps(rows, "CRFsuite", ["task", "fold"], ["error", "log_loss"])
+            scores = ["error", "error_gap", "log_loss", "log_loss_gap", "cpu_seconds"]
+            found["summary.csv"] = means(gaps, ["task", "method"], scores)
+        else:
+            table = rows.set_index("method").drop(columns="part")
+            found[f"{part}.csv"] = table.dropna(axis=1, how="all")
+    for _, arrays in results.arrays:
+        found["report.html"] = arrays["page"].tobytes()
+    return found
+
+
+def _tagger(split: Split, seed: int) -> Outcome:
+    started = time.process_time()
+    tagger = ag.Tagger(random_state=seed, progress=False).fit(split.X, split.y)
+    row = _scored(split, tagger.predict_proba(split.X_test), tagger.classes_, started)
+    return Outcome([row | {"power": tagger.power_}])
+
+
+def _crfsuite(split: Split) -> Outcome:
+    started, classes = time.process_time(), np.unique(np.concatenate(split.y))
+    penalty = crfsuite.cross_validated(split.X, split.y)
+    found = crfsuite.predicted(split.X, split.y, split.X_test, classes.tolist(), penalty)[1]
+    return Outcome([_scored(split, found, classes, started) | {"penalty": penalty}])
+
+
+def _scored(split: Split, found: list[Any], classes: Any, started: float) -> dict[str, float]:
+    best = [classes[each.argmax(axis=1)] for each in found]
+    scores = token_scores(split.y_test, best, found, classes)
+    row = {"error": 100 * (1 - scores["accuracy"]), "log_loss": scores["log_loss"]}
+    return row | {"cpu_seconds": time.process_time() - started}
+
+
+def _aggregated(split: Split, name: str) -> Outcome:
+    """Each token's votes by themselves, and then CRFsuite on the tagger's own features."""
+    assert split.votes is not None
+    starts = np.cumsum([0, *map(len, split.X)])
+    cast = [
+        (start + t, annotator, tag)
+        for start, own in zip(starts, split.votes, strict=False)
+        for annotator, tags in own.items()
+        for t, tag in enumerate(tags)
+        if tag is not None
+    ]
+    item, who, said = map(np.array, zip(*cast, strict=True))
+    (people, who), (classes, said) = (np.unique(x, return_inverse=True) for x in (who, said))
+    weights = np.zeros((starts[-1], len(classes)))
+    np.add.at(weights, (item, said), 1)
+    unvoted = weights.sum(axis=1) == 0
+    if name == "Dawid-Skene":
+        weights = dawid_skene(
+            item, who, said, (starts[-1], len(people), len(classes))
+        ).probabilities
+    consensus = np.split(np.where(unvoted, "O", classes[weights.argmax(axis=1)]), starts[1:-1])
+    X, new = (
+        [word_features([[(word,) for word in words]]) for words in each]
+        for each in (split.X, split.X_test)
+    )
+    paths = crfsuite.predicted(X, consensus, new, classes.tolist(), _CROWD_PENALTY)[0]
+    return Outcome([{"consensus_f1": _f1(split.y, consensus), "test_f1": _f1(split.y_test, paths)}])
+
+
+def _crowd_tagger(split: Split, encoder: str, seed: int) -> Outcome:
+    assert split.votes is not None
+    started = time.process_time()
+    tagger = ag.Tagger(encoder=ag.TextEncoder(encoder) if encoder else None, random_state=seed)
+    tagger.fit(split.X, split.votes)
+    row = {"cpu_seconds": time.process_time() - started}
+    row["peak_gib"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    row["consensus_f1"] = _f1(split.y, tagger.decode(tagger.consensus(split.X, split.votes)))
+    return Outcome([row | {"test_f1": _f1(split.y_test, tagger.predict(split.X_test))}])
+
+
+def _f1(truth: list[Any], found: list[Any]) -> float:
+    return 100 * float(span_scores(truth, found)["f1"].iloc[-1])
+
+
+def _calibration(split: Split, settings: Settings) -> Outcome:
+    """All the fits have the prior that the tagger chose."""
+    tagger = ag.Tagger(random_state=settings.seed).fit(split.X, split.y)
+    exact, draws = tagger.fit_.model, settings.draws
+    assert isinstance(exact, ag.GPStruct)
+    pseudo = exact.replace(likelihood="pseudo", pixels=10**6)
+    variants: dict[str, tuple[Any, Any]] = {"pseudo-likelihood, variational": (pseudo, None)}
+    for name in settings.samplers:
+        thinning: Any = settings.thinning if name == "elliptical" else 1
+        method = ag.MCMC(
+            name,  # type: ignore[arg-type]
+            num_warmup=draws * thinning // 2,
+            num_samples=draws,
+            num_chains=settings.chains,
+            thinning=thinning,
+        )
+        variants[f"exact, {method.name}"] = exact, method
+    fits: dict[str, Any] = {"Tagger": tagger, "exact, variational": tagger.fit_}
+    for name, (model, chosen) in variants.items():
+        fits[name] = ag.fit(model, split.X, y=split.y, method=chosen, seed=settings.seed)
+    with tempfile.TemporaryDirectory() as folder:
+        path, title = Path(folder, "report.html"), "Ways of fitting GPstruct to sequences"
+        table = write_report(path, fits, split.X_test, y=split.y_test, title=title)
+        page = np.frombuffer(path.read_bytes(), np.uint8)
+    rows = [
+        {**row, "method": name, **ag.diagnose(fits[name]).statistics}
+        for name, row in table.to_dict("index").items()
+    ]
+    return Outcome(rows, {"page": page})
