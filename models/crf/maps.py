@@ -44,12 +44,6 @@ def as_feature_maps(X: ArrayLike) -> list[FeatureMap]:
     return maps
 
 
-def as_label_maps(labels: ArrayLike, images: Sequence[FeatureMap]) -> list[NDArray[np.int32]]:
-    """Label maps [N, H, W], or a list of them, checked against the images; -1 is unknown."""
-    shapes = [image.shape[:-1] if image.ndim > 2 else image.shape for image in images]
-    return as_labels_of(labels, shapes)
-
-
 def as_labels_of(labels: ArrayLike, shapes: Sequence[tuple[int, ...]]) -> list[NDArray[np.int32]]:
     """A map of labels of each of the `shapes`, of which at least one label is not -1."""
     if len(shapes[0]) == len(getattr(labels, "shape", ())):

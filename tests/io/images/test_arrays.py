@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from ambigp.io.images.arrays import as_images
-from ambigp.models.crf.maps import as_label_maps
+from ambigp.models.crf.maps import as_labels_of
 
 GREY = np.ones((2, 4, 5))
 
@@ -45,7 +45,7 @@ def test_bad_images_are_explained(images, channels, message):
 
 
 def test_whole_floats_and_booleans_are_labels():
-    labels = as_label_maps([np.full((4, 5), -1.0), np.ones((4, 5, 1), bool)], as_images(GREY))
+    labels = as_labels_of([np.full((4, 5), -1.0), np.ones((4, 5, 1), bool)], [(4, 5)] * 2)
     assert [(m.dtype, m.shape, m[0, 0]) for m in labels] == [("i4", (4, 5), -1), ("i4", (4, 5), 1)]
 
 
@@ -63,4 +63,4 @@ def test_whole_floats_and_booleans_are_labels():
 )
 def test_bad_labels_are_explained(labels, message):
     with pytest.raises(ValueError, match=message):
-        as_label_maps(labels, as_images(GREY))
+        as_labels_of(labels, [(4, 5)] * 2)
