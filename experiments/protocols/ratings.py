@@ -96,12 +96,12 @@ def _gaps(summary: pd.DataFrame) -> Figure:
     sizes = summary.index.unique("train")
     with panels(1, 1, 5.5, 3.4) as (figure, ((ax,),)):
         for place, (method, rows) in enumerate(rivals):
-            x, gap = np.arange(len(sizes)) + 0.1 * place - 0.05, rows["log_loss_gap"]
+            x, gap = np.arange(len(sizes)) + 0.1 * place - 0.1, rows["log_loss_gap"]
             ax.errorbar(x, gap, rows["log_loss_gap_se"], fmt="o", label=method)
         ax.axhline(0, color="grey", linewidth=0.6)
         ax.set_xticks(range(len(sizes)), map(str, sizes))
-        ax.set(xlabel="Training nodules", ylabel="Log-loss less GPOrdinal's, ± 1 s.e.")
-        figure.legend(loc="outside upper center", ncols=2)
+        ax.set(xlabel="Training nodules", ylabel="Log-loss less the ordinal's, ± 1 s.e.")
+        figure.legend(loc="outside upper center", ncols=3)
     return figure
 
 
@@ -118,6 +118,12 @@ def _score(method: str, train: _Rated, test: _Rated) -> Outcome:
 
 
 def _ordinal(train: _Rated, X: Floats) -> Floats:
+    votes = ag.Votes.from_counts(train.panels.counts(len(_LEVELS)))
+    classifier = ag.CrowdClassifier("ordinal", progress=False).fit(train.X, votes)
+    return classifier.predict_proba(X, target="share")
+
+
+def _uncorrected(train: _Rated, X: Floats) -> Floats:
     model = ag.GPOrdinal(levels=_LEVELS, anonymous=0)
     fit = ag.fit(model, train.X, **train.panels.arguments(), progress=False)
     return fit.predict_proba(X, target="share")
@@ -148,4 +154,9 @@ def _log_score(model: LogisticRegression, X: Floats, y: NDArray[np.intp]) -> flo
     return float(np.log(_every_level(model, X)[np.arange(len(y)), y]).mean())
 
 
-_METHODS = {"ordinal": _ordinal, "votes": _votes, "logistic regression": _logistic}
+_METHODS = {
+    "ordinal": _ordinal,
+    "ordinal, not recalibrated": _uncorrected,
+    "votes": _votes,
+    "logistic regression": _logistic,
+}

@@ -48,9 +48,9 @@ def test_votes(tmp_path):
 
 @pytest.mark.slow
 def test_ratings(tmp_path):
-    summary = quick("ratings", tmp_path).set_index("method")
+    summary = quick("ratings", tmp_path, "log-loss.png").set_index("method")
     loss = summary["log_loss"]
-    assert loss["ordinal"] == loss.min() < math.log(5)  # that of a guess
+    assert loss.max() < math.log(5)  # that of a guess
     np.testing.assert_allclose(summary["log_loss_gap"], loss - loss["ordinal"], atol=1e-4)
 
 

@@ -43,6 +43,8 @@ def outputs(model, new):
     if isinstance(model, ag.Fit):
         return np.ravel(model.latent("f", new))
     audit = model.audit().items
+    if model.model_ == "ordinal":
+        return np.concatenate([model.expected_rating(new), audit["probability"]])
     return np.concatenate([model.predict_proba(new).ravel(), audit["probability"]])
 
 
@@ -72,6 +74,9 @@ def test_every_kind_is_in_a_committed_file():
 def fitted():
     rng = np.random.default_rng(0)
     ratings = np.clip(np.round(3 + X[:, :1] + rng.normal(0, 0.5, (32, 3))), 1, 5)
+    ratings[np.random.default_rng(1).random(ratings.shape) < 0.4] = (
+        1  # which it must recalibrate for
+    )
     rated = ag.CrowdClassifier("ordinal", inducing=4)
     yield "classifier-ratings", rated.fit(X, ratings, gold={0: ratings[0, 0]})
 

@@ -138,7 +138,17 @@ KINDS = {
         "model method kernel inducing positive random_state progress "
         "feature_names_in_ n_features_in_ fit_ annotator_fit_ model_ scores_ classes_ scaling_ "
         "training_",
-        added=dict.fromkeys(["target", "target_", "encoder", "encoder_", "shown_", "preparation_"]),
+        added=dict.fromkeys(
+            [
+                "target",
+                "target_",
+                "encoder",
+                "encoder_",
+                "shown_",
+                "preparation_",
+                "recalibrations_",
+            ]
+        ),
     ),
     "CrowdData": Kind(
         "estimators.crowd.data:CrowdData",
@@ -146,6 +156,9 @@ KINDS = {
         added={"gold": None, "weight": None, "scale": None},
     ),
     "Preparation": Kind("estimators.preparation:Preparation", "categories times gaps limits"),
+    "Recalibration": Kind(
+        "estimators.crowd.recalibration:Recalibration", "coefficients centre spread"
+    ),
     "Shown": Kind("estimators.crowd.shown:Shown", "name captions digests jpeg offsets"),
     "Scale": Kind("estimators.crowd.ratings:Scale", "values certain"),
     "Scaling": Kind("estimators.scaling:Scaling", "centre factor"),

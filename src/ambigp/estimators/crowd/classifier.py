@@ -17,6 +17,7 @@ from ambigp.estimators.crowd.data import MODELS, CrowdData, majority
 from ambigp.estimators.crowd.features import TakesInputs
 from ambigp.estimators.crowd.inputs import Confidence, Features, Gold
 from ambigp.estimators.crowd.ratings import find_scale
+from ambigp.estimators.crowd.recalibration import recalibrations
 from ambigp.estimators.crowd.shown import as_series, caption
 from ambigp.estimators.crowd.training import Trainer, check_choice
 from ambigp.estimators.methods import RandomState, as_method, as_seed
@@ -377,6 +378,7 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
             check_choice(name, data)
             reusable = name in fits and (method is None or repr(method) == repr(fits[name].method))
             self.fit_ = fits[name] if reusable else trainer.fit(name, data, None, method, seed)
+        self.recalibrations_ = recalibrations(self.fit_)
         auditor = truth.model_for(data, name)
         self.annotator_fit_ = None if auditor in (name, "gpc-conf") else fits.get(auditor)
         self.model_, self.scores_, self.target_, self.training_ = name, scores, target, data
@@ -384,5 +386,8 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
     def _probabilities(
         self, scaled: NDArray[np.float64], target: str | None
     ) -> NDArray[np.float64]:
+        target = target or self.target_ or MODELS[self.model_].targets[0]
         with showing(self.progress):
-            return self.fit_.predict_proba(scaled, target=target or self.target_)
+            found = self.fit_.predict_proba(scaled, target=target)
+        corrections = self.recalibrations_ or {}
+        return corrections[target](found) if target in corrections else found
