@@ -27,8 +27,8 @@ def test_greedy_picks_match_conditioning_by_brute_force():
 
     expected = []
     for _ in range(5):
-        expected.append(min(set(range(9)) - set(expected), key=lambda j: left([*expected, j])))
-    picked, gains = suggestion.greedy(C, weight, noise, 5)
+        expected.append(min(set(range(2, 9)) - set(expected), key=lambda j: left([*expected, j])))
+    picked, gains = suggestion.greedy(C, weight, noise, 5, np.arange(9) >= 2)
     assert picked.tolist() == expected
     assert gains.sum() == pytest.approx(weight @ np.diag(C) - left(expected))
 

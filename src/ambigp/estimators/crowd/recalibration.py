@@ -74,7 +74,8 @@ def recalibrations(fit: Fit) -> dict[str, Recalibration] | None:
         return None
     counts = fit.model.counts(fit.kwargs)
     weight, first = fit.kwargs.get("weight", np.ones(len(counts))), leaders(counts) * (counts > 0)
-    seen = {"share": counts, "label": first / np.maximum(first.sum(axis=1, keepdims=True), 1)}
+    shared = first / np.maximum(first.sum(axis=1, keepdims=True), 1)
+    seen: dict[str, Floats] = {"share": counts.astype(float), "label": shared}
     found = {k: Recalibration.fitted(fit.loo_proba(target=k), v, weight) for k, v in seen.items()}
     return {target: each for target, each in found.items() if each is not None} or None
 
@@ -94,7 +95,7 @@ def _regression(
     def objective(flat: Floats) -> tuple[float, Floats]:
         loss, _, residual = terms(flat)
         gradient = (weight * basis.T) @ residual
-        return loss + flat @ flat / (2 * scale**2), gradient.ravel() + flat / scale**2
+        return loss + float(flat @ flat) / (2 * scale**2), gradient.ravel() + flat / scale**2
 
     def by_coefficient(each: Floats) -> Floats:
         """From [N, K], by logit, to [N, 3 K]."""
