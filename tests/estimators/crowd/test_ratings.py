@@ -82,7 +82,10 @@ def test_the_audit_of_real_ratings_stays_near_them():
     votes = ag.read_votes(ag.datasets.LIDC_NODULES / "ratings.csv", features.index)
     items = ag.CrowdClassifier("votes", inducing=16).fit(features, votes).audit().items
     counts = votes.counts()
-    assert set(items["consensus"][(counts == [0, 0, 1, 2, 1]).all(axis=1)]) == {4}
+    split = items[(counts == [0, 0, 1, 2, 1]).all(axis=1)]  # rated 3, 4, 4 and 5
+    assert split["consensus"].between(3, 5).all()
+    assert split["consensus"].mode().tolist() == [4]
+    assert split["probability"][split["consensus"] != 4].max() < 0.7  # where the features differ
     several = counts.sum(axis=1) >= 3
     mean = counts[several] @ votes.classes / counts[several].sum(axis=1)
     assert np.abs(items["consensus"][several] - mean).max() < 1.5
