@@ -186,7 +186,11 @@ KINDS = {
         "value_range scaling",
         added={"version": 1, "volumes": False, "projection": None},
     ),
-    "Panel": Kind("estimators.segment.annotators:Panel", "names masks confusion contested"),
+    "Panel": Kind(
+        "estimators.segment.annotators:Panel",
+        "names masks confusion contested",
+        added={"power": 1.0, "mixing": 1.0},
+    ),
     "Projection": Kind("estimators.segment.features.patches:Projection", "centre axes"),
     "Learner": Kind(
         "inference.bagging.ensemble:Learner", "draws failures stats", added={"fit": None}

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import softmax
 
-from ambigp.inference.predict.smoothed import log_marginals
+from ambigp.inference.predict.smoothed import floored_log, log_marginals, smoothed
 from ambigp.inference.runtime import progress
 from ambigp.models.crf.graph import Graph
 from ambigp.models.crf.maps import LabelMap
@@ -23,6 +23,7 @@ _CHOICES = {
     "strength": (0.75, 1.5, 3.0, 5.0),
 }
 _START = Smoothing(3.0, 1.0, 0.3)
+_MIXINGS = (0.01, 0.03, 0.1, 0.3, 1.0)
 _MOST_WEIGHT = 4.0
 _SEARCHED_PIXELS = 140_000  # for the edges; the temperatures are then set on all
 _SCORED_VALUES = 400_000  # pixels × classes
@@ -82,6 +83,36 @@ def _best_edges(scorer: "_Scorer") -> Smoothing:
     return best
 
 
+def choose_share(
+    held_out: Sequence[HeldOut], smoothing: Smoothing, noise: Table
+) -> tuple[float, float]:
+    """The `power` and the `mixing` of `as_share` with the least log-loss on annotators' votes."""
+    if not held_out:
+        return 1.0, 1.0
+    solved = (smoothed(smoothing, smoothing.sharpened(g), f) for f, _, g in held_out)
+    parts = [
+        part._replace(logits=floored_log(found.probabilities))
+        for part, found in zip(held_out, solved, strict=True)
+    ]
+    tried = {m: _Scorer.of(parts, _mixed(noise, m)).tempered(Smoothing()) for m in _MIXINGS}
+    mixing = min(tried, key=lambda each: tried[each][0])
+    return tried[mixing][1].own_weight, mixing
+
+
+def as_share(clean: NDArray[np.float32], noise: Table, power: float, mixing: float) -> Any:
+    """From p(true class) [..., K] to p(one annotator's class).
+
+    A table of `noise` [K, K] spreads errors evenly, but people mostly err at outlines, where the
+    prediction is unsure too. So that is raised to a `power`, and only the share `mixing` of the
+    votes then pass through the table.
+    """
+    return softmax(power * floored_log(clean), axis=-1) @ _mixed(noise, mixing).astype(np.float32)
+
+
+def _mixed(noise: Table, mixing: float) -> Table:
+    return mixing * noise + (1 - mixing) * np.eye(len(noise))
+
+
 def tempered_loss(held_out: Sequence[HeldOut]) -> float:
     """The log-loss at the best temperature, without edges."""
     return _Scorer.of(held_out, None).tempered(Smoothing())[0]
@@ -122,5 +153,5 @@ class _Scorer(NamedTuple):
 
         start, bounds = np.full(len(terms), 0.5), [(0, _MOST_WEIGHT)] * len(terms)
         found = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-6)
-        own, smoothed = float(found.x[0]), float(found.x[1:].sum())
-        return float(found.fun), setting._replace(own_weight=own, smoothed_weight=smoothed)
+        own, with_edges = float(found.x[0]), float(found.x[1:].sum())
+        return float(found.fun), setting._replace(own_weight=own, smoothed_weight=with_edges)

@@ -225,9 +225,9 @@ class Segmenter(BaseEstimator):
         if target not in (None, "clean", "share"):
             raise ValueError(f"target must be 'clean' or 'share', not {target!r}")
         count, stream = inputs.new_images(images, self.n_channels_, volumes=self.features_.volumes)
-        noise = self.panel_.typical.astype("f4") if self.panel_ and target == "share" else None
+        panel = self.panel_ if target == "share" else None
         for found in self._solved(self._predictor.alone, map(self._source, stream), count, client):
-            yield found if noise is None else found @ noise
+            yield found if panel is None else panel.share(found)
 
     def consensus(
         self,
