@@ -281,12 +281,9 @@ class Fit:
     ) -> Any:
         structures, noise = model.structures(X, given, edges), model.noise(self._values, target)
         self._require_features("f", structures[0].features.shape[-1])
-        if (was_sparse := isinstance(self.inputs("f"), SparseRows)) != issparse(
-            structures[0].features
-        ):
-            raise ValueError(
-                f"X must be {'sparse' if was_sparse else 'dense'}, as it was in fitting"
-            )
+        was_sparse = isinstance(self.inputs("f"), SparseRows)
+        if was_sparse != issparse(structures[0].features):
+            raise ValueError(f"X must be {'sparse' if was_sparse else 'dense'}, as in fitting")
         found = structured.predict(model, self.problem, self.result, structures, num_draws)
         found = found if noise is None else [each @ noise for each in found]
         if found[0].ndim == 2:

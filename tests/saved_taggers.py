@@ -8,12 +8,12 @@ from ambigp.experiments.data.sequences import simulated
 
 if __name__ == "__main__":
     (folder := DATA / "sequences").mkdir()
-    X, y, new, _, votes = simulated(8, 0)
-    dense = [np.array([[len(word), word.istitle()] for word in each], float) for each in X + new]
+    X, y, new, _, votes = simulated(30, 0)
+    dense = [np.array([[len(word), word.istitle()] for word in each], float) for each in X]
     for name, (inputs, tags, unseen) in {
         "tagger": (X, y, new[0]),
-        "tagger-crowd": (X, votes, new[0]),
-        "tagger-dense": (dense[:8], y, dense[8]),
+        "tagger-crowd": (X[:8], votes[:8], new[0]),
+        "tagger-dense": (dense[:8], y[:8], dense[8]),
     }.items():
         tagger = ag.Tagger(random_state=0).fit(inputs, tags)
         ag.save(tagger, folder / f"{name}.ambigp")

@@ -16,12 +16,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import softmax
 
+from ambigp.models.base.immutable import is_concrete
 from ambigp.models.confusion import tables
 from ambigp.models.confusion.dawid_skene import Consensus, dawid_skene
 from ambigp.models.confusion.panels import Panels
@@ -63,6 +65,9 @@ class GPStructAnnotators(GPStruct):
         variation: How far annotators differ, as for `GPAnnotators`.
         runs: Whether a vote depends on the same annotator's previous one, through the site `runs`
             [K + 1, K, K]. It needs chains, and the exact likelihood.
+        fixed_tables: Tables in the form that `confusion` gives, which are then not learned.
+        correlation: Of the votes on one node, given its label. R votes count as R / (1 + (R - 1) ρ)
+            independent ones. Above 0 this tempers the likelihood, and simulation ignores it.
 
     Example:
         The third annotator always says 1, and is found to be the least skilled.
@@ -84,6 +89,8 @@ class GPStructAnnotators(GPStruct):
     num_annotators: int | None = None
     variation: float = tables.VARIATION
     runs: bool = False
+    fixed_tables: Any = None
+    correlation: float = 0.0
 
     _PREPARED: ClassVar = GPStruct._PREPARED | {"annotators", "gold", "overflow", "first"}
     _OPTIONS: ClassVar = {"consensus"}
@@ -94,6 +101,8 @@ class GPStructAnnotators(GPStruct):
             raise ValueError(f"variation must not be negative, but is {self.variation}")
         if self.runs and self.likelihood != "exact":
             raise ValueError("runs=True needs likelihood='exact'")
+        if not 0 <= self.correlation <= 1:
+            raise ValueError(f"correlation must be from 0 to 1, not {self.correlation}")
 
     def confusion(self, sites: Mapping[str, Any]) -> NDArray[np.float64]:
         """p(answer | annotator, true class) as [A, K, K], from a fit's hyperparameters.
@@ -107,7 +116,7 @@ class GPStructAnnotators(GPStruct):
 
     def evidence(self, sites: Mapping[str, Any], observed: Any) -> Array:
         who = {name: array for name, array in observed.items() if name != "votes"}
-        return Reporters(self._log_tables(sites), **who).evidence(observed["votes"])
+        return self._reporting(self._log_tables(sites), who).evidence(observed["votes"])
 
     def noise(self, sites: Mapping[str, Any], target: str | None) -> NDArray[np.float64] | None:
         """The "share" is the chance that an annotator, picked at random, gives each class."""
@@ -118,6 +127,8 @@ class GPStructAnnotators(GPStruct):
         return np.asarray(self.confusion(sites).mean(axis=0))
 
     def starts(self, data: dict[str, Any]) -> list[dict[str, Any]]:
+        if self.fixed_tables is not None:
+            return []
         votes = data["y"]
         if "neighbours" not in data:
             votes = field_of(data.get("strengths"), data.get("trees")).by_node(votes)
@@ -133,6 +144,8 @@ class GPStructAnnotators(GPStruct):
         return dims | {"y": (*dims.get("y", ("item",)), "vote"), "runs": runs}
 
     def _log_tables(self, sites: Mapping[str, Any]) -> Array:
+        if self.fixed_tables is not None:
+            return jnp.log(self.fixed_tables)
         return self._by_previous(
             tables.log_confusion(dict(sites), self.variation), sites.get("runs")
         )
@@ -142,12 +155,17 @@ class GPStructAnnotators(GPStruct):
 
     def _reporters(self, **who: Any) -> Reporters:
         """Declare the tables' sites."""
+        if self.fixed_tables is not None:
+            return self._reporting(self._log_tables({}), who)
         classes, runs = self.num_classes or 2, None
         plain = tables.sample_log_confusion(self.num_annotators or 1, classes, self.variation)
         if self.runs:
             shape = classes + 1, classes, classes
             runs = hyperparameter("runs", dist.Normal(0.0, _RUN_SCALE).expand(shape))
-        return Reporters(self._by_previous(plain, runs), **who)
+        return self._reporting(self._by_previous(plain, runs), who)
+
+    def _reporting(self, log_tables: Array, who: dict[str, Any]) -> Reporters:
+        return Reporters(log_tables, **who, correlation=self.correlation or None)
 
     def _of_nodes(self, logits: Array, **who: Any) -> dist.Distribution:
         return ReportedNodes(logits, self._reporters(**who))
@@ -165,6 +183,9 @@ class GPStructAnnotators(GPStruct):
         if found > (self.num_annotators or found):
             raise ValueError(f"the model has {self.num_annotators} annotators, the data {found}")
         model = super()._completed([each.highest for each in observed])
+        if self.fixed_tables is not None:
+            _check_tables(self.fixed_tables, found, model.num_classes or 2, runs=self.runs)
+            found = len(self.fixed_tables)
         return model.replace(num_annotators=self.num_annotators or found)
 
     def _unobserved(self, structures: Sequence[Structure]) -> dict[str, Any]:
@@ -225,6 +246,16 @@ def _by_tables(annotations: Annotations, found: Consensus) -> NDArray[np.float64
     gold = annotations.gold[:, None]
     probabilities = np.where(gold >= 0, gold == np.arange(logits.shape[1]), softmax(logits, axis=1))
     return np.asarray(probabilities * (annotations.highest >= 0)[:, None])
+
+
+def _check_tables(fixed: Any, annotators: int, classes: int, *, runs: bool) -> None:
+    each = [classes + 1] * runs + [classes, classes]
+    if not hasattr(fixed, "shape") or list(fixed.shape[1:]) != each or len(fixed) < annotators:
+        raise ValueError(f"fixed_tables must be an array of shape {[annotators, *each]}")
+    if is_concrete(fixed) and not (
+        np.all(np.asarray(fixed) > 0) and np.allclose(np.asarray(fixed).sum(axis=-1), 1)
+    ):
+        raise ValueError("each row of fixed_tables must be positive, and add up to 1")
 
 
 def _checked_consensus(

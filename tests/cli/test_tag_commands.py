@@ -63,11 +63,14 @@ def test_from_a_column_for_each_annotator_to_scores(tag):
 
 def test_from_label_studios_spans(tag):
     def marked(name):
-        return annotation(1, result("names", "labels", start=4, end=4 + len(name), labels=["PER"]))
+        return annotation(
+            len(name), result("names", "labels", start=4, end=4 + len(name), labels=["PER"])
+        )
 
     tasks = [task(i, f"ask {name} now", marked(name)) for i, name in enumerate(["Ada", "Bo", "Cy"])]
     write_json(Path("export.json"), [*tasks, task(9, "ask Di now")])
-    tag("fit", "export.json", "-o", "m")
+    assert "no sentence was tagged twice" in tag("fit", "export.json", "-o", "m").err
+    assert "9 tokens: accuracy 1.0000" in tag("score", "m", "export.json").out
     tag("predict", "m", "export.json", "-o", "tags.conll")
     assert read_corpus("tags.conll").tags[-1] == {"tag": ["O", "B-PER", "O"]}
 
@@ -84,7 +87,7 @@ def test_words_stay_text_in_a_table(tag):
         (["fit", "test.conll", "-o", "test.conll"], "is an input"),
         (["predict", SAVED, "test.conll", "-o", "x", "--attributes", "2"], "with 0 columns"),
         (["audit", SAVED, "crowd.conll", "-o", "x"], "an audit needs several"),
-        (["audit", SAVED, "crowd.conll", "-o", "x", "--annotators", "x"], "the same file"),
+        (["audit", SAVED, "crowd.conll", "-o", "x", "--annotators", "x"], "two outputs would go"),
         (["score", str(DATA / "format-1" / "gpstruct.ambigp"), "test.conll"], "not hold a tagger"),
     ],
 )

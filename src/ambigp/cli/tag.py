@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option, Typer
 
 from ambigp.cli import options
-from ambigp.cli.process import note
+from ambigp.cli.process import note, show
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,10 +22,18 @@ Model = Annotated[Path, Argument(help="A model file that `tag fit` wrote.")]
 Output = Annotated[
     Path, Option("--output", "-o", help="A CoNLL file to write; or a table, if it ends in .csv.")
 ]
-Words = Annotated[str | None, Option(help="The words; by default, the first.", **_COLUMNS)]
+Words = Annotated[
+    str | None,
+    Option("--words", "--text-column", help="The words; by default, the first.", **_COLUMNS),
+]
 Tags = Annotated[
     list[str] | None,
-    Option(help="The tags, as in 4 or ann,bob; by default, the last and its like.", **_COLUMNS),
+    Option(
+        "--tags",
+        "--label-column",
+        help="The tags, as in 4 or ann,bob; by default, the last and its like.",
+        **_COLUMNS,
+    ),
 ]
 Attributes = Annotated[
     list[str] | None, Option(help="Further features, such as parts of speech.", **_COLUMNS)
@@ -61,11 +69,13 @@ def fit(
         TextEncoder() if encoder == "default" else TextEncoder(encoder) if encoder else None
     )
     tagger = Tagger(encoder=pretrained, method=method, random_state=seed)
-    save(tagger.fit(corpus.tokens, corpus.targets(crowd=len(corpus.annotators) > 1)), output)
+    if len(corpus.annotators) > 1 and not corpus.overlaps:
+        note("note: no sentence was tagged twice, so every annotator's tags are taken as true")
+    save(tagger.fit(corpus.tokens, corpus.targets(crowd=corpus.overlaps)), output)
     sizes = [plural(len(corpus.ids), "sentence"), plural(sum(map(len, corpus.tokens)), "token")]
     sizes += [plural(len(tagger.annotators_), "annotator")] * bool(tagger.annotators_)
-    state = "converged" if tagger.fit_.converged else "NOT CONVERGED"
-    print(f"{', '.join(sizes)} ({state}). Tags: {' '.join(tagger.classes_)}")
+    state = "converged" if _converged(tagger) else "NOT CONVERGED"
+    show(f"{', '.join(sizes)} ({state}). Tags: {' '.join(tagger.classes_)}")
     note(f"Wrote {output}.")
 
 
@@ -94,18 +104,22 @@ def score(
     """Compare a tagger with true tags: accuracy, log-loss, and the F1 of exact spans."""
     from ambigp.estimators.tag.scores import token_scores
     from ambigp.estimators.tag.spans import marks_spans, span_scores
+    from ambigp.estimators.tag.tagger import true_tags
     from ambigp.io.messages import listing
 
     tagger, corpus = _opened(model, file, words, tags or [], attributes)
     names = [name for name in corpus.annotators if name.lower() == "gold"] or corpus.annotators
-    if len(names) > 1:
-        raise ValueError(f"{file} has tags by {listing(names)}; name the true ones with --tags")
+    if len(names) > 1 and corpus.overlaps:
+        raise ValueError(
+            f"{file} has tags by {listing(names)} for the same sentences; name the true ones with "
+            "--tags, or export one annotation of each text"
+        )
     pairs = zip(corpus.tags, corpus.tokens, strict=True)
-    truth = [own.get(names[0], [None] * len(tokens)) for own, tokens in pairs]
+    truth = [next((own[k] for k in names if k in own), [None] * len(x)) for own, x in pairs]
     found = tagger.predict_proba(corpus.tokens)
-    best = tagger.decode(found)
+    truth, best = true_tags(truth, found), tagger.decode(found)
     scores = token_scores(truth, best, found, tagger.classes_)
-    print("{tokens:,} tokens: accuracy {accuracy:.4f}, log-loss {log_loss:.4f}".format(**scores))
+    show("{tokens:,} tokens: accuracy {accuracy:.4f}, log-loss {log_loss:.4f}".format(**scores))
     if marks_spans(tagger.classes_):
         _show_table(span_scores(truth, best))
 
@@ -124,13 +138,14 @@ def audit(
     options.require_output(output, model, file)
     options.require_output(annotators, model, file)
     options.require_csv(output, annotators)
-    if annotators and annotators.resolve() == output.resolve():
-        raise ValueError("--output and --annotators name the same file; give each its own")
+    options.require_distinct(output, annotators)
     from ambigp.io.tables.writing import write_csv
 
     tagger, corpus = _opened(model, file, words, tags or [], attributes)
     if not tagger.annotators_:
-        raise ValueError(f"{model} was trained on one column of tags, and an audit needs several")
+        raise ValueError(
+            f"{model} was trained on one set of tags a sentence; an audit needs several"
+        )
     found = tagger.audit(corpus.tokens, corpus.targets(crowd=True))
     _write(corpus, dict(found.tokens.rename(columns={"consensus": "tag"})), output)
     if annotators:
@@ -154,9 +169,13 @@ def _opened(
     if any(len(token) != width for own in corpus.tokens for token in own[:1]):
         columns = plural(width - 1, "column")
         raise ValueError(f"{model} was trained with {columns} of --attributes; give as many here")
-    if not tagger.fit_.converged:
+    if not _converged(tagger):
         note("warning: this model's fit did not converge")
     return tagger, corpus
+
+
+def _converged(tagger: "Tagger") -> bool:
+    return all(each.converged for each in (tagger.fit_, tagger.annotator_fit_) if each)
 
 
 def _write(corpus: "Corpus", columns: dict[str, Any], output: Path) -> None:
@@ -177,7 +196,7 @@ def _write(corpus: "Corpus", columns: dict[str, Any], output: Path) -> None:
 
 
 def _show_table(table: "pd.DataFrame") -> None:
-    print(table.reset_index().to_string(index=False, float_format="{:.4f}".format, na_rep="-"))
+    show(table.reset_index().to_string(index=False, float_format="{:.4f}".format, na_rep="-"))
 
 
 def _is_csv(path: Path) -> bool:

@@ -108,7 +108,7 @@ KINDS = {
     "GPStructAnnotators": Kind(
         "models.crf.annotators:GPStructAnnotators",
         "f num_classes pairwise pairwise_scale likelihood pixels num_annotators variation runs",
-        added={"smoothing": None},
+        added={"smoothing": None, "fixed_tables": None, "correlation": 0.0},
     ),
     # Methods
     "EP": Kind("inference.ep.method:EP", "tol damping max_sweeps max_steps shard", added=_AT_MODE),
@@ -170,7 +170,7 @@ KINDS = {
     "Tagger": Kind(
         "estimators.tag.tagger:Tagger",
         "encoder kernel method random_state progress "
-        "classes_ annotators_ encoder_ features_ fit_ grammar_ power_",
+        "classes_ annotators_ encoder_ features_ fit_ annotator_fit_ grammar_ temperature_",
     ),
     "Grammar": Kind("estimators.tag.spans:Grammar", "allowed"),
     "TokenFeatures": Kind("estimators.tag.features:TokenFeatures", "form width scaling directions"),

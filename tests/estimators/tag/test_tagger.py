@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from grid_enumeration import GraphEnumeration
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.base import clone
@@ -9,6 +10,7 @@ from support import DATA
 
 import ambigp as ag
 from ambigp.estimators.tag import tuning
+from ambigp.estimators.tag.potentials import Potentials
 from ambigp.estimators.tag.spans import span_scores
 from ambigp.experiments.data.sequences import simulated
 
@@ -59,7 +61,7 @@ def test_the_consensus_beats_the_majority_and_the_annotators_are_ranked(crowd):
 
 
 def test_simulated_tables_are_recovered_on_chains(crowd):
-    tables = crowd.fit_.model.confusion(crowd.fit_.hyperparameters)
+    tables = crowd.annotator_fit_.model.confusion({})
     missed = tables[:, 3, :2, 3].mean(axis=1)  # after an O, of the names' first words
     assert_allclose(missed, [0.1, 0.3, 0.5, 0.8], atol=0.1)
     assert tables[:, 1, 2, 2].min() > 0.7  # who starts a name finishes it
@@ -73,6 +75,12 @@ def test_trusted_tags_stand_and_annotators_may_skip_or_be_anonymous(crowd):
     assert none[1] < one[1] < three[1]
 
 
+def test_annotators_who_never_meet_are_believed_with_a_warning():
+    with pytest.warns(UserWarning, match="no token has two annotators"):
+        found = clone(TAGGER).fit(X, [{"ab"[i % 2]: tags} for i, tags in enumerate(Y)])
+    assert found.score(NEW, TRUTH) > 0.9
+
+
 def test_dense_features_with_numbered_tags():
     rng = np.random.default_rng(0)
     y = [np.repeat(rng.integers(2, size=2), 4) for _ in range(24)]
@@ -82,24 +90,34 @@ def test_dense_features_with_numbered_tags():
     assert found.score(X[8:], y[8:]) > alone
 
 
-def test_held_out_sequences_choose_the_candidate_and_undo_its_doubt():
+def test_tempered_marginals_match_enumeration():
+    rng = np.random.default_rng(0)
+    unaries, table = [rng.normal(size=(n, 3)) for n in (4, 1)], rng.normal(size=(3, 3))
+    truth = GraphEnumeration(unaries[0] / 2, table / 2, [(0, 1), (1, 2), (2, 3)])
+    assert_allclose(Potentials(unaries, table).marginals(2.0)[0], truth.marginals)
+    given = Potentials(unaries, table).marginals(2.0, [[-1, 2, -1, -1], [0]])
+    weights = truth.probabilities * (truth.labels[:, 1] == 2)
+    assert_allclose(given[0][:, 1], weights @ (truth.labels == 1) / weights.sum(), atol=1e-9)
+    assert_allclose(given[1], [[1, 0, 0]], atol=1e-9)
+
+
+def test_held_out_sequences_choose_the_candidate_and_undo_its_confidence():
     rng = np.random.default_rng(0)
     true = rng.dirichlet(np.ones(3), (200, 10))
     labels = list((true.cumsum(axis=2) < rng.random((200, 10, 1))).sum(axis=2))
 
-    def predict(candidate, shown, wanted):
-        assert all((shown[i] == -1).all() for i in wanted)
-        return [tuning.sharpened(candidate[i], 2 / 3) for i in wanted]
+    def predict(candidate, shown):
+        hidden = np.all(np.equal(shown, -1), axis=1)[:, None, None]
+        return Potentials(list(3 * np.log(candidate) * hidden), np.zeros((3, 3)))
 
-    choice = tuning.choose([true[::-1], true], predict, labels, 0)
-    assert choice == pytest.approx((1, 1.5), abs=0.15)
+    assert tuning.choose([true[::-1], true], predict, labels, 0) == pytest.approx((1, 3), rel=0.1)
 
 
 def test_saving_and_arviz(crowd, tmp_path):
     ag.save(crowd, tmp_path / "m")
     assert_allclose(ag.load(tmp_path / "m").consensus(X, VOTES)[0], crowd.consensus(X, VOTES)[0])
     tree = ag.to_arviz(crowd, num_draws=4)
-    assert tree.constant_data["annotator"].values.tolist() == ["a", "b", "c", "d"]
+    assert tree.posterior["class"].values.tolist() == crowd.classes_.tolist()
     assert tree.log_likelihood["y"].shape == (1, 4, 60)
 
 

@@ -82,6 +82,20 @@ def test_the_exact_likelihood_matches_enumeration(shapes, edges, runs, seats, mo
         assert_allclose(found[i], truth.probabilities @ chances)
 
 
+def test_fixed_tables_and_correlated_votes_match_enumeration():
+    """With a correlation of 1, a node's votes count as one: the mean of their log likelihoods."""
+    rng = np.random.default_rng(0)
+    tables, votes = rng.dirichlet(np.ones(3), (3, 3)), rng.integers(3, size=(3, 4))
+    votes[0, 1] = votes[1, 1] = votes[2, 3] = -1
+    model = EXACT.replace(fixed_tables=tables, correlation=1.0)
+    sites, found = traced(model, [rng.normal(size=(4, 1))], [dict(enumerate(votes))])
+    truth = GraphEnumeration(sites["f"], sites["pairwise"], Graph((4,)).edges()[0])
+    each = np.where(votes >= 0, tables[np.arange(3)[:, None], truth.labels[:, None], votes], 1)
+    tempered = (each ** (1 / np.sum(votes >= 0, axis=0))).prod(axis=(1, 2))
+    assert_allclose(found[0], truth.probabilities @ tempered)
+    assert "skill" not in sites
+
+
 @pytest.mark.parametrize("classes", [2, 3])
 def test_the_pseudo_likelihood_sums_a_node_out_given_its_neighbours(classes):
     rng = np.random.default_rng(0)
@@ -174,6 +188,8 @@ def test_export_and_storage(on_grids, tmp_path):
         ({}, [{"ann": [0, 1]}], "numbers from 0"),
         ({}, [{0: [0, 1, 1]}], r"y\[0\]\[0\] has shape \(3,\)"),
         ({}, [{0: [-1, -1]}], "nothing is labelled"),
+        ({"correlation": 2.0}, [{0: [0, 1]}], "from 0 to 1"),
+        ({"fixed_tables": np.ones((1, 5))}, [{0: [0, 1]}], "an array of shape"),
         ({}, [{0: [1, 1]}], "only one class"),
         ({}, [{0: [0, 1]}] * 2, "X has 1 elements, but y has 2"),
         ({"num_annotators": 2}, [{2: [0, 1]}], "2 annotators, the data 3"),

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ambigp.encoders.text import TextEncoder
 from ambigp.estimators.methods import RandomState, as_method, as_seed
-from ambigp.estimators.tag import training, tuning
+from ambigp.estimators.tag import training
 from ambigp.estimators.tag.audit import TagAudit, audited
 from ambigp.estimators.tag.features import Sequences, TokenFeatures
 from ambigp.estimators.tag.scores import coded, token_scores
@@ -38,8 +38,10 @@ class Tagger(BaseEstimator):
 
     Attributes:
         classes_: The tags that occurred, in order.
-        fit_: The `Fit`.
-        power_: What `predict_proba` raises the fit's probabilities to, as held-out sequences chose.
+        fit_: The `Fit` that predicts. With annotators, it has learned their consensus.
+        annotator_fit_: The fit of `GPStructAnnotators` that gives the consensus, or None.
+        temperature_: What the mean potentials are divided by, as held-out sequences chose; or None,
+            if predictions average over the posterior.
 
     Example:
         >>> import ambigp as ag
@@ -87,10 +89,14 @@ class Tagger(BaseEstimator):
         with progress.showing(self.progress):
             features, rows = TokenFeatures.fitted(sequences, encoder)
             data = training.Data.known(rows, coding.coded(tagged), coding)
-            self.fit_, self.power_ = training.trained(data, self.kernel, method, seed)
+            grammar, crowd = Grammar.of(coding.classes.tolist(), data.examples()), None
+            if coding.annotators:
+                crowd = training.annotator_fit(data, self.kernel, seed)
+                data = training.agreed(data, crowd, grammar)
+            self.fit_, self.temperature_ = training.trained(data, self.kernel, method, seed)
         self.classes_, self.annotators_ = coding
         self.encoder_, self.features_ = encoder, features
-        self.grammar_ = Grammar.of(coding.classes.tolist(), data.examples())
+        self.grammar_, self.annotator_fit_ = grammar, crowd
         return self
 
     def predict_proba(self, X: Sequence[Any]) -> list[NDArray[np.float64]]:
@@ -102,8 +108,7 @@ class Tagger(BaseEstimator):
         Returns:
             [T, classes] for each.
         """
-        found = self._probabilities(Sequences.checked(X))
-        return [tuning.sharpened(each, self.power_) for each in found]
+        return self._probabilities(Sequences.checked(X))
 
     def predict(self, X: Sequence[Any]) -> list[NDArray[Any]]:
         """The most probable tags, among those that are valid in BIO or its variants.
@@ -169,16 +174,17 @@ class Tagger(BaseEstimator):
     def coords(self) -> dict[str, Any]:
         """The names along the dimensions of `to_arviz`."""
         check_is_fitted(self, "fit_")
-        tags = dict.fromkeys(("class", "neighbour_class", "answer"), self.classes_)
-        return tags | {"annotator": list(map(str, self.annotators_))}
+        return dict.fromkeys(("class", "neighbour_class"), self.classes_)
 
     def _probabilities(self, sequences: Sequences, tagged: list[Tagged] | None = None) -> list[Any]:
         check_is_fitted(self, "fit_")
         coding = TagCoding(self.classes_, self.annotators_)
         given = tagged and coding.coded(_filled(tagged, sequences))
         encoder = self.encoder_ and self.encoder_.set_params(progress=self.progress)
+        fit = self.annotator_fit_ if given and self.annotator_fit_ else self.fit_
         with progress.showing(self.progress):
-            found = iter(training.marginals(self.fit_, self.features_(sequences, encoder), given))
+            rows = self.features_(sequences, encoder)
+            found = iter(training.marginals(fit, rows, given, self.temperature_))
         return [next(found) if n else np.zeros((0, len(self.classes_))) for n in sequences.lengths]
 
 

@@ -1,4 +1,9 @@
-"""The model behind a tagger, and its fit."""
+"""The models behind a tagger, and their fits.
+
+Annotators' tags take two. The first finds their consensus, under a narrow prior: a wide one would
+learn each rare word's votes by heart, and give them back as if the words had said so. The second
+learns that consensus under the usual prior, which tags new text far better.
+"""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -9,18 +14,24 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from ambigp.estimators.tag import tuning
+from ambigp.estimators.tag.potentials import Potentials
+from ambigp.estimators.tag.spans import Grammar
 from ambigp.estimators.tag.tags import TagCoding
 from ambigp.inference.errors import ConvergenceWarning
 from ambigp.inference.fitted import Fit
 from ambigp.inference.fitting import Start, fit_from
 from ambigp.inference.method import Method
 from ambigp.inference.variational.method import Variational
+from ambigp.io.messages import quote
+from ambigp.models.crf.annotations import as_annotations
 from ambigp.models.crf.annotators import GPStructAnnotators
 from ambigp.models.crf.gpstruct import GPStruct
+from ambigp.models.crf.runs import tables_by_previous
 from ambigp.models.gp.prior import GP
 from ambigp.models.kernels import RBF, Kernel, Linear
 
 _VARIANCES = 1.0, 4.0, 16.0, 64.0, 256.0  # of f at a token, under the prior
+_CORRELATION = 0.25  # of people's votes on a token, given its true tag
 _TRANSITION_SCALE = 2.0
 _FAST = Variational(tol=1e-3)  # what is left to gain then hardly moves the predictions
 _FEWEST_DRAWS, _MOST_DRAWS, _MOST_WEIGHTS = 32, 256, 2**24
@@ -43,35 +54,72 @@ class Data(NamedTuple):
         return (own for item in self.y for own in _lists(item))
 
 
+def annotator_fit(data: Data, kernel: Kernel | None, seed: int) -> Fit:
+    """The fit that gives the annotators' consensus."""
+    annotations = as_annotations(data.y, [x.shape[:1] for x in data.X])
+    if max(np.sum(each.votes >= 0, axis=1).max() for each in annotations) < 2:
+        message = "no token has two annotators' tags, so their mistakes are taken for the truth"
+        warnings.warn(message, stacklevel=3)
+    model = GPStructAnnotators(
+        **_settings(data, _kernels(data, kernel)[0]),
+        runs=True,
+        fixed_tables=tables_by_previous(
+            annotations, len(data.coding.annotators), len(data.coding.classes)
+        ),
+        correlation=_CORRELATION,
+    )
+    return _fit(model, data.X, data.y, _FAST, seed)
+
+
+def agreed(data: Data, fit: Fit, grammar: Grammar) -> Data:
+    """The data with the consensus of that `fit` for tags. What nobody tagged stays unknown."""
+    y = [
+        np.where(np.max([*_lists(item)], axis=0) >= 0, grammar.best(each), -1).astype(np.int32)
+        for item, each in zip(data.y, marginals(fit, data.X, data.y), strict=True)
+    ]
+    if len(found := np.unique(np.concatenate(y))[-2:]) < 2 or found[0] < 0:
+        raise ValueError(
+            f"the annotators' consensus is {quote(str(data.coding.classes[found[-1]]))} for every "
+            "token, so there is nothing to learn; have more sequences tagged, or give trusted tags"
+        )
+    return data._replace(y=y)
+
+
 def trained(
     data: Data, kernel: Kernel | None, method: Method | None, seed: int
-) -> tuple[Fit, float]:
-    """The fit, and the power for its probabilities.
+) -> tuple[Fit, float | None]:
+    """The fit to one list of tags for each sequence, and a temperature for its `Potentials`.
 
-    Held-out sequences choose where there are enough true tags. A sampler's power is always 1.
+    Held-out sequences choose where there are enough true tags. Otherwise, and for a sampler, there
+    is no temperature: predictions average over the posterior.
     """
-    candidates, choice = [_model(data, each) for each in _kernels(data, kernel)], None
+    candidates, choice = [GPStruct(**_settings(data, k)) for k in _kernels(data, kernel)], None
     is_fast = method is None or isinstance(method, Variational)
 
-    def predict(model: GPStruct, y: list[Any], wanted: NDArray[np.intp]) -> list[Any]:
+    def predict(model: GPStruct, y: list[Any]) -> Potentials:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # it would just score badly
             fit = _fit(model, data.X, y, _FAST, seed)
-        return marginals(fit, [data.X[i] for i in wanted], most_draws=64)
+        return Potentials.of(fit, data.X)
 
     if not data.coding.annotators and (is_fast or candidates[1:]) and tuning.can_hold_out(data.y):
         choice = tuning.choose(candidates, predict, data.y, seed)
     model = candidates[choice.best if choice else len(candidates) // 2]
     fit = _fit(model, data.X, data.y, method or _FAST, seed)
-    return fit, choice.power if choice and is_fast else 1.0
+    return fit, choice.temperature if choice and is_fast else None
 
 
 def marginals(
-    fit: Fit, X: list[Any], given: Any = None, most_draws: int = _MOST_DRAWS
+    fit: Fit, X: list[Any], given: Any = None, temperature: float | None = None
 ) -> list[Any]:
-    """Probabilities [T, K] for each sequence, from as many draws as the model's size affords."""
+    """Probabilities [T, K] for each sequence: at a `temperature`, or else the posterior average.
+
+    That takes as many draws as the model's size affords.
+    """
+    if temperature is not None:
+        return Potentials.of(fit, X).marginals(temperature, given)
     weights = int(np.prod(fit.problem.gps["f"].weights))
-    draws = int(np.clip(_MOST_WEIGHTS // weights // 32 * 32, _FEWEST_DRAWS, most_draws))
+    draws = int(np.clip(_MOST_WEIGHTS // weights // 32 * 32, _FEWEST_DRAWS, _MOST_DRAWS))
     return list(fit.predict_proba(X, given=given, num_draws=draws))
 
 
@@ -82,18 +130,14 @@ def _kernels(data: Data, kernel: Kernel | None) -> list[Kernel]:
     return [Linear(np.array(variance / (size or 1.0))) for variance in _VARIANCES]
 
 
-def _model(data: Data, kernel: Kernel) -> GPStruct:
-    classes, annotators = len(data.coding.classes), len(data.coding.annotators)
-    settings: dict[str, Any] = {
+def _settings(data: Data, kernel: Kernel) -> dict[str, Any]:
+    return {
         "f": GP(kernel, mean=0.0),  # the transitions say how common each tag is
-        "num_classes": classes,
+        "num_classes": len(data.coding.classes),
         "pairwise": "table",
         "pairwise_scale": _TRANSITION_SCALE,
         "likelihood": "exact",
     }
-    if annotators:
-        return GPStructAnnotators(**settings, num_annotators=annotators, runs=True)
-    return GPStruct(**settings)
 
 
 def _fit(model: GPStruct, X: list[Any], y: list[Any], method: Method | None, seed: int) -> Fit:

@@ -1,8 +1,8 @@
-"""Choosing the prior's variance, and how much to sharpen probabilities, on held-out sequences.
+"""Choosing the prior's variance, and a temperature, on held-out sequences.
 
 Real weights are far from Gaussian: a few features matter greatly, and most not at all. The bound
-then prefers a variance that is too small to tag well, and the posterior average is too unsure. So
-each candidate is judged by its held-out log-loss, with the probabilities raised to the best power.
+then prefers a variance that is too small to tag well, and the posterior average is too unsure. The
+posterior mean is too sure, so each candidate is judged by its log-loss at the best temperature.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,28 +12,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax, softmax
 
+from ambigp.estimators.tag.potentials import Potentials
 from ambigp.inference.runtime import progress
-
-type Floats = NDArray[np.float64]
 
 _FOLDS = 4
 _ENOUGH_TOKENS = 2000  # held out, after which no more folds are run
 _FEWEST_TOKENS = 200  # with fewer, the choice would be noise
-_POWERS = 0.5, 2.0
+_TEMPERATURES = 1.0, 16.0  # below 1, tags that the data happen to separate would seem certain
 
 
 class Choice(NamedTuple):
-    """The index of the best candidate, and its power."""
+    """The index of the best candidate, and its temperature."""
 
     best: int
-    power: float
-
-
-def sharpened(probabilities: Floats, power: float) -> Floats:
-    """Probabilities [T, K] raised to a power, and normalised."""
-    return np.asarray(softmax(power * np.log(probabilities + 1e-300), axis=1))
+    temperature: float
 
 
 def can_hold_out(labels: Sequence[NDArray[np.integer]]) -> bool:
@@ -47,11 +40,11 @@ def can_hold_out(labels: Sequence[NDArray[np.integer]]) -> bool:
 
 def choose[C](
     candidates: Sequence[C],
-    predict: Callable[[C, list[Any], NDArray[np.intp]], list[Floats]],
+    predict: Callable[[C, list[Any]], Potentials],
     labels: Sequence[NDArray[np.integer]],
     seed: int,
 ) -> Choice:
-    """Cross-validate `predict(candidate, labels to train on, sequences to predict)`.
+    """Cross-validate `predict(candidate, labels to train on)`, which describes every sequence.
 
     The search starts from the middle candidate, and moves while a neighbour is better.
     Held-out sequences stay among the data with unknown labels, so all fits share compiled code.
@@ -70,9 +63,9 @@ def choose[C](
             for fold in folds:
                 hidden = set(fold.tolist())
                 shown = [np.full_like(y, -1) if i in hidden else y for i, y in enumerate(labels)]
-                found += predict(candidates[index], shown, fold)
+                found.append(predict(candidates[index], shown).at(fold.tolist()))
                 advance(1, "")
-            return _best_power(np.concatenate(found)[truth >= 0], truth[truth >= 0])
+            return _best_temperature(found, truth)
 
         best = first = len(candidates) // 2
         for step in (-1, 1):
@@ -83,12 +76,17 @@ def choose[C](
         return Choice(best, scored(best)[1])
 
 
-def _best_power(probabilities: Floats, truth: NDArray[np.integer]) -> tuple[float, float]:
-    """The least log-loss, and the power that gives it."""
-    logs = np.log(probabilities + 1e-6)  # below which a few hundred draws say little
+def _best_temperature(
+    held: Sequence[Potentials], truth: NDArray[np.integer]
+) -> tuple[float, float]:
+    """The least log-loss of all their tokens' `truth` [n], and the temperature that gives it."""
 
-    def loss(power: float) -> float:
-        return -float(log_softmax(power * logs, axis=1)[np.arange(len(truth)), truth].mean())
+    def loss(log_temperature: float) -> float:
+        found = np.concatenate(
+            [p for each in held for p in each.marginals(np.exp(log_temperature))]
+        )
+        return -float(np.log(found[truth >= 0, truth[truth >= 0]] + 1e-300).mean())
 
-    found = minimize_scalar(loss, bounds=_POWERS, method="bounded")
-    return float(found.fun), float(found.x)
+    limits = {"bounds": np.log(_TEMPERATURES), "options": {"xatol": 0.02}}
+    best = minimize_scalar(loss, method="bounded", **limits)
+    return float(best.fun), float(np.exp(best.x))

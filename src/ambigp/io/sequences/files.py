@@ -42,6 +42,11 @@ class Corpus(NamedTuple):
     def annotators(self) -> list[str]:
         return list(dict.fromkeys(name for each in self.tags for name in each))
 
+    @property
+    def overlaps(self) -> bool:
+        """Whether any sentence was tagged more than once."""
+        return any(len(each) > 1 for each in self.tags)
+
     def targets(self, *, crowd: bool) -> list[Any]:
         """A tagger's `y`. In a `crowd`, the column "gold" stands where it tags a whole sentence."""
 

@@ -1,0 +1,49 @@
+"""Chains under the posterior mean of a fit's potentials, at any temperature."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ambigp.inference.errors import NumericalError
+from ambigp.inference.fitted import Fit
+from ambigp.inference.posterior import Gaussian
+from ambigp.inference.predict.beliefs import graph_marginals
+from ambigp.inference.runtime.compilation import numerics
+from ambigp.models.crf.exact import clamping
+from ambigp.models.crf.graph import Graph
+from ambigp.models.crf.structures import as_structures, joined_features
+
+
+class Potentials(NamedTuple):
+    """Each sequence's `unaries` [T, K], and the `table` [K, K] of transitions."""
+
+    unaries: list[NDArray[np.float64]]
+    table: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, fit: Fit, X: list[Any]) -> Self:
+        """From a variational fit, for features [T, D]."""
+        assert isinstance(fit.result.posterior, Gaussian)
+        f = fit.latent("f", joined_features(as_structures(X, None, contrast=False))).mean
+        return cls(_split(f, X), np.asarray(fit.result.posterior.mean["pairwise"]))
+
+    def at(self, sequences: Sequence[int]) -> Self:
+        return self._replace(unaries=[self.unaries[i] for i in sequences])
+
+    @numerics()
+    def marginals(self, temperature: float, given: Any = None) -> list[NDArray[np.float64]]:
+        """Probabilities [T, K] under the potentials / `temperature`, and any `given` tags [T]."""
+        unary = np.concatenate(self.unaries) / temperature
+        if given is not None:
+            unary += np.asarray(clamping(np.concatenate(given), len(self.table)))
+        graph = Graph.joined([Graph(each.shape[:1]) for each in self.unaries])
+        found = graph_marginals(graph, unary[None], self.table[None] / temperature).probabilities
+        if not np.isfinite(found).all():
+            raise NumericalError("the prediction is not finite; check the scale of the features")
+        return _split(found, self.unaries)
+
+
+def _split(rows: Any, like: Sequence[Any]) -> list[NDArray[np.float64]]:
+    return np.split(np.asarray(rows, float), np.cumsum([each.shape[0] for each in like])[:-1])
