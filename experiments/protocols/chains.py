@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 import ambigp as ag
 from ambigp.diagnostics import write_report
-from ambigp.estimators.tag.scores import token_scores
-from ambigp.estimators.tag.spans import span_scores
+from ambigp.estimators.tag.scores import coded, token_scores
+from ambigp.estimators.tag.spans import spans
 from ambigp.estimators.tag.words import word_features
 from ambigp.experiments.baselines import crfsuite
 from ambigp.experiments.data.sequences import Split, load_crowd, load_task
@@ -22,6 +23,8 @@ from ambigp.experiments.tables import means, with_gaps
 from ambigp.models.confusion.dawid_skene import dawid_skene
 
 _CROWD_PENALTY = 0.1  # CRFsuite's, where there are no true tags to cross-validate on
+_BLOCKS = 50  # of neighbouring sentences, since those of one document are alike
+_SURE = 0.99
 
 
 @dataclass(frozen=True)
@@ -93,18 +96,33 @@ def report(results: Results) -> Report:
             scores = ["error", "error_gap", "log_loss", "log_loss_gap", "cpu_seconds"]
             found["summary.csv"] = means(gaps, ["task", "method"], scores)
         else:
-            table = rows.set_index("method").drop(columns="part")
-            found[f"{part}.csv"] = table.dropna(axis=1, how="all")
+            table = rows.set_index("method").drop(columns="part").dropna(axis=1, how="all")
+            found[f"{part}.csv"] = _f1_table(results).join(table) if part == "crowd" else table
     for _, arrays in results.arrays:
-        found["report.html"] = arrays["page"].tobytes()
+        if "page" in arrays:
+            found["report.html"] = arrays["page"].tobytes()
     return found
+
+
+def _f1_table(results: Results) -> pd.DataFrame:
+    """Each method's span F1, and its lead over the row above, with a jackknife's standard error."""
+    counts = {labels["method"]: own for labels, own in results.arrays if labels["part"] == "crowd"}
+    columns = {}
+    for name in ("consensus", "test"):
+        each = np.stack([own[name] for own in counts.values()], axis=1)
+        blocks = np.array([block.sum(axis=0) for block in np.array_split(each, _BLOCKS)])
+        whole, left_out = (_f1(blocks.sum(axis=0) - some) for some in (0, blocks))
+        error = np.sqrt((_BLOCKS - 1) * np.diff(left_out, axis=1, prepend=np.nan).var(axis=0))
+        columns[f"{name}_f1"] = whole
+        columns |= {f"{name}_gap": np.diff(whole, prepend=np.nan), f"{name}_gap_se": error}
+    return pd.DataFrame(columns, pd.Index(list(counts), name="method"))
 
 
 def _tagger(split: Split, seed: int) -> Outcome:
     started = time.process_time()
     tagger = ag.Tagger(random_state=seed, progress=False).fit(split.X, split.y)
     row = _scored(split, tagger.predict_proba(split.X_test), tagger.classes_, started)
-    return Outcome([row | {"power": tagger.power_}])
+    return Outcome([row | {"temperature": tagger.temperature_}])
 
 
 def _crfsuite(split: Split) -> Outcome:
@@ -147,7 +165,9 @@ def _aggregated(split: Split, name: str) -> Outcome:
         for each in (split.X, split.X_test)
     )
     paths = crfsuite.predicted(X, consensus, new, classes.tolist(), _CROWD_PENALTY)[0]
-    return Outcome([{"consensus_f1": _f1(split.y, consensus), "test_f1": _f1(split.y_test, paths)}])
+    weights[unvoted] = 1
+    row = _sureness(split.y, weights / weights.sum(axis=1, keepdims=True), classes)
+    return Outcome([row], _span_counts(split, consensus, paths))
 
 
 def _crowd_tagger(split: Split, encoder: str, seed: int) -> Outcome:
@@ -157,12 +177,30 @@ def _crowd_tagger(split: Split, encoder: str, seed: int) -> Outcome:
     tagger.fit(split.X, split.votes)
     row = {"cpu_seconds": time.process_time() - started}
     row["peak_gib"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    row["consensus_f1"] = _f1(split.y, tagger.decode(tagger.consensus(split.X, split.votes)))
-    return Outcome([row | {"test_f1": _f1(split.y_test, tagger.predict(split.X_test))}])
+    found = tagger.consensus(split.X, split.votes)
+    row |= _sureness(split.y, np.concatenate(found), tagger.classes_)
+    return Outcome([row], _span_counts(split, tagger.decode(found), tagger.predict(split.X_test)))
 
 
-def _f1(truth: list[Any], found: list[Any]) -> float:
-    return 100 * float(span_scores(truth, found)["f1"].iloc[-1])
+def _sureness(truth: list[Any], probabilities: Any, classes: Any) -> dict[str, float]:
+    """The percentage of tokens whose consensus [n, K] is sure, and of those that are wrong."""
+    is_sure = probabilities.max(axis=1) > _SURE
+    wrong = probabilities.argmax(axis=1) != coded(truth, classes)
+    return {"sure": 100 * is_sure.mean(), "sure_but_wrong": 100 * wrong[is_sure].mean()}
+
+
+def _span_counts(split: Split, consensus: list[Any], predicted: list[Any]) -> dict[str, Any]:
+    """For each sentence, its right spans, and its true and claimed ones together: [N, 2]."""
+
+    def counted(truth: list[Any], found: list[Any]) -> Any:
+        pairs = ((set(spans(a)), set(spans(b))) for a, b in zip(truth, found, strict=True))
+        return np.array([(len(a & b), len(a) + len(b)) for a, b in pairs])
+
+    return {"consensus": counted(split.y, consensus), "test": counted(split.y_test, predicted)}
+
+
+def _f1(counts: Any) -> Any:
+    return 200 * counts[..., 0] / counts[..., 1]
 
 
 def _calibration(split: Split, settings: Settings) -> Outcome:
