@@ -46,6 +46,8 @@ SAVED = {
     "conll-u": "1-2\tZs" + "\t_" * 8 + "\n" + lines("{n}\t{word}\tl\t{tag}\tX\t_\t0\troot\t_\t_"),
     "excel text": "Word\tNER\tnotes\n" + lines("{word}\t{tag}\t", "\t\t\n", excel),
     "excel csv": "My tags;\n;\ntoken;label\n" + lines("{word};{tag}", ";\n", excel),
+    "tags first": "tag\tword\n" + lines("{tag}\t{word}"),
+    "probabilities": "word\ttag\tp\n" + lines("{word}\t{tag}\t0.{s}{n}"),
     "sentence ids": "sentence,token,gold\n" + lines("{s},{word},{tag}", "", excel),
 }
 
@@ -67,6 +69,11 @@ def test_every_way_of_saving_gives_the_same_sentences(name, tmp_path):
 def test_a_file_of_words_alone(tmp_path):
     corpus = read(tmp_path, lines("{word}"), tags=None)
     assert [[word for (word,) in each] for each in corpus.tokens] == WORDS
+
+
+def test_a_header_is_known_by_the_column_that_is_asked_for(tmp_path):
+    corpus = read(tmp_path, "Mot Classe\n" + PLAIN, words="mot")
+    assert (corpus.annotators, corpus.targets(crowd=False)) == (["Classe"], TAGS)
 
 
 def test_annotators_are_told_from_other_columns(tmp_path):
@@ -103,6 +110,8 @@ def test_label_studios_spans(tmp_path):
         ("a O\nNew York B\nb O\n", {}, "line 2: 'New York B' has 3 columns, but most lines have 2"),
         ("a O\nb\nc O\n", {}, "line 2: 'b' has 1 column"),
         ("a\tO\n\tO\nc\tO\n", {}, "line 2: there is no word"),
+        ('word,tag\n"a\nb",O\n' + "c,O\n" * 9, {}, "line 2: .* check its quotes"),
+        ("term ann bob\n" + "a B B\nb O O\n" * 6, {}, "line 1 may be a header"),
         ("word x x\na O O\n", {}, "the same name"),
         ("a O\n", {"tags": ["3"]}, "has no column '3'"),
         ("a O\n", {"tags": ["1"]}, "cannot be the tags too"),

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 
-from ambigp.io.messages import listing, quote
+from ambigp.io.messages import listing, note, quote
 from ambigp.io.sequences.lines import SENTENCE_COLUMNS, WORD_COLUMNS, Sheet
 
 UNKNOWN = frozenset({"", "_", "?", "NA", "N/A", "#N/A", "NaN", "nan", "None", "null", "NULL"})
 GOLD = "gold"
 _TAG_COLUMNS = "tag", "tags", "label", "labels", "ner", "ner_tags", "upos"
+_FEW_LINES = 10  # among which a tag may well occur once
 
 
 def names_of(sheet: Sheet) -> list[str]:
@@ -46,6 +47,13 @@ def sentence_column(sheet: Sheet) -> int | None:
     return _first_of(sheet, sorted(SENTENCE_COLUMNS))
 
 
+def beside_words(sheet: Sheet, word: int) -> list[int]:
+    """Where tags may be: after the words, or under a header also where it says so or none follow."""
+    is_last, names = sheet.names and word == sheet.width - 1, names_of(sheet)
+    before = [j for j in range(word) if is_last or names[j].lower() in (*_TAG_COLUMNS, GOLD)]
+    return [*before, *range(word + 1, sheet.width)]
+
+
 def tag_columns(sheet: Sheet, free: Sequence[int]) -> list[int]:
     """Among the `free` columns, the one named as tags; or the last, and others with its tags.
 
@@ -72,6 +80,21 @@ def tag_columns(sheet: Sheet, free: Sequence[int]) -> list[int]:
     if sheet.names and not gold:  # a last column of notes is no match for two annotators
         groups.sort(key=lambda group: len(group[1]) == 1)
     return sorted(groups[0][1]) if groups else []
+
+
+def check_first_line(sheet: Sheet, tagged: Sequence[int]) -> None:
+    """Refuse a header that was not recognised, whose names would become tags. Note a likely one."""
+    if sheet.names or not tagged:
+        return
+    first, *others = (row for row in sheet.rows if row.cells)
+    last = first.cells[max(tagged)]
+    if last in UNKNOWN or len(others) < _FEW_LINES or any(last in row.cells for row in others):
+        return
+    problem = f"line {first.line} may be a header, since no other has {quote(last)}"
+    advice = "if so, name the words' column with --words, or call it 'word'"
+    if last.lower() in _TAG_COLUMNS or first.cells.count(last) == 1 < len(tagged):
+        raise ValueError(f"{sheet.source}: {problem}; {advice}")
+    note(sheet.source, f"{problem}; {advice}")
 
 
 def _mostly_among(tags: Counter[str], others: Counter[str]) -> bool:

@@ -88,7 +88,7 @@ def read_corpus(
             raise ValueError(f"{source}: an export has no columns of attributes")
         corpus = Corpus(spans.items, [[(word,) for word in own] for own in spans.words], spans.tags)
     else:
-        corpus = _from_sheet(read_sheet(text, source), words, tags, attributes)
+        corpus = _from_sheet(read_sheet(text, source, words), words, tags, attributes)
     for name, own in zip(corpus.ids, corpus.tokens, strict=True):
         if len(own) > MOST_TOKENS:
             raise ValueError(
@@ -105,7 +105,7 @@ def write_conll(tokens: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     lines, last = ["\t".join(map(str, tokens.columns))], None
     for (sentence, _), *cells in tokens.itertuples():
         lines += [""] * (last is not None and sentence != last)
-        lines.append("\t".join("_" if pd.isna(cell) else str(cell) for cell in cells))
+        lines.append("\t".join("_" if pd.isna(c) else str(c).replace("\t", " ") for c in cells))
         last = sentence
     with atomic_write(path) as stream:
         stream.write("\n".join([*lines, ""]).encode(errors="replace"))
@@ -129,7 +129,7 @@ def _from_sheet(
     described, names = [word, *columns.named(sheet, attributes)], columns.names_of(sheet)
     sentence, tagged = columns.sentence_column(sheet), columns.named(sheet, tags or ())
     if tags is not None and not tagged:
-        free = [j for j in range(word + 1, sheet.width) if j not in (*described, sentence)]
+        free = [j for j in columns.beside_words(sheet, word) if j not in (*described, sentence)]
         if (tagged := columns.tag_columns(sheet, free)) and len(free) > 1:
             found = (
                 f"the {'columns' if tagged[1:] else 'column'} {listing(names[j] for j in tagged)}"
@@ -139,6 +139,7 @@ def _from_sheet(
         raise ValueError(f"{sheet.source}: the column {names[min(both)]} cannot be the tags too")
     if len({names[j] for j in tagged}) < len(tagged):
         raise ValueError(f"{sheet.source}: two columns of tags have the same name; rename one")
+    columns.check_first_line(sheet, tagged)
     corpus = Corpus([], [], [])
     for name, rows in _sentences(sheet.rows, sentence):
         if blank := [row.line for row in rows if not row.cells[word]]:

@@ -3,7 +3,8 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
+from functools import partial
 from typing import NamedTuple
 
 from ambigp.io.messages import note, plural, quote
@@ -40,15 +41,18 @@ class Sheet(NamedTuple):
         return [row.cells[index] for row in self.rows if row.cells]
 
 
-def read_sheet(text: str, source: str) -> Sheet:
-    """Tabs, spaces, commas or semicolons part the cells. Comments and -DOCSTART- are left out."""
+def read_sheet(text: str, source: str, words: str | None = None) -> Sheet:
+    """Tabs, spaces, commas or semicolons part the cells. Comments and -DOCSTART- are left out.
+
+    A header is known by the name of the words' column: a usual one, or `words`.
+    """
     lines = re.split(r"\r*\n|\r", text)
     split, rows = _splitter(lines), []
     for number, line in enumerate(lines, 1):
         try:
             cells = [] if line.startswith("sep=") and number == 1 else split(line)
         except csv.Error as error:
-            raise ValueError(f"{source}, line {number}: {error}") from None
+            raise ValueError(f"{source}, line {number}: {error}; check its quotes") from None
         if len(cells) > MOST_COLUMNS:
             raise ValueError(f"{source}, line {number}: has over {MOST_COLUMNS:,} columns")
         cells = [cell.strip() for cell in cells]
@@ -57,7 +61,8 @@ def read_sheet(text: str, source: str) -> Sheet:
     if declared := next(filter(None, map(_DECLARED.match, lines[:_SAMPLE])), None):
         names: list[str] | None = declared[1].split()
     else:
-        names, rows = _header(rows, source)
+        own = {words.lower()} if words and not words.isdecimal() else set()
+        names, rows = _header(rows, source, WORD_COLUMNS | own)
     if not any(row.cells for row in rows):
         raise ValueError(f"{source}: holds no tokens; check that this is the right file")
     sheet = _rectangular(Sheet(source, names, rows))
@@ -85,7 +90,8 @@ def _splitter(lines: Sequence[str]) -> Callable[[str], list[str]]:
         return by_tabs
     delimiter = max(";,|", key=lambda mark: share(f"[{mark}]"))
     if share(f"[{delimiter}]") > 0.8 and share(rf"^[^{delimiter} ]+ +[^{delimiter} ]") < 0.5:
-        return lambda line: next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+        reader = partial(csv.reader, delimiter=delimiter, skipinitialspace=True, strict=True)
+        return lambda line: next(reader([line.rstrip()]), [])
     return by_spaces
 
 
@@ -98,24 +104,24 @@ def _unquoted(cell: str) -> str:
 def _without_comments(rows: Sequence[Row]) -> list[Row]:
     """A line that starts with # is a comment if it comes before a sentence, and is no token."""
     plain = [cells for _, cells in rows if cells and not cells[0].startswith("#")]
-    widths, endings = set(map(len, plain)), {cells[-1] for cells in plain}
+    widths, seen = set(map(len, plain)), {pair for cells in plain for pair in enumerate(cells)}
     kept: list[Row] = []
     for row in rows:
         if row.cells and row.cells[0].startswith("#") and not (kept and kept[-1].cells):
-            tagged = len(row.cells) == 1 or row.cells[-1] in endings
+            tagged = len(row.cells) == 1 or not seen.isdisjoint(enumerate(row.cells[1:], 1))
             if len(row.cells) not in widths or (row.cells[0].split()[0] == "#" and not tagged):
                 continue
         kept.append(row)
     return kept
 
 
-def _header(rows: list[Row], source: str) -> tuple[list[str] | None, list[Row]]:
+def _header(rows: list[Row], source: str, known: Set[str]) -> tuple[list[str] | None, list[Row]]:
     """A header names the words' column, and its other names are not among the cells below."""
     filled = [i for i, row in enumerate(rows) if row.cells]
     endings = Counter(row.cells[-1] for row in rows if row.cells)
     for skipped, i in enumerate(filled[:5]):
         names = rows[i].cells
-        others = [(j, name) for j, name in enumerate(names) if name.lower() not in WORD_COLUMNS]
+        others = [(j, name) for j, name in enumerate(names) if name.lower() not in known]
         if 0 < len(others) < len(names) and not any(
             name and cells[j : j + 1] == [name] for _, cells in rows[i + 1 :] for j, name in others
         ):
