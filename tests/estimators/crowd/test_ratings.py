@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -32,6 +34,15 @@ def test_ratings_are_told_from_the_codes_of_classes():
     assert certain(votes, features) is None
     assert certain(np.column_stack([truth, (truth + 1) % 6]), features) is None
     assert certain(np.array([0, 3, 1, 5, 2, 4])[truth], features) is None
+
+
+def test_noisy_real_ratings_are_known_by_their_order():
+    features = ag.read_features(ag.datasets.LIDC_NODULES / "features.csv")
+    counts = ag.read_votes(ag.datasets.LIDC_NODULES / "ratings.csv", features.index).counts()
+    for order in itertools.permutations(range(5)):
+        votes = ag.Votes.from_counts(counts[:, order])
+        scale = find_scale(votes, votes, features.to_numpy(), declared=False)
+        assert bool(scale and scale.certain) == (order in [(0, 1, 2, 3, 4), (4, 3, 2, 1, 0)])
 
 
 def test_the_automatic_choice_takes_the_ordinal_model_and_the_audit_finds_the_shifts():

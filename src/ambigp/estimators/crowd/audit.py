@@ -97,6 +97,8 @@ def audit(name: str, fit: Fit, data: CrowdData) -> Audit:
         notes.append("The labels were read as ratings on a scale.")
     elif name == "annotators":
         notes += [f"{doubt[0].upper()}{doubt[1:]}." for doubt in differences(data).doubts]
+    if data.scale is not None and name != "ordinal":
+        notes.append("The labels were read as unordered. For ratings, choose the model 'ordinal'.")
     notes += _lost_classes(data, with_gold(stated, data))
     notes += [f"The model did not converge: {failure}." for failure in fit.result.failures]
     tables = None if truth.tables is None else truth.tables[:size]

@@ -15,7 +15,8 @@ from ambigp.models.gp.inducing import canonical_order
 _MOST_UNDECLARED = 11  # whole numbers; more are taken for the codes of classes
 _MOST_LEVELS = 101
 _MOST_COMPARED = 2000  # items, whose nearest neighbours are sought
-_NEAR_VOTES, _NEAR_ITEMS = 0.6, 0.85  # see `_distance_of_disagreement`
+_NEAR, _FAIRLY_NEAR = 0.6, 0.85  # see `_distance_of_disagreement`
+_FEWEST_TO_SHUFFLE = 5  # classes; with fewer, one order in twelve or more is the best by luck
 
 
 class Scale(NamedTuple):
@@ -36,7 +37,9 @@ def find_scale(
     """The scale of `votes`, which were `given` in some form; None if they have no order.
 
     Whole numbers are ratings if that is `declared`, or if people who disagree mostly choose
-    neighbouring ones. They may be ratings if items with similar features `X` [N, D] do.
+    neighbouring ones, and hardly another order of the classes would make those nearer. They may
+    be ratings if only the first holds, or if items with similar features `X` [N, D] have
+    neighbouring ones.
     """
     ranks, numbers = _ranks(given, votes.classes), as_numbers(votes.classes)
     if ranks is not None and (numbers is None or np.any(np.argsort(ranks) != np.argsort(numbers))):
@@ -57,11 +60,14 @@ def find_scale(
         return Scale(numbers, True)
     counts = votes.counts()[:, np.argsort(numbers)]
     if (distance := _distance_of_disagreement(counts)) is not None:
-        return Scale(numbers, True) if distance < _NEAR_VOTES else None
+        if distance >= _FAIRLY_NEAR:
+            return None
+        is_short = len(numbers) < _FEWEST_TO_SHUFFLE
+        return Scale(numbers, distance < _NEAR if is_short else _is_among_best_orders(counts))
     if len(numbers) > _MOST_UNDECLARED:
         return None
     distance = _distance_of_disagreement(_with_neighbours(counts, X))
-    return Scale(numbers, False) if distance is not None and distance < _NEAR_ITEMS else None
+    return Scale(numbers, False) if distance is not None and distance < _FAIRLY_NEAR else None
 
 
 def as_numbers(classes: Names) -> NDArray[np.float64] | None:
@@ -91,13 +97,32 @@ def _distance_of_disagreement(counts: NDArray[np.intp]) -> float | None:
     """
     if np.sum(np.count_nonzero(counts, axis=1) > 1) < 10:
         return None
-    steps = np.abs(np.subtract.outer(*2 * [np.arange(counts.shape[1])]))
-    pairs = (counts.T / np.maximum(counts.sum(axis=1) - 1, 1)) @ counts * (steps > 0)
-    chance = np.outer(pairs.sum(axis=1), pairs.sum(axis=1)) * (steps > 0)
+    pairs, chance = _differing_pairs(counts)
     if pairs[0, -1] > 3 + pairs.sum() * chance[0, -1] / chance.sum():
         return 1.0
-    seen, expected = (np.average(steps - 1, weights=each) for each in (pairs, chance))
+    seen, expected = (_levels_between(each, np.arange(len(each))) for each in (pairs, chance))
     return float(seen / expected) if expected > 0 else None
+
+
+def _is_among_best_orders(counts: NDArray[np.intp]) -> bool:
+    """A permutation test: under 1% of the classes' orders put differing votes nearer together."""
+    pairs, chance = _differing_pairs(counts)
+    places = np.tile(np.arange(len(pairs)), (1000, 1))
+    places[1:] = np.random.default_rng(0).permuted(places[1:], axis=1)
+    seen, expected = (np.array([_levels_between(x, p) for p in places]) for x in (pairs, chance))
+    return bool(np.mean(seen * expected[0] < seen[0] * expected - 1e-9) < 0.01)
+
+
+def _differing_pairs(counts: NDArray[np.intp]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """How often each two classes [K, K] are voted for one item, and in proportion, by chance."""
+    differ = ~np.eye(counts.shape[1], dtype=bool)
+    pairs = (counts.T / np.maximum(counts.sum(axis=1) - 1, 1)) @ counts * differ
+    return pairs, np.outer(pairs.sum(axis=1), pairs.sum(axis=1)) * differ
+
+
+def _levels_between(pairs: NDArray[np.float64], places: NDArray[np.intp]) -> float:
+    """The mean number of levels between `pairs` [K, K] of classes that are at `places` [K]."""
+    return float(np.average(np.abs(np.subtract.outer(places, places)) - 1, weights=pairs))
 
 
 def _with_neighbours(counts: NDArray[np.intp], X: NDArray[np.float64]) -> NDArray[np.intp]:
