@@ -74,7 +74,11 @@ def test_a_released_name_is_used_as_it_was(name, then):
 @pytest.mark.parametrize(("name", "then"), released("commands"))
 def test_a_released_command_is_typed_as_it_was(name, then):
     now, count = commands()[name], len(then["arguments"])
-    assert now["arguments"][:count] == then["arguments"]
+    kept = now["arguments"][:count]
+    if kept and now["arguments"][-1] is kept[-1] and kept[-1]["values"] == -1:
+        # The last argument may come to take any number of values.
+        kept[-1] = kept[-1] | {key: then["arguments"][-1][key] for key in ("values", "required")}
+    assert kept == then["arguments"]
     assert {flag: now["flags"].get(flag) for flag in then["flags"]} == then["flags"]
     added = [option for flag, option in now["flags"].items() if flag not in then["flags"]]
     assert not any(parameter["required"] for parameter in [*now["arguments"][count:], *added])

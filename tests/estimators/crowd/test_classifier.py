@@ -95,7 +95,7 @@ def test_ties_are_reported_by_the_models_that_drop_them():
         ({"positive": 7}, {}, "not one of the labels"),
         ({}, {"y": np.ones(120)}, "only one class"),
         ({}, {"confidence": np.ones(3)}, "confidence has 3 rows"),
-        ({}, {"X": np.where(X > 2, np.nan, X)}, "X has NaN"),
+        ({}, {"X": np.where(X > 2, np.inf, X)}, "infinit"),
     ],
 )
 def test_bad_input_is_named(settings, arguments, message):

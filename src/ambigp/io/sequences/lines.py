@@ -69,8 +69,8 @@ def read_sheet(text: str, source: str, words: str | None = None) -> Sheet:
     if names is None and sheet.width == 10 and _is_conll_u(sheet.column(0)):
         sheet = sheet._replace(names=_CONLL_U.split())
     if sheet.names and [name.lower() for name in sheet.names[:2]] == ["id", "form"]:
-        words = (r for r in sheet.rows if not (r.cells and re.fullmatch(r"\d+[-.]\d+", r.cells[0])))
-        return sheet._replace(rows=list(words))  # without contractions and empty nodes
+        kept = (r for r in sheet.rows if not (r.cells and re.fullmatch(r"\d+[-.]\d+", r.cells[0])))
+        return sheet._replace(rows=list(kept))  # without contractions and empty nodes
     return sheet
 
 
