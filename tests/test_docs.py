@@ -23,7 +23,8 @@ def anchors(page):
 
 def marked(page):
     needs_extra = "Encoder(" in "".join(examples(page))
-    return pytest.param(page, marks=[pytest.mark.pretrained] * needs_extra)
+    slow = [pytest.mark.slow] * (page.name != "README.md")
+    return pytest.param(page, marks=[pytest.mark.pretrained] * needs_extra + slow)
 
 
 def released():

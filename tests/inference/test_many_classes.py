@@ -35,6 +35,7 @@ def assert_near(fit, nuts, probability, mean, deviation):
     assert np.median(found.std(axis=0) / exact.std(axis=0)) == pytest.approx(1, abs=deviation)
 
 
+@pytest.mark.slow
 def test_ep_with_a_joint_covariance(nuts):
     fit = ag.fit(MODEL, X, y=Y, method=ag.EP())
     assert_near(fit, nuts, probability=0.02, mean=0.15, deviation=0.05)
@@ -84,6 +85,7 @@ def test_the_bound_is_the_evidence_for_gaussian_outputs():
     assert_allclose(variance[:, 1], 2 - np.sum(gain * cross, axis=1), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_it_learns_the_kernel_and_the_annotators_up_the_bound():
     fit = ag.fit(ag.GPAnnotators(), X, votes=VOTES)
     variance, lengthscale = (fit.hyperparameters[f"f_{k}"] for k in ("variance", "lengthscale"))

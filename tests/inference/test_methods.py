@@ -41,6 +41,7 @@ def test_a_seed_fixes_the_draws_and_short_chains_say_so():
 
 
 @pytest.mark.parametrize("method", [ag.MCMC("nuts", guide="ep"), ag.MCMC(thinning=10)])
+@pytest.mark.slow
 def test_a_hyperparameter_with_a_prior_is_sampled(method):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(10, 1))
@@ -117,6 +118,7 @@ def test_softmax_laplace_matches_a_direct_computation(three_classes):
     np.testing.assert_allclose(fit.loo_proba()[:6], refitted, atol=0.02)
 
 
+@pytest.mark.slow
 def test_softmax_svi_agrees_with_nuts(three_classes):
     model, X, y = three_classes
     svi, nuts = (ag.fit(model, X, y=y, method=m) for m in (ag.SVI(), ag.MCMC("nuts")))

@@ -49,6 +49,7 @@ def awkward(draw):
 @pytest.mark.parametrize("model", [*MODELS, "auto"])
 @seeded
 @given(awkward())
+@pytest.mark.slow
 def test_awkward_data(model, data):
     X, votes = data
     fitted = classifier(model).fit(X, votes)
@@ -83,6 +84,7 @@ def test_unscaled_features_straight_into_fit(data):
 @pytest.mark.parametrize("model", MODELS)
 @seeded
 @given(st.integers(0, 1000), st.permutations(range(ITEMS)), st.integers(-8, 8))
+@pytest.mark.slow
 def test_row_order_units_and_class_names_do_not_matter(model, seed, order, exponent):
     X, _, votes = annotated(ITEMS, 2, [0.95, 0.8, 0.7], seed)
     expected = classifier(model).fit(X, votes).predict_proba(X)
@@ -94,6 +96,7 @@ def test_row_order_units_and_class_names_do_not_matter(model, seed, order, expon
 
 @settings(seeded, max_examples=30)
 @given(st.integers(-8, 8), st.integers(-8, 8))
+@pytest.mark.slow
 def test_extreme_kernel_parameters(variance, lengthscale):
     X, y, _ = annotated(ITEMS, 2, [1.0], seed=0)
     kernel = ag.kernels.RBF(np.array(10.0**variance), np.array(10.0**lengthscale))
@@ -102,6 +105,7 @@ def test_extreme_kernel_parameters(variance, lengthscale):
 
 @seeded
 @given(st.integers(0, 1000), st.sampled_from([10**2, 10**4, 10**6]), st.booleans())
+@pytest.mark.slow
 def test_very_many_votes_an_item(seed, panel, unanimous):
     X, truth, _ = annotated(ITEMS, 2, [1.0], seed)
     shares = truth if unanimous else 1 / (1 + np.exp(-X[:, 0]))

@@ -103,6 +103,7 @@ def test_bad_input_is_named(settings, arguments, message):
         ag.CrowdClassifier(**settings).fit(**({"X": X, "y": TRUTH} | arguments))
 
 
+@pytest.mark.slow
 def test_auto_takes_confidence_where_it_helps_and_not_where_it_is_noise():
     X, y, agreement, clean = coin_flip_data(500, seed=0)
     helped = classifier().fit(X, y, confidence=agreement)
@@ -111,6 +112,7 @@ def test_auto_takes_confidence_where_it_helps_and_not_where_it_is_noise():
     assert classifier().fit(X, clean, confidence=agreement).model_ == "gpc"
 
 
+@pytest.mark.slow
 def test_auto_is_not_fooled_when_the_minority_is_the_contested_class():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(3500, 2))

@@ -50,6 +50,7 @@ def test_the_default_leaves_a_spoilt_majority_and_says_so():
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.slow
 def test_the_target_decides_the_model_and_the_prediction():
     train, test = split("biased", 0)
     with pytest.warns(UserWarning, match="annotators differ.*set the target to 'clean'"):

@@ -45,6 +45,7 @@ def test_noisy_real_ratings_are_known_by_their_order():
         assert bool(scale and scale.certain) == (order in [(0, 1, 2, 3, 4), (4, 3, 2, 1, 0)])
 
 
+@pytest.mark.slow
 def test_the_automatic_choice_takes_the_ordinal_model_and_the_audit_finds_the_shifts():
     fitted = classifier(target="share").fit(X, RATINGS)
     assert fitted.model_ == "ordinal"
@@ -59,6 +60,7 @@ def test_the_automatic_choice_takes_the_ordinal_model_and_the_audit_finds_the_sh
     )
 
 
+@pytest.mark.slow
 def test_words_in_order_are_as_good_as_numbers(tmp_path):
     words = pd.DataFrame(np.array(WORDS.categories)[RATINGS - 1]).astype(WORDS)
     ag.save(classifier("ordinal").fit(X, words, gold={0: "often"}), tmp_path / "model")
@@ -88,6 +90,7 @@ def test_labels_without_an_order_are_refused():
         classifier("gpc").fit(X, X[:, 0] > 0).expected_rating(X)
 
 
+@pytest.mark.slow
 def test_the_audit_of_real_ratings_stays_near_them():
     features = ag.read_features(ag.datasets.LIDC_NODULES / "features.csv")
     votes = ag.read_votes(ag.datasets.LIDC_NODULES / "ratings.csv", features.index)

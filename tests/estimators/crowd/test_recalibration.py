@@ -48,6 +48,7 @@ def test_a_weight_of_two_repeats_an_item():
     np.testing.assert_allclose(weighted(PROBIT), repeated(PROBIT), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_classifier_follows_raters_who_answer_3_when_in_doubt():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(4300, 1))

@@ -69,6 +69,7 @@ def test_skipped_parts_strangers_and_trusted_masks(fitted):
     assert_allclose(nobody, predicted[2], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_an_anonymous_minority_that_draws_too_wide_does_not_swell_the_consensus():
     rng, truth = np.random.default_rng(0), np.zeros((8, 24, 32), int)
     truth[:, 9:15, 12:20] = 1

@@ -187,6 +187,7 @@ def test_the_kernel_shortens_for_classes_that_alternate():
     assert tuned.score(images, stripes) > fixed.score(images, stripes) + 0.15
 
 
+@pytest.mark.slow
 def test_a_learner_is_a_gpstruct_fit_with_the_edges(tmp_path):
     single = segmenter(num_learners=1, features="given").fit(IMAGES, LABELS)
     (fit,), maps = single.fits_, single.feature_maps(NEW)

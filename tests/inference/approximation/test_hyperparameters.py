@@ -112,6 +112,7 @@ def test_a_fit_prints_its_sites():
     assert rows["effect"][0] == "[11]"
 
 
+@pytest.mark.slow
 def test_a_built_in_model_integrates_its_kernel_as_mcmc_does():
     _, X, data = reference_case("fitc", "gpc")
     model = ag.GPC(ag.GP(ag.kernels.RBF(dist.LogNormal(0.5, 1.0), 1.2), 0.0, 6))
@@ -133,6 +134,7 @@ def test_integrating_needs_priors():
         ag.Laplace(hyperparameters="sample")
 
 
+@pytest.mark.slow
 def test_integrated_laplace_finds_the_mean_of_an_intercept_that_many_small_groups_share():
     """The joint mode is not near it. The exact posterior is on a grid."""
     rng, size, trials = np.random.default_rng(0), 400, 6

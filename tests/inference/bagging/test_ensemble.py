@@ -143,6 +143,7 @@ def client():
             yield client
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_same_segmenter(client, tmp_path):
     segmenter = ag.Segmenter(num_learners=3, pixels=200, inducing=6, features="given")
     expected = segmenter.set_params(random_state=0).fit(IMAGES, LABELS).predict_proba(IMAGES)
@@ -168,6 +169,7 @@ def test_a_cluster_gives_the_same_segmenter(client, tmp_path):
     assert_allclose(np.load(tmp_path / "out" / "a_probabilities.npy"), expected[0], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_worker_that_is_killed_mid_run_changes_nothing(client):
     jobs, workers = make_jobs(12), client.run(os.getpid)
 

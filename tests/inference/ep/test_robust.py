@@ -23,6 +23,7 @@ def test_ep_learns_a_kernel_under_a_heavy_tailed_likelihood():
     assert fit.log_evidence == pytest.approx(laplace.log_evidence, abs=1.5)
 
 
+@pytest.mark.slow
 def test_fractional_updates_take_over_where_whole_ones_do_not_settle():
     model = robust(ag.GP(ag.kernels.RBF(2.0, 1.0), 0.0), 0.2)
     fit, laplace = (ag.fit(model, X, y=Y, method=method) for method in (ag.EP(), ag.Laplace()))

@@ -29,6 +29,7 @@ print(json.dumps([fit.log_evidence, *fit.predict_proba(X[:5])[:, 1]]))
 """
 
 
+@pytest.mark.slow
 def test_two_devices_give_the_result_of_one():
     X, y, c, _ = coin_flip_data(301, seed=0)
     fit = ag.fit(ag.GPCConf(ag.GP(inducing=8)), X, y=y, confidence=c)
@@ -64,6 +65,7 @@ def test_a_sparse_prior_fits_where_no_square_array_would():
     assert ag.fit(ag.GPC(ag.GP(ag.kernels.RBF(2.0, 1.0), 0.0, X[:4])), X, y=y).converged
 
 
+@pytest.mark.slow
 def test_folds_and_refits_share_compiled_code():
     X, y, c, _ = coin_flip_data(203, seed=0)
     compilations = []
@@ -94,6 +96,7 @@ def test_a_dense_prior_on_many_items_is_refused_at_once(monkeypatch):
         ag.CrowdClassifier(inducing=None).fit(X, y, confidence=X[:, 0])
 
 
+@pytest.mark.slow
 def test_on_many_items_automatic_inducing_inputs_move_and_predict_better(monkeypatch):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(8000, 12))

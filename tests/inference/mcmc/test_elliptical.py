@@ -88,6 +88,7 @@ def scaled(y):
     numpyro.sample("y", dist.Normal(x, 1.0), obs=y)
 
 
+@pytest.mark.slow
 def test_inside_gibbs_with_nuts_on_a_hyperparameter():
     y, grid = np.array([3.0, -2.0, 2.0]), np.linspace(0.01, 10, 2000)
     weights = stats.lognorm.pdf(grid, 0.5) * stats.norm.pdf(y[:, None], 1, np.hypot(grid, 1)).prod(
@@ -141,6 +142,7 @@ class CountsThePriorTwice(EllipticalSlice):
     ("sampler", "valid"), [(EllipticalSlice, True), (CountsThePriorTwice, False)]
 )
 @pytest.mark.optimised
+@pytest.mark.slow
 def test_simulation_based_calibration(sampler, valid):
     def model(y):
         x = numpyro.sample("x", dist.MultivariateNormal(MEAN, COVARIANCE))

@@ -173,6 +173,7 @@ def test_inducing_inputs_move_with_learned_inputs():
     assert few.log_evidence == pytest.approx(dense.log_evidence, abs=0.1)
 
 
+@pytest.mark.slow
 def test_a_gp_of_a_gp_has_the_density_of_the_dense_prior():
     def deep(inducing):
         def model(X, y=None):

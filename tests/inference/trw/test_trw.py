@@ -62,6 +62,7 @@ def test_bound_is_above_log_z_and_tightest_at_convergence(x64, seed):
     assert Enumeration(crf).log_partition < final.bound < early.bound
 
 
+@pytest.mark.slow
 def test_bound_has_the_marginals_as_its_gradient(x64):
     crf = random_grid(2, 3, 3)
     gradient, result = jax.grad(lambda c: ((r := truncated_trw(c, 60)).bound, r), has_aux=True)(crf)

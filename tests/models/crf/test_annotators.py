@@ -113,6 +113,7 @@ def test_the_pseudo_likelihood_sums_a_node_out_given_its_neighbours(classes):
 
 
 @pytest.mark.parametrize("runs", [False, True])
+@pytest.mark.slow
 def test_simulated_votes_follow_the_density(runs):
     model, count = EXACT.replace(num_annotators=2, runs=runs), 20_000
     y = handlers.trace(handlers.seed(model, 1)).get_trace([np.array([[0.3], [-1.0]])])["y"]["fn"]

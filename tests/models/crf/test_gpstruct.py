@@ -116,6 +116,7 @@ def test_a_simulated_strength_is_recovered(changes, shape, strength):
     assert fit.result.posterior.mean["pairwise"] == pytest.approx(strength, abs=0.1)
 
 
+@pytest.mark.slow
 def test_a_simulated_table_is_recovered_with_its_asymmetry():
     model = ag.GPStruct(F, num_classes=3, pairwise="table", pairwise_scale=1.0, pixels=20_000)
     X, y = simulate(model, (20, 30, 30), TABLE)
@@ -239,6 +240,7 @@ def test_unconverged_belief_propagation_is_reported(fits, monkeypatch):
         fits["ep"].predict_proba(X, num_draws=2)
 
 
+@pytest.mark.slow
 def test_comparison_report_and_storage(fits, tmp_path):
     chosen = {name: fits[name] for name in ("ep", "guided")}
     table = write_report(tmp_path / "report.html", chosen, X, y=Y)
@@ -253,6 +255,7 @@ def test_comparison_report_and_storage(fits, tmp_path):
     assert_allclose(ag.load(tmp_path / "fit.ambigp").predict_proba(X), chances)
 
 
+@pytest.mark.slow
 def test_the_exact_likelihood_exports_whole_maps_and_is_the_reference(fits):
     exact = ag.fit(POTTS.replace(likelihood="exact"), X, y=Y, method=ag.MCMC(num_chains=2))
     tree = ag.to_arviz(exact, num_draws=10)

@@ -56,6 +56,7 @@ def fit():
 
 
 @pytest.mark.parametrize(("scale", "tol"), [(1.0, 1e-5), (0.1, 3e-3)])
+@pytest.mark.slow
 def test_the_likelihood_is_scipys(scale, tol):
     """Ordinary and unanimous ratings, a far mean, no rating, gold, and a panel of 3,000."""
     raters, rng = Raters(CUTS, SHIFT * scale, NOISE * scale), np.random.default_rng(0)
@@ -162,6 +163,7 @@ def test_ep_agrees_with_nuts():
     np.testing.assert_allclose(*(each.predict_proba(X, target="share") for each in fits), atol=0.01)
 
 
+@pytest.mark.slow
 def test_gold_shows_that_the_whole_pool_is_generous():
     rng = np.random.default_rng(0)
     X, truth, _ = simulated(160, seed=3)
@@ -173,6 +175,7 @@ def test_gold_shows_that_the_whole_pool_is_generous():
     assert np.mean(assess(fit).posterior.argmax(axis=1)[40:] == truth[40:] // 2) > 0.85
 
 
+@pytest.mark.slow
 def test_a_weight_of_two_repeats_an_item():
     X, _, votes = simulated(8, seed=4)
     model = ag.GPOrdinal(ag.GP(ag.kernels.RBF(1.0, 1.0), 0.0), num_classes=5)

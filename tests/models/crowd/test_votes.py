@@ -63,6 +63,7 @@ def test_votes_recover_their_spread_and_predict_a_panels_majority(simulated_coun
 
 
 @pytest.mark.optimised
+@pytest.mark.slow
 def test_votes_under_ep_agree_with_mcmc(simulated_counts):
     X, counts = (part[:60] for part in simulated_counts)
     model = ag.GPVotes(FIXED, spread=0.8)
@@ -84,6 +85,7 @@ def test_annotators_skill_is_recovered_and_a_newcomer_stays_near_the_pool(classe
     assert np.mean(fit.predict_proba(X).argmax(axis=1) == truth) > 0.72
 
 
+@pytest.mark.slow
 def test_annotators_run_under_mcmc_and_svi():
     X, _, votes = annotated(60, 2, np.array([0.9, 0.85, 0.8]), seed=1)
     model = ag.GPAnnotators(FIXED)
