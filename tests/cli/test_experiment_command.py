@@ -74,7 +74,9 @@ def test_denoising(tmp_path):
 def test_segmentation(tmp_path):
     summary = quick("segmentation", tmp_path, "examples.png", "learners.png")
     assert len(summary) == 8
-    assert (summary["error"] < 35).all()
+    fails = summary["method"] == "CRF PL"  # as in the paper: it overrates the edges
+    assert (summary["error"][~fails] < 20).all()
+    assert (summary["log_loss"] < math.log(3)).all()  # that of a guess
     curves = pd.read_csv(tmp_path / "learners.csv").groupby("method")["log_loss"]
     whole = summary.set_index("method")["log_loss"]
     assert (curves.last() < curves.first()).all()
