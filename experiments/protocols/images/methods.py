@@ -24,7 +24,7 @@ _RIDGES = (1e-5, 1e-4, 1e-3, 1e-2)
 _PROBE_RIDGES = (1e-3, 1e-2, 1e-1, 1.0)
 _MOST_HELD_OUT = 30  # images
 _FOREST_PIXELS = 100_000
-_FOREST_FLOOR = 1e-3  # mixed in, so that no pixel costs the forest an infinite loss
+_FLOOR = 1e-3  # mixed in where a class may get 0, so that no pixel costs an infinite loss
 
 
 class Effort(NamedTuple):
@@ -135,7 +135,7 @@ def bagged_crf_lbmo(train: Labelled, effort: Effort) -> Predictor:
 
 
 def forest(train: Labelled, effort: Effort) -> Predictor:
-    features, grids, classes = _Baselines.of(train, effort)
+    features, grids, _ = _Baselines.of(train, effort)
     X = np.concatenate([grid.features[grid.labels >= 0] for grid in grids])
     y = train.labels[train.labels >= 0]
     rows = np.random.default_rng(effort.seed).permutation(len(y))[:_FOREST_PIXELS]
@@ -143,12 +143,8 @@ def forest(train: Labelled, effort: Effort) -> Predictor:
     trees.set_params(random_state=effort.seed).fit(X[rows], y[rows])
 
     def predict(image: NDArray[Any]) -> list[NDArray[np.float32]]:
-        probabilities = np.full((*image.shape[:2], classes), _FOREST_FLOOR / classes, np.float32)
         found = trees.predict_proba(features(Source(image)).reshape(-1, X.shape[1]))
-        probabilities[..., trees.classes_] += (1 - _FOREST_FLOOR) * found.reshape(
-            *image.shape[:2], -1
-        )
-        return [probabilities]
+        return [_floored(found.reshape(*image.shape[:2], -1), trees.classes_)]
 
     return predict
 
@@ -161,7 +157,7 @@ def paper(train: Labelled, effort: Effort) -> Predictor:
         (features,) = segmenter.feature_maps([image])
         found = [bagged_marginals([learner], features) for learner in segmenter.learners_]
         warn_unless_converged([all(each.converged for each in found)])
-        return [each.probabilities for each in found]
+        return [_by_class(each.probabilities, segmenter.classes_) for each in found]
 
     return predict
 
@@ -169,7 +165,7 @@ def paper(train: Labelled, effort: Effort) -> Predictor:
 def default(train: Labelled, effort: Effort, **options: Any) -> Predictor:
     small: Any = {"num_learners": effort.learners, "pixels": effort.pixels} if effort.small else {}
     segmenter = _fit(ag.Segmenter(**options, **small), train, effort)
-    return lambda image: list(segmenter.predict_proba([image]))
+    return lambda image: [_by_class(segmenter.predict_proba([image])[0], segmenter.classes_)]
 
 
 def default_without_edges(train: Labelled, effort: Effort) -> Predictor:
@@ -192,6 +188,18 @@ def linear_probe(train: Labelled, effort: Effort) -> Predictor:
 def _fit(segmenter: ag.Segmenter, train: Labelled, effort: Effort) -> ag.Segmenter:
     segmenter.set_params(random_state=effort.seed, inducing=12 if effort.small else "auto")
     return segmenter.fit(*train)
+
+
+def _by_class(found: NDArray[Any], classes: NDArray[Any]) -> NDArray[np.float32]:
+    """Column k for class k, from `found` [H, W, classes]; a few images may lack some classes."""
+    return found if len(classes) == classes.max() + 1 else _floored(found, classes)
+
+
+def _floored(found: NDArray[Any], classes: NDArray[Any]) -> NDArray[np.float32]:
+    size = int(classes.max()) + 1
+    probabilities = np.full((*found.shape[:-1], size), _FLOOR / size, np.float32)
+    probabilities[..., classes] += (1 - _FLOOR) * found
+    return probabilities
 
 
 METHODS: dict[str, Callable[[Labelled, Effort], Predictor]] = {
