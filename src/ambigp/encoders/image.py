@@ -14,6 +14,7 @@ from ambigp.encoders.network import last_layer, load_network
 from ambigp.encoders.pictures import Picture, as_rgb, grid_for, interpolated, resized
 from ambigp.inference.runtime.progress import showing, task
 
+_WHOLE_SIZE, _PATCHES_SIZE = 224, 336
 _STRIDE = 32  # of a convolutional network's last layer
 _IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
 
@@ -29,7 +30,8 @@ class ImageEncoder(Encoder):
         model: A vision transformer's or a convolutional network's name on Hugging Face, or a
             folder. Only safetensors are loaded, and none of the model's own code.
         revision: A branch, a tag or a commit; by default the latest.
-        size: The model sees about size² pixels, in the image's own proportions.
+        size: The model sees about size² pixels, in the image's own proportions. By default it is
+            224 for a whole image's features, and 336 for those of patches and pixels.
         batch_size: How many images the model sees at once.
         device: A PyTorch device, such as "cpu"; by default a GPU if there is one.
         progress: Whether to show progress on standard error.
@@ -50,7 +52,7 @@ class ImageEncoder(Encoder):
         model: str | os.PathLike[str] = "facebook/dinov2-small",
         *,
         revision: str | None = None,
-        size: int = 224,
+        size: int | None = None,
         batch_size: int = 16,
         device: str | None = None,
         progress: bool = True,
@@ -84,7 +86,7 @@ class ImageEncoder(Encoder):
         features = []
         with showing(self.progress), task("Encoding images", len(images)) as advance:
             for batch in batched(images, max(self.batch_size, 1)):
-                encoded = self._encode(as_rgb(image, name) for name, image in batch)
+                encoded = self._encode((as_rgb(image, name) for name, image in batch), _WHOLE_SIZE)
                 features += [whole for whole, _ in encoded]
                 advance(len(batch), "")
         return np.stack(features)
@@ -100,9 +102,9 @@ class ImageEncoder(Encoder):
 
         Example:
             >>> ImageEncoder().patches(np.zeros((100, 150, 3))).shape
-            (13, 20, 384)
+            (20, 29, 384)
         """
-        [(_, patches)] = self._encode([as_rgb(image, "the image")])
+        [(_, patches)] = self._encode([as_rgb(image, "the image")], _PATCHES_SIZE)
         if patches is None:
             raise ValueError(f"{self.model} gives no grid of patches; use a model such as DINOv2")
         return np.asarray(patches)
@@ -123,10 +125,10 @@ class ImageEncoder(Encoder):
         rgb = as_rgb(image, "the image")
         return interpolated(self.patches(rgb), rgb.shape[0], rgb.shape[1])
 
-    def _encode(self, images: Iterable[NDArray[np.float32]]) -> list[tuple[Any, Any]]:
+    def _encode(self, images: Iterable[NDArray[np.float32]], size: int) -> list[tuple[Any, Any]]:
         """For each image [H, W, 3], its features [D], and its patches' [h, w, D] or None."""
-        files = self._files()
-        if not isinstance(self.size, int | np.integer) or self.size < 1:
+        files, size = self._files(), size if self.size is None else self.size
+        if not isinstance(size, int | np.integer) or size < 1:
             raise ValueError(f"size must be a number of pixels, such as 224, not {self.size!r}")
         network = load_network(files, "vision_model", self.device)
         accepted = inspect.signature(network.forward).parameters
@@ -140,7 +142,7 @@ class ImageEncoder(Encoder):
 
         by_grid: dict[tuple[int, int], dict[int, NDArray[np.float32]]] = {}
         for at, image in enumerate(images):
-            rows, columns = grid = grid_for(image.shape, self.size, patch)
+            rows, columns = grid = grid_for(image.shape, size, patch)
             colours = resized(image, rows * patch, columns * patch).clip(0, 1)
             by_grid.setdefault(grid, {})[at] = (colours - mean) / std
         encoded: dict[int, tuple[Any, Any]] = {}

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from ambigp.encoders.pictures import interpolated
 
 _COMPONENTS = 96
+_WEIGHT = 3.0  # in the kernel, against the built-in features, which say less
 _PATCHES = 50_000  # that the components are estimated from
 
 
 class Projection(NamedTuple):
-    """(patches - centre) @ axes. The components keep their relative sizes, and average variance 1.
+    """(patches - centre) @ axes. The components keep their relative sizes, about `_WEIGHT`.
 
     Attributes:
         centre: [D].
@@ -30,7 +31,7 @@ class Projection(NamedTuple):
         rows = [rng.permutation(each.reshape(-1, each.shape[-1]))[:most] for each in patches]
         X = np.concatenate(rows, dtype=float)
         variances, axes = np.linalg.eigh(np.cov(X.T, ddof=0))
-        size = np.sqrt(variances[-_COMPONENTS:].mean()) or 1.0
+        size = np.sqrt(variances[-_COMPONENTS:].mean()) / _WEIGHT or 1.0
         return cls(X.mean(axis=0).astype(np.float32), (axes[:, -_COMPONENTS:] / size).astype("f4"))
 
     def __call__(
