@@ -231,7 +231,10 @@ def _distance_table(fits: Mapping[str, Fit]) -> pd.DataFrame:
     against = {name: other for name, other in references(fits).items() if fits[name].problem.gps}
     moments = {name: marginals(fits[name], fits[other]) for name, other in against.items()}
     for name, other in against.items():
-        (mean, variance), (exact_mean, exact_variance) = moments[name], moments[other]
+        varies = moments[other].variance > 0  # a linear kernel, say, fixes f where x is 0
+        mean, variance, exact_mean, exact_variance = (
+            each[varies] for each in (*moments[name], *moments[other])
+        )
         ratio = np.sqrt(variance / exact_variance)
         squares = (mean - exact_mean) ** 2 / exact_variance + (ratio - 1) ** 2
         table.loc[name] = np.sqrt(squares.mean()), np.median(ratio)

@@ -99,3 +99,12 @@ def test_a_distance_that_other_hyperparameters_explain_is_pointed_out(fits):
     other = replace(fits["ep"], result=result.replace(posterior=shifted, fixed={"unused": 1.0}))
     with pytest.warns(UserWarning, match="different hyperparameters"):
         assert ag.compare({"other": other, "nuts": fits["nuts"]})["mcmc_distance"].max() > 1
+
+
+def test_the_distance_passes_over_inputs_where_f_is_fixed():
+    x = np.linspace(-2, 2, 9)[:, None]
+    model, y = ag.GPC(ag.GP(ag.kernels.Linear(1.0), mean=0.0)), [0, 0, 1, 0, 1, 1, 0, 1, 1]
+    fits = {"ep": ag.fit(model, x, y=y), "mcmc": ag.fit(model, x, y=y, method=ag.MCMC())}
+    found = ag.compare(fits).loc["ep"]
+    assert found["mcmc_distance"] < 0.15
+    assert found["sd_ratio"] == pytest.approx(1, abs=0.1)

@@ -20,7 +20,7 @@ def test_the_components_are_scikit_learns():
     found = Projection.fitted(list(patches.astype("f4")))(patches[0], slice(None), 10, 12)
     pca = PCA(found.shape[-1]).fit(patches.reshape(-1, 120))
     size = pca.transform(patches.reshape(-1, 120)).std()
-    expected = pca.transform(patches[0].reshape(-1, 120)) / size
+    expected = 3 * pca.transform(patches[0].reshape(-1, 120)) / size
     assert_allclose(pdist(found.reshape(len(expected), -1)), pdist(expected), rtol=1e-4)
 
 
