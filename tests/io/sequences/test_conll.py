@@ -48,6 +48,7 @@ SAVED = {
     "excel csv": "My tags;\n;\ntoken;label\n" + lines("{word};{tag}", ";\n", excel),
     "tags first": "tag\tword\n" + lines("{tag}\t{word}"),
     "probabilities": "word\ttag\tp\n" + lines("{word}\t{tag}\t0.{s}{n}"),
+    "sentence ids last": "ann,token,sentence\n" + lines("{tag},{word},{s}", "", excel),
     "sentence ids": "sentence,token,gold\n" + lines("{s},{word},{tag}", "", excel),
 }
 

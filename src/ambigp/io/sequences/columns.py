@@ -49,9 +49,10 @@ def sentence_column(sheet: Sheet) -> int | None:
 
 def beside_words(sheet: Sheet, word: int) -> list[int]:
     """Where tags may be: after the words; or before, if a header says so or the words are last."""
-    is_last, names = sheet.names and word == sheet.width - 1, names_of(sheet)
+    after = [j for j in range(word + 1, sheet.width) if j != sentence_column(sheet)]
+    is_last, names = sheet.names and not after, names_of(sheet)
     before = [j for j in range(word) if is_last or names[j].lower() in (*_TAG_COLUMNS, GOLD)]
-    return [*before, *range(word + 1, sheet.width)]
+    return [*before, *after]
 
 
 def tag_columns(sheet: Sheet, free: Sequence[int]) -> list[int]:

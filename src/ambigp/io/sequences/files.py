@@ -4,6 +4,7 @@ import gzip
 import io
 import os
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -157,7 +158,8 @@ def _sentences(rows: Sequence[Row], column: int | None) -> Iterator[tuple[str, l
     """Empty lines part them; or a new value in their `column`, where a blank repeats the last."""
     name, own = "", list[Row]()
     for row in rows:
-        new = row.cells[column] or name if row.cells and column is not None else name
+        typed = row.cells[column] if row.cells and column is not None else ""
+        new = unicodedata.normalize("NFKC", typed) or name
         if own and (new != name or (not row.cells and not name)):
             yield name, own
             own = []
