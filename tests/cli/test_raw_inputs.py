@@ -64,8 +64,9 @@ def walk(run):
     )
     batch = table(run("suggest", "m", "pool.csv", "-n", "20").out)
     assert sorted(batch.index) == list(range(130, 140))
+    batch = table(run("suggest", "m", "pool.csv", "-n", "3").out)
     run("suggest", "m", "pool.csv", "-n", "3", "-o", "next.json")
-    expected = [{"data": {"review": TEXTS[n - 100], "item": str(n)}} for n in batch.index[:3]]
+    expected = [{"data": {"review": TEXTS[n - 100], "item": str(n)}} for n in batch.index]
     assert json.loads(Path("next.json").read_text()) == expected
 
 
