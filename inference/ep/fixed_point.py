@@ -5,7 +5,7 @@ cavities are improper, a plain step replaces it; if those of a plain step are, t
 The residual is allowed to rise on the way, since following a slow direction (in GPC+, the scale
 that f and g trade) stirs up the fast ones. If progress stalls, plain sweeps take over, for
 twice as long each time: where a fixed point has only just vanished, acceleration keeps returning
-to its place, and plain sweeps creep past it.
+to its place, and plain sweeps creep past it. While they keep one direction, the damping recovers.
 """
 
 from collections import deque
@@ -66,13 +66,15 @@ def iterate(
         if advance:
             advance(1, f"changed by {best.change:.1e}, and stops below {tol:g}")
 
-        reverses = np.vdot(best.sweep.residual, old.residual) < -0.5 * old_size**2
+        overlap = np.vdot(best.sweep.residual, old.residual)
+        reverses = overlap < -0.5 * old_size**2
+        creeps = plain_left > 0 and overlap > 0.99 * size * old_size
         improved = accept and size < 0.9 * record
         stalled = not improved and since_record >= _PATIENCE
         slow_down = stalled or (not accelerated and (not accept or reverses))
         if slow_down:
             damping /= 2
-        elif accept and size < old_size and len(history) <= 1:
+        elif accept and (size < old_size or creeps) and len(history) <= 1:
             damping = min(1.2 * damping, most_damping)
 
         trial = best.sites + damping * best.sweep.step

@@ -178,8 +178,9 @@ def test_the_iteration_gets_past_a_fixed_point_that_has_only_just_vanished():
         return Sweep({}, step, step, x.sum())
 
     with numerics():
-        found = iterate(sweep, jax.numpy.zeros(1), 0.9, 1e-8, 5000)
-        assert float(found.sites[0]) == pytest.approx(3)
+        for start in np.linspace(0, 0.5, 40):  # the path is chaotic, so one start proves little
+            found = iterate(sweep, np.full(1, start), 0.9, 1e-8, 5000)
+            assert float(found.sites[0]) == pytest.approx(3)
 
 
 def test_blocks_of_rows_change_nothing():

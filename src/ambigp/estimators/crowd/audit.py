@@ -151,5 +151,5 @@ def _shortened(text: str) -> str:
 
 
 def _text(table: pd.DataFrame) -> str:
-    shown = table.reset_index().astype(object).fillna("-").infer_objects()
+    shown = table.reset_index().astype(object).map(lambda cell: "-" if pd.isna(cell) else cell)
     return str(shown.to_string(index=False, float_format="{:.2f}".format))
