@@ -8,6 +8,7 @@ import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from tifffile import TiffFileError
 
 from ambigp.io.images.tiff import Stack, read_tiff, upright
 
@@ -26,7 +27,7 @@ def load_stack(path: Path) -> Stack:
         return stack or _by_pillow(path, header)
     except UnidentifiedImageError:
         raise ValueError(f"cannot read {path}: not a PNG, JPEG or TIFF of a known kind") from None
-    except (*_DAMAGE, Image.DecompressionBombError) as error:
+    except (*_DAMAGE, TiffFileError, Image.DecompressionBombError) as error:
         raise ValueError(f"cannot read {path}: {error}") from error
 
 
