@@ -9,7 +9,7 @@ from ambigp.experiments.protocols.images.methods import METHODS, Effort
 @pytest.mark.parametrize("method", ["default, no edges", "GPstruct, paper", "random forest"])
 def test_a_class_that_training_lacks_shifts_no_other(method):
     labels = np.tile(np.repeat([0, 2], 8), (6, 16, 1))
-    images = 0.2 + labels / 4 + np.random.default_rng(0).normal(0, 0.02, labels.shape)
+    images = np.random.default_rng(0).normal(0.2 + labels / 4, 0.02)[..., None]
     effort = Effort("built-in", ("potts",), learners=2, pixels=200, steps=1, small=True, seed=0)
     found = np.mean(METHODS[method](Labelled(images, labels), effort)(images[0]), axis=0)
     np.testing.assert_array_equal(found.argmax(axis=-1), labels[0])
