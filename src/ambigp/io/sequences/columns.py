@@ -49,10 +49,11 @@ def sentence_column(sheet: Sheet) -> int | None:
 
 def beside_words(sheet: Sheet, word: int) -> list[int]:
     """Where tags may be: after the words; or before, if a header says so or the words are last."""
-    after = [j for j in range(word + 1, sheet.width) if j != sentence_column(sheet)]
-    is_last, names = sheet.names and not after, names_of(sheet)
+    sentence, names = sentence_column(sheet), names_of(sheet)
+    after = range(word + 1, sheet.width)
+    is_last = sheet.names and all(j == sentence for j in after)
     before = [j for j in range(word) if is_last or names[j].lower() in (*_TAG_COLUMNS, GOLD)]
-    return [*before, *after]
+    return [j for j in (*before, *after) if j != sentence]
 
 
 def tag_columns(sheet: Sheet, free: Sequence[int]) -> list[int]:

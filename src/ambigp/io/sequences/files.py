@@ -130,7 +130,7 @@ def _from_sheet(
     described, names = [word, *columns.named(sheet, attributes)], columns.names_of(sheet)
     sentence, tagged = columns.sentence_column(sheet), columns.named(sheet, tags or ())
     if tags is not None and not tagged:
-        free = [j for j in columns.beside_words(sheet, word) if j not in (*described, sentence)]
+        free = [j for j in columns.beside_words(sheet, word) if j not in described]
         if (tagged := columns.tag_columns(sheet, free)) and len(free) > 1:
             found = (
                 f"the {'columns' if tagged[1:] else 'column'} {listing(names[j] for j in tagged)}"
