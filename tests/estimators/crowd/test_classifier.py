@@ -166,6 +166,14 @@ def test_labels_and_confidence_follow_the_same_rows(ids):
     np.testing.assert_array_equal(data.confidence[:, 0], TRUTH)
 
 
+def test_items_with_only_gold_keep_their_confidence_or_get_the_mean():
+    y, confidence = TRUTH.astype(float), np.linspace(0.5, 1, len(X))
+    y[:2] = confidence[1] = np.nan
+    gold = {0: TRUTH[0], 1: TRUTH[1]}
+    data = classifier("gpc").fit(X, y, confidence=confidence, gold=gold).training_
+    np.testing.assert_allclose(data.confidence[:2, 0], [0.5, confidence[2:].mean()])
+
+
 def test_compare_takes_classifiers_with_raw_features_and_named_labels():
     raw, labels = 100 * X + 7, NAMES[TRUTH]
     fitted = classifier("gpc").fit(raw, labels)

@@ -167,7 +167,10 @@ def checked_weight(weight: ArrayLike | None, items: pd.Index) -> NDArray[np.floa
 def checked_confidence(
     confidence: Confidence | None, items: pd.Index, votes: Votes
 ) -> NDArray[np.float64] | None:
-    """The confidence as [N, C]. Several columns are put on one scale."""
+    """The confidence as [N, C]. Several columns are put on one scale.
+
+    An item without votes may lack one, and then gets the mean: it may still have a gold label.
+    """
     if confidence is None:
         return None
     if len(confidence) != len(votes.items):
@@ -177,7 +180,9 @@ def checked_confidence(
         confidence = confidence.iloc[np.argsort(rows)]
     values = np.array(confidence)
     voted = votes.counts().any(axis=1)
-    values[~voted] = values[voted][0]  # never used, so it may be missing
+    missing = pd.isna(values).reshape(len(values), -1) & ~voted[:, None]
+    values[missing.reshape(values.shape)] = 0
     matrix: NDArray[np.float64] = as_matrix(values, "confidence")
+    matrix = np.where(missing, matrix[voted].mean(axis=0), matrix)
     spread = matrix[voted].std(axis=0)
     return matrix / np.where(spread > 0, spread, 1.0) if matrix.shape[1] > 1 else matrix
