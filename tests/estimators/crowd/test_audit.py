@@ -5,7 +5,7 @@ from sklearn.metrics import roc_auc_score
 from support import annotated, coin_flip_data
 
 import ambigp as ag
-from ambigp.estimators.crowd.hard_items import chance_of_hard_items
+from ambigp.estimators.crowd.hard_items import probability_of_hard_items
 
 ACCURACIES = np.array([0.9, 0.75, 0.55])
 
@@ -56,5 +56,7 @@ def test_errors_in_common_are_told_from_independent_ones(errors):
     logits = lead * np.eye(4)[truth] + 1.5 * prior * (errors == "lured")
     answers = np.argmax(logits[:, None] + rng.gumbel(size=(1000, 4, 4)), axis=2)
     cast = *np.indices(answers.shape).reshape(2, -1), answers.ravel()
-    chance = chance_of_hard_items(prior, np.tile(softmax(2 * np.eye(4), axis=1), (4, 1, 1)), cast)
-    assert chance == pytest.approx(float(errors != "independent"), abs=0.01)
+    found = probability_of_hard_items(
+        prior, np.tile(softmax(2 * np.eye(4), axis=1), (4, 1, 1)), cast
+    )
+    assert found == pytest.approx(float(errors != "independent"), abs=0.01)

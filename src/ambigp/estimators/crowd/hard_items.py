@@ -29,7 +29,9 @@ _NODES, _WEIGHTS = np.sqrt(3) * np.array([-1, 0, 1]), np.array([1, 4, 1]) / 6  #
 _MOST_CELLS = 100_000  # votes times classes; items beyond that add nothing to the verdict
 
 
-def chance_of_hard_items(prior: Floats, tables: Floats, cast: tuple[Codes, Codes, Codes]) -> float:
+def probability_of_hard_items(
+    prior: Floats, tables: Floats, cast: tuple[Codes, Codes, Codes]
+) -> float:
     """The probability that errors depend on the item, from even odds.
 
     Args:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtr, softmax, xlogy
 
 from ambigp.estimators.crowd.data import CrowdData, leaders
-from ambigp.estimators.crowd.hard_items import chance_of_hard_items
+from ambigp.estimators.crowd.hard_items import probability_of_hard_items
 from ambigp.inference.errors import NumericalError
 from ambigp.inference.fitted import Fit
 from ambigp.inference.runtime.compilation import numerics
@@ -75,7 +75,7 @@ def infer_truth(fit: Fit, data: CrowdData) -> Truth:
         log_tables = model.log_confusion(fit.hyperparameters)
         log_posterior += np.asarray(data.panels().log_likelihood(log_tables))
         typical, tables = fit.label_noise("share").confusion, np.exp(log_tables)
-        hard = chance_of_hard_items(prior, tables, data.panels().long())
+        hard = probability_of_hard_items(prior, tables, data.panels().long())
         return Truth(softmax(log_posterior, axis=1), typical, tables, hard)
     typical, (mean, variance) = fit.label_noise("label").confusion, _cavities(fit, "g", len(rows))
     flip = np.maximum(ndtr(mean / np.sqrt(1 + variance)), 1e-12)[:, None]
