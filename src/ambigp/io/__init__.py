@@ -1,1 +1,1 @@
-"""Users' data: tables, and the features and votes in them; and images."""
+"""Users' data: tables, with their features and votes; tools' exports; tagged text; images."""

@@ -1,10 +1,12 @@
-"""Find the column of item ids in a file, whether of features or of votes."""
+"""Find and read the column of item ids in a file, whether of features or of votes."""
 
 from collections.abc import Hashable
 
 import numpy as np
+import pandas as pd
 
 from ambigp.io.messages import listing, note, quote
+from ambigp.io.tables.cells import as_text, refuse_failed_formulas
 from ambigp.io.tables.table import Table, is_unnamed
 
 
@@ -28,3 +30,11 @@ def item_column_of(table: Table, requested: Hashable, usual: list[Hashable]) -> 
     if requested is not None and usual:
         note(table.source, f"has no column {quote(requested)}, so ids come from {quote(usual[0])}")
     return usual[0] if usual else None
+
+
+def ids_in(table: Table, column: Hashable) -> pd.Series:
+    """The ids [N] in a file's column, as text. Every row must have one."""
+    refuse_failed_formulas(table, column)
+    if (ids := as_text(table.frame[column])).hasnans:
+        raise table.error("no item id; fill it in or delete the row", ids.isna().argmax(), column)
+    return ids

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ambigp.io.categories import why_not_categories
-from ambigp.io.columns import index_columns, item_column_of
+from ambigp.io.columns import ids_in, index_columns, item_column_of
 from ambigp.io.exports.recognise import require_columns
 from ambigp.io.messages import listing, note, plural, quote
 from ambigp.io.names import USUAL_NAMES, name_key
@@ -161,10 +161,7 @@ def _ids(table: Table, column: Hashable) -> pd.Index:
             row = table.frame.index[gaps[0]] + 1
             note(table.source, f"has no ids, and numbered the items without the empty row {row}")
         return pd.RangeIndex(len(table.frame), name="item").astype(str)
-    refuse_failed_formulas(table, column)
-    ids = as_text(table.frame[column])
-    if ids.hasnans:
-        raise table.error("no item id; fill it in or delete the row", ids.isna().argmax(), column)
+    ids = ids_in(table, column)
     if not ids.is_unique:
         row = ids.duplicated().argmax()
         raise table.error(

@@ -8,7 +8,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 import pandas as pd
 
-from ambigp.io.columns import index_columns, item_column_of
+from ambigp.io.columns import ids_in, index_columns, item_column_of
 from ambigp.io.exports.export import Export
 from ambigp.io.exports.recognise import Source
 from ambigp.io.labelled import inputs_of
@@ -35,10 +35,7 @@ def with_ids(table: Table, item_column: Hashable, repeats: Hashable = None) -> T
         numbers = pd.factorize(table.frame[repeats] if repeats else table.frame.index)[0]
         ids = as_text(pd.Series(numbers, table.frame.index))
     else:
-        refuse_failed_formulas(table, item)
-        ids = as_text(table.frame[item])
-    if ids.hasnans:
-        raise table.error("no item id; fill it in or delete the row", ids.isna().argmax(), item)
+        ids = ids_in(table, item)
     rest = table.without([*index, *table.matching(*USUAL_NAMES["item"])]).frame
     return replace(table, frame=rest.assign(item=ids))
 

@@ -51,9 +51,8 @@ def test_spans_beyond_the_text_are_refused(tmp_path):
         read_spans(write_json(tmp_path / "f", [task(1, "a", annotation(1, span(0, 9)))]))
 
 
-@pytest.mark.parametrize("content", ['Ada B-PER\n" O\n\nBo B-PER\n', "word,tag\nAda,O\n"])
-def test_other_files_are_left_to_other_readers(tmp_path, content):
-    (tmp_path / "f").write_text(content)
+def test_an_ordinary_table_is_no_export(tmp_path):
+    (tmp_path / "f").write_text("word,tag\nAda,O\n")
     assert read_spans(tmp_path / "f") is None
 
 

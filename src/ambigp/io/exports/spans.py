@@ -48,13 +48,7 @@ def read_spans(
         text_column: The input that was marked, if there are several and none is called "text".
         label_column: The question, if spans were marked for several.
     """
-    try:
-        stored = read_stored(path, MOST_BYTES)
-    except ValueError:
-        if _looks_like_json(path):
-            raise
-        return None  # such as a CoNLL file, which need not be a table
-    if (export := as_export(stored)) is None:
+    if (export := as_export(read_stored(path, MOST_BYTES))) is None:
         return None
     answered = any(export.table.frame[each].notna().any() for each in export.questions.values())
     shown = export.table.frame[_text_column(export, text_column)].fillna("")
@@ -81,11 +75,6 @@ def read_spans(
     if repeats := int(rows.duplicated(["item", "annotator"]).sum()):
         note(table.source, f"set aside {plural(repeats, 'annotation')} that the annotator redid")
     return Spans(list(texts), words, list(tags.values()))
-
-
-def _looks_like_json(path: str | os.PathLike[str]) -> bool:
-    with open(path, "rb") as stream:  # noqa: PTH123
-        return re.match(rb'\W{0,64}\{\s*"', stream.read(256)) is not None
 
 
 def _text_column(export: Export, requested: str | None) -> str:

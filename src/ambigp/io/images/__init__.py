@@ -1,1 +1,1 @@
-"""Images for segmentation: reading them and their masks, pixel features, and overlays."""
+"""Images for segmentation: reading them and their masks, writing masks, and overlays."""

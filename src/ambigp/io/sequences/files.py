@@ -1,12 +1,9 @@
 """Read tagged text, and write it as a CoNLL file."""
 
-import gzip
-import io
 import os
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -16,7 +13,7 @@ from ambigp.io.exports.spans import read_spans
 from ambigp.io.messages import listing, note, plural
 from ambigp.io.sequences import columns
 from ambigp.io.sequences.lines import Row, Sheet, read_sheet
-from ambigp.io.tables.table import parsing
+from ambigp.io.tables.reading import read_bytes
 from ambigp.io.tables.text import as_utf8
 
 MOST_BYTES = 2**28
@@ -76,7 +73,7 @@ def read_corpus(
         attributes: Columns that describe the words, such as their parts of speech.
     """
     source = os.fspath(path)
-    if (data := as_utf8(_content(source), source)) is None:
+    if (data := as_utf8(read_bytes(path, MOST_BYTES), source)) is None:
         raise ValueError(
             f"{source}: not text; save it as UTF-8 text, with tabs between the columns"
         )
@@ -110,17 +107,6 @@ def write_conll(tokens: pd.DataFrame, path: str | os.PathLike[str]) -> None:
         last = sentence
     with atomic_write(path) as stream:
         stream.write("\n".join([*lines, ""]).encode(errors="replace"))
-
-
-def _content(source: str) -> bytes:
-    with Path(source).open("rb") as stream:
-        data = stream.read(MOST_BYTES + 1)
-    if data.startswith(b"\x1f\x8b") and len(data) <= MOST_BYTES:
-        with parsing(source, "gzip"):
-            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MOST_BYTES + 1)
-    if len(data) > MOST_BYTES:
-        raise ValueError(f"{source}: holds over {MOST_BYTES:,} bytes; split it into several")
-    return data
 
 
 def _from_sheet(

@@ -39,6 +39,16 @@ def read_stored(
 ) -> Table:
     """A file's cells as it stores them: text with its spaces, and JSON's lists and objects.
 
+    The arguments are those of `read_bytes`.
+    """
+    return _parse(read_bytes(path, most_bytes, only), os.fspath(path))
+
+
+def read_bytes(
+    path: str | os.PathLike[str], most_bytes: int | None = None, only: bytes = b""
+) -> bytes:
+    """A file's content, unpacked if it is gzipped.
+
     A file that holds over `most_bytes`, packed or unpacked, is refused if its start matches the
     pattern `only`.
     """
@@ -61,7 +71,7 @@ def read_stored(
     if data.startswith(b"\x1f\x8b"):
         with parsing(source, "gzip", (OSError, EOFError, zlib.error)):
             data = content(gzip.GzipFile(fileobj=io.BytesIO(data)), 0)
-    return _parse(data, source)
+    return data
 
 
 def _parse(data: bytes, source: str) -> Table:
