@@ -100,10 +100,16 @@ def _weight_priors(problem: Problem, mixture: Components, name: str) -> tuple[Ar
 
 
 class _Spread(NamedTuple):
-    """A root of the covariance of a GP's weights: `Gaussian.rows`, and `Gaussian.by_column`."""
+    """What all blocks share under a Gaussian posterior.
+
+    Attributes:
+        rows, columns: A root of the weights' covariance: `Gaussian.rows` and `Gaussian.by_column`.
+        whitening: The prior's. For an exact prior it costs more than a block does.
+    """
 
     rows: Array
     columns: Groups | Independent | None
+    whitening: Array
 
     def for_links(self) -> "_Spread":
         """Independent outputs with the same differences, if those are all that the model sees."""
@@ -144,10 +150,10 @@ def _by_blocks[T](
     *rest: Any,
 ) -> T:
     spread, results = None, []
-    if (q := mixture.gaussian) is not None:
-        site = f"{name}_weights"
-        spread = _Spread(q.rows(site), q.by_column(site))
-    mixture, spread = to_device((mixture._replace(gaussian=None), spread))
+    q, mixture = mixture.gaussian, to_device(mixture._replace(gaussian=None))
+    if q is not None:
+        site, whitening = f"{name}_weights", _whitening(problem, mixture, name)
+        spread = to_device(_Spread(q.rows(site), q.by_column(site), whitening))
     with progress.task("Predicting", len(X)) as advance:
         for first in range(0, len(X), size):
             block = X[np.resize(np.arange(first, min(first + size, len(X))), size)]
@@ -156,6 +162,12 @@ def _by_blocks[T](
             advance(min(size, len(X) - first), "")
     joined: T = jax.tree.map(lambda *parts: np.concatenate(parts)[: len(X)], *results)
     return joined
+
+
+@jit
+def _whitening(problem: Problem, mixture: Components, name: str) -> Array:
+    """That of the GP's prior, for a mixture of one component."""
+    return mixture.map(lambda values, _: fitted_replay(problem, values).prior(name).whitening())[0]
 
 
 def _each[T](
@@ -170,7 +182,7 @@ def _each[T](
 
     def one(values: Values, index: Array) -> T:
         prior = fitted_replay(problem, values).prior(name)
-        A, residual = prior.basis(X, prior.whitening())
+        A, residual = prior.basis(X, prior.whitening() if spread is None else spread.whitening)
         mean, variance = prior.mean + A @ values[f"{name}_weights"], None
         if spread is not None:
             variance = spread.variances(A)
