@@ -69,6 +69,12 @@ def walk(run):
     expected = [{"data": {"review": TEXTS[n - 100], "item": str(n)}} for n in batch.index]
     assert json.loads(Path("next.json").read_text()) == expected
 
+    done = [task(50 + n, "", choice(1, "good")) | each for n, each in enumerate(expected)]
+    write_json(Path("export.json"), json.loads(Path("export.json").read_text())[:30] + done)
+    assert "33 texts" in run("fit", "export.json", *FIT).err
+    rest = table(run("suggest", "m", "pool.csv", "-n", "20").out)
+    assert sorted([*rest.index, *batch.index]) == list(range(130, 140))
+
 
 @pytest.mark.usefixtures("stand_ins")
 def test_from_an_export_of_texts_to_the_next_batch(run):
@@ -111,6 +117,10 @@ def test_images_are_found_in_a_folder_and_shown(run):
         (["text,rater,label\na,al,x\na,bo,y\nb,al,y\n"], {}),
         (["key,body,al,bo\n0,a,x,y\n1,b,y,\n"], {"item": "key", "text": "body"}),
         (["id,text,al,bo,why\n0,a,x,y,so\n1,b,y,,oh\n"], {"item": "id", "ignore": ["why"]}),
+        (["id,item,al,bo\n0,a,x,y\n1,b,y,\n"], {"item": "id", "text": "item"}),
+        (["id,task,al,bo\n0,a,x,y\n1,b,y,\n"], {"item": "id", "text": "task"}),
+        (["id,answer,rater,label\n0,a,al,x\n0,a,bo,y\n1,b,al,y\n"], {"text": "answer"}),
+        (["HITId,WorkerId,Input.item,Answer.m\n0,al,a,x\n0,bo,a,y\n1,al,b,y\n"], {"text": "item"}),
         (["text\na\nb\n", "item,text,al,bo\n0,a,x,y\n1,b,y,\n"], {}),
         (["id,body,n\n0,a,1\n1,b,2\n", "item,label\n0,x\n0,y\n1,y\n"], {"text": "body"}),
     ],

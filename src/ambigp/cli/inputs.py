@@ -11,9 +11,10 @@ from ambigp.io import raw
 from ambigp.io.columns import index_columns, item_column_of
 from ambigp.io.exports.export import Export
 from ambigp.io.exports.recognise import Source, read_source, require_columns
+from ambigp.io.exports.work import column_of
 from ambigp.io.features import features_in
 from ambigp.io.messages import note, quote
-from ambigp.io.names import name_key
+from ambigp.io.names import USUAL_NAMES, name_key
 from ambigp.io.tables.cells import as_text, share_of_numbers
 from ambigp.io.tables.table import Table, default_names
 from ambigp.io.votes import Votes
@@ -75,6 +76,8 @@ def read_training(
     require_columns([first, *rounds] if first else rounds, layout.ignore)
     # `--ignore label` may be meant for the features, and must not take the votes' own column.
     ignore = [n for n in layout.ignore if not (isinstance(first, Table) and first.matching(n))]
+    if first is not None:
+        first, layout = _apart_from_ids(first, layout)
     if first is None:
         inputs = _in_folder(path)
     elif isinstance(first, Export):
@@ -120,7 +123,7 @@ def read_new(classifier: "CrowdClassifier", path: Path, layout: Layout) -> Input
         raise ValueError(f"this model was trained on {shown.kind}s; use --{shown.kind}-column")
     if path.is_dir() and shown.kind == "image":
         return _in_folder(path)
-    source = read_source(path, raw=True)
+    source, layout = _apart_from_ids(read_source(path, raw=True), layout)
     table = raw.fields_of([source], layout.item).without(layout.ignore)
     column = raw.raw_column(table, layout.text or layout.image, shown.name, shown.kind)
     named = layout._replace(text=column) if shown.kind == "text" else layout._replace(image=column)
@@ -129,6 +132,22 @@ def read_new(classifier: "CrowdClassifier", path: Path, layout: Layout) -> Input
         assert inputs.fields is not None
         return inputs._replace(fields=inputs.fields[[column]].set_axis([shown.name], axis=1))
     return inputs
+
+
+def _apart_from_ids(source: Source, layout: Layout) -> tuple[Source, Layout]:
+    """Call the inputs "text" or "image" if their own name, such as "item", is taken for ids."""
+    kind, name = ("text", layout.text) if layout.text else ("image", layout.image)
+    taken = USUAL_NAMES["item"] if isinstance(source, Table) else ["item"]
+    if name is None or name_key(raw.without_prefix(name)) not in map(name_key, taken):
+        return source, layout
+    if isinstance(source, Table):
+        cells = source.frame[source.column(name)]
+        source = replace(source, frame=source.without([kind]).frame.assign(**{kind: cells}))
+    else:
+        column = column_of(source, name, source.inputs)
+        others = {key: each for key, each in source.inputs.items() if each != column}
+        source = replace(source, inputs={**others, kind: column})
+    return source, layout._replace(text=layout.text and kind, image=layout.image and kind)
 
 
 def _trained_features(classifier: "CrowdClassifier", path: Path, layout: Layout) -> pd.DataFrame:
@@ -167,8 +186,9 @@ def _inputs_and_votes(
 ) -> tuple[Inputs, Table]:
     """Part one ordinary table into its inputs and its votes."""
     named = {"annotator": layout.annotator, "label": layout.label}
+    rest = table.without(filter(None, [layout.text, layout.image]))  # texts may be called "answer"
     found = {
-        role: [table.column(name)] if name else usual_columns(table, role)
+        role: [table.column(name)] if name else usual_columns(rest, role)
         for role, name in named.items()
     }
     voting = [*found["annotator"], *found["label"]]

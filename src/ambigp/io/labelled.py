@@ -81,7 +81,7 @@ def inputs_of(exports: Sequence[Export], item_column: str | None) -> pd.DataFram
     for export in exports:
         ids = pd.Index(work.item_ids(export, item_column).astype(str), name="item")
         shown = export.table.frame[list(export.inputs.values())].set_axis(ids)
-        rows = shown.set_axis(list(export.inputs), axis=1).groupby("item", sort=False)
+        rows = shown.set_axis(list(export.inputs), axis=1).groupby(level=0, sort=False)
         differs = rows.nunique() > 1
         for name in differs.columns[differs.any()]:
             done = "it is not used" if differs[name].mean() > 0.5 else "the first is used"

@@ -52,7 +52,7 @@ def fields_of(sources: Sequence[Source], item_column: str | None) -> Table:
 def raw_column(table: Table, requested: str | None, *likely: str) -> str:
     """The column that was `requested`, or else one with a `likely` name, or the only one."""
     if requested is not None:
-        bare = re.sub(r"(?i)^(input[.:]|data\.)", "", requested)
+        bare = without_prefix(requested)
         return str(table.column(requested if table.matching(requested) else bare))
     others = [name for name in table.frame if name_key(name) not in _NOT_INPUTS]
     found = next(filter(None, map(table.matching, likely)), others)
@@ -62,6 +62,11 @@ def raw_column(table: Table, requested: str | None, *likely: str) -> str:
             "name it with --text-column or --image-column"
         )
     return str(found[0])
+
+
+def without_prefix(name: str) -> str:
+    """The name of an input without what its tool puts before it."""
+    return re.sub(r"(?i)^(input[.:]|data\.)", "", name)
 
 
 def raw_inputs(table: Table, column: str) -> pd.Series:

@@ -88,6 +88,32 @@ def test_a_users_own_ids_serve_if_they_tell_items_apart(path):
     assert list(ag.read_export(write_json(path, tasks("a", "a"))).inputs.index) == ["0", "1"]
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "column", "ids"),
+    [
+        ({"item": "a"}, {"item": "b"}, None, ["a", "b"]),
+        ({"id": 30}, {"item": "40"}, None, ["30", "40"]),
+        ({"name": "a"}, {"item": "b"}, "name", ["a", "b"]),
+        ({}, {"item": "b"}, None, ["1", "b"]),
+        ({}, {"item": "1"}, None, ["1", "2"]),
+    ],
+)
+def test_a_suggested_task_keeps_its_id_unless_that_is_taken(path, first, second, column, ids):
+    tasks = [task(1, "x", choice(1, "good"), **first), task(2, "y", choice(1, "bad"), **second)]
+    inputs, votes, _ = ag.read_export(write_json(path, tasks), item_column=column)
+    assert inputs["text"].to_dict() == dict(zip(ids, "xy", strict=True))
+    assert [(item, label) for item, _, label in ballots(votes)] == [
+        (ids[0], "good"),
+        (ids[1], "bad"),
+    ]
+
+
+def test_a_suggested_tasks_id_is_no_answer_in_a_flat_export(path):
+    rows = [[1, 1, "", 1, 1.5, "good", "x", ""], [2, 1, "", 2, 1.5, "bad", "y", "b"]]
+    _, votes, _ = ag.read_export(write_rows(path, [[*LABEL_STUDIO_CSV, "item"], *rows]))
+    assert ballots(votes) == [("1", "1", "good"), ("b", "1", "bad")]
+
+
 def test_rounds_add_items_but_may_not_reuse_ids(tmp_path):
     first = write_json(tmp_path / "1", [task(1, "a", choice(1, "good"))])
     second = write_json(tmp_path / "2", [task(2, "b", choice(1, "bad")), task(1, "a")])

@@ -13,6 +13,7 @@ from ambigp.io.tables.table import Table
 from ambigp.io.tags import as_label
 
 _TOOL = "Label Studio"
+_INPUTS = ("text", "item")
 _OWN_COLUMNS = (
     *("id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time"),
     *("agreement", "history", "reviews", "comments"),
@@ -125,7 +126,7 @@ def from_rows(stored: Table) -> Export | None:
         if cells.str.match(r'\[?\{\s*"(choices|rating|taxonomy|number|start|end)"').any():
             read = [_answer(results.get(cell)) for cell in frame[name]]
             answers[name] = pd.Series(read, frame.index, object)
-        elif not asked and name.lower() != "text" and 2 * len(results) <= max(len(cells), 8):
+        elif not asked and name.lower() not in _INPUTS and 2 * len(results) <= max(len(cells), 8):
             answers[name] = frame[name]  # few values, so it could be an answer
         elif name in asked:
             answers[name] = frame[name]

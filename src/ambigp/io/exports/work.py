@@ -24,46 +24,61 @@ def column_of(export: Export, name: Hashable, short: Mapping[str, str]) -> str:
 
 
 def item_ids(export: Export, requested: Hashable = None) -> pd.Series:
-    """Each row's item, in a Series that is named after the column that tells it.
+    """Each row's item, in a Series whose name says where the ids come from.
 
     Unless a column is `requested`, that is the user's own id among the inputs, or else the tool's
     id, or else a digest of the inputs.
     """
     frame = export.table.frame
     if requested is not None and _has(export, requested):
-        column: str | None = column_of(export, requested, export.inputs)
+        columns = [column_of(export, requested, export.inputs)]
+        if frame[columns[0]].hasnans and export.inputs.get("item", columns[0]) != columns[0]:
+            columns.append(export.inputs["item"])  # all that a task from `suggest` has
     else:
-        column = _own_id(export) or export.item
+        columns = _id_columns(export)
         if requested is not None:  # one --item-column serves several files
             note(export.table.source, f"has no column {quote(requested)} to take ids from")
-    if column is None:
+    if not columns:
         shown = frame[sorted(export.inputs.values())].fillna("").itertuples(index=False)
         digests = [hashlib.sha256(json.dumps(row).encode()).hexdigest()[:12] for row in shown]
         if len(digests) != len(frame) or not export.inputs:
             raise export.table.error("has neither ids nor inputs; name the ids with --item-column")
-        return pd.Series(digests, frame.index, TEXT, name="item")
-    ids = as_text(frame[column])
-    if ids.hasnans:
-        raise export.table.error("no item id; use --item-column", int(ids.isna().argmax()), column)
-    return ids
+        return pd.Series(digests, frame.index, TEXT, name="made from the inputs")
+    if (ids := _first_filled(frame[columns])).hasnans:
+        row = int(ids.isna().argmax())
+        raise export.table.error("no item id; use --item-column", row, columns[0])
+    return ids.rename("from " + " or else ".join(map(quote, columns)))
+
+
+def _first_filled(frame: pd.DataFrame) -> pd.Series:
+    return as_text(frame.bfill(axis=1).iloc[:, 0])
 
 
 def _has(export: Export, name: Hashable) -> bool:
     return bool(export.table.matching(name)) or name_key(name) in map(name_key, export.inputs)
 
 
-def _own_id(export: Export) -> str | None:
-    """An input with a usual name for ids, if each of its values goes with one set of inputs."""
-    usual = set(map(name_key, USUAL_NAMES["item"]))
-    shown = export.table.frame[list(export.inputs.values())]
-    by_tool = export.table.frame[export.item] if export.item else None
-    if by_tool is not None:  # a tool may add fields of its own to each piece of work
-        shown = shown.loc[:, (shown.groupby(by_tool.to_numpy()).nunique(dropna=False) <= 1).all()]
-    for name, column in export.inputs.items():
-        filled = name_key(name) in usual and column in shown and not shown[column].hasnans
-        if filled and shown.drop_duplicates()[column].is_unique:
-            return column
-    return None
+def _id_columns(export: Export) -> list[str]:
+    """Inputs with a usual name for ids, if each id goes with one set of inputs; or the tool's.
+
+    Tasks that were imported at different times may have theirs under different names, or have
+    none: those from `suggest` bring an "item". Each then takes the first that it has.
+    """
+    frame, usual = export.table.frame, set(map(name_key, USUAL_NAMES["item"]))
+    shown, tools = frame[list(export.inputs.values())], [export.item] if export.item else []
+    if export.item:  # a tool may add fields of its own to each piece of work
+        shown = shown.loc[:, _constant(shown, frame[export.item])]
+    own = [col for name, col in export.inputs.items() if name_key(name) in usual and col in shown]
+    for columns in [*([column] for column in own), own, own + tools] if own else []:
+        ids = _first_filled(frame[columns])
+        if not ids.hasnans and _constant(shown, ids).all():
+            return columns
+    return tools
+
+
+def _constant(frame: pd.DataFrame, ids: pd.Series) -> pd.Series:
+    """For each column, whether the rows that share an id share its value."""
+    return (frame.groupby(ids.to_numpy()).nunique(dropna=False) <= 1).all()
 
 
 def question(export: Export, requested: Hashable, *, spans: bool) -> str:
@@ -102,8 +117,9 @@ def counted(export: Export, item: Hashable, annotator: Hashable, answers: str) -
     nobody = pd.Series(pd.NA, frame.index, TEXT)
     work = {"item": ids, "annotator": frame[who] if who else nobody, "label": frame[answers]}
     work |= {"time": frame[export.time]} if export.time else {}
-    source = f"ids from {quote(ids.name)}" if ids.name in frame else "ids made from the inputs"
-    summary = f"read as {export.tool}'s export, with {source} and answers from {quote(answers)}"
+    summary = (
+        f"read as {export.tool}'s export, with ids {ids.name} and answers from {quote(answers)}"
+    )
     if len(aside := export.status.value_counts()):
         reasons = " and ".join(f"{count:,} {reason}" for reason, count in aside.items())
         summary += f"; set aside {reasons} of {plural(len(frame), 'row')}"
