@@ -20,6 +20,12 @@ assert ag.inference.EllipticalSlice
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+@pytest.mark.parametrize("then", ["ag.CrowdClassifier", "import numpyro.distributions; ag.fit"])
+def test_numpyro_works_where_arviz_was_imported_first(then):
+    script = f"import arviz, ambigp as ag; {then}; import numpyro; numpyro.factor('a', 1.0)"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_importing_everything_leaves_common_names_alone():
     names = {"datasets": "the user's"}
     exec("from ambigp import *", names)
