@@ -1,19 +1,68 @@
 """Labels that hold several tags, such as "a;b"."""
 
 import ast
+import json
 import re
+from collections import Counter
 from collections.abc import Iterable
 
 from ambigp.io.names import label_key
 
 NO_TAGS = "(none)"
-_TEXT = r"""\s*("[^"\\]*"|'[^'\\]*'|-?\d+)\s*"""
+_WORDS_FOR_NO_TAGS = (NO_TAGS, "none", "none of the above", "none of these", "no tags")
+_TEXT = r"""\s*("([^"\\]|\\["\\])*"|'[^'\\]*'|-?\d+)\s*"""
 _LIST = re.compile(rf"\[({_TEXT}(,{_TEXT})*)?\]")
 
 
-def as_label(tags: Iterable[object]) -> str:
-    """One label for a set of tags, whatever their order."""
-    return ";".join(sorted({str(tag) for tag in tags})) or NO_TAGS
+def as_label(tags: Iterable[object], *, lone_is_class: bool = True) -> str:
+    """One label for a set of tags, whatever their order.
+
+    Tags that hold a separator themselves are written as a list. A lone one is left as it is if it
+    may be an ordinary class, as in a tool's answer to a question of one choice.
+
+    Example:
+        >>> as_label(["b", "a"]), as_label([]), as_label(["b", "a;x"])
+        ('a;b', '(none)', '["a;x", "b"]')
+    """
+    names = sorted({str(tag) for tag in tags})
+    if any(re.search("[;|]", name) for name in names) and (len(names) > 1 or not lone_is_class):
+        return json.dumps(names, ensure_ascii=False)
+    return ";".join(names) or NO_TAGS
+
+
+def tags_of(label: str) -> list[str]:
+    """The tags of a `label` that `as_label` wrote."""
+    return [] if label == NO_TAGS else _parts(label, ";|")
+
+
+def tag_sets(labels: Iterable[str]) -> dict[str, list[str]]:
+    """`split_tags`, for labels that are known to be sets of tags, in which "none" is no tag.
+
+    Example:
+        >>> tag_sets(["a;b", "None"])
+        {'a;b': ['a', 'b'], 'None': []}
+    """
+    return {
+        label: [tag for tag in tags if label_key(tag) not in _WORDS_FOR_NO_TAGS]
+        for label, tags in split_tags(labels).items()
+    }
+
+
+def label_of_several_tags(labels: Iterable[str]) -> str | None:
+    """One of the distinct `labels` that shows them to be sets of tags, or None if none does.
+
+    It has several parts, one of which another label has too. "Yes; probably" alone is one class.
+
+    Example:
+        >>> label_of_several_tags(["a", "b;a"]), label_of_several_tags(["No", "Yes; probably"])
+        ('b;a', None)
+    """
+    sets = {label: frozenset(map(label_key, tags)) for label, tags in split_tags(labels).items()}
+    uses = Counter(tag for tags in sets.values() for tag in tags)
+    for label, tags in sets.items():
+        if len(tags) > 1 and any(uses[tag] > 1 for tag in tags):
+            return label
+    return None
 
 
 def split_tags(labels: Iterable[str]) -> dict[str, list[str]]:
@@ -33,7 +82,9 @@ def split_tags(labels: Iterable[str]) -> dict[str, list[str]]:
     commas = len({frozenset(order) for order in orders}) < len(orders) or any(
         len(order) > 1 and known.issuperset(order) for order in orders
     )
-    parted = {label: _parts(label, ";|," if commas else ";|") for label in words}
+    listed = {tag for label in words if _LIST.fullmatch(label) for tag in _parts(label, ";|")}
+    separators = ";|," if commas else ";|"
+    parted = {label: _parts(label, separators) for label in words if label not in listed}
     return {label: parted.get(label, [label]) for label in labels}
 
 
@@ -47,11 +98,11 @@ def have_tag(labels: Iterable[object], tag: object) -> list[bool]:
     labels = list(labels)
     tags, key = split_tags(map(str, labels)), label_key(tag)
     several = [
-        len(tags[str(each)]) > 1 and key in map(label_key, tags[str(each)]) for each in labels
+        len(tags[str(name)]) > 1 and key in map(label_key, tags[str(name)]) for name in labels
     ]
-    alone = [bool(each == tag) for each in labels]
+    alone = [bool(name == tag) for name in labels]
     if not any(alone):
-        alone = [label_key(each) == key for each in labels]
+        alone = [label_key(name) == key for name in labels]
     return [one or more for one, more in zip(alone, several, strict=True)]
 
 
