@@ -1,0 +1,124 @@
+"""The one correction that an estimator may make to its model's probabilities.
+
+A calibration is a few weights w, chosen for the least log-loss on predictions that were made
+without the labels they are scored on. With J terms t_j, each a logit for every item and class,
+
+    q = softmax(offset + Σ_j w_j t_j).
+
+One term, the model's log-probabilities, makes that temperature scaling [1].
+
+References:
+    [1] Guo, Pleiss, Sun and Weinberger. On calibration of modern neural networks. ICML 2017.
+    [2] Stone. An asymptotic equivalence of choice of model by cross-validation and Akaike's
+        criterion. JRSS B 39, 1977.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.optimize import minimize, minimize_scalar
+from scipy.special import log_softmax, softmax
+
+type Floats = NDArray[np.float64]
+
+
+class Calibration(NamedTuple):
+    """Weights that were learned on held-out predictions.
+
+    Attributes:
+        weights: [J], one for each term.
+        loss: The mean log-loss of a held-out label under those weights, in nats.
+    """
+
+    weights: Floats
+    loss: float
+
+    @classmethod
+    def fitted(
+        cls,
+        terms: ArrayLike,
+        counts: ArrayLike,
+        *,
+        offset: ArrayLike = 0.0,
+        bounds: tuple[float, float] = (-np.inf, np.inf),
+        prior_scale: float = np.inf,
+    ) -> Self:
+        """The weights under which the held-out labels are most probable.
+
+        Args:
+            terms: [J, N, K] the held-out logits of N items and K classes.
+            counts: [N, K] how often each item got each label. They need not be whole numbers.
+            offset: [N, K] logits that keep a weight of one.
+            bounds: The least and the most that a weight may be.
+            prior_scale: The sd of a normal prior about zero on each weight. With a prior, `loss`
+                is the approximate leave-one-out loss of [2], so that scales can be compared.
+        """
+        # Classes lead the items, since loops over a last axis as short as K do not vectorise.
+        logits = np.ascontiguousarray(np.swapaxes(np.asarray(terms, float), 1, 2))
+        labels = np.ascontiguousarray(np.transpose(counts), float)
+        fixed, precision = np.transpose(offset), prior_scale**-2.0
+        num_labels = labels.sum(axis=0)
+        total = num_labels.sum()
+
+        def scored(weights: Floats) -> tuple[float, Floats]:
+            """The summed log-loss, and the probabilities [K, N]."""
+            log_q = log_softmax(fixed + np.tensordot(weights, logits, 1), axis=0)
+            return -float(np.vdot(labels, log_q)), np.exp(log_q)
+
+        def objective(weights: Floats) -> tuple[float, Floats]:
+            loss, q = scored(weights)
+            gradient = np.tensordot(logits, num_labels * q - labels, 2) + precision * weights
+            return (loss + precision * float(weights @ weights) / 2) / total, gradient / total
+
+        start = np.clip(np.zeros(len(logits)), *bounds)
+        limits = [bounds] * len(logits)
+        best = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=limits, tol=1e-7).x
+        loss, q = scored(best)
+        if precision:
+            loss += _optimism(logits, labels, q, precision)
+        return cls(best, loss / total)
+
+    @classmethod
+    def tempering(
+        cls, predict: Callable[[float], Floats], counts: ArrayLike, bounds: tuple[float, float]
+    ) -> Self:
+        """One weight, 1 / `temperature`, for a model that is tempered before it is solved.
+
+        Args:
+            predict: From a temperature to the held-out probabilities [N, K], such as the marginals
+                of chains whose potentials are divided by it.
+            counts: [N, K] as for `fitted`.
+            bounds: The least and the most that the temperature may be.
+        """
+        shares = np.asarray(counts, float) / np.sum(counts)
+
+        def loss(log_temperature: float) -> float:
+            return -float(np.vdot(shares, np.log(predict(np.exp(log_temperature)) + 1e-300)))
+
+        best = minimize_scalar(loss, bounds=np.log(bounds), options={"xatol": 0.02})
+        return cls(np.exp([-best.x]), float(best.fun))
+
+    @property
+    def temperature(self) -> float:
+        """What the logits are divided by, in a calibration of one term."""
+        return float(1 / self.weights.item())
+
+    def __call__(self, terms: ArrayLike, offset: ArrayLike = 0.0) -> Floats:
+        """The calibrated probabilities [..., K], from new `terms` [J, ..., K] and `offset`."""
+        return np.asarray(softmax(offset + np.tensordot(self.weights, terms, 1), axis=-1))
+
+
+def _optimism(logits: Floats, labels: Floats, q: Floats, precision: float) -> float:
+    """How far fitting lowered the summed loss below the leave-one-out loss: tr(H⁻¹ Σ_n g_n g_nᵀ).
+
+    H is the Hessian of the penalised loss and g_n is item n's gradient, for `logits` [J, K, N],
+    `labels` [K, N], the fitted probabilities `q` [K, N] and the prior's `precision`.
+    """
+    expected = labels.sum(axis=0) * q
+    centred = logits - np.einsum("jkn,kn->jn", logits, q)[:, None]
+    hessian = np.tensordot(centred * expected, centred, [(1, 2), (1, 2)])
+    hessian += precision * np.eye(len(logits))
+    gradients = np.einsum("jkn,kn->jn", logits, expected - labels)
+    return float(np.trace(np.linalg.solve(hessian, gradients @ gradients.T)))
