@@ -19,8 +19,8 @@ from jax.flatten_util import ravel_pytree
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 
+from ambigp.experiments.baselines.differentiable_trw import truncated_trw
 from ambigp.inference.predict.beliefs import TRW_ITERATIONS, TRW_TOL, warn_unless_converged
-from ambigp.inference.trw.differentiable import truncated_trw
 from ambigp.inference.trw.prediction import predict_marginals
 from ambigp.models.crf.grid import GridCRF
 from ambigp.models.crf.maps import PixelData, join_rows, pixel_rows, sample_pixels

@@ -9,7 +9,7 @@ With unaries θ_i and edge log-potentials θ_ij, the beliefs and the messages ar
 
 At the fixed point, the beliefs b are the approximate marginals.
 
-`prediction` and `differentiable` are the entry points. `checkerboard` orders the updates, on the
+`prediction` is the entry point. `checkerboard` orders the updates, on the
 `layout` of a grid as a line; `messages` computes one update; `chains` is exact without loops.
 `edges` runs TRW on any other graph.
 

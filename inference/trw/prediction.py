@@ -33,7 +33,7 @@ def predict_marginals(
     tol: float = 1e-3,
     max_iterations: int = 500,
 ) -> Marginals:
-    """The marginals of `differentiable.trw`, by the fastest rule that fits each grid.
+    """The marginals of TRW, by the fastest rule that fits each grid.
 
     Grids with a similar number of pixels share a compilation, whatever their shapes.
 

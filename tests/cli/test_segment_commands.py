@@ -14,7 +14,7 @@ from toy_images import blobs
 
 import ambigp as ag
 from ambigp.cli import main
-from ambigp.inference.bagging import ensemble
+from ambigp.estimators.segment.bagging import ensemble
 
 IMAGES, LABELS = blobs(3, noise=0.05)
 COLOURS = np.array([[0, 0, 255], [255, 0, 0]], np.uint8)

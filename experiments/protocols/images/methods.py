@@ -9,11 +9,11 @@ from sklearn.ensemble import RandomForestClassifier
 
 import ambigp as ag
 from ambigp.diagnostics.metrics import Predictions
+from ambigp.estimators.segment.bagging.ensemble import bagged_marginals
 from ambigp.estimators.segment.featuriser import Featuriser, Source
 from ambigp.experiments.baselines import linear_crf
 from ambigp.experiments.baselines.linear_crf import Edges, Grid, LinearCRF
 from ambigp.experiments.data.images import Labelled
-from ambigp.inference.bagging.ensemble import bagged_marginals
 from ambigp.inference.predict.beliefs import warn_unless_converged
 from ambigp.io.images.arrays import as_images
 

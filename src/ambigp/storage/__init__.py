@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ambigp import __version__
-from ambigp.inference.bagging.ensemble import Learner
+from ambigp.estimators.segment.bagging.ensemble import Learner
 from ambigp.inference.fitted import Fit
 from ambigp.models.kernels import Kernel
 from ambigp.storage import decoding, encoding, kinds, own_code, pairs

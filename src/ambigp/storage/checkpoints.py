@@ -4,7 +4,7 @@ import os
 import warnings
 from pathlib import Path
 
-from ambigp.inference.bagging.ensemble import Learner
+from ambigp.estimators.segment.bagging.ensemble import Learner
 from ambigp.io.atomic import require_writable
 from ambigp.models.kernels import Kernel
 from ambigp.storage import encoding, load, pairs

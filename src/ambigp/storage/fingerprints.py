@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from numpyro.distributions import biject_to
 
-from ambigp.inference.bagging.potentials import Potentials
+from ambigp.estimators.segment.bagging.potentials import Potentials
 from ambigp.inference.fitted import Fit
 from ambigp.inference.posterior import Draws, Gaussian
 from ambigp.inference.runtime.compilation import numerics

@@ -6,9 +6,9 @@ import pytest
 from grid_enumeration import Enumeration, random_grid
 from numpy.testing import assert_allclose
 
+from ambigp.experiments.baselines.differentiable_trw import truncated_trw, trw
 from ambigp.experiments.baselines.numpy_trw import numpy_trw
 from ambigp.inference.trw import checkerboard, prediction
-from ambigp.inference.trw.differentiable import truncated_trw, trw
 from ambigp.inference.trw.layout import flatten
 from ambigp.inference.trw.messages import MAX_LINEAR_EDGE, fastest_rule
 from ambigp.inference.trw.prediction import predict_marginals

@@ -11,7 +11,7 @@ from support import DATA
 from toy_images import blobs
 
 import ambigp as ag
-from ambigp.inference.bagging.ensemble import Job
+from ambigp.estimators.segment.bagging.ensemble import Job
 from ambigp.kernels import RBF, Constant, Kernel, Linear, Matern32, Stationary
 from ambigp.storage import archive
 

@@ -9,9 +9,9 @@ from functools import cache
 
 import numpy as np
 
+from ambigp.estimators.segment.bagging.bootstrap import Bootstrap
+from ambigp.estimators.segment.bagging.ensemble import Learner, bagged_logits
 from ambigp.estimators.segment.calibration import HeldOut, tempered_loss
-from ambigp.inference.bagging.bootstrap import Bootstrap
-from ambigp.inference.bagging.ensemble import Learner, bagged_logits
 from ambigp.inference.runtime import progress
 from ambigp.models.crf.graph import Graph
 from ambigp.models.crf.maps import FeatureMap, LabelMap

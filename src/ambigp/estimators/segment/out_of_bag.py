@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ambigp.estimators.segment.bagging.bootstrap import Bootstrap
+from ambigp.estimators.segment.bagging.ensemble import Learner, bagged_logits
 from ambigp.estimators.segment.calibration import HeldOut
 from ambigp.estimators.segment.featuriser import Featuriser, Source
-from ambigp.inference.bagging.bootstrap import Bootstrap
-from ambigp.inference.bagging.ensemble import Learner, bagged_logits
 from ambigp.inference.predict.smoothed import Box, cropped
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.workers import map_jobs

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ambigp.estimators.annotators.posterior import CrowdPosterior
+from ambigp.estimators.segment.bagging.ensemble import Learner, bagged_logits, bagged_marginals
+from ambigp.estimators.segment.bagging.potentials import Prediction
 from ambigp.estimators.segment.consensus import Expected
 from ambigp.estimators.segment.featuriser import Featuriser, Source
-from ambigp.inference.bagging.ensemble import Learner, bagged_logits, bagged_marginals
-from ambigp.inference.bagging.potentials import Prediction
 from ambigp.inference.predict.smoothed import floored_log, smoothed
 from ambigp.models.annotators.ballots import Codes
 from ambigp.models.crf.annotations import Annotations

@@ -16,11 +16,11 @@ from ambigp.encoders.image import ImageEncoder
 from ambigp.estimators.methods import as_method, as_seed
 from ambigp.estimators.segment import inputs, overlap, training
 from ambigp.estimators.segment.annotators import Panel
+from ambigp.estimators.segment.bagging import ensemble
+from ambigp.estimators.segment.bagging.potentials import Prediction, stacked
 from ambigp.estimators.segment.featuriser import Featuriser, Image, Source
 from ambigp.estimators.segment.prediction import Predictor
 from ambigp.estimators.segment.recipes import RECIPES, Recipe
-from ambigp.inference.bagging import ensemble
-from ambigp.inference.bagging.potentials import Prediction, stacked
 from ambigp.inference.fitted import Fit
 from ambigp.inference.method import Method
 from ambigp.inference.predict.beliefs import warn_unless_converged

@@ -9,14 +9,14 @@ import numpy as np
 
 from ambigp.estimators.segment import kernel
 from ambigp.estimators.segment.annotators import Panel, PixelSample
+from ambigp.estimators.segment.bagging import ensemble
+from ambigp.estimators.segment.bagging.bootstrap import Bootstrap
 from ambigp.estimators.segment.calibration import Table, VoteShare, choose_share, choose_smoothing
 from ambigp.estimators.segment.featuriser import Featuriser, Source
 from ambigp.estimators.segment.inputs import TrainingData
 from ambigp.estimators.segment.out_of_bag import out_of_bag
 from ambigp.estimators.segment.prediction import Predictor
 from ambigp.estimators.segment.recipes import Recipe
-from ambigp.inference.bagging import ensemble
-from ambigp.inference.bagging.bootstrap import Bootstrap
 from ambigp.inference.fitted import Fit
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.workers import map_jobs

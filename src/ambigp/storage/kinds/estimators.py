@@ -100,11 +100,11 @@ KINDS = {
     "VoteShare": Kind("estimators.segment.calibration:VoteShare", "table power mixing"),
     "Projection": Kind("estimators.segment.features.patches:Projection", "centre axes"),
     "Learner": Kind(
-        "inference.bagging.ensemble:Learner", "draws failures stats", added={"fit": None}
+        "estimators.segment.bagging.ensemble:Learner", "draws failures stats", added={"fit": None}
     ),
     "MaskCoding": Kind("io.images.masks:MaskCoding", "kind values palette"),
     "Potentials": Kind(
-        "inference.bagging.potentials:Potentials",
+        "estimators.segment.bagging.potentials:Potentials",
         "kernel mean inducing coefficients tables contrast whitening residuals",
     ),
     "Smoothing": Kind(

@@ -12,8 +12,8 @@ from toy_images import blobs
 
 import ambigp as ag
 from ambigp.cli import main
-from ambigp.inference.bagging import ensemble
-from ambigp.inference.bagging.bootstrap import Bootstrap
+from ambigp.estimators.segment.bagging import ensemble
+from ambigp.estimators.segment.bagging.bootstrap import Bootstrap
 from ambigp.models.crf.maps import join_rows, pixel_rows
 from ambigp.storage.checkpoints import Checkpoints
 

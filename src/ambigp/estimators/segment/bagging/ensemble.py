@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ambigp import __version__
-from ambigp.inference.bagging.potentials import (
+from ambigp.estimators.segment.bagging.potentials import (
     Potentials,
     Prediction,
     average_marginals,
