@@ -1,9 +1,13 @@
-"""The wording that notes and errors about users' data share."""
+"""How users are told about their data: `inform` logs, `note` warns, and the rest is wording."""
 
+import logging
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+LOGGER = logging.getLogger("ambigp.io")
 
 # Control characters but tab and newline, and those that turn the direction of writing.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -14,10 +18,33 @@ def printable(text: object) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
+def inform(source: str, message: str) -> None:
+    """Log the ordinary account of how `source` was read, such as which column held the labels."""
+    LOGGER.info("%s", printable(f"{source}: {message}"))
+
+
 def note(source: str, message: str) -> None:
-    """Report something that was set aside, merged or assumed."""
+    """Warn of something in `source` that needs attention: work that is lost, or a doubt."""
     package = str(Path(__file__).parents[1])
     warnings.warn(printable(f"{source}: {message}"), UserWarning, skip_file_prefixes=(package,))
+
+
+@contextmanager
+def listening(listener: Callable[[logging.LogRecord], object]) -> Iterator[None]:
+    """Pass all that the readers log to `listener`, whatever the level of logging."""
+
+    class Forward(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            listener(record)
+
+    handler, level = Forward(), LOGGER.level
+    LOGGER.addHandler(handler)
+    LOGGER.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        LOGGER.setLevel(level)
+        LOGGER.removeHandler(handler)
 
 
 def quote(value: object) -> str:
