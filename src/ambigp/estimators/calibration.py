@@ -107,7 +107,8 @@ class Calibration(NamedTuple):
 
     def __call__(self, terms: ArrayLike, offset: ArrayLike = 0.0) -> Floats:
         """The calibrated probabilities [..., K], from new `terms` [J, ..., K] and `offset`."""
-        return np.asarray(softmax(offset + np.tensordot(self.weights, terms, 1), axis=-1))
+        logits = np.tensordot(self.weights, np.asarray(terms, float), 1) + np.asarray(offset, float)
+        return np.asarray(softmax(logits, axis=-1))
 
 
 def _optimism(logits: Floats, labels: Floats, q: Floats, precision: float) -> float:
@@ -118,7 +119,7 @@ def _optimism(logits: Floats, labels: Floats, q: Floats, precision: float) -> fl
     """
     expected = labels.sum(axis=0) * q
     centred = logits - np.einsum("jkn,kn->jn", logits, q)[:, None]
-    hessian = np.tensordot(centred * expected, centred, [(1, 2), (1, 2)])
+    hessian = np.tensordot(centred * expected, centred, ((1, 2), (1, 2)))
     hessian += precision * np.eye(len(logits))
     gradients = np.einsum("jkn,kn->jn", logits, expected - labels)
     return float(np.trace(np.linalg.solve(hessian, gradients @ gradients.T)))
