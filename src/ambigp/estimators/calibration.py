@@ -92,7 +92,8 @@ class Calibration(NamedTuple):
             counts: [N, K] as for `fitted`.
             bounds: The least and the most that the temperature may be.
         """
-        shares = np.asarray(counts, float) / np.sum(counts)
+        labels = np.asarray(counts, float)
+        shares = labels / labels.sum()
 
         def loss(log_temperature: float) -> float:
             return -float(np.vdot(shares, np.log(predict(np.exp(log_temperature)) + 1e-300)))
