@@ -1,6 +1,7 @@
 """What commands share: notes and errors on standard error, and Dask."""
 
 import io
+import logging
 import os
 import sys
 import warnings
@@ -9,7 +10,7 @@ from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 from ambigp.io.atomic import naming
-from ambigp.io.messages import printable
+from ambigp.io.messages import listening, printable
 
 
 def note(message: object) -> None:
@@ -24,8 +25,7 @@ def show(result: object) -> None:
 
 @contextmanager
 def reporting() -> Iterator[None]:
-    """Print warnings as notes, and end on bad input with one line instead of a traceback."""
-
+    """Print warnings and the readers' accounts as notes, and end on bad input with one line."""
     shown: set[str] = set()
 
     def show_warning(message: Any, category: type[Warning], *_: Any, **__: Any) -> None:
@@ -36,8 +36,11 @@ def reporting() -> Iterator[None]:
             shown.add(str(message))
             note(f"{'note' if category is UserWarning else 'warning'}: {message}")
 
+    def show_account(record: logging.LogRecord) -> None:
+        show_warning(record.getMessage(), UserWarning)
+
     try:
-        with warnings.catch_warnings(), _checked_output():
+        with warnings.catch_warnings(), _checked_output(), listening(show_account):
             # JAX compiles again what a killed run left half written, which is all that is needed.
             warnings.filterwarnings("ignore", "Error reading persistent compilation cache")
             warnings.showwarning = show_warning
