@@ -5,6 +5,7 @@ import typer
 from ambigp import __version__
 from ambigp.cache import enable_compilation_cache
 from ambigp.cli import aggregate, compare, crowd, demo, experiment, segment, tag
+from ambigp.cli.command import StrictCommand
 from ambigp.cli.process import reporting
 
 app = typer.Typer(
@@ -26,6 +27,9 @@ app.command()(compare.compare)
 app.command()(experiment.experiment)
 app.add_typer(segment.app, name="segment")
 app.add_typer(tag.app, name="tag")
+for group in (app, segment.app, tag.app):
+    for registered in group.registered_commands:
+        registered.cls = StrictCommand
 
 
 def _print_version(wanted: bool) -> None:

@@ -49,6 +49,7 @@ def aggregate(
 
     from ambigp.cli.inputs import on_scale
     from ambigp.estimators.crowd.aggregate import aggregate as aggregate_votes
+    from ambigp.io.reviews import with_record
     from ambigp.io.tables.writing import write_csv
     from ambigp.io.votes.alone import read_gold_on, read_votes_alone
     from ambigp.io.votes.files import with_later_gold
@@ -60,6 +61,7 @@ def aggregate(
         raise ValueError("--annotators needs to know who cast each vote; use --annotator-column")
     if gold is not None:
         trusted = with_later_gold(trusted, read_gold_on(gold, pd.Index(cast.items), roles))
+        trusted = with_record(trusted, gold, pd.Index(cast.items), roles)
     labels = cast if scale is None else _with_all_items(on_scale(cast, scale), pd.Index(cast.items))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "votes: ")  # reading the files gave these notes

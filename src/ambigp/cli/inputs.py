@@ -15,6 +15,7 @@ from ambigp.io.exports.work import column_of
 from ambigp.io.features import features_in
 from ambigp.io.messages import listing, note, quote
 from ambigp.io.names import USUAL_NAMES, label_key, name_key
+from ambigp.io.reviews import with_record
 from ambigp.io.tables.cells import as_text, share_of_numbers
 from ambigp.io.tables.table import Table, default_names
 from ambigp.io.votes import Votes
@@ -58,7 +59,7 @@ def read_training(
     layout: Layout,
     latest: bool = False,
     gold: Path | None = None,
-) -> tuple[Inputs, Votes, pd.Series | None]:
+) -> tuple[Inputs, Votes, pd.Series | pd.DataFrame | None]:
     """The inputs, the votes, and the gold labels of any exports and of the file `gold`.
 
     The file at `path` gives votes too if it is an export, or if there is no other.
@@ -94,6 +95,7 @@ def read_training(
     trusted = gold_in(rounds, cast, roles)
     if gold is not None:
         trusted = with_later_gold(trusted, read_gold(gold, inputs.X.index, roles))
+        trusted = with_record(trusted, gold, inputs.X.index, roles)
     return inputs, cast, trusted
 
 

@@ -19,6 +19,7 @@ from ambigp.inference.method import Method
 from ambigp.inference.runtime.progress import showing
 from ambigp.io.atomic import require_writable
 from ambigp.io.messages import quote
+from ambigp.io.reviews import split_review, with_record
 from ambigp.io.votes import Votes
 from ambigp.io.votes.alone import gold_on, read_gold_on, read_votes_alone, votes_alone
 from ambigp.io.votes.files import with_later_gold
@@ -78,7 +79,9 @@ def aggregate(
     items = pd.Index(named.items)
     cast = _checked_votes(named, items, ratings=bool(ordered))
     if isinstance(gold, str | os.PathLike):
-        gold = with_later_gold(None, read_gold_on(gold, items, Roles()))
+        labels = with_later_gold(None, read_gold_on(gold, items, Roles()))
+        gold = with_record(labels, gold, items, Roles())
+    gold, picked = split_review(gold, items)
     if (by_item := gold_on(gold, items)) is not None:
         gold = by_item
     elif gold is not None and not isinstance(gold, Votes) and _has_no_row_order(votes, items):
@@ -95,7 +98,9 @@ def aggregate(
     if (exported := inputs.checked_gold(in_exports, items, cast)) is not None:
         trusted = exported if trusted is None else np.where(trusted >= 0, trusted, exported)
 
-    data = CrowdData(no_features, cast, None, trusted, None, scale, checked_groups(groups, cast))
+    data = CrowdData(
+        no_features, cast, None, trusted, None, scale, checked_groups(groups, cast), picked
+    )
     with showing(progress):
         audit = audit_of_crowd(data, bool(scale and scale.certain), method=sampler, seed=seed)
     if report is not None:

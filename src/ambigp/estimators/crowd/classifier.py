@@ -28,6 +28,7 @@ from ambigp.inference.fitted import Fit
 from ambigp.inference.method import Method
 from ambigp.inference.runtime.progress import showing
 from ambigp.io.messages import note, plural
+from ambigp.io.reviews import split_review
 from ambigp.io.votes.labels import Names
 from ambigp.io.votes.memory import VotesLike
 from ambigp.models.crowd.classifier import Classifier
@@ -130,7 +131,8 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
             confidence: [N] or [N, C]: anything known about the training labels' reliability. By
                 default it is the share of the votes that the majority has.
             gold: Trusted labels for some items, as a Series or a dict keyed by X's index, or as
-                [N] labels with None for the other items. They are never overruled.
+                [N] labels with None for the other items. They are never overruled. The file that
+                the audit's page downloads is taken as a DataFrame, with its column "picked".
             groups: For annotators who err together, each one's group, as in
                 `{"gpt-4o": "models", "llama": "models"}`. A group then has one voice on an item.
             sample_weight: [N] how many times each item counts. Zero leaves it out.
@@ -371,14 +373,13 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
                 raise ValueError("the model 'ordinal' is for ratings, so ordered cannot be False")
             ordered = True
         checked, items = self._check_training(X)
+        gold, picked = split_review(gold, items)
         matching.require_ids(X, y, gold, items)
         given = inputs.checked_votes(y, items, None, ratings=bool(ordered))
         if self._is_clone:
             matching.require_fit_for_folds(X, y, gold, items, given, self.positive)
         votes = inputs.checked_votes(given, items, self.positive, ratings=bool(ordered))
-        trusted = inputs.checked_gold(gold, items, given)
-        if trusted is not None and self.positive is not None:
-            trusted = inputs.against_rest(trusted, given, self.positive)
+        trusted = inputs.checked_gold(gold, items, given, self.positive)
         weight = inputs.checked_weight(sample_weight, items)
         confidence = inputs.checked_confidence(confidence, items, votes)
         scaled = self._learn_features(checked, weight)
@@ -386,7 +387,7 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
             y, votes, scaled, ordered=ordered, may_be_codes=self.model == "annotators"
         )
         data = CrowdData(
-            scaled, votes, confidence, trusted, weight, scale, checked_groups(groups, votes)
+            scaled, votes, confidence, trusted, weight, scale, checked_groups(groups, votes), picked
         )
         # scikit-learn's scorers take two classes to be sorted, whichever is the positive one.
         order = given if len(given.classes) == 2 else data.numbered_for(self.model).votes

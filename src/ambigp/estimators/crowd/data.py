@@ -53,6 +53,7 @@ class CrowdData(NamedTuple):
         weight: [N] how many times each item counts; or None.
         scale: Where the classes lie, if they are ordered.
         groups: [A] the name of each annotator's group, or None for one who errs alone; or None.
+        picked: [N] how each gold label's item was picked: "random", "suspect" or ""; or None.
     """
 
     X: NDArray[np.float64]
@@ -62,6 +63,7 @@ class CrowdData(NamedTuple):
     weight: NDArray[np.float64] | None = None
     scale: Scale | None = None
     groups: Names | None = None
+    picked: Names | None = None
 
     @property
     def num_voters(self) -> int:
@@ -86,7 +88,8 @@ class CrowdData(NamedTuple):
 
     def take(self, rows: NDArray[np.intp]) -> Self:
         """The data on the items at the positions `rows` [M], in that order."""
-        each = {name: getattr(self, name) for name in ("X", "confidence", "gold", "weight")}
+        by_item = ("X", "confidence", "gold", "weight", "picked")
+        each = {name: getattr(self, name) for name in by_item}
         taken = {name: array[rows] for name, array in each.items() if array is not None}
         return self._replace(votes=self.votes.take(rows), **taken)
 

@@ -82,13 +82,22 @@ def checked_votes(
     return votes
 
 
-def checked_gold(gold: Gold | None, items: pd.Index, votes: Votes) -> Codes | None:
-    """Trusted classes [N] among those of `votes`, with -1 for none; None if there are none."""
+def checked_gold(
+    gold: Gold | None, items: pd.Index, votes: Votes, positive: object = None
+) -> Codes | None:
+    """Trusted classes [N] among those of `votes`, with -1 for none; None if there are none.
+
+    With a `positive` label they are numbered as by `one_against_rest`, whose names are taken too.
+    """
     if gold is None:
         return None
     rows, labels = _gold_labels(gold, items)
-    known = {label_key(name): code for code, name in enumerate(votes.classes.tolist())}
     exact = {name: code for code, name in enumerate(votes.classes.tolist())}
+    if positive is not None:
+        sides = replace(votes, label=np.arange(len(votes.classes))).one_against_rest(positive)
+        by_side = {name: code for code, name in enumerate(sides.classes.tolist())}
+        exact = by_side | dict(zip(exact, sides.label.tolist(), strict=True))
+    known = {label_key(name): code for name, code in exact.items()}
     codes = np.array([exact.get(each, known.get(label_key(each), -1)) for each in labels], np.intp)
     if (codes < 0).any():
         raise ValueError(
@@ -104,12 +113,6 @@ def checked_gold(gold: Gold | None, items: pd.Index, votes: Votes) -> Codes | No
     if not len(rows):
         note("gold", "holds no labels")
     return found if len(rows) else None
-
-
-def against_rest(classes: Codes, votes: Votes, positive: object) -> Codes:
-    """`classes` [N] among those of `votes`, as `one_against_rest` numbers them; -1 stays."""
-    each = replace(votes, label=np.arange(len(votes.classes))).one_against_rest(positive)
-    return np.asarray(np.append(each.label, -1)[classes])
 
 
 def _gold_labels(gold: Gold, items: pd.Index) -> tuple[Codes, list[object]]:

@@ -48,7 +48,7 @@ KINDS = {
     "CrowdData": Kind(
         "estimators.crowd.data:CrowdData",
         "X votes confidence",
-        added={"gold": None, "weight": None, "scale": None, "groups": None},
+        added={"gold": None, "weight": None, "scale": None, "groups": None, "picked": None},
     ),
     "Preparation": Kind(
         "estimators.preparation:Preparation",

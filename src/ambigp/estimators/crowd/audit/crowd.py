@@ -3,10 +3,12 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ambigp.estimators.annotators.posterior import CrowdPosterior, Truth
 from ambigp.estimators.crowd.data import CrowdData, leaders
 from ambigp.inference.method import Method
+from ambigp.io.reviews import RANDOM
 from ambigp.models.annotators.ballots import Ballots, Codes, Floats
 from ambigp.models.annotators.model import Annotators
 from ambigp.models.annotators.priors import CrowdPrior
@@ -24,14 +26,14 @@ class Crowd(NamedTuple):
         ballots: The votes, with all their gold labels.
         posterior: The model's posterior.
         truth: That of the items' true classes.
-        gold_is_evidence: False if the gold labels are corrections, which hold for their own items
-            but were kept out of the fit.
+        evidence: [N] which items' gold labels the model was fitted to. The others were picked as
+            suspects, and hold for their own items alone.
     """
 
     ballots: Ballots
     posterior: CrowdPosterior
     truth: Truth
-    gold_is_evidence: bool = True
+    evidence: NDArray[np.bool_]
 
     @classmethod
     def fitted(
@@ -60,11 +62,19 @@ class Crowd(NamedTuple):
             anonymous=data.anonymous,
             num_classes=len(data.votes.classes),
         )
-        if _are_corrections(model, ballots):
-            posterior = CrowdPosterior.fitted(model, ballots._replace(gold=None), method, seed)
-            return cls(ballots, posterior, posterior.truth(ballots), gold_is_evidence=False)
-        posterior = CrowdPosterior.fitted(model, ballots, method, seed)
-        return cls(ballots, posterior, posterior.truth(ballots))
+        picked = np.full(len(data.X), "") if data.picked is None else data.picked
+        evidence, unrecorded = data.trusted & (picked == RANDOM), data.trusted & (picked == "")
+        if not _are_corrections(model, _with_gold_on(ballots, unrecorded)):
+            evidence |= unrecorded
+        posterior = CrowdPosterior.fitted(model, _with_gold_on(ballots, evidence), method, seed)
+        return cls(ballots, posterior, posterior.truth(ballots), evidence)
+
+
+def _with_gold_on(ballots: Ballots, kept: NDArray[np.bool_]) -> Ballots:
+    """The ballots with the gold labels of only the `kept` items [N]."""
+    if ballots.gold is None or not kept.any():
+        return ballots._replace(gold=None)
+    return ballots._replace(gold=np.where(kept, ballots.gold, -1))
 
 
 def _group_codes(data: CrowdData) -> Codes:
@@ -77,7 +87,7 @@ def _group_codes(data: CrowdData) -> Codes:
 
 
 def _are_corrections(model: Annotators, ballots: Ballots) -> bool:
-    """Whether the gold labels were picked because the votes had got them wrong.
+    """Whether gold labels with no record of their picking were picked for the votes being wrong.
 
     As evidence, such labels would say that the crowd is always wrong. Gold that nearly always
     contradicts the majority is therefore believed only if the votes bear it out: the model then

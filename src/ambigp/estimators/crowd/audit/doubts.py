@@ -24,31 +24,28 @@ def calibration(crowd: Crowd) -> str:
     """A sentence on what the probabilities rest on."""
     ballots = crowd.ballots
     voted = np.bincount(ballots.item, minlength=ballots.num_items) > 0
-    if ballots.gold is None or not (checked := voted & (ballots.gold >= 0)).any():
+    if ballots.gold is None or not np.any(voted & (ballots.gold >= 0)):
         return (
             "Without gold labels, how often everyone is wrong together is taken from other crowds. "
             "A few dozen gold labels, on items picked at random, would measure it for this one."
         )
-    if not crowd.gold_is_evidence:
+    if not (checked := voted & crowd.evidence).any():
         return (
-            "The gold labels are nearly all corrections, so they cannot calibrate these "
-            "probabilities; add the items that were checked and found right."
+            "The gold labels are corrections, or on suspect items, so they cannot calibrate these "
+            "probabilities; check some items at random too, as the audit's page has you do."
         )
+    which = " that can calibrate" if np.any(voted & (ballots.gold >= 0) & ~checked) else ""
     consensus = crowd.truth.mean_readings.main.argmax(axis=1)
     return (
         f"The votes' consensus matches {np.sum(consensus[checked] == ballots.gold[checked]):,} of "
-        f"the {checked.sum():,} gold labels, and the probabilities allow for that."
+        f"the {checked.sum():,} gold labels{which}, and the probabilities allow for that."
     )
 
 
 def unsettled(crowd: Crowd) -> list[str]:
     """In plain words, the reason why the votes cannot tell the true classes, if there is one."""
     ballots, model = crowd.ballots, crowd.posterior.model
-    if (
-        ballots.gold is not None
-        and crowd.gold_is_evidence
-        and np.sum(ballots.gold >= 0) >= _SETTLING
-    ):
+    if crowd.evidence.sum() >= _SETTLING:
         return []
     num_shared = np.sum(np.bincount(ballots.item) > 1)
     counts = expected_counts(ballots, crowd.truth.mean_readings.main, len(model.groups))
