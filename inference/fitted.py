@@ -193,7 +193,7 @@ class Fit:
             raise TypeError("a built-in classifier predicts from the features alone")
         X = self._new_inputs("f", X)
         found = marginals.expectation(problem, result, "f", X, link, plug_in=self._plug_in)
-        return _finite(found / found.sum(axis=1, keepdims=True))
+        return _finite(found)
 
     @numerics()
     def log_predictive(

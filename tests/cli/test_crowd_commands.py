@@ -129,7 +129,7 @@ def test_a_second_round_with_corrections_and_gold(run, tmp_path):
     first.to_csv("votes.csv", index=False)
     run(*FIT, "--target", "clean")
     batch = pd.read_csv(io.StringIO(run("suggest", "m.ambigp", "x.csv", "-n", "20").out), dtype=str)
-    assert list(batch) == ["item", "rank", "label", "probability", "gain"]
+    assert list(batch) == ["item", "rank", "label", "probability"]
     assert len(set(batch["item"]) - set(first["item"])) == 20
 
     changed = first[:1].assign(label="no" if first["label"][0] == "yes" else "yes")

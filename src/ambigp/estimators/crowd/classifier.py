@@ -21,13 +21,11 @@ from ambigp.estimators.crowd.groups import Groups, checked_groups
 from ambigp.estimators.crowd.inputs import Confidence, Features, Gold
 from ambigp.estimators.crowd.ratings import find_scale
 from ambigp.estimators.crowd.recalibration import recalibrations
-from ambigp.estimators.crowd.shown import as_series, caption
 from ambigp.estimators.crowd.training import Trainer, check_choice
 from ambigp.estimators.methods import RandomState, as_method, as_seed
 from ambigp.inference.fitted import Fit
 from ambigp.inference.method import Method
 from ambigp.inference.runtime.progress import showing
-from ambigp.io.messages import note, plural
 from ambigp.io.reviews import split_review
 from ambigp.io.votes.labels import Names
 from ambigp.io.votes.memory import VotesLike
@@ -220,7 +218,7 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
         return np.asarray(self._probabilities(scaled, target) @ scale.values)
 
     def suggest(self, X: Features, n: int = 10) -> pd.DataFrame:
-        """Which items to have labelled next: those that would tell most about the whole pool.
+        """Which items to have labelled next: those whose two likeliest classes are closest.
 
         Args:
             X: [P, D] the features of the pool. Items that have votes or gold already are skipped.
@@ -228,9 +226,8 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
 
         Returns:
             A row for each of `n` items, the most useful first, indexed by X's ids or row numbers:
-            its `rank`, its likeliest `label` with that `probability`, and its `gain`, the share of
-            the pool's uncertainty that it should remove after those above it. With an encoder,
-            also its `text`, or the path of its `image`.
+            its `rank`, and its likeliest `label` with that `probability`. With an encoder, also its
+            `text`, or the path of its `image`.
 
         Example:
             >>> import ambigp as ag
@@ -239,34 +236,11 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
             >>> clf.suggest([[-2.5], [0.0], [2.5]], 1).index.tolist()
             [1]
         """
-        if not (isinstance(n, int | np.integer) and n >= 1):
-            raise ValueError(f"n must be a whole number from 1, not {n!r}")
-        check_is_fitted(self, "fit_")
-        if self.encoder_ is None or self.shown_ is None:
-            raw, (pool, items) = None, self._scaled(X)
-            new = ~suggestion.labelled_already(pool, items, self.training_)
-        else:
-            raw = as_series(X, self.encoder_)
-            new = self.shown_.unseen(raw, self.encoder_, self.training_.usable)
-        if not new.any():
-            raise ValueError("every item in the pool is labelled already; give the other items")
-        if new.sum() < n:
-            note("pool", f"has only {plural(int(new.sum()), 'item')} without labels")
-        pool, items = (pool[new], items[new]) if raw is None else self._scaled(raw := raw[new])
-        probabilities = self._probabilities(pool, None)
-        with showing(self.progress):
-            rows, gains = suggestion.pick(self.fit_, pool, probabilities, min(n, len(pool)))
-        columns = {
-            "rank": np.arange(1, len(rows) + 1),
-            "label": self._numbering.classes[probabilities[rows].argmax(axis=1)],
-            "probability": probabilities[rows].max(axis=1),
-            "gain": gains,
-        }
-        ids = items[rows] if items.nlevels > 1 else items[rows].rename("item")
-        batch = pd.DataFrame(columns, ids)
-        if raw is None or self.shown_ is None:
-            return batch
-        return self.shown_.beside(batch, map(caption, raw.iloc[rows]))
+        pool = suggestion.Pool.unlabelled(self, X, n)
+        probabilities = self._probabilities(pool.X, None)
+        second, first = np.sort(probabilities, axis=1)[:, -2:].T
+        labels = self._numbering.classes[probabilities.argmax(axis=1)]
+        return pool.batch(first - second, labels, first)
 
     def score(self, X: Features, y: VotesLike, sample_weight: ArrayLike | None = None) -> float:
         """Accuracy against the majority. Ties, and items without votes, are not scored.
