@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from numpy.typing import NDArray
 
 from ambigp.models.crf import exact, forest
@@ -47,6 +47,10 @@ class Grids(NamedTuple):
 
         return jax.vmap(one)(self.by_structure(unary), self.strengths, self.by_structure(evidence))
 
+    def log_likelihood(self, unary: Array, table: Array, labels: Array) -> Array:
+        """Each grid's log p(`labels` [n]), in which the pixels labelled -1 are summed out."""
+        return self.log_expectation(unary, table, exact.clamping(labels, len(table)))
+
     def sample(self, key: Array, unary: Array, table: Array) -> Array:
         """Labels [n]: exact on narrow grids, and from Gibbs sampling on others."""
         _, height, width = self.shape
@@ -66,12 +70,15 @@ class Trees(NamedTuple):
         layout: Of all of them together.
         filled: [N, T], False for the padding.
         structure, place: [n], each node's row and column there.
+        pairs, strengths: The edges' nodes [E, 2], and their strengths [E].
     """
 
     layout: forest.Forest
     filled: Any
     structure: Any
     place: Any
+    pairs: Any
+    strengths: Any
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -88,12 +95,29 @@ class Trees(NamedTuple):
 
     def log_expectation(self, unary: Array, table: Array, evidence: Array) -> Array:
         """log Z(unary + evidence) - log Z(unary) for each structure."""
-        layout, spread = self.layout, self.layout.spread(unary)
-        given, free = (
-            forest.log_normalisers(layout.links, each, table)
-            for each in (spread + layout.spread(evidence), spread)
-        )
-        return jax.ops.segment_sum(layout.gathered(given - free), self.structure, self.shape[0])
+        given, free = (self._log_normalisers(each, table) for each in (unary + evidence, unary))
+        return self._totals(given - free)
+
+    def log_likelihood(self, unary: Array, table: Array, labels: Array) -> Array:
+        """Each structure's log p(`labels` [n]), in which the nodes labelled -1 are summed out.
+
+        Unless some structure is labelled in part, there is nothing to sum, which saves a pass.
+        """
+        unary, table, labels = map(jnp.asarray, (unary, table, labels))
+        is_known = labels >= 0
+        has_labels = self._totals(is_known.astype(int)) > 0
+
+        def looked_up() -> Array:
+            first, second = self.pairs.T
+            edges = self.strengths * table[labels[first], labels[second]]
+            nodes = jnp.where(labels[:, None] == jnp.arange(len(table)), unary, 0).sum(axis=1)
+            return nodes.at[second].add(edges.astype(nodes.dtype))
+
+        def summed_out() -> Array:
+            return self._log_normalisers(unary + exact.clamping(labels, len(table)), table)
+
+        given = lax.cond(jnp.all(is_known == has_labels[self.structure]), looked_up, summed_out)
+        return jnp.where(has_labels, self._totals(given - self._log_normalisers(unary, table)), 0)
 
     def sample(self, key: Array, unary: Array, table: Array) -> Array:
         """Labels [n], drawn exactly."""
@@ -102,6 +126,15 @@ class Trees(NamedTuple):
             forest.sample(key, layout.links, layout.spread(unary), table)
         )
         return labels
+
+    def _log_normalisers(self, unary: Array, table: Array) -> Array:
+        """A term [n] for each node. Those of a structure sum to its log Z."""
+        slots = forest.log_normalisers(self.layout.links, self.layout.spread(unary), table)
+        return jnp.asarray(self.layout.gathered(slots))
+
+    def _totals(self, values: Array) -> Array:
+        """Each structure's sum [N] of its nodes' `values` [n]."""
+        return jax.ops.segment_sum(values, self.structure, self.shape[0])
 
 
 type Field = Grids | Trees
@@ -133,7 +166,8 @@ def field_of(strengths: Any = None, trees: dict[str, Any] | None = None) -> Fiel
     sizes = trees["sizes"]
     layout = forest.lay_out(Graph((int(sizes.sum()),), trees["pairs"], (trees["strengths"],)))
     filled = np.arange(sizes.max()) < sizes[:, None]
-    return Trees(layout, filled, *np.nonzero(filled))
+    structure, place = np.nonzero(filled)
+    return Trees(layout, filled, structure, place, trees["pairs"], trees["strengths"])
 
 
 def padded(arrays: Sequence[NDArray[Any]], **how: Any) -> NDArray[Any]:

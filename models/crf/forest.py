@@ -4,8 +4,8 @@ With b_i(k) = exp(unary[i, k]) Π_children m_c(k), node i sends its parent
 
     m_i(l) = Σ_k exp(strength_i · table[l, k]) b_i(k) / z_i,    z_i = Σ_k b_i(k),
 
-and log Z = Σ_i log z_i. On a chain this is the backward algorithm. Autodiff does the work of the
-second pass. All the trees go through one loop, side by side and end to end, so that sentences of
+and log Z = Σ_i log z_i. Autodiff does the work of the second pass; plain chains have quicker passes
+in `chains`. All the trees go through one loop, side by side and end to end, so that sentences of
 very different lengths need little padding.
 
 References:
@@ -22,6 +22,7 @@ from jax import Array, lax
 from jax.nn import logsumexp
 from scipy.sparse.csgraph import connected_components, dijkstra
 
+from ambigp.models.crf import chains
 from ambigp.models.crf.graph import Graph, Indices
 
 
@@ -96,7 +97,7 @@ def lay_out(graph: Graph, *, coarse: bool = False) -> Forest:
 def log_normalisers(links: Links, unary: Array, table: Array) -> Array:
     """Each slot's log z [L, B], for `unary` [L, K, B]. Those of a tree sum to its log Z."""
     if links.parents is None:
-        return _along_chains(links.strengths, unary, table)
+        return chains.log_normalisers(links.strengths, unary, table)
     return _upwards(links, unary, table)[1]
 
 
@@ -136,22 +137,6 @@ def _upwards(links: Links, unary: Array, table: Array) -> tuple[Array, Array]:
     start = jnp.zeros(unary.shape[1:], jnp.result_type(unary, table, links.strengths))
     found: tuple[Array, Array] = lax.scan(step, start, (unary, links), reverse=True)[1]
     return found
-
-
-def _along_chains(joined: Array, unary: Array, table: Array) -> Array:
-    """`_upwards` for plain chains, where a step is one product of matrices and takes no log."""
-    most_unary, most_edge = lax.stop_gradient((unary.max(axis=1), table.max()))
-    transfer = jnp.exp(table - most_edge)
-
-    def step(incoming: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        beliefs = row[0] * incoming
-        z = beliefs.sum(axis=0)
-        return jnp.where(row[1] > 0, jnp.matmul(transfer, beliefs / z, precision="highest"), 1), z
-
-    weights = jnp.exp(unary - most_unary[:, None])
-    start = jnp.ones(unary.shape[1:], jnp.result_type(weights, transfer))
-    z = lax.scan(step, start, (weights, joined), reverse=True)[1]
-    return jnp.log(z) + most_unary + joined * most_edge
 
 
 def _edges(link: Links, table: Array) -> Array:

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jax import Array
 from numpyro.distributions import Distribution, constraints
 
-from ambigp.models.crf.exact import clamping
 from ambigp.models.crf.fields import Field
 
 
@@ -34,9 +33,9 @@ class Labels(Distribution):
         each = constraints.integer_interval(-1, len(self.table) - 1)
         return constraints.independent(each, self.event_dim)
 
-    def evidence(self, observed: Array) -> Array:
-        """log p(what is `observed` [n, ...] at each node | its class), as [n, K]."""
-        return clamping(observed, len(self.table))
+    def log_likelihood(self, observed: Array) -> Array:
+        """Each structure's log probability [N] of what is `observed` [n, ...] at the nodes."""
+        return self.field.log_likelihood(self.unary, self.table, observed)
 
     def observe(self, key: Array, labels: Array) -> Array:
         """A draw of what is observed at nodes with these `labels` [n]."""
@@ -52,8 +51,7 @@ class Labels(Distribution):
 
     def log_prob(self, value: Array) -> Array:
         def one(observed: Array) -> Array:
-            evidence = self.evidence(self.field.by_node(observed))
-            return self.field.log_expectation(self.unary, self.table, evidence)
+            return self.log_likelihood(self.field.by_node(observed))
 
         samples = value.shape[: max(value.ndim - 1 - self.event_dim, 0)]
         value = jnp.broadcast_to(value, self.shape(samples))

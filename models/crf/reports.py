@@ -81,8 +81,9 @@ class ReportedLabels(Labels):
         self.reporters = reporters
         super().__init__(unary, table, field, reporters.annotators.shape[1])
 
-    def evidence(self, observed: Array) -> Array:
-        return self.reporters.evidence(observed)
+    def log_likelihood(self, observed: Array) -> Array:
+        evidence = self.reporters.evidence(observed)
+        return self.field.log_expectation(self.unary, self.table, evidence)
 
     def observe(self, key: Array, labels: Array) -> Array:
         return self.reporters.report(key, labels)

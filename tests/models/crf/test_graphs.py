@@ -56,9 +56,33 @@ def test_log_partition_marginals_and_draws_match_enumeration(name):
     assert_allclose(seen.T @ seen / count, expected, atol=4 * np.sqrt(0.25 / count))
 
 
-def test_the_exact_likelihood_of_several_structures_matches_enumeration():
-    X = [RNG.normal(size=(n, 1)) for n in (7, 3)]
-    y = [np.array([0, 2, -1, 1, 1, 0, 2]), np.array([2, 0, 1])]
+def test_a_chains_derivatives_are_the_moments_of_its_transitions():
+    """∂ log Z / ∂ table is the mean of the transitions' counts, and ∂² their covariance."""
+    graph = FORESTS["chains"]
+    unary, (pairs, _) = np.random.default_rng(1).normal(size=(graph.size, 3)), graph.edges()
+    truth, layout = GraphEnumeration(unary, TABLE, pairs), forest.lay_out(graph)
+
+    def log_partition(table):
+        slots = forest.log_normalisers(layout.links, layout.spread(unary), table.reshape(3, 3))
+        return layout.gathered(slots).sum()
+
+    counts = np.eye(9)[truth.labels[:, pairs] @ [3, 1]].sum(axis=1)
+    covariance = np.cov(counts.T, aweights=truth.probabilities, bias=True)
+    assert_allclose(jax.grad(log_partition)(TABLE.ravel()), truth.probabilities @ counts)
+    assert_allclose(jax.jit(jax.hessian(log_partition))(TABLE.ravel()), covariance, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        ([0, 2, -1, 1, 1, 0, 2], [2, 0, 1]),
+        ([0, 2, 1, 1, 1, 0, 2], [2, 0, 1]),
+        ([0, 2, 1, 1, 1, 0, 2], [-1, -1, -1]),
+    ],
+    ids=["in part", "whole", "whole or not at all"],
+)
+def test_the_exact_likelihood_of_several_structures_matches_enumeration(y):
+    X, y = [np.random.default_rng(n).normal(size=(n, 1)) for n in (7, 3)], [*map(np.array, y)]
     model = ag.GPStruct(F, pairwise="table", likelihood="exact")
     chains = [[[i, i + 1] for i in range(len(own) - 1)] for own in y]
     for edges, pairs in ((None, chains), ([TREE, [[2, 0]]],) * 2):
