@@ -5,11 +5,15 @@ chain's state, so NumPy draws them for many transitions at once. The guide's roo
 matrix instead of each vector in turn, and little but the density is left to compile.
 """
 
+import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import NDArray
 
 from ambigp.inference.errors import NumericalError
 from ambigp.inference.mcmc.chain import CANNOT_START, CHUNK
@@ -21,6 +25,8 @@ from ambigp.inference.runtime.vectors import Values, ravel, unravel
 from ambigp.inference.trace.density import Density
 
 _FEW_VALUES = 256  # for which a transition is so quick that chunks should be longer
+_JUMP_PER_DRAW = 0.4  # at which about five draws are worth an independent one
+_MOST_THINNING = 20
 
 
 class _State(NamedTuple):
@@ -30,49 +36,95 @@ class _State(NamedTuple):
     log_likelihood: Any
 
 
-def guided_chain(
-    target: Density, guide: Gaussian, kept: range, rng: np.random.Generator, advance: Advance
-) -> tuple[Values, dict[str, Any]]:
-    """The draws [len(kept), ...] after the transitions whose numbers are `kept`, and statistics."""
-    chunk, mean = CHUNK * (10 if guide.size <= _FEW_VALUES else 1), ravel(guide.mean)
+class _Trace(NamedTuple):
+    """What some transitions did.
 
-    def points(count: int) -> Any:
-        white = rng.standard_normal((count, guide.size))
-        return np.stack([white, guide.offsets(white)], axis=1)
+    Attributes:
+        offsets: [transitions, P], the points that they reached, less the guide's mean.
+        proposals: [transitions].
+        jumps: [transitions], half the mean squared change in the standard normal values. That is
+            about 1 - cos θ for the accepted angle θ, and so 1 between independent draws.
+    """
 
-    state = _State(points(1)[0], np.array(-np.inf))  # the first finite proposal is accepted
-    draws, proposals = [], []
-    for first in range(0, kept[-1] + 1, chunk):
-        count = min(chunk, kept[-1] + 1 - first)
-        uniform = rng.random((chunk, MOST_PROPOSALS + 2))
-        state, found = _advance(target, mean, state, points(chunk), uniform, np.array(count))
-        if not np.isfinite(state.log_likelihood):
-            raise NumericalError(CANNOT_START)
-        wanted = [i for i in range(count) if first + i in kept]
-        draws.append(mean + np.asarray(found[0])[wanted])
-        proposals.append(np.asarray(found[1])[wanted])
-        advance(count, "")
-    by_site = unravel(np.concatenate(draws).T, guide.mean)
-    values = {name: np.moveaxis(each, -1, 0) for name, each in by_site.items()}
-    return values, {"n_proposals": np.concatenate(proposals)}
+    offsets: Any
+    proposals: Any
+    jumps: Any
+
+
+class GuidedChain:
+    """One chain on `target`, which starts from a draw of the `guide`."""
+
+    def __init__(self, target: Density, guide: Gaussian, rng: np.random.Generator) -> None:
+        self.target, self.guide, self.rng = target, guide, rng
+        # The first finite proposal is accepted.
+        self.state = _State(self._points(1)[0], np.array(-np.inf))
+
+    def warm_up(self, transitions: int, advance: Advance) -> NDArray[np.float64]:
+        """Make some transitions, and give the `jumps` of the later half of them."""
+        jumps = [np.zeros(0)]
+        for trace in self._run(transitions):
+            jumps.append(trace.jumps)
+            advance(len(trace.jumps), "")
+        return np.concatenate(jumps)[transitions // 2 :]
+
+    def sample(self, draws: int, thinning: int, advance: Advance) -> tuple[Values, dict[str, Any]]:
+        """Each site's values [draws, ...], `thinning` transitions apart, and their statistics."""
+        offsets, proposals, done = [], [], 0
+        for trace in self._run(draws * thinning):
+            kept = np.flatnonzero((done + 1 + np.arange(len(trace.jumps))) % thinning == 0)
+            offsets.append(trace.offsets[kept])
+            proposals.append(trace.proposals[kept])
+            done += len(trace.jumps)
+            advance(len(kept), "")
+        by_site = unravel((ravel(self.guide.mean) + np.concatenate(offsets)).T, self.guide.mean)
+        values = {name: np.moveaxis(site, -1, 0) for name, site in by_site.items()}
+        return values, {"n_proposals": np.concatenate(proposals)}
+
+    def _run(self, transitions: int) -> Iterator[_Trace]:
+        """Advance the chain, and yield a trace for each chunk of the transitions."""
+        chunk = CHUNK * (10 if self.guide.size <= _FEW_VALUES else 1)
+        mean = ravel(self.guide.mean)
+        for first in range(0, transitions, chunk):
+            count = min(chunk, transitions - first)
+            uniform = self.rng.random((chunk, MOST_PROPOSALS + 2))
+            self.state, trace = _advance(
+                self.target, mean, self.state, self._points(chunk), uniform, np.array(count)
+            )
+            if not np.isfinite(self.state.log_likelihood):
+                raise NumericalError(CANNOT_START)
+            yield _Trace(*(np.asarray(field)[:count] for field in trace))
+
+    def _points(self, count: int) -> Any:
+        """Draws from the guide [count, 2, P], in the form of a state's `point`."""
+        white = self.rng.standard_normal((count, self.guide.size))
+        return np.stack([white, self.guide.offsets(white)], axis=1)
+
+
+def thinning_for(jumps: NDArray[np.float64]) -> int:
+    """How many transitions with such `jumps` should lie between two draws."""
+    jump = jumps.mean() if jumps.size else 1.0
+    return min(math.ceil(_JUMP_PER_DRAW / max(jump, 1e-12)), _MOST_THINNING)
 
 
 @jit
 def _advance(
     target: Density, mean: Any, state: _State, noise: Any, uniform: Any, count: Any
-) -> tuple[_State, tuple[Array, Array]]:
-    """Make `count` transitions, and record the offsets [chunk, P] and the proposals [chunk]."""
+) -> tuple[_State, _Trace]:
+    """Make `count` transitions, which fill the first rows of a trace as long as `noise`."""
 
     def evaluate(point: Array) -> tuple[Array, Array]:
         white, offset = point
         return target(unravel(mean + offset, target.start)) + white @ white / 2, point
 
-    def transition(i: Array, carry: Any) -> Any:
-        (point, log_likelihood), (offsets, proposals) = carry
+    def transition(i: Array, carry: tuple[_State, _Trace]) -> tuple[_State, _Trace]:
+        (point, log_likelihood), trace = carry
         move = step(uniform[i], Ellipse(point, noise[i], evaluate), point, log_likelihood)
-        recorded = offsets.at[i].set(move.kept[1]), proposals.at[i].set(move.proposals)
-        return _State(move.kept, move.log_likelihood), recorded
+        white, offset = move.kept
+        row = _Trace(offset, move.proposals, jnp.mean((white - point[0]) ** 2) / 2)
+        trace = jax.tree.map(lambda rows, value: rows.at[i].set(value), trace, row)
+        return _State(move.kept, move.log_likelihood), trace
 
-    blank = jnp.zeros((len(noise), len(mean))), jnp.zeros(len(noise), int)
-    found: tuple[_State, tuple[Array, Array]] = lax.fori_loop(0, count, transition, (state, blank))
-    return found
+    rows = len(noise)
+    blank = _Trace(jnp.zeros((rows, len(mean))), jnp.zeros(rows, int), jnp.zeros(rows))
+    end: tuple[_State, _Trace] = lax.fori_loop(0, count, transition, (state, blank))
+    return end

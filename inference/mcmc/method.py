@@ -13,13 +13,14 @@ from ambigp.inference.errors import NumericalError, UnsupportedModelError
 from ambigp.inference.laplace.centre import recentred
 from ambigp.inference.laplace.method import Laplace
 from ambigp.inference.mcmc.chain import CANNOT_START, CHUNK, Chain, advance_chain, start_chain
-from ambigp.inference.mcmc.guided import guided_chain
+from ambigp.inference.mcmc.curvature import with_full_curvature
+from ambigp.inference.mcmc.guided import GuidedChain, thinning_for
 from ambigp.inference.mcmc.mixing import assess
 from ambigp.inference.method import MOST_JOINT_WEIGHTS, Method, Result
 from ambigp.inference.posterior import Draws, Gaussian
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.compilation import to_device
-from ambigp.inference.trace.density import density
+from ambigp.inference.trace.density import Density, density
 from ambigp.inference.trace.problem import Problem
 
 _START_RADII = 1.0, 0.1, 0.01, 1e-3, 1e-4
@@ -38,7 +39,8 @@ class MCMC(Method):
         num_warmup: Transitions to discard, in each chain.
         num_samples: Draws to keep, in each chain.
         num_chains: The number of chains.
-        thinning: Transitions for each draw that is kept.
+        thinning: Transitions for each draw that is kept. "auto" is 1, except for guided ellipses
+            over all the sites: they take up to 20, by how far they moved in the warm-up.
         target_accept: NUTS's aim; nearer 1, its steps are smaller and diverge less.
 
     Example:
@@ -54,7 +56,7 @@ class MCMC(Method):
     num_warmup: int = 500
     num_samples: int = 1000
     num_chains: int = 4
-    thinning: int = 1
+    thinning: int | Literal["auto"] = "auto"
     target_accept: float = 0.9
 
     def __post_init__(self) -> None:
@@ -63,7 +65,11 @@ class MCMC(Method):
             raise ValueError(f"guide must be 'auto', 'ep', 'laplace' or None, not {self.guide!r}")
         if not 0 < self.target_accept < 1:
             raise ValueError(f"target_accept must lie between 0 and 1, not {self.target_accept}")
-        self._require_at_least(num_warmup=0, num_samples=4, num_chains=1, thinning=1)
+        self._require_at_least(num_warmup=0, num_samples=4, num_chains=1)
+        if isinstance(self.thinning, str):
+            self._require_one_of(thinning=("auto",))
+        else:
+            self._require_at_least(thinning=1)
 
     @property
     def name(self) -> str:
@@ -91,21 +97,19 @@ class MCMC(Method):
             if self.sampler == "elliptical":
                 if "gap" in optimum.stats:  # it is at the mode
                     guide = recentred(density(target.problem, optimum.fixed), guide)
+                elif problem.coupled:
+                    guide = with_full_curvature(density(target.problem, optimum.fixed), guide)
                 guide = guide.marginal(gaussian)
-        chain = Chain(
-            target,
-            to_device(guide),
-            self.sampler,
-            tuple(gaussian),
-            int(self.num_warmup),
-            float(self.target_accept),
-        )
-        total = self.num_chains * (self.num_warmup + self.num_samples * self.thinning)
+        rngs = [np.random.default_rng([seed, index]) for index in range(self.num_chains)]
+        total = self.num_chains * (self.num_warmup + self.num_samples)
         with progress.task(self.name, total) as advance:
-            chains = [
-                self._sample(chain, guide, np.random.default_rng([seed, index]), advance)
-                for index in range(self.num_chains)
-            ]
+            all_gaussian = set(gaussian) == set(target.start)
+            if guide is not None and self.sampler == "elliptical" and all_gaussian:
+                chains = self._guided_chains(target, guide, rngs, advance)
+            else:
+                settings = tuple(gaussian), int(self.num_warmup), float(self.target_accept)
+                chain = Chain(target, to_device(guide), self.sampler, *settings)
+                chains = [self._sample(chain, guide, rng, advance) for rng in rngs]
         draws = Draws(*jax.tree.map(lambda *parts: np.stack(parts), *chains))
         stats, failures = assess(draws)
         if optimum is not None and problem.roles.learned:
@@ -123,6 +127,19 @@ class MCMC(Method):
         found = approximate(problem, required=bool(problem.roles.learned))
         return found, wanted and found is not None
 
+    def _guided_chains(
+        self,
+        target: Density,
+        guide: Gaussian,
+        rngs: list[np.random.Generator],
+        advance: progress.Advance,
+    ) -> list[Any]:
+        """Each chain's draws and statistics. All warm up first, so that they share one thinning."""
+        chains = [GuidedChain(target, guide, rng) for rng in rngs]
+        jumps = np.concatenate([chain.warm_up(self.num_warmup, advance) for chain in chains])
+        thinning = thinning_for(jumps) if self.thinning == "auto" else self.thinning
+        return [chain.sample(self.num_samples, thinning, advance) for chain in chains]
+
     def _sample(
         self,
         chain: Chain,
@@ -130,20 +147,16 @@ class MCMC(Method):
         rng: np.random.Generator,
         advance: progress.Advance,
     ) -> Any:
-        all_gaussian = set(chain.gaussian) == set(chain.target.start)
-        if guide is not None and self.sampler == "elliptical" and all_gaussian:
-            end = self.num_warmup + self.num_samples * self.thinning
-            wanted = range(self.num_warmup + self.thinning - 1, end, self.thinning)
-            return guided_chain(chain.target, guide, wanted, rng, advance)
+        spacing = 1 if self.thinning == "auto" else self.thinning
         state = _first_state(chain, guide, rng)
         kept: list[Any]
-        for count, thinning in ((self.num_warmup, 1), (self.num_samples, self.thinning)):
+        for count, thinning in ((self.num_warmup, 1), (self.num_samples, spacing)):
             kept = []  # so the warm-up's draws are dropped
             for first in range(0, count, CHUNK):
                 size = min(CHUNK, count - first)
                 state, found = advance_chain(chain, state, np.array([size, thinning]))
                 kept.append(jax.tree.map(lambda x, size=size: np.asarray(x)[:size], found))
-                advance(size * thinning, "")
+                advance(size, "")
         return jax.tree.map(lambda *parts: np.concatenate(parts), *kept)
 
 
