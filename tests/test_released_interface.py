@@ -15,6 +15,7 @@ RELEASES = {path.stem: json.loads(path.read_text()) for path in sorted(DATA.glob
 CHANGED_DEFAULTS = {
     ("ag.EP", "hyperparameters"): ("'mode'", "'auto'"),
     ("ag.Laplace", "hyperparameters"): ("'mode'", "'auto'"),
+    ("ag.MCMC", "thinning"): ("1", "'auto'"),
 }
 # Arguments that were removed on purpose, likewise.
 REMOVED_ARGUMENTS = {("ag.GPStructAnnotators", "correlation")}

@@ -53,7 +53,9 @@ def _log_normalisers_jvp(
         return marginal, (marginal, ratio)
 
     marginals, ratios = lax.scan(step, jnp.ones_like(beliefs[0]), (beliefs, joined > 0))[1]
-    edges = ratios * jnp.einsum("lk,tkb->tlb", transfer * table_change, beliefs, precision="highest")
+    edges = ratios * jnp.einsum(
+        "lk,tkb->tlb", transfer * table_change, beliefs, precision="highest"
+    )
     return log_z, jnp.sum(marginals * unary_change + edges, axis=1)
 
 
