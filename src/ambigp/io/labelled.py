@@ -38,7 +38,7 @@ def read_export(
 ) -> Labelled:
     """Read an export of Label Studio, Mechanical Turk, Prodigy or Toloka.
 
-    Rejected, cancelled, skipped and expired work is set aside, with a note that counts it.
+    Rejected, cancelled, skipped and expired work is set aside, and counted in the log.
 
     Args:
         path: The file as the tool wrote it, gzipped or not; or a list, the earliest first.

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from accounts import logs, set_aside
 from tool_exports import (
     annotation,
     ballots,
@@ -20,7 +21,7 @@ from tool_exports import (
 import ambigp as ag
 from ambigp.io.tables.reading import read_stored
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = pytest.mark.filterwarnings("error:.*(read as|rows):UserWarning")
 REAL = Path(__file__).parents[4] / "shared" / "data" / "exports"
 LABEL_STUDIO_CSV = ["annotation_id", "annotator", "created_at", "id", "lead_time", "mood", "text"]
 
@@ -44,8 +45,9 @@ def test_label_studio_counts_only_finished_work(path):
         ),
         task(3, "New") | {"predictions": [choice(1, "good")], "drafts": [choice(1, "bad")]},
     ]
-    with pytest.warns(UserWarning, match="set aside 2 rejected and 1 cancelled of 7 rows"):
+    with logs("set aside 2 of 8 rows: rejected") as records:
         inputs, votes, gold = ag.read_export(write_json(path, tasks))
+    assert set_aside(records, "row") == 5
     assert inputs["text"].to_dict() == {"1": " Fine\n", "2": "Dull", "3": "New"}
     assert ballots(votes) == [("1", "7", "good"), ("1", "b@x", "bad"), ("2", "10", "bad")]
     assert gold.to_dict() == {"1": "good"}
@@ -155,6 +157,8 @@ def test_label_studios_flat_formats(path, cells, labels, items):
         (["Answer.mood.good", "Answer.mood.bad"], ["true", "false"], ["false", "true"]),
         (["Answer.good.on", "Answer.bad.on"], ["TRUE", "FALSE"], ["FALSE", "TRUE"]),
         (["Answer.taskAnswers"], ['[{"mood":{"label":"good"}}]'], ['[{"mood":{"label":"bad"}}]']),
+        (["Answer.a.good", "Answer.b.bad"], ["true", "false"], ["false", "true"]),
+        (["Answer.q.1.good", "Answer.q.1.bad"], ["true", "false"], ["false", "true"]),
         (
             ["Answer.taskAnswers"],
             ['[{"mood":{"good":true,"bad":false}}]'],
@@ -170,7 +174,7 @@ def test_mechanical_turk(path, columns, good, bad):
         ["H2", "A", "Submitted", "Dull", *bad],
         ["H2", "C", "Submitted", "Dull", *good, "", "too quick"],
     ]
-    with pytest.warns(UserWarning, match="Mechanical Turk.*set aside 2 rejected of 4 rows"):
+    with logs("set aside 2 of 4 rows: rejected"):
         inputs, votes, _ = ag.read_export(write_rows(path, rows))
     assert ballots(votes) == [("H1", "A", "good"), ("H2", "A", "bad")]
     assert inputs["text"].tolist() == ["Fine", "Dull"]
@@ -210,7 +214,7 @@ def test_prodigys_choices(path):
         example("bb", "al", "reject", accept=[1]),
         example("bb", "bo", "accept", accept=[1]),
     ]
-    with pytest.warns(UserWarning, match="set aside 1 ignored and 1 rejected"):
+    with logs("set aside 1 of 4 rows: ignored"):
         votes = ag.read_export(write_lines(path, examples)).votes
     assert ballots(votes) == [("1", "al", 2), ("2", "bo", 1)]
 
@@ -261,14 +265,14 @@ def test_the_limit_of_size_holds_after_unpacking(path, pack):
 @pytest.mark.parametrize(
     ("name", "items", "count", "classes", "aside"),
     [
-        ("mturk.csv", 40, 117, 6, "95 rejected"),
-        ("toloka.tsv", 20, 304, 4, "17 expired"),
+        ("mturk.csv", 40, 117, 6, "95 of 212 rows: rejected"),
+        ("toloka.tsv", 20, 304, 4, "17 of 321 rows: expired"),
         ("prodigy.jsonl", 60, 180, 2, "answer.accept'$"),
-        ("label_studio.json", 6, 16, None, "2 cancelled"),
+        ("label_studio.json", 6, 16, None, "2 of 18 rows: cancelled"),
     ],
 )
 def test_real_exports(name, items, count, classes, aside):
-    with pytest.warns(UserWarning, match=aside):
+    with logs(aside):
         inputs, votes, gold = ag.read_export(REAL / name)
     assert (len(inputs), len(votes.label)) == (items, count)
     assert classes in (None, len(votes.classes))
@@ -297,7 +301,7 @@ def test_a_tools_json_is_limited_even_as_votes_but_an_ordinary_table_is_not(path
 
 def test_fields_that_never_recur_are_refused_before_they_fill_the_memory(path):
     tasks = [task(n, "a", **{f"field {n}": 1}) for n in range(15_000)]
-    with pytest.raises(ValueError, match="15,000 rows with 15,002 different fields"):
+    with pytest.raises(ValueError, match="15,000 rows with 15,003 different fields"):
         ag.read_export(write_json(path, tasks))
 
 

@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import pandas as pd
 
+from ambigp.io.account import Account
 from ambigp.io.tables.cells import TEXT, as_text, cell_text
 from ambigp.io.tables.records import DEEPEST, depth
 from ambigp.io.tables.table import Table
@@ -19,15 +21,19 @@ class Export:
     Attributes:
         tool: The tool's name.
         table: A row for each piece of work, and for each item that has none. Cells are text that
-            keeps its spaces. An answer is a label, tags as "a;b", or a JSON list of spans.
+            keeps its spaces. Answers are as `answer_cells` writes them.
         item: The column of the tool's ids for items, if it has one.
         annotator: The column that says who did the work, if any.
         inputs: The columns of what was shown, by their names without the tool's prefix.
         questions: Likewise, the columns of answers.
-        status: [rows] why the work does not count, such as "rejected"; NA where it does.
+        status: [rows] why the row gives no vote, such as "rejected"; NA where it may give one.
         gold: For some columns of answers, the trusted answer in each row that has one.
         time: The column that says when the work was done, as ISO 8601 or a number, if any.
-        asked: For some columns of answers, the rows that were asked; by default all who worked.
+        guessed: Whether the file leaves it open which columns are answers, so that `questions`
+            holds all that might be.
+        annotation: The column of the tool's ids for pieces of work, if it has one.
+        emails: Annotators' addresses by the tool's ids for them, where the file gives both.
+        tasks: [rows] the task that each row came from, as Label Studio's full JSON has it.
     """
 
     tool: str
@@ -39,7 +45,10 @@ class Export:
     status: pd.Series
     gold: Mapping[str, pd.Series] = field(default_factory=dict)
     time: str | None = None
-    asked: Mapping[str, pd.Series] = field(default_factory=dict)
+    guessed: bool = False
+    annotation: str | None = None
+    emails: Mapping[str, str] = field(default_factory=dict)
+    tasks: pd.Series | None = None
 
 
 def as_cells(table: Table) -> Table:
@@ -49,16 +58,38 @@ def as_cells(table: Table) -> Table:
         if (name := str(label).strip()) in columns:
             raise table.error("two columns have this name; rename or delete one", column=name)
         if cells.dtype != TEXT:
-            cells = pd.Series(map(_cell, cells), cells.index, TEXT).mask(cells.isna())
+            cells = _as_cells(cells)
         if name:
             columns[name] = cells.mask(as_text(cells).isna())
-    return replace(table, frame=pd.DataFrame(columns).dropna(how="all"))
+    return _without_headers(replace(table, frame=pd.DataFrame(columns).dropna(how="all")))
 
 
-def _cell(value: object) -> str:
-    is_nested = isinstance(value, dict | list)
-    text = json.dumps(value, ensure_ascii=False) if is_nested else cell_text(value)
-    return text.encode(errors="replace").decode()  # JSON can hold half an emoji
+def _without_headers(table: Table) -> Table:
+    """The table without the rows that repeat its header, as where files were joined end to end."""
+    frame = table.frame
+    is_header = np.ones(len(frame), bool)
+    for name in frame.columns[1:]:  # a mark of byte order may precede the first name
+        is_header &= frame[name].isin([name]).to_numpy()
+        if not is_header.any():
+            return table
+    if frame.shape[1] < 2:
+        return table
+    account = Account(table.source, "row")
+    account.set_aside("a repeated header", frame.index[is_header])
+    account.close(total=len(frame), used=int((~is_header).sum()))
+    return replace(table, frame=frame[~is_header])
+
+
+def _as_cells(values: pd.Series) -> pd.Series:
+    def cell(value: object) -> str:
+        is_nested = isinstance(value, dict | list)
+        text = json.dumps(value, ensure_ascii=False) if is_nested else cell_text(value)
+        return text.encode(errors="replace").decode()  # JSON can hold half an emoji
+
+    if pd.api.types.infer_dtype(values) in ("string", "integer", "boolean", "empty"):
+        with suppress(UnicodeError):
+            return values.astype(TEXT)
+    return pd.Series(map(cell, values.tolist()), values.index, TEXT).mask(values.isna())
 
 
 def prefixed(table: Table, prefix: str) -> dict[str, str]:

@@ -6,18 +6,21 @@ from typing import Any
 
 import pandas as pd
 
+from ambigp.io.exports.answers import Answer, answer_cells, read_cells
 from ambigp.io.exports.export import Export, as_cells, first_column, lower_case, parsed, prefixed
 from ambigp.io.tables.cells import TEXT, cell_text
 from ambigp.io.tables.records import as_frame
 from ambigp.io.tables.table import Table
-from ambigp.io.tags import as_label
 
 _TOOL = "Label Studio"
+_NO_WORK = "not annotated"
 _INPUTS = ("text", "item")
 _OWN_COLUMNS = (
     *("id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time"),
     *("agreement", "history", "reviews", "comments"),
 )
+_ABOUT_REGIONS = {"choices", "taxonomy", "rating", "number", "datetime"}
+_RESULT_AS_JSON = r'\[?\s*\{.*"(choices|rating|taxonomy|number|selected|start)"\s*:'
 
 
 def from_tasks(stored: Table) -> Export | None:
@@ -25,19 +28,24 @@ def from_tasks(stored: Table) -> Export | None:
     frame = stored.frame
     if "data" not in frame or not len(frame) or not isinstance(frame["data"].iloc[0], dict):
         return None
-    records, numbers = [], []
-    for position, (number, task) in enumerate(frame.to_dict("index").items()):
+    emails: dict[str, str] = {}
+    records, numbers, tasks, keys = [], [], [], list(frame)
+    for position, (number, *values) in enumerate(frame.itertuples(name=None)):
+        task = {key: value for key, value in zip(keys, values, strict=True) if value == value}
         try:
-            rows = list(_rows({key: value for key, value in task.items() if value == value}))
+            rows = list(_rows(task, emails))
         except (AttributeError, KeyError, TypeError) as error:
             problem = f"not a task as {_TOOL} writes it ({error!r}); export it again as JSON"
             raise stored.error(problem, position) from error
         records += rows
         numbers += [number] * len(rows)
-    table = as_cells(replace(stored, frame=as_frame(records, numbers, stored.source)))
-    questions, trusted = prefixed(table, "result."), lower_case(table, "ground_truth") == "true"
+        tasks += [task] * len(rows)
+    work = replace(stored, frame=as_frame(records, numbers, stored.source))
+    questions = prefixed(work, "result.")
+    answers = {column: answer_cells(work.frame[column]) for column in questions.values()}
+    table = as_cells(replace(work, frame=work.frame.assign(**answers)))
     status = lower_case(table, "status")
-    trusted = trusted.fillna(False) & status.isna()
+    trusted = lower_case(table, "ground_truth").isin(["true"]) & status.isna()
     return Export(
         _TOOL,
         table,
@@ -48,95 +56,146 @@ def from_tasks(stored: Table) -> Export | None:
         status,
         {column: table.frame[column].where(trusted) for column in questions.values()},
         first_column(table, "updated_at"),
+        annotation=first_column(table, "annotation_id"),
+        emails=emails,
+        tasks=pd.Series(tasks, numbers, object),
     )
 
 
-def _rows(task: dict[str, Any]) -> Iterator[dict[str, object]]:
-    """A row for each annotation. Drafts and predictions are not annotations."""
+def _rows(task: dict[str, Any], emails: dict[str, str]) -> Iterator[dict[str, object]]:
+    """A row for each annotation, draft and prediction; or one for a task that has none.
+
+    Annotators who have both an id and an address are added to `emails`.
+    """
     shared = {f"data.{name}": value for name, value in task["data"].items()}
     shared |= {"id": task["id"]} if "id" in task else {}
-    annotations = task.get("annotations") or task.get("completions")  # as before version 1
-    if not annotations:
-        yield shared
-    for annotation in annotations or ():
-        values: dict[str, list[object]] = {}
-        for result in annotation.get("result") or ():
-            if "from_name" in result:  # a relation between two results has none
-                values.setdefault(result["from_name"], []).append(result["value"])
-        who = annotation.get("completed_by")
-        own = {
-            "completed_by": (who.get("email") or who.get("id")) if isinstance(who, dict) else who,
+    annotations = task.get("annotations") or task.get("completions") or ()  # as before version 1
+    for annotation in annotations:
+        annotator = annotation.get("completed_by")
+        if isinstance(annotator, dict):  # a snapshot describes the user whom others only number
+            if annotator.get("email") and "id" in annotator:
+                emails[str(annotator["id"])] = annotator["email"]
+            annotator = annotator.get("email") or annotator.get("id")
+        yield {
+            **shared,
+            "annotation_id": annotation.get("id"),
+            "completed_by": annotator,
             "status": _status(annotation),
             "ground_truth": bool(annotation.get("ground_truth")),
             "updated_at": annotation.get("updated_at") or annotation.get("created_at"),
+            **_answers(annotation.get("result") or []),
         }
-        yield shared | own | {f"result.{name}": _answer(each) for name, each in values.items()}
+    others = ["a draft"] * len(task.get("drafts") or ())
+    others += ["a prediction"] * len(task.get("predictions") or ())
+    for status in others if annotations or others else [_NO_WORK]:
+        yield shared | {"status": status}
 
 
 def _status(annotation: dict[str, Any]) -> str | None:
-    if annotation.get("was_cancelled") or annotation.get("skipped"):
+    """Why an annotation is no vote, or None if it is one."""
+    action = annotation.get("last_action")
+    if annotation.get("was_cancelled") or annotation.get("skipped") or action == "skipped":
         return "cancelled"
-    if action := annotation.get("last_action"):  # work may be mended after its review
+    # The free edition records no action, but a prediction that nobody opened has no lead time.
+    is_unopened = annotation.get("parent_prediction") and annotation.get("lead_time", 1) is None
+    if action == "prediction" or (is_unopened and not annotation.get("ground_truth")):
+        return "a converted prediction"
+    if action:  # work may be mended after its review
         return "rejected" if action == "rejected" else None
-    reviews = annotation.get("reviews") or [{}]
-    last = max(reviews, key=lambda review: review.get("id", 0))
-    return "rejected" if last.get("accepted") is False else None
-
-
-def _answer(results: object) -> object:
-    """One control's results as a label; as they are if they are spans; None for anything else."""
-    if not isinstance(results, list | dict):
-        return results
-    results = results if isinstance(results, list) else [results]
-    if results and all(isinstance(each, str) for each in results):
-        return as_label(results)
-    if not results or not all(isinstance(each, dict) for each in results):
-        return None
-    if all({"start", "end", "labels"} <= each.keys() for each in results):
-        return results
-    match results:
-        case [{"start": _}] | [{"x": _}] | [{"points": _}]:
-            return None  # about one region, not about the item
-        case [{"choices": list(choices)}]:
-            return as_label(choices) if choices else None
-        case [{"taxonomy": list(paths)}] if all(isinstance(path, list) for path in paths):
-            return as_label("/".join(map(str, path)) for path in paths) if paths else None
-        case [{"rating": value}] | [{"number": value}] | [{"selected": value}]:
-            return cell_text(value)
+    if reviews := annotation.get("reviews"):
+        last = max(reviews, key=lambda review: review.get("id", 0))
+        return "rejected" if last.get("accepted") is False else None
     return None
 
 
-def from_rows(stored: Table) -> Export | None:
-    """CSV, TSV or JSON-MIN: a row for each annotation, with inputs and answers side by side.
+def _answers(results: list[dict[str, Any]]) -> dict[str, Answer]:
+    """An annotation's answers, by their columns."""
+    values: dict[str, list[object]] = {}
+    for result in results:
+        if "from_name" in result:  # a relation between two results has none
+            value = result["value"]
+            if "start" in value:
+                value = value | {"field": result.get("to_name")}
+            values.setdefault(f"result.{result['from_name']}", []).append(value)
+    return {column: _answer(control) for column, control in values.items()}
 
-    Nothing marks which is which, except that a task's inputs are the same in all its rows.
-    """
+
+def _answer(values: Any) -> Answer:
+    """The answer in one control's values. The flat formats write a lone choice as plain text."""
+    values = [values] if isinstance(values, dict) else values
+    match values:
+        case str(choice):
+            return choice
+        case [{"start": _}, *_] if all(map(_is_span, values)):
+            return list(values)
+        case [{"start": _}] | [{"x": _}] | [{"points": _}]:
+            return None  # about one region, not about the item
+        case [{"choices": list(choices)}]:
+            return tuple(map(cell_text, choices))
+        case [{"taxonomy": list(paths)}] if all(isinstance(path, list) for path in paths):
+            return tuple("/".join(map(str, path)) for path in paths)
+        case [{"rating": value}] | [{"number": value}] | [{"selected": value}]:
+            return cell_text(value) or ()
+    return None
+
+
+def _is_span(value: object) -> bool:
+    """Whether a value marks characters of a text, rather than seconds, or a remark on a span."""
+    match value:
+        case {"start": int(), "end": int(), **rest}:
+            return not (_ABOUT_REGIONS & rest.keys() or isinstance(rest.get("text"), list))
+    return False
+
+
+def from_rows(stored: Table) -> Export | None:
+    """CSV, TSV or JSON-MIN: a row for each annotation, with inputs and answers side by side."""
     if not all(stored.matching(name) for name in ("id", "annotation_id", "annotator", "lead_time")):
         return None
     table = as_cells(stored)
     frame, item = table.frame, first_column(table, "id")
-    names = [name for name in frame if name not in table.matching(*_OWN_COLUMNS)]
-    varies = (frame.groupby(item)[names].nunique(dropna=False) > 1).any()
-    inputs = [name for name in names if not varies[name]]
-    asked = [name for name in names if varies[name]]
-    answers = {}
-    for name in names:
-        cells = frame[name].dropna()
-        results = {cell: parsed(cell) for cell in cells.unique()}
-        if cells.str.match(r'\[?\{\s*"(choices|rating|taxonomy|number|start|end)"').any():
-            read = [_answer(results.get(cell)) for cell in frame[name]]
-            answers[name] = pd.Series(read, frame.index, object)
-        elif not asked and name.lower() not in _INPUTS and 2 * len(results) <= max(len(cells), 8):
-            answers[name] = frame[name]  # few values, so it could be an answer
-        elif name in asked:
-            answers[name] = frame[name]
+    annotation, annotator = first_column(table, "annotation_id"), first_column(table, "annotator")
+    has_work = frame[annotation].notna() | frame[annotator].notna()
+    cells = frame.drop(columns=table.matching(*_OWN_COLUMNS))
+    varies = (cells.groupby(frame[item]).nunique(dropna=False) > 1).any()
+    answers = {
+        name: answer_cells(read_cells(cells[name], _flat_answer)).where(has_work)
+        for name in _possible_answers(cells, varies, has_work)
+    }
+    inputs = [name for name in cells if not varies[name]]
     return Export(
         _TOOL,
-        as_cells(replace(table, frame=frame.assign(**answers))),
+        replace(table, frame=frame.assign(**answers)),
         item,
-        first_column(table, "annotator"),
+        annotator,
         {name: name for name in inputs if name not in answers or frame[name].is_unique},
         {name: name for name in answers},
-        pd.Series(pd.NA, frame.index, TEXT),
+        pd.Series(_NO_WORK, frame.index, TEXT).mask(has_work),
         time=first_column(table, "updated_at"),
+        guessed=True,
+        annotation=annotation,
     )
+
+
+def _flat_answer(cell: str) -> Answer:
+    value = parsed(cell)
+    is_result = isinstance(value, dict) or (value and isinstance(value, list))
+    return _answer(value) if is_result else cell
+
+
+def _possible_answers(cells: pd.DataFrame, varies: pd.Series, has_work: pd.Series) -> list[str]:
+    """The columns of a flat export that may hold answers. Nothing in the file marks them.
+
+    A column that `varies` within a task is an answer, and one that is filled for a task without
+    work is an input. Any other is in doubt if it looks like labels, unless a known answer does.
+    """
+    like_results, like_labels = set(), set()
+    for name in cells:
+        filled = cells[name].dropna()
+        if filled.str.match(_RESULT_AS_JSON).any():
+            like_results.add(name)
+        elif 2 * filled.nunique() <= max(len(filled), 8):
+            like_labels.add(name)
+    known = set(varies.index[varies])
+    doubtful = like_results if known & (like_results | like_labels) else like_results | like_labels
+    inputs = {name for name in cells if name.lower() in _INPUTS or cells[name][~has_work].count()}
+    return [name for name in cells if name in known | (doubtful - inputs)]

@@ -1,19 +1,22 @@
 """What Prodigy's `db-out` writes."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import pandas as pd
-
-from ambigp.io.exports.export import Export, as_cells, first_column, prefixed
+from ambigp.io.exports.answers import Answer, answer_cells
+from ambigp.io.exports.export import Export, as_cells, first_column, lower_case, prefixed
 from ambigp.io.names import USUAL_NAMES
-from ambigp.io.tables.cells import TEXT
+from ambigp.io.tables.cells import cell_text
 from ambigp.io.tables.records import as_frame
 from ambigp.io.tables.table import Table
-from ambigp.io.tags import as_label
+
+type Example = dict[str, Any]
 
 _MARKS = {"_input_hash", "_task_hash", "_session_id", "_annotator_id", "accept", "spans", "text"}
 _NOT_INPUTS = {"answer", "accept", "options", "config", "spans", "tokens", "label", "versions"}
+_OF_REVIEWS = {"view_id", "sessions", "default"}
+_REVIEW = "a reviewer's decision, which is gold"
 
 
 def from_examples(stored: Table) -> Export | None:
@@ -24,54 +27,114 @@ def from_examples(stored: Table) -> Export | None:
     given = frame["answer"].dropna().astype(str)
     if given.empty or not given.isin(["accept", "reject", "ignore"]).all():
         return None
-    read = []
-    for position, example in enumerate(frame.to_dict("records")):
+    records, numbers = [], []
+    for position, (number, fields) in enumerate(frame.to_dict("index").items()):
         try:
-            read.append(_read({key: value for key, value in example.items() if value == value}))
-        except (KeyError, TypeError) as error:
+            rows = list(_rows({key: value for key, value in fields.items() if value == value}))
+        except (AttributeError, KeyError, TypeError) as error:
             problem = f"not an example as Prodigy writes it ({error!r}); export it again"
             raise stored.error(problem, position) from error
-    answers = as_frame([each for each, _ in read], frame.index, stored.source)
-    kept = frame.drop(columns=["tokens", "options", "versions"], errors="ignore")
-    table = as_cells(replace(stored, frame=kept.join(answers.add_prefix("answer."))))
-    status = pd.Series([each for _, each in read], frame.index, TEXT)[table.frame.index]
+        records += rows
+        numbers += [number] * len(rows)
+    work = replace(stored, frame=as_frame(records, numbers, stored.source))
+    questions = prefixed(work, "answer.")
+    several = bool(work.frame.pop("_several").any())
+    answers = {
+        column: answer_cells(work.frame[column], asked=False, several=several and name == "accept")
+        for name, column in questions.items()
+    }
+    table = as_cells(replace(work, frame=work.frame.assign(**answers)))
+    status = lower_case(table, "_status")
     annotator = first_column(table, "_annotator_id", "_session_id", *USUAL_NAMES["annotator"])
-    inputs = [name for name in kept if name not in {*_NOT_INPUTS, annotator} and name[:1] != "_"]
-
-    def asked(name: str) -> pd.Series:
-        return pd.Series([name in each for each, _ in read], frame.index)[table.frame.index]
-
+    inputs = [name for name in table.frame if name[:1] != "_" and name not in {annotator, *answers}]
+    # Where yes or no is said of something in the input, such as a span, that is the item.
+    by_task = ("spans" in inputs or "answer" in questions) and not {"accept", "spans"} & {
+        *questions
+    }
+    hashed = "_task_hash" if by_task else "_input_hash"
     return Export(
         "Prodigy",
         table,
-        "_input_hash" if "_input_hash" in frame else None,
+        hashed if hashed in table.frame else None,
         annotator,
-        {name: name for name in inputs if name in table.frame},
-        prefixed(table, "answer."),
+        {name: name for name in inputs},
+        questions,
         status,
-        time="_timestamp" if "_timestamp" in frame else None,
-        asked={f"answer.{name}": asked(name) for name in answers},
+        {column: table.frame[column].where(status.isin([_REVIEW])) for column in answers},
+        "_timestamp" if "_timestamp" in table.frame else None,
     )
 
 
-def _read(example: dict[str, Any]) -> tuple[dict[str, object], str | None]:
-    """An example's answers by question, and why it does not count, if it does not."""
-    answer, view = example.get("answer"), example.get("_view_id", "")
-    if answer == "ignore":
-        return {}, "ignored"
-    answers: dict[str, object] = {}
+def _rows(example: Example) -> Iterator[dict[str, object]]:
+    """An example's row. A review has one more for each session of each version that it settles.
+
+    The reviewer's choice is gold. A tagger takes no gold, so the reviewer's spans replace the rest.
+    """
+    if "versions" not in example:
+        yield _row(example)
+        return
+    example = example | {"_view_id": example.get("view_id", "")}
+    review = _row(example)
+    replaces = "answer.spans" in review
+    # A version may bring fields of its own, but what was shown must be the same in all the rows.
+    shown = {key: value for key, value in example.items() if key not in ("accept", "spans")}
+    for version in example["versions"]:
+        answered = {key: version[key] for key in version.keys() & {*_NOT_INPUTS, "_timestamp"}}
+        row = _row(shown | answered) | ({"_status": "replaced in review"} if replaces else {})
+        for session in version["sessions"]:
+            yield row | {"_annotator_id": session, "_session_id": session}
+    yield review if replaces or review["_status"] else review | {"_status": _REVIEW}
+
+
+def _row(example: Example) -> dict[str, object]:
+    answers, status = _answers(example)
+    row = {key: value for key, value in example.items() if key not in _NOT_INPUTS}
+    if "versions" in example:
+        row = {key: value for key, value in row.items() if key not in _OF_REVIEWS}
+    if _is_yes_or_no(example) and example.get("spans"):
+        row["spans"] = _spans(example)
+    row["_several"] = (example.get("config") or {}).get("choice_style") == "multiple"
+    return row | {f"answer.{name}": answers[name] for name in answers} | {"_status": status}
+
+
+def _is_yes_or_no(example: Example) -> bool:
+    """Whether "reject" is the answer no, since the example offers nothing to tick or to mark."""
+    return not ("accept" in example or "options" in example or _asks_for_spans(example))
+
+
+def _asks_for_spans(example: Example) -> bool:
+    """Whether the spans are the annotator's own; other views only show them."""
+    view = example.get("_view_id") or ""
+    if "text" not in example or view == "image_manual":
+        return False
+    if view in ("", "blocks", "relations"):  # to mark spans takes tokens
+        return "label" not in example and ("spans" in example or "tokens" in example)
+    return view.endswith("_manual")
+
+
+def _answers(example: Example) -> tuple[dict[str, Answer], str | None]:
+    """An example's answers by question, and why they do not count, if they do not."""
+    answer = example.get("answer")
+    if answer not in ("accept", "reject"):
+        return {}, "ignored" if answer else "no answer"
+    if _is_yes_or_no(example):
+        if (label := example.get("label")) is None:
+            return {"answer": answer}, None
+        return {str(label): str(label) if answer == "accept" else f"not {label}"}, None
+    if answer == "reject":
+        return {}, "rejected"
+    answers: dict[str, Answer] = {}
     if "accept" in example or "options" in example:
-        answers["accept"] = as_label(example["accept"]) if example.get("accept") else None
-    # The view "ner" asks about one span, and so says nothing about the rest of the text.
-    if view != "ner" and "text" in example and ("spans" in example or view.endswith("_manual")):
-        marked = [span for span in example.get("spans") or () if "label" in span]
-        answers["spans"] = [
-            {"start": span["start"], "end": span["end"], "labels": [span["label"]]}
-            for span in marked
-        ] or None
-    if "label" in example and "accept" not in answers and not view.endswith("_manual"):
-        label = example["label"]  # here "reject" is the answer no
-        return {str(label): {"accept": label, "reject": f"not {label}"}.get(str(answer))}, None
-    if not answers:
-        return {"answer": answer}, None
-    return (answers, None) if answer == "accept" else ({}, answer and "rejected")
+        answers["accept"] = tuple(map(cell_text, example.get("accept") or ()))
+    if _asks_for_spans(example):
+        answers["spans"] = _spans(example)
+    return answers, None
+
+
+def _spans(example: Example) -> list[dict[str, Any]]:
+    """An example's spans, without what differs among its annotators, such as a model's score."""
+    return [
+        {key: span[key] for key in ("start", "end", "text", "points") if key in span}
+        | {"labels": [span["label"]] if span.get("label") else []}
+        for span in example.get("spans") or ()
+    ]

@@ -1,24 +1,31 @@
 """Turn the stretches of text that people marked into a tag for each word."""
 
+import json
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from ambigp.io.account import Account
 from ambigp.io.exports import work
-from ambigp.io.exports.export import Export, parsed
+from ambigp.io.exports.answers import Marks
+from ambigp.io.exports.export import Export
+from ambigp.io.exports.offsets import located
 from ambigp.io.exports.recognise import MOST_BYTES, as_export
-from ambigp.io.messages import listing, note, plural
+from ambigp.io.messages import listing, quote
 from ambigp.io.tables.reading import read_stored
+from ambigp.io.tables.table import Table
 
 _HAN_AND_KANA = "\u3040-\u30ff\u3400-\u9fff"  # written without spaces, so each is a word
 _MARKS = (
     "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff"  # \w leaves out accents
 )
 _WORD = re.compile(rf"(?:[^\W{_HAN_AND_KANA}]|[{_MARKS}])+|\S")
+_ADDRESS = r"\w+://\S+|/data/(upload|local-files)/.+|(/data|upload/\d+)/\S+"
 
 
 class Spans(NamedTuple):
@@ -28,11 +35,13 @@ class Spans(NamedTuple):
         items: [N] the texts' ids.
         words: For each text, its T words.
         tags: For each text, T tags such as "B-PER", "I-PER" and "O" by annotator, if any.
+        column: The export's column that holds the texts.
     """
 
     items: list[str]
     words: list[list[str]]
     tags: list[dict[str, list[str]]]
+    column: str
 
 
 def read_spans(
@@ -41,63 +50,131 @@ def read_spans(
     """Read Label Studio's or Prodigy's spans, or give None if the file is not a tool's export.
 
     A span tags every word that it touches. Where spans overlap, the longer one stands. Where an
-    annotator did a text twice, the later row stands.
+    annotator did a text twice, the later work stands.
 
     Args:
         path: The export.
-        text_column: The input that was marked, if there are several and none is called "text".
+        text_column: The input that was marked, if the spans do not tell.
         label_column: The question, if spans were marked for several.
     """
     if (export := as_export(read_stored(path, MOST_BYTES))) is None:
         return None
-    answered = any(export.table.frame[each].notna().any() for each in export.questions.values())
-    shown = export.table.frame[_text_column(export, text_column)].fillna("")
-    texts = dict(zip(work.item_ids(export), shown, strict=True))
+    table = _annotations(export, label_column)
+    marks: list[Marks] = [json.loads(cell) for cell in table.frame["label"]]
+    inputs = export.table.frame[list(export.inputs.values())].fillna("")
+    inputs = inputs.groupby(work.item_ids(export).to_numpy(), sort=False).first()
+    column = _text_column(export, text_column, inputs.loc[table.frame["item"]], marks)
+    texts = inputs[column].to_dict()
     bounds = {item: [word.span() for word in _WORD.finditer(text)] for item, text in texts.items()}
-    words = [[texts[item][start:end] for start, end in each] for item, each in bounds.items()]
+    words = [[texts[item][start:end] for start, end in bounds[item]] for item in texts]
+
     tags: dict[str, dict[str, list[str]]] = {item: {} for item in texts}
-    if not answered:
-        return Spans(list(texts), words, list(tags.values()))
-
-    table = work.counted(export, None, None, work.question(export, label_column, spans=True))
-    rows = table.frame[["item", "annotator", "label"]].fillna({"annotator": "unnamed"})
-    lost = 0
-    for row, (item, annotator, cell) in enumerate(rows.itertuples(index=False)):
+    account = Account(table.source, "span")
+    is_marked_alone = len(_fields(marks)) < 2
+    for position, (row, item, annotator) in enumerate(
+        table.frame[["item", "annotator"]].itertuples()
+    ):
+        labelled = []
+        for span in marks[position]:
+            if not is_marked_alone and export.inputs.get(span.get("field", "")) != column:
+                account.set_aside("on another field", [row] * _size(span), attention=True)
+            elif not span.get("labels"):
+                account.set_aside("no label", [row], attention=True)
+            else:
+                labelled.append(span)
         try:
-            spans = _located([] if pd.isna(cell) else parsed(cell), texts[item])
-        except (KeyError, IndexError, TypeError, ValueError) as error:
-            problem = f"the spans do not fit the text ({error}); check --text-column"
-            raise table.error(problem, row) from error
-        tags[item][annotator], dropped = _tagged(spans, bounds[item])
-        lost += dropped
-    if lost:
-        note(table.source, f"set aside {plural(lost, 'span')} on no word, or on a longer span's")
-    if repeats := int(rows.duplicated(["item", "annotator"]).sum()):
-        note(table.source, f"set aside {plural(repeats, 'annotation')} that the annotator redid")
-    return Spans(list(texts), words, list(tags.values()))
+            places = located(labelled, texts[item])
+        except (KeyError, OverflowError, TypeError, ValueError) as error:
+            problem = f"the spans do not fit the text in {quote(column)} ({error})"
+            advice = "name the text with --text-column, or export it as it was marked"
+            raise table.error(f"{problem}; {advice}", position) from error
+        spans = [
+            (start, end, str(label))
+            for (start, end), span in zip(places, labelled, strict=True)
+            for label in span["labels"]
+        ]
+        tags[item][annotator], lost = _tagged(spans, bounds[item])
+        account.set_aside("on no word, or on another span's", [row] * lost, attention=True)
+    begun = sum(tag[:2] == "B-" for text in tags.values() for row in text.values() for tag in row)
+    account.close(total=sum(_size(span) for spans in marks for span in spans), used=begun)
+    return Spans(list(texts), words, list(tags.values()), column)
 
 
-def _text_column(export: Export, requested: str | None) -> str:
-    if requested is None and "text" not in export.inputs and len(export.inputs) != 1:
-        inputs = listing(export.inputs)
-        raise export.table.error(f"has the inputs {inputs}; name the text with --text-column")
-    name = requested or ("text" if "text" in export.inputs else next(iter(export.inputs)))
-    return work.column_of(export, name, export.inputs)
+def _size(span: dict[str, Any]) -> int:
+    """How many spans one counts as: one for each of its labels, if it has several."""
+    return len(span.get("labels") or [None])
 
 
-def _located(spans: Any, text: str) -> list[tuple[int, int, str]]:
-    """Each span's start, end and label. Some versions of Label Studio count an emoji twice."""
-    units = np.cumsum([0, *(1 + (ord(character) > 0xFFFF) for character in text)])
-    located = []
-    for span in spans:
-        start, end = int(span["start"]), int(span["end"])
-        first, last = np.searchsorted(units, [start, end]).tolist()
-        if text[start:end] != span.get("text") == text[first:last]:
-            start, end = first, last
-        if not 0 <= start <= end <= len(text):
-            raise ValueError(f"one runs from {start} to {end} of {plural(len(text), 'character')}")
-        located.append((start, end, str(span["labels"][0])))
-    return located
+def _annotations(export: Export, question: str | None) -> Table:
+    """The columns item, annotator and label of each annotator's last work on each text."""
+    if not export.table.frame[list(export.questions.values())].count().any():
+        return replace(export.table, frame=pd.DataFrame(columns=["item", "annotator", "label"]))
+    column = work.question(export, question, spans=True)
+    if not work.holds_spans(export.table.frame[column]):
+        raise export.table.error("holds no spans of text; choose another question", column=column)
+    table = work.counted(export, None, None, column)
+    frame = table.frame.fillna({"annotator": "unnamed"})
+    order = np.arange(len(frame))
+    if "time" in frame and not frame["time"].hasnans:  # one tool's times sort as text
+        order = np.argsort(frame["time"].to_numpy(str), kind="stable")
+    is_redone = frame.iloc[order].duplicated(["item", "annotator"], keep="last").to_numpy()
+    kept = frame.iloc[np.sort(order[~is_redone])]
+    account = Account(table.source, "annotation")
+    account.set_aside("redone by its annotator", frame.index[order[is_redone]], attention=True)
+    account.close(total=len(frame), used=len(kept))
+    return replace(table, frame=kept)
+
+
+def _fields(marks: list[Marks]) -> list[str]:
+    """What the tool calls the texts that the spans are on."""
+    return sorted({span["field"] for spans in marks for span in spans if span.get("field")})
+
+
+def _text_column(
+    export: Export, requested: str | None, inputs: pd.DataFrame, marks: list[Marks]
+) -> str:
+    """The column that was marked, given the `inputs` and the spans of each annotation.
+
+    Label Studio names the element that showed the text. That is usually the input's name too, but
+    need not be, so the spans' own texts have the last word.
+    """
+    fields = _fields(marks)
+    if requested is not None:
+        column = work.column_of(export, requested, export.inputs)
+        if column not in inputs:
+            raise export.table.error("holds answers, not the text", column=column)
+    elif len(fields) > 1:
+        raise export.table.error(f"has spans on {listing(fields)}; choose one with --text-column")
+    else:
+        named = [export.inputs[name] for name in [*fields, "text"] if name in export.inputs]
+        quoting = [row for row, spans in enumerate(marks) if any(s.get("text") for s in spans)]
+        fitting = [
+            name
+            for name in (inputs if quoting else [])
+            if all(_fits(marks[row], inputs[name].iloc[row]) for row in quoting)
+        ]
+        likely = [name for name in named if name in fitting][:1] or fitting or named[:1]
+        if len(likely := likely or list(inputs)) != 1:
+            names = listing(export.inputs)
+            raise export.table.error(f"has the inputs {names}; name the text with --text-column")
+        [column] = likely
+    if len(fields) > 1 and column not in map(export.inputs.get, fields):
+        raise export.table.error(f"has no spans; choose from {listing(fields)}", column=column)
+    if export.table.frame[column].dropna().str.fullmatch(_ADDRESS).astype(float).mean() > 0.5:
+        raise export.table.error(
+            "holds the addresses of files, and the spans refer to the texts in those; "
+            "put each file's text in place of its address",
+            column=column,
+        )
+    return column
+
+
+def _fits(spans: Marks, text: str) -> bool:
+    try:
+        located(spans, text)
+    except (KeyError, OverflowError, TypeError, ValueError):
+        return False
+    return True
 
 
 def _tagged(
@@ -106,7 +183,7 @@ def _tagged(
     """A tag for each word, and the number of spans that left no trace in them."""
     tags, lost = ["O"] * len(words), 0
     starts, ends = np.array(words, int).reshape(-1, 2).T
-    for start, end, label in sorted(set(spans), key=lambda span: (span[0] - span[1], span)):
+    for start, end, label in sorted(spans, key=lambda span: (span[0] - span[1], span[0])):
         first, last = np.searchsorted(ends, start, "right"), np.searchsorted(starts, end)
         if set(tags[first:last]) == {"O"}:
             tags[first:last] = [f"B-{label}", *[f"I-{label}"] * (last - first - 1)]

@@ -4,11 +4,13 @@ import hashlib
 import json
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from functools import reduce
 
 import pandas as pd
 
+from ambigp.io.account import Account
 from ambigp.io.exports.export import Export
-from ambigp.io.messages import listing, note, plural, quote
+from ambigp.io.messages import inform, listing, quote
 from ambigp.io.names import USUAL_NAMES, name_key
 from ambigp.io.tables.cells import TEXT, as_text
 from ambigp.io.tables.table import Table
@@ -37,7 +39,7 @@ def item_ids(export: Export, requested: Hashable = None) -> pd.Series:
     else:
         columns = _id_columns(export)
         if requested is not None:  # one --item-column serves several files
-            note(export.table.source, f"has no column {quote(requested)} to take ids from")
+            inform(export.table.source, f"has no column {quote(requested)} to take ids from")
     if not columns:
         shown = frame[sorted(export.inputs.values())].fillna("").itertuples(index=False)
         digests = [hashlib.sha256(json.dumps(row).encode()).hexdigest()[:12] for row in shown]
@@ -51,7 +53,8 @@ def item_ids(export: Export, requested: Hashable = None) -> pd.Series:
 
 
 def _first_filled(frame: pd.DataFrame) -> pd.Series:
-    return as_text(frame.bfill(axis=1).iloc[:, 0])
+    """Each row's first cell that is not empty."""
+    return as_text(reduce(pd.Series.fillna, (cells for _, cells in frame.items())))
 
 
 def _has(export: Export, name: Hashable) -> bool:
@@ -66,9 +69,10 @@ def _id_columns(export: Export) -> list[str]:
     """
     frame, usual = export.table.frame, set(map(name_key, USUAL_NAMES["item"]))
     shown, tools = frame[list(export.inputs.values())], [export.item] if export.item else []
-    if export.item:  # a tool may add fields of its own to each piece of work
+    own = [column for name, column in export.inputs.items() if name_key(name) in usual]
+    if own and export.item:  # a tool may add fields of its own to each piece of work
         shown = shown.loc[:, _constant(shown, frame[export.item])]
-    own = [col for name, col in export.inputs.items() if name_key(name) in usual and col in shown]
+        own = [column for column in own if column in shown]
     for columns in [*([column] for column in own), own, own + tools] if own else []:
         ids = _first_filled(frame[columns])
         if not ids.hasnans and _constant(shown, ids).all():
@@ -78,7 +82,7 @@ def _id_columns(export: Export) -> list[str]:
 
 def _constant(frame: pd.DataFrame, ids: pd.Series) -> pd.Series:
     """For each column, whether the rows that share an id share its value."""
-    return (frame.groupby(ids.to_numpy()).nunique(dropna=False) <= 1).all()
+    return (frame.groupby(pd.factorize(ids)[0]).nunique(dropna=False) <= 1).all()
 
 
 def question(export: Export, requested: Hashable, *, spans: bool) -> str:
@@ -90,6 +94,11 @@ def question(export: Export, requested: Hashable, *, spans: bool) -> str:
     fitting = {name: col for name, col in answered.items() if holds_spans(frame[col]) == spans}
     usual = set(map(name_key, USUAL_NAMES["label"]))
     named = [name for name in fitting if name_key(name) in usual]
+    if len(fitting) > 1 and export.guessed:
+        raise export.table.error(
+            f"any of {listing(fitting)} could hold the answers, or could have been imported with "
+            "the tasks; choose one with --label-column, or export the project as JSON"
+        )
     if len(fitting) > 1 and len(named) != 1:
         raise export.table.error(
             f"holds answers to {listing(fitting)}; choose one with --label-column"
@@ -103,16 +112,16 @@ def question(export: Export, requested: Hashable, *, spans: bool) -> str:
 
 def holds_spans(cells: pd.Series) -> bool:
     """Whether a column of answers holds lists of spans."""
-    return bool(cells.str.match(r'\[\s*\{.*"start"').any())
+    return bool(cells.drop_duplicates().str.match(r'\[\s*\{.*"start"').any())
 
 
 def counted(export: Export, item: Hashable, annotator: Hashable, answers: str) -> Table:
-    """The work that counts, with a note on the rest.
+    """The work that counts on the question in the column `answers`. The log accounts for the rest.
 
     Returns:
         A table with the columns item, annotator and label, and time if the tool gives it.
     """
-    frame, ids = export.table.frame, item_ids(export, item)
+    frame, source, ids = export.table.frame, export.table.source, item_ids(export, item)
     who = export.annotator if annotator is None else column_of(export, annotator, export.inputs)
     nobody = pd.Series(pd.NA, frame.index, TEXT)
     work = {"item": ids, "annotator": frame[who] if who else nobody, "label": frame[answers]}
@@ -120,10 +129,14 @@ def counted(export: Export, item: Hashable, annotator: Hashable, answers: str) -
     summary = (
         f"read as {export.tool}'s export, with ids {ids.name} and answers from {quote(answers)}"
     )
-    if len(aside := export.status.value_counts()):
-        reasons = " and ".join(f"{count:,} {reason}" for reason, count in aside.items())
-        summary += f"; set aside {reasons} of {plural(len(frame), 'row')}"
-    note(export.table.source, summary)
-    asked = export.asked.get(answers, work["annotator"].notna()) | frame[answers].notna()
-    kept = (export.status.isna() & asked).to_numpy(bool)
-    return replace(export.table, frame=pd.DataFrame(work)[kept])
+    if others := [name for name, column in export.questions.items() if column != answers]:
+        summary += f", not from {listing(others)}"
+    inform(source, summary)
+
+    status = export.status.mask(export.status.isna() & frame[answers].isna(), "no answer")
+    kept = pd.DataFrame(work)[status.isna().to_numpy()]
+    account = Account(source, "row")
+    for reason in status.dropna().unique():
+        account.set_aside(reason, frame.index[status.isin([reason])])
+    account.close(total=len(frame), used=len(kept))
+    return replace(export.table, frame=kept)

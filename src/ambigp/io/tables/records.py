@@ -15,7 +15,7 @@ from ambigp.io.tables.table import Table, numbered, parsing
 
 DEEPEST = 100
 MOST_GAPS = 200_000_000
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_NOT_SIGNS = bytes(set(range(256)) - set(b'[]{}"\n'))
 
 
 def read_parquet(data: bytes, source: str) -> Table:
@@ -68,8 +68,9 @@ def as_frame(
 
 def depth(data: bytes) -> int:
     """How deeply the arrays and objects of a line or a file of JSON are nested."""
-    bare = re.sub(rb'"(?:[^"\\\n]++|\\.)*+"?', b"", data)
-    brackets = np.frombuffer(bare.translate(None, _NOT_BRACKETS), np.uint8)
+    signs = re.sub(rb"\\.", b"", data).translate(None, _NOT_SIGNS)
+    bare = re.sub(rb'"[^"\n]*"?', b"", signs.replace(b'""', b""))  # without what is in strings
+    brackets = np.frombuffer(bare.replace(b"\n", b""), np.uint8)
     return int(np.cumsum(np.where(np.isin(brackets, list(b"[{")), 1, -1)).max(initial=0))
 
 

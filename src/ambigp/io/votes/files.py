@@ -8,13 +8,13 @@ import pandas as pd
 
 from ambigp.io.exports.export import Export
 from ambigp.io.exports.recognise import Source, read_source, require_columns
-from ambigp.io.messages import note, plural
+from ambigp.io.messages import inform, note, plural
 from ambigp.io.tables.reading import read_table
 from ambigp.io.tables.table import Table
 from ambigp.io.tags import tags_key
 from ambigp.io.votes.build import build
 from ambigp.io.votes.container import Votes
-from ambigp.io.votes.exported import exported_gold, exported_votes
+from ambigp.io.votes.exported import exported_gold, exported_votes, with_common_annotators
 from ambigp.io.votes.forms import Form
 from ambigp.io.votes.recognise import recognise
 from ambigp.io.votes.roles import Roles, usual_columns
@@ -97,7 +97,7 @@ def votes_in(
 ) -> Votes:
     """The votes on `items` [N] in files that have been read, less any columns to `ignore`."""
     rounds = {}
-    for source in sources:
+    for source in with_common_annotators(sources):
         if isinstance(source, Export):
             form: Form = exported_votes(source, items, roles)
         else:
@@ -108,16 +108,17 @@ def votes_in(
 
 def gold_in(sources: Sequence[Source], votes: Votes, roles: Roles) -> pd.Series | None:
     """The exports' gold labels by id, spelled as among the `votes`. A later file's label stands."""
-    items, spelling = (
-        pd.Index(votes.items),
-        {tags_key(each): each for each in votes.classes.tolist()},
-    )
+    items, classes = pd.Index(votes.items), votes.classes.tolist()
+    exact, alike = ({key(name): name for name in classes} for key in (str, tags_key))
     gold: dict[object, object] = {}
     for export in sources:
         if isinstance(export, Export) and (form := exported_gold(export, items, roles)):
-            labels = [spelling.get(tags_key(each), each) for each in form.table.frame["label"]]
+            labels = [
+                exact.get(str(label), alike.get(tags_key(label), label))
+                for label in form.table.frame["label"]
+            ]
             gold |= dict(zip(items[form.rows], labels, strict=True))
-            note(form.table.source, f"found gold labels for {plural(len(labels), 'item')}")
+            inform(form.table.source, f"found gold labels for {plural(len(labels), 'item')}")
     return pd.Series(gold, name="gold").rename_axis("item") if gold else None
 
 

@@ -1,5 +1,6 @@
 """Join the votes of several rounds of annotation."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import numpy as np
@@ -59,7 +60,12 @@ def _merged(
 ) -> tuple[Codes, Names]:
     """The codes [V] of all parts end to end, among names that keep their first spellings."""
     first: dict[Hashable, object] = {}
-    spelled = [[first.setdefault(key(k), k) for k in names.tolist()] for _, names in parts]
+    uses = [Counter(map(key, names.tolist())) for _, names in parts]
+    apart = {shared for part in uses for shared in part if part[shared] > 1}  # a tool's choices
+    spelled = [
+        [first.setdefault((str(k),) if key(k) in apart else key(k), k) for k in names.tolist()]
+        for _, names in parts
+    ]
     if not first:
         return np.concatenate([codes for codes, _ in parts]), parts[0][1]
     new, merged = encode(pd.Series([name for names in spelled for name in names], dtype=object))
