@@ -148,6 +148,6 @@ def test_each_span_tags_the_word_that_it_quotes_or_is_counted(
         tmp_path_factory.mktemp("spans") / "f", [task(1, text, annotation(1, *marks))]
     )
     with logs() as records:
-        _, [words], [tags], _ = read_spans(path)
+        _, [words], [tags], *_ = read_spans(path)
     assert tags["1"] == [expected.get(word, "O") for word in words]
     assert len(expected) + set_aside(records, "span") == len(marks)

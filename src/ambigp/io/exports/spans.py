@@ -36,12 +36,14 @@ class Spans(NamedTuple):
         words: For each text, its T words.
         tags: For each text, T tags such as "B-PER", "I-PER" and "O" by annotator, if any.
         column: The export's column that holds the texts.
+        export: The file that they came from.
     """
 
     items: list[str]
     words: list[list[str]]
     tags: list[dict[str, list[str]]]
     column: str
+    export: Export
 
 
 def read_spans(
@@ -97,7 +99,7 @@ def read_spans(
         account.set_aside("on no word, or on another span's", [row] * lost, attention=True)
     begun = sum(tag[:2] == "B-" for text in tags.values() for row in text.values() for tag in row)
     account.close(total=sum(_size(span) for spans in marks for span in spans), used=begun)
-    return Spans(list(texts), words, list(tags.values()), column)
+    return Spans(list(texts), words, list(tags.values()), column, export)
 
 
 def _size(span: dict[str, Any]) -> int:
