@@ -10,6 +10,7 @@ from ambigp.inference.fitted import Fit
 from ambigp.inference.ladder import quickest_to_pass
 from ambigp.inference.method import Method
 from ambigp.inference.placing import placed
+from ambigp.inference.posterior import Gaussian
 from ambigp.inference.refinement import refined
 from ambigp.inference.runtime.compilation import numerics
 from ambigp.inference.runtime.progress import showing
@@ -68,11 +69,13 @@ class Start(NamedTuple):
     """What a fit may take over from a similar one: hyperparameters' values, and inducing inputs.
 
     One of several fits that are only to be compared is `sparing` with its inducing inputs.
+    On sparse features, `Variational` also starts from a `posterior` with the same sites and shapes.
     """
 
     values: Values
     placements: dict[str, Inducing]
     sparing: bool = False
+    posterior: Gaussian | None = None
 
 
 def fit_from(
@@ -122,7 +125,7 @@ def _traced_fit(
         problem = trace_model(call, start=start.values)
     else:
         problem = placed(call, method, start.values)
-    problem = problem.replace(restarts=restarts)
+    problem = problem.replace(restarts=restarts, guess=start.posterior)
     if method is None and fall_back:
         trial = quickest_to_pass(call, problem, start.values, seed)
     else:
@@ -131,5 +134,5 @@ def _traced_fit(
     result = result.replace(failures=result.failures + shortfalls)
     data, form = (call.args, call.kwargs, problem.placements), (call.jitter, problem.roles.factored)
     fitted = Fit(call.model, method, *data, result, 0.0, *form)
-    vars(fitted)["problem"] = problem.replace(restarts=())  # spares the property a second trace
+    vars(fitted)["problem"] = problem.replace(restarts=(), guess=None)  # spares a second trace
     return fitted

@@ -67,7 +67,7 @@ def refined(call: Call, problem: Problem, method: Method | None, start: Values, 
 
 def retraced(call: Call, earlier: Problem, start: Values) -> Problem:
     """The problem of a changed call, with the restarts of the `earlier` one."""
-    return trace_model(call, start=start).replace(restarts=earlier.restarts)
+    return trace_model(call, start=start).replace(restarts=earlier.restarts, guess=earlier.guess)
 
 
 def _within_bounds(

@@ -44,6 +44,7 @@ def ascend[S](
     limits: Vector | float = np.inf,
     first_step: float = 0.0,
     remembered: int = _MEMORY,
+    precondition: Callable[[Vector], Vector] = np.array,
 ) -> Iterator[Point[S]]:
     """Yield ever higher points from `point`, until none is found. The caller decides when to stop.
 
@@ -53,13 +54,15 @@ def ascend[S](
         limits: The furthest that each coordinate may move in one step.
         first_step: The multiple of the gradient to try first. By default, a step of length 1.
         remembered: How many steps inform the curvature.
+        precondition: Multiplies a gradient by a guess at the inverse curvature, into a new vector.
     """
     memory: deque[tuple[Vector, Vector]] = deque(maxlen=remembered)
     while point.gradient.any():
         if memory:
-            direction = _direction(point.gradient, memory)
+            direction = _direction(point.gradient, memory, precondition)
         else:
-            direction = point.gradient * (first_step or 1 / np.linalg.norm(point.gradient))
+            direction = precondition(point.gradient)
+            direction *= first_step or 1 / np.linalg.norm(direction)
         higher = _line_search(function, point, direction, limits)
         if higher is None and not memory:
             return
@@ -72,14 +75,19 @@ def ascend[S](
         yield (point := higher)
 
 
-def _direction(gradient: Vector, memory: deque[tuple[Vector, Vector]]) -> Vector:
+def _direction(
+    gradient: Vector,
+    memory: deque[tuple[Vector, Vector]],
+    precondition: Callable[[Vector], Vector],
+) -> Vector:
     """The gradient times the inverse curvature that the remembered steps imply."""
     direction, alphas = gradient.copy(), []
     for s, y in reversed(memory):
         alphas.append(s @ direction / (s @ y))
         direction -= alphas[-1] * y
     s, y = memory[-1]
-    direction *= s @ y / (y @ y)
+    direction = precondition(direction)
+    direction *= s @ y / (y @ precondition(y))
     for (s, y), alpha in zip(memory, reversed(alphas), strict=True):
         direction += (alpha - y @ direction / (s @ y)) * s
     return direction

@@ -46,6 +46,7 @@ class Problem(Immutable):
         held: Values of sites that are no longer to be inferred.
         pilot: For a large problem whose data can be cut by rows.
         restarts: Other starts of real-valued hyperparameters, if the likelihood has many optima.
+        guess: The Gaussian posterior of a similar fit, from which `Variational` may start.
         ceilings: For some positive learned sites, the logarithm beyond which the search is
             penalised. Below it they are at the evidence's own optimum.
         coupled: Whether the model `is_coupled`, so that no structure was sought.
@@ -70,6 +71,7 @@ class Problem(Immutable):
     coupled: bool = False
     hermite: bool = False
     thorough: bool = False
+    guess: Any = None
 
     @property
     def items(self) -> int:
@@ -108,7 +110,7 @@ class Problem(Immutable):
     def holding(self, values: Values) -> Self:
         """The problem with its hyperparameters set to `values`."""
         held = {name: values[name] for name in self.roles.hyperparameters}
-        return self.replace(held=held, pilot=None, restarts=())
+        return self.replace(held=held, pilot=None, restarts=(), guess=None)
 
     def replay(
         self,

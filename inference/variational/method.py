@@ -2,6 +2,7 @@
 
 import dataclasses
 from functools import partial
+from typing import Any
 
 from ambigp.inference.approximation.assembly import require_room
 from ambigp.inference.approximation.hyperparameters import (
@@ -18,9 +19,11 @@ from ambigp.inference.optimise.evidence import Optimum, maximise
 from ambigp.inference.runtime.compilation import to_device
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.problem import Problem
-from ambigp.inference.variational import coupled, coupled_solver
-from ambigp.inference.variational.bound import fixed_draws
-from ambigp.inference.variational.solver import Solver, State, cold_start, informed_shares
+from ambigp.inference.variational import on_host
+from ambigp.inference.variational.compiled import CompiledFamily
+from ambigp.inference.variational.expectation import Expectation
+from ambigp.inference.variational.on_host import HostFamily
+from ambigp.inference.variational.solver import Solver, State
 
 _SEARCH_TOL = 5e-5  # nats an item
 _FAR = 2.0  # nats: a restart that gains more may also want another kernel
@@ -63,27 +66,21 @@ class Variational(Method):
     def run(self, problem: Problem, seed: int) -> Result:
         plan = planned(problem, self.hyperparameters)
         problem = plan.problem
-        if problem.coupled:
-            return self._run_coupled(plan)
-        if problem.structure is None or problem.obstacle is not None:
-            reason = f"{problem.obstacle}; use method=MCMC(), Laplace() or SVI()"
-            raise UnsupportedModelError(f"Variational cannot fit this model: {reason}")
-        require_room(problem, parts(problem, "pooled").values(), "Variational", pooled=True)
-        start, items = problem.hyperparameter_start, problem.items
-        inner = {name: start.pop(name) for name in _of_the_likelihood(problem) if name in start}
-        placed, draws = to_device((problem.replace(pilot=None, restarts=()), fixed_draws(problem)))
-        tolerances = self.tol * items, max(self.tol, _SEARCH_TOL) * items
+        if not problem.coupled:
+            _require_latent_gaussian(problem)
+        outer = problem.hyperparameter_start
+        inner = {k: outer.pop(k, problem.start[k]) for k in dict.fromkeys(_inner_sites(plan))}
+        size = next(iter(problem.gps.values())).values[0] if problem.coupled else problem.items
+        expectation = Expectation(to_device(problem.replace(pilot=None, restarts=(), guess=None)))
+        family = HostFamily if on_host.suits(problem) else CompiledFamily
+        tolerances = self.tol * size, max(self.tol, _SEARCH_TOL) * size
         solver = Solver(
-            placed,
-            draws,
-            informed_shares(placed, start | inner, draws),
-            *tolerances,
-            self.max_rounds,
+            expectation, family(expectation, outer | inner), *tolerances, self.max_rounds
         )
         search = partial(
             maximise,
-            solver.evaluate,
-            items=items,
+            solver.step,
+            items=size,
             logarithms=problem.constrained,
             max_steps=self.max_steps,
             stage="coarse",
@@ -91,44 +88,43 @@ class Variational(Method):
         )
 
         def climb(free: Values) -> Optimum[State]:
-            return search(free, cold_start(problem, inner))
+            return search(free, solver.cold_start(inner))
 
-        optimum = climb(start)
+        if problem.guess is None:
+            optimum = climb(outer)
+        else:
+            optimum = search(outer, solver.warm_start(outer, inner, problem.guess))
         for values in problem.restarts:
-            other = cold_start(problem, {k: values.get(k, v) for k, v in inner.items()})
-            state, gain = solver.better(optimum.free, optimum.state, other)
-            moved = optimum._replace(state=state, value=optimum.value + max(gain, 0.0))
+            rival = {name: values.get(name, value) for name, value in inner.items()}
+            state, gain = solver.better(optimum.free, optimum.state, rival)
+            moved = optimum._replace(state=state, value=optimum.value + gain)
             optimum = search(optimum.free, state) if gain > _FAR else moved
         return settle(solver, optimum, plan, climb)
 
-    def _run_coupled(self, plan: Plan) -> Result:
-        problem = plan.problem
-        (gp,), start = problem.gps.values(), problem.hyperparameter_start
-        names = [k for k in coupled_solver.inner_sites(problem) if k not in plan.integrated]
-        rows = gp.values[0]
-        inner = {k: start.pop(k, problem.start[k]) for k in names if k not in problem.held}
-        placed, draws = to_device((problem.replace(restarts=()), coupled.fixed_draws(gp.values)))
-        tolerances = self.tol * rows, max(self.tol, _SEARCH_TOL) * rows
-        solver = coupled_solver.CoupledSolver(placed, draws, *tolerances, self.max_rounds)
 
-        def climb(free: Values) -> Optimum[coupled_solver.State]:
-            return maximise(
-                solver.evaluate,
-                free,
-                coupled_solver.cold_start(problem, inner),
-                items=rows,
-                logarithms=problem.constrained,
-                max_steps=self.max_steps,
-                stage="coarse",
-            )
-
-        return settle(solver, climb(start), plan, climb)
+def _require_latent_gaussian(problem: Problem) -> None:
+    if problem.structure is None or problem.obstacle is not None:
+        reason = f"{problem.obstacle}; use method=MCMC(), Laplace() or SVI()"
+        raise UnsupportedModelError(f"Variational cannot fit this model: {reason}")
+    require_room(problem, parts(problem, "pooled").values(), "Variational", pooled=True)
 
 
-def _of_the_likelihood(problem: Problem) -> list[str]:
-    """The hyperparameters that reach neither a prior nor a predictor, and need no `spread`."""
-    assert problem.structure is not None
-    program = problem.program
-    in_predictors = program.sources(*(cut.variable for cut, _ in problem.structure.cuts))
-    in_basis = program.lineage(*in_predictors, *problem.gps, *problem.roles.gaussian)
-    return [name for name in problem.roles.learned + problem.own_scale if name not in in_basis]
+def _inner_sites(plan: Plan) -> list[str]:
+    """The sites that climb with the mean, since they leave the covariance's basis alone.
+
+    Those are the likelihood's own hyperparameters, unless they are to be integrated. A coupled
+    model adds its GP's mean, and Gaussian sites such as a table of transitions.
+    """
+    problem, program = plan.problem, plan.problem.program
+    if problem.structure is None:
+        (name,) = problem.gps
+        prior: Any = program.sites[name].description
+        mean = prior.filled(lambda variable: variable).mean
+        basis = program.sources(*(variable for variable in prior.arrays if variable != mean))
+        in_basis = program.lineage(*basis)
+        candidates = [name for name in problem.start if name not in plan.integrated]
+    else:
+        predictors = program.sources(*(cut.variable for cut, _ in problem.structure.cuts))
+        in_basis = program.lineage(*predictors, *problem.gps, *problem.roles.gaussian)
+        candidates = [*problem.roles.learned, *problem.own_scale]
+    return [name for name in candidates if name not in in_basis and name not in problem.held]

@@ -1,251 +1,296 @@
-"""Maximising the bound at a given kernel, by turns in the covariance and in the mean.
+"""The one loop that climbs the variational bound, for items and for chains.
 
-The mean climbs by L-BFGS, in coordinates that the covariance whitens. The likelihood's own
-hyperparameters, such as annotators' confusion tables, climb with it, as they leave the basis alone.
+A round does three things:
+
+1. It factorises the covariance that the site precisions T imply, at the present kernel.
+2. It takes a few steps of L-BFGS in the mean, which that covariance preconditions. The *inner*
+   sites, such as annotators' tables, move in the same steps, since they leave the covariance alone.
+3. It moves T to where the bound would be level.
+
+The *outer* hyperparameters, such as the kernel's, take a quasi-Newton step every second round: their
+search calls `Solver.step`, and does not wait for the rounds to settle. Once they stop, the rounds
+go on until they gain no more.
 """
 
 from itertools import islice
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from ambigp.inference.algebra import small
-from ambigp.inference.algebra.outputs import Outputs
-from ambigp.inference.approximation.assembly import Weights, assemble, stored
-from ambigp.inference.approximation.target import Target, parts
 from ambigp.inference.errors import NumericalError
 from ambigp.inference.method import Result
 from ambigp.inference.optimise.evidence import Evaluation
 from ambigp.inference.optimise.lbfgs import Point, Vector, ascend
+from ambigp.inference.posterior import Gaussian, Independent
 from ambigp.inference.runtime import progress
-from ambigp.inference.runtime.compilation import jit, quick_jit, to_numpy
+from ambigp.inference.runtime.compilation import quick_jit, to_numpy
 from ambigp.inference.runtime.vectors import Values, ravel, unravel
 from ambigp.inference.trace.problem import Problem
-from ambigp.inference.variational import bound
-from ambigp.inference.variational.bound import ByPart, Slopes, Spread
-from ambigp.models.gp.prior import Moments
+from ambigp.inference.variational.covariance import ByPart, Covariance, Factorise, Family
+from ambigp.inference.variational.expectation import Expectation, Expected
+from ambigp.inference.variational.on_host import HostFamily
 
-_MOST_STEPS = 40  # of L-BFGS, between covariances
-_FIRST_PRECISION = 0.3
+_MOST_STEPS, _RIVAL_STEPS = 8, 30  # of L-BFGS, in one round
+_REMEMBERED = 6  # of those steps; with many weights, more would cost as much as the likelihood
+_SMALL_STEP = 0.02  # of a round's gain so far: a step that gains less ends the round
+_MEASURING_ROUNDS = 2, 8  # at which the inner sites' deviations are measured anew
+_ROUGH_TOL = 1e-2  # nats, from which single precision will do
 _LEAST_DAMPING = 1e-3
-_LONGEST_MOVE = 3.0  # of a hyperparameter, in one step
+_LONGEST_MOVE = 3.0  # of an inner site, in one step
 
 
 class State(NamedTuple):
-    """Sites T and ν by part, which imply a q under any kernel; and the likelihood's parameters."""
+    """What a round starts from. It implies a q under any outer hyperparameters.
 
-    sites: ByPart
-    shifts: ByPart
+    Attributes:
+        precisions: T.
+        anchors: As from `Covariance.anchors`; None for the prior's mean.
+        inner: The inner sites' unconstrained values.
+        deviations: Their rough posterior sds, which scale their steps.
+        age: The number of rounds so far.
+    """
+
+    precisions: ByPart
+    anchors: ByPart | None
     inner: Values
+    deviations: Values | None = None
+    age: int = 0
 
 
 class _Round(NamedTuple):
+    """Where a round ended: the bound there, and the `state` and `covariance` that it was under."""
+
     value: float
-    means: ByPart
-    q: Spread
-    inner: Values
-    slopes: Slopes
+    mean: ByPart
+    expected: Expected
+    state: State
+    covariance: Covariance
 
-    def state(self, damping: float = 0.0) -> State:
-        """Sites that give these means, with T moved some of the way to where the bound is level."""
-        return State(*_sites(self.q.sites, self.slopes, np.array(damping)), self.inner)
+    def onward(self, damping: float = 1.0) -> State:
+        """The next round's start: this mean, with T moved so much of the way to its best."""
+        slopes, now = self.expected.slopes, self.state.precisions
+        best = self.covariance.best_precisions(slopes)
+        precisions = {name: T + damping * (best[name] - T) for name, T in now.items()}
+        anchors = self.covariance.anchors(self.mean, slopes, precisions)
+        return self.state._replace(precisions=precisions, anchors=anchors)
 
-
-def cold_start(problem: Problem, inner: Values) -> State:
-    """A q at the prior's mean, but narrow.
-
-    Under a wide one the labels look like noise, and annotators' tables would settle on that.
-    """
-    each = parts(problem, "pooled").items()
-    shapes = {k: (problem.factors.size * max(part.outputs, 1), part.width) for k, part in each}
-    sites = {
-        name: np.tile(_FIRST_PRECISION * np.eye(shape[1]), (shape[0], 1, 1))
-        for name, shape in shapes.items()
-    }
-    return State(sites, {name: np.zeros(shape) for name, shape in shapes.items()}, inner)
-
-
-def informed_shares(problem: Problem, free: Values, draws: ByPart) -> ByPart:
-    """For each part, the share of its dimensions that the likelihood can see.
-
-    It is (K - 1) / K for K outputs whose slopes sum to zero at draws from the first q, and else 1.
-    """
-    at, prior = _target(problem, free), cold_start(problem, {})
-    shares = {name: np.ones(()) for name in prior.sites}
-    q, means = _spread(at, prior.sites, prior.shifts, shares)
-    gradients = _slopes(at, free, means, q, draws).gradients
-    for name, basis in at.bases.items():
-        if isinstance(basis, Outputs):
-            c = np.asarray(basis.shared.coefficient)
-            each = c * np.asarray(gradients[name]).reshape(c.shape)
-            if np.abs(each.sum(axis=1)).max() < 1e-9 * np.abs(each).max():
-                shares[name] = np.array(1 - 1 / c.shape[1])
-    return shares
+    def gradient(self, outer: Values) -> Values:
+        """The bound's gradient in the outer hyperparameters."""
+        of_priors = self.covariance.hyperparameter_gradient(self.mean, self.expected.slopes)
+        return {name: of_priors[name] + self.expected.gradient[name] for name in outer}
 
 
 class Solver(NamedTuple):
-    """A problem on the device, its draws and shares, and the gains in nats that count as level."""
+    """The rounds on one problem.
 
-    problem: Problem
-    draws: ByPart
-    shares: ByPart
+    Attributes:
+        expectation: Its expected log likelihood.
+        family: Its linear algebra.
+        tol, search_tol: The gains in nats that count as none, at the end and on the way there.
+        max_rounds: The most rounds at fixed outer hyperparameters.
+    """
+
+    expectation: Expectation
+    family: Family
     tol: float
     search_tol: float
     max_rounds: int
 
-    def evaluate(self, outer: Values, state: State) -> Evaluation[State] | None:
-        """The bound and its gradient in the `outer` hyperparameters; None if it does not settle."""
-        _, top, gain = self._maximise(outer, state, self.search_tol)
-        if top is None or not gain <= self.search_tol:
-            return None
-        gradient = _gradient(self.problem, outer, top.inner, top.means, top.q, self.draws)
-        return Evaluation(top.value, to_numpy(gradient), top.state(1.0))
+    @property
+    def problem(self) -> Problem:
+        return self.expectation.problem
 
-    def better(self, outer: Values, state: State, rival: State) -> tuple[State, float]:
-        """The higher of the optima that two states lead to, and by how much the rival's wins."""
-        own, other = (self._maximise(outer, each, self.search_tol)[1] for each in (state, rival))
-        if own is None or other is None:
+    def cold_start(self, inner: Values) -> State:
+        """A narrow q at the prior's mean."""
+        return State(self.family.first_precisions(), None, inner)
+
+    def warm_start(self, outer: Values, inner: Values, guess: Gaussian) -> State:
+        """A start near the posterior of a similar fit, where the family can take one up."""
+        inner = {name: guess.mean.get(name, value) for name, value in inner.items()}
+        free = {**outer, **inner}
+        near = self.family.near(free, guess) if isinstance(self.family, HostFamily) else None
+        if near is None:
+            return self.cold_start(inner)
+        anchors, beliefs = near
+        slopes = self.expectation(free, beliefs).slopes
+        is_known = inner.keys() <= guess.mean.keys()
+        deviations = {name: np.sqrt(guess.variance(name)) for name in inner} if is_known else None
+        precisions = {name: -2 * slope.variance for name, slope in slopes.items()}
+        return State(precisions, anchors, inner, deviations, age=max(_MEASURING_ROUNDS) + 1)
+
+    def step(self, outer: Values, state: State) -> Evaluation[State] | None:
+        """The bound and its gradient after two rounds; None if it is not finite.
+
+        The first round's T belongs to the last kernel, and would bias the gradient.
+        """
+        factorise = self.family.at({**outer, **state.inner}, rough=True)
+        if (best := self._first_round(factorise, outer, state, self.search_tol)) is None:
+            return None
+        start = best.onward()
+        second = self._round(factorise(start.precisions), outer, start, self.search_tol)
+        if second is not None and second.value > best.value:
+            best = second
+        return Evaluation(best.value, best.gradient(outer), best.onward())
+
+    def evaluate(self, outer: Values, state: State) -> Evaluation[State] | None:
+        """The bound and its gradient once the rounds have settled; None if they do not."""
+        best, gain = self._settled(outer, state, self.search_tol)
+        if best is None or not gain <= self.search_tol:
+            return None
+        return Evaluation(best.value, best.gradient(outer), best.onward())
+
+    def better(self, outer: Values, state: State, rival: Values) -> tuple[State, float]:
+        """The better of `state` and of a new climb from other inner sites; and what that gained.
+
+        The two share one covariance, so the comparison costs one factorisation.
+        """
+        factorise = self.family.at({**outer, **state.inner}, rough=True)
+        ours = self._first_round(factorise, outer, state, self.search_tol)
+        if ours is None:
             return state, 0.0
-        return max(own, other, key=lambda top: top.value).state(1.0), other.value - own.value
+        start = ours.state._replace(anchors=None, inner=rival)
+        theirs = self._round(ours.covariance, outer, start, self.search_tol, thorough=True)
+        if theirs is None or theirs.value <= ours.value:
+            return ours.onward(), 0.0
+        return theirs.onward(), theirs.value - ours.value
 
     def result(self, outer: Values, state: State, *, rough: bool = False) -> Result:
-        at, top, gain = self._maximise(outer, state, self.tol)
-        if top is None:
+        """The posterior once the rounds have settled."""
+        best, gain = self._settled(outer, state, self.tol)
+        if best is None:
             raise NumericalError(
                 "the variational bound is not finite; check that the likelihood of the data is "
-                "positive, or use MCMC"
+                "positive, and the scale of the features, or use MCMC"
             )
-        summary = _summary(at, {**outer, **top.inner}, top.q, top.slopes)
-        values, log_prior, cavities, improper = to_numpy(summary)
-        means, roots = to_numpy((top.means, top.q.roots))
-        weights = [
-            Weights(part.block, means[k], roots[k], bool(self.shares[k] < 1))
-            for k, part in at.parts.items()
-        ]
+        free = {**outer, **best.state.inner}
+        values, log_prior = to_numpy(_values_and_log_prior(self.problem, free))
+        posterior = best.covariance.posterior(best.mean, values)
+        log_evidence = best.value - float(log_prior)
+        if gaussian := [name for name in self.problem.roles.gaussian if name in best.state.inner]:
+            beliefs = best.covariance.beliefs(best.mean)
+            deviations = self.expectation.deviations(free, beliefs, gaussian)
+            means = {name: values.pop(name) for name in gaussian}
+            posterior = _with_independent_sites(posterior, means, deviations)
+            log_evidence += float(np.log(ravel(deviations) * np.sqrt(2 * np.pi)).sum())
+        cavities, improper = best.covariance.cavities(best.mean, best.expected.slopes)
         failure = f"the bound still rose by {gain:.1e} after {self.max_rounds} rounds"
         return Result(
-            posterior=assemble(self.problem, values, weights),
+            posterior=posterior,
             fixed=values,
-            log_evidence=top.value - float(log_prior),
-            cavities={name: stored(cavity) for name, cavity in cavities.items()},
+            log_evidence=log_evidence,
+            cavities=cavities,
             failures=() if gain <= self.tol else (f"{failure}; raise max_rounds, or use MCMC",),
-            stats={"gain": gain, "improper_cavities": int(improper)},
+            stats={"gain": gain, "improper_cavities": improper},
         )
 
-    def _maximise(
-        self, outer: Values, state: State, tol: float
-    ) -> tuple[Target, _Round | None, float]:
-        """The target, the best round, and what the last round gained."""
-        at = _target(self.problem, {**outer, **state.inner})
-        best = self._round(at, outer, state, tol)
-        if best is None:  # the sites may be too negative for this kernel
-            best = self._round(at, outer, cold_start(self.problem, state.inner), tol)
+    def _settled(self, outer: Values, state: State, tol: float) -> tuple[_Round | None, float]:
+        """The best round at fixed outer hyperparameters, and what the last round gained."""
+        factorise = self.family.at({**outer, **state.inner}, rough=tol >= _ROUGH_TOL)
+        best = self._first_round(factorise, outer, state, tol)
         damping, gain = 1.0, np.inf
-        with progress.task("Updating the covariance", self.max_rounds, at_most=True) as advance:
+        with progress.task("Fitting the model", self.max_rounds, at_most=True) as advance:
             for _ in range(self.max_rounds):
                 if best is None or gain <= tol or damping < _LEAST_DAMPING:
                     break
-                trial = self._round(at, outer, best.state(damping), tol)
+                start = best.onward(damping)
+                trial = self._round(factorise(start.precisions), outer, start, tol)
                 if trial is None or trial.value < best.value - tol:
                     damping /= 2
                 else:
                     gain, best = abs(trial.value - best.value), trial
-                advance(1, f"gained {gain:.2g}, and stops below {tol:.2g}")
-        return at, best, gain
+                advance(1, "")
+        return best, gain
 
-    def _round(self, at: Target, outer: Values, state: State, tol: float) -> _Round | None:
-        """One covariance, and the climb of the mean under it. None if that is improper."""
-        q, start = _spread(at, state.sites, state.shifts, self.shares)
-        items, like = self.problem.items, {**start, **state.inner}
-        # The elements of a large site share the items' information, so each may move further.
-        units = {
-            k: np.full(v.shape, (1 + 0.3 * items / v.size) ** -0.5) for k, v in state.inner.items()
-        }
-        limits = ravel(
-            {
-                k: _LONGEST_MOVE / units[k] if k in units else np.full(v.shape, np.inf)
-                for k, v in like.items()
-            }
-        )
-        arguments = at, outer, like, units, q, self.draws
+    def _first_round(
+        self, factorise: Factorise, outer: Values, state: State, tol: float
+    ) -> _Round | None:
+        """A round from `state`, whose precisions may be too negative for a new kernel."""
+        if (reached := self._round(factorise(state.precisions), outer, state, tol)) is None:
+            cold = self.cold_start(state.inner)
+            reached = self._round(factorise(cold.precisions), outer, cold, tol)
+        return reached
 
-        def function(x: Vector, _: object) -> Point[Any] | None:
-            (value, moved), gradient = _climb(*arguments, x)
-            value, gradient = float(value), np.asarray(gradient)
-            finite = np.isfinite(value) and np.isfinite(gradient).all()
-            return Point(x, value, gradient, moved) if finite else None
-
-        if (top := function(np.zeros(len(limits)), None)) is None:
+    def _round(
+        self,
+        covariance: Covariance | None,
+        outer: Values,
+        state: State,
+        tol: float,
+        *,
+        thorough: bool = False,
+    ) -> _Round | None:
+        """The climb of the mean and the inner sites. None if the bound is not finite."""
+        if covariance is None:
             return None
-        higher = islice(ascend(function, top, limits, first_step=0.5), _MOST_STEPS)
-        while top.gradient @ top.gradient > tol / 2 and (point := next(higher, None)) is not None:
-            top = point
-        means, inner = ({k: top.state[k] for k in names} for names in (start, state.inner))
-        return _Round(
-            top.value, means, q, inner, _slopes(at, {**outer, **inner}, means, q, self.draws)
-        )
+        mean, deviations = covariance.resumed(state.anchors), state.deviations
+        if deviations is None or state.age in _MEASURING_ROUNDS:
+            free, beliefs = {**outer, **state.inner}, covariance.beliefs(mean)
+            deviations = self.expectation.deviations(free, beliefs, list(state.inner))
+        climb = _Climb(self.expectation, covariance, outer, mean, state.inner, deviations)
+        if (point := climb(climb.start, None)) is None:
+            return None
+        first = point.value
+        points = ascend(climb, point, climb.limits, 0.5, _REMEMBERED, climb.precondition)
+        for higher in islice(points, _RIVAL_STEPS if thorough else _MOST_STEPS):
+            gain, point = higher.value - point.value, higher
+            if gain <= max(tol / 4, 0 if thorough else _SMALL_STEP * (point.value - first)):
+                break
+        mean, inner = climb.split(point.x)
+        state = state._replace(inner=inner, deviations=deviations, age=state.age + 1)
+        return _Round(point.value, mean, point.state, state, covariance)
 
 
-@jit
-def _climb(
-    at: Target, outer: Values, start: Values, units: Values, q: Spread, draws: ByPart, x: Any
-) -> Any:
-    """The bound after a whitened step x from `start`, the point reached, and the gradient."""
+class _Climb:
+    """The bound under one covariance, as a function of one vector: the mean and the inner sites."""
 
-    def after(x: Array) -> tuple[Array, Values]:
-        steps = unravel(x, start)
-        means = {name: start[name] + root.times(steps[name]) for name, root in q.roots.items()}
-        inner = {name: start[name] + unit * steps[name] for name, unit in units.items()}
-        return bound.log_bound(at, {**outer, **inner}, means, q, draws), means | inner
+    def __init__(
+        self,
+        expectation: Expectation,
+        covariance: Covariance,
+        outer: Values,
+        mean: ByPart,
+        inner: Values,
+        deviations: Values,
+    ) -> None:
+        self.expectation, self.covariance, self.outer = expectation, covariance, outer
+        self.mean, self.inner, self.variances = mean, inner, ravel(deviations) ** 2
+        self.start = np.concatenate([ravel(mean), ravel(inner)])
+        self.mean_size = len(self.start) - len(self.variances)
+        self.limits = np.full(len(self.start), np.inf)
+        self.limits[self.mean_size :] = _LONGEST_MOVE
 
-    return jax.value_and_grad(after, has_aux=True)(x)
+    def split(self, x: Vector) -> tuple[ByPart, dict[str, Any]]:
+        """The mean and the inner sites in a vector."""
+        return unravel(x[: self.mean_size], self.mean), unravel(x[self.mean_size :], self.inner)
+
+    def __call__(self, x: Vector, _: object) -> Point[Any] | None:
+        mean, inner = self.split(x)
+        expected = self.expectation({**self.outer, **inner}, self.covariance.beliefs(mean))
+        divergence, of_mean = self.covariance.ascent(mean, expected.slopes)
+        value = expected.value - divergence - self.covariance.divergence
+        gradient = np.concatenate([ravel(of_mean), ravel({k: expected.gradient[k] for k in inner})])
+        is_finite = np.isfinite(value) and np.isfinite(gradient).all()
+        return Point(x, value, gradient, expected) if is_finite else None
+
+    def precondition(self, gradient: Vector) -> Vector:
+        """A gradient times q's covariance, and times the inner sites' variances."""
+        of_mean = self.covariance.precondition(self.split(gradient)[0])
+        return np.concatenate([ravel(of_mean), self.variances * gradient[self.mean_size :]])
+
+
+def _with_independent_sites(posterior: Gaussian, means: Values, deviations: Values) -> Gaussian:
+    """A posterior that is all in groups, with further sites whose elements are independent.
+
+    Their `deviations` are those given all else, which understates their uncertainty.
+    """
+    mean = {**posterior.mean, **means}
+    places = unravel(np.arange(size := len(ravel(mean))), mean)
+    moved_to = ravel({name: places[name] for name in posterior.mean}).astype(int)
+    groups = [group._replace(members=moved_to[group.members]) for group in posterior.groups]
+    groups += [Independent(places[k].reshape(1, -1), deviations[k].reshape(1, -1)) for k in means]
+    return Gaussian(mean, np.zeros((size, 0)), tuple(groups))
 
 
 @quick_jit
-def _sites(sites: ByPart, slopes: Slopes, damping: Any) -> tuple[ByPart, ByPart]:
-    moved = {name: T + damping * (slopes.sites[name] - T) for name, T in sites.items()}
-    return moved, {
-        k: small.product(T, slopes.means[k]) + slopes.gradients[k] for k, T in moved.items()
-    }
-
-
-@jit
-def _gradient(
-    problem: Problem, outer: Values, inner: Values, means: ByPart, q: Spread, draws: ByPart
-) -> Values:
-    """At the maximum, q may be held constant."""
-
-    def objective(outer: Values) -> Array:
-        at = bound.pooled_target(problem, free := {**outer, **inner})
-        variances = {k: at.bases[k].marginals(means[k], q.roots[k]).variance for k in means}
-        return bound.log_bound(at, free, means, q._replace(variances=variances), draws)
-
-    gradient: Values = jax.grad(objective)(outer)
-    return gradient
-
-
-@quick_jit
-def _summary(at: Target, free: Values, q: Spread, slopes: Slopes) -> Any:
-    """The hyperparameters, their log prior, the cavities, and how many of those are improper."""
-    cavities, improper = {}, jnp.zeros((), int)
-    for name, part in at.parts.items():
-        copies = part.repeated(at.problem.factors.copies)[:, None]  # all of them are left out
-        S, T = q.variances[name], copies[..., None] * q.sites[name]
-        V = small.symmetric(small.solve(jnp.eye(S.shape[-1]) - small.product(S, T), S))
-        bad = ~jnp.isfinite(small.log_determinant(S, -T))
-        V, improper = jnp.where(bad[:, None, None], S, V), improper + bad.sum()
-        pull = small.product(V, copies * slopes.gradients[name])
-        cavities[name] = Moments(slopes.means[name] - pull, V)
-    problem = at.problem
-    return (
-        problem.constrain(free),
-        problem.log_search_prior(free),
-        at.predictors(cavities),
-        improper,
-    )
-
-
-_target, _spread, _slopes = jit(bound.pooled_target), jit(bound.spread), jit(bound.slopes)
+def _values_and_log_prior(problem: Problem, free: Values) -> tuple[dict[str, Any], Any]:
+    return problem.constrain(free), problem.log_search_prior(free)

@@ -50,6 +50,15 @@ class SparseRows(Immutable):
         columns[filled], values[filled] = matrix.indices, matrix.data
         return cls(columns, values, full_columns, full, int(width))
 
+    def to_scipy(self) -> sparse.csr_array:
+        """The inverse of `of`."""
+        columns = np.hstack([self.columns, np.broadcast_to(self.full_columns, self.full.shape)])
+        starts = np.arange(len(self) + 1) * columns.shape[1]
+        values = np.hstack([self.values, self.full])
+        matrix = sparse.csr_array((values.ravel(), columns.ravel(), starts), self.shape)
+        matrix.eliminate_zeros()
+        return matrix
+
     @property
     def shape(self) -> tuple[int, int]:
         return len(self), self.width
@@ -83,11 +92,6 @@ class SparseRows(Immutable):
 
     def __pow__(self, power: int) -> Self:
         return self.replace(values=self.values**power, full=self.full**power)
-
-    def transposed_times(self, rows: Array) -> Array:
-        """The transpose times `rows` [N, K], as [D, K]."""
-        total = jnp.zeros((self.width, rows.shape[1])).at[self.full_columns].add(self.full.T @ rows)
-        return total.at[self.columns].add(self.values[..., None] * rows[:, None])
 
     def squared_norms(self) -> Any:
         """Of the rows, [N]."""

@@ -10,7 +10,10 @@ from scipy import sparse
 from scipy.special import logsumexp, softmax
 
 import ambigp as ag
-from ambigp.inference.variational.covariances import Diagonal
+from ambigp.inference.approximation.matrices import Matrices
+from ambigp.inference.fitting import Start, fit_from
+from ambigp.inference.posterior import Independent
+from ambigp.inference.variational.one_gp import Diagonal
 from ambigp.models.base.sparse import SparseRows
 
 RNG = np.random.default_rng(0)
@@ -59,6 +62,16 @@ def test_a_fit_matches_the_exact_posterior(exact, method, form):
         assert evidence - 2.5 < fit.log_evidence < evidence + 0.2
 
 
+def test_a_warm_start_reaches_the_same_fit_in_fewer_rounds():
+    rows, brief = [*map(sparse.csr_array, X)], ag.Variational(max_rounds=1, tol=1e-4)
+    cold = ag.fit(MODEL, rows, y=list(Y))
+    start = Start({}, {}, posterior=cold.result.posterior)
+    warm = fit_from(start, MODEL, (rows,), {"y": list(Y)}, brief, seed=0)
+    assert warm.log_evidence == pytest.approx(cold.log_evidence, abs=0.01)
+    with pytest.warns(ag.ConvergenceWarning, match="still rose"):
+        ag.fit(MODEL, rows, y=list(Y), method=brief)
+
+
 def test_the_bound_learns_a_linear_kernels_variance():
     rng = np.random.default_rng(0)
     words, weights = rng.integers(30, size=(100, 8)), rng.normal(0, 1.5, (30, 3))
@@ -81,15 +94,17 @@ def test_sparse_rows_act_as_their_dense_matrix(run):
     expected = whole, whole[:, 0], part, whole - part
     for found, wanted in zip(run(products)(weights), expected, strict=True):
         assert_allclose(found, wanted, atol=1e-5)
-    assert_allclose(rows.transposed_times(whole), dense.T @ whole, atol=1e-4)
+    assert_allclose(rows.to_scipy().toarray(), dense)
 
 
 @pytest.mark.parametrize("classes", [2, 4])
 def test_a_diagonal_covariance_is_the_gaussian_that_it_describes(classes):
     """Its differences are those of independent weights, and its mean is the prior's."""
-    root, centring = RNG.uniform(0.2, 2, (1, classes)), np.eye(classes) - 1 / classes
+    feature, prior = sparse.csr_array([[1.0]]), Matrices(None, [], np.zeros(()), np.ones(()))
+    form = Diagonal(prior, feature, feature, RNG.uniform(0.2, 20, (1, classes)))
+    root, centring = form.weights(form.origin(classes))[1], np.eye(classes) - 1 / classes
     covariance = centring * root**2 @ centring + 1 / classes
-    group = Diagonal(root).group(np.arange(classes)[:, None])
+    group = Independent(np.arange(classes)[:, None], root.T, centred=True)
     identity, volume = np.eye(classes)[:, None], np.linalg.slogdet(covariance)[1] / 2
     factor = group.coloured(identity)[:, 0]
     assert_allclose(factor @ factor.T, covariance)
@@ -98,7 +113,7 @@ def test_a_diagonal_covariance_is_the_gaussian_that_it_describes(classes):
     assert_allclose(group.variances()[:, 0], covariance.diagonal())
     assert_allclose(group.log_volume(), volume)
     divergence = (covariance.trace() - classes) / 2 - volume
-    assert_allclose(Diagonal(root).divergence(), divergence, atol=1e-5)
+    assert_allclose(form.divergence, divergence, atol=1e-5)
 
 
 def test_what_cannot_be_fitted_is_explained():

@@ -11,6 +11,7 @@ from sklearn.metrics import log_loss
 from support import annotated, rbf
 
 import ambigp as ag
+from ambigp.inference.variational import on_host
 
 X, Y, VOTES = annotated(40, 3, [0.9, 0.7, 0.8], seed=0)
 NEW = X + 0.3
@@ -112,6 +113,24 @@ def test_it_learns_the_kernel_and_the_annotators_up_the_bound():
         assert (
             ag.fit(ag.GPAnnotators(ag.GP(kernel)), X, votes=VOTES).log_evidence < fit.log_evidence
         )
+
+
+@pytest.mark.parametrize("inducing", [None, 12])
+@pytest.mark.parametrize("learned", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_compiled_linear_algebra_agrees_with_lapack(inducing, learned, monkeypatch):
+    """GPC^conf has a GP of outputs, and a scalar one with a residual if it is sparse."""
+    kernel = ag.kernels.RBF() if learned else ag.kernels.RBF(4.0, 1.0)
+    g = ag.GP(ag.kernels.RBF(1.0, 0.3), None if learned else -1.0, inducing and 3)
+    model = ag.GPCConf(ag.GP(kernel, 0.0, inducing), g)
+    data = {"y": Y, "confidence": np.linspace(0, 1, 40), "weight": 1.0 + np.arange(40) % 2}
+    fit = ag.fit(model, X, **data, method=ag.Variational(tol=1e-8))
+    assert on_host.suits(fit.problem)
+    monkeypatch.setattr(on_host, "suits", lambda _: False)
+    compiled = ag.fit(model, X, **data, method=fit.method)
+    tolerance = 0.02 if learned else 1e-3  # the searches stop near the optimum, not on it
+    assert fit.log_evidence == pytest.approx(compiled.log_evidence, abs=5 * tolerance)
+    assert_allclose(fit.predict_proba(NEW), compiled.predict_proba(NEW), atol=tolerance)
+    assert_allclose(fit.loo_proba(), compiled.loo_proba(), atol=tolerance)
 
 
 def test_the_classes_do_not_cut_the_inducing_inputs():

@@ -48,7 +48,10 @@ def test_the_posterior_is_that_of_the_inverted_precision(exact, tau):
     step += step.T
     moved = [K + s if exact else (A + s) @ (A + s).T for s in (step, -step)]
     slope = (log_mass(moved[0], tau) - log_mass(moved[1], tau)) / 2
-    assert np.vdot(q.gradient(), step) == pytest.approx(slope, rel=1e-6)
+    gradient = q.gradient() if exact else q.gradient().of_basis
+    assert np.vdot(gradient, step) == pytest.approx(slope, rel=1e-6)
+    if not exact:
+        np.testing.assert_allclose(q.gradient().projected, A.T @ gradient, atol=1e-10)
 
 
 @pytest.mark.parametrize("tau", PRECISIONS.values(), ids=PRECISIONS)
