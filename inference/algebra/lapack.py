@@ -64,7 +64,7 @@ class SparseFactor:
 
     def solve(self, shift: Floats) -> Floats:
         """Σ times `shift` [M] or [M, K]."""
-        return self._scale @ (self._scale.T @ shift)
+        return np.asarray(self._scale @ (self._scale.T @ shift))
 
     def gradient(self, weights: Floats, alpha: Floats, dimensions: float = 1.0) -> BasisGradient:
         """The gradient of the sites' log mass in A, which is α wᵀ - dimensions · T A Σ.

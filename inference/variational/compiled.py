@@ -81,7 +81,7 @@ class CompiledFamily:
             shares = dict(self.shares)
             covariance = _factorised(linear_model, precisions, shares)
             factors = _Factors(linear_model, precisions, shares, *covariance)
-            return CompiledCovariance(free, factors) if np.isfinite(factors.divergence) else None
+            return CompiledCovariance(free, factors) if jnp.isfinite(factors.divergence) else None
 
         return factorise
 

@@ -149,7 +149,7 @@ def _log_prior(problem: Problem, free: Values) -> Array:
 
 @jit
 def _value_and_gradients(
-    problem: Problem, free: Values, beliefs: Beliefs, draws: Values, weights: Array, of_prior: Array
+    problem: Problem, free: Values, beliefs: Beliefs, draws: Values, weights: Any, of_prior: Any
 ) -> Any:
     def total(free: Values, beliefs: Beliefs, draws: Values) -> Array:
         by_observation = _at_draws(problem, problem.constrain(free), beliefs, draws)

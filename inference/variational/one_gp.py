@@ -101,7 +101,7 @@ class Sparse(_Pooled):
         return np.zeros((self.A.shape[1], outputs))
 
     def values(self, mean: Floats) -> Floats:
-        return self.A @ mean
+        return np.asarray(self.A @ mean)
 
     def ascent(self, mean: Floats, slope: Floats) -> tuple[float, Floats]:
         return float(np.vdot(mean, mean)) / 2, (slope.T @ self.A).T - mean

@@ -7,9 +7,9 @@ A round does three things:
    sites, such as annotators' tables, move in the same steps, since they leave the covariance alone.
 3. It moves T to where the bound would be level.
 
-The *outer* hyperparameters, such as the kernel's, take a quasi-Newton step every second round: their
-search calls `Solver.step`, and does not wait for the rounds to settle. Once they stop, the rounds
-go on until they gain no more.
+The *outer* hyperparameters, such as the kernel's, take a quasi-Newton step every second round:
+their search calls `Solver.step`, and does not wait for the rounds to settle. Once they stop, the
+rounds go on until they gain no more.
 """
 
 from itertools import islice
