@@ -37,7 +37,8 @@ class Coarseness(NamedTuple):
 def coarseness(problem: Problem, result: Result) -> dict[str, Coarseness]:
     """For each GP, at the centre of the posterior. Empty if the observations are all labels."""
     sites = problem.program.sites
-    if not (problem.gps and any(sites[term.site].measured for term in problem.factors.terms)):
+    measured = any(sites[term.site].measured for term in problem.factors.terms)
+    if problem.coupled or not (problem.gps and measured):
         return {}
     part = result.central_part
     if isinstance(part.posterior, Draws):

@@ -9,6 +9,7 @@ alone, and costs a few passes of the forward algorithm. Strictly it gives a boun
 leaves one observation's rows uncorrelated.
 """
 
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -31,7 +32,7 @@ _COUPLED_DRAWS = 32_000  # over all values of a coupled GP
 _MOST_COUPLED_PAIRS = 64
 _ONE_PAIR = 256_000  # values of a coupled GP, beyond which one pair of draws is enough
 _MOST_VALUES, _MOST_COUPLED_VALUES = 4_000_000, 128_000  # in draws that are evaluated together
-_PROBES = 16
+_PROBES, _FEW_PROBES = 16, 6  # the latter where a pass is costly
 
 
 class Expected(NamedTuple):
@@ -81,10 +82,11 @@ class Expectation:
         if not names:
             return {}
         size = len(self._copies)
-        if size <= _PROBES:
+        count = _FEW_PROBES if sum(map(math.prod, self.shapes.values())) > _ONE_PAIR else _PROBES
+        if size <= count:
             probes = np.eye(size)
         else:
-            probes = np.random.default_rng(0).choice([-1, 1], (_PROBES, size)) / np.sqrt(_PROBES)
+            probes = np.random.default_rng(0).choice([-1, 1], (count, size)) / np.sqrt(count)
         weights = probes * np.sqrt(self._copies)
         scores = [self._weighted(free, beliefs, weight, 0.0).gradient for weight in weights]
         prior = to_numpy(_prior_precisions(self.problem, free)) if self.problem.coupled else {}

@@ -167,8 +167,11 @@ class Solver(NamedTuple):
         posterior = best.covariance.posterior(best.mean, values)
         log_evidence = best.value - float(log_prior)
         if gaussian := [name for name in self.problem.roles.gaussian if name in best.state.inner]:
-            beliefs = best.covariance.beliefs(best.mean)
-            deviations = self.expectation.deviations(free, beliefs, gaussian)
+            assert best.state.deviations is not None
+            deviations: Values = {name: best.state.deviations[name] for name in gaussian}
+            if state.age <= max(_MEASURING_ROUNDS):  # they may have been measured far from here
+                beliefs = best.covariance.beliefs(best.mean)
+                deviations = self.expectation.deviations(free, beliefs, gaussian)
             means = {name: values.pop(name) for name in gaussian}
             posterior = _with_independent_sites(posterior, means, deviations)
             log_evidence += float(np.log(ravel(deviations) * np.sqrt(2 * np.pi)).sum())

@@ -20,7 +20,7 @@ MODEL = ag.GPC(ag.GP(ag.kernels.RBF(4.0, 1.0), 0.0, None))
 
 @pytest.fixture(scope="module")
 def nuts():
-    return ag.fit(MODEL, X, y=Y, method=ag.MCMC("nuts", num_chains=2, num_samples=2000))
+    return ag.fit(MODEL, X, y=Y, method=ag.MCMC("nuts", num_chains=2, num_samples=8000))
 
 
 def contrasts(fit):
