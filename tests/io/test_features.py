@@ -1,11 +1,11 @@
 import gzip
 import pickle
-import warnings
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from accounts import logs
 
 from ambigp.io.features import read_features
 from ambigp.io.tables.reading import read_table
@@ -59,16 +59,16 @@ def test_text_as_people_save_it(read, content):
 @pytest.mark.parametrize(
     ("content", "note"),
     [
-        (CLEAN.encode("cp1252"), "Windows-1252"),
-        ("Survey\n\n" + CLEAN, "1 title row above row 3, starting 'Survey'"),
-        ("Survey,,\nExported,today,\n" + CLEAN, "2 title rows"),
-        ("Red, green, and blue\n\n" + CLEAN, "1 title row"),
+        ("Survey\n\n" + CLEAN, r"1 of 3 rows: a title above the header \(first at row 1"),
+        ("Survey,,\nExported,today,\n" + CLEAN, "2 of 4 rows: a title"),
+        ("Red, green, and blue\n\n" + CLEAN, "1 of 3 rows: a title"),
+        (CLEAN.replace("\né", "\n\ufeffItem,size,mass\né"), "1 of 3 rows: a repeated header"),
         (FRAME.reset_index().to_csv(), "did not use 'Unnamed: 0'"),
         (FRAME.reset_index().reset_index(names="Unnamed: 0").to_csv(), "'Unnamed: 1'"),
     ],
 )
 def test_what_is_set_aside_is_reported(read, content, note):
-    with pytest.warns(UserWarning, match=note):
+    with logs(note):
         pd.testing.assert_frame_equal(read(content), FRAME)
 
 
@@ -88,7 +88,7 @@ def test_workbooks(tmp_path):
     sheet["A2"].number_format = "000"
     sheet["B2"] = "1,5"
     book.save(path)
-    with pytest.warns(UserWarning, match="read the sheet 'Data' and not 'Sheet'"):
+    with logs("read the sheet 'Data' and not 'Sheet'"):
         pd.testing.assert_frame_equal(read_features(path), FRAME)
     book.copy_worksheet(sheet)
     book.save(path)
@@ -98,7 +98,6 @@ def test_workbooks(tmp_path):
 
 @pytest.mark.parametrize("delimiter", [None, ",", " "])
 def test_a_bare_matrix(tmp_path, delimiter):
-    warnings.filterwarnings("ignore", ".*found no column names")
     path = tmp_path / "f.npy"
     np.savetxt(path, FRAME, delimiter=delimiter) if delimiter else np.save(path, FRAME)
     assert read_features(path).to_dict() == {
@@ -113,7 +112,7 @@ def test_a_bare_matrix(tmp_path, delimiter):
 
 def test_side_arrays_are_not_features(tmp_path):
     np.savez(tmp_path / "f.npz", X=FRAME, item=["007", "é"], fold=[0, 1], columns=list(FRAME))
-    with pytest.warns(UserWarning, match="did not use 'fold'"):
+    with logs("did not use 'fold'"):
         pd.testing.assert_frame_equal(read_features(tmp_path / "f.npz"), FRAME)
 
 
@@ -153,7 +152,7 @@ def test_what_may_not_belong_is_reported(read, content, note):
 
 def test_prediction_matches_columns_by_name(read):
     content = "MASS,note,id, Size\n-2,,007,1.5\n1234.5,odd,é,0.25\n"
-    with pytest.warns(UserWarning, match="did not use 'note'"):
+    with logs("did not use 'note'"):
         pd.testing.assert_frame_equal(read(content, columns=["size", "mass"]), FRAME)
     with pytest.raises(ValueError, match="lacks 'age'"):
         read(CLEAN, columns=["size", "age"])
@@ -235,7 +234,7 @@ def test_numbered_columns_are_not_an_item(read, header):
 
 
 def test_a_missing_header_is_reported(read):
-    with pytest.warns(UserWarning, match="took row 1 for the first item"):
+    with logs("took row 1 for the first item"):
         assert len(read("0.5,1\n2,3\n")) == 2
 
 
@@ -252,6 +251,6 @@ def test_a_semicolon_in_one_column_of_texts_is_no_delimiter(tmp_path):
 
 
 def test_a_table_below_a_long_preamble_is_no_column_of_texts(read):
-    with pytest.warns(UserWarning, match="skipped 6 title rows"):
+    with logs("6 of 7 rows: a title"):
         features = read("Survey\nBy us; 2024\nOne\nTwo\nThree\nFour\n\nitem;x\na;1\n")
     assert features.to_dict() == {"x": {"a": 1}}

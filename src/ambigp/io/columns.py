@@ -5,7 +5,7 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
-from ambigp.io.messages import listing, note, quote
+from ambigp.io.messages import inform, listing, quote
 from ambigp.io.tables.cells import as_text, refuse_failed_formulas
 from ambigp.io.tables.table import Table, is_unnamed
 
@@ -28,7 +28,9 @@ def item_column_of(table: Table, requested: Hashable, usual: list[Hashable]) -> 
             f"each of {listing(usual)} could hold the item ids; choose one with --item-column"
         )
     if requested is not None and usual:
-        note(table.source, f"has no column {quote(requested)}, so ids come from {quote(usual[0])}")
+        inform(
+            table.source, f"has no column {quote(requested)}, so ids come from {quote(usual[0])}"
+        )
     return usual[0] if usual else None
 
 

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from ambigp.io.categories import why_not_categories
 from ambigp.io.columns import ids_in, index_columns, item_column_of
 from ambigp.io.exports.recognise import require_columns
-from ambigp.io.messages import listing, note, plural, quote
+from ambigp.io.messages import inform, listing, note, plural, quote
 from ambigp.io.names import USUAL_NAMES, name_key
 from ambigp.io.tables.cells import (
-    MISSING,
+    GAPS,
     TEXT,
     as_numbers,
     as_text,
@@ -83,7 +83,7 @@ def features_in(
     aside = [name for name in table.frame if name in (*unnamed, *table.side) and name != item]
     names = [name for name in table.frame if name not in aside and name != item]
     if aside:
-        note(table.source, f"did not use {listing(aside)} as features")
+        inform(table.source, f"did not use {listing(aside)} as features")
     if not names:
         raise table.error("there are no feature columns; add at least one column of numbers")
     if columns is None:
@@ -146,7 +146,7 @@ def _categories(table: Table, names: list[str], *, training: bool) -> dict[str, 
 
 def _filled(column: pd.Series) -> pd.Series:
     text = as_text(column)
-    return text.mask(text.str.lower().isin(MISSING))
+    return text.mask(text.isin(GAPS))
 
 
 def _numbering(values: NDArray[np.float64]) -> int | None:
@@ -203,5 +203,5 @@ def _match(table: Table, names: list[str], trained: list[str]) -> list[str]:
             )
         matched[column] = None
     if extra := [name for name in names if name not in matched]:
-        note(table.source, f"did not use {listing(extra)}, which the model was not trained on")
+        inform(table.source, f"did not use {listing(extra)}, which the model was not trained on")
     return list(matched)

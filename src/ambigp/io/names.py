@@ -9,7 +9,7 @@ USUAL_NAMES = {
     "annotator": ("annotator", "worker", "rater", "annotator_id", "worker_id", "rater_id"),
     "label": ("label", "answer", "vote", "rating"),
 }
-
+REMARKS = ("note", "notes", "comment", "comments", "remark", "remarks", "feedback")
 
 _NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?")
 

@@ -3,12 +3,13 @@
 import gzip
 
 import pytest
+from accounts import logs
 from tool_exports import annotation, result, task, write_json
 
 from ambigp.io.sequences import files
 from ambigp.io.sequences.files import read_corpus
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.*Windows-1252")
 WORDS = [["Zoë", "said", '"', ",", "NA"], ["#", "1", "Oslo"]]
 TAGS = [["B-PER", "O", "O", "O", None], ["O", "O", "B-LOC"]]
 
@@ -23,10 +24,15 @@ def lines(pattern, between="\n", quoted=lambda word: word):
     )
 
 
+def conll_u(*words):
+    return "".join(f"{number}\t{form}\t_\tX\t_\t_\t0\tdep\t_\t_\n" for number, form in words)
+
+
 def excel(word):
     return '"{}"'.format(word.replace('"', '""')) if word in '",' else word
 
 
+VOTES = "sentence,position,word,annotator,tag\n1,0,Ada,al,B-PER\n"
 PLAIN = lines("{word} {tag}")
 SAVED = {
     "spaces": PLAIN,
@@ -49,6 +55,22 @@ SAVED = {
     "tags first": "tag\tword\n" + lines("{tag}\t{word}"),
     "probabilities": "word\ttag\tp\n" + lines("{word}\t{tag}\t0.{s}{n}"),
     "sentence ids last": "ann,token,sentence\n" + lines("{tag},{word},{s}", "", excel),
+    "numbers and no empty lines": lines("{n}\t{word}\t{tag}", ""),
+    "ids and no header": lines("{s}\t{word}\t{tag}", ""),
+    "ids under any name": "review,token,tag\n" + lines("r{s},{word},{tag}", "", excel),
+    "a header that calls the numbers #": "#\tword\ttag\n" + lines("{n}\t{word}\t{tag}"),
+    "offsets first": lines("{s}-{n}\t{n}0-{n}5\t{word}\t{tag}"),
+    "sorted by position": "sentence,position,word,tag\n"
+    + "".join(
+        sorted(lines("{s},{n},{word},{tag}", "", excel).splitlines(True), key=lambda line: line[2])
+    ),
+    "r": '"word" "tag"\n'
+    + lines('{word} "{tag}"', "\n", lambda w: '"' + w.replace('"', '""') + '"'),
+    "excel's delimiter": "sep=;\nword;tag\n" + lines("{word};{tag}", ";\n", excel),
+    "joined files": "word,tag\n" + lines("{word},{tag}", "\ufeffWord,Tag\n", excel),
+    "a row for each vote": "sentence,word,rater,tag\n" + lines("{s},{word},al,{tag}", "", excel),
+    "conll-u with spaces": lines("{n}  {word}  l  {tag}  X  _  0  root  _  _"),
+    "conll-u plus": "# global.columns = ID FORM NER\n" + lines("{n}\t{word}\t{tag}"),
     "sentence ids": "sentence,token,gold\n" + lines("{s},{word},{tag}", "", excel),
 }
 
@@ -79,7 +101,7 @@ def test_a_header_is_known_by_the_column_that_is_asked_for(tmp_path):
 
 def test_annotators_are_told_from_other_columns(tmp_path):
     text = "Ada NNP B-PER B-ORG O\nran VBD O ? O\n\nOslo NNP B-LOC B-LOC _\nBo NNP B-PER B-PER _\n"
-    with pytest.warns(UserWarning, match="the columns '3', '4', '5'"):
+    with logs("the columns '3', '4', '5'"):
         corpus = read(tmp_path, text)
     assert corpus.tags[0] == {"3": ["B-PER", "O"], "4": ["B-ORG", None], "5": ["O", "O"]}
     assert list(corpus.tags[1]) == ["3", "4"]
@@ -114,9 +136,21 @@ def test_label_studios_spans(tmp_path):
         ('word,tag\n"a\nb",O\n' + "c,O\n" * 9, {}, "line 2: .* check its quotes"),
         ("term ann bob\n" + "a B B\nb O O\n" * 6, {}, "line 1 may be a header"),
         ("word x x\na O O\n", {}, "the same name"),
+        ("Text\tVERB\nme\tPRON\n", {}, "header or the first token.*--words Text.*--words 1"),
+        ("word\ttag\tner\na\tX\tO\n", {}, "each of 'tag', 'ner' could hold the tags"),
+        ("word\tal\twhy\na\tX\t\nb\tY\thard\nc\tX\t\n", {}, "each of 'al', 'why' could"),
+        ("word\ttag\nAda\tB-PER\nran\t\noff\t\n", {}, "no token is tagged O"),
+        ("word\tal\tbo\na\tO\tO\n\nword\tbo\tal\n", {}, "row 4: a second header has the order"),
+        ("id,text\n1,We met Ada\n2,So did Bo\n", {"tags": None}, "is a text, not a word"),
+        ("we met ada\nso did bo\n", {"tags": None}, "--plain-text or --columns"),
+        (VOTES + "1,0,Ada,al,O\n", {}, "line 3: 'Ada' has another tag in line 2"),
+        (VOTES + "1,0,Bo,bo,O\n", {}, "line 3: 'Bo' has the same place .* as 'Ada' in line 2"),
+        (conll_u((1, "a"), (2, "b"), (1, "c")), {}, "line 3: word 3 of its sentence has the ID 1"),
+        (conll_u((1, "a"), (2, "b")) + "3\tc\n", {}, "line 3: has 2 fields"),
+        (conll_u((1, "a"), (2, "b"), ("x", "c")), {}, "line 3: not valid CoNLL-U"),
         ("a O\n", {"tags": ["3"]}, "has no column '3'"),
         ("a O\n", {"tags": ["1"]}, "cannot be the tags too"),
-        ("a O\n" * 10_001, {}, "10,001 tokens, and the most is 10,000"),
+        ("a O\n" * 10_001, {}, "line 1: the sentence has over 10,000 tokens"),
         ("a " * 1001, {}, "over 1,000 columns"),
         (b"PK\x03\x04\x00\x00", {}, "not text"),
         ('{"a": 1}', {}, "nor Label Studio's"),
@@ -132,3 +166,75 @@ def test_a_file_that_unpacks_beyond_the_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "MOST_BYTES", 100_000)
     with pytest.raises(ValueError, match="holds over 100,000 bytes"):
         read(tmp_path, gzip.compress(b"a O\n\n" * 100_000))
+
+
+@pytest.mark.parametrize(
+    "content", ["a O\n" * 10_001, conll_u(*((n, "a") for n in range(1, 20_002)))], ids=["a", "u"]
+)
+def test_a_long_sentence_is_refused_before_the_rest_is_parsed(content, tmp_path):
+    with pytest.raises(ValueError, match="line 1: the sentence has over 10,000 tokens"):
+        read(tmp_path, content + "a faulty line\n")
+
+
+def test_votes_may_skip_tokens_and_come_in_any_order(tmp_path):
+    rows = "2,0,Bo,cy,B-PER\n1,1,ran,Al,O\n1,1,ran,cy,O\n1,1,ran,al,O\n"
+    with logs("set aside 1 of 5 lines: an exact repeat"):
+        corpus = read(tmp_path, VOTES + rows)
+    assert (corpus.ids, corpus.tokens) == (["1", "2"], [[("Ada",), ("ran",)], [("Bo",)]])
+    assert corpus.tags == [{"al": ["B-PER", "O"], "cy": [None, "O"]}, {"cy": ["B-PER"]}]
+
+
+def test_a_treebanks_words_are_checked_against_its_text(tmp_path):
+    words = conll_u(("1-2", "du"), (1, "de"), (2, "le"), ("2.1", "x"), (3, " "), (4, "vin"))
+    corpus = read(tmp_path, "# sent_id = s1\n# text = du vin\n" + words)
+    assert (corpus.ids, corpus.tokens) == (["s1"], [[("de",), ("le",), (" ",), ("vin",)]])
+    with pytest.warns(UserWarning, match="1 sentence do not spell its '# text'"):
+        read(tmp_path, "# text = du pain\n" + words)
+
+
+def test_a_treebanks_tags_are_not_respelled(tmp_path):
+    text = conll_u((1, "a"), (2, "b"), (3, "c"))
+    for tag in ("NA", "Na", "?"):
+        text = text.replace("X\t_", f"Y\t{tag}", 1)
+    assert read(tmp_path, text, tags=["xpos"]).tags == [{"xpos": ["NA", "Na", "?"]}]
+
+
+def test_eight_numbered_annotators_are_no_treebank(tmp_path):
+    assert len(read(tmp_path, lines("{n}\t{word}" + "\t{tag}" * 8)).annotators) == 8
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("We love NASA", [["We", "love", "NASA"]]),
+        (
+            "Hi, Ada.\r\n\r\n#1 is Zoë's, ok?\r\n",
+            [["Hi", ",", "Ada", "."], ["#", "1", "is", "Zoë", "'", "s", ",", "ok", "?"]],
+        ),
+        ("text me now\nok then\n", [["text", "me", "now"], ["ok", "then"]]),
+        ("猫が好き。\n犬も。\n", [list("猫が好き。"), list("犬も。")]),
+    ],
+)
+def test_plain_text_is_split_into_words_with_their_offsets(text, words, tmp_path):
+    corpus = read(tmp_path, text, tags=None)
+    assert [[word for (word,) in sentence] for sentence in corpus.tokens] == words
+    for number, offsets, expected in zip(corpus.ids, corpus.offsets, words, strict=True):
+        assert [text.splitlines()[number - 1][start:end] for start, end in offsets] == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "words"),
+    [
+        ("we met\nso did\n", {"plain": True}, ["we", "met"]),
+        ("we met\nso did\n", {"plain": False}, ["we", "so"]),
+        ("Text\tVERB\nme\tPRON\n", {"words": "Text"}, ["me"]),
+        ("Text\tVERB\nme\tPRON\n", {"words": "1"}, ["Text", "me"]),
+    ],
+)
+def test_the_option_that_an_error_names_settles_it(content, options, words, tmp_path):
+    assert [word for (word,) in read(tmp_path, content, tags=None, **options).tokens[0]] == words
+
+
+def test_a_sentence_may_start_with_a_tagged_hash(tmp_path):
+    corpus = read(tmp_path, "# a remark\n# B-TOPIC\nml I-TOPIC\n\nhi O\n")
+    assert corpus.tokens[0] == [("#",), ("ml",)]

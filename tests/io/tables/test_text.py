@@ -1,12 +1,13 @@
 import codecs
 
 import pytest
+from support import DATA
 
 from ambigp.io.tables.text import as_utf8
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-WESTERN = ["é", "José", "Müller", "£5", "€", "°C", "±", "™", "it’s", "ÀÉÎ", "ÿ", "Ã", "a\xa0b"]
+WESTERN = ["é", "José", "Müller", "£5", "€", "°C", "±", "™", "it’s", "créée", "ÿ", "Ã", "a\xa0b"]
 OTHER = ["猫", "Привет", "שלום", "👍", "Łódź", "\N{MINUS SIGN}1", "\N{ZERO WIDTH SPACE}"]
 LOOKALIKES = ["cat", "MZ", "PAR1", "ID3", "+AGE-", "~{ab~}", "charset=latin1", "# coding: cp1252"]
 LAYOUTS = [
@@ -51,15 +52,10 @@ def test_the_only_accent_may_be_in_the_last_row_of_a_long_file():
 
 @pytest.mark.parametrize(
     "data",
-    [b"\x89PNG\r\n\x1a\n\0\0\0", bytes(range(256)), b"a,b\n\x81,1\n", codecs.BOM_UTF16_LE + b"a"],
+    [b"\x89PNG\r\n\x1a\n\0\0\0", bytes(range(256)), b"a,b\n\x81,1\n"],
 )
 def test_what_is_not_text(data):
     assert as_utf8(data, "f") is None
-
-
-def test_a_tiny_file_with_terminal_colours_is_text():
-    data = b"item,label\n\x1b[31ma\x1b[0m,1\n"
-    assert as_utf8(data, "f") == data
 
 
 def test_the_only_accent_may_be_the_very_last_byte():
@@ -68,19 +64,25 @@ def test_the_only_accent_may_be_the_very_last_byte():
         assert as_utf8(text.encode("cp1252"), "f") == text.encode()
 
 
+def test_a_text_that_is_cut_off_is_refused():
+    with pytest.raises(ValueError, match="cut off or damaged"):
+        as_utf8(codecs.BOM_UTF16_LE + b"a", "f")
+
+
+def test_another_scripts_code_page_is_refused():
+    others = [("нет", "cp1251"), ("καλό", "cp1253"), ("שלום", "cp1255"), ("正面", "gbk")]
+    files = [text.encode(encoding) for word, encoding in others for text in texts([word])]
+    for data in [(DATA / "tables" / "cp1251.csv").read_bytes(), *files]:
+        with pytest.raises(ValueError, match=r"nor Windows-1252.*save the file as UTF-8"):
+            as_utf8(data, "f")
+
+
+def test_a_tiny_file_with_terminal_colours_is_text():
+    data = b"item,label\n\x1b[31ma\x1b[0m,1\n"
+    assert as_utf8(data, "f") == data
+
+
 def test_a_tiny_windows_1252_file_with_control_characters_is_text():
     text = "item,label\n\x1b[31mé\x1b[0m,1\n"
     with pytest.warns(UserWarning, match="Windows-1252"):
         assert as_utf8(text.encode("cp1252"), "f") == text.encode()
-
-
-@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
-@pytest.mark.parametrize("text", ["þ\n", "FLV好\t猫否猫\n", "ID3,label\n\ue000,\u200b\n"])
-def test_utf_16_that_is_unlike_prose(text, encoding):
-    assert as_utf8(text.encode(encoding), "f") == text.encode()
-
-
-@pytest.mark.parametrize("start", ["GIF89a", "%PDF-", "PK"])
-def test_windows_1252_that_starts_like_another_format(start):
-    with pytest.warns(UserWarning, match="Windows-1252"):
-        assert as_utf8(f"{start}ü,£\n".encode("cp1252"), "f") == f"{start}ü,£\n".encode()

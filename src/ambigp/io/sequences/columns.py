@@ -1,108 +1,129 @@
-"""Which columns of a CoNLL file hold the words, the sentences' numbers, and people's tags."""
+"""Find the columns of tags in a file with a token on each line."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import islice
 
-from ambigp.io.messages import listing, note, quote
-from ambigp.io.sequences.lines import SENTENCE_COLUMNS, WORD_COLUMNS, Sheet
+from ambigp.io.messages import inform, listing, note, quote
+from ambigp.io.names import REMARKS
+from ambigp.io.sequences.corpus import GOLD
+from ambigp.io.sequences.layout import TAG_NAMES, Layout
+from ambigp.io.sequences.sheet import Sheet
+from ambigp.io.sequences.tagsets import NO_TAG, marks_a_span
 
-UNKNOWN = frozenset({"", "_", "?", "NA", "N/A", "#N/A", "NaN", "nan", "None", "null", "NULL"})
-GOLD = "gold"
-_TAG_COLUMNS = "tag", "tags", "label", "labels", "ner", "ner_tags", "upos"
+_FRACTION = re.compile(r"\d*[.,]\d+")
 _FEW_LINES = 10  # among which a tag may well occur once
+_CONTESTED_TOKENS = 5000  # enough to measure agreement on
+_LEAST_AGREEMENT = 0.2  # far below that of any two people who tag the same thing
 
 
-def names_of(sheet: Sheet) -> list[str]:
-    """The header's names, and for a column without one its number from 1."""
-    return [name or str(j + 1) for j, name in enumerate(sheet.names or [""] * sheet.width)]
-
-
-def named(sheet: Sheet, wanted: Sequence[str]) -> list[int]:
-    """The columns with these names or numbers, several of which may be joined by commas."""
-    names, found = [name.casefold() for name in names_of(sheet)], []
-    for each in wanted:
-        for name in [each] if each.casefold() in names else map(str.strip, each.split(",")):
-            if name.casefold() in names:
-                found.append(names.index(name.casefold()))
-            elif name.isdecimal() and 1 <= int(name) <= len(names):
-                found.append(int(name) - 1)
-            else:
-                known = listing(names_of(sheet))
-                raise ValueError(f"{sheet.source}: has no column {quote(name)}; it has {known}")
-    return list(dict.fromkeys(found))
-
-
-def word_column(sheet: Sheet) -> int:
-    """The one that the header names; else the first, unless that numbers each sentence's tokens."""
-    if (found := _first_of(sheet, sorted(WORD_COLUMNS, key="text".__eq__))) is not None:
-        return found
-    sentences = (rows for filled, rows in groupby(sheet.rows, lambda r: bool(r.cells)) if filled)
-    firsts = [[row.cells[0] for row in rows] for rows in sentences]
-    counted = all(each[0] in "01" and all(map(str.isdecimal, each)) for each in firsts)
-    return int(counted and sheet.width > 1 and max(map(len, firsts)) > 1)
-
-
-def sentence_column(sheet: Sheet) -> int | None:
-    return _first_of(sheet, sorted(SENTENCE_COLUMNS))
-
-
-def beside_words(sheet: Sheet, word: int) -> list[int]:
-    """Where tags may be: after the words; or before, if a header says so or the words are last."""
-    sentence, names = sentence_column(sheet), names_of(sheet)
-    after = range(word + 1, sheet.width)
-    is_last = sheet.names and all(j == sentence for j in after)
-    before = [j for j in range(word) if is_last or names[j].lower() in (*_TAG_COLUMNS, GOLD)]
-    return [j for j in (*before, *after) if j != sentence]
-
-
-def tag_columns(sheet: Sheet, free: Sequence[int]) -> list[int]:
-    """Among the `free` columns, the one named as tags; or the last, and others with its tags.
+def find_tag_columns(sheet: Sheet, layout: Layout, attributes: Sequence[int]) -> list[int]:
+    """The column that is named as the tags; or the last, and the others that hold its tags.
 
     So CoNLL-2003's parts of speech and chunks are left out, and several annotators are all found.
     """
-    gold = [j for j in free if names_of(sheet)[j].lower() == GOLD]
-    if (found := _first_of(sheet, _TAG_COLUMNS)) is not None and found in free:
-        return [found, *gold]
-    counts = {j: Counter(sheet.column(j)) for j in free}
-    counts = {j: each for j, each in counts.items() if each.keys() - UNKNOWN}
+    others = [at for at in range(len(sheet.names)) if at not in (*layout.columns, *attributes)]
+    gold = [at for at in sheet.called(GOLD) if at in others]
+    named = [at for at in sheet.called(*TAG_NAMES) if at in others]
+    named = named or [at for at in sheet.called("upos") if at in others]
+    if len(named) > 1:
+        raise _which(sheet, sorted(named))
+    if named:
+        tagged = named + gold
+    else:
+        has_any_after = any(at > layout.word for at in others)
+        free = [at for at in others if at > layout.word or (sheet.named and not has_any_after)]
+        free = [at for at in free if at not in sheet.called(*REMARKS)]
+        tagged = _last_group(sheet, list(dict.fromkeys(free + gold)), gold)
+        _check_agreement(sheet, tagged)
+    if tagged and len(others) > 1:
+        columns = f"{'columns' if tagged[1:] else 'column'} {_names(sheet, tagged)}"
+        inform(sheet.source, f"took the tags from the {columns}; --tags names others")
+    return tagged
+
+
+def _last_group(sheet: Sheet, free: Sequence[int], gold: Sequence[int]) -> list[int]:
+    """Among groups of `free` columns that share their tags, the one with `gold`, or the last."""
+    counts = {at: Counter(sheet.columns[at]) for at in free}
     telling = {
-        j: Counter({tag: n for tag, n in each.items() if tag not in UNKNOWN and tag != "O"})
-        for j, each in counts.items()
+        at: Counter({tag: n for tag, n in count.items() if tag not in NO_TAG and tag != "O"})
+        for at, count in counts.items()
+        if count.keys() - NO_TAG and not any(map(_FRACTION.fullmatch, count))
     }
     groups: list[tuple[Counter[str], list[int]]] = []
-    for j in sorted(counts, key=lambda j: (not telling[j], j not in gold, -j)):
+    for at in sorted(telling, key=lambda at: (not telling[at], at not in gold, -at)):
         for tags, members in groups:
-            if not telling[j] or _mostly_among(telling[j], tags) or _mostly_among(tags, telling[j]):
-                tags.update(telling[j])
-                members.append(j)
+            if not telling[at] or _overlap(telling[at], tags) or _overlap(tags, telling[at]):
+                tags.update(telling[at])
+                members.append(at)
                 break
         else:
-            groups.append((telling[j].copy(), [j]))
-    if sheet.names and not gold:  # a last column of notes is no match for two annotators
+            groups.append((telling[at].copy(), [at]))
+    if sheet.named and not gold:  # one column of another kind is no match for two annotators
         groups.sort(key=lambda group: len(group[1]) == 1)
-    return sorted(groups[0][1]) if groups else []
+    if not groups:
+        return []
+    last, *earlier = (members for _, members in groups)
+    num_gaps = sum(counts[last[0]][gap] for gap in NO_TAG)
+    if earlier and len(last) == 1 and not gold and 2 * num_gaps > len(sheet.lines):
+        raise _which(sheet, sorted(earlier[0] + last))  # a column that is mostly empty may be notes
+    return sorted(last)
 
 
-def check_first_line(sheet: Sheet, tagged: Sequence[int]) -> None:
-    """Refuse a header that was not recognised, whose names would become tags. Note a likely one."""
-    if sheet.names or not tagged:
-        return
-    first, *others = (row for row in sheet.rows if row.cells)
-    last = first.cells[max(tagged)]
-    if last in UNKNOWN or len(others) < _FEW_LINES or any(last in row.cells for row in others):
-        return
-    problem = f"line {first.line} may be a header, since no other has {quote(last)}"
-    advice = "if so, name the words' column with --words, or call it 'word'"
-    if last.lower() in _TAG_COLUMNS or first.cells.count(last) == 1 < len(tagged):
-        raise ValueError(f"{sheet.source}: {problem}; {advice}")
-    note(sheet.source, f"{problem}; {advice}")
-
-
-def _mostly_among(tags: Counter[str], others: Counter[str]) -> bool:
+def _overlap(tags: Counter[str], others: Counter[str]) -> bool:
+    """Whether most uses of `tags` are of those that `others` has too."""
     return 2 * sum(count for tag, count in tags.items() if tag in others) > tags.total()
 
 
-def _first_of(sheet: Sheet, wanted: Sequence[str]) -> int | None:
-    names = [name.lower() for name in sheet.names or ()]
-    return next((names.index(name) for name in wanted if name in names), None)
+def _check_agreement(sheet: Sheet, tagged: Sequence[int]) -> None:
+    """Refuse columns that share their tags but hardly a span, as outer and nested names do."""
+    if len(tagged) < 2:
+        return
+    rows = zip(*(sheet.columns[at] for at in tagged), strict=True)
+    votes = ([tag for tag in row if tag not in NO_TAG] for row in rows)
+    contested = (tags for tags in votes if len(tags) > 1 and tags.count("O") < len(tags))
+    marks = [[tag for tag in tags if tag != "O"] for tags in islice(contested, _CONTESTED_TOKENS)]
+    agreed = sum(len(set(tags)) < len(tags) for tags in marks)
+    if len(marks) >= 1 / _LEAST_AGREEMENT and agreed < _LEAST_AGREEMENT * len(marks):
+        names = [sheet.names[at] for at in tagged]
+        raise sheet.error(
+            f"the columns {listing(names)} seldom agree, so they could be annotators, or layers "
+            f"such as nested names; pass --tags {quote(','.join(names))} for annotators, "
+            f"or --tags {quote(names[0])} for one layer"
+        )
+
+
+def check_tags(sheet: Sheet, tagged: Sequence[int]) -> None:
+    """Refuse what would be learned wrongly: a header as tags, and empty cells that mean O."""
+    if len({sheet.names[at] for at in tagged}) < len(tagged):
+        raise sheet.error("two columns of tags have the same name; rename one")
+    tags = set[str]().union(*(sheet.columns[at] for at in tagged))
+    only_spans = tags - NO_TAG and all(map(marks_a_span, tags - NO_TAG)) and "O" not in tags
+    if only_spans and all(2 * sheet.columns[at].count("") > len(sheet.lines) for at in tagged):
+        raise sheet.error(
+            "no token is tagged O, so an empty cell could mean outside any span, or not tagged; "
+            "write O for the one and _ for the other"
+        )
+    if sheet.named or not tagged or len(sheet.lines) <= _FEW_LINES:
+        return
+    first_row = [column[0] for column in sheet.columns]
+    last = first_row[max(tagged)]
+    uses = sum(column.count(last) for column in sheet.columns)
+    if last in NO_TAG or marks_a_span(last) or uses > first_row.count(last):
+        return
+    problem = (
+        f"line {sheet.lines[0]} may be a header, since no other has {quote(last)}; "
+        "if so, name the words' column with --words, or call it 'word'"
+    )
+    if last.lower() in TAG_NAMES or uses == 1 < len(tagged):
+        raise sheet.error(problem)
+    note(sheet.source, problem)
+
+
+def _which(sheet: Sheet, columns: Sequence[int]) -> ValueError:
+    return sheet.error(f"each of {_names(sheet, columns)} could hold the tags; choose with --tags")
+
+
+def _names(sheet: Sheet, columns: Sequence[int]) -> str:
+    return listing(sheet.names[at] for at in columns)

@@ -1,59 +1,30 @@
-"""Read tagged text, and write it as a CoNLL file."""
+"""Read tagged or plain text, and write it as a CoNLL file."""
 
 import os
 import re
-import unicodedata
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
 
 import pandas as pd
 
 from ambigp.io.atomic import atomic_write
 from ambigp.io.exports.spans import read_spans
-from ambigp.io.messages import listing, note, plural
-from ambigp.io.sequences import columns
-from ambigp.io.sequences.lines import Row, Sheet, read_sheet
+from ambigp.io.sequences.columns import check_tags, find_tag_columns
+from ambigp.io.sequences.corpus import MOST_TOKENS, Corpus, too_long
+from ambigp.io.sequences.layout import Layout
+from ambigp.io.sequences.lines import read_lines
+from ambigp.io.sequences.plain import is_plain_text, read_plain_text
+from ambigp.io.sequences.sentences import as_corpus
+from ambigp.io.sequences.treebank import read_treebank, treebank_fields
 from ambigp.io.tables.reading import read_bytes
+from ambigp.io.tables.splitting import find_delimiter, has_stray_quote
 from ambigp.io.tables.text import as_utf8
 
+__all__ = ["Corpus", "read_corpus", "write_conll"]
+
 MOST_BYTES = 2**28
-MOST_TOKENS = 10_000
-"""In one sentence."""
 
-_EXPORT = re.compile(r'\s*(\[\s*)?\{\s*"|.*\bannotation_id\b')
-
-
-class Corpus(NamedTuple):
-    """N sentences.
-
-    Attributes:
-        ids: [N], as the file has them, or numbers from 1.
-        tokens: For each, T tuples of a word and its attributes.
-        tags: For each, T tags by annotator or by column, with None for an unknown one.
-    """
-
-    ids: list[Any]
-    tokens: list[list[tuple[str, ...]]]
-    tags: list[dict[str, list[Any]]]
-
-    @property
-    def annotators(self) -> list[str]:
-        return list(dict.fromkeys(name for each in self.tags for name in each))
-
-    @property
-    def overlaps(self) -> bool:
-        """Whether any sentence was tagged more than once."""
-        return any(len(each) > 1 for each in self.tags)
-
-    def targets(self, *, crowd: bool) -> list[Any]:
-        """A tagger's `y`. In a `crowd`, the column "gold" stands where it tags a whole sentence."""
-
-        def one(own: dict[str, list[Any]]) -> Any:
-            trusted = (tags for name, tags in own.items() if name.lower() == columns.GOLD)
-            whole = (tags for tags in trusted if None not in tags)
-            return next(whole if crowd else iter(own.values()), own)
-
-        return [one(each) for each in self.tags]
+_HEAD = 2**16  # bytes, from which the format is told
+_EXPORT = re.compile(rb'\s*(\[\s*)?\{\s*"|.*\bannotation_id\b')
 
 
 def read_corpus(
@@ -62,40 +33,89 @@ def read_corpus(
     words: str | None = None,
     tags: Sequence[str] | None = (),
     attributes: Sequence[str] = (),
+    plain: bool | None = None,
 ) -> Corpus:
-    """Read a CoNLL file, or Label Studio's or Prodigy's spans, gzipped or not.
+    """Read CoNLL, CoNLL-U, plain text, or Label Studio's or Prodigy's spans, gzipped or not.
 
     Args:
         path: The file.
         words: The words' column, by name or by number from 1; in an export, the text's.
-        tags: The tags' columns, by default as `tag_columns` finds them; in an export, the
-            question. With None no tags are read.
+        tags: The tags' columns, by default as `find_tag_columns` finds them; in an export, the
+            question. With None no tags are read, and the file may be plain text.
         attributes: Columns that describe the words, such as their parts of speech.
+        plain: Whether the file is plain text; by default, its first lines tell.
     """
     source = os.fspath(path)
     if (data := as_utf8(read_bytes(path, MOST_BYTES), source)) is None:
         raise ValueError(
             f"{source}: not text; save it as UTF-8 text, with tabs between the columns"
         )
-    text = data.decode()
-    if _EXPORT.match(text[:4096]):
-        spans = read_spans(path, text_column=words, label_column=tags[0] if tags else None)
-        if spans is None:
-            raise ValueError(f"{source}: not a CoNLL file, nor Label Studio's or Prodigy's spans")
-        if attributes:
-            raise ValueError(f"{source}: an export has no columns of attributes")
-        corpus = Corpus(spans.items, [[(word,) for word in own] for own in spans.words], spans.tags)
+    head = [line.decode(errors="ignore") for line in data[:_HEAD].splitlines(True) if line.strip()]
+    if not head:
+        raise ValueError(f"{source}: holds no tokens; check that this is the right file")
+    if plain:
+        if words or attributes:
+            raise ValueError(f"{source}: plain text has no columns for --words or --attributes")
+        corpus = read_plain_text(data, source)
+    elif _EXPORT.match(data[:4096]):
+        corpus = _from_export(path, words, tags, attributes)
     else:
-        corpus = _from_sheet(read_sheet(text, source, words), words, tags, attributes)
-    for name, own in zip(corpus.ids, corpus.tokens, strict=True):
-        if len(own) > MOST_TOKENS:
-            raise ValueError(
-                f"{source}: sentence {name} has {len(own):,} tokens, and the most is "
-                f"{MOST_TOKENS:,}; put an empty line after each sentence, or cut the text up"
-            )
+        may_be_plain = plain is None and tags is None and not (words or attributes)
+        corpus = _from_text(data, head, source, words, tags, attributes, may_be_plain)
     if tags is not None and not corpus.annotators:
         raise ValueError(f"{source}: holds no tags; each line needs a word, and then its tag")
     return corpus
+
+
+def _from_export(
+    path: str | os.PathLike[str],
+    words: str | None,
+    tags: Sequence[str] | None,
+    attributes: Sequence[str],
+) -> Corpus:
+    source = os.fspath(path)
+    if tags and len(tags) > 1:
+        raise ValueError(f"{source}: an export is read for one question; give --tags once")
+    spans = read_spans(path, text_column=words, label_column=tags[0] if tags else None)
+    if spans is None:
+        raise ValueError(f"{source}: not a CoNLL file, nor Label Studio's or Prodigy's spans")
+    if attributes:
+        raise ValueError(f"{source}: an export has no columns of attributes")
+    for item, text in zip(spans.items, spans.words, strict=True):
+        if len(text) > MOST_TOKENS:
+            raise too_long(f"{source}, item {item}")
+    tokens: list[list[tuple[str, ...]]] = [[(word,) for word in text] for text in spans.words]
+    return Corpus(spans.items, tokens, spans.tags, export=spans.export)
+
+
+def _from_text(
+    data: bytes,
+    head: Sequence[str],
+    source: str,
+    words: str | None,
+    tags: Sequence[str] | None,
+    attributes: Sequence[str],
+    may_be_plain: bool,
+) -> Corpus:
+    """The sentences in `data`, of which `head` holds the first lines that are not empty."""
+    if fields := treebank_fields(head):
+        sheet = read_treebank(data, source, fields)
+        if not sheet.ids:
+            raise sheet.error("holds no tokens; check that this is the right file")
+        layout = Layout(word=sheet.requested([words or "form"])[0])
+    else:
+        uncommented = [line for line in head if not line.startswith(("#", "-DOCSTART-"))] or head
+        delimiter = find_delimiter(uncommented, tokens=True)
+        if may_be_plain and is_plain_text(uncommented, delimiter, source):
+            return read_plain_text(data, source)
+        sheet, layout = read_lines(data, source, delimiter, words)
+    described, tagged = sheet.requested(attributes), sheet.requested(tags or ())
+    if tags is not None and not tagged:
+        tagged = find_tag_columns(sheet, layout, described)
+    if both := set(tagged) & {layout.word, *described}:
+        raise sheet.error(f"the column {sheet.names[min(both)]} cannot be the tags too")
+    check_tags(sheet, tagged)
+    return as_corpus(sheet, layout, described, tagged, typed=fields is None)
 
 
 def write_conll(tokens: pd.DataFrame, path: str | os.PathLike[str]) -> None:
@@ -105,55 +125,9 @@ def write_conll(tokens: pd.DataFrame, path: str | os.PathLike[str]) -> None:
         lines += [""] * (last is not None and sentence != last)
         lines.append("\t".join("_" if pd.isna(c) else str(c).replace("\t", " ") for c in cells))
         last = sentence
+    content = "\n".join([*lines, ""]).encode(errors="replace")
+    if not has_stray_quote(content, "\t"):  # then a word in quotes, or a space, needs quotes
+        in_quotes = re.compile(rb'(?<![^\t\n])[" ][^\t\n]*')
+        content = in_quotes.sub(lambda cell: b'"%s"' % cell[0].replace(b'"', b'""'), content)
     with atomic_write(path) as stream:
-        stream.write("\n".join([*lines, ""]).encode(errors="replace"))
-
-
-def _from_sheet(
-    sheet: Sheet, words: str | None, tags: Sequence[str] | None, attributes: Sequence[str]
-) -> Corpus:
-    word = columns.named(sheet, [words])[0] if words else columns.word_column(sheet)
-    described, names = [word, *columns.named(sheet, attributes)], columns.names_of(sheet)
-    sentence, tagged = columns.sentence_column(sheet), columns.named(sheet, tags or ())
-    if tags is not None and not tagged:
-        free = [j for j in columns.beside_words(sheet, word) if j not in described]
-        if (tagged := columns.tag_columns(sheet, free)) and len(free) > 1:
-            found = (
-                f"the {'columns' if tagged[1:] else 'column'} {listing(names[j] for j in tagged)}"
-            )
-            note(sheet.source, f"took the tags from {found}; --tags names others")
-    if both := set(tagged) & set(described):
-        raise ValueError(f"{sheet.source}: the column {names[min(both)]} cannot be the tags too")
-    if len({names[j] for j in tagged}) < len(tagged):
-        raise ValueError(f"{sheet.source}: two columns of tags have the same name; rename one")
-    columns.check_first_line(sheet, tagged)
-    corpus = Corpus([], [], [])
-    for name, rows in _sentences(sheet.rows, sentence):
-        if blank := [row.line for row in rows if not row.cells[word]]:
-            raise ValueError(f"{sheet.source}, line {blank[0]}: there is no word in its column")
-        given = {names[j]: [_tag(row.cells[j]) for row in rows] for j in tagged}
-        corpus.ids.append(name or len(corpus.ids) + 1)
-        corpus.tokens.append([tuple(row.cells[j] for j in described) for row in rows])
-        corpus.tags.append({name: own for name, own in given.items() if any(own)})
-    if sheet.names is None and len(corpus.ids) == 1 and (size := len(corpus.tokens[0])) > 200:
-        note(sheet.source, f"has no empty line, so its {plural(size, 'token')} are one sentence")
-    return corpus
-
-
-def _sentences(rows: Sequence[Row], column: int | None) -> Iterator[tuple[str, list[Row]]]:
-    """Empty lines part them; or a new value in their `column`, where a blank repeats the last."""
-    name, own = "", list[Row]()
-    for row in rows:
-        typed = row.cells[column] if row.cells and column is not None else ""
-        new = unicodedata.normalize("NFKC", typed) or name
-        if own and (new != name or (not row.cells and not name)):
-            yield name, own
-            own = []
-        name = new
-        own += [row] * bool(row.cells)
-    if own:
-        yield name, own
-
-
-def _tag(cell: str) -> str | None:
-    return None if cell in columns.UNKNOWN else cell
+        stream.write(content)

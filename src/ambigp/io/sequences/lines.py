@@ -1,157 +1,263 @@
-"""From a file with a token on each line to its cells, whatever parts them."""
+"""Read a file with a token on each line: its header, its comments and its sentences."""
 
-import csv
-import re
+import unicodedata
 from collections import Counter
-from collections.abc import Callable, Sequence, Set
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice
 
-from ambigp.io.messages import note, plural, quote
+from ambigp.io.account import Account
+from ambigp.io.messages import listing, plural, quote
+from ambigp.io.names import name_key
+from ambigp.io.sequences.corpus import MOST_TOKENS, too_long
+from ambigp.io.sequences.layout import WORD_NAMES, Layout, find_layout, is_usual_name
+from ambigp.io.sequences.sheet import Sheet
+from ambigp.io.sequences.tagsets import SPACE_TOKENS, looks_like_a_tag, marks_a_span
+from ambigp.io.tables.cells import unguard
+from ambigp.io.tables.header import REPEATED_HEADER, TITLE, Header, Row, known_header
+from ambigp.io.tables.splitting import SPACES, has_stray_quote, lines_of, split_rows
 
 MOST_COLUMNS = 1000
-WORD_COLUMNS = frozenset({"word", "words", "token", "tokens", "form", "text"})
-SENTENCE_COLUMNS = frozenset({"sentence", "sentence_id", "sent_id", "sentence #", "sent"})
 
-_CONLL_U = "id form lemma upos xpos feats head deprel deps misc"
-_DECLARED = re.compile(r"#\s*global\.columns\s*=(.*)")
-_QUOTED = re.compile(r'"((?:[^"]|"")+)"')
-_SAMPLE = 2000  # lines, from which the delimiter is told
+_SAMPLE = 2000  # rows, from which the header and the layout are told
+_HEADER_WITHIN = 10  # rows
 
 
-class Row(NamedTuple):
-    """A line's number, from 1, and its cells. A row without cells ends a sentence."""
+def read_lines(data: bytes, source: str, delimiter: str, words: str | None) -> tuple[Sheet, Layout]:
+    """The tokens' cells, and the columns that place them. `words` is the user's name for one."""
+    rows = _cells(data, source, delimiter)
+    first_rows = list(islice(rows, _SAMPLE))
+    shape = _find_shape(first_rows, source, delimiter, words)
 
-    line: int
-    cells: list[str]
+    def sheet_of(rows: Iterable[Row], layout: Layout, account: Account) -> tuple[Sheet, int]:
+        sheet = Sheet(source, shape.header.names, named=shape.header.named)
+        num_lines = 0
+
+        def counted() -> Iterator[Row]:
+            nonlocal num_lines
+            for row in rows:
+                num_lines += bool(row[1])
+                yield row
+
+        for sentence in _sentences(shape.tokens(counted(), account), layout, source):
+            sheet.add(*sentence)
+        if not sheet.ids:
+            raise sheet.error("holds no tokens; check that this is the right file")
+        return sheet, num_lines - shape.header.named
+
+    sample, _ = sheet_of(first_rows, Layout(word=0), Account(source, "line"))
+    layout, account = find_layout(sample, words), Account(source, "line", "line")
+    sheet, num_lines = sheet_of(chain(first_rows, rows), layout, account)
+    account.close(total=num_lines, used=len(sheet.lines))
+    return sheet, layout
 
 
-class Sheet(NamedTuple):
-    """Rows whose cells are equally many, and the columns' names if the file gives any."""
+def _cells(data: bytes, source: str, delimiter: str) -> Iterator[Row]:
+    """Each line's cells, without the spaces around them. An empty line has none."""
+
+    def checked_lines() -> Iterator[str]:
+        for number, line in enumerate(lines_of(data), 1):
+            separator = None if delimiter == SPACES else delimiter
+            if len(line) > MOST_COLUMNS < len(line.split(separator, MOST_COLUMNS)):
+                raise ValueError(f"{source}, line {number}: has over {MOST_COLUMNS:,} columns")
+            yield line
+
+    is_csv, quoted = delimiter not in "\t ", not has_stray_quote(data, delimiter)
+    for number, cells in split_rows(checked_lines(), delimiter, source, quoted=quoted):
+        if not any(map(str.strip, cells)):
+            yield number, []
+            continue
+        cells = [cell if cell in SPACE_TOKENS else cell.strip() for cell in cells]
+        if is_csv:
+            if any("\n" in cell or "\r" in cell for cell in cells):
+                raise ValueError(f"{source}, line {number}: a cell spans lines; check its quotes")
+            cells = [unguard(cell) for cell in cells]
+        yield number, cells
+
+
+@dataclass(frozen=True)
+class _Shape:
+    """What a file's first rows show about all its lines.
+
+    Attributes:
+        source: What messages call the file.
+        delimiter: What parts the cells.
+        header: The columns' names, which are empty if the file has no header.
+        header_line: The header's line, or 0.
+        widths: How many cells the lines of tokens have.
+        seen: The pairs of a column and a cell that they hold.
+        numbered: Whether all of them start with a number.
+        aligned: Whether tabs were repeated to align the columns.
+    """
 
     source: str
-    names: list[str] | None
-    rows: list[Row]
+    delimiter: str
+    header: Header
+    header_line: int
+    widths: set[int]
+    seen: set[tuple[int, str]]
+    numbered: bool
+    aligned: bool
 
-    @property
-    def width(self) -> int:
-        return next(len(row.cells) for row in self.rows if row.cells)
+    def tokens(self, rows: Iterable[Row], account: Account) -> Iterator[Row]:
+        """The rows of tokens, all as wide as the header, and empty ones between sentences."""
+        names, in_sentence = self.header.names, False
+        name_keys = {name.lower() for name in names if name}
+        for number, typed in rows:
+            cells, reason = self.fields(typed), None
+            if not cells or number == self.header_line:
+                cells = []
+            elif not in_sentence and self.is_comment(typed):
+                reason = "a comment"
+            elif number < self.header_line:
+                reason = TITLE
+            elif "-DOCSTART-" in cells[:2]:
+                reason = "the start of a document"
+            elif (cells[-1].lower() in name_keys or not cells[-1]) and self.header.is_repeated_in(
+                (number, cells), self.source
+            ):
+                reason = REPEATED_HEADER
+            elif len(cells) != len(names):
+                cells = self._padded(number, cells)
+            if reason:
+                account.set_aside(reason, [number])
+            in_sentence = bool(cells) and not reason
+            yield number, cells if in_sentence else []
 
-    def column(self, index: int) -> list[str]:
-        return [row.cells[index] for row in self.rows if row.cells]
+    def fields(self, cells: list[str]) -> list[str]:
+        """The cells of a line, also where spaces or several tabs were typed for one tab."""
+        if self.delimiter != "\t":
+            return cells
+        if len(cells) == 1:
+            return cells[0].split()
+        return list(filter(None, cells)) if self.aligned else cells
 
+    def is_comment(self, typed: list[str]) -> bool:
+        """Whether a line above a sentence starts with #, and is no token such as a hashtag."""
+        if not typed[0].startswith(("#", "sep=")):
+            return False
+        cells = self.fields(typed)
+        if cells[0].startswith("sep="):  # which tells Excel the delimiter
+            return not any(cells[1:]) and len(cells[0]) <= len("sep=;")
+        if len(cells) not in self.widths or " " in cells[0]:
+            return True
+        if self.numbered:  # but a header may call the numbers #
+            return "=" in cells or not any(cell.lower() in WORD_NAMES for cell in cells)
+        if len(cells) == 1 or (self.delimiter != SPACES and len(typed) > 1):
+            return False
+        return self.seen.isdisjoint(enumerate(cells[1:], 1)) and not looks_like_a_tag(cells[-1])
 
-def read_sheet(text: str, source: str, words: str | None = None) -> Sheet:
-    """Tabs, spaces, commas or semicolons part the cells. Comments and -DOCSTART- are left out.
-
-    A header is known by the name of the words' column: a usual one, or `words`.
-    """
-    lines = re.split(r"\r*\n|\r", text)
-    split, rows = _splitter(lines), []
-    for number, line in enumerate(lines, 1):
-        try:
-            cells = [] if line.startswith("sep=") and number == 1 else split(line)
-        except csv.Error as error:
-            raise ValueError(f"{source}, line {number}: {error}; check its quotes") from None
-        if len(cells) > MOST_COLUMNS:
-            raise ValueError(f"{source}, line {number}: has over {MOST_COLUMNS:,} columns")
-        cells = [cell.strip() for cell in cells]
-        rows.append(Row(number, cells if any(cells) and "-DOCSTART-" not in cells[:2] else []))
-    rows = _without_comments(rows)
-    if declared := next(filter(None, map(_DECLARED.match, lines[:_SAMPLE])), None):
-        names: list[str] | None = declared[1].split()
-    else:
-        own = {words.lower()} if words and not words.isdecimal() else set()
-        names, rows = _header(rows, source, WORD_COLUMNS | own)
-    if not any(row.cells for row in rows):
-        raise ValueError(f"{source}: holds no tokens; check that this is the right file")
-    sheet = _rectangular(Sheet(source, names, rows))
-    if names is None and sheet.width == 10 and _is_conll_u(sheet.column(0)):
-        sheet = sheet._replace(names=_CONLL_U.split())
-    if sheet.names and [name.lower() for name in sheet.names[:2]] == ["id", "form"]:
-        kept = (r for r in sheet.rows if not (r.cells and re.fullmatch(r"\d+[-.]\d+", r.cells[0])))
-        return sheet._replace(rows=list(kept))  # without contractions and empty nodes
-    return sheet
-
-
-def _splitter(lines: Sequence[str]) -> Callable[[str], list[str]]:
-    sample = [line.strip(" ") for line in lines if line.strip() and line[0] != "#"][:_SAMPLE]
-
-    def share(pattern: str) -> float:
-        return sum(re.search(pattern, line) is not None for line in sample) / max(len(sample), 1)
-
-    def by_spaces(line: str) -> list[str]:
-        return [_unquoted(cell) for cell in re.findall(r"[^ \t]+", line)]
-
-    def by_tabs(line: str) -> list[str]:
-        return [*map(_unquoted, line.split("\t"))] if "\t" in line else by_spaces(line)
-
-    if share(r"\S *\t+ *\S") > 0.5:
-        return by_tabs
-    delimiter = max(";,|", key=lambda mark: share(f"[{mark}]"))
-    if share(f"[{delimiter}]") > 0.8 and share(rf"^[^{delimiter} ]+ +[^{delimiter} ]") < 0.5:
-        reader = partial(csv.reader, delimiter=delimiter, skipinitialspace=True, strict=True)
-        return lambda line: next(reader([line.rstrip()]), [])
-    return by_spaces
-
-
-def _unquoted(cell: str) -> str:
-    """A cell as it was before a spreadsheet or R put it in quotes. A lone mark is a token."""
-    found = _QUOTED.fullmatch(cell) if cell.startswith('"') else None
-    return found[1].replace('""', '"') if found else cell
-
-
-def _without_comments(rows: Sequence[Row]) -> list[Row]:
-    """A line that starts with # is a comment if it comes before a sentence, and is no token."""
-    plain = [cells for _, cells in rows if cells and not cells[0].startswith("#")]
-    widths, seen = set(map(len, plain)), {pair for cells in plain for pair in enumerate(cells)}
-    kept: list[Row] = []
-    for row in rows:
-        if row.cells and row.cells[0].startswith("#") and not (kept and kept[-1].cells):
-            tagged = len(row.cells) == 1 or not seen.isdisjoint(enumerate(row.cells[1:], 1))
-            if len(row.cells) not in widths or (row.cells[0].split()[0] == "#" and not tagged):
-                continue
-        kept.append(row)
-    return kept
-
-
-def _header(rows: list[Row], source: str, known: Set[str]) -> tuple[list[str] | None, list[Row]]:
-    """A header names the words' column, and its other names are not among the cells below."""
-    filled = [i for i, row in enumerate(rows) if row.cells]
-    endings = Counter(row.cells[-1] for row in rows if row.cells)
-    for skipped, i in enumerate(filled[:5]):
-        names = rows[i].cells
-        others = [(j, name) for j, name in enumerate(names) if name.lower() not in known]
-        if 0 < len(others) < len(names) and not any(
-            name and cells[j : j + 1] == [name] for _, cells in rows[i + 1 :] for j, name in others
-        ):
-            if skipped:
-                note(source, f"set aside {plural(skipped, 'line')} above the header")
-            return names, rows[i + 1 :]
-        if sum(map(bool, names)) > 1 and endings[names[-1]] > 1:  # a token, and not a title
-            break
-    return None, rows
-
-
-def _rectangular(sheet: Sheet) -> Sheet:
-    """Under a header a row may stop short. Without one, a short row could lack any of its cells."""
-    source, names, rows = sheet
-    packed = [Row(line, list(filter(None, cells))) for line, cells in rows]
-    counts, spans = ({len(cells) for _, cells in each if cells} for each in (packed, rows))
-    if len(counts) == 1 < len(spans) and (names is None or counts == {len(names)}):
-        rows = packed  # tabs were repeated, to align the columns
-    widths = Counter(len(row.cells) for row in rows if row.cells)
-    width = len(names) if names else widths.most_common(1)[0][0]
-    for line, cells in rows:
-        if any(cells[width:]) or (0 < len(cells) < width and not names):
+    def _padded(self, number: int, cells: list[str]) -> list[str]:
+        """Under a header a row may stop short. Without one, it could lack any of its cells."""
+        width, named = len(self.header.names), self.header.named
+        if any(cells[width:]) or (len(cells) < width and (self.aligned or not named)):
             raise ValueError(
-                f"{source}, line {line}: {quote(' '.join(cells))} has "
+                f"{self.source}, line {number}: {quote(' '.join(cells))} has "
                 f"{plural(len(cells), 'column')}, but "
-                f"{'the header has' if names else 'most lines have'} {width}; put one token "
+                f"{'the header has' if named else 'most lines have'} {width}; put one token "
                 "on each line, part the columns by tabs, and write _ for a missing tag"
             )
-    return Sheet(source, names, [Row(n, c and (c + [""] * width)[:width]) for n, c in rows])
+        return (cells + [""] * width)[:width]
 
 
-def _is_conll_u(ids: Sequence[str]) -> bool:
-    return all(re.fullmatch(r"\d+([-.]\d+)?", each) for each in ids)
+def _find_shape(rows: Sequence[Row], source: str, delimiter: str, words: str | None) -> _Shape:
+    shape = _Shape(source, delimiter, Header([], 0, []), 0, set(), set(), False, False)
+    filled = [shape.fields(cells) for _, cells in rows if cells and "-DOCSTART-" not in cells[:2]]
+    if not filled:
+        raise ValueError(f"{source}: holds no tokens; check that this is the right file")
+    plain = [cells for cells in filled if not cells[0].startswith("#")] or filled
+    num_filled = {sum(map(bool, cells)) for cells in plain}
+    if delimiter == "\t" and len(num_filled) == 1 < len(set(map(len, plain))):
+        shape = replace(shape, aligned=True)
+        plain = list(map(shape.fields, plain))
+    widths = Counter(map(len, plain))
+    shape = replace(
+        shape,
+        widths=set(widths),
+        seen={pair for cells in plain for pair in enumerate(cells)},
+        numbered=len(plain) > 2 and all(cells[0][:1].isdecimal() for cells in plain[1:]),
+    )
+    uncommented = [
+        (number, shape.fields(cells))
+        for number, cells in rows
+        if not (cells and (shape.is_comment(cells) or "-DOCSTART-" in cells[:2]))
+    ]
+    if header := _find_header(uncommented, source, words):
+        return replace(shape, header=header, header_line=uncommented[header.start - 1][0])
+    return replace(shape, header=Header([""] * widths.most_common(1)[0][0], 0, [], named=False))
+
+
+def _find_header(rows: Sequence[Row], source: str, words: str | None) -> Header | None:
+    """A header names the words' column. So may a token, as in "Text me", but its tags tell."""
+    requested = name_key(words) if words and not words.isdecimal() else None
+    top = [(number, cells) for number, cells in rows if cells][:_HEADER_WITHIN]
+
+    def names_columns(names: list[str]) -> bool:
+        word_names = [name for name in names if name_key(name) in (*WORD_NAMES, requested)]
+        if not word_names:
+            return False
+        others = [(at, name) for at, name in enumerate(names) if name and name not in word_names]
+        if any(is_usual_name(name) for _, name in others):
+            return True
+        number = next(number for number, cells in top if cells == names)
+        below = [cells for line, cells in rows if line > number and cells and cells != names]
+        if any(line < number and len(cells) >= len(names) for line, cells in top if all(cells)):
+            return False  # tokens stand above it
+        if any(marks_a_span(name) for _, name in others) or any(
+            cells[at : at + 1] == [name] for cells in below for at, name in others
+        ):
+            return False
+        if requested or not word_names[0].istitle() or len(word_names) > 1:
+            return True
+        tags_are_codes = 2 * sum(looks_like_a_tag(cells[-1]) for cells in below) > len(below)
+        if tags_are_codes and not all(looks_like_a_tag(name) for _, name in others):
+            return True
+        if words:
+            return False
+        raise ValueError(
+            f"{source}, line {number}: {listing(names)} could be a header or the first token; "
+            f"pass --words {word_names[0]} for a header, or --words 1 for a token"
+        )
+
+    if not top:
+        return None
+    return known_header([row for row in rows if row[0] <= top[-1][0]], names_columns)
+
+
+def _sentences(rows: Iterable[Row], layout: Layout, source: str) -> Iterator[tuple[str, list[Row]]]:
+    """Each sentence's id and rows. One that is too long is refused before more is read.
+
+    A sentence ends where a column of `groups` changes, in which an empty cell repeats the last.
+    Without ids, it also ends at an empty line, or where its tokens' positions start again.
+    """
+    group, last_position = [""] * len(layout.groups), -1
+    sentence: list[Row] = []
+    restarts = not layout.has_ids and layout.annotator is None
+    for row in rows:
+        cells, next_group = row[1], group
+        ends = not cells and not layout.has_ids
+        if cells and layout.groups:
+            typed = (unicodedata.normalize("NFKC", cells[at]) for at in layout.groups)
+            next_group = [new or old for new, old in zip(typed, group, strict=True)]
+            ends = next_group != group
+        if cells and restarts and layout.position is not None:
+            position = (
+                int(cell) if (cell := cells[layout.position]).isdecimal() else last_position + 1
+            )
+            ends, last_position = ends or position <= last_position, position
+        if ends and sentence:
+            yield "/".join(group) if layout.has_ids else "", sentence
+            sentence = []
+        group = next_group
+        if cells:
+            sentence.append(row)
+            if len(sentence) % MOST_TOKENS == 1 and _is_too_long(sentence, layout):
+                raise too_long(f"{source}, line {sentence[0][0]}")
+    if sentence:
+        yield "/".join(group) if layout.has_ids else "", sentence
+
+
+def _is_too_long(sentence: Sequence[Row], layout: Layout) -> bool:
+    if layout.annotator is None:
+        return len(sentence) > MOST_TOKENS
+    return max(Counter(cells[layout.annotator] for _, cells in sentence).values()) > MOST_TOKENS

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ambigp.io.messages import listing, note, quote
+from ambigp.io.messages import inform, listing, quote
 from ambigp.io.names import USUAL_NAMES, name_key
 from ambigp.io.tables.table import Table, default_names, numbered, parsing
 
@@ -59,7 +59,7 @@ def read_npz(data: bytes, source: str) -> Table:
                 f"give one id for each of the {length:,} rows"
             )
     if unused:
-        note(source, f"did not use {listing(unused)}, with other than one value for each row")
+        inform(source, f"did not use {listing(unused)}, with other than one value for each row")
     frame = numbered(pd.concat([pd.DataFrame(vectors), frame], axis=1))
     if not matrices:
         return Table(frame, source)

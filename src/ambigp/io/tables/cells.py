@@ -1,5 +1,6 @@
 """Read cells as text or as numbers, with either decimal mark."""
 
+import re
 import shlex
 from collections.abc import Collection, Hashable, Sequence
 from contextlib import suppress
@@ -13,7 +14,11 @@ from ambigp.io.messages import quote
 from ambigp.io.tables.table import Table
 
 TEXT = pd.StringDtype("pyarrow")
-MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null")
+# Letter case counts, since Na is sodium, or a noun in some sets of tags, and Nan is a name.
+GAPS = frozenset(
+    {"NA", "N/A", "#N/A", "<NA>", "NAN", "NaN", "NULL", "Null", "N/a"}
+    | {"na", "n/a", "#n/a", "<na>", "nan", "null"}
+)
 # What a spreadsheet shows for a formula that failed: in English, German, French and Spanish.
 _FAILED = (
     "#(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|BEZUG|WERT|ZAHL|VALEUR|NOMBRE|¡(REF|VALOR|DIV/0|NUM))!"
@@ -28,6 +33,25 @@ _SPELLINGS = {
 }
 _NUMBER = r"[+-]?((\d+|[1-9]\d{{0,2}}(\{group}\d{{3}})+)(\{mark}\d*)?|\{mark}\d+)([eE][+-]?\d+)?"
 _GROUP_MARK = {".": ",", ",": "."}
+# Apostrophes that were there before count too, so that `unguard` can tell which one was added.
+_FORMULA = re.compile(r"'*([\t\r]|\s*[=@]|\s*[+-].)", re.DOTALL)
+_PLAIN_NUMBER = re.compile(r"'*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+
+
+def guard(text: str) -> str:
+    """Text with an apostrophe in front, if a spreadsheet would run it as a formula."""
+    return f"'{text}" if _FORMULA.match(text) and not _PLAIN_NUMBER.fullmatch(text) else text
+
+
+def unguard(text: str) -> str:
+    """Text as it was before `guard`."""
+    return text[1:] if text.startswith("'") and guard(text[1:]) == text else text
+
+
+def unguarded(cells: pd.Series) -> pd.Series:
+    """Cells [N] of text as they were before `guard`."""
+    marked = cells.str.startswith("'").fillna(False)
+    return cells.mask(marked, cells[marked].map(unguard)) if marked.any() else cells
 
 
 def cell_text(value: object) -> str:
@@ -118,7 +142,7 @@ def _respell(text: pd.Series) -> pd.Series:
     text = text.str.lower()
     for pattern, replacement in _SPELLINGS.items():
         text = text.str.replace(pattern, replacement, regex=True)
-    text = text.mask(text.isin(MISSING))
+    text = text.mask(text.isin(GAPS))
     if text.dropna().str.endswith("%").all():  # beside 12%, a bare 15 could mean either
         return text.str.replace("[ \u00a0\u202f]?%$", "e-2", regex=True)
     return text

@@ -10,7 +10,7 @@ from typing import Any
 import openpyxl
 from openpyxl.cell.read_only import EmptyCell, ReadOnlyCell
 
-from ambigp.io.messages import listing, note, quote
+from ambigp.io.messages import inform, listing, quote
 from ambigp.io.tables.cells import cell_text
 from ambigp.io.tables.header import SAMPLE_ROWS, Row, find_header, table_from_rows
 from ambigp.io.tables.table import Table, parsing
@@ -33,7 +33,7 @@ def read_excel(data: bytes, source: str) -> Table:
         )
     if tables and len(filled) > 1:
         others = listing(name for name in filled if name != tables[0])
-        note(source, f"read the sheet {quote(tables[0])} and not {others}")
+        inform(source, f"read the sheet {quote(tables[0])} and not {others}")
     rows = sheets[tables[0]] if tables else []
     return table_from_rows(rows, find_header(rows[:SAMPLE_ROWS], source), source)
 

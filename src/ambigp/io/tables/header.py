@@ -1,14 +1,15 @@
-"""Find the header among the first rows of a text file or a sheet."""
+"""Find the header among the first rows of a table, a sheet or a file of tokens."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, zip_longest
 from statistics import median_high
 
 import pandas as pd
 
-from ambigp.io.messages import note, plural, quote
+from ambigp.io.account import Account
+from ambigp.io.messages import inform, listing, note
 from ambigp.io.names import USUAL_NAMES, name_key
 from ambigp.io.tables.cells import TEXT
 from ambigp.io.tables.table import Table, default_names
@@ -16,17 +17,40 @@ from ambigp.io.tables.table import Table, default_names
 type Row = tuple[int, list[str]]  # the number that an editor shows, and the cells
 
 SAMPLE_ROWS = 100
+TITLE, REPEATED_HEADER = "a title above the header", "a repeated header"
 _USUAL_KEYS = {name_key(name) for names in USUAL_NAMES.values() for name in names}
 _NUMBER = re.compile(r"[+-]?([\d.,]*\d\.?(e[+-]?\d+)?|nan|inf)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Header:
-    """The column names, and the position among the rows at which the data start."""
+    """What stands above a table's data.
+
+    Attributes:
+        names: The columns' names.
+        start: The position among the rows at which the data start.
+        titles: The numbers of the rows above the names that are not empty.
+        named: False if the file gives no names, so that they are x0, x1, ...
+    """
 
     names: list[str]
     start: int
+    titles: list[int]
     named: bool = True
+
+    def is_repeated_in(self, row: Row, source: str) -> bool:
+        """Whether a row of data is the header again, as where files were joined end to end."""
+        number, cells = row
+        keys = [name_key(name) for name in self.names if name]
+        row_keys = [name_key(cell.lstrip("\ufeff")) for cell in cells if cell.strip()]
+        if not self.named or len(keys) < 2 or all(map(is_number, keys)):
+            return False
+        if row_keys != keys and sorted(row_keys) == sorted(keys):
+            raise ValueError(
+                f"{source}, row {number}: a second header has the order {listing(cells)}; "
+                "put the columns in one order, or keep the parts in files of their own"
+            )
+        return row_keys == keys
 
 
 def is_number(cell: str) -> bool:
@@ -37,27 +61,57 @@ def is_number(cell: str) -> bool:
 def find_header(rows: Sequence[Row], source: str) -> Header:
     """Skip any title rows, and tell a header from a first row of numbers."""
     cells = [[cell.strip() for cell in row] for _, row in rows]
-    sizes = [sum(map(bool, row)) for row in cells]
-    if not any(sizes):
+    if not any(map(any, cells)):
         raise ValueError(f"{source}: the file is empty; check that this is the right file")
-    at = _first_table_row(cells, sizes)
+    if header := known_header(rows, has_usual_name):
+        return header
+    at = min(_wide_enough(cells))
     number, names = rows[at][0], cells[at]
-    titles = [" ".join(filter(None, row)) for row in cells[:at] if any(row)]
-    named = not _is_data(names) or _numbers_the_columns(names, cells[at + 1 :])
-    if not named and not all(title.startswith("#") for title in titles):
+    titles = {rows[above][0]: "".join(cells[above]) for above in range(at) if any(cells[above])}
+    if not _is_data(names) or _numbers_the_columns(names, cells[at + 1 :]):
+        if all(map(is_number, names)):
+            note(source, f"took row {number}, whose numbers count up, for the column names")
+        return Header(names, at + 1, list(titles))
+    if not all(title.startswith("#") for title in titles.values()):
         raise ValueError(
             f"{source}, row {number}: expected column names but found numbers; "
             "put a name for every column in the row above"
         )
-    if titles:
-        skipped = plural(len(titles), "title row")
-        note(source, f"skipped {skipped} above row {number}, starting {quote(titles[0])}")
-    if not named:
-        note(source, f"found no column names, so took row {number} for the first item")
-        return Header(default_names(len(names)), at, named=False)
-    if all(map(is_number, names)):
-        note(source, f"took row {number}, whose numbers count up, for the column names")
-    return Header(names, at + 1)
+    inform(source, f"found no column names, so took row {number} for the first item")
+    return Header(default_names(len(names)), at, list(titles), named=False)
+
+
+def known_header(rows: Sequence[Row], names_columns: Callable[[list[str]], bool]) -> Header | None:
+    """The header, if `names_columns` knows one by its names.
+
+    A title can be as wide as a narrow table. So the header is the fullest such row that is fuller
+    than all above it, or set off from them by a gap.
+    """
+    cells = [[cell.strip() for cell in row] for _, row in rows]
+    sizes = [sum(map(bool, row)) for row in cells]
+    candidates = [
+        at
+        for at in _wide_enough(cells)
+        if (at == 0 or sizes[at - 1] == 0 or sizes[at] > max(sizes[:at]))
+        and names_columns(cells[at])
+    ]
+    if not candidates:
+        return None
+    at = max(candidates, key=sizes.__getitem__)
+    return Header(cells[at], at + 1, [rows[above][0] for above in range(at) if sizes[above]])
+
+
+def _wide_enough(cells: list[list[str]]) -> list[int]:
+    """The positions of the rows that have too many cells to be a title or a remark."""
+    sizes = [sum(map(bool, row)) for row in cells]
+    typical = median_high(size for size in sizes if size)
+    return [
+        at
+        for at, (row, size) in enumerate(zip(cells, sizes, strict=True))
+        if (2 * size > typical and size >= min(2, typical))
+        # pandas leaves the name of its index empty, as in ",label"
+        or (typical > 1 and len(row) == 2 and row[1] > row[0] == "")
+    ]
 
 
 def table_from_rows(rows: Sequence[Row], header: Header, source: str) -> Table:
@@ -66,30 +120,29 @@ def table_from_rows(rows: Sequence[Row], header: Header, source: str) -> Table:
     columns = list(zip_longest(header.names, *body.values(), fillvalue=""))
     frame = pd.DataFrame(dict(enumerate(column[1:] for column in columns)), list(body), dtype=TEXT)
     frame.columns = [column[0] for column in columns]
-    return Table(frame, source, header.named)
+    return below_header(frame, header, source)
 
 
-def _first_table_row(cells: list[list[str]], sizes: list[int]) -> int:
-    """The position of the first row that is not a title or a remark."""
-    typical = median_high(size for size in sizes if size)
-    wide_enough = [
-        at for at, size in enumerate(sizes) if 2 * size > typical and size >= min(2, typical)
+def below_header(frame: pd.DataFrame, header: Header, source: str) -> Table:
+    """The rows below `header` as a table, without its repeats. Those and the titles are logged."""
+    if not header.named:
+        frame = frame[(frame != "").any(axis=1)]
+    # Only a row that has a name in its last named column needs a closer look.
+    last_named = max((at for at, name in enumerate(header.names) if name), default=0)
+    last_cells = frame.iloc[:, last_named].str.strip().str.lower()
+    suspects = frame[last_cells.isin([name.lower() for name in header.names if name])]
+    repeats = [
+        number
+        for number, *cells in suspects.itertuples()
+        if header.is_repeated_in((number, cells), source)
     ]
-    if typical > 1:  # pandas leaves the name of its index empty, as in ",label"
-        wide_enough += [
-            at for at, row in enumerate(cells) if len(row) == 2 and row[1] > row[0] == ""
-        ]
-    # A title can be as wide as a narrow table. A usual name settles it, in a row that is fuller
-    # than all above it or set off from them by a gap.
-    with_usual_name = [
-        at
-        for at in wide_enough
-        if has_usual_name(cells[at])
-        and (at == 0 or sizes[at - 1] == 0 or sizes[at] > max(sizes[:at]))
-    ]
-    if with_usual_name:
-        return max(with_usual_name, key=sizes.__getitem__)
-    return min(wide_enough)
+    repeats = repeats if len(repeats) < len(frame) else []
+    kept = frame.drop(index=repeats) if repeats else frame
+    account = Account(source, "row")
+    account.set_aside(TITLE, header.titles)
+    account.set_aside(REPEATED_HEADER, repeats)
+    account.close(total=len(header.titles) + len(frame), used=len(kept))
+    return Table(kept, source, header.named, guarded=True)
 
 
 def has_usual_name(row: list[str]) -> bool:

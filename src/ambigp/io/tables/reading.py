@@ -13,7 +13,7 @@ import pandas as pd
 
 from ambigp.io.messages import quote
 from ambigp.io.tables.arrays import read_npy, read_npz
-from ambigp.io.tables.cells import as_text
+from ambigp.io.tables.cells import as_text, unguard, unguarded
 from ambigp.io.tables.delimited import read_delimited
 from ambigp.io.tables.excel import read_excel
 from ambigp.io.tables.records import read_json, read_parquet, spread_lists
@@ -105,6 +105,8 @@ def tidy(table: Table) -> Table:
     columns: dict[str, pd.Series] = {}
     filled = np.zeros(len(table.frame), dtype=bool)
     for position, (label, cells) in enumerate(table.frame.items()):
+        if table.guarded:
+            label, cells = unguard(label), unguarded(cells)
         name = " ".join(str(label).split())
         if not name or is_unnamed(name):
             name = f"Unnamed: {position}"
@@ -126,4 +128,5 @@ def tidy(table: Table) -> Table:
         raise table.error("there are no rows of data; check that this is the right file")
     frame = pd.DataFrame(columns, copy=False)
     # In a table without names, a row's position is its id, so even an empty row must stay.
-    return replace(table, frame=frame if filled.all() or not table.named else frame[filled])
+    kept = frame if filled.all() or not table.named else frame[filled]
+    return replace(table, frame=kept, guarded=False)

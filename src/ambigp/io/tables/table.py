@@ -22,6 +22,7 @@ class Table:
         named: False when the source has no column names, so that they are x0, x1, ...
         side: Columns that were stored beside a matrix rather than in it.
         decimal_comma: Whether the source's format implies that 1,234 is a little over one.
+        guarded: Whether text may have the apostrophe with which `write_csv` guards a formula.
         origin: What held the cells. Only a pandas object can have ids in the frame's index.
         vector: Whether the source was one sequence of values in memory, with no columns.
     """
@@ -31,6 +32,7 @@ class Table:
     named: bool = True
     side: tuple[str, ...] = ()
     decimal_comma: bool = False
+    guarded: bool = False
     origin: Literal["file", "pandas", "array"] = "file"
     vector: bool = False
 

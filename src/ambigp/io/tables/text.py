@@ -1,49 +1,42 @@
-"""Decode a text file."""
+"""Turn a file's bytes into text."""
 
 import codecs
 import re
-from contextlib import suppress
 
 import chardet
 
-from ambigp.io.messages import note
+from ambigp.io.messages import note, quote
 
-# Among all encodings, a few accented letters are too little to go on.
+# Code pages cannot be told apart by the few accented letters that most tables have.
 _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "cp1252"),
     *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
 )
 _END_OF_FILE = b"\x1a"  # Ctrl-Z, with which DOS programs end a text
-_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 
 def as_utf8(data: bytes, source: str) -> bytes | None:
     """Text in UTF-8, UTF-16, UTF-32 or Windows-1252 as plain UTF-8, or None if it is not text."""
-    for encoding in filter(None, (_likely_encoding(data), "utf-8", "cp1252")):
-        with suppress(UnicodeError):
-            text = data.decode(encoding).encode()
-            break
-    else:
-        return None
-    if re.search(rb"[\x00-\x08]", text[:4096]) or (
-        encoding == "cp1252" and data.startswith(_WIDE_MARKS)
-    ):
-        return None
-    if encoding == "cp1252" and not text.isascii():
-        note(source, "not UTF-8, so read as Windows-1252")
-    return text.removeprefix(codecs.BOM_UTF8).removesuffix(_END_OF_FILE)
-
-
-def _likely_encoding(data: bytes) -> str | None:
-    """None for what chardet takes for binary, such as a text with colour codes."""
-    head = data[:4096]
-    if 4 * head.count(0) > len(head) and b"\0\0\0" not in head and not head.startswith(_WIDE_MARKS):
-        # chardet may swap the bytes of UTF-16 that is not prose, but its zeros show their order.
-        return "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
-    found = chardet.detect(
-        data,
+    data = data.removesuffix(_END_OF_FILE)
+    encoding = chardet.detect(
+        data.replace(b"\x1b", b" "),  # a terminal's colour codes do not make text binary
         max_bytes=len(data) + 1,  # the only accent may be in the last row
         include_encodings=_ENCODINGS,
+        no_match_encoding=None,
         compat_names=False,
-    )
-    return found["encoding"]
+    )["encoding"]
+    if encoding is None:
+        return None
+    try:
+        text = data.decode(encoding)
+    except UnicodeError as error:
+        raise ValueError(f"{source}: the text is cut off or damaged; save it again") from error
+    if encoding == "cp1252" and not text.isascii():
+        # No Western language has such words, and other scripts turn into them.
+        if garbled := re.search(r"\b[À-ÿ]{3,}\b", text):
+            raise ValueError(
+                f"{source}: not UTF-8, nor Windows-1252, in which a word would read "
+                f"{quote(garbled[0])}; save the file as UTF-8"
+            )
+        note(source, "not UTF-8, so read as Windows-1252; if it is not, save the file as UTF-8")
+    return text.encode().removeprefix(codecs.BOM_UTF8)

@@ -10,16 +10,14 @@ import pandas as pd
 
 from ambigp.io.atomic import atomic_write
 from ambigp.io.messages import printable
-
-_FORMULA = re.compile(r"[\t\r]|\s*[=@]|\s*[+-].", re.DOTALL)
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+from ambigp.io.tables.cells import guard
 
 
 def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str] | None) -> None:
     """Write `frame` as UTF-8 to `path`, whole or not at all, or to standard output for None.
 
     The index is written if it has a name. Text that a spreadsheet would run as a formula gets a
-    leading apostrophe; numbers, such as the label -1, are left as they are.
+    leading apostrophe, which `read_table` takes off again. Numbers, such as -1, get none.
     """
     if any(name is not None for name in frame.index.names):
         frame = frame.reset_index()
@@ -30,11 +28,17 @@ def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str] | None) -> None:
             frame.isetitem(position, np.frompyfunc(_inert, 1, 1)(column.to_numpy(object)))
             texts.extend(column.unique())
     # Before Python 3.13, minimal quoting lets a lone carriage return start a new row.
-    breaks_rows = any("\r" in text for text in texts if isinstance(text, str))
+    # It also leaves a cell bare that is only a space, which would be read as empty.
+    needs_quotes = any("\r" in text or text == " " for text in texts if isinstance(text, str))
+    # Only commas in the header prove the delimiter, and only if it has no other.
+    if frame.shape[1] > 1:
+        hides_delimiter = re.search(r"[\t;|]", "".join(map(str, frame.columns)))
+    else:
+        hides_delimiter = re.search(r"[\s;|]", "".join(map(str, texts)))
     content = frame.to_csv(
         index=False,
         lineterminator="\n",
-        quoting=csv.QUOTE_NONNUMERIC if breaks_rows else csv.QUOTE_MINIMAL,
+        quoting=csv.QUOTE_NONNUMERIC if needs_quotes or hides_delimiter else csv.QUOTE_MINIMAL,
     )
     if path is not None:
         with atomic_write(path) as stream:
@@ -50,6 +54,4 @@ def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str] | None) -> None:
 
 
 def _inert(value: object) -> object:
-    if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
-        return f"'{value}"
-    return value
+    return guard(value) if isinstance(value, str) else value

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ambigp.io.messages import listing, note, plural, quote
 from ambigp.io.names import label_key, text_key
-from ambigp.io.tables.cells import MISSING, TEXT, as_text, refuse_failed_formulas
+from ambigp.io.tables.cells import GAPS, TEXT, as_text, refuse_failed_formulas
 from ambigp.io.tables.table import Table
 from ambigp.io.tags import as_label, split_tags
 
@@ -27,7 +27,7 @@ def respell(
     texts = {name: as_text(table.frame[name]) for name in columns}
     counts = pd.concat([pd.Series([], dtype=TEXT), *texts.values()]).value_counts()
     counts = counts.sort_index().sort_values(ascending=False, kind="stable")
-    if absent := [text for text in counts.index if text.lower() in MISSING]:
+    if absent := [text for text in counts.index if text in GAPS]:
         cells = plural(counts[absent].sum(), "cell")
         note(table.source, f"read {listing(absent)} as no {role} in {cells}")
     groups: dict[Hashable, list[str]] = {}

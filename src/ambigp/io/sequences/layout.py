@@ -1,0 +1,123 @@
+"""Find the columns that say which word a row is, and in which sentence it stands."""
+
+import re
+from itertools import chain, groupby, pairwise
+from typing import NamedTuple
+
+from ambigp.io.names import USUAL_NAMES, name_key
+from ambigp.io.sequences.corpus import GOLD
+from ambigp.io.sequences.sheet import Sheet
+from ambigp.io.sequences.tagsets import NO_TAG, marks_a_span
+
+WORD_NAMES = ("word", "words", "token", "tokens", "form", "text")
+TAG_NAMES = ("tag", "tags", "label", "labels", "ner", "ner_tag", "ner_tags")
+
+_NUMBERED = r"[-.]?(id|idx|index|no|nr|num|number|#)"
+_SENTENCE = re.compile(rf"(sentence|sent)({_NUMBERED})?\.?")
+_DOCUMENT = re.compile(rf"(document|doc)({_NUMBERED})?\.?")
+_POSITION = re.compile(rf"position|(token|tok|word){_NUMBERED}\.?")
+_OTHER_NAMES = {name_key(name) for name in (*TAG_NAMES, GOLD, "pos", "upos", "lemma", "chunk")}
+_NUMBERING = re.compile(r"(\d+)([-.]\d+)?")
+
+
+class Layout(NamedTuple):
+    """The columns that place each row.
+
+    Attributes:
+        word: The words.
+        groups: Those in which a new value starts a new sentence.
+        has_ids: Whether the `groups` alone tell the sentences apart, and empty lines do not.
+        position: Each token's number in its sentence, if the file gives it.
+        annotator: Who gave the tag, in a file with a row for each vote.
+    """
+
+    word: int
+    groups: tuple[int, ...] = ()
+    has_ids: bool = False
+    position: int | None = None
+    annotator: int | None = None
+
+    @property
+    def columns(self) -> set[int | None]:
+        """All the columns that have one of these roles."""
+        return {self.word, *self.groups, self.position, self.annotator}
+
+
+def is_usual_name(name: str) -> bool:
+    """Whether a column beside the words is often called so."""
+    key = name_key(name)
+    return key in _OTHER_NAMES or any(p.fullmatch(key) for p in (_SENTENCE, _DOCUMENT, _POSITION))
+
+
+def find_layout(sample: Sheet, words: str | None) -> Layout:
+    """The layout that a file's first rows show. `words` is the column that the user named."""
+    word = sample.requested([words])[0] if words else _word_column(sample)
+    others = [at for at in range(len(sample.names)) if at != word]
+
+    def matching(pattern: re.Pattern[str]) -> list[int]:
+        return [at for at in others if pattern.fullmatch(name_key(sample.names[at]))]
+
+    sentences, documents = matching(_SENTENCE), matching(_DOCUMENT)
+    positions = [at for at in matching(_POSITION) if all(map(str.isdecimal, sample.columns[at]))]
+    annotator = _annotator_column(sample, word)
+    # Under any other name, or none, a column in front of the words shows its role by its values.
+    unknown = [
+        at
+        for at in others
+        if (at < word or name_key(sample.names[at]).endswith("id"))
+        and not is_usual_name(sample.names[at])
+        and at != annotator
+    ]
+    positions += [at for at in unknown if _counts_from_the_start(sample.columns[at])]
+    in_runs = []
+    if sentences or len(sample.ids) == 1:
+        in_runs = [at for at in unknown if _comes_in_runs(sample.columns[at])]
+    if annotator is not None:  # a number that never recurs only counts the votes
+        positions = [at for at in positions if len(set(sample.columns[at])) < len(sample.lines)]
+    return Layout(
+        word,
+        groups=tuple(sorted(sentences + documents + in_runs)),
+        has_ids=bool(sentences or (in_runs and not positions)),
+        position=positions[0] if positions else None,
+        annotator=annotator,
+    )
+
+
+def _word_column(sample: Sheet) -> int:
+    """The one that the header names, or else the first that is not a numbering."""
+    if named := sample.called(*WORD_NAMES):
+        return named[0]
+    for at, cells in enumerate(sample.columns[:-1]):
+        numbers = [int(match[1]) for cell in cells if (match := _NUMBERING.fullmatch(cell))]
+        if not len(numbers) == len(cells) > len(sample.ids):
+            return at
+        steps = (pairwise(numbers[rows.start : rows.stop]) for rows in sample.sentences())
+        if any(1 < later < earlier for earlier, later in chain.from_iterable(steps)):
+            return at
+    return len(sample.columns) - 1
+
+
+def _annotator_column(sample: Sheet, word: int) -> int | None:
+    """The column with a name such as "annotator", unless it holds one annotator's tags."""
+    for at in sample.called(*USUAL_NAMES["annotator"]):
+        names = set(sample.columns[at]) - NO_TAG
+        beside = [other for other in range(word + 1, len(sample.names)) if other != at]
+        unlike_the_rest = beside and all(names.isdisjoint(sample.columns[j]) for j in beside)
+        if sample.called(*TAG_NAMES) or (unlike_the_rest and not any(map(marks_a_span, names))):
+            return at
+    return None
+
+
+def _counts_from_the_start(cells: list[str]) -> bool:
+    """Whether the cells are 1, 2, 3, 1, 2 or the like: they count up, and start again."""
+    if not all(map(str.isdecimal, cells)):
+        return False
+    numbers = list(map(int, cells))
+    restarts = [later for earlier, later in pairwise(numbers) if later != earlier + 1]
+    return set(restarts) == {numbers[0]} <= {0, 1} and 2 * len(restarts) < len(numbers)
+
+
+def _comes_in_runs(cells: list[str]) -> bool:
+    """Whether the cells are like ids, each of which fills one stretch of rows, or starts it."""
+    runs = [value for value, _ in groupby(filter(None, cells))]
+    return 1 < len(runs) == len(set(runs)) <= len(cells) / 2 and not any(map(marks_a_span, runs))

@@ -1,0 +1,65 @@
+"""Read plain text, with a sentence or a paragraph on each line."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+
+import numpy as np
+
+from ambigp.io.exports.words import WORD
+from ambigp.io.messages import inform, plural
+from ambigp.io.sequences.corpus import MOST_TOKENS, Corpus, too_long
+from ambigp.io.sequences.layout import WORD_NAMES
+from ambigp.io.sequences.tagsets import looks_like_a_tag, marks_a_span
+from ambigp.io.tables.splitting import SPACES, lines_of
+
+_UNSPACED_PROSE = re.compile("\\w[。！？，、]")
+_EVEN = 0.8  # the share of lines that have one width, in columns with a few faulty lines
+
+
+def is_plain_text(head: Sequence[str], delimiter: str, source: str) -> bool:
+    """Whether a file's first lines are prose rather than columns; an error if they may be both."""
+    if delimiter == "\t":
+        return False
+    rows = [line.strip().split(None if delimiter == SPACES else delimiter) for line in head]
+    names = [cell.strip(' "').lower() for cell in rows[0]]
+    last_cells = [row[-1].strip(' "') for row in rows if len(row) > 1]
+    has_header = any(name in WORD_NAMES for name in names) and len(rows) > 1
+    is_even = len(set(map(len, rows))) == 1
+    if has_header and (delimiter != SPACES or (is_even and len(names) > 1)):
+        return False
+    recur = len(set(last_cells)) < len(last_cells)
+    if 2 * sum(map(looks_like_a_tag if recur else marks_a_span, last_cells)) > len(rows):
+        return False
+
+    width, count = Counter(len(line.split()) for line in head).most_common(1)[0]
+    if count < _EVEN * len(head):
+        return True
+    if width == 1:
+        return 2 * sum(bool(_UNSPACED_PROSE.search(line)) for line in head) > len(head)
+    if len(head) == 1 or 2 * sum(line.rstrip()[-1] in ".!?" for line in head) > len(head):
+        return True
+    if len(last_cells) >= 10 * len(set(last_cells)) > 10:  # a few tags, in lower case
+        return False
+    raise ValueError(
+        f"{source}: each line has {plural(width, 'word')}, so it could be a sentence, or a token "
+        "with its tags; pass --plain-text or --columns"
+    )
+
+
+def read_plain_text(data: bytes, source: str) -> Corpus:
+    """A sentence for each line that is not empty, whose id is the line's number."""
+    ids, sentences, texts, offsets = [], [], [], []
+    tokens: dict[str, tuple[str, ...]] = {}  # equal words share one tuple, to save memory
+    for number, line in enumerate(lines_of(data), 1):
+        words = list(islice(WORD.finditer(line), MOST_TOKENS + 1))
+        if len(words) > MOST_TOKENS:
+            raise too_long(f"{source}, line {number}")
+        if words:
+            ids.append(number)
+            sentences.append([tokens.setdefault(word[0], (word[0],)) for word in words])
+            offsets.append(np.array([word.span() for word in words], np.int32))
+            texts.append(line.rstrip("\r\n"))
+    inform(source, f"read as plain text, with a sentence on each of {plural(len(ids), 'line')}")
+    return Corpus(ids, sentences, [{} for _ in ids], texts, offsets)

@@ -1,0 +1,162 @@
+"""Make a `Corpus` of a `Sheet` whose columns have their roles."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+from ambigp.io.account import Account
+from ambigp.io.messages import inform, note, plural, quote
+from ambigp.io.sequences.corpus import GOLD, MOST_TOKENS, Corpus, too_long
+from ambigp.io.sequences.layout import Layout
+from ambigp.io.sequences.sheet import Sheet
+from ambigp.io.sequences.tagsets import NO_TAG, commonest_spellings
+
+_LONG_SENTENCE = 200  # tokens
+
+
+class _Sentence(NamedTuple):
+    """The row of each of T tokens; and by annotator, the rows of their votes, or None for none."""
+
+    id: str
+    rows: Sequence[int]
+    votes: dict[str, list[int | None]]
+
+
+def as_corpus(
+    sheet: Sheet, layout: Layout, attributes: Sequence[int], tagged: Sequence[int], *, typed: bool
+) -> Corpus:
+    """The sentences of `sheet`, with the tags in the columns `tagged`.
+
+    Args:
+        sheet: The cells.
+        layout: The columns that place each row.
+        attributes: The columns that describe the words.
+        tagged: The columns of tags.
+        typed: Whether people may have typed the tags, so that their spellings are merged.
+    """
+    described = [sheet.columns[at] for at in (layout.word, *attributes)]
+    _check_words(sheet, described[0])
+    if typed:
+        spelling: dict[str, str | None] = dict(_spellings(sheet, tagged, "tags"))
+    else:
+        spelling = {tag: tag for at in tagged for tag in sheet.columns[at] if tag != "_"}
+    voted = [at for at in tagged if layout.annotator is not None and at not in sheet.called(GOLD)]
+    if len(voted) > 1:
+        raise sheet.error("has a row for each vote, so name one column with --tags")
+
+    corpus = Corpus([], [], [])
+    known_tokens: dict[tuple[str, ...], tuple[str, ...]] = {}  # shared, to save memory
+    for sentence in _sentences(sheet, layout, tagged):
+        tokens = list(
+            zip(*([cells[row] for row in sentence.rows] for cells in described), strict=True)
+        )
+        tags = {}
+        for at in tagged:
+            cells = sheet.columns[at]
+            by_name = sentence.votes if at in voted else {sheet.names[at]: sentence.rows}
+            for name, rows in by_name.items():
+                tags[name] = [None if row is None else spelling.get(cells[row]) for row in rows]
+        corpus.ids.append(sentence.id or len(corpus.ids) + 1)
+        corpus.tokens.append(list(map(known_tokens.setdefault, tokens, tokens)))
+        corpus.tags.append({name: given for name, given in tags.items() if any(given)})
+    if len(corpus.ids) == 1 and (size := len(corpus.tokens[0])) > _LONG_SENTENCE:
+        note(sheet.source, f"has no empty line, so its {plural(size, 'token')} are one sentence")
+    return corpus
+
+
+def _check_words(sheet: Sheet, words: Sequence[str]) -> None:
+    if "" in words:
+        raise sheet.error("there is no word in its column", words.index(""))
+    phrases = [row for row, word in enumerate(words[:100]) if word.count(" ") > 1]
+    if 2 * len(phrases) > len(words[:100]):
+        raise sheet.error(
+            f"{quote(words[phrases[0]])} is a text, not a word; put one token on each line, name "
+            "the words' column with --words, or save the texts alone as plain text",
+            phrases[0],
+        )
+
+
+def _spellings(sheet: Sheet, columns: Sequence[int], role: str) -> dict[str, str]:
+    """The commonest spelling of each name in `columns`. What stands for no name is left out."""
+    counts = Counter(chain.from_iterable(sheet.columns[at] for at in columns))
+    spelling = commonest_spellings({name: n for name, n in counts.items() if name not in NO_TAG})
+    if merged := [f"{quote(old)} as {quote(new)}" for old, new in spelling.items() if old != new]:
+        more = f"; and {len(merged) - 5:,} more" if len(merged) > 5 else ""
+        inform(sheet.source, f"merged spellings of {role}: read {'; '.join(merged[:5])}{more}")
+    return spelling
+
+
+def _sentences(sheet: Sheet, layout: Layout, tagged: Sequence[int]) -> Iterator[_Sentence]:
+    """Where ids and positions or annotators place each row, the rows may come in any order."""
+    stretches = zip(sheet.ids, sheet.sentences(), strict=True)
+    if layout.annotator is None and not (layout.has_ids and layout.position is not None):
+        if layout.has_ids and len(set(sheet.ids)) < len(sheet.ids):
+            recurring = quote(Counter(sheet.ids).most_common(1)[0][0])
+            note(sheet.source, f"sentence {recurring} recurs, and was read as a new one each time")
+        yield from (_Sentence(sentence_id, rows, {}) for sentence_id, rows in stretches)
+        return
+    by_id: dict[str | int, list[range]] = {}
+    for sentence_id, rows in stretches:
+        by_id.setdefault(sentence_id or rows.start, []).append(rows)
+    names = {} if layout.annotator is None else _spellings(sheet, [layout.annotator], "annotators")
+    account, used = Account(sheet.source, "line", "line"), 0
+    for key, parts in by_id.items():
+        token_rows, votes = _placed(sheet, layout, tagged, list(chain(*parts)), names, account)
+        if len(token_rows) > MOST_TOKENS:
+            raise too_long(f"{sheet.source}, line {sheet.lines[parts[0].start]}")
+        used += sum(map(len, votes.values()))
+        positions = sorted(token_rows)
+        yield _Sentence(
+            key if isinstance(key, str) else "",
+            [token_rows[position] for position in positions],
+            {name: list(map(rows.get, positions)) for name, rows in votes.items()},
+        )
+    account.close(total=len(sheet.lines), used=used)
+
+
+def _placed(
+    sheet: Sheet,
+    layout: Layout,
+    tagged: Sequence[int],
+    rows: Sequence[int],
+    names: dict[str, str],
+    account: Account,
+) -> tuple[dict[int, int], dict[str, dict[int, int]]]:
+    """By position in one sentence: each token's first row, and each annotator's row.
+
+    Without a column of positions, an annotator's rows are the sentence's tokens in order.
+    """
+    words = sheet.columns[layout.word]
+    token_rows: dict[int, int] = {}
+    votes: dict[str, dict[int, int]] = {}
+    for row in rows:
+        name = "" if layout.annotator is None else sheet.columns[layout.annotator][row]
+        annotators_rows = votes.setdefault(names.get(name, "unnamed"), {})
+        if layout.position is None:
+            position = len(annotators_rows)
+        elif (cell := sheet.columns[layout.position][row]).isdecimal():
+            position = int(cell)
+        else:
+            raise sheet.error(f"the position {quote(cell)} is not a whole number", row)
+        first, earlier = (
+            token_rows.setdefault(position, row),
+            annotators_rows.setdefault(position, row),
+        )
+        if words[first] != words[row]:
+            raise sheet.error(
+                f"{quote(words[row])} has the same place in its sentence as {quote(words[first])} "
+                f"in line {sheet.lines[first]}; give each token a 'sentence' and a 'position' "
+                "of its own",
+                row,
+            )
+        if earlier == row:
+            continue
+        if any(sheet.columns[at][earlier] != sheet.columns[at][row] for at in tagged):
+            raise sheet.error(
+                f"{quote(words[row])} has another tag in line {sheet.lines[earlier]}; keep one of "
+                "the two, or say who gave each in a column 'annotator'",
+                row,
+            )
+        account.set_aside("an exact repeat", [sheet.lines[row]])
+    return token_rows, votes

@@ -1,0 +1,108 @@
+"""Split text into rows of cells, whether it is a table or has a token on each line."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from ambigp.io.tables.header import Row, has_usual_name, is_number
+
+SPACES = " "
+"""The delimiter that stands for any run of spaces and tabs."""
+ONE_COLUMN = "\x07"
+"""A delimiter that no text has."""
+
+_DELIMITERS = "\t;|,"  # the comma loses a tie, since it may be a decimal mark
+_QUOTED_CELL = re.compile(r'(?<![^\t;|, \r\n])"(?:[^"]|"")*+"(?![^\t;|, \r\n])')
+# A quotation mark that starts a cell and does not end it.
+_STRAY_QUOTE = {
+    "\t": re.compile(rb'"(?<![^\t\r\n]")(?!(?:[^"\t\r\n]|"")*+" *(?![^\t\r\n]))'),
+    SPACES: re.compile(rb'"(?<!\S")(?!(?! )(?:[^"\t\r\n]|"")*+"(?!\S))'),
+}
+_LONGEST_CELL = 2**31 - 1  # the csv module's own limit, 131,072, is less than a long document
+
+
+def lines_of(data: bytes) -> Iterator[str]:
+    """The lines of UTF-8 text with their endings, decoded a few at a time."""
+    return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="")
+
+
+def find_delimiter(sample: Sequence[str], *, tokens: bool = False) -> str:
+    """The delimiter that splits the most lines into the same number of cells.
+
+    Args:
+        sample: The first lines that are not empty, with their endings.
+        tokens: Whether each line holds one token, so that spaces may well part the cells.
+    """
+    lines = re.findall(r"[^\r\n]+", _QUOTED_CELL.sub("quoted", "".join(sample)))
+    rows = {delimiter: [line.split(delimiter) for line in lines] for delimiter in _DELIMITERS}
+    rows[SPACES] = [re.findall(r"[^ \t]+", line) for line in lines]
+
+    def agreement(delimiter: str) -> int:
+        widths = Counter(len(row) for row in rows[delimiter] if len(row) > 1)
+        return max(widths.values(), default=0)
+
+    best = max(_DELIMITERS, key=agreement)
+    if tokens:
+        in_most_lines = 2 * sum(best in line for line in lines) > len(lines)
+        if best != "\t" and in_most_lines and agreement(best) >= agreement(SPACES):
+            return best
+        tabbed = sum("\t" in line.strip() for line in lines)
+        spaced = sum(" " in line.strip() and "\t" not in line.strip() for line in lines)
+        return "\t" if tabbed > spaced else SPACES
+    if agreement(best) > 0:
+        return ONE_COLUMN if _is_prose(rows[best]) else best
+    if not lines:
+        return ONE_COLUMN
+    first, last = rows[SPACES][0], rows[SPACES][-1]
+    is_matrix = len(last) > 1 and all(map(is_number, last))
+    has_header = has_usual_name(first) and agreement(SPACES) == len(lines)
+    return SPACES if is_matrix or has_header else ","
+
+
+def _is_prose(rows: list[list[str]]) -> bool:
+    """Whether this is one column of texts, in which the delimiter turns up here and there."""
+    parted = [row for row in rows if len(row) > 1]
+    tabular = any(has_usual_name(row) or sum(map(bool, map(str.strip, row))) < 2 for row in parted)
+    return len(rows[0]) == 1 and 2 * len(parted) < len(rows) and not tabular
+
+
+def has_stray_quote(data: bytes, delimiter: str) -> bool:
+    """Whether text with tabs or spaces shows that its writer did not put cells in quotes."""
+    return delimiter in _STRAY_QUOTE and _STRAY_QUOTE[delimiter].search(data) is not None
+
+
+def split_rows(
+    lines: Iterable[str], delimiter: str, source: str, *, quoted: bool = True
+) -> Iterator[Row]:
+    """Each row's line number and cells. Unless cells are `quoted`, a quotation mark is text."""
+    if delimiter == SPACES:
+        lines = (line.replace("\t", " ").strip(" \r\n") + "\n" for line in lines)
+    elif quoted:
+        # Only a strict reader refuses an open quotation mark, which would swallow the rows below.
+        # It also refuses spaces after a closing one, so those go first.
+        padding = re.compile(rf'(?<=[^"{delimiter} ]") +(?=[{delimiter}\r\n]|$)')
+        lines = (padding.sub("", line) if '" ' in line else line for line in lines)
+    reader = csv.reader(
+        lines,
+        delimiter=delimiter,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=quoted or delimiter == SPACES,
+        strict=True,
+    )
+    while True:
+        number = reader.line_num + 1
+        process_limit = csv.field_size_limit(_LONGEST_CELL)
+        try:
+            cells = next(reader, None)
+        except csv.Error as error:
+            raise ValueError(
+                f"{source}, row {number}: cannot be split into cells ({error}); "
+                "look for a quotation mark that is not closed"
+            ) from error
+        finally:
+            csv.field_size_limit(process_limit)
+        if cells is None:
+            return
+        yield number, cells
