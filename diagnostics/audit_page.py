@@ -1,20 +1,19 @@
-"""A label audit as one self-contained HTML page, with no scripts."""
+"""A label audit as one self-contained HTML page, on which the labels can be reviewed."""
 
 import base64
 import io
 import os
-import re
 from collections.abc import Mapping, Sequence
-from importlib.resources import files
 from typing import Any, NamedTuple
 
-import jinja2
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
-from ambigp.io.atomic import atomic_write, require_writable
+from ambigp.diagnostics.review_page import Question, Review, rows_of, write_review_page
+from ambigp.io.atomic import require_writable
+from ambigp.io.tags import tags_of
 from ambigp.io.votes.container import Votes
 
 _MOST_CLASSES = 12  # in a table of numbers; beyond either limit, tables are drawn as pictures
@@ -23,9 +22,6 @@ _MOST_MISTAKES = 5
 _MOST_PAIRS, _FEWEST_SHARED = 16, 20
 _THUMBNAIL = 240, 240
 _SHADES = np.linspace([255, 255, 255], [24, 86, 160], 16).round().astype(np.uint8)
-
-# Control characters but tab and line ends, and those that turn the text around.
-_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class _Tally(NamedTuple):
@@ -40,7 +36,7 @@ class _Item(NamedTuple):
     id: Any
     found: dict[str, Any]
     tallies: list[_Tally]
-    text: str | None
+    texts: Mapping[str, str]
     picture: str | None
 
 
@@ -73,8 +69,11 @@ def write_audit_page(
     annotators: pd.DataFrame,
     votes: Votes,
     *,
-    listed: ArrayLike,
+    listed: Mapping[int, str],
     similar: ArrayLike,
+    probabilities: pd.DataFrame,
+    multilabel: bool = False,
+    picked: Sequence[str] | None = None,
     confusion: ArrayLike | None = None,
     classes: pd.DataFrame | None = None,
     agreement: pd.Series | None = None,
@@ -82,10 +81,10 @@ def write_audit_page(
     judges: pd.DataFrame | None = None,
     notes: Sequence[str] = (),
     title: str = "Label audit",
-    texts: Mapping[int, str] | None = None,
+    texts: Mapping[int, Mapping[str, str]] | None = None,
     pictures: Mapping[int, NDArray[np.uint8]] | None = None,
 ) -> None:
-    """Write the labels to check, similar items as evidence, and the annotators' confusion tables.
+    """Write the labels to review, similar items as evidence, and the annotators' confusion tables.
 
     Items are named by their positions in `items`, whose rows are those of `votes`.
 
@@ -95,24 +94,36 @@ def write_audit_page(
             optionally `gold` and the `expected` rating.
         annotators: `votes`, `accuracy`, `lower`, `upper` and any further numbers, by name.
         votes: What was audited.
-        listed: [L] the items to check, worst first.
+        listed: The L items to review, in order, each with the way that it was picked.
         similar: [L, S] the items most like each of them, with -1 for none.
+        probabilities: [items, classes]; its columns are what a reviewer chooses among.
+        multilabel: Whether those are tags, and the labels sets of them.
+        picked: [N] how the items of any gold labels were picked.
         confusion: [A, K, K] p(answer | true class), in the order of `votes.annotators`.
         classes, agreement, pairs, judges: Those of an `Audit`.
         notes: Paragraphs for the top of the page.
         title: Its heading.
-        texts: The text of any of those items.
+        texts: The texts of any of those items, by their names.
         pictures: The picture [H, W] or [H, W, 3] of any of them, which is shrunk to a thumbnail.
     """
     require_writable(path)
-    listed, similar = np.asarray(listed, np.intp), np.asarray(similar, np.intp)
+    similar = np.asarray(similar, np.intp)
     if len(items) != len(votes.items) or len(listed) != len(similar):
         raise ValueError("items needs a row for each item, and similar one for each listed item")
-    rows = np.union1d(listed, similar[similar >= 0]).astype(np.intp)
+    rows = np.union1d(list(listed), similar[similar >= 0]).astype(np.intp)
     shown = _items(items, votes, rows, {} if texts is None else texts, pictures or {})
     tables = {} if confusion is None else _confusions(np.asarray(confusion), items, votes)
     size = len(votes.classes)
-    page = _template().render(
+    questions = [
+        _question(shown[row], way, probabilities.iloc[row], multilabel)
+        for row, way in listed.items()
+    ]
+    earlier = _gold_rows(items, [""] * len(items) if picked is None else picked, votes)
+    review = Review("tags" if multilabel else "classes", list(probabilities), questions, earlier)
+    write_review_page(
+        path,
+        "audit_page.html",
+        review,
         title=title,
         notes=notes,
         votes=votes,
@@ -121,24 +132,37 @@ def write_audit_page(
             (shown[row], [shown[other] for other in others if other >= 0])
             for row, others in zip(listed, similar, strict=True)
         ],
-        annotators=_rows(annotators),
-        classes=_rows(classes),
+        annotators=rows_of(annotators),
+        classes=rows_of(classes),
         agreement={} if agreement is None else agreement.dropna().to_dict(),
-        pairs=_rows(None if pairs is None else _extreme_pairs(pairs)),
-        judges=_rows(judges),
+        pairs=rows_of(None if pairs is None else _extreme_pairs(pairs)),
+        judges=rows_of(judges),
         further=annotators.columns.drop(["votes", "accuracy", "lower", "upper"]),
         tables=tables,
         in_numbers=size <= _MOST_CLASSES and len(tables) * size**2 <= _MOST_CELLS,
     )
-    with atomic_write(path) as stream:
-        stream.write(page.encode(errors="replace"))
 
 
-def _rows(table: pd.DataFrame | None) -> dict[Any, dict[str, Any]]:
-    """A table's rows by their names, with None for a missing value."""
-    if table is None:
-        return {}
-    return dict(table.astype(object).where(table.notna(), None).to_dict("index"))
+def _question(item: _Item, picked: str, probabilities: pd.Series, multilabel: bool) -> Question:
+    """What is asked of an item: to confirm its majority, or choose among the `probabilities`."""
+    majority, classes = item.found["majority"], probabilities.index
+    if multilabel:
+        label = np.flatnonzero(classes.astype(str).isin(tags_of(majority)))
+    else:
+        label = np.flatnonzero(classes == majority)
+    likely = np.argsort(-probabilities.to_numpy(), kind="stable")
+    return Question(
+        item.id, picked, label.tolist(), [*dict.fromkeys(np.r_[label, likely].tolist())]
+    )
+
+
+def _gold_rows(
+    items: pd.DataFrame, picked: Sequence[str], votes: Votes
+) -> list[tuple[object, object, str]]:
+    """The id, the label and the way of picking of each gold label."""
+    spelled = {label: label for label in votes.classes.tolist()}
+    rows = zip(items.index, items.get("gold", [None] * len(items)), picked, strict=True)
+    return [(item, spelled.get(gold, gold), way) for item, gold, way in rows if pd.notna(gold)]
 
 
 def _extreme_pairs(pairs: pd.DataFrame) -> pd.DataFrame:
@@ -154,7 +178,7 @@ def _items(
     items: pd.DataFrame,
     votes: Votes,
     rows: NDArray[np.intp],
-    texts: Mapping[int, str],
+    texts: Mapping[int, Mapping[str, str]],
     pictures: Mapping[int, NDArray[np.uint8]],
 ) -> dict[int, _Item]:
     """What the page shows of the items at `rows`. Each one's most frequent answer comes first."""
@@ -163,7 +187,8 @@ def _items(
     # Missing values make pandas turn the class 1 into 1.0, so labels are spelled as in `votes`.
     classes = {label: label for label in votes.classes.tolist()}
     for record in records:
-        record |= {key: classes.get(record.get(key)) for key in ("majority", "consensus", "gold")}
+        for key in ("majority", "consensus", "gold"):
+            record[key] = classes.get(record.get(key), record.get(key))
     shown = {}
     for place, (row, counts) in enumerate(zip(rows.tolist(), own.counts(), strict=True)):
         named = (own.item == place) & (own.annotator >= 0)
@@ -176,7 +201,7 @@ def _items(
             for label in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
         ]
         picture = _thumbnail(pictures[row]) if row in pictures else None
-        shown[row] = _Item(table.index[place], records[place], tallies, texts.get(row), picture)
+        shown[row] = _Item(table.index[place], records[place], tallies, texts.get(row, {}), picture)
     return shown
 
 
@@ -192,31 +217,6 @@ def _confusions(
     np.add.at(seen, (votes.annotator[named], consensus[votes.item[named]]), 1)
     names = pd.Index(votes.annotators)
     return {names[a]: _Confusion(confusion[a], seen[a]) for a in np.flatnonzero(seen.any(axis=1))}
-
-
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters |= {"plain": _plain, "percent": _percent}
-    source = files("ambigp.diagnostics").joinpath("audit_page.html").read_text("utf-8")
-    return environment.from_string(source)
-
-
-def _plain(value: object, most: int = 80) -> str:
-    """A user's value as text of `most` characters, with control characters spelled out."""
-    text = str(value)
-    text = text if len(text) <= most else f"{text[: most - 1]}…"
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
-
-
-def _percent(probability: float | None) -> str:
-    """A probability, which is never rounded to a certainty."""
-    if probability is None:
-        return "–"
-    if 0 < probability < 0.005:
-        return "<1%"
-    return ">99%" if 0.995 <= probability < 1 else f"{probability:.0%}"
 
 
 def _thumbnail(pixels: NDArray[np.uint8]) -> str:

@@ -75,3 +75,8 @@ def annotated(size, classes, accuracies, seed):
     shape = (size, len(accuracies))
     wrong = (truth[:, None] + rng.integers(1, classes, shape)) % classes
     return X, truth, np.where(rng.random(shape) < accuracies, truth[:, None], wrong)
+
+
+def significant(values, digits):
+    """The `values` as a command writes them, with so many significant `digits`."""
+    return np.vectorize(lambda value: float(f"{value:.{digits - 1}e}"))(np.asarray(values, float))

@@ -3,7 +3,7 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
-from support import annotated
+from support import annotated, significant
 from tool_exports import choice, task, write_json
 
 import ambigp as ag
@@ -43,8 +43,8 @@ def test_the_command_gives_what_the_function_does(run, tmp_path):
     table = read("consensus.csv")
     assert list(table.index) == list(IDS)
     assert table["consensus"].tolist() == audit.items["consensus"].tolist()
-    np.testing.assert_allclose(table[["p_no", "p_yes"]], audit.probabilities)
-    np.testing.assert_allclose(read("people.csv"), audit.annotators)
+    np.testing.assert_allclose(table[["p_no", "p_yes"]], significant(audit.probabilities, 6))
+    np.testing.assert_allclose(read("people.csv"), significant(audit.annotators, 4))
     assert "Krippendorff's alpha" in printed.out
     page = (tmp_path / "page.html").read_text()
     assert f"alpha is <b>{audit.agreement['alpha']:.2f}</b>" in page
@@ -59,7 +59,9 @@ def test_an_export_needs_no_encoder(run, tmp_path):
     ]
     table = read(io.StringIO(run(str(write_json(tmp_path / "export.json", tasks))).out))
     assert table.index[0] == "7"
-    np.testing.assert_allclose(table["p_yes"], ag.aggregate(WIDE).probabilities["yes"], atol=1e-9)
+    np.testing.assert_allclose(
+        table["p_yes"], significant(ag.aggregate(WIDE).probabilities["yes"], 6), atol=1e-9
+    )
 
 
 def test_the_flags_say_whether_labels_are_ordered(run):
@@ -103,8 +105,10 @@ def test_a_class_called_wrong_costs_no_column(run):
     marked = WIDE.replace({"no": "wrong", "yes": "right"})
     marked.to_csv("marked.csv")
     table, audit = read(io.StringIO(run("marked.csv").out)), ag.aggregate(marked)
-    np.testing.assert_allclose(table["p_wrong"], audit.probabilities["wrong"])
-    np.testing.assert_allclose(table["chance_majority_wrong"], audit.items["p_wrong"])
+    np.testing.assert_allclose(table["p_wrong"], significant(audit.probabilities["wrong"], 6))
+    np.testing.assert_allclose(
+        table["chance_majority_wrong"], significant(audit.items["p_wrong"], 6)
+    )
 
 
 def test_a_group_may_be_listed_a_line_each(run):

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from support import annotated
+from support import annotated, significant
 
 import ambigp as ag
 from ambigp.cli import main
@@ -46,7 +46,7 @@ def test_fit_predict_and_audit(run, tmp_path):
     assert list(table) == ["item", "label", "p_no", "p_yes"]
     assert list(table["item"]) == IDS
     np.testing.assert_allclose(
-        table[["p_no", "p_yes"]], ag.load("m.ambigp").predict_proba(FEATURES)
+        table[["p_no", "p_yes"]], significant(ag.load("m.ambigp").predict_proba(FEATURES), 6)
     )
     assert np.mean((table["label"] == "yes") == TRUTH) > 0.8
 

@@ -65,7 +65,7 @@ def walk(run):
     batch = table(run("suggest", "m", "pool.csv", "-n", "20").out)
     assert sorted(batch.index) == list(range(130, 140))
     batch = table(run("suggest", "m", "pool.csv", "-n", "3").out)
-    run("suggest", "m", "pool.csv", "-n", "3", "-o", "next.json")
+    run("suggest", "m", "pool.csv", "-n", "3", "-o", "next.json", "--no-predictions")
     expected = [{"data": {"review": TEXTS[n - 100], "item": str(n)}} for n in batch.index]
     assert json.loads(Path("next.json").read_text()) == expected
 
@@ -115,14 +115,17 @@ def test_images_are_found_in_a_folder_and_shown(run):
     [
         (["item,text,rater,label\n0,a,al,x\n0,a,bo,y\n1,b,al,y\n"], {}),
         (["text,rater,label\na,al,x\na,bo,y\nb,al,y\n"], {}),
-        (["key,body,al,bo\n0,a,x,y\n1,b,y,\n"], {"item": "key", "text": "body"}),
+        (["key,body,al,bo\n0,a,x,y\n1,b,y,\n"], {"item": "key", "texts": ["body"]}),
         (["id,text,al,bo,why\n0,a,x,y,so\n1,b,y,,oh\n"], {"item": "id", "ignore": ["why"]}),
-        (["id,item,al,bo\n0,a,x,y\n1,b,y,\n"], {"item": "id", "text": "item"}),
-        (["id,task,al,bo\n0,a,x,y\n1,b,y,\n"], {"item": "id", "text": "task"}),
-        (["id,answer,rater,label\n0,a,al,x\n0,a,bo,y\n1,b,al,y\n"], {"text": "answer"}),
-        (["HITId,WorkerId,Input.item,Answer.m\n0,al,a,x\n0,bo,a,y\n1,al,b,y\n"], {"text": "item"}),
+        (["id,item,al,bo\n0,a,x,y\n1,b,y,\n"], {"item": "id", "texts": ["item"]}),
+        (["id,task,al,bo\n0,a,x,y\n1,b,y,\n"], {"item": "id", "texts": ["task"]}),
+        (["id,answer,rater,label\n0,a,al,x\n0,a,bo,y\n1,b,al,y\n"], {"texts": ["answer"]}),
+        (
+            ["HITId,WorkerId,Input.item,Answer.m\n0,al,a,x\n0,bo,a,y\n1,al,b,y\n"],
+            {"texts": ["item"]},
+        ),
         (["text\na\nb\n", "item,text,al,bo\n0,a,x,y\n1,b,y,\n"], {}),
-        (["id,body,n\n0,a,1\n1,b,2\n", "item,label\n0,x\n0,y\n1,y\n"], {"text": "body"}),
+        (["id,body,n\n0,a,1\n1,b,2\n", "item,label\n0,x\n0,y\n1,y\n"], {"texts": ["body"]}),
     ],
 )
 def test_texts_and_votes_in_ordinary_tables(tmp_path, files, layout):

@@ -17,12 +17,12 @@ class Page(HTMLParser):
 
     def __init__(self, path):
         super().__init__()
-        self.tags, self.pictures, self.text = set(), [], ""
+        self.tags, self.pictures, self.text = [], [], ""
         self.feed(path.read_text("utf-8"))
         self.text = re.sub(r"\s+", " ", self.text)
 
     def handle_starttag(self, tag, attrs):
-        self.tags.add(tag)
+        self.tags.append(tag)
         self.text += " " * (tag in ("td", "th", "span"))
         for name, value in attrs:
             assert name not in ("src", "href") or value.startswith(("data:image/", "#"))
@@ -30,7 +30,7 @@ class Page(HTMLParser):
                 self.pictures.append(Image.open(io.BytesIO(base64.b64decode(value.split(",")[1]))))
 
     def handle_data(self, data):
-        self.text += data
+        self.text += data * (self.lasttag not in ("script", "style"))
 
 
 def audited(classes=("cat", "dog"), names=("ann", "bob", "idle"), ids=("a", "b", "c", "d")):
@@ -59,17 +59,26 @@ def audited(classes=("cat", "dog"), names=("ann", "bob", "idle"), ids=("a", "b",
     return items, annotators, votes
 
 
+def write(path, items, annotators, votes, listed, **extras):
+    """The page, with all that is `listed` picked as a suspect."""
+    even = pd.DataFrame(1 / len(votes.classes), items.index, votes.classes)
+    suspects = dict.fromkeys(listed, "suspect")
+    write_audit_page(path, items, annotators, votes, listed=suspects, probabilities=even, **extras)
+
+
 SHOWN = {"listed": [0, 1, 3], "similar": [[2, 1], [0, -1], [-1, -1]]}
 TABLES = [[[0.9, 0.1], [0.2, 0.8]], [[0.35, 0.65], [0.75, 0.25]], np.eye(2), np.eye(2)]
 
 
 def test_it_shows_the_items_their_evidence_and_each_annotators_own_table(tmp_path):
     pictures = {2: np.full((1000, 500), 200, np.uint8)}
-    extras = {"confusion": TABLES, "texts": {0: "Woof"}, "pictures": pictures, "notes": ["Mind."]}
-    write_audit_page(tmp_path / "p", *audited(), **SHOWN, **extras)
+    texts = {0: {"text": "Woof"}}
+    extras = {"confusion": TABLES, "texts": texts, "pictures": pictures, "notes": ["Mind."]}
+    write(tmp_path / "p", *audited(), **SHOWN, **extras)
     page = Page(tmp_path / "p")
     for expected in (
-        "Of the 2 majority labels, about 1 may be wrong, and the consensus overturns 1. Mind.",
+        "Of the 2 majority labels, about 1 may be wrong, and the consensus overturns 1.",
+        "any features. Mind.",
         "1. a Woof Majority cat (80% likely to be wrong) Consensus dog (80%)",
         "2 votes for cat: bob and 1 more 1 vote for dog: ann",
         "training items c 1 vote for dog Consensus dog (>99%) b",
@@ -87,7 +96,7 @@ def test_it_shows_the_items_their_evidence_and_each_annotators_own_table(tmp_pat
 def test_gold_and_ratings_are_shown(tmp_path):
     items, annotators, votes = audited(classes=(0, 1))
     items = items.assign(gold=[None, 0, None, None], expected=0.75)
-    write_audit_page(tmp_path / "p", items, annotators.assign(shift=-0.5), votes, **SHOWN)
+    write(tmp_path / "p", items, annotators.assign(shift=-0.5), votes, **SHOWN)
     text = Page(tmp_path / "p").text
     assert "Majority 0 (80%" in text
     assert "tied Gold label 0, expected rating 0.8" in text
@@ -97,10 +106,11 @@ def test_gold_and_ratings_are_shown(tmp_path):
 def test_users_text_stays_text(tmp_path):
     marked = [f"<script>{n}</script>\"'&amp;{{{{7*7}}}}" for n in range(11)]
     data = audited(marked[:2], marked[2:5], marked[5:9])
-    extras = {"notes": marked[9:10], "title": marked[10], "texts": {0: "<i>\x1b\u202e\ud800"}}
-    write_audit_page(tmp_path / "p", *data, **SHOWN, confusion=TABLES, **extras)
+    texts = {0: {"text": "<i>\x1b\u202e\ud800"}}
+    extras = {"notes": marked[9:10], "title": marked[10], "texts": texts}
+    write(tmp_path / "p", *data, **SHOWN, confusion=TABLES, **extras)
     page = Page(tmp_path / "p")
-    assert not page.tags & {"script", "i"}
+    assert (page.tags.count("script"), page.tags.count("i")) == (2, 0)  # the review and its data
     assert all(each in page.text for each in marked)
     assert r"<i>\x1b\u202e?" in page.text
 
@@ -116,7 +126,7 @@ def test_many_classes_and_annotators_are_drawn_and_stay_small(tmp_path):
     table = np.eye(size)
     table[1, :2] = 0.6, 0.4
     shown = {"listed": [1], "similar": [[3]], "confusion": [table] * count}
-    write_audit_page(tmp_path / "p", items, annotators, votes, **shown)
+    write(tmp_path / "p", items, annotators, votes, **shown)
     page = Page(tmp_path / "p")
     assert page.text.count("Took k1 for k0: 60% of 5 items") == len(page.pictures) == count
     red = np.asarray(page.pictures[0].convert("RGB"))[..., 0]
@@ -128,7 +138,7 @@ def test_unnamed_votes_and_an_empty_list(tmp_path):
     items, annotators, _ = audited()
     votes = ag.Votes.from_counts(pd.DataFrame({"cat": [2, 1, 0, 0], "dog": [1, 1, 1, 0]}))
     shown = {"listed": [], "similar": [], "confusion": TABLES}
-    write_audit_page(tmp_path / "p", items, annotators[:0], votes, **shown)
+    write(tmp_path / "p", items, annotators[:0], votes, **shown)
     text = Page(tmp_path / "p").text
     assert "There are none." in text
     assert "Annotators" not in text
@@ -136,4 +146,4 @@ def test_unnamed_votes_and_an_empty_list(tmp_path):
 
 def test_tables_of_the_wrong_shape_are_refused(tmp_path):
     with pytest.raises(ValueError, match=r"shape \(3, 2, 2\)"):
-        write_audit_page(tmp_path / "p", *audited(), **SHOWN, confusion=TABLES[:2])
+        write(tmp_path / "p", *audited(), **SHOWN, confusion=TABLES[:2])

@@ -2,16 +2,20 @@
 
 import sys
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from ambigp.cli import options
-from ambigp.cli.process import note
+from ambigp.cli import label_studio, options
+from ambigp.cli.process import note, rounded
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from ambigp.estimators.crowd.audit.result import Audit
+    from ambigp.io.votes.roles import Roles
 
 
 def aggregate(
@@ -22,7 +26,7 @@ def aggregate(
             "annotation tool's export. Give a file for each round, the earliest first."
         ),
     ],
-    output: options.CsvOutput = None,
+    output: options.TableOutput = None,
     report: options.Report = None,
     annotators: Annotated[
         Path | None, Option(metavar="FILE", help="A CSV file of each annotator's accuracy.")
@@ -40,7 +44,8 @@ def aggregate(
     ignore: options.Ignore = None,
 ) -> None:
     """Find each item's true class and each annotator's accuracy, from the votes alone."""
-    options.require_csv(output, annotators)
+    options.require_csv_or_json(output)
+    options.require_csv(annotators)
     for path in (output, annotators, report):
         options.require_output(path, *votes, *filter(None, [gold]))
     options.require_distinct(output, annotators, report)
@@ -49,19 +54,20 @@ def aggregate(
 
     from ambigp.cli.inputs import on_scale
     from ambigp.estimators.crowd.aggregate import aggregate as aggregate_votes
-    from ambigp.io.reviews import with_record
+    from ambigp.io.exports.recognise import read_source
+    from ambigp.io.reviews import read_review
     from ambigp.io.tables.writing import write_csv
-    from ambigp.io.votes.alone import read_gold_on, read_votes_alone
-    from ambigp.io.votes.files import with_later_gold
+    from ambigp.io.votes.alone import votes_alone_in
+    from ambigp.io.votes.files import distinct_paths
     from ambigp.io.votes.roles import Roles
 
     roles = Roles(item_column, annotator_column, label_column)
-    cast, trusted = read_votes_alone(votes, roles, ignore=ignore or (), latest=latest)
+    sources = [read_source(path) for path in distinct_paths(votes)]
+    cast, trusted = votes_alone_in(sources, roles, ignore=ignore or (), latest=latest)
     if annotators is not None and not cast.named:
         raise ValueError("--annotators needs to know who cast each vote; use --annotator-column")
     if gold is not None:
-        trusted = with_later_gold(trusted, read_gold_on(gold, pd.Index(cast.items), roles))
-        trusted = with_record(trusted, gold, pd.Index(cast.items), roles)
+        trusted = read_review(gold, pd.Index(cast.items), roles, trusted, others_too=True)
     labels = cast if scale is None else _with_all_items(on_scale(cast, scale), pd.Index(cast.items))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "votes: ")  # reading the files gave these notes
@@ -69,18 +75,31 @@ def aggregate(
             labels, trusted, groups, ordered, report=report, method=method, random_state=seed
         )
 
-    if output or not report:
+    as_tasks = label_studio.is_wanted(output)
+    if not as_tasks and (output or not report):
         leading = ["consensus", "probability"]
         columns = [*leading, *audit.items.columns.drop(leading)]
         items, probabilities = audit.items[columns], audit.probabilities.add_prefix("p_")
         if "p_wrong" in probabilities:  # a class that is called "wrong" keeps its column
             items = items.rename(columns={"p_wrong": "chance_majority_wrong"})
-        write_csv(pd.concat([items, probabilities], axis=1), output)
+        write_csv(rounded(pd.concat([items, probabilities], axis=1), 6), output)
     if annotators is not None:
-        write_csv(audit.annotators, annotators)
+        write_csv(rounded(audit.annotators), annotators)
     print(audit.summary(), file=sys.stdout if output or report else sys.stderr)
-    if written := [str(path) for path in (output, annotators, report) if path]:
-        note(f"Wrote {', '.join(written)}.")
+    if written := [path for path in (None if as_tasks else output, annotators, report) if path]:
+        note(f"Wrote {', '.join(map(str, written))}.")
+    if output and as_tasks:
+        _write_tasks(output, audit, sources, roles)
+
+
+def _write_tasks(output: Path, audit: "Audit", sources: Sequence[object], roles: "Roles") -> None:
+    """Write each item's consensus as a prediction for Label Studio."""
+    from ambigp.io.exports.project import exported_tasks, project_of
+
+    project = label_studio.project_or_usual(project_of(sources, roles.label), "text")
+    labels, scores = audit.items["consensus"], audit.items["probability"]
+    tasks, multilabel = exported_tasks(sources, roles.item), getattr(audit, "multilabel", False)
+    label_studio.write_labels(output, project, tasks, labels, scores, "aggregate", multilabel)
 
 
 def _with_all_items(votes: "pd.DataFrame", items: "pd.Index") -> "pd.DataFrame":

@@ -1,19 +1,25 @@
 """`ambigp fit`, `predict`, `audit` and `suggest`."""
 
+import json
 import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from ambigp.cli import model_files, options
-from ambigp.cli.process import note, show
+from ambigp.cli import label_studio, model_files, options
+from ambigp.cli.process import note, rounded, show
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from ambigp.estimators.crowd.classifier import CrowdClassifier
+    from ambigp.io.exports.project import Json
 
 _SCORED = {"label": "the majority label", "share": "one vote", "clean": "the gold labels"}
+_MOST_CLASSES = 20  # that are named on the terminal
 _EXACT = (
     "Like a support vector machine, it does have the training items' features; with --inducing N "
     "it has N cluster centres instead."
@@ -49,10 +55,9 @@ def fit(
     groups = options.parsed_groups(group)
     from ambigp.cli.inputs import Layout, encoder_for, on_scale, read_training
 
-    columns = item_column, annotator_column, label_column, ignore or (), text_column, image_column
-    inputs, cast, trusted = read_training(
-        features, votes or (), Layout(*columns, images), latest, gold
-    )
+    roles = item_column, annotator_column, label_column
+    layout = Layout(*roles, ignore or (), text_column or (), image_column, images)
+    inputs, cast, trusted = read_training(features, votes or (), layout, latest, gold)
     y = cast if scale is None else on_scale(cast, scale)
     from ambigp.estimators.crowd.classifier import CrowdClassifier
 
@@ -66,6 +71,8 @@ def fit(
         positive=positive,
         random_state=seed,
     ).fit(inputs.X, y, gold=trusted, groups=groups)
+    classifier.project_ = inputs.project
+    classifier.tasks_ = json.dumps(inputs.tasks) if inputs.tasks else None
     model_files.write(classifier, output, _EXACT if classifier.fit_.run().priors["f"].exact else "")
     _describe(classifier)
 
@@ -88,7 +95,9 @@ def _describe(classifier: "CrowdClassifier") -> None:
         print(f"Leave-one-out log-loss of {scored}, from the features alone:")
         print(classifier.scores_.reset_index().to_string(index=False, float_format="{:.4f}".format))
     state = "converged" if found.converged else "DID NOT CONVERGE"
-    classes = ", ".join(map(str, classifier.classes_))
+    classes = ", ".join(map(str, classifier.classes_[:_MOST_CLASSES]))
+    if (num_others := len(classifier.classes_) - _MOST_CLASSES) > 0:
+        classes += f" and {num_others:,} more"
     show(f"Model {classifier.model_}, fitted by {found.method.name} ({state}). Classes: {classes}.")
     if not classifier.target and (classifier.target_ or classifier.model_ == "annotators"):
         note("It predicts the true class; `predict --target label` gives a panel's majority.")
@@ -97,7 +106,7 @@ def _describe(classifier: "CrowdClassifier") -> None:
 def predict(
     model: options.ModelFile,
     features: options.Features,
-    output: options.CsvOutput = None,
+    output: options.TableOutput = None,
     target: options.Target = None,
     expected: Annotated[
         bool, Option("--expected", help="Add the expected rating; on if `fit` named `ordinal`.")
@@ -108,8 +117,8 @@ def predict(
     image_column: options.ImageColumn = None,
     images: options.Images = None,
 ) -> None:
-    """Write each item's label and class probabilities as CSV."""
-    options.require_csv(output)
+    """Write each item's label and class probabilities, or a prediction for Label Studio."""
+    options.require_csv_or_json(output)
     options.require_output(output, model, features)
     import pandas as pd
 
@@ -117,23 +126,25 @@ def predict(
     from ambigp.io.tables.writing import write_csv
 
     classifier = _load(model)
-    layout = Layout(item_column, None, None, ignore or (), text_column, image_column, images)
-    X, kind, _ = read_new(classifier, features, layout)
+    layout = Layout(item_column, None, None, ignore or (), text_column or (), image_column, images)
+    inputs = read_new(classifier, features, layout, as_tasks=label_studio.is_wanted(output))
+    X = inputs.X
     probabilities = classifier.predict_proba(X, target=target)
     header = [f"p_{label}" for label in classifier.classes_]
     table = pd.DataFrame(probabilities, X.index.rename("item"), header)
     table.insert(0, "label", classifier.classes_[probabilities.argmax(axis=1)])
+    if output and label_studio.is_wanted(output):
+        scores = probabilities.max(axis=1)
+        _write_tasks(output, classifier, inputs.tasks, table["label"], scores, "predict")
+        return
     if expected or classifier.model == "ordinal":
         table["expected"] = classifier.expected_rating(X, target=target)
-    write_csv(table if kind == "features" else table.assign(**{kind: X.to_numpy()}), output)
+    write_csv(inputs.beside(rounded(table, 6)), output)
 
 
 def audit(
     model: options.ModelFile,
-    output: Annotated[
-        Path | None,
-        Option("--output", "-o", help="The items' CSV file; by default, standard output."),
-    ] = None,
+    output: options.TableOutput = None,
     annotators: Annotated[
         Path | None, Option(help="The annotators' CSV file; by default a new one, beside --output.")
     ] = None,
@@ -143,9 +154,11 @@ def audit(
     report: options.Report = None,
 ) -> None:
     """Find the training labels that are likely wrong, and rate the annotators."""
-    options.require_csv(output, annotators)
+    options.require_csv_or_json(output)
+    options.require_csv(annotators)
+    as_tasks = label_studio.is_wanted(output)
     taken: list[Path] = []
-    if output is not None and (output.is_file() or not output.exists()):
+    if output is not None and not as_tasks and (output.is_file() or not output.exists()):
         annotators = annotators or _unless_taken(output, "annotators.csv", taken)
         plot = plot or _unless_taken(output, "plot.png", taken)
     for path in (output, annotators, plot, report):
@@ -154,12 +167,14 @@ def audit(
     from ambigp.io.atomic import atomic_write
     from ambigp.io.tables.writing import write_csv
 
-    found = _load(model).audit(report=report)
-    if output or not report:
-        write_csv(found.items.sort_values("wrong_rank"), output)
-    written = [report, output]
+    classifier = _load(model)
+    found = classifier.audit(report=report)
+    items = found.items.sort_values("wrong_rank")
+    if not as_tasks and (output or not report):
+        write_csv(rounded(items), output)
+    written = [report, None if as_tasks else output]
     if annotators is not None and len(found.annotators):
-        write_csv(found.annotators, annotators)
+        write_csv(rounded(found.annotators), annotators)
         written.append(annotators)
     if plot is not None:
         from ambigp.diagnostics.plots import plot_audit, png
@@ -173,6 +188,11 @@ def audit(
         note(f"note: left {names} from before; to replace one, name it with --annotators or --plot")
     if any(written):
         note(f"Wrote {', '.join(str(path) for path in written if path)}.")
+    if output and as_tasks:
+        from ambigp.cli.pool_tasks import of_training
+
+        tasks = of_training(classifier)
+        _write_tasks(output, classifier, tasks, items["consensus"], items["probability"], "audit")
 
 
 def _unless_taken(output: Path, ending: str, taken: list[Path]) -> Path | None:
@@ -190,14 +210,10 @@ def suggest(
         Path, Argument(help="Items that could be labelled, in any form that `fit` takes.")
     ],
     number: Annotated[int, Option("--number", "-n", min=1, help="The size of the batch.")] = 50,
-    output: Annotated[
-        Path | None,
-        Option(
-            "--output",
-            "-o",
-            help="A CSV file, or .json for Label Studio's tasks; by default, standard output.",
-        ),
-    ] = None,
+    output: options.TableOutput = None,
+    predictions: Annotated[
+        bool, Option(help="Whether Label Studio's tasks come with the model's answer.")
+    ] = True,
     item_column: options.ItemColumn = None,
     ignore: options.Ignore = None,
     text_column: options.TextColumn = None,
@@ -205,23 +221,41 @@ def suggest(
     images: options.Images = None,
 ) -> None:
     """Pick an informative and varied batch of items to have labelled next."""
-    tasks = output if output and output.suffix.lower() == ".json" else None
-    options.require_csv(None if tasks else output)
+    options.require_csv_or_json(output)
     options.require_output(output, model, pool)
     from ambigp.cli.inputs import Layout, read_new
-    from ambigp.io.exports.tasks import write_tasks
     from ambigp.io.tables.writing import write_csv
 
     classifier = _load(model)
-    layout = Layout(item_column, None, None, ignore or (), text_column, image_column, images)
-    X, kind, fields = read_new(classifier, pool, layout)
-    batch = classifier.suggest(X, number)
-    if tasks:
-        write_tasks((X if fields is None else fields).loc[batch.index], tasks)
-    else:
-        write_csv(batch if kind == "features" else batch.assign(**{kind: X}), output)
-    if output is not None:
-        note(f"Wrote {len(batch):,} items to {output}.")
+    layout = Layout(item_column, None, None, ignore or (), text_column or (), image_column, images)
+    inputs = read_new(classifier, pool, layout, as_tasks=label_studio.is_wanted(output))
+    batch = classifier.suggest(inputs.X, number)
+    if not (output and inputs.tasks and label_studio.is_wanted(output)):
+        write_csv(inputs.beside(rounded(batch)), output)
+        if output is not None:
+            note(f"Wrote {len(batch):,} items to {output}.")
+    elif predictions and classifier.project_ and not classifier.project_.is_assumed:
+        labels, scores = batch["label"], batch["probability"]
+        _write_tasks(output, classifier, inputs.tasks, labels, scores, "suggest")
+    else:  # Label Studio would refuse the whole batch for a prediction with a wrong control
+        tasks = {str(item): inputs.tasks[str(item)] for item in batch.index}
+        label_studio.write(output, tasks, {}, "suggest")
+
+
+def _write_tasks(
+    output: Path,
+    classifier: "CrowdClassifier",
+    tasks: "dict[str, Json] | None",
+    labels: "pd.Series",
+    scores: Iterable[float],
+    command: str,
+) -> None:
+    """Write the items of `labels` for Label Studio, with each label as a prediction."""
+    name = classifier.input_name_ or "text"
+    shown = name[0] if isinstance(name, tuple) else name
+    project = label_studio.project_or_usual(classifier.project_, shown)
+    multilabel = getattr(classifier, "multilabel", False)
+    label_studio.write_labels(output, project, tasks or {}, labels, scores, command, multilabel)
 
 
 def _load(path: Path) -> "CrowdClassifier":

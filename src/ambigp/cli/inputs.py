@@ -7,19 +7,22 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
+from ambigp.cli import pool_tasks
 from ambigp.io import raw
 from ambigp.io.columns import index_columns, item_column_of
 from ambigp.io.exports.export import Export
-from ambigp.io.exports.recognise import Source, read_source, require_columns
+from ambigp.io.exports.project import Json, Project, exported_tasks, project_of
+from ambigp.io.exports.recognise import MOST_BYTES, Source, as_export, read_source, require_columns
 from ambigp.io.exports.work import column_of
 from ambigp.io.features import features_in
-from ambigp.io.messages import listing, note, quote
+from ambigp.io.messages import inform, listing, quote
 from ambigp.io.names import USUAL_NAMES, label_key, name_key
-from ambigp.io.reviews import with_record
+from ambigp.io.reviews import read_review
 from ambigp.io.tables.cells import as_text, share_of_numbers
+from ambigp.io.tables.reading import read_stored, tidy
 from ambigp.io.tables.table import Table, default_names
 from ambigp.io.votes import Votes
-from ambigp.io.votes.files import distinct_paths, gold_in, read_gold, votes_in, with_later_gold
+from ambigp.io.votes.files import distinct_paths, gold_in, votes_in
 from ambigp.io.votes.roles import Roles, missing_column, usual_columns
 
 if TYPE_CHECKING:
@@ -34,23 +37,43 @@ class Layout(NamedTuple):
     annotator: str | None = None
     label: str | None = None
     ignore: Sequence[str] = ()
-    text: str | None = None
+    texts: Sequence[str] = ()
     image: str | None = None
     images: Path | None = None
+
+    @property
+    def named(self) -> list[str]:
+        """The columns of texts, or the one of images, if the user named any."""
+        return [*self.texts, *filter(None, [self.image])]
 
 
 class Inputs(NamedTuple):
     """N items.
 
     Attributes:
-        X: Features [N, D], or texts or images' paths [N], by id.
+        X: Features [N, D], texts or images' paths [N], or several texts [N, M], by id.
         kind: "features", "text" or "image".
-        fields: For texts and images, what the file says of each item [N, fields], by id.
+        tasks: By id, the items as Label Studio's tasks, as far as those are known.
+        project: The Label Studio project that the votes on them came from, if any.
     """
 
     X: pd.DataFrame | pd.Series
     kind: str = "features"
-    fields: pd.DataFrame | None = None
+    tasks: dict[str, Json] | None = None
+    project: Project | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the columns of texts or images."""
+        if self.kind == "features":
+            return []
+        return list(self.X.columns) if self.X.ndim == 2 else [self.X.name]
+
+    def beside(self, table: pd.DataFrame) -> pd.DataFrame:
+        """A `table` by id, with each item's texts or image's path in its last columns."""
+        if self.X.ndim == 1:
+            return table.assign(**{self.kind: self.X})
+        return table.assign(**{f"text_{name}": self.X[name] for name in self.columns})
 
 
 def read_training(
@@ -64,9 +87,9 @@ def read_training(
 
     The file at `path` gives votes too if it is an export, or if there is no other.
     """
-    if layout.text and layout.image:
+    if layout.texts and layout.image:
         raise ValueError("give either --text-column or --image-column")
-    roles, is_raw = Roles(*layout[:3]), bool(layout.text or layout.image or layout.images)
+    roles, is_raw = Roles(*layout[:3]), bool(layout.named or layout.images)
     first = None if path.is_dir() else read_source(path, raw=is_raw)
     others = distinct_paths(votes) if votes else []
     if isinstance(first, Export):
@@ -89,14 +112,14 @@ def read_training(
     else:
         inputs, own = _inputs_and_votes(first.without(layout.ignore), path, layout, is_raw)
         rounds.append(own)
-    if inputs.kind != "features" and first and name_key(inputs.X.name) != name_key(layout.item):
-        ignore.append(str(inputs.X.name))
+    if first:
+        ignore += [name for name in inputs.columns if name_key(name) != name_key(layout.item)]
     cast = votes_in(rounds, inputs.X.index, roles, ignore=ignore, latest=latest)
     trusted = gold_in(rounds, cast, roles)
     if gold is not None:
-        trusted = with_later_gold(trusted, read_gold(gold, inputs.X.index, roles))
-        trusted = with_record(trusted, gold, inputs.X.index, roles)
-    return inputs, cast, trusted
+        trusted = read_review(gold, inputs.X.index, roles, trusted)
+    tasks, project = exported_tasks(rounds, layout.item), project_of(rounds, layout.label)
+    return inputs._replace(tasks=tasks, project=project), cast, trusted
 
 
 def on_scale(votes: Votes, scale: str) -> pd.DataFrame:
@@ -128,49 +151,87 @@ def encoder_for(inputs: Inputs, name: str | None) -> "Encoder | None":
     return kind() if name is None else kind(name)
 
 
-def read_new(classifier: "CrowdClassifier", path: Path, layout: Layout) -> Inputs:
-    """New items, in the form that the classifier was trained on."""
-    if classifier.encoder_ is None or (name := classifier.input_name_) is None:
-        if layout.text or layout.image or layout.images or path.is_dir():
-            raise ValueError("this model was trained on features; give a file of the same columns")
-        return Inputs(_trained_features(classifier, path, layout))
+def read_new(
+    classifier: "CrowdClassifier", path: Path, layout: Layout, *, as_tasks: bool = False
+) -> Inputs:
+    """New items, in the form that the classifier was trained on; and `as_tasks` too, if wanted."""
     from ambigp.estimators.crowd.shown import kind_of
 
-    kind = kind_of(classifier.encoder_)
-    if (layout.text and kind == "image") or (layout.image and kind == "text"):
+    kind = "features" if classifier.encoder_ is None else kind_of(classifier.encoder_)
+    if kind == "features" and (layout.named or layout.images or path.is_dir()):
+        raise ValueError("this model was trained on features; give a file of the same columns")
+    if (layout.texts and kind == "image") or (layout.image and kind == "text"):
         raise ValueError(f"this model was trained on {kind}s; use --{kind}-column")
+    name = classifier.input_name_ or kind
+    trained = list(name) if isinstance(name, tuple) else [name]
     if path.is_dir() and kind == "image":
-        return _in_folder(path)
-    source, layout = _apart_from_ids(read_source(path, raw=True), layout)
-    table = raw.fields_of([source], layout.item).without(layout.ignore)
-    column = raw.raw_column(table, layout.text or layout.image, name, kind)
-    named = layout._replace(text=column) if kind == "text" else layout._replace(image=column)
-    inputs = _raw(table, path, named)
-    if isinstance(source, Table):  # its other columns may be labels, or anything else
-        assert inputs.fields is not None
-        return inputs._replace(fields=inputs.fields[[column]].set_axis([name], axis=1))
-    return inputs
+        inputs = _in_folder(path)
+        return inputs._replace(tasks=pool_tasks.of_folder(inputs.X, trained[0]))
+
+    stored = read_stored(path, None if kind == "features" else MOST_BYTES)
+    source = as_export(stored) or tidy(stored)
+    if kind == "features":
+        inputs = Inputs(_trained_features(classifier, source, layout))
+        ids = pd.Series(inputs.X.index, source.frame.index) if isinstance(source, Table) else None
+    else:
+        source, layout = _apart_from_ids(source, _in_trained_order(layout, trained))
+        table = raw.fields_of([source], layout.item).without(layout.ignore)
+        columns = _raw_columns(table, layout, trained[0], kind)
+        named = (
+            layout._replace(texts=columns) if kind == "text" else layout._replace(image=columns[0])
+        )
+        inputs = _raw(table, path, named)
+        ids = table.frame["item"].astype(str)
+    fields = dict(zip(inputs.columns, trained, strict=False))
+    if as_tasks and isinstance(source, Export):
+        inputs = inputs._replace(tasks=exported_tasks([source], layout.item))
+    elif as_tasks:
+        tasks = pool_tasks.of_table(
+            stored.without(layout.ignore), ids, classifier, layout.item, fields
+        )
+        if kind == "image":
+            pool_tasks.give_addresses(tasks, inputs.X, trained[0])
+        elif kind == "text":
+            pool_tasks.give_texts(tasks, pd.DataFrame(inputs.X).rename(columns=fields))
+        inputs = inputs._replace(tasks=tasks)
+    return inputs._replace(X=inputs.X.rename(columns=fields)) if len(fields) > 1 else inputs
+
+
+def _in_trained_order(layout: Layout, trained: Sequence[str]) -> Layout:
+    """The layout with a column for each of several `trained` texts: by name, or else as given."""
+    if layout.texts and len(layout.texts) != len(trained):
+        raise ValueError(
+            f"this model was trained on {listing(trained)}; give --text-column once for each, "
+            "in that order"
+        )
+    if len(trained) > 1 and set(map(name_key, layout.texts)) <= set(map(name_key, trained)):
+        return layout._replace(texts=trained)
+    return layout
 
 
 def _apart_from_ids(source: Source, layout: Layout) -> tuple[Source, Layout]:
-    """Call the inputs "text" or "image" if their own name, such as "item", is taken for ids."""
-    kind, name = ("text", layout.text) if layout.text else ("image", layout.image)
-    taken = USUAL_NAMES["item"] if isinstance(source, Table) else ["item"]
-    if name is None or name_key(raw.without_prefix(name)) not in map(name_key, taken):
-        return source, layout
-    if isinstance(source, Table):
-        cells = source.frame[source.column(name)]
-        source = replace(source, frame=source.without([kind]).frame.assign(**{kind: cells}))
-    else:
-        column = column_of(source, name, source.inputs)
-        others = {key: each for key, each in source.inputs.items() if each != column}
-        source = replace(source, inputs={**others, kind: column})
-    return source, layout._replace(text=layout.text and kind, image=layout.image and kind)
+    """Rename inputs whose own name, such as "item", is taken for ids: one to "text" or "image"."""
+    taken = set(map(name_key, USUAL_NAMES["item"] if isinstance(source, Table) else ["item"]))
+    kind, names = "text" if layout.texts else "image", layout.named
+    for position, name in enumerate(names):
+        if name_key(raw.without_prefix(name)) not in taken:
+            continue
+        names[position] = new = kind if len(names) == 1 else f"{name} text"
+        if isinstance(source, Table):
+            cells = source.frame[source.column(name)]
+            source = replace(source, frame=source.without([new]).frame.assign(**{new: cells}))
+        else:
+            column = column_of(source, name, source.inputs)
+            others = {key: its for key, its in source.inputs.items() if its != column}
+            source = replace(source, inputs={**others, new: column})
+    if layout.image:
+        return source, layout._replace(image=names[0])
+    return source, layout._replace(texts=names)
 
 
-def _trained_features(classifier: "CrowdClassifier", path: Path, layout: Layout) -> pd.DataFrame:
-    if isinstance(table := read_source(path), Export):
-        raise ValueError(f"{path} is {table.tool}'s export, but this model was trained on features")
+def _trained_features(classifier: "CrowdClassifier", table: Source, layout: Layout) -> pd.DataFrame:
+    if isinstance(table, Export):
+        raise table.table.error(f"is {table.tool}'s export, but this model was trained on features")
     names = getattr(classifier, "feature_names_in_", None)
     columns = default_names(classifier.n_features_in_) if names is None else list(names)
     categorical = classifier.preparation_.categories if classifier.preparation_ else ()
@@ -179,8 +240,7 @@ def _trained_features(classifier: "CrowdClassifier", path: Path, layout: Layout)
 
 
 def _in_folder(folder: Path) -> Inputs:
-    names = raw.images_in(folder)
-    return Inputs(names.map(lambda name: str(folder / name)), "image", names.to_frame())
+    return Inputs(raw.images_in(folder).map(lambda name: str(folder / name)), "image")
 
 
 def _in_table(table: Table, path: Path, layout: Layout, is_raw: bool) -> Inputs:
@@ -204,7 +264,7 @@ def _inputs_and_votes(
 ) -> tuple[Inputs, Table]:
     """Part one ordinary table into its inputs and its votes."""
     named = {"annotator": layout.annotator, "label": layout.label}
-    rest = table.without(filter(None, [layout.text, layout.image]))  # texts may be called "answer"
+    rest = table.without(layout.named)  # texts may be called "answer"
     found = {
         role: [table.column(name)] if name else usual_columns(rest, role)
         for role, name in named.items()
@@ -212,8 +272,8 @@ def _inputs_and_votes(
     voting = [*found["annotator"], *found["label"]]
     is_wide = not found["label"] and table.matching("text", "image")
     if is_raw or _only_raw(table.without(voting), layout) or is_wide:
-        column = raw.raw_column(table, layout.text or layout.image, "text", "image")
-        table = raw.with_ids(table, layout.item, column if found["annotator"] else None)
+        columns = _raw_columns(table, layout, "text", "image")
+        table = raw.with_ids(table, layout.item, columns if found["annotator"] else ())
         own = table.without(filter(None, [layout.item])).frame.drop(columns="item", errors="ignore")
         own[layout.item or "item"] = table.frame["item"]
         return _raw(table.without(voting), path, layout), replace(table, frame=own)
@@ -231,16 +291,25 @@ def _inputs_and_votes(
     return Inputs(features_in(once, str(item))), replace(table, frame=table.frame[[item, *voting]])
 
 
+def _raw_columns(table: Table, layout: Layout, *likely: str) -> list[str]:
+    """The columns of texts or images: those that the user named, or else one that is `likely`."""
+    columns = [raw.raw_column(table, name) for name in layout.named]
+    if len(set(columns)) < len(columns):
+        raise ValueError("--text-column names one column twice; name each text once")
+    return columns or [raw.raw_column(table, None, *likely)]
+
+
 def _raw(table: Table, path: Path, layout: Layout) -> Inputs:
     """Texts or images, from a table whose ids are in the column "item"."""
-    column = raw.raw_column(table, layout.text or layout.image, "text", "image")
+    column, *others = _raw_columns(table, layout, "text", "image")
+    if others:
+        return Inputs(raw.several_texts(table, [column, *others]), "text")
     cells = raw.raw_inputs(table, column)
-    fields = table.frame.groupby("item").first().reindex(cells.index).assign(**{column: cells})
-    is_image = not layout.text and bool(layout.image or layout.images or raw.are_images(cells))
-    if not (layout.text or is_image) and cells.str.fullmatch(r"(\w+://|/data/)\S+").mean() > 0.5:
+    is_image = not layout.texts and bool(layout.image or layout.images or raw.are_images(cells))
+    if not (layout.texts or is_image) and cells.str.fullmatch(r"(\w+://|/data/)\S+").mean() > 0.5:
         raise table.error("holds addresses; give a file of the texts themselves", column=column)
-    if not (layout.text or layout.image):
-        note(table.source, f"took the {'images' if is_image else 'texts'} from {quote(column)}")
+    if not layout.named:
+        inform(table.source, f"took the {'images' if is_image else 'texts'} from {quote(column)}")
     if is_image:
-        return Inputs(raw.image_paths(cells, layout.images or path.parent), "image", fields)
-    return Inputs(cells, "text", fields)
+        return Inputs(raw.image_paths(cells, layout.images or path.parent), "image")
+    return Inputs(cells, "text")

@@ -8,6 +8,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from ambigp.cli import label_studio
+
 MODEL_NAMES = "gpc, gpc-conf, gpc-plus, votes, annotators or ordinal"
 METHOD_NAMES = "ep, variational, laplace, svi, nuts or elliptical"
 _COLUMNS = "Columns with unusual names"
@@ -32,7 +34,8 @@ Latest = Annotated[
     bool, Option("--latest", help="Where an annotator changed a vote, let the later one stand.")
 ]
 Gold = Annotated[
-    Path | None, Option(metavar="FILE", help="Trusted labels for some items: item, label.")
+    Path | None,
+    Option(metavar="FILE", help="Trusted labels (item, label), as the audit's page downloads."),
 ]
 Groups = Annotated[
     list[str] | None,
@@ -55,7 +58,7 @@ Scale = Annotated[
 ]
 Report = Annotated[
     Path | None,
-    Option(metavar="PAGE", help="An HTML page of the labels to check, with the evidence."),
+    Option(metavar="PAGE", help="An HTML page on which to review the doubtful labels."),
 ]
 Target = Annotated[
     str | None,
@@ -65,8 +68,11 @@ Target = Annotated[
         "share: one more vote.",
     ),
 ]
-CsvOutput = Annotated[
-    Path | None, Option("--output", "-o", help="A CSV file; by default, standard output.")
+TableOutput = Annotated[
+    Path | None,
+    Option(
+        "--output", "-o", help="A CSV file, or .json for Label Studio; by default, standard output."
+    ),
 ]
 ModelFile = Annotated[Path, Argument(help="A model file that `fit` wrote.")]
 Folder = Annotated[Path, Option("--output", "-o", help="The folder to write to.")]
@@ -86,7 +92,13 @@ Ignore = Annotated[
     list[str] | None,
     Option(metavar="COLUMN", help="Leave it out; may be repeated.", rich_help_panel=_COLUMNS),
 ]
-TextColumn = Annotated[str | None, Option(help="The items' texts.", rich_help_panel=_RAW)]
+TextColumn = Annotated[
+    list[str] | None,
+    Option(
+        help="The items' texts; repeat it for several, such as a prompt and a response.",
+        rich_help_panel=_RAW,
+    ),
+]
 ImageColumn = Annotated[
     str | None, Option(help="The paths or addresses of their images.", rich_help_panel=_RAW)
 ]
@@ -144,6 +156,11 @@ def require_distinct(*outputs: Path | None) -> None:
         both_exist = first.exists() and second.exists()
         if first.samefile(second) if both_exist else first.resolve() == second.resolve():
             raise ValueError(f"two outputs would go to {second}; give each a name of its own")
+
+
+def require_csv_or_json(output: Path | None) -> None:
+    """Refuse a name that promises neither a table nor Label Studio's JSON."""
+    require_csv(None if label_studio.is_wanted(output) else output)
 
 
 def require_csv(*outputs: Path | None) -> None:

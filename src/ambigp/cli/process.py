@@ -1,4 +1,4 @@
-"""What commands share: notes and errors on standard error, and Dask."""
+"""What commands share: notes and errors on standard error, tables for people, and Dask."""
 
 import io
 import logging
@@ -7,10 +7,15 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ambigp.io.atomic import naming
 from ambigp.io.messages import listening, printable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_LABELS = ["label", "majority", "consensus", "gold"]  # columns whose numbers are the user's own
 
 
 def note(message: object) -> None:
@@ -21,6 +26,34 @@ def note(message: object) -> None:
 def show(result: object) -> None:
     """A result on standard output. The users' ids and labels in it cannot command a terminal."""
     print(printable(result))
+
+
+def show_table(
+    table: "pd.DataFrame", most: int | None = None, rest: str = "", decimals: int = 3
+) -> None:
+    """A table and its index on standard output.
+
+    Args:
+        table: What to show.
+        most: The number of rows that are shown of a longer table, from its start.
+        rest: What the others are, and where to find them, as in "annotators are in a.csv".
+        decimals: Of each number.
+    """
+    shown = table[:most].reset_index()
+    show(shown.to_string(index=False, float_format=f"%.{decimals}f", na_rep="-"))
+    if len(shown) < len(table):
+        show(f"{len(table) - len(shown):,} more {rest}.")
+
+
+def rounded(table: "pd.DataFrame", digits: int = 4) -> "pd.DataFrame":
+    """A table for a person to read, whose estimates have only so many significant `digits`.
+
+    Unlike a number of decimals, that turns no small probability into 0.
+    """
+    estimates = table.select_dtypes("floating").columns.difference(_LABELS)
+    return table.assign(
+        **{name: table[name].map(lambda value: float(f"{value:.{digits}g}")) for name in estimates}
+    )
 
 
 @contextmanager

@@ -5,23 +5,25 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
-from ambigp.cli import model_files, options
-from ambigp.cli.process import note, show
+from ambigp.cli import label_studio, model_files, options
+from ambigp.cli.process import note, show, show_table
 
 if TYPE_CHECKING:
-    import pandas as pd
-
+    from ambigp.estimators.tag.review import Reviewed
     from ambigp.estimators.tag.tagger import Tagger
     from ambigp.io.sequences.files import Corpus
 
 app = Typer(help="Give each word of a text calibrated probabilities of tags.", no_args_is_help=True)
 
 _HASHES = "It does have hashes of the words, by which one can test whether a given word occurred."
+_OUTPUT = "A CoNLL file to write; or by its ending, .csv for a table and .json for Label Studio."
+_MOST_ANNOTATORS = 10  # that are shown on the terminal
 _COLUMNS: dict[str, Any] = {"metavar": "COLUMN", "rich_help_panel": "Columns, by name or number"}
 File = Annotated[Path, Argument(help="A CoNLL file, or Label Studio's or Prodigy's spans.")]
 Model = Annotated[Path, Argument(help="A model file that `tag fit` wrote.")]
-Output = Annotated[
-    Path, Option("--output", "-o", help="A CoNLL file to write; or a table, if it ends in .csv.")
+Output = Annotated[Path, Option("--output", "-o", help=_OUTPUT)]
+Gold = Annotated[
+    Path | None, Option(metavar="FILE", help="Trusted sentences, as the audit's page downloads.")
 ]
 Words = Annotated[
     str | None,
@@ -52,15 +54,17 @@ def fit(
         ),
     ] = None,
     method: Annotated[str, Option(metavar="NAME", help="auto, nuts or elliptical.")] = "auto",
+    gold: Gold = None,
     words: Words = None,
     tags: Tags = None,
     attributes: Attributes = None,
     seed: options.Seed = 0,
 ) -> None:
     """Train a tagger on a column of tags, or on a column for each annotator."""
-    model_files.require_room(output, file)
+    model_files.require_room(output, file, *filter(None, [gold]))
     from ambigp.encoders.text import TextEncoder
     from ambigp.estimators.tag.tagger import Tagger
+    from ambigp.io.exports.project import project_of
     from ambigp.io.messages import plural
     from ambigp.io.sequences.files import read_corpus
 
@@ -71,7 +75,9 @@ def fit(
     tagger = Tagger(encoder=pretrained, method=method, random_state=seed)
     if len(corpus.annotators) > 1 and not corpus.overlaps:
         note("note: no sentence was tagged twice, so every annotator's tags are taken as true")
-    tagger.fit(corpus.tokens, corpus.targets(crowd=corpus.overlaps))
+    targets, _ = _with_gold(corpus, gold, crowd=corpus.overlaps)
+    tagger.fit(corpus.tokens, targets)
+    tagger.project_ = project_of([corpus.export], tags[0] if tags else None, spans=True)
     model_files.write(tagger, output, _HASHES)
     sizes = [plural(len(corpus.ids), "sentence"), plural(sum(map(len, corpus.tokens)), "token")]
     sizes += [plural(len(tagger.annotators_), "annotator")] * bool(tagger.annotators_)
@@ -85,7 +91,7 @@ def predict(
 ) -> None:
     """Write each word's tag and its probability. A table gets every tag's probability too."""
     options.require_output(output, model, file)
-    options.require_csv(output)
+    options.require_csv_or_json(output)
     import numpy as np
 
     tagger, corpus = _opened(model, file, words, None, attributes)
@@ -94,7 +100,7 @@ def predict(
     columns = {"tag": best, "probability": every[best[:, None] == tagger.classes_]}
     if _is_csv(output):
         columns |= {f"p({tag})": each for tag, each in zip(tagger.classes_, every.T, strict=True)}
-    _write(corpus, columns, output)
+    _write(tagger, corpus, columns, output, "tag predict")
 
 
 @app.command()
@@ -121,24 +127,28 @@ def score(
     scores = token_scores(truth, best, found, tagger.classes_)
     show("{tokens:,} tokens: accuracy {accuracy:.4f}, log-loss {log_loss:.4f}".format(**scores))
     if marks_spans(tagger.classes_):
-        _show_table(span_scores(truth, best))
+        show_table(span_scores(truth, best), decimals=4)
 
 
 @app.command()
 def audit(
     model: Model,
     file: File,
-    output: Output,
+    output: Annotated[Path | None, Option("--output", "-o", help=_OUTPUT)] = None,
+    report: options.Report = None,
     annotators: Annotated[Path | None, Option(help="A CSV file for their reliability.")] = None,
+    gold: Gold = None,
     words: Words = None,
     tags: Tags = None,
     attributes: Attributes = None,
 ) -> None:
     """Write the annotators' consensus and where they disagree, and print how reliable each is."""
-    options.require_output(output, model, file)
-    options.require_output(annotators, model, file)
-    options.require_csv(output, annotators)
-    options.require_distinct(output, annotators)
+    for path in (output, annotators, report):
+        options.require_output(path, model, file, *filter(None, [gold]))
+    options.require_csv_or_json(output)
+    options.require_csv(annotators)
+    options.require_distinct(output, annotators, report)
+    from ambigp.estimators.tag.review import write_page
     from ambigp.io.tables.writing import write_csv
 
     tagger, corpus = _opened(model, file, words, tags or [], attributes)
@@ -148,11 +158,37 @@ def audit(
         )
     if not _converged(tagger):
         note("warning: the fit that gives the consensus did not converge")
-    found = tagger.audit(corpus.tokens, corpus.targets(crowd=True))
-    _write(corpus, dict(found.tokens.rename(columns={"consensus": "tag"})), output)
+    targets, reviewed = _with_gold(corpus, gold, crowd=True)
+    found = tagger.audit(corpus.tokens, targets)
+    if output:
+        columns = dict(found.tokens.rename(columns={"consensus": "tag"}))
+        _write(tagger, corpus, columns, output, "tag audit")
+    if report:
+        classes = tagger.classes_.tolist()
+        write_page(report, found, corpus.ids, _words(corpus), targets, classes, reviewed)
+        note(f"Wrote {report}.")
     if annotators:
         write_csv(found.annotators.round(4), annotators)
-    _show_table(found.annotators)
+    rest = f"are in {annotators}" if annotators else "can be written with --annotators FILE"
+    show_table(found.annotators, _MOST_ANNOTATORS, f"annotators, who do better, {rest}")
+
+
+def _with_gold(
+    corpus: "Corpus", gold: Path | None, *, crowd: bool
+) -> tuple[list[Any], dict[int, "Reviewed"]]:
+    """A tagger's `y`, in which the sentences of the file `gold` are trusted; and those."""
+    from ambigp.estimators.tag.review import read_reviewed
+
+    examples = (tags for by_annotator in corpus.tags for tags in by_annotator.values())
+    reviewed = read_reviewed(gold, corpus.ids, _words(corpus), examples) if gold else {}
+    targets = corpus.targets(crowd=crowd)
+    for position, sentence in reviewed.items():
+        targets[position] = sentence.tags
+    return targets, reviewed
+
+
+def _words(corpus: "Corpus") -> list[list[str]]:
+    return [[token[0] for token in sentence] for sentence in corpus.tokens]
 
 
 def _opened(
@@ -181,14 +217,21 @@ def _converged(tagger: "Tagger") -> bool:
     return all(fit.converged for fit in fits) and not (tagger.crowd_ and tagger.crowd_.failures)
 
 
-def _write(corpus: "Corpus", columns: dict[str, Any], output: Path) -> None:
+def _write(
+    tagger: "Tagger", corpus: "Corpus", columns: dict[str, Any], output: Path, command: str
+) -> None:
     """The `columns` [tokens] beside the words."""
     import numpy as np
     import pandas as pd
 
+    from ambigp.cli.span_tasks import write_spans
     from ambigp.io.sequences.files import write_conll
     from ambigp.io.tables.writing import write_csv
 
+    if label_studio.is_wanted(output):
+        tags, probabilities = np.asarray(columns["tag"]), np.asarray(columns["probability"])
+        write_spans(output, tagger, corpus, tags, probabilities, command)
+        return
     pairs = zip(corpus.ids, corpus.tokens, strict=True)
     rows = [(name, t, token[0]) for name, own in pairs for t, token in enumerate(own, 1)]
     table = pd.DataFrame(rows, columns=["sentence", "position", "word"])
@@ -196,10 +239,6 @@ def _write(corpus: "Corpus", columns: dict[str, Any], output: Path) -> None:
     write = write_csv if _is_csv(output) else write_conll
     write(table.set_index(["sentence", "position"]).round(4), output)
     note(f"Wrote {output}.")
-
-
-def _show_table(table: "pd.DataFrame") -> None:
-    show(table.reset_index().to_string(index=False, float_format="{:.4f}".format, na_rep="-"))
 
 
 def _is_csv(path: Path) -> bool:

@@ -1,10 +1,12 @@
 """Take each item's text, or the path of its image, from a table, an export or a folder."""
 
 import re
+import unicodedata
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import quote as percent_encoded
 
 import pandas as pd
 
@@ -19,20 +21,23 @@ from ambigp.io.tables.table import Table
 from ambigp.io.votes.roles import usual_columns
 
 _IMAGE_FILE = r"(?is).*\.(png|jpe?g|tiff?|gif|webp|bmp)(\?.*)?|data:image/.*"
+_UPLOAD = re.compile(r"^[0-9a-f]{8}-")  # what Label Studio puts before the name of an upload
 _NOT_INPUTS = {name_key(name) for names in USUAL_NAMES.values() for name in names}
 
 
-def with_ids(table: Table, item_column: Hashable, repeats: Hashable = None) -> Table:
+def with_ids(table: Table, item_column: Hashable, repeats: Sequence[str] = ()) -> Table:
     """The table with its ids in a column "item".
 
-    Without ids, the rows are numbered from 0; or the distinct values of `repeats`, if given.
+    Without ids, the rows are numbered from 0; or the distinct values of the columns `repeats`.
     """
     item = item_column_of(table, item_column, usual_columns(table, "item"))
     index = index_columns(table)
-    if item is None and index and repeats is None:
+    if item is None and index and not repeats:
         item = index[-1]
     if item is None:
-        numbers = pd.factorize(table.frame[repeats] if repeats else table.frame.index)[0]
+        numbers = pd.factorize(table.frame.index)[0]
+        if repeats:
+            numbers = table.frame.groupby(list(repeats), sort=False, dropna=False).ngroup().array
         ids = as_text(pd.Series(numbers, table.frame.index))
     else:
         ids = ids_in(table, item)
@@ -69,12 +74,23 @@ def without_prefix(name: str) -> str:
     return re.sub(r"(?i)^(input[.:]|data\.)", "", name)
 
 
-def raw_inputs(table: Table, column: str) -> pd.Series:
+def several_texts(table: Table, columns: Sequence[str]) -> pd.DataFrame:
+    """Each item's texts [N, columns], by id. Some of an item's may be empty, but not all."""
+    ids = pd.Index(table.frame["item"].astype(str).unique(), name="item")
+    texts = {column: raw_inputs(table, column, may_be_empty=True) for column in columns}
+    frame = pd.DataFrame({column: cells.reindex(ids) for column, cells in texts.items()})
+    if len(empty := ids[frame.isna().all(axis=1)]):
+        row = int((table.frame["item"] == empty[0]).argmax())
+        raise table.error(f"{listing(columns)} are all empty; fill one in or delete the item", row)
+    return frame.fillna("")
+
+
+def raw_inputs(table: Table, column: str, *, may_be_empty: bool = False) -> pd.Series:
     """Each item's cell in `column`, by id. An item may have several rows, if they agree."""
     refuse_failed_formulas(table, column)
     rows = pd.DataFrame({"item": table.frame["item"], "cell": as_text(table.frame[column])})
     given = rows.dropna().drop_duplicates()
-    if (absent := ~rows["item"].isin(given["item"])).any():
+    if not may_be_empty and (absent := ~rows["item"].isin(given["item"])).any():
         raise table.error("is empty; fill it in or delete the item", int(absent.argmax()), column)
     if (again := given["item"].duplicated()).any():
         raise replace(table, frame=given).error(
@@ -97,7 +113,7 @@ def images_in(folder: Path) -> pd.Series:
     found = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
     names = sorted(n for n in found if re.fullmatch(_IMAGE_FILE, n) and "/." not in f"/{n}")
     if not names:
-        raise ValueError(f"{folder} holds no PNG, JPEG or TIFF images; name a table or an export")
+        raise ValueError(f"{folder} holds no images; name a table or an export")
     return pd.Series(names, pd.Index(names, name="item"), object, "image")
 
 
@@ -108,11 +124,22 @@ def image_paths(cells: pd.Series, folder: Path) -> pd.Series:
     """
     found: dict[str, str] = {}
     owners: dict[str, tuple[str, ...]] = {}
+    uploads: dict[str, list[Path]] = {}
     for item, cell in cells.drop_duplicates().items():
         if cell.startswith("data:"):
             raise ValueError(f"item {quote(item)} holds the image itself; name a column of paths")
         parts = _parts(cell)
-        path = next((each for each in _places(cell, parts, folder) if _is_file(each)), None)
+        path = next((place for place in _places(cell, parts, folder) if _is_file(place)), None)
+        if path is None and parts and _UPLOAD.match(parts[-1]):
+            uploads = uploads or _by_uploaded_name(folder)
+            sources = uploads.get(_as_uploaded(_UPLOAD.sub("", parts[-1])), [])
+            if len(sources) > 1:
+                raise ValueError(
+                    f"item {quote(item)}: the upload {quote(parts[-1])} could be any of "
+                    f"{listing(map(str, sources))}; name Label Studio's own folder of uploads "
+                    "with --images"
+                )
+            path = next(iter(sources), None)
         if path is None:
             raise FileNotFoundError(
                 f"item {quote(item)}: found no file for {quote(cell)} in {folder}; "
@@ -128,6 +155,18 @@ def image_paths(cells: pd.Series, folder: Path) -> pd.Series:
     return cells.map(found).astype(object)
 
 
+def image_address(cell: str, path: str) -> str:
+    """Where Label Studio finds an image: at the `cell` if that is an address, else by its `path`.
+
+    A path is served as one of its local files, whose root is by default that of the file system.
+    """
+    if "://" in cell or cell.startswith(("/data/upload/", "/data/local-files")):
+        return cell
+    absolute = Path(path).resolve()
+    below_root = absolute.relative_to(absolute.anchor).as_posix()
+    return f"/data/local-files/?d={percent_encoded(below_root)}"
+
+
 def _parts(cell: str) -> tuple[str, ...]:
     if "://" in cell or cell.startswith("/data/"):  # Label Studio's own files are under /data/
         url = urlsplit(cell)
@@ -138,8 +177,22 @@ def _parts(cell: str) -> tuple[str, ...]:
 def _places(cell: str, parts: tuple[str, ...], folder: Path) -> Iterator[Path]:
     yield folder / cell
     yield from (folder.joinpath(*parts[start:]) for start in range(len(parts)))
-    if parts:  # Label Studio puts eight digits before the name of an upload
-        yield folder / re.sub(r"^[0-9a-f]{8}-", "", parts[-1])
+
+
+def _by_uploaded_name(folder: Path) -> dict[str, list[Path]]:
+    """The files in a folder, by their names `_as_uploaded`."""
+    files: dict[str, list[Path]] = {}
+    for path in sorted(filter(_is_file, folder.glob("*"))):
+        # A Mac may send an accent apart from its letter, and that is then dropped too.
+        spellings = (unicodedata.normalize(form, path.name) for form in ("NFC", "NFD"))
+        for name in set(map(_as_uploaded, spellings)):
+            files.setdefault(name, []).append(path)
+    return files
+
+
+def _as_uploaded(name: str) -> str:
+    """What Label Studio keeps of a file's name: letters, digits, dashes, dots, and _ for spaces."""
+    return re.sub(r"[^-\w.]", "", name.strip().replace(" ", "_"))
 
 
 def _is_file(path: Path) -> bool:

@@ -13,7 +13,8 @@ import pandas as pd
 
 from ambigp.io.messages import listing, quote
 from ambigp.io.tables.reading import read_table
-from ambigp.io.votes.files import gold_in_table
+from ambigp.io.votes.alone import with_unvoted
+from ambigp.io.votes.files import gold_in_table, with_later_gold
 from ambigp.io.votes.items import positions
 from ambigp.io.votes.labels import Names
 from ambigp.io.votes.roles import Roles, usual_columns
@@ -21,17 +22,34 @@ from ambigp.io.votes.roles import Roles, usual_columns
 PICKED, RANDOM, SUSPECT = "picked", "random", "suspect"
 
 
-def with_record(
-    gold: pd.Series, path: str | os.PathLike[str], items: pd.Index, roles: Roles
+def read_review(
+    path: str | os.PathLike[str],
+    items: pd.Index,
+    roles: Roles,
+    earlier: pd.Series | None = None,
+    *,
+    others_too: bool = False,
 ) -> pd.Series | pd.DataFrame:
-    """`gold` labels by item, with the column "picked" of the file at `path` if that has one."""
+    """Read a file of gold labels, with its column "picked" if it has one.
+
+    Args:
+        path: The file, with a row for each label.
+        items: [N] the items that it may name.
+        roles: The columns that the user named for the votes.
+        earlier: Gold labels by item, which stand unless the file replaces them.
+        others_too: Whether it may also name other items.
+
+    Returns:
+        The labels by item; with a record, as the columns "label" and "picked".
+    """
     table = read_table(path)
-    if not (columns := table.matching(PICKED)) or table.frame[columns[0]].isna().all():
+    items = with_unvoted(items, table, roles) if others_too else items
+    gold = with_later_gold(earlier, gold_in_table(table.without([PICKED]), items, roles))
+    if not table.matching(PICKED) or (cells := table.frame[table.column(PICKED)]).isna().all():
         return gold
     ids = (roles.item and table.matching(roles.item)) or usual_columns(table, "item")
-    record = table.frame[ids].assign(label=table.frame[columns[0]]).dropna(subset="label")
-    known = items.append(gold.index).unique()
-    ways = gold_in_table(replace(table, frame=record), known, Roles(roles.item))
+    record = replace(table, frame=table.frame[ids].assign(label=cells).dropna(subset="label"))
+    ways = gold_in_table(record, items, Roles(roles.item))
     picked = pd.Series(ways.classes[ways.label], ways.items[ways.item], object)
     return gold.to_frame("label").assign(**{PICKED: picked}).rename_axis("item")
 

@@ -19,10 +19,9 @@ from ambigp.inference.method import Method
 from ambigp.inference.runtime.progress import showing
 from ambigp.io.atomic import require_writable
 from ambigp.io.messages import quote
-from ambigp.io.reviews import split_review, with_record
+from ambigp.io.reviews import read_review, split_review
 from ambigp.io.votes import Votes
-from ambigp.io.votes.alone import gold_on, read_gold_on, read_votes_alone, votes_alone
-from ambigp.io.votes.files import with_later_gold
+from ambigp.io.votes.alone import gold_on, read_votes_alone, votes_alone
 from ambigp.io.votes.memory import VotesLike
 from ambigp.io.votes.roles import Roles
 
@@ -79,8 +78,7 @@ def aggregate(
     items = pd.Index(named.items)
     cast = _checked_votes(named, items, ratings=bool(ordered))
     if isinstance(gold, str | os.PathLike):
-        labels = with_later_gold(None, read_gold_on(gold, items, Roles()))
-        gold = with_record(labels, gold, items, Roles())
+        gold = read_review(gold, items, Roles(), others_too=True)
     gold, picked = split_review(gold, items)
     if (by_item := gold_on(gold, items)) is not None:
         gold = by_item

@@ -1,5 +1,6 @@
 """From what a user has, be it a table, texts or images, to the features that the GP sees."""
 
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ambigp.encoders.base import Encoder
 from ambigp.estimators.crowd.inputs import Features, item_ids, note_id_columns
-from ambigp.estimators.crowd.shown import Shown, as_series
+from ambigp.estimators.crowd.shown import Shown, as_series, has_several_texts
 from ambigp.estimators.preparation import Cells, Floats, Preparation
 from ambigp.estimators.scaling import Scaling
 from ambigp.inference.runtime.progress import showing
+from ambigp.io.exports.project import Project
+from ambigp.io.messages import listing, plural
 
 type Checked = Cells | pd.Series
 
@@ -22,6 +25,10 @@ class TakesInputs(BaseEstimator):
     """The part of an estimator that reads X, and keeps what it needs to read new items alike.
 
     Checking is a step of its own, so that a fault in the votes shows before anything is encoded.
+
+    Attributes:
+        project_: The Label Studio project whose export `ambigp fit` read, or None.
+        tasks_: That export's tasks by item, as JSON, or None.
     """
 
     encoder: Encoder | None
@@ -36,7 +43,9 @@ class TakesInputs(BaseEstimator):
         """The inputs [N] and their ids. This forgets those of an earlier fit."""
         self.encoder_: Encoder | None = None
         self.shown_: Shown | None = None
-        self.input_name_: str | None = None
+        self.input_name_: str | tuple[str, ...] | None = None
+        self.project_: Project | None = None
+        self.tasks_: str | None = None
         self.preparation_: Preparation | None = None
         if self.encoder is not None:
             if not isinstance(self.encoder, Encoder):
@@ -58,9 +67,11 @@ class TakesInputs(BaseEstimator):
             matrix = preparation.matrix(X)
             self.scaling_ = preparation.scaling(matrix, weight)
             return _without_gaps(self.scaling_(matrix))
-        self.encoder_ = encoder = clone(self.encoder).fit()
+        assert self.encoder is not None
+        inputs = X.explode() if has_several_texts(X, self.encoder) else X
+        self.encoder_ = encoder = clone(self.encoder).fit(inputs)
         with showing(self.progress):
-            matrix = validate_data(self, encoder.transform(X), dtype=np.float64)
+            matrix = validate_data(self, _encoded(X, encoder), dtype=np.float64)
             self.shown_ = Shown.of(X, encoder)
         self.input_name_ = self.shown_.name
         self.scaling_ = Scaling.standardising(matrix, weight)
@@ -70,14 +81,36 @@ class TakesInputs(BaseEstimator):
         """The features [N, D] of new items, and their ids."""
         check_is_fitted(self, "fit_")
         if self.encoder_ is not None:
-            raw = as_series(X, self.encoder_)
+            raw = self._raw_as_trained(X)
             with showing(self.progress):
-                return self.scaling_(self.encoder_.transform(raw)), raw.index
+                return self.scaling_(_encoded(raw, self.encoder_)), raw.index
         cells = self._cells(_as_table(X), reset=False)
         preparation = self.preparation_ or Preparation.plain()
         scaled = _without_gaps(self.scaling_(preparation.matrix(cells)))
         preparation.note_far(cells, scaled)
         return scaled, cells.items
+
+    def _raw_as_trained(self, X: Features) -> pd.Series:
+        """New texts or images [N]. Several texts are put in the order that they had in training."""
+        assert self.encoder_ is not None
+        names = self.input_name_
+        if not isinstance(names, tuple):
+            if has_several_texts(raw := as_series(X, self.encoder_), self.encoder_):
+                raise ValueError("the model was trained on one text an item; pass X[column]")
+            return raw
+        if isinstance(X, pd.DataFrame):
+            if set(names) <= set(map(str, X.columns)):
+                X = X.rename(columns=str)[list(names)]
+            elif any(isinstance(column, str) for column in X) and not names[0].isdecimal():
+                raise ValueError(f"X must have the texts {listing(names)}, not {listing(X)}")
+        raw = as_series(X, self.encoder_)
+        count = len(raw.iloc[0]) if has_several_texts(raw, self.encoder_) else 1
+        if count != len(names):
+            raise ValueError(
+                f"the model was trained on the texts {listing(names)} of each item, "
+                f"but X has {plural(count, 'text')} an item"
+            )
+        return raw
 
     def _cells(self, X: Any, *, reset: bool) -> Cells:
         preparation = self.preparation_ or Preparation.plain()
@@ -92,6 +125,20 @@ class TakesInputs(BaseEstimator):
         values = validate_data(self, X, reset=reset, dtype=np.float64, ensure_all_finite=False)
         columns = list(getattr(X, "columns", range(values.shape[1])))
         return Cells(values, item_ids(X, len(values)), columns)
+
+
+def _encoded(raw: pd.Series, encoder: Encoder) -> Floats:
+    """The features [N, D] of texts or images.
+
+    Several texts are encoded apart, as u, v, ..., and each two also give |u - v|, as in
+    Sentence-BERT (Reimers and Gurevych, 2019). Without that, a kernel of distances could hardly
+    learn a label that depends on how alike the texts are.
+    """
+    if not has_several_texts(raw, encoder):
+        return np.asarray(encoder.transform(raw))
+    columns = (pd.Series(texts, raw.index, object) for texts in zip(*raw, strict=True))
+    parts = [np.asarray(encoder.transform(column)) for column in columns]
+    return np.hstack([*parts, *(np.abs(u - v) for u, v in combinations(parts, 2))])
 
 
 def _as_table(X: Any) -> Any:

@@ -25,14 +25,14 @@ class Shown(NamedTuple):
     """N texts or images.
 
     Attributes:
-        name: What the user called their column.
-        captions: [N] the start of each text, or each image's path; "" for an array.
+        name: What the user called their column, or their M columns of texts.
+        captions: [N] the start of each text or of all M, or each image's path; "" for an array.
         digests: [N] equal for equal inputs.
         jpeg: The images' thumbnails, end to end; None for texts.
         offsets: [N + 1] where each of those starts.
     """
 
-    name: str
+    name: str | tuple[str, ...]
     captions: NDArray[np.object_]
     digests: NDArray[np.uint64]
     jpeg: NDArray[np.uint8] | None = None
@@ -42,7 +42,8 @@ class Shown(NamedTuple):
     def of(cls, X: pd.Series, encoder: Encoder) -> Self:
         """The record of inputs [N] that `encoder` has accepted."""
         kind, captions = kind_of(encoder), np.fromiter(map(caption, X), object)
-        shown = cls(X.name if isinstance(X.name, str) else kind, captions, digests(X, encoder))
+        name = X.name if isinstance(X.name, str) or has_several_texts(X, encoder) else kind
+        shown = cls(name, captions, digests(X, encoder))
         if kind == "text":
             return shown
         small = []
@@ -63,13 +64,23 @@ class Shown(NamedTuple):
         found = pd.Index(digests(X, encoder))
         return np.asarray(~found.duplicated() & ~found.isin(self.digests[among]))
 
-    def beside(self, table: pd.DataFrame, captions: Iterable[str]) -> pd.DataFrame:
-        """A table [M rows] with a last column `text` or `image`, unless no item has a caption."""
+    def beside(self, table: pd.DataFrame, captions: Iterable[Any]) -> pd.DataFrame:
+        """A table with each row's caption in a last column `text` or `image`, if any has one.
+
+        Several texts get a column each, as in `text_prompt` and `text_response`.
+        """
+        if isinstance(self.name, tuple):
+            columns = zip(self.name, zip(*captions, strict=True), strict=True)
+            return table.assign(**{f"text_{name}": list(texts) for name, texts in columns})
         return table.assign(**{self.kind: column}) if any(column := list(captions)) else table
 
-    def texts(self, rows: Iterable[int]) -> dict[int, str] | None:
-        """The texts at some positions, if these are texts."""
-        return {row: self.captions[row] for row in rows} if self.jpeg is None else None
+    def texts(self, rows: Iterable[int]) -> dict[int, dict[str, str]] | None:
+        """The texts at some positions by their names, or None if these are images."""
+        if self.jpeg is not None:
+            return None
+        if isinstance(self.name, str):
+            return {row: {self.name: self.captions[row]} for row in rows}
+        return {row: dict(zip(self.name, self.captions[row], strict=True)) for row in rows}
 
     def pictures(self, rows: Iterable[int]) -> dict[int, NDArray[np.uint8]] | None:
         """The thumbnails [H, W, 3] at some positions, if these are images."""
@@ -83,11 +94,35 @@ class Shown(NamedTuple):
 
 
 def as_series(X: Any, encoder: Encoder) -> pd.Series:
-    """Texts or images [N] by their ids, or else by their positions."""
+    """Texts or images [N] by their ids, or else by their positions.
+
+    An item of several texts is a tuple, and the Series is then named by the tuple of their names.
+    """
+    if kind_of(encoder) == "text" and (table := _table_of_texts(X)) is not None:
+        texts = np.fromiter(table.itertuples(index=False, name=None), object)
+        return pd.Series(texts, table.index, object, tuple(map(str, table.columns)))
     values = np.fromiter((value for _, value in named_inputs(X, kind_of(encoder))), object)
     if isinstance(X, pd.Series | pd.DataFrame):
         return pd.Series(values, X.index, object, X.name if X.ndim == 1 else X.columns[0])
     return pd.Series(values, list(X) if isinstance(X, dict) else None, object)
+
+
+def _table_of_texts(X: Any) -> pd.DataFrame | None:
+    """X as a table [N, M] if its items have several texts. Unnamed ones are numbered from 1."""
+    if isinstance(X, pd.DataFrame):
+        return X if X.shape[1] > 1 else None
+    if not isinstance(X, list | tuple | np.ndarray) or not len(X):
+        return None
+    if not all(isinstance(row, list | tuple | np.ndarray) and len(row) > 1 for row in X):
+        return None
+    if len(sizes := {len(row) for row in X}) > 1:
+        raise ValueError(f"items have from {min(sizes)} to {max(sizes)} texts; give each as many")
+    return pd.DataFrame(list(X), columns=range(1, max(sizes) + 1))
+
+
+def has_several_texts(X: pd.Series, encoder: Encoder) -> bool:
+    """Whether the items [N] that `as_series` gave have several texts each."""
+    return kind_of(encoder) == "text" and isinstance(X.name, tuple) and isinstance(X.iloc[0], tuple)
 
 
 def kind_of(encoder: Encoder) -> str:
@@ -95,8 +130,10 @@ def kind_of(encoder: Encoder) -> str:
     return "image" if isinstance(encoder, ImageEncoder) else "text"
 
 
-def caption(value: object) -> str:
-    """A text, shortened if it is long; an image's path; or "" for an image in memory."""
+def caption(value: object) -> str | list[Any]:
+    """A text or each of several, shortened if long; an image's path; "" for an image in memory."""
+    if isinstance(value, tuple) and all(isinstance(text, str) for text in value):
+        return [caption(text) for text in value]
     text = str(value).strip() if isinstance(value, str | os.PathLike) else ""
     text = text.encode(errors="replace").decode()
     return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 1]}…"
@@ -110,7 +147,8 @@ def digests(X: pd.Series, encoder: Encoder) -> NDArray[np.uint64]:
 
     def content(value: Any) -> bytes:
         if kind_of(encoder) == "text":
-            return str(value).strip().encode(errors="replace")
+            texts = value if isinstance(value, tuple) else [value]
+            return "\0".join(str(text).strip() for text in texts).encode(errors="replace")
         is_file = isinstance(value, str | os.PathLike)
         return Path(value).read_bytes() if is_file else np.asarray(value).tobytes()
 

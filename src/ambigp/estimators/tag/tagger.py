@@ -104,6 +104,7 @@ class Tagger(BaseEstimator):
             self.fit_, self.temperature_ = training.trained(data, self.kernel, method, seed)
         self.classes_, self.annotators_ = coding
         self.encoder_, self.features_ = encoder, features
+        self.project_: Any = None  # the Label Studio project whose export `ambigp tag fit` read
         self.grammar_, self.annotator_fit_, self.crowd_ = grammar, prior, crowd
         return self
 

@@ -13,10 +13,9 @@ from ambigp.io.messages import listing, note, plural, quote
 from ambigp.io.names import name_key
 from ambigp.io.tables.cells import as_text
 from ambigp.io.tables.memory import as_table
-from ambigp.io.tables.reading import read_table
 from ambigp.io.tables.table import Table
 from ambigp.io.votes.container import Votes
-from ambigp.io.votes.files import distinct_paths, gold_in, gold_in_table, votes_in
+from ambigp.io.votes.files import distinct_paths, gold_in, votes_in
 from ambigp.io.votes.items import is_positional, positions
 from ambigp.io.votes.labels import blank
 from ambigp.io.votes.memory import VotesLike, as_votes, index_as_columns
@@ -49,7 +48,14 @@ def read_votes_alone(
     latest: bool = False,
 ) -> tuple[Votes, pd.Series | None]:
     """The votes in files, on the items that those name; and any gold labels in exports, by item."""
-    sources, ignore = [read_source(path) for path in distinct_paths(paths)], list(ignore)
+    sources = [read_source(path) for path in distinct_paths(paths)]
+    return votes_alone_in(sources, roles, ignore=list(ignore), latest=latest)
+
+
+def votes_alone_in(
+    sources: Sequence[Source], roles: Roles, *, ignore: Sequence[str] = (), latest: bool = False
+) -> tuple[Votes, pd.Series | None]:
+    """`read_votes_alone`, of files that have been read."""
     require_columns(sources, ignore)
     named = [
         _items_of(source if isinstance(source, Export) else source.without(ignore), roles)
@@ -60,14 +66,13 @@ def read_votes_alone(
     return votes, gold_in(sources, votes, roles)
 
 
-def read_gold_on(path: str | os.PathLike[str], items: pd.Index, roles: Roles) -> Votes:
-    """The gold labels in a file. It may name more items than the votes' `items`."""
-    table = read_table(path)
+def with_unvoted(items: pd.Index, table: Table, roles: Roles) -> pd.Index:
+    """The votes' `items`, and after them any others that a `table` of gold labels names."""
     requested = roles.item if roles.item and table.matching(roles.item) else None
     columns = [table.column(requested)] if requested else usual_columns(table, "item")
     ids = pd.Index(as_text(table.frame[(columns or table.frame.columns)[0]]).dropna().unique())
     unvoted = ids[positions(ids, items) < 0] if columns else ids[:0]
-    return gold_in_table(table, items.append(unvoted) if len(unvoted) else items, roles)
+    return items.append(unvoted) if len(unvoted) else items
 
 
 def gold_on(gold: object, items: pd.Index) -> pd.Series | None:

@@ -39,11 +39,13 @@ KINDS = {
                 "encoder_",
                 "shown_",
                 "input_name_",
+                "project_",
+                "tasks_",
                 "preparation_",
                 "recalibrations_",
             ]
         ),
-        private="training_ annotator_fit_ shown_",
+        private="training_ annotator_fit_ shown_ tasks_",
     ),
     "CrowdData": Kind(
         "estimators.crowd.data:CrowdData",
@@ -55,6 +57,7 @@ KINDS = {
         "categories times gaps limits",
         disguised={"categories": _as_digests},
     ),
+    "Project": Kind("io.exports.project:Project", "from_name to_name type answers fields"),
     "Recalibration": Kind(
         "estimators.crowd.recalibration:Recalibration", "coefficients centre spread"
     ),
@@ -75,7 +78,7 @@ KINDS = {
         "estimators.tag.tagger:Tagger",
         "encoder kernel method random_state progress "
         "classes_ annotators_ encoder_ features_ fit_ annotator_fit_ grammar_ temperature_",
-        added={"crowd_": None},
+        added={"project_": None, "crowd_": None},
         private="annotators_ annotator_fit_ crowd_",
     ),
     "Grammar": Kind("estimators.tag.spans:Grammar", "allowed"),

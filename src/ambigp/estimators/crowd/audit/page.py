@@ -1,4 +1,4 @@
-"""The audit's page, on which each suspect item is shown beside its most similar ones."""
+"""The audit's page, on which each item to review is shown beside its most similar ones."""
 
 import os
 
@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ambigp.diagnostics.audit_page import write_audit_page
+from ambigp.diagnostics.review_page import review_order
 from ambigp.estimators.crowd.audit.result import Audit
 from ambigp.estimators.crowd.data import CrowdData
 from ambigp.estimators.crowd.shown import Shown
@@ -13,7 +14,7 @@ from ambigp.inference.fitted import Fit
 from ambigp.inference.predict.covariance import squared_distances
 from ambigp.inference.runtime.compilation import numerics
 
-_LISTED, _SIMILAR = 100, 3
+_SIMILAR = 3
 
 
 def write_page(
@@ -25,8 +26,9 @@ def write_page(
 ) -> None:
     """Write the page of an `audit` of `data`. The kernel of any `fit` finds similar items."""
     order = np.argsort(audit.items["wrong_rank"].to_numpy())
-    unchecked = ~data.trusted & data.votes.counts().any(axis=1)
-    listed = order[unchecked[order]][:_LISTED]
+    unchecked = ~data.trusted & (audit.items["votes"].to_numpy() > 0)
+    ways = review_order(order[unchecked[order]])
+    listed = np.array(list(ways), np.intp)
     similar = (
         np.empty((len(listed), 0), np.intp) if fit is None else most_similar(fit, data, listed)
     )
@@ -36,8 +38,11 @@ def write_page(
         audit.items,
         audit.annotators,
         data.votes,
-        listed=listed,
+        listed=ways,
         similar=similar,
+        probabilities=audit.probabilities,
+        multilabel=getattr(audit, "multilabel", False),
+        picked=None if data.picked is None else data.picked.tolist(),
         confusion=audit.confusion,
         classes=audit.classes,
         agreement=audit.agreement,

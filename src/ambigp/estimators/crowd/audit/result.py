@@ -67,7 +67,7 @@ class Audit:
         Args:
             top: The number of rows in each list.
         """
-        inputs = [name for name in ("text", "image") if name in self.items]
+        inputs = [name for name in self.items if name == "image" or name.startswith("text")]
         items = self.items.assign(**{name: self.items[name].map(_shortened) for name in inputs})
         labelled = items[items["majority"].notna()]
         num_overturned = int((labelled["majority"] != labelled["consensus"]).sum())

@@ -1,0 +1,83 @@
+"""Label Studio's tasks, by item, for items that come from no export of it."""
+
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from ambigp.io.columns import index_columns
+from ambigp.io.exports.project import Json
+from ambigp.io.exports.tasks import data_of_row
+from ambigp.io.names import USUAL_NAMES
+from ambigp.io.raw import image_address
+from ambigp.io.tables.table import Table
+
+if TYPE_CHECKING:
+    from ambigp.estimators.crowd.classifier import CrowdClassifier
+
+
+def of_table(
+    stored: Table,
+    ids: pd.Series,
+    classifier: "CrowdClassifier",
+    item_column: str | None,
+    fields: Mapping[str, str],
+) -> dict[str, Json]:
+    """A task for each item of a table, with all its fields but the ids and any votes.
+
+    Args:
+        stored: The table, with its cells as the file has them.
+        ids: The item in each of its rows that has one.
+        classifier: Its project says which fields hold text. If it was trained on features, the
+            ids are those of its votes, so an item that has a task in the project gets that one.
+        item_column: The column of ids, if the user named it.
+        fields: For each column of texts or images, its name in training.
+    """
+    project = classifier.project_
+    holds_text = project.fields if project else {}
+    id_columns = stored.matching(*USUAL_NAMES["item"], *filter(None, [item_column]))
+    voting = [*USUAL_NAMES["annotator"], *USUAL_NAMES["label"], project and project.from_name]
+    renamed = {stored.matching(old)[0]: new for old, new in fields.items() if stored.matching(old)}
+    aside = {*id_columns, *index_columns(stored), "", *stored.matching(*filter(None, voting))}
+    aside = (aside - set(holds_text)) | set(renamed.values())
+    kept = [column for column in stored.frame if column in renamed or column not in aside]
+    ids = ids.drop_duplicates()
+    rows = stored.frame.loc[ids.index, kept].rename(columns=renamed).to_dict("records")
+    tasks = {
+        str(item): {"data": data_of_row(cells, holds_text)}
+        for item, cells in zip(ids, rows, strict=True)
+    }
+    if not fields and id_columns and isinstance(classifier.tasks_, str):
+        return tasks | json.loads(classifier.tasks_)  # type: ignore[no-any-return]
+    return tasks
+
+
+def give_texts(tasks: Mapping[str, Json], texts: pd.DataFrame) -> None:
+    """Put in each task its `texts` [items, fields] as the model read them, even empty ones."""
+    for item, fields in texts.to_dict("index").items():
+        tasks[str(item)]["data"] |= fields
+
+
+def give_addresses(tasks: Mapping[str, Json], paths: pd.Series, field: str) -> None:
+    """Put in each task's `field` an address of its image, whose file is in `paths` by item."""
+    for item, path in paths.items():
+        data = tasks[str(item)]["data"]
+        data[field] = image_address(str(data.get(field, "")).strip(), path)
+
+
+def of_folder(paths: pd.Series, field: str) -> dict[str, Json]:
+    """A task for each image in `paths` by item, with its address in `field`."""
+    return {str(item): {"data": {field: image_address("", path)}} for item, path in paths.items()}
+
+
+def of_training(classifier: "CrowdClassifier") -> dict[str, Json]:
+    """The training items' tasks: as they were exported, or else from what was kept of them."""
+    exported = json.loads(classifier.tasks_ or "{}")
+    items, shown = classifier.training_.votes.items, classifier.shown_
+    if shown is None:
+        return dict(exported)
+    if (texts := shown.texts(range(len(items)))) is None:
+        paths = pd.Series(shown.captions, items)
+        return of_folder(paths[paths != ""], str(shown.name)) | dict(exported)
+    return {str(item): {"data": texts[row]} for row, item in enumerate(items)} | dict(exported)

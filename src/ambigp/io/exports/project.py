@@ -1,0 +1,145 @@
+"""What must be known of a Label Studio project to write results that it accepts.
+
+An export does not hold the project's labelling configuration, but each result in it names its
+control (`from_name`), the object that the control is about (`to_name`), and its `type`.
+"""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ambigp.io.exports import work
+from ambigp.io.exports.export import Export
+from ambigp.io.names import label_key
+from ambigp.io.tables.cells import cell_text
+
+type Json = dict[str, Any]
+
+_TOOL = "Label Studio"
+_ONE_VALUE = {"rating": "rating", "number": "number", "pairwise": "selected"}  # keys by type
+
+
+class Project(NamedTuple):
+    """One question of a project.
+
+    Attributes:
+        from_name, to_name, type: As in each of its results.
+        answers: Each answer that was given, as the project has it, by its text. An answer is a
+            choice, a number, or a taxonomy's path. None if the control is only assumed.
+        fields: For each field of the tasks' data, whether it holds text.
+    """
+
+    from_name: str
+    to_name: str
+    type: str
+    answers: dict[str, Any] | None
+    fields: dict[str, bool]
+
+    @property
+    def is_assumed(self) -> bool:
+        """Whether no export showed the control, so that the project's may be another."""
+        return self.answers is None
+
+    def results(self, labels: Iterable[object]) -> list[Json]:
+        """The results that give an item these `labels`: one class, or any number of tags.
+
+        A label that the control lacks, such as "not cat", means that nothing is ticked.
+        """
+        answers = [answer for label in labels if (answer := self._answer(label)) is not None]
+        if not answers:
+            return []
+        if self.type in _ONE_VALUE:
+            return [self._result({_ONE_VALUE[self.type]: answers[0]})]
+        return [self._result({self.type: answers})]
+
+    def span(self, text: str, start: int, end: int, label: str) -> Json:
+        """The result that marks `text[start:end]` with `label`."""
+        spelled = self._answer(label) or label
+        labels = {self.type: [spelled]}
+        return self._result({"start": start, "end": end, "text": text[start:end], **labels})
+
+    def _answer(self, label: object) -> Any:
+        """A label as the project spells it, or None if nobody gave that answer."""
+        if self.answers is None:
+            return str(label)
+        if str(label) in self.answers:
+            return self.answers[str(label)]
+        key = label_key(label)
+        spellings = (answer for text, answer in self.answers.items() if label_key(text) == key)
+        is_number = self.type in ("rating", "number") and not isinstance(key, str)
+        return next(spellings, key if is_number else None)
+
+    def _result(self, value: Json) -> Json:
+        control = {"from_name": self.from_name, "to_name": self.to_name, "type": self.type}
+        return control | {"value": value}
+
+
+def project_of(
+    sources: Sequence[object], question: Hashable, *, spans: bool = False
+) -> Project | None:
+    """The project behind those of the `sources` that Label Studio exported, if there are any.
+
+    Args:
+        sources: Files that were read, the earliest first.
+        question: The control that the user named, if any.
+        spans: Whether it marks spans of text.
+    """
+    exports = [file for file in sources if isinstance(file, Export) and file.tool == _TOOL]
+    exports = [export for export in exports if _has_answers(export)]
+    if not exports:
+        return None
+    column = work.question(exports[-1], question, spans=spans)
+    name = next((key for key, its in exports[-1].questions.items() if its == column), column)
+    tasks = [task for export in exports for task in _distinct_tasks(export)]
+    results = [result for result in _results(tasks) if result.get("from_name") == name]
+    if not results or not {"to_name", "type"} <= results[-1].keys():  # a flat export has neither
+        shown = "image" if "image" in exports[-1].inputs else "text"
+        fields = dict.fromkeys(exports[-1].inputs, True)
+        return Project(name, shown, "labels" if spans else "choices", None, fields)
+    kind = results[-1]["type"].lower()
+    answers = {}
+    for result in results:
+        given = result["value"].get(_ONE_VALUE.get(kind, kind), [])
+        for answer in given if isinstance(given, list) else [given]:
+            text = "/".join(map(str, answer)) if isinstance(answer, list) else cell_text(answer)
+            answers[text] = answer
+    cells = (cell for task in tasks for cell in task["data"].items() if cell[1] is not None)
+    fields = {field: isinstance(value, str) for field, value in cells}
+    return Project(name, results[-1]["to_name"], kind, answers, fields)
+
+
+def exported_tasks(sources: Sequence[object], item_column: Hashable) -> dict[str, Json]:
+    """By item, the `data` of each task in the exports among `sources`, and Label Studio's `id`."""
+    tasks: dict[str, Json] = {}
+    for export in (file for file in sources if isinstance(file, Export)):
+        ids = work.item_ids(export, item_column).astype(str)
+        is_first = ~ids.duplicated().to_numpy()
+        if export.tasks is not None:
+            stored = export.tasks[is_first].tolist()
+        else:
+            stored = _flat_tasks(export, export.table.frame[is_first])
+        for item, task in zip(ids[is_first], stored, strict=True):
+            tasks[item] = {key: task[key] for key in ("id", "data") if key in task}
+    return tasks
+
+
+def _has_answers(export: Export) -> bool:
+    return bool(export.table.frame[list(export.questions.values())].count().any())
+
+
+def _flat_tasks(export: Export, rows: Any) -> Iterator[Json]:
+    """The tasks of some `rows` of an export whose cells are all text."""
+    for cells in rows.fillna("").to_dict("records"):
+        task: Json = {"data": {name: cells[column] for name, column in export.inputs.items()}}
+        if export.tool == _TOOL and cells.get(export.item, "").isdecimal():
+            task["id"] = int(cells[export.item])
+        yield task
+
+
+def _distinct_tasks(export: Export) -> Iterable[Json]:
+    return [] if export.tasks is None else export.tasks[~export.tasks.index.duplicated()]
+
+
+def _results(tasks: Iterable[Json]) -> Iterator[Json]:
+    for task in tasks:
+        for annotation in task.get("annotations") or task.get("completions") or ():
+            yield from annotation.get("result") or ()
