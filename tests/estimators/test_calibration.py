@@ -53,3 +53,23 @@ def test_the_loss_with_a_prior_is_close_to_leaving_each_item_out():
     exact = -np.log(left_out[counts == 1]).mean()
     in_sample = -np.log(fitted(items)(terms, offset)[counts == 1]).mean()
     assert abs(fitted(items).loss - exact) < (exact - in_sample) / 5
+
+
+def test_a_row_with_repeats_counts_as_so_many_items():
+    rng = np.random.default_rng(3)
+    terms, repeats = rng.normal(size=(2, 40, 3)), rng.integers(1, 4, 40)
+    counts = labelled(terms[0], rng)
+    merged = Calibration.fitted(terms, repeats[:, None] * counts, prior_scale=1, repeats=repeats)
+    apart = Calibration.fitted(terms.repeat(repeats, 1), counts.repeat(repeats, 0), prior_scale=1)
+    assert merged.loss == pytest.approx(apart.loss)
+
+
+def test_a_temperature_and_a_table_are_recovered_from_reported_labels():
+    rng, table = np.random.default_rng(4), np.array([[0.9, 0.1], [0.3, 0.7]])
+    logits = 8 * rng.normal(size=(1, 3000, 2))
+    truth = softmax(logits[0] / 2, axis=1) @ table
+    counts = rng.multinomial(20, truth)
+    assert Calibration.fitted(logits, counts, table=table).temperature == pytest.approx(2, rel=0.1)
+    learned = Calibration.reported(logits, counts, np.array([[0.7, 0.3], [0.4, 0.6]]), (0.02, 4))
+    np.testing.assert_allclose(learned.table, table, atol=0.01)
+    np.testing.assert_allclose(learned(logits), truth, atol=0.02)

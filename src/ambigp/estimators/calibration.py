@@ -5,7 +5,8 @@ without the labels they are scored on. With J terms t_j, each a logit for every 
 
     q = softmax(offset + Σ_j w_j t_j).
 
-One term, the model's log-probabilities, makes that temperature scaling [1].
+One term, the model's log-probabilities, makes that temperature scaling [1]. Where the labels are
+only reports of the class, as annotators' votes are, they are scored on q @ table.
 
 References:
     [1] Guo, Pleiss, Sun and Weinberger. On calibration of modern neural networks. ICML 2017.
@@ -23,6 +24,9 @@ from scipy.special import log_softmax, softmax
 
 type Floats = NDArray[np.float64]
 
+_TINY = 1e-300
+_ROUNDS = 5
+
 
 class Calibration(NamedTuple):
     """Weights that were learned on held-out predictions.
@@ -30,10 +34,12 @@ class Calibration(NamedTuple):
     Attributes:
         weights: [J], one for each term.
         loss: The mean log-loss of a held-out label under those weights, in nats.
+        table: [K, K] p(label | class), in a calibration that predicts `reported` labels.
     """
 
     weights: Floats
     loss: float
+    table: Floats | None = None
 
     @classmethod
     def fitted(
@@ -44,6 +50,8 @@ class Calibration(NamedTuple):
         offset: ArrayLike = 0.0,
         bounds: tuple[float, float] = (-np.inf, np.inf),
         prior_scale: float = np.inf,
+        repeats: ArrayLike = 1.0,
+        table: Floats | None = None,
     ) -> Self:
         """The weights under which the held-out labels are most probable.
 
@@ -54,6 +62,9 @@ class Calibration(NamedTuple):
             bounds: The least and the most that a weight may be.
             prior_scale: The sd of a normal prior about zero on each weight. With a prior, `loss`
                 is the approximate leave-one-out loss of [2], so that scales can be compared.
+            repeats: [N] how many equal items each row stands for; `counts` includes them.
+            table: p(label | class) as [K, L], or [N, K, L], if the L labels are not the classes.
+                The calibration then still gives the probabilities of the classes.
         """
         # Classes lead the items, since loops over a last axis as short as K do not vectorise.
         logits = np.ascontiguousarray(np.swapaxes(np.asarray(terms, float), 1, 2))
@@ -62,23 +73,43 @@ class Calibration(NamedTuple):
         num_labels = labels.sum(axis=0)
         total = num_labels.sum()
 
-        def scored(weights: Floats) -> tuple[float, Floats]:
-            """The summed log-loss, and the probabilities [K, N]."""
+        def scored(weights: Floats) -> tuple[float, Floats, Floats]:
+            """The summed log-loss, the probabilities [K, N], and the classes' counts [K, N]."""
             log_q = log_softmax(fixed + np.tensordot(weights, logits, 1), axis=0)
-            return -float(np.vdot(labels, log_q)), np.exp(log_q)
+            q = np.exp(log_q)
+            if table is None:
+                return -float(np.vdot(labels, log_q)), q, labels
+            reported = np.einsum("...kl,k...->l...", table, q) + _TINY
+            classes = q * np.einsum("...kl,l...->k...", table, labels / reported)
+            return -float(np.vdot(labels, np.log(reported))), q, classes
 
         def objective(weights: Floats) -> tuple[float, Floats]:
-            loss, q = scored(weights)
-            gradient = np.tensordot(logits, num_labels * q - labels, 2) + precision * weights
+            loss, q, classes = scored(weights)
+            gradient = np.tensordot(logits, num_labels * q - classes, 2) + precision * weights
             return (loss + precision * float(weights @ weights) / 2) / total, gradient / total
 
         start = np.clip(np.zeros(len(logits)), *bounds)
         limits = [bounds] * len(logits)
         best = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=limits, tol=1e-7).x
-        loss, q = scored(best)
+        loss, q, classes = scored(best)
         if precision:
-            loss += _optimism(logits, labels, q, precision)
+            loss += _optimism(logits, classes, q, precision, np.asarray(repeats, float))
         return cls(best, loss / total)
+
+    @classmethod
+    def reported(
+        cls, terms: Floats, counts: Floats, table: Floats, bounds: tuple[float, float]
+    ) -> Self:
+        """Weights and a table that together predict the labels, by EM from a first `table` [K, K].
+
+        The other arguments are as for `fitted`.
+        """
+        for _ in range(_ROUNDS):
+            q = cls.fitted(terms, counts, bounds=bounds, table=table)(terms)
+            for _ in range(_ROUNDS):
+                pairs = table * (q.T @ (counts / (q @ table))) + _TINY
+                table = pairs / pairs.sum(axis=1, keepdims=True)
+        return cls.fitted(terms, counts, bounds=bounds, table=table)._replace(table=table)
 
     @classmethod
     def tempering(
@@ -96,7 +127,7 @@ class Calibration(NamedTuple):
         shares = labels / labels.sum()
 
         def loss(log_temperature: float) -> float:
-            return -float(np.vdot(shares, np.log(predict(np.exp(log_temperature)) + 1e-300)))
+            return -float(np.vdot(shares, np.log(predict(np.exp(log_temperature)) + _TINY)))
 
         best = minimize_scalar(loss, bounds=np.log(bounds), options={"xatol": 0.02})
         return cls(np.exp([-best.x]), float(best.fun))
@@ -109,18 +140,22 @@ class Calibration(NamedTuple):
     def __call__(self, terms: ArrayLike, offset: ArrayLike = 0.0) -> Floats:
         """The calibrated probabilities [..., K], from new `terms` [J, ..., K] and `offset`."""
         logits = np.tensordot(self.weights, np.asarray(terms, float), 1) + np.asarray(offset, float)
-        return np.asarray(softmax(logits, axis=-1))
+        q: Floats = softmax(logits, axis=-1)
+        return q if self.table is None else q @ self.table
 
 
-def _optimism(logits: Floats, labels: Floats, q: Floats, precision: float) -> float:
+def _optimism(
+    logits: Floats, labels: Floats, q: Floats, precision: float, repeats: Floats
+) -> float:
     """How far fitting lowered the summed loss below the leave-one-out loss: tr(H⁻¹ Σ_n g_n g_nᵀ).
 
     H is the Hessian of the penalised loss and g_n is item n's gradient, for `logits` [J, K, N],
     `labels` [K, N], the fitted probabilities `q` [K, N] and the prior's `precision`.
+    A row that stands for several `repeats` is left out one item at a time.
     """
     expected = labels.sum(axis=0) * q
     centred = logits - np.einsum("jkn,kn->jn", logits, q)[:, None]
     hessian = np.tensordot(centred * expected, centred, ((1, 2), (1, 2)))
     hessian += precision * np.eye(len(logits))
     gradients = np.einsum("jkn,kn->jn", logits, expected - labels)
-    return float(np.trace(np.linalg.solve(hessian, gradients @ gradients.T)))
+    return float(np.trace(np.linalg.solve(hessian, (gradients / repeats) @ gradients.T)))
