@@ -3,11 +3,14 @@
 import json
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import ambigp as ag
 
@@ -76,6 +79,102 @@ def test_a_model_that_pools_by_its_first_token_is_followed(tiny, tmp_path):
     (folder / "1_Pooling/config.json").write_text('{"pooling_mode_cls_token": true}')
     found = ag.TextEncoder(folder).transform(["dogs run"])
     np.testing.assert_allclose(found, tiny[1]("dogs run")[:1], atol=1e-5)
+
+
+def sentence_model(source, folder, *layers, pooling="mean", include_prompt=True, **settings):
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer import modules
+
+    pool = modules.Pooling(8, pooling, include_prompt=include_prompt)
+    layers = [getattr(modules, name)(*sizes) for name, *sizes in layers]
+    model = SentenceTransformer(
+        modules=[modules.Transformer(str(source)), pool, *layers], **settings
+    )
+    model.save(str(folder), create_model_card=False)
+    return model
+
+
+PROMPT = {"prompts": {"topic": "run "}, "default_prompt_name": "topic"}
+
+
+@needs_extra
+@pytest.mark.parametrize(
+    ("layers", "settings"),
+    [
+        ([], {"pooling": "max"}),
+        ([], {"pooling": "weightedmean"}),
+        ([("Normalize",)], {"pooling": ("cls", "mean_sqrt_len_tokens"), "truncate_dim": 12}),
+        ([("Dense", 8, 5), ("LayerNorm", 5), ("Normalize",)], {"pooling": "lasttoken"}),
+        ([], PROMPT),
+        ([], PROMPT | {"include_prompt": False}),
+    ],
+)
+def test_a_sentence_model_gives_what_its_library_does(tiny, tmp_path, layers, settings):
+    model, texts = sentence_model(tiny[0], tmp_path, *layers, **settings), ["dogs run.", "cat"]
+    features = ag.TextEncoder(tmp_path).transform(texts)
+    np.testing.assert_allclose(features, model.encode(texts), atol=1e-5)
+
+
+@needs_extra
+def test_an_encoder_of_the_first_format_keeps_to_the_mean_of_its_tokens(tiny, tmp_path):
+    sentence_model(tiny[0], tmp_path, ("Dense", 8, 5), pooling="max", **PROMPT)
+    encoder = ag.load(Path(__file__).parents[1] / "data/0.2.0/classifier-texts.ambigp").encoder_
+    encoder.model_, encoder.revision_ = str(tmp_path), None
+    np.testing.assert_allclose(encoder.transform(["cat"])[0], tiny[1]("cat").mean(0), atol=1e-5)
+
+
+@needs_extra
+def test_e5_gets_the_prefix_that_its_card_advises():
+    from sentence_transformers import SentenceTransformer
+
+    name, texts = "intfloat/e5-small-v2", ["A fine film", "Dull, and far too long."]
+    model = SentenceTransformer(name)
+    for prefix, advised in [(None, "query: "), ("", "")]:
+        features = ag.TextEncoder(name, prefix=prefix).fit_transform(iter(texts))
+        np.testing.assert_allclose(features, model.encode(texts, prompt=advised), atol=1e-5)
+
+
+@needs_extra
+def test_each_window_of_a_long_text_has_the_prefix(tiny):
+    folder, states = tiny
+    features = ag.TextEncoder(folder, prefix="run ").transform(["cat " * 4 + "dog"])
+    expected = np.vstack([states("run" + " cat" * 4), states("run dog")]).mean(axis=0)
+    np.testing.assert_allclose(features[0], expected, atol=1e-5)
+
+
+@needs_extra
+def test_layers_that_cannot_be_run_or_have_changed_are_refused(tiny, tmp_path):
+    sentence_model(tiny[0], tmp_path / "dense", ("Dense", 8, 5))
+    encoder = ag.TextEncoder(tmp_path / "dense").fit()
+    weights = tmp_path / "dense/2_Dense/model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-4] + b"abcd")
+    with pytest.raises(ValueError, match="have changed since"):
+        encoder.transform(["cat"])
+    weights.rename(weights.with_name("pytorch_model.bin"))
+    with pytest.raises(ValueError, match="could run code"):
+        clone(encoder).transform(["cat"])
+    steps = tmp_path / "dense/modules.json"
+    steps.write_text(json.dumps([*json.loads(steps.read_text())[:2], {"type": "own.Dense"}]))
+    with pytest.raises(ValueError, match=r"has the module 'own\.Dense'"):
+        clone(encoder).transform(["cat"])
+
+
+@needs_extra
+def test_characters_that_the_model_lacks_are_named():
+    with pytest.warns(UserWarning, match="no tokens for '😀', '😡', .* in 2 of 3 texts"):
+        ag.TextEncoder().fit_transform(["I feel 😀", "I feel 😡", "Fine"])
+    for texts in (["หนังเรื่องนี้ดีมาก", "แย่มาก", "Fine"], ["这部电影很棒", "太糟糕了"]):
+        with pytest.raises(ValueError, match=r"cannot read much of 2 of .*multilingual"):
+            ag.TextEncoder().fit(texts)
+
+
+@needs_extra
+def test_a_pipeline_can_keep_the_ids(tiny):
+    texts = pd.Series({"a": "cat", "b": "dogs"})
+    pipeline = make_pipeline(ag.TextEncoder(tiny[0]), StandardScaler())
+    features = pipeline.set_output(transform="pandas").fit_transform(texts)
+    assert list(features.index) == ["a", "b"]
+    assert list(features.columns) == [f"textencoder{column}" for column in range(8)]
 
 
 @needs_extra

@@ -1,11 +1,12 @@
 """What the encoders share: a model, its revision, and scikit-learn's conventions."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 
@@ -13,22 +14,52 @@ from ambigp.encoders.files import ModelFiles, locate
 from ambigp.encoders.network import require_extra
 
 
-class Encoder(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
-    """A pretrained model as a transformer. It learns nothing, so it works without `fit`."""
+class Encoder(TransformerMixin, BaseEstimator):
+    """A pretrained model as a transformer. It works without `fit` too."""
 
     model: str | os.PathLike[str]
     revision: str | None
     batch_size: int
 
-    def fit(self, X: object = None, y: object = None) -> Self:
-        """Get the model, and keep to this revision of it from now on. The data are not used.
+    def fit(self, X: Iterable[Any] | None = None, y: object = None) -> Self:
+        """Get the model, and keep to this revision of it from now on.
+
+        Args:
+            X: [N] the training texts, which the model must be able to read; or the training
+                images, which set the range of values for those of more than 8 bits.
+            y: Not used.
 
         Returns:
             The encoder itself, with `model_` and `revision_` set.
         """
         require_extra()
-        self.model_, self.revision_, _ = locate(self.model, self.revision)
+        files = locate(self.model, self.revision)
+        self._learn(X, files)
+        self.model_, self.revision_, self.processing_ = files.name, files.revision, "makers"
         return self
+
+    def fit_transform(self, X: Iterable[Any], y: object = None) -> Any:
+        """`fit` to the inputs X [N], and give their features [N, D]."""
+        X = list(X) if isinstance(X, Iterator) else X  # which is read twice
+        return self.fit(X).transform(X)
+
+    def get_feature_names_out(self, input_features: object = None) -> NDArray[np.object_]:
+        """The names [D] of the features, such as "textencoder0", for `set_output`."""
+        prefix = type(self).__name__.lower()
+        return np.array([f"{prefix}{column}" for column in range(self._width())], object)
+
+    def _learn(self, X: Iterable[Any] | None, files: ModelFiles) -> None:
+        """Check the training inputs X, if any, and set what depends on them or on the model."""
+        raise NotImplementedError
+
+    def _width(self) -> int:
+        """The number D of features."""
+        raise NotImplementedError
+
+    @property
+    def _follows_makers(self) -> bool:
+        """False if `processing_` is "plain": then the network's last layer is all that is used."""
+        return getattr(self, "processing_", "makers") == "makers"
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from ambigp.io.messages import quote
 
 # Settings, vocabularies and safetensors. Neither pickles nor code are ever downloaded.
-_DOWNLOADED = ["*.json", "*.txt", "*.model", "model.safetensors", "model-*.safetensors"]
+_LAYERS = "[0-9]_*/model.safetensors"  # sentence-transformers' own, after the network
+_DOWNLOADED = ["*.json", "*.txt", "*.model", "model.safetensors", "model-*.safetensors", _LAYERS]
 _DIGEST = "sha256:"
 
 
@@ -44,9 +45,13 @@ def locate(model: str | os.PathLike[str], revision: str | None) -> ModelFiles:
 
 
 def _in_folder(folder: Path, revision: str | None) -> ModelFiles:
-    weights = tuple((path, path.stat().st_mtime_ns) for path in _weights(folder, str(folder)))
-    digest = _digest(weights)
-    if revision is not None and revision.startswith(_DIGEST) and revision != digest:
+    network = _weights(folder, str(folder))
+    digest, of_network = (
+        _digest(tuple((path, path.stat().st_mtime_ns) for path in weights))
+        for weights in ([*network, *sorted(folder.glob(_LAYERS))], network)
+    )
+    # An encoder that runs no layers after the network is held to the network alone.
+    if revision and revision.startswith(_DIGEST) and revision not in (digest, of_network):
         raise ValueError(
             f"the weights in {folder} have changed since the model was trained on their "
             "features; restore them, or train again"

@@ -1,37 +1,41 @@
 """Features of whole images, and of each patch or pixel in one."""
 
-import inspect
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from itertools import batched
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ambigp.encoders import pictures
 from ambigp.encoders.base import Encoder, named_inputs
-from ambigp.encoders.network import last_layer, load_network
-from ambigp.encoders.pictures import Picture, as_rgb, grid_for, interpolated, resized
+from ambigp.encoders.files import ModelFiles
+from ambigp.encoders.pictures import Picture, Range
+from ambigp.encoders.vision import load_vision
 from ambigp.inference.runtime.progress import showing, task
+from ambigp.io.messages import inform, note
 
-_WHOLE_SIZE, _PATCHES_SIZE = 224, 336
-_STRIDE = 32  # of a convolutional network's last layer
-_IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
+type Named = list[tuple[str, Picture]]
+
+_ALWAYS_8_BITS = (".jpg", ".jpeg", ".webp")
+_USUAL_RANGES = (0, 1), (0, 255)
 
 
 class ImageEncoder(Encoder):
     """Turn images into features with a pretrained vision model. Needs the extra `pretrained`.
 
     An image is a file, a Pillow image, or an array [H, W] or [H, W, 3]. It is resized, and never
-    cropped. Images of more than 8 bits are each stretched to their own range, unless they are
-    arrays of floats in [0, 1].
+    cropped. Its colours are normalised, and its patches pooled, as the model's makers do it. For
+    images of more than 8 bits, `fit` learns one range from black to white.
 
     Args:
         model: A vision transformer's or a convolutional network's name on Hugging Face, or a
             folder. Only safetensors are loaded, and none of the model's own code.
         revision: A branch, a tag or a commit; by default the latest.
-        size: The model sees about size² pixels, in the image's own proportions. By default it is
-            224 for a whole image's features, and 336 for those of patches and pixels.
+        size: The model sees about size² pixels, in the image's own proportions. By default a
+            whole image gets the model's own size, and patches and pixels get 336.
         batch_size: How many images the model sees at once.
         device: A PyTorch device, such as "cpu"; by default a GPU if there is one.
         progress: Whether to show progress on standard error.
@@ -39,6 +43,8 @@ class ImageEncoder(Encoder):
     Attributes:
         model_: After `fit`, the model's name, or its folder's absolute path.
         revision_: After `fit`, the commit, or a digest of the folder's weights.
+        value_range_: After `fit`, the values of black and white in images of more than 8 bits;
+            None if it saw none.
 
     Example:
         >>> import numpy as np
@@ -65,7 +71,7 @@ class ImageEncoder(Encoder):
         self.progress = progress
 
     def transform(self, X: Iterable[Picture]) -> NDArray[np.float32]:
-        """The features of each image: the model's class token, or else the mean of its patches.
+        """The features of each image: the model's own pooled output.
 
         Args:
             X: [N] images of any sizes, as a list or a Series, or an array [N, H, W, 3].
@@ -77,16 +83,11 @@ class ImageEncoder(Encoder):
             >>> ImageEncoder(size=56).transform(np.zeros((2, 30, 30, 3))).shape
             (2, 384)
         """
-        if isinstance(X, np.ndarray) and (X.ndim == 2 < X.shape[1] or X.shape[2:] in [(1,), (3,)]):
-            raise ValueError(f"the shape {X.shape} looks like one image; pass [image]")
-        images = named_inputs(X, "image")
-        for name, image in images:  # before the long work, not in the middle of it
-            if isinstance(image, str | os.PathLike) and not os.path.isfile(image):  # noqa: PTH113
-                raise FileNotFoundError(f"{name}: there is no file {os.fspath(image)!r}")
-        features = []
+        images = _named_images(X)
+        colours, features = self._colours(images), []
         with showing(self.progress), task("Encoding images", len(images)) as advance:
             for batch in batched(images, max(self.batch_size, 1)):
-                encoded = self._encode((as_rgb(image, name) for name, image in batch), _WHOLE_SIZE)
+                encoded = self._encode((colours(image, name) for name, image in batch), whole=True)
                 features += [whole for whole, _ in encoded]
                 advance(len(batch), "")
         return np.stack(features)
@@ -104,10 +105,7 @@ class ImageEncoder(Encoder):
             >>> ImageEncoder().patches(np.zeros((100, 150, 3))).shape
             (20, 29, 384)
         """
-        [(_, patches)] = self._encode([as_rgb(image, "the image")], _PATCHES_SIZE)
-        if patches is None:
-            raise ValueError(f"{self.model} gives no grid of patches; use a model such as DINOv2")
-        return np.asarray(patches)
+        return self._patches(self._colours([("the image", image)])(image, "the image"))
 
     def pixels(self, image: Picture) -> NDArray[np.float32]:
         """The features of each pixel of one image, interpolated bilinearly between the patches.
@@ -122,40 +120,81 @@ class ImageEncoder(Encoder):
             >>> ImageEncoder(size=56).pixels(np.zeros((20, 30))).shape
             (20, 30, 384)
         """
-        rgb = as_rgb(image, "the image")
-        return interpolated(self.patches(rgb), rgb.shape[0], rgb.shape[1])
+        rgb = self._colours([("the image", image)])(image, "the image")
+        return pictures.interpolated(self._patches(rgb), rgb.shape[0], rgb.shape[1])
 
-    def _encode(self, images: Iterable[NDArray[np.float32]], size: int) -> list[tuple[Any, Any]]:
+    def _learn(self, X: Iterable[Picture] | None, files: ModelFiles) -> None:
+        self.value_range_ = None if X is None else self._range_of(_named_images(X))
+        if self.value_range_ is not None and self.value_range_ not in _USUAL_RANGES:
+            low, high = self.value_range_
+            inform("images", f"took {low:g} for black and {high:g} for white, beyond 8 bits")
+
+    def _width(self) -> int:
+        [(features, _)] = self._encode([np.zeros((1, 1, 3), np.float32)], whole=True)
+        return len(features)
+
+    def _range_of(self, images: Named) -> Range | None:
+        def stored() -> Iterator[pictures.Stored]:
+            for name, image in images:
+                is_file = isinstance(image, str | os.PathLike)
+                if not (is_file and str(image).lower().endswith(_ALWAYS_8_BITS)):
+                    yield pictures.as_stored(image, name)
+                advance(1, "")
+
+        with showing(self.progress), task("Reading images", len(images)) as advance:
+            return pictures.range_of(stored())
+
+    def _colours(self, images: Named) -> Callable[[Picture, str], NDArray[np.float32]]:
+        """The function that gives the colours [H, W, 3] of each of these `images`."""
+        if not self._follows_makers:
+            return pictures.plain_rgb
+
+        @cache
+        def deep_range() -> Range | None:
+            if getattr(self, "value_range_", None) is not None:
+                return self.value_range_
+            if (value_range := self._range_of(images)) not in _USUAL_RANGES:
+                note(
+                    "images",
+                    "stretched those of more than 8 bits to the range of this call; fit the "
+                    "encoder to such images, so that later ones get the same range",
+                )
+            return value_range
+
+        def colours(image: Picture, name: str) -> NDArray[np.float32]:
+            stored = pictures.as_stored(image, name)
+            return pictures.in_range(stored, deep_range() if stored.is_deep else None)
+
+        return colours
+
+    def _patches(self, rgb: NDArray[np.float32]) -> NDArray[np.float32]:
+        [(_, patches)] = self._encode([rgb], whole=False)
+        if patches is None:
+            raise ValueError(f"{self.model} gives no grid of patches; use a model such as DINOv2")
+        return np.asarray(patches)
+
+    def _encode(self, images: Iterable[NDArray[np.float32]], *, whole: bool) -> list[Any]:
         """For each image [H, W, 3], its features [D], and its patches' [h, w, D] or None."""
-        files, size = self._files(), size if self.size is None else self.size
-        if not isinstance(size, int | np.integer) or size < 1:
-            raise ValueError(f"size must be a number of pixels, such as 224, not {self.size!r}")
-        network = load_network(files, "vision_model", self.device)
-        accepted = inspect.signature(network.forward).parameters
-        if "pixel_values" not in accepted:
-            raise ValueError(f"{files.name} is not a model of images")
-        options = {"interpolate_pos_encoding": True}
-        options = {name: value for name, value in options.items() if name in accepted}
-        patch = int(np.max(getattr(network.config, "patch_size", _STRIDE)))
-        settings = _IMAGENET | files.settings("preprocessor_config.json")
-        mean, std = (np.array(settings[key], np.float32).reshape(-1, 1, 1) for key in _IMAGENET)
-
-        by_grid: dict[tuple[int, int], dict[int, NDArray[np.float32]]] = {}
-        for at, image in enumerate(images):
-            rows, columns = grid = grid_for(image.shape, size, patch)
-            colours = resized(image, rows * patch, columns * patch).clip(0, 1)
-            by_grid.setdefault(grid, {})[at] = (colours - mean) / std
-        encoded: dict[int, tuple[Any, Any]] = {}
-        for grid, alike in by_grid.items():
-            states = last_layer(network, pixel_values=np.stack([*alike.values()]), **options)
-            encoded |= {at: _split(each, grid) for at, each in zip(alike, states, strict=True)}
-        return [encoded[at] for at in sorted(encoded)]
+        files, size = self._files(), self.size
+        if size is not None and (not isinstance(size, int | np.integer) or size < 1):
+            raise ValueError(f"size must be a number of pixels, such as 224, not {size!r}")
+        vision = load_vision(files, self.device, as_makers=self._follows_makers)
+        by_shape: dict[tuple[int, ...], dict[int, NDArray[np.float32]]] = {}
+        for position, image in enumerate(images):
+            colours = vision.prepared(image, size, whole=whole)
+            by_shape.setdefault(colours.shape, {})[position] = colours
+        encoded: dict[int, Any] = {}
+        for alike in by_shape.values():
+            encoded |= zip(alike, vision.encoded(np.stack([*alike.values()])), strict=True)
+        return [encoded[position] for position in sorted(encoded)]
 
 
-def _split(states: NDArray[np.float32], grid: tuple[int, int]) -> tuple[Any, Any]:
-    """An image's features and its patches', from a map [D, h, w] or from tokens [T, D]."""
-    if states.ndim == 3:
-        return states.mean(axis=(1, 2)), np.moveaxis(states, 0, -1)
-    leading = len(states) - grid[0] * grid[1]  # the class token, and any registers
-    patches = states[leading:].reshape(*grid, -1) if leading >= 0 else None
-    return states[0].copy() if leading > 0 else states.mean(axis=0), patches
+def _named_images(X: Iterable[Picture]) -> Named:
+    """Each of the images X [N] after its name, once it is known that their files exist."""
+    if isinstance(X, np.ndarray) and (X.ndim == 2 < X.shape[1] or X.shape[2:] in [(1,), (3,)]):
+        raise ValueError(f"the shape {X.shape} looks like one image; pass [image]")
+    images = named_inputs(X, "image")
+    for name, image in images:  # before the long work, not in the middle of it
+        if isinstance(image, str | os.PathLike) and not os.path.isfile(image):  # noqa: PTH113
+            raise FileNotFoundError(f"{name}: there is no file {os.fspath(image)!r}")
+    return images

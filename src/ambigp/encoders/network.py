@@ -1,6 +1,6 @@
 """Load a model's files with `transformers`, running none of the model's own code."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from importlib.util import find_spec
@@ -16,35 +16,36 @@ _LOCAL = {"local_files_only": True, "trust_remote_code": False}
 
 
 def require_extra() -> None:
-    """Say how to install PyTorch and `transformers`, if either is missing."""
-    if not (find_spec("torch") and find_spec("transformers")):
+    """Say how to install the libraries that run the models, if any is missing."""
+    if not all(map(find_spec, ["torch", "transformers", "sentence_transformers"])):
         raise ModuleNotFoundError(
-            "encoding texts and images needs PyTorch and transformers; in ambigp's folder, run "
-            'pip install ".[pretrained]"'
+            "encoding texts and images needs PyTorch, transformers and sentence-transformers; "
+            'in ambigp\'s folder, run pip install ".[pretrained]"'
         )
 
 
 @lru_cache(maxsize=2)
-def load_network(files: ModelFiles, part: str, device: str | None) -> Any:
-    """The PyTorch module, or its `part` if it has one for text and one for images."""
+def load_network(files: ModelFiles, device: str | None, **settings: object) -> Any:
+    """The PyTorch module, with any changed `settings`; of one with a decoder too, the encoder."""
     import torch
     from transformers import AutoModel
 
-    with _loading(files):
+    with loading(files):
         network, report = AutoModel.from_pretrained(
             files.folder,
             use_safetensors=True,
             dtype=torch.float32,
             output_loading_info=True,
             **_LOCAL,
+            **settings,
         )
-    # transformers fills missing weights at random. Only the pooler's are never used here.
-    if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
+    # transformers fills missing weights at random. Only a dense pooler's are never used here.
+    if missing := sorted(key for key in report["missing_keys"] if "pooler.dense" not in key):
         raise ValueError(f"{files.name} lacks the weights {listing(missing, 3)}")
     if network.config.is_encoder_decoder:
         network = network.get_encoder()
     device = device or torch.accelerator.current_accelerator(check_available=True) or "cpu"
-    return getattr(network, part, network).to(device).eval()
+    return network.to(device).eval()
 
 
 @lru_cache(maxsize=2)
@@ -52,15 +53,20 @@ def load_tokenizer(files: ModelFiles) -> Any:
     """The model's tokenizer."""
     from transformers import AutoTokenizer
 
-    with _loading(files):
+    with loading(files):
         tokenizer = AutoTokenizer.from_pretrained(files.folder, **_LOCAL)
     if len(tokenizer) <= len(tokenizer.all_special_ids):  # as transformers leaves it, without files
         raise ValueError(f"{files.name} has no vocabulary; save its tokenizer beside the weights")
     return tokenizer
 
 
-def last_layer(network: Any, **inputs: object) -> NDArray[np.float32]:
-    """The network's last hidden state, for inputs among which the arrays are NumPy's."""
+def run(
+    network: Any, forward: Callable[..., Any], **inputs: object
+) -> dict[str, NDArray[np.float32]]:
+    """The last layer and any pooled output of `forward`, which is the `network` or a part of it.
+
+    Arrays among the `inputs` are NumPy's, as the outputs are.
+    """
     import torch
 
     device = next(network.parameters()).device
@@ -69,11 +75,13 @@ def last_layer(network: Any, **inputs: object) -> NDArray[np.float32]:
         for name, value in inputs.items()
     }
     with torch.inference_mode():
-        return np.asarray(network(**tensors).last_hidden_state.cpu())
+        outputs = forward(**tensors)
+    names = outputs.keys() & {"last_hidden_state", "pooler_output"}
+    return {name: np.asarray(outputs[name].cpu()) for name in names}
 
 
 @contextmanager
-def _loading(files: ModelFiles) -> Iterator[None]:
+def loading(files: ModelFiles) -> Iterator[None]:
     """Hide transformers' reports on unused weights, and put any failure in one line."""
     from transformers.utils import logging
 

@@ -2,44 +2,146 @@
 
 import math
 import os
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
 from ambigp.io.images.arrays import as_image
-from ambigp.io.images.formats import read_image
+from ambigp.io.images.formats import is_array_file, read_image
+from ambigp.io.images.loading import load_array, load_stack
 from ambigp.io.messages import note
 
 type Picture = ArrayLike | Image.Image | str | os.PathLike[str]
+type Range = tuple[float, float]
 
 
-def as_rgb(image: Picture, name: str) -> NDArray[np.float32]:
-    """An array, a Pillow image or a file as [H, W, 3] in [0, 1].
+class Stored(NamedTuple):
+    """One image, before any choice of what is black and what is white.
 
-    Eight-bit values and arrays of floats in [0, 1] keep their brightness. Deeper images seldom
-    fill the range of their type, so each is stretched from its own least to its greatest value.
+    Attributes:
+        name: What messages call it.
+        values: [H, W, 1 or 3], in the units in which they were stored.
+        dtype: The type in which they were stored.
+        opacity: [H, W, 1] in [0, 1], if the image has an alpha channel.
     """
-    if isinstance(image, Image.Image) and not image.mode.startswith(("I", "F")):
-        image = image.convert("RGBA").convert("RGB")
+
+    name: str
+    values: NDArray[np.float32]
+    dtype: np.dtype[Any]
+    opacity: NDArray[np.float32] | None = None
+
+    @property
+    def is_deep(self) -> bool:
+        """Whether the type leaves it open which value is white, as all but 8 bits do."""
+        return bool(self.dtype != np.uint8)
+
+
+def as_stored(image: Picture, name: str) -> Stored:
+    """An array, a Pillow image or a file as its values."""
     if isinstance(image, str | os.PathLike):
-        name, values, given_floats = os.fspath(image), read_image(Path(image)), False
-    else:
-        values, given_floats = (
-            as_image(np.asarray(image), name),
-            np.asarray(image).dtype.kind == "f",
-        )
+        return _from_file(Path(image))
+    if isinstance(image, Image.Image) and not image.mode.startswith(("I", "F")):
+        return _from_array(np.asarray(image.convert("RGBA")), name, has_alpha=True)
+    return _from_array(np.asarray(image), name)
+
+
+def _from_file(path: Path) -> Stored:
+    if is_array_file(path):
+        return _from_array(load_array(path), str(path))
+    stack = load_stack(path)
+    values, is_tiff = stack.values[0], path.suffix.lower() in (".tif", ".tiff")
+    if stack.palette is not None:
+        values = np.dstack([stack.palette[values[..., 0].astype(np.intp)], values[..., 1:]])
+    if not is_tiff and len(stack.values) == 1:
+        return _from_array(values, str(path), has_alpha=stack.alpha)
+    # A TIFF's pages or its alpha may be channels, and it may declare a value for no data.
+    scaled = read_image(path, lambda shape: len(shape) == 3 and shape[-1] in (1, 3))
+    dtype = values.dtype if stack.palette is None else stack.palette.dtype
+    stored = _from_array(scaled * _white(dtype), str(path))._replace(dtype=dtype)
+    if not stack.alpha:
+        return stored
+    return stored._replace(opacity=as_image(values[..., -1:], str(path)).clip(0, 1))
+
+
+def _from_array(array: NDArray[Any], name: str, *, has_alpha: bool = False) -> Stored:
+    values, opacity = as_image(array, name), None
+    if has_alpha:
+        values, opacity = values[..., :-1], values[..., -1:].clip(0, 1)
     if values.shape[-1] not in (1, 3):
         raise ValueError(
             f"{name} has {values.shape[-1]} channels, but a pretrained model takes grey or RGB "
             "images [H, W, 3]; choose one channel or three"
         )
+    return Stored(name, values * _white(array.dtype), array.dtype, opacity)
+
+
+def _white(dtype: np.dtype[Any]) -> np.float32:
+    """The stored value that `as_image` scales to 1."""
+    return np.float32(np.iinfo(dtype).max if dtype.kind == "u" and dtype.itemsize <= 2 else 1)
+
+
+def range_of(images: Iterable[Stored]) -> Range | None:
+    """The values of black and of white for the deep ones among `images`; None if there are none.
+
+    Deep images seldom fill the range of their type, so it is that of their values, unless all of
+    those fit one of the usual scales: from 0 to 1, or whole numbers from 0 to 255.
+    """
+    extremes = [
+        (image.values.min(), image.values.max(), _is_whole(image.values))
+        for image in images
+        if image.is_deep
+    ]
+    if not extremes:
+        return None
+    lows, highs, are_whole = zip(*extremes, strict=True)
+    low, high = float(min(lows)), float(max(highs))
+    if low >= 0 and (high <= 1 or (high <= 255 and all(are_whole))):
+        return 0.0, 1.0 if high <= 1 else 255.0
+    return low, high if high > low else low + 1
+
+
+def in_range(image: Stored, value_range: Range | None) -> NDArray[np.float32]:
+    """The colours [H, W, 3] in [0, 1], where a deep image runs from black to white in this range.
+
+    What is transparent becomes white, or black if the drawing itself is white.
+    """
+    low, high = value_range if value_range and image.is_deep else (0, 255)
+    colours = (image.values - low) / (high - low)
+    if image.is_deep and np.mean((colours < 0) | (colours > 1)) > 0.5:
+        note(
+            image.name,
+            f"most of its values lie outside {low:g} to {high:g}, which are black and white for "
+            "this encoder; give images in the units of those that it was fitted to",
+        )
+    colours = colours.clip(0, 1)
+    if image.opacity is not None and (image.opacity < 1).any():
+        is_white = image.opacity.any() and ((1 - colours) * image.opacity).max() < 0.1
+        colours = colours * image.opacity + (1 - image.opacity) * (0 if is_white else 1)
+    return np.broadcast_to(colours, (*colours.shape[:2], 3))
+
+
+def as_rgb(image: Picture, name: str) -> NDArray[np.float32]:
+    """One image by itself as colours [H, W, 3] in [0, 1], to be looked at."""
+    stored = as_stored(image, name)
+    return in_range(stored, range_of([stored]))
+
+
+def plain_rgb(image: Picture, name: str) -> NDArray[np.float32]:
+    """Colours [H, W, 3] without regard to alpha; a deep image is stretched to its own range.
+
+    Arrays of floats in [0, 1] keep their brightness, as does whatever eight bits could hold.
+    """
+    stored = as_stored(image, name)
+    values = stored.values / _white(stored.dtype)
+    given_floats = stored.dtype.kind == "f" and not isinstance(image, str | os.PathLike)
     low, high = values.min(), values.max()
     if low >= 0 and 1 < high <= 255 and _is_whole(values):
         values = values / np.float32(255)
     elif not (low >= 0 and high <= 1 and (given_floats or _is_whole(values * 255))):
-        note("images", "stretched those of more than 8 bits, each to its own range of values")
         values = (values - low) / (high - low or 1)
     return np.broadcast_to(values, (*values.shape[:2], 3))
 
@@ -50,10 +152,12 @@ def grid_for(shape: tuple[int, ...], size: int, patch: int) -> tuple[int, int]:
     return max(1, round(size * stretch / patch)), max(1, round(size / stretch / patch))
 
 
-def resized(image: NDArray[np.float32], height: int, width: int) -> NDArray[np.float32]:
-    """An image [H, W, C] as [C, height, width], by Pillow's antialiased bicubic filter."""
+def resized(
+    image: NDArray[np.float32], height: int, width: int, resample: Image.Resampling
+) -> NDArray[np.float32]:
+    """An image [H, W, C] as [C, height, width], by one of Pillow's antialiased filters."""
     planes = (Image.fromarray(np.ascontiguousarray(plane)) for plane in np.moveaxis(image, -1, 0))
-    return np.array([plane.resize((width, height), Image.Resampling.BICUBIC) for plane in planes])
+    return np.array([plane.resize((width, height), resample) for plane in planes])
 
 
 def interpolated(

@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 
 from ambigp.encoders.base import Encoder, named_inputs
 from ambigp.encoders.files import ModelFiles
-from ambigp.encoders.network import last_layer, load_network, load_tokenizer
+from ambigp.encoders.network import load_network, load_tokenizer, run
+from ambigp.encoders.sentences import makers_head, makers_prefix, plain_head
+from ambigp.encoders.unknown import check_known
 from ambigp.inference.runtime.progress import showing, task
-from ambigp.io.messages import quote
+from ambigp.io.messages import inform, quote
 
 _LONGEST = 512  # tokens in a window; attention's memory grows with the square of this
 _AT_ONCE = 4096  # texts that are split into tokens, and sorted by length, together
@@ -24,19 +26,22 @@ class _Window(NamedTuple):
     text: int
     states: NDArray[np.float32]  # [T, D]
     ends: NDArray[np.intp]  # [T] where each token ends in the text; 0 for marks such as [CLS]
+    leading: int  # tokens up to the end of the prefix, if there is one
 
 
 class TextEncoder(Encoder):
     """Turn texts into features with a pretrained language model. Needs the extra `pretrained`.
 
-    A sentence-transformers model pools and normalises its tokens as its own files say; any other
-    model's tokens are averaged. A text that is too long for the model is read in windows, which
-    are averaged, so none of it is cut off.
+    A sentence-transformers model runs its own prompt, pooling and dense layers; any other model's
+    tokens are averaged. A text that is too long for the model is read in windows, which are
+    averaged, so none of it is cut off. Characters that the model does not know get a warning.
 
     Args:
         model: A model's name on Hugging Face, or a folder. Only safetensors are loaded, and none
             of the model's own code.
         revision: A branch, a tag or a commit; by default the latest.
+        prefix: What goes before each whole text. By default it is the one that the model's makers
+            advise for classification, such as "query: " for E5, or none.
         batch_size: How many texts the model sees at once.
         device: A PyTorch device, such as "cpu"; by default a GPU if there is one.
         progress: Whether to show progress on standard error.
@@ -44,6 +49,7 @@ class TextEncoder(Encoder):
     Attributes:
         model_: After `fit`, the model's name, or its folder's absolute path.
         revision_: After `fit`, the commit, or a digest of the folder's weights.
+        prefix_: After `fit`, the prefix.
 
     Example:
         >>> import ambigp as ag
@@ -56,12 +62,14 @@ class TextEncoder(Encoder):
         model: str | os.PathLike[str] = "sentence-transformers/all-MiniLM-L6-v2",
         *,
         revision: str | None = None,
+        prefix: str | None = None,
         batch_size: int = 32,
         device: str | None = None,
         progress: bool = True,
     ) -> None:
         self.model = model
         self.revision = revision
+        self.prefix = prefix
         self.batch_size = batch_size
         self.device = device
         self.progress = progress
@@ -80,18 +88,9 @@ class TextEncoder(Encoder):
             >>> bool(good @ fine > good @ tax)
             True
         """
-        texts = [_checked(text, name) for name, text in named_inputs(X, "text")]
-        files = self._files()
-        pooling = files.settings("1_Pooling/config.json")
-        totals: list[Any] = [0.0] * len(texts)
-        lengths = np.zeros((len(texts), 1), np.float32)
-        for window in self._windows(texts, files):
-            totals[window.text] += len(window.states) * _pooled(window.states, pooling)
-            lengths[window.text] += len(window.states)
-        features = np.stack(totals) / lengths
-        if any(step["type"].endswith("Normalize") for step in files.settings("modules.json")):
-            features /= np.linalg.norm(features, axis=1, keepdims=True)
-        return np.asarray(features)
+        texts, files = _checked_texts(X), self._files()
+        check_known(texts, self._tokenizer(files), files.name)
+        return self._features(texts, files, progress=self.progress)
 
     def tokens(self, sentences: Iterable[Sequence[str]]) -> list[NDArray[np.float32]]:
         """The features of each word in its context: the mean over the word's pieces.
@@ -113,7 +112,9 @@ class TextEncoder(Encoder):
             words.append([_checked(word, f"a word of {name}") for word in sentence])
         totals: list[Any] = [None] * len(words)
         pieces = [np.zeros((len(sentence), 1), np.float32) for sentence in words]
-        for at, states, ends in self._windows(list(map(" ".join, words)), self._files()):
+        texts, files = list(map(" ".join, words)), self._files()
+        check_known(texts, self._tokenizer(files), files.name)
+        for at, states, ends, _ in self._windows(texts, files, progress=self.progress):
             if totals[at] is None:
                 totals[at] = np.zeros((len(words[at]), states.shape[1]), np.float32)
             word_ends = np.cumsum([len(word) + 1 for word in words[at]]) - 1
@@ -124,36 +125,98 @@ class TextEncoder(Encoder):
             total /= np.maximum(count, 1)
         return totals
 
-    def _windows(self, texts: list[str], files: ModelFiles) -> Iterator[_Window]:
-        """Run the network over at least one window of every text, in no fixed order."""
-        network = load_network(files, "text_model", self.device)
+    def _learn(self, X: Iterable[str] | None, files: ModelFiles) -> None:
+        if X is not None:
+            check_known(_checked_texts(X), self._tokenizer(files), files.name, training=True)
+        self.prefix_ = self._prefix(files)
+        if self.prefix_:
+            inform(files.name, f"put {quote(self.prefix_)} before each whole text")
+
+    def _prefix(self, files: ModelFiles) -> str:
+        if not isinstance(self.prefix, str | None):
+            raise ValueError(f"prefix must be a string, such as 'query: ', not {self.prefix!r}")
+        return makers_prefix(files) if self.prefix is None else self.prefix
+
+    def _width(self) -> int:
+        return int(self._features([""], self._files(), progress=False).shape[1])
+
+    def _network(self, files: ModelFiles) -> Any:
+        network = load_network(files, self.device)
+        if self._follows_makers and hasattr(network, "get_text_features"):
+            raise ValueError(
+                f"{files.name} is not a model of text alone, but matches captions with images; "
+                "choose a sentence-transformers model"
+            )
+        network = getattr(network, "text_model", network)
         if network.main_input_name != "input_ids":
             raise ValueError(f"{files.name} is not a model of text")
-        tokenizer = load_tokenizer(files)
+        return network
+
+    def _tokenizer(self, files: ModelFiles) -> Any:
+        self._network(files)  # which says why, if a model has no tokenizer
+        return load_tokenizer(files)
+
+    def _features(self, texts: list[str], files: ModelFiles, progress: bool) -> NDArray[np.float32]:
+        """The features [N, D] of whole texts: those of their windows, weighted by length."""
+        head = makers_head(files) if self._follows_makers else plain_head(files)
+        prefix = self.prefix_ if hasattr(self, "prefix_") else self._prefix(files)
+        if head.lower_case:
+            texts, prefix = [text.lower() for text in texts], prefix.lower()
+        totals: list[Any] = [0.0] * len(texts)
+        lengths = np.zeros((len(texts), 1), np.float32)
+        for window in self._windows(texts, files, prefix, progress=progress):
+            totals[window.text] += len(window.states) * head.pool(window.states, window.leading)
+            lengths[window.text] += len(window.states)
+        features = np.stack(totals) / lengths
+        if head.unit_length:
+            features /= np.linalg.norm(features, axis=1, keepdims=True)
+        return np.asarray(features[:, : head.width])
+
+    def _windows(
+        self, texts: list[str], files: ModelFiles, prefix: str = "", *, progress: bool
+    ) -> Iterator[_Window]:
+        """Run the network over at least one window of every text, in no fixed order.
+
+        Each window begins with the `prefix`.
+        """
+        network, tokenizer = self._network(files), load_tokenizer(files)
         longest = min(
             files.settings("sentence_bert_config.json").get("max_seq_length") or _LONGEST,
             getattr(network.config, "max_position_embeddings", _LONGEST),
             tokenizer.model_max_length,
             _LONGEST,
         )
-        with showing(self.progress), task("Encoding texts", len(texts)) as advance:
+        opening, prompt = _prefix_tokens(tokenizer, prefix)
+        if 3 * len(prompt) > longest:
+            raise ValueError(f"the prefix has {len(prompt)} tokens, in windows of only {longest}")
+        leading = opening + len(prompt) if prompt else 0
+        with showing(progress), task("Encoding texts", len(texts)) as advance:
             for first in range(0, len(texts), _AT_ONCE):
                 split = tokenizer(
-                    texts[first : first + _AT_ONCE],
-                    max_length=longest,
+                    [prefix + text for text in texts[first : first + _AT_ONCE]],
+                    max_length=longest - len(prompt),
                     truncation=True,
                     return_overflowing_tokens=True,
                     return_offsets_mapping=True,
                 )
                 ids, owners = split["input_ids"], split["overflow_to_sample_mapping"]
                 opens_text = np.diff(owners, prepend=-1)
+                for at in np.flatnonzero(opens_text == 0):
+                    ids[at][opening:opening] = prompt
                 order = np.argsort([-len(row) for row in ids], kind="stable")  # for less padding
                 for batch in batched(order, self.batch_size):
-                    states = _states(network, [ids[at] or [0] for at in batch])
-                    for at, each in zip(batch, states, strict=True):
+                    rows = _states(network, [ids[at] or [0] for at in batch])
+                    for at, states in zip(batch, rows, strict=True):
                         ends = [end for _, end in split["offset_mapping"][at]] or [0]
-                        yield _Window(first + owners[at], each, np.array(ends))
+                        yield _Window(first + owners[at], states, np.array(ends), leading)
                     advance(int(opens_text[list(batch)].sum()), "")
+
+
+def _prefix_tokens(tokenizer: Any, prefix: str) -> tuple[int, list[int]]:
+    """How many marks such as [CLS] open a window, and the ids of the `prefix` that follow them."""
+    split = tokenizer(prefix.rstrip(" "), return_special_tokens_mask=True)
+    places = np.flatnonzero(np.logical_not(split["special_tokens_mask"])).tolist()
+    return min(places, default=0), [split["input_ids"][at] for at in places]
 
 
 def _states(network: Any, rows: list[list[int]]) -> list[NDArray[np.float32]]:
@@ -162,17 +225,13 @@ def _states(network: Any, rows: list[list[int]]) -> list[NDArray[np.float32]]:
     present = np.arange(lengths.max()) < lengths[:, None]
     ids = np.zeros(present.shape, np.int64)
     ids[present] = np.concatenate(rows)
-    states = last_layer(network, input_ids=ids, attention_mask=present.astype(np.int64))
-    return [each[:length] for each, length in zip(states, lengths, strict=True)]
+    outputs = run(network, network, input_ids=ids, attention_mask=present.astype(np.int64))
+    padded = outputs["last_hidden_state"]
+    return [states[:length] for states, length in zip(padded, lengths, strict=True)]
 
 
-def _pooled(states: NDArray[np.float32], pooling: dict[str, object]) -> NDArray[np.float32]:
-    """One vector [D] for tokens [T, D], by sentence-transformers' settings."""
-    for mode, position in (("cls", 0), ("lasttoken", -1)):
-        flags = (pooling.get(f"pooling_mode_{mode}"), pooling.get(f"pooling_mode_{mode}_token"))
-        if any(flags) or pooling.get("pooling_mode") == mode:
-            return np.asarray(states[position])
-    return np.asarray(states.mean(axis=0))
+def _checked_texts(X: Iterable[str]) -> list[str]:
+    return [_checked(text, name) for name, text in named_inputs(X, "text")]
 
 
 def _checked(text: object, name: str) -> str:

@@ -143,7 +143,8 @@ class Segmenter(BaseEstimator):
         are_features = data.are_feature_maps or channels > _MOST_COLOUR_CHANNELS
         built_in = not are_features if self.features == "auto" else self.features != "given"
         if isinstance(self.features, ImageEncoder):
-            encoder = clone(self.features).set_params(progress=False).fit()
+            planes = [plane for image in data.images for plane in Source(image).planes]
+            encoder = clone(self.features).set_params(progress=False).fit(planes)
 
         with progress.showing(self.progress):
             sources = _encoded(data.images, encoder)

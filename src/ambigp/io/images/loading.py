@@ -12,7 +12,7 @@ from tifffile import TiffFileError
 
 from ambigp.io.images.tiff import Stack, read_tiff, upright
 
-_FORMATS = ("PNG", "JPEG", "TIFF")
+_FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "GIF", "BMP")
 _TIFF_STARTS = b"II", b"MM"
 _PNG_DEPTH = 24  # the byte of the header that gives the bits of a channel
 _DAMAGE = OSError, SyntaxError, ValueError, RuntimeError, LookupError, struct.error

@@ -21,7 +21,7 @@ def _as_digests(categories: dict[int, list[str]]) -> dict[int, list[str]]:
 
 
 _FOLDERS = {"model": _below_home, "model_": _below_home}
-_ENCODER = "model revision batch_size device progress model_ revision_"
+_ENCODER = "model revision batch_size device progress model_ revision_ processing_"
 
 KINDS = {
     # The crowd classifier
@@ -66,8 +66,12 @@ KINDS = {
     "Scaling": Kind("estimators.scaling:Scaling", "centre factor"),
     "Votes": Kind("io.votes.container:Votes", "item annotator label classes annotators items"),
     # Encoders, of which a file holds the name and the revision but not the weights
-    "TextEncoder": Kind("encoders.text:TextEncoder", _ENCODER, disguised=_FOLDERS),
-    "ImageEncoder": Kind("encoders.image:ImageEncoder", f"{_ENCODER} size", disguised=_FOLDERS),
+    "TextEncoder": Kind(
+        "encoders.text:TextEncoder", f"{_ENCODER} prefix prefix_", disguised=_FOLDERS
+    ),
+    "ImageEncoder": Kind(
+        "encoders.image:ImageEncoder", f"{_ENCODER} size value_range_", disguised=_FOLDERS
+    ),
     # The fitted annotators of a tagger or a segmenter
     "CrowdPosterior": Kind(
         "estimators.annotators.posterior:CrowdPosterior", "model sites link failures"

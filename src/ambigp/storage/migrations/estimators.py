@@ -25,4 +25,16 @@ def _segmenter(node: Node, arrays: Arrays) -> None:
     node["fitted"]["vote_share_"] = {"kind": "VoteShare", "fields": share}
 
 
-FROM_VERSION_1: dict[str, Rewrite] = {"CrowdClassifier": _classifier, "Segmenter": _segmenter}
+def _encoder(node: Node, arrays: Arrays) -> None:
+    """A fitted encoder used the network's last layer alone, and must keep to those features."""
+    if node.get("fitted"):
+        node["fitted"]["processing_"] = "plain"
+        node["fitted"] |= {"prefix_": ""} if node["kind"] == "TextEncoder" else {}
+
+
+FROM_VERSION_1: dict[str, Rewrite] = {
+    "CrowdClassifier": _classifier,
+    "Segmenter": _segmenter,
+    "TextEncoder": _encoder,
+    "ImageEncoder": _encoder,
+}

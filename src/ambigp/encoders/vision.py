@@ -1,0 +1,188 @@
+"""Run a vision model as its makers do: with their processor's colours, and with their pooling."""
+
+import inspect
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL.Image import Resampling
+
+from ambigp.encoders.files import ModelFiles
+from ambigp.encoders.network import load_network, loading, run
+from ambigp.encoders.pictures import grid_for, resized
+from ambigp.io.messages import note
+
+type Floats = NDArray[np.float32]
+
+PATCHES_SIZE = 336
+_STRIDE = 32  # of a convolutional network's last layer
+_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_CLIP = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
+_HALVES = (0.5, 0.5, 0.5), (0.5, 0.5, 0.5)
+_USUAL_COLOURS = {"clip": _CLIP, "siglip": _HALVES, "vit": _HALVES, "beit": _HALVES}
+
+
+class Intake(NamedTuple):
+    """How images are prepared for a network.
+
+    Attributes:
+        normalise: Gives the network's input for colours [N, 3, H, W] in [0, 1].
+        size: The side of the square that the network was made for, in pixels.
+        shape: The height and width to which its makers stretch every image, if they do.
+        is_fixed: Whether it can take no other `shape`.
+        resample: Pillow's filter.
+    """
+
+    normalise: Callable[[Floats], Floats]
+    size: int = 224
+    shape: tuple[int, int] | None = None
+    is_fixed: bool = False
+    resample: Resampling = Resampling.BICUBIC
+
+
+class Vision(NamedTuple):
+    """A network for images.
+
+    Attributes:
+        network: The PyTorch module.
+        intake: How images are prepared for it.
+        patch: The side of a patch, in pixels.
+        pools: Whether an image's features are the network's own pooled output. If not, they are
+            its class token, or else the mean of its patches.
+    """
+
+    network: Any
+    intake: Intake
+    patch: int
+    pools: bool
+
+    def prepared(self, image: Floats, size: int | None, *, whole: bool) -> Floats:
+        """An image [H, W, 3] as colours [3, height, width], of about `size`² pixels.
+
+        The default size depends on whether the `whole` image's features are wanted, or patches'.
+        """
+        intake = self.intake
+        if intake.is_fixed and size not in (None, intake.size):
+            raise ValueError(f"this model takes only the size {intake.size}, not {size}")
+        if intake.shape and (intake.is_fixed or (whole and size is None)):
+            height, width = intake.shape
+        else:
+            size = size or (intake.size if whole else PATCHES_SIZE)
+            height, width = (
+                count * self.patch for count in grid_for(image.shape, size, self.patch)
+            )
+        return resized(image, height, width, intake.resample).clip(0, 1)
+
+    def encoded(self, colours: Floats) -> list[tuple[Floats, Floats | None]]:
+        """For `colours` [N, 3, H, W], each image's features [D], and its patches' [h, w, D]."""
+        grid = colours.shape[2] // self.patch, colours.shape[3] // self.patch
+        network = self.network
+        tower = getattr(network, "vision_model", network)
+        forward = getattr(network, "get_image_features", tower) if self.pools else tower
+        accepted = inspect.signature(tower.forward).parameters
+        inputs: dict[str, object] = {"pixel_values": self.intake.normalise(colours)}
+        if "interpolate_pos_encoding" in accepted:
+            inputs["interpolate_pos_encoding"] = True
+        if "noise" in accepted and not tower.config.mask_ratio:  # by which MAE shuffles its patches
+            order = np.arange(grid[0] * grid[1], dtype=np.float32)
+            inputs["noise"] = np.tile(order, (len(colours), 1))
+        outputs = run(network, forward, **inputs)
+        states, pooled = outputs["last_hidden_state"], outputs.get("pooler_output")
+        if getattr(getattr(network, "timm_model", None), "output_fmt", None) == "NHWC":
+            states = np.moveaxis(states, -1, 1)
+        split = [_split(image, grid) for image in states]
+        if not self.pools or pooled is None:
+            return split
+        return [(whole.ravel(), patches) for whole, (_, patches) in zip(pooled, split, strict=True)]
+
+
+def _split(states: Floats, grid: tuple[int, int]) -> tuple[Floats, Floats | None]:
+    """An image's features and its patches', from a map [D, h, w] or from tokens [T, D]."""
+    if states.ndim == 3:
+        return states.mean(axis=(1, 2)), np.moveaxis(states, 0, -1)
+    leading = len(states) - grid[0] * grid[1]  # the class token, and any registers
+    patches = states[leading:].reshape(*grid, -1) if leading >= 0 else None
+    return states[0].copy() if leading > 0 else states.mean(axis=0), patches
+
+
+@lru_cache(maxsize=2)
+def load_vision(files: ModelFiles, device: str | None, *, as_makers: bool) -> Vision:
+    """A model with its makers' processor and pooling; or else with its colours' means alone."""
+    hides_patches = "mask_ratio" in files.settings("config.json")  # as MAE does, for its training
+    network = load_network(
+        files, device, **{"mask_ratio": 0.0} if as_makers and hides_patches else {}
+    )
+    tower = getattr(network, "vision_model", network)
+    if "pixel_values" not in inspect.signature(tower.forward).parameters:
+        raise ValueError(f"{files.name} is not a model of images")
+    patch = getattr(tower.config, "patch_size", _STRIDE)
+    if not as_makers:
+        settings = files.settings("preprocessor_config.json")
+        colours = settings.get("image_mean", _IMAGENET[0]), settings.get("image_std", _IMAGENET[1])
+        return Vision(network, Intake(_standardising(*colours)), int(np.max(patch)), False)
+    if hasattr(network, "timm_model"):
+        patch = getattr(getattr(network.timm_model, "patch_embed", None), "patch_size", patch)
+    # ViT's pooler is a dense layer for pretraining, which its makers' classifiers leave out.
+    pools = not hasattr(getattr(tower, "pooler", None), "dense")
+    return Vision(network, _makers_intake(files, tower), int(np.max(patch)), pools)
+
+
+def _makers_intake(files: ModelFiles, network: Any) -> Intake:
+    from transformers import AutoImageProcessor
+
+    is_timm = hasattr(network, "timm_model")
+    nested = files.settings("processor_config.json").get("image_processor")
+    if not (is_timm or nested or files.settings("preprocessor_config.json")):
+        family = network.config.model_type.removesuffix("_vision_model")
+        mean, std = _USUAL_COLOURS.get(family, _IMAGENET)
+        note(
+            files.name,
+            f"has no image processor, so colours get the usual mean {mean} and deviation {std}; "
+            "save its processor beside the weights",
+        )
+        return Intake(_standardising(mean, std))
+    with loading(files):
+        processor = AutoImageProcessor.from_pretrained(
+            files.folder, local_files_only=True, trust_remote_code=False
+        )
+    if not is_timm:
+        return _processors_intake(files, processor)
+    settings, (_, height, width) = processor.data_config, processor.data_config["input_size"]
+    is_fixed = bool(network.config.pretrained_cfg.get("fixed_input_size"))
+    shape = (height, width) if is_fixed or settings["crop_mode"] == "squash" else None
+    resample = Resampling[settings["interpolation"].upper()]
+    return Intake(
+        _standardising(settings["mean"], settings["std"]), height, shape, is_fixed, resample
+    )
+
+
+def _processors_intake(files: ModelFiles, processor: Any) -> Intake:
+    """All that one of transformers' image processors does, except to crop."""
+
+    def normalise(colours: Floats) -> Floats:
+        inputs = processor(
+            list(colours * 255),
+            do_resize=False,
+            do_center_crop=False,
+            input_data_format="channels_first",
+            return_tensors="pt",
+        )
+        if [*inputs] != ["pixel_values"] or inputs["pixel_values"].shape != colours.shape:
+            raise ValueError(
+                f"{files.name} takes more than an image's colours; choose a model such as DINOv2"
+            )
+        return np.asarray(inputs["pixel_values"], np.float32)
+
+    crops = getattr(processor, "do_center_crop", False)
+    sides = dict(processor.crop_size if crops else processor.size or {})
+    shape = (sides["height"], sides["width"]) if "height" in sides and not crops else None
+    size = sides.get("height") or sides.get("shortest_edge") or 224
+    resample = Resampling(int(getattr(processor, "resample", None) or Resampling.BICUBIC))
+    return Intake(normalise, size, shape, resample=resample)
+
+
+def _standardising(mean: Any, std: Any) -> Callable[[Floats], Floats]:
+    mean, std = (np.array(values, np.float32).reshape(-1, 1, 1) for values in (mean, std))
+    return lambda colours: np.asarray((colours - mean) / std)
