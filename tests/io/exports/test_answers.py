@@ -69,6 +69,18 @@ def test_a_prediction_counts_only_once_someone_has_submitted_it(tmp_path):
     assert labels(votes) == ["b"]
 
 
+def test_the_marks_that_an_import_leaves_are_not_gold(tmp_path):
+    imported = {"ground_truth": True, "lead_time": None}
+    tasks = [task(1, "x", choice(1, "a", **imported)), task(2, "y", choice(1, "b", **imported))]
+    with pytest.warns(UserWarning, match="took every annotation as gold"):
+        assert len(ag.read_export(write_json(tmp_path / "f", tasks)).gold) == 2
+    tasks[0]["annotations"].append(choice(2, "b", **imported))
+    tasks.append(task(3, "z", choice(1, "a", ground_truth=True, lead_time=2.5)))
+    with pytest.warns(UserWarning, match="took 3 annotations as votes but not as gold"):
+        _, votes, gold = ag.read_export(write_json(tmp_path / "f", tasks))
+    assert (len(votes.label), gold.to_dict()) == (4, {"3": "a"})
+
+
 def test_a_flat_export_asks_which_column_holds_the_answers(tmp_path):
     path = CASES / "ls_flat_imported_label.csv"
     with pytest.raises(ValueError, match=r"any of 'label', 'sentiment' .* --label-column"):

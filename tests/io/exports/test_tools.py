@@ -235,7 +235,7 @@ def test_prodigys_reject_is_a_no_where_it_asked_yes_or_no(path):
         ([task(1, "a", annotation(1, {"from_name": "x"}))], "row 1: not a task"),
         ([task(1, "a")], "holds no choices or ratings"),
         ([task(1, "a", choice(1, "x", was_cancelled=True))], "no votes"),
-        ([task(1, "a", *(choice(n, str(n), ground_truth=True) for n in (1, 2)))], "two gold"),
+        ([task(n, "a", choice(n, str(n), ground_truth=True), id="a") for n in (1, 2)], "two gold"),
         ([task(1, "a", annotation(1, result("e", "labels", start=0, end=1, labels=["X"])))], "tag"),
         ([{"item": 1, "label": 2}], "not an export"),
         ([{"data": json.loads("[" * 99 + "]" * 99)}], "nested more than 100 levels"),
@@ -255,7 +255,7 @@ def test_brackets_in_a_text_are_not_nesting(path):
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_the_limit_of_size_holds_after_unpacking(path, pack):
-    path.write_bytes(pack(b"a,b\n" * 100))
+    path.write_bytes(pack(b"a,b\n" + b"1,2\n" * 99))
     assert len(read_stored(path, 400).frame) == 99
     with pytest.raises(ValueError, match="holds over 399 bytes"):
         read_stored(path, 399)
@@ -310,3 +310,8 @@ def test_json_in_a_cell_has_the_same_limit_of_nesting(path):
     write_rows(path, [["HITId", "WorkerId", "Answer.taskAnswers"], ["1", "A", cell]])
     with pytest.raises(ValueError, match=r"row 2.*not one form's answers"):
         ag.read_export(path)
+
+
+def test_an_id_that_suggest_guarded_comes_back_as_it_was(path):
+    rows = [["HITId", "WorkerId", "Input.item", "Answer.a"], ["H", "W", "'-xY3", "x"]]
+    assert ballots(ag.read_votes(write_rows(path, rows), ["-xY3"])) == [("-xY3", "W", "x")]

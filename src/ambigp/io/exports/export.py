@@ -5,10 +5,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-import numpy as np
 import pandas as pd
 
-from ambigp.io.account import Account
 from ambigp.io.tables.cells import TEXT, as_text, cell_text
 from ambigp.io.tables.records import DEEPEST, depth
 from ambigp.io.tables.table import Table
@@ -61,23 +59,7 @@ def as_cells(table: Table) -> Table:
             cells = _as_cells(cells)
         if name:
             columns[name] = cells.mask(as_text(cells).isna())
-    return _without_headers(replace(table, frame=pd.DataFrame(columns).dropna(how="all")))
-
-
-def _without_headers(table: Table) -> Table:
-    """The table without the rows that repeat its header, as where files were joined end to end."""
-    frame = table.frame
-    is_header = np.ones(len(frame), bool)
-    for name in frame.columns[1:]:  # a mark of byte order may precede the first name
-        is_header &= frame[name].isin([name]).to_numpy()
-        if not is_header.any():
-            return table
-    if frame.shape[1] < 2:
-        return table
-    account = Account(table.source, "row")
-    account.set_aside("a repeated header", frame.index[is_header])
-    account.close(total=len(frame), used=int((~is_header).sum()))
-    return replace(table, frame=frame[~is_header])
+    return replace(table, frame=pd.DataFrame(columns).dropna(how="all"))
 
 
 def _as_cells(values: pd.Series) -> pd.Series:

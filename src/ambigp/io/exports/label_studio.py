@@ -8,6 +8,7 @@ import pandas as pd
 
 from ambigp.io.exports.answers import Answer, answer_cells, read_cells
 from ambigp.io.exports.export import Export, as_cells, first_column, lower_case, parsed, prefixed
+from ambigp.io.messages import note, plural
 from ambigp.io.tables.cells import TEXT, cell_text
 from ambigp.io.tables.records import as_frame
 from ambigp.io.tables.table import Table
@@ -45,7 +46,7 @@ def from_tasks(stored: Table) -> Export | None:
     answers = {column: answer_cells(work.frame[column]) for column in questions.values()}
     table = as_cells(replace(work, frame=work.frame.assign(**answers)))
     status = lower_case(table, "status")
-    trusted = lower_case(table, "ground_truth").isin(["true"]) & status.isna()
+    trusted = _trusted(table, status.isna())
     return Export(
         _TOOL,
         table,
@@ -60,6 +61,25 @@ def from_tasks(stored: Table) -> Export | None:
         emails=emails,
         tasks=pd.Series(tasks, numbers, object),
     )
+
+
+def _trusted(table: Table, counts: pd.Series) -> pd.Series:
+    """Whether each row is ground truth, among the annotations that count.
+
+    People can mark one annotation of a task. But Label Studio marks all that are imported, unless
+    the imported file says otherwise, and where that shows, their marks mean nothing.
+    """
+    marked = lower_case(table, "ground_truth").isin(["true"]) & counts
+    is_one_of_several = marked & (marked.groupby(level=0).transform("sum") > 1)
+    cause = "Label Studio marks imported annotations as ground truth unless they say otherwise"
+    if is_one_of_several.any():
+        imported = is_one_of_several | (marked & lower_case(table, "timed").isin(["false"]))
+        annotations = plural(int(imported.sum()), "annotation")
+        note(table.source, f"took {annotations} as votes but not as gold, since {cause}")
+        return marked & ~imported
+    if marked.sum() == counts.sum() > 1 and lower_case(table, "timed").isin(["false"]).any():
+        note(table.source, f"took every annotation as gold, as it is marked; but {cause}")
+    return marked
 
 
 def _rows(task: dict[str, Any], emails: dict[str, str]) -> Iterator[dict[str, object]]:
@@ -82,6 +102,7 @@ def _rows(task: dict[str, Any], emails: dict[str, str]) -> Iterator[dict[str, ob
             "completed_by": annotator,
             "status": _status(annotation),
             "ground_truth": bool(annotation.get("ground_truth")),
+            "timed": annotation.get("lead_time", 0) is not None,
             "updated_at": annotation.get("updated_at") or annotation.get("created_at"),
             **_answers(annotation.get("result") or []),
         }

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -16,15 +15,11 @@ from ambigp.io.exports.answers import Marks
 from ambigp.io.exports.export import Export
 from ambigp.io.exports.offsets import located
 from ambigp.io.exports.recognise import MOST_BYTES, as_export
+from ambigp.io.exports.words import WORD
 from ambigp.io.messages import listing, quote
 from ambigp.io.tables.reading import read_stored
 from ambigp.io.tables.table import Table
 
-_HAN_AND_KANA = "\u3040-\u30ff\u3400-\u9fff"  # written without spaces, so each is a word
-_MARKS = (
-    "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff"  # \w leaves out accents
-)
-_WORD = re.compile(rf"(?:[^\W{_HAN_AND_KANA}]|[{_MARKS}])+|\S")
 _ADDRESS = r"\w+://\S+|/data/(upload|local-files)/.+|(/data|upload/\d+)/\S+"
 
 
@@ -67,7 +62,7 @@ def read_spans(
     inputs = inputs.groupby(work.item_ids(export).to_numpy(), sort=False).first()
     column = _text_column(export, text_column, inputs.loc[table.frame["item"]], marks)
     texts = inputs[column].to_dict()
-    bounds = {item: [word.span() for word in _WORD.finditer(text)] for item, text in texts.items()}
+    bounds = {item: [word.span() for word in WORD.finditer(text)] for item, text in texts.items()}
     words = [[texts[item][start:end] for start, end in bounds[item]] for item in texts]
 
     tags: dict[str, dict[str, list[str]]] = {item: {} for item in texts}

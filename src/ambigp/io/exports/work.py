@@ -12,7 +12,7 @@ from ambigp.io.account import Account
 from ambigp.io.exports.export import Export
 from ambigp.io.messages import inform, listing, quote
 from ambigp.io.names import USUAL_NAMES, name_key
-from ambigp.io.tables.cells import TEXT, as_text
+from ambigp.io.tables.cells import TEXT, as_text, unguarded
 from ambigp.io.tables.table import Table
 
 
@@ -49,7 +49,7 @@ def item_ids(export: Export, requested: Hashable = None) -> pd.Series:
     if (ids := _first_filled(frame[columns])).hasnans:
         row = int(ids.isna().argmax())
         raise export.table.error("no item id; use --item-column", row, columns[0])
-    return ids.rename("from " + " or else ".join(map(quote, columns)))
+    return unguarded(ids).rename("from " + " or else ".join(map(quote, columns)))
 
 
 def _first_filled(frame: pd.DataFrame) -> pd.Series:
