@@ -11,6 +11,7 @@ nav:
       - Votes alone: aggregation.md
       - Crowd votes: crowd.md
       - Raw texts and images: raw-inputs.md
+      - Pretrained encoders: encoders.md
       - Images: images.md
       - Sequences: sequences.md
       - Your own model: own-models.md

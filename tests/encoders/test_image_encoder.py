@@ -107,7 +107,7 @@ def tiny_model(family, folder):
 @pytest.mark.parametrize("family", ["CLIP", "SigLIP", "ViT", "MAE", "ConvNeXt"])
 def test_an_image_gets_its_makers_features(family, tmp_path):
     makers, encoder = tiny_model(family, tmp_path), ag.ImageEncoder(tmp_path)
-    image = np.asarray(Image.fromarray(PHOTO).resize((64, 64)))
+    image = np.array(Image.fromarray(PHOTO).resize((64, 64)))
     np.testing.assert_allclose(encoder.transform([image]), makers(image), atol=1e-4)
     np.testing.assert_array_equal(encoder.patches(image), encoder.patches(image))
 
@@ -124,7 +124,7 @@ def test_a_model_whose_makers_stretch_images_gets_them_stretched(tmp_path):
 @needs_extra
 @pytest.mark.parametrize(
     ("name", "side", "grid"),
-    [("timm/resnet18.a1_in1k", 224, (10, 10)), ("test_vit", 160, (10, 10))],
+    [("timm/resnet18.a1_in1k", 224, (10, 10)), ("vit_tiny_patch16_224", 224, (14, 14))],
 )
 def test_a_timm_model_gets_timms_features(name, side, grid, tmp_path):
     import timm
@@ -134,10 +134,9 @@ def test_a_timm_model_gets_timms_features(name, side, grid, tmp_path):
     if "/" in name:
         model = timm.create_model(f"hf-hub:{name}", pretrained=True, num_classes=0)
     else:  # a random one, of a fixed size, that pools by the mean and has colours of its own
-        model = timm.create_model(name, num_classes=0, global_pool="avg")
-        save_for_hf(
-            model, name := tmp_path, model_args={"global_pool": "avg"}, safe_serialization=True
-        )
+        model = timm.create_model(name, **(changes := {"global_pool": "avg", "depth": 1}))
+        save_for_hf(model, name := tmp_path, model_args=changes, safe_serialization=True)
+        model.reset_classifier(0)
     image = Image.fromarray(PHOTO).resize((side, side))
     settings = timm.data.resolve_model_data_config(model) | {"crop_pct": 1.0}
     with torch.inference_mode():

@@ -24,7 +24,6 @@ def require_extra() -> None:
         )
 
 
-@lru_cache(maxsize=2)
 def load_network(files: ModelFiles, device: str | None, **settings: object) -> Any:
     """The PyTorch module, with any changed `settings`; of one with a decoder too, the encoder."""
     import torch

@@ -124,4 +124,4 @@ def _through(modules: list[Any], states: NDArray[np.float32], leading: int) -> N
     with torch.inference_mode():
         for module in modules:
             features = module(features)
-    return np.asarray(features["sentence_embedding"])[0]
+    return np.asarray(features["sentence_embedding"]).ravel()

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import batched
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from ambigp.io.messages import inform, quote
 
 _LONGEST = 512  # tokens in a window; attention's memory grows with the square of this
 _AT_ONCE = 4096  # texts that are split into tokens, and sorted by length, together
+_load_network = lru_cache(maxsize=2)(load_network)
 
 
 class _Window(NamedTuple):
@@ -141,7 +143,7 @@ class TextEncoder(Encoder):
         return int(self._features([""], self._files(), progress=False).shape[1])
 
     def _network(self, files: ModelFiles) -> Any:
-        network = load_network(files, self.device)
+        network = _load_network(files, self.device)
         if self._follows_makers and hasattr(network, "get_text_features"):
             raise ValueError(
                 f"{files.name} is not a model of text alone, but matches captions with images; "

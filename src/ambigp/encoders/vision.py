@@ -110,10 +110,14 @@ def _split(states: Floats, grid: tuple[int, int]) -> tuple[Floats, Floats | None
 @lru_cache(maxsize=2)
 def load_vision(files: ModelFiles, device: str | None, *, as_makers: bool) -> Vision:
     """A model with its makers' processor and pooling; or else with its colours' means alone."""
-    hides_patches = "mask_ratio" in files.settings("config.json")  # as MAE does, for its training
-    network = load_network(
-        files, device, **{"mask_ratio": 0.0} if as_makers and hides_patches else {}
-    )
+    config = files.settings("config.json")
+    changes: dict[str, Any] = {}
+    if as_makers and "mask_ratio" in config:  # MAE hides most patches, for its training
+        changes["mask_ratio"] = 0.0
+    if "num_classes" in (config.get("model_args") or {}):  # which transformers gives timm itself
+        changes["model_args"] = config["model_args"].copy()
+        del changes["model_args"]["num_classes"]
+    network = load_network(files, device, **changes)
     tower = getattr(network, "vision_model", network)
     if "pixel_values" not in inspect.signature(tower.forward).parameters:
         raise ValueError(f"{files.name} is not a model of images")
