@@ -46,7 +46,7 @@ def from_tasks(stored: Table) -> Export | None:
     answers = {column: answer_cells(work.frame[column]) for column in questions.values()}
     table = as_cells(replace(work, frame=work.frame.assign(**answers)))
     status = lower_case(table, "status")
-    trusted = _trusted(table, status.isna())
+    trusted = _trusted(table, status.isna(), list(questions.values()))
     return Export(
         _TOOL,
         table,
@@ -63,21 +63,22 @@ def from_tasks(stored: Table) -> Export | None:
     )
 
 
-def _trusted(table: Table, counts: pd.Series) -> pd.Series:
+def _trusted(table: Table, counts: pd.Series, answers: list[str]) -> pd.Series:
     """Whether each row is ground truth, among the annotations that count.
 
-    People can mark one annotation of a task. But Label Studio marks all that are imported, unless
-    the imported file says otherwise, and where that shows, their marks mean nothing.
+    Label Studio marks all imported annotations so, unless the imported file says otherwise. Where
+    the marked `answers` of a task disagree, that has happened, and such marks mean nothing.
     """
     marked = lower_case(table, "ground_truth").isin(["true"]) & counts
     is_one_of_several = marked & (marked.groupby(level=0).transform("sum") > 1)
+    is_untimed = lower_case(table, "timed").isin(["false"])
     cause = "Label Studio marks imported annotations as ground truth unless they say otherwise"
-    if is_one_of_several.any():
-        imported = is_one_of_several | (marked & lower_case(table, "timed").isin(["false"]))
+    if table.frame.loc[marked, answers].reset_index().drop_duplicates()["index"].duplicated().any():
+        imported = is_one_of_several | (marked & is_untimed)
         annotations = plural(int(imported.sum()), "annotation")
         note(table.source, f"took {annotations} as votes but not as gold, since {cause}")
         return marked & ~imported
-    if marked.sum() == counts.sum() > 1 and lower_case(table, "timed").isin(["false"]).any():
+    if marked.sum() == counts.sum() > 1 and is_untimed.any():
         note(table.source, f"took every annotation as gold, as it is marked; but {cause}")
     return marked
 
