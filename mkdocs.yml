@@ -11,6 +11,8 @@ nav:
       - Votes alone: aggregation.md
       - Crowd votes: crowd.md
       - Raw texts and images: raw-inputs.md
+      - Reviewing labels: review.md
+      - Back to Label Studio: label-studio.md
       - Pretrained encoders: encoders.md
       - Images: images.md
       - Sequences: sequences.md

@@ -19,6 +19,13 @@ CHANGED_DEFAULTS = {
 }
 # Arguments that were removed on purpose, likewise.
 REMOVED_ARGUMENTS = {("ag.GPStructAnnotators", "correlation")}
+# Options that have come to accept more, by command and flag.
+WIDENED_OPTIONS = {
+    "ambigp fit": {"--text-column": {"repeats": True}},
+    "ambigp predict": {"--text-column": {"repeats": True}},
+    "ambigp suggest": {"--text-column": {"repeats": True}},
+    "ambigp tag audit": {"-o": {"required": False}, "--output": {"required": False}},
+}
 
 
 def with_changed_defaults(name, arguments):
@@ -101,6 +108,8 @@ def test_a_released_command_is_typed_as_it_was(name, then):
         # The last argument may come to take any number of values.
         kept[-1] = kept[-1] | {key: then["arguments"][-1][key] for key in ("values", "required")}
     assert kept == then["arguments"]
-    assert {flag: now["flags"].get(flag) for flag in then["flags"]} == then["flags"]
+    widened = WIDENED_OPTIONS.get(name, {})
+    flags = {flag: option | widened.get(flag, {}) for flag, option in then["flags"].items()}
+    assert {flag: now["flags"].get(flag) for flag in flags} == flags
     added = [option for flag, option in now["flags"].items() if flag not in then["flags"]]
     assert not any(parameter["required"] for parameter in [*now["arguments"][count:], *added])

@@ -123,6 +123,20 @@ def test_two_texts_from_an_export_to_predictions_and_a_batch(run):
     assert "one column twice" in run("fit", "export.json", *both[:2] * 2, *FIT, status=1).err
 
 
+def test_features_find_their_tasks_by_id_and_the_rest_ticks_nothing(run):
+    names = ["good", "bad", "good", "odd"] * 6
+    data = [{"body": f"text {n}"} for n in range(24)]
+    export(data, [result("choices", {"choices": [name]}) for name in names])
+    x = [n / 100 + (name == "good") for n, name in enumerate([*names, "good"])]
+    pd.DataFrame({"id": range(100, 125), "x": x}).to_csv("x.csv", index=False)
+    run("fit", "x.csv", "export.json", "--positive", "good", *FIT)
+    assert "only 24 of the tasks" in run("predict", "m", "x.csv", "-o", "out.json").err
+    good, bad, *_, new = written()
+    assert (good["task"], good["data"]) == (100, data[0])
+    assert (good["result"], bad["result"]) == ([result("choices", {"choices": ["good"]})], [])
+    assert (new["data"]["item"], "task" in new) == ("124", False)
+
+
 @pytest.mark.usefixtures("stand_ins")
 def test_several_texts_in_python_go_by_name_or_else_in_order():
     X = pd.DataFrame({"a": MOODS, "b": ["so" * (n % 5) for n in range(24)]})

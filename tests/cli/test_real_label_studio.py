@@ -56,9 +56,9 @@ class Project:
         self.id = api("projects/", {"title": "Test", "label_config": config})["id"]
         tasks = [{"data": self.data(n), "annotations": []} for n in range(NUM_TASKS)]
         for n, task in enumerate(tasks[:NUM_DONE]):
-            task["annotations"] = [
-                {"completed_by": who, "result": self.results(n)} for who in annotators
-            ]
+            # What is imported counts as ground truth, unless it says otherwise.
+            answer = {"result": self.results(n), "ground_truth": False}
+            task["annotations"] = [answer | {"completed_by": who} for who in annotators]
         api(f"projects/{self.id}/import", tasks)
         Path("export.json").write_text(json.dumps(self.export()))
 

@@ -172,7 +172,7 @@ def read_new(
     source = as_export(stored) or tidy(stored)
     if kind == "features":
         inputs = Inputs(_trained_features(classifier, source, layout))
-        ids = pd.Series(inputs.X.index, source.frame.index) if isinstance(source, Table) else None
+        table = source if isinstance(source, Table) else source.table
     else:
         source, layout = _apart_from_ids(source, _in_trained_order(layout, trained))
         table = raw.fields_of([source], layout.item).without(layout.ignore)
@@ -181,11 +181,12 @@ def read_new(
             layout._replace(texts=columns) if kind == "text" else layout._replace(image=columns[0])
         )
         inputs = _raw(table, path, named)
-        ids = table.frame["item"].astype(str)
     fields = dict(zip(inputs.columns, trained, strict=False))
     if as_tasks and isinstance(source, Export):
         inputs = inputs._replace(tasks=exported_tasks([source], layout.item))
     elif as_tasks:
+        in_rows = inputs.X.index if kind == "features" else table.frame["item"]
+        ids = pd.Series(in_rows.to_numpy(), table.frame.index)
         tasks = pool_tasks.of_table(
             stored.without(layout.ignore), ids, classifier, layout.item, fields
         )

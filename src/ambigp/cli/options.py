@@ -95,7 +95,7 @@ Ignore = Annotated[
 TextColumn = Annotated[
     list[str] | None,
     Option(
-        help="The items' texts; repeat it for several, such as a prompt and a response.",
+        help="The items' texts; may be repeated, as for a prompt and a response.",
         rich_help_panel=_RAW,
     ),
 ]
