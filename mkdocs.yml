@@ -24,6 +24,7 @@ nav:
       - Troubleshooting: troubleshooting.md
   - Files:
       - Tables: tables.md
+      - Token files: token-files.md
       - Tools' exports: exports.md
       - Saved models: saved-models.md
   - Evidence:

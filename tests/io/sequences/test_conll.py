@@ -148,6 +148,8 @@ def test_label_studios_spans(tmp_path):
         (conll_u((1, "a"), (2, "b"), (1, "c")), {}, "line 3: word 3 of its sentence has the ID 1"),
         (conll_u((1, "a"), (2, "b")) + "3\tc\n", {}, "line 3: has 2 fields"),
         (conll_u((1, "a"), (2, "b"), ("x", "c")), {}, "line 3: not valid CoNLL-U"),
+        ("sentence,word,tag\n#REF!,a,O\n1,b,O\n1,c,O\n", {}, "line 2: '#REF!' is a spreadsheet's"),
+        ("term,tag\na,O\n", {}, "line 1 may be a header"),
         ("a O\n", {"tags": ["3"]}, "has no column '3'"),
         ("a O\n", {"tags": ["1"]}, "cannot be the tags too"),
         ("a O\n" * 10_001, {}, "line 1: the sentence has over 10,000 tokens"),
@@ -233,6 +235,11 @@ def test_plain_text_is_split_into_words_with_their_offsets(text, words, tmp_path
 )
 def test_the_option_that_an_error_names_settles_it(content, options, words, tmp_path):
     assert [word for (word,) in read(tmp_path, content, tags=None, **options).tokens[0]] == words
+
+
+def test_a_word_that_a_spreadsheet_ran_needs_attention(tmp_path):
+    with pytest.warns(UserWarning, match="line 2: '#NAME.' is a spreadsheet's error"):
+        assert len(read(tmp_path, "a,O\n#NAME?,O\n").tokens[0]) == 2
 
 
 def test_a_sentence_may_start_with_a_tagged_hash(tmp_path):

@@ -105,12 +105,14 @@ def check_tags(sheet: Sheet, tagged: Sequence[int]) -> None:
             "no token is tagged O, so an empty cell could mean outside any span, or not tagged; "
             "write O for the one and _ for the other"
         )
-    if sheet.named or not tagged or len(sheet.lines) <= _FEW_LINES:
+    if sheet.named or not tagged:
         return
     first_row = [column[0] for column in sheet.columns]
     last = first_row[max(tagged)]
     uses = sum(column.count(last) for column in sheet.columns)
     if last in NO_TAG or marks_a_span(last) or uses > first_row.count(last):
+        return
+    if len(sheet.lines) <= _FEW_LINES and last.lower() not in TAG_NAMES:
         return
     problem = (
         f"line {sheet.lines[0]} may be a header, since no other has {quote(last)}; "

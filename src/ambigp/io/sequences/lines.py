@@ -141,8 +141,9 @@ class _Shape:
             return not any(cells[1:]) and len(cells[0]) <= len("sep=;")
         if len(cells) not in self.widths or " " in cells[0]:
             return True
-        if self.numbered:  # but a header may call the numbers #
-            return "=" in cells or not any(cell.lower() in WORD_NAMES for cell in cells)
+        if self.numbered:  # but a header may call the numbers #, and a token's may be damaged
+            is_header = "=" not in cells and any(cell.lower() in WORD_NAMES for cell in cells)
+            return not (is_header or marks_a_span(cells[-1]))
         if len(cells) == 1 or (self.delimiter != SPACES and len(typed) > 1):
             return False
         return self.seen.isdisjoint(enumerate(cells[1:], 1)) and not looks_like_a_tag(cells[-1])

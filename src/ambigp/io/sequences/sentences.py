@@ -1,5 +1,6 @@
 """Make a `Corpus` of a `Sheet` whose columns have their roles."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -11,6 +12,7 @@ from ambigp.io.sequences.corpus import GOLD, MOST_TOKENS, Corpus, too_long
 from ambigp.io.sequences.layout import Layout
 from ambigp.io.sequences.sheet import Sheet
 from ambigp.io.sequences.tagsets import NO_TAG, commonest_spellings
+from ambigp.io.tables.cells import FAILED_FORMULA
 
 _LONG_SENTENCE = 200  # tokens
 
@@ -38,6 +40,7 @@ def as_corpus(
     described = [sheet.columns[at] for at in (layout.word, *attributes)]
     _check_words(sheet, described[0])
     if typed:
+        _check_formulas(sheet, layout, tagged)
         spelling: dict[str, str | None] = dict(_spellings(sheet, tagged, "tags"))
     else:
         spelling = {tag: tag for at in tagged for tag in sheet.columns[at] if tag != "_"}
@@ -75,6 +78,19 @@ def _check_words(sheet: Sheet, words: Sequence[str]) -> None:
             "the words' column with --words, or save the texts alone as plain text",
             phrases[0],
         )
+
+
+def _check_formulas(sheet: Sheet, layout: Layout, tagged: Sequence[int]) -> None:
+    """Refuse a spreadsheet's error as a tag or an id. A word such as -x becomes one, and stays."""
+    for at in (layout.word, *layout.groups, *tagged):
+        failed = [cell for cell in set(sheet.columns[at]) if re.fullmatch(FAILED_FORMULA, cell)]
+        if not failed:
+            continue
+        row = min(map(sheet.columns[at].index, failed))
+        problem = f"{quote(sheet.columns[at][row])} is a spreadsheet's error; restore the cell"
+        if at != layout.word:
+            raise sheet.error(problem, row)
+        note(f"{sheet.source}, line {sheet.lines[row]}", problem)
 
 
 def _spellings(sheet: Sheet, columns: Sequence[int], role: str) -> dict[str, str]:

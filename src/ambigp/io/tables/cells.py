@@ -20,7 +20,7 @@ GAPS = frozenset(
     | {"na", "n/a", "#n/a", "<na>", "nan", "null"}
 )
 # What a spreadsheet shows for a formula that failed: in English, German, French and Spanish.
-_FAILED = (
+FAILED_FORMULA = (
     "#(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|BEZUG|WERT|ZAHL|VALEUR|NOMBRE|¡(REF|VALOR|DIV/0|NUM))!"
     "|#(NAME|NOM|¿NOMBRE)[?]|Err:5[0-9][0-9]"
 )
@@ -76,7 +76,7 @@ def as_text(column: pd.Series) -> pd.Series:
 def refuse_failed_formulas(table: Table, column: Hashable) -> None:
     """Refuse a column that holds a spreadsheet's error, such as #REF!."""
     cells = table.frame[column]
-    if cells.dtype == TEXT and (failed := cells.str.fullmatch(_FAILED).fillna(False)).any():
+    if cells.dtype == TEXT and (failed := cells.str.fullmatch(FAILED_FORMULA).fillna(False)).any():
         row = int(failed.argmax())
         problem = "is a spreadsheet's error; mend the formula, or empty the cell"
         raise table.error(f"{quote(cells.iloc[row])} {problem}", row, column)

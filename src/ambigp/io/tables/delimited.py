@@ -1,5 +1,6 @@
 """Read a table whose cells are separated by commas, semicolons, tabs, bars or spaces."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -8,7 +9,14 @@ import pyarrow as pa
 import pyarrow.csv
 
 from ambigp.io.tables.cells import TEXT
-from ambigp.io.tables.header import SAMPLE_ROWS, Header, below_header, find_header, table_from_rows
+from ambigp.io.tables.header import (
+    SAMPLE_ROWS,
+    Header,
+    Row,
+    below_header,
+    find_header,
+    table_from_rows,
+)
 from ambigp.io.tables.splitting import (
     SPACES,
     find_delimiter,
@@ -30,8 +38,18 @@ def read_delimited(data: bytes, source: str) -> Table:
     if len(sample) == SAMPLE_ROWS > header.start and delimiter != SPACES and quoted:
         table = _read_regular(data, delimiter, header, sample[header.start][0], source)
     if table is None:
-        table = table_from_rows([*sample, *rows], header, source)
+        every_row = [*sample, *rows]
+        table = table_from_rows(every_row, header, source)
+        table = replace(table, short_rows=_short_rows(every_row[header.start :], header))
     return replace(table, decimal_comma=delimiter == ";")
+
+
+def _short_rows(rows: Sequence[Row], header: Header) -> tuple[int, ...]:
+    """The numbers of the rows that have fewer cells than both the header and some other row."""
+    widths = {number: len(cells) for number, cells in rows if any(map(str.strip, cells))}
+    num_named = max((at for at, name in enumerate(header.names, 1) if name), default=0)
+    full = min(num_named, max(widths.values(), default=0))
+    return tuple(number for number, width in widths.items() if width < full)
 
 
 def _has_a_row_on_each_line(data: bytes) -> bool:

@@ -136,7 +136,6 @@ def below_header(frame: pd.DataFrame, header: Header, source: str) -> Table:
         for number, *cells in suspects.itertuples()
         if header.is_repeated_in((number, cells), source)
     ]
-    repeats = repeats if len(repeats) < len(frame) else []
     kept = frame.drop(index=repeats) if repeats else frame
     account = Account(source, "row")
     account.set_aside(TITLE, header.titles)

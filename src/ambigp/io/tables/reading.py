@@ -11,11 +11,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ambigp.io.messages import quote
+from ambigp.io.messages import note, plural, quote
 from ambigp.io.tables.arrays import read_npy, read_npz
 from ambigp.io.tables.cells import as_text, unguard, unguarded
 from ambigp.io.tables.delimited import read_delimited
-from ambigp.io.tables.excel import read_excel
 from ambigp.io.tables.records import read_json, read_parquet, spread_lists
 from ambigp.io.tables.table import Table, is_unnamed, parsing
 from ambigp.io.tables.text import as_utf8
@@ -81,6 +80,8 @@ def _parse(data: bytes, source: str) -> Table:
         return read_npy(data, source)
     if data.startswith(b"PK\x03\x04"):
         if b"xl/workbook.xml" in data:
+            from ambigp.io.tables.excel import read_excel  # openpyxl is slow to import
+
             return read_excel(data, source)
         if b".npy" in data:
             return read_npz(data, source)
@@ -126,7 +127,13 @@ def tidy(table: Table) -> Table:
         filled |= present
     if not filled.any():
         raise table.error("there are no rows of data; check that this is the right file")
+    if table.short_rows:
+        note(
+            table.source,
+            f"found fewer cells than the header has in {plural(len(table.short_rows), 'row')} "
+            f"(first at row {table.short_rows[0]}), and took the last ones for empty",
+        )
     frame = pd.DataFrame(columns, copy=False)
     # In a table without names, a row's position is its id, so even an empty row must stay.
     kept = frame if filled.all() or not table.named else frame[filled]
-    return replace(table, frame=kept, guarded=False)
+    return replace(table, frame=kept, guarded=False, short_rows=())

@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet
 
 from ambigp.io.tables.table import Table, numbered, parsing
 
@@ -20,6 +19,8 @@ _NOT_SIGNS = bytes(set(range(256)) - set(b'[]{}"\n'))
 
 def read_parquet(data: bytes, source: str) -> Table:
     """Read Parquet. An index that pandas stored comes first, as it would in CSV."""
+    import pyarrow.parquet  # slow to import, and most tables are text
+
     with parsing(source, "Parquet"):
         stored = pyarrow.parquet.ParquetFile(pa.BufferReader(data)).read()
         frame = stored.to_pandas(integer_object_nulls=True)

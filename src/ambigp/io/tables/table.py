@@ -23,6 +23,7 @@ class Table:
         side: Columns that were stored beside a matrix rather than in it.
         decimal_comma: Whether the source's format implies that 1,234 is a little over one.
         guarded: Whether text may have the apostrophe with which `write_csv` guards a formula.
+        short_rows: The numbers of the rows that lacked cells, so that others may have moved.
         origin: What held the cells. Only a pandas object can have ids in the frame's index.
         vector: Whether the source was one sequence of values in memory, with no columns.
     """
@@ -33,6 +34,7 @@ class Table:
     side: tuple[str, ...] = ()
     decimal_comma: bool = False
     guarded: bool = False
+    short_rows: tuple[int, ...] = ()
     origin: Literal["file", "pandas", "array"] = "file"
     vector: bool = False
 
