@@ -116,13 +116,13 @@ class TextEncoder(Encoder):
         pieces = [np.zeros((len(sentence), 1), np.float32) for sentence in words]
         texts, files = list(map(" ".join, words)), self._files()
         check_known(texts, self._tokenizer(files), files.name)
-        for at, states, ends, _ in self._windows(texts, files, progress=self.progress):
-            if totals[at] is None:
-                totals[at] = np.zeros((len(words[at]), states.shape[1]), np.float32)
-            word_ends = np.cumsum([len(word) + 1 for word in words[at]]) - 1
+        for position, states, ends, _ in self._windows(texts, files, progress=self.progress):
+            if totals[position] is None:
+                totals[position] = np.zeros((len(words[position]), states.shape[1]), np.float32)
+            word_ends = np.cumsum([len(word) + 1 for word in words[position]]) - 1
             owners = np.searchsorted(word_ends, ends[ends > 0])
-            np.add.at(totals[at], owners, states[ends > 0])
-            np.add.at(pieces[at], owners, 1)
+            np.add.at(totals[position], owners, states[ends > 0])
+            np.add.at(pieces[position], owners, 1)
         for total, count in zip(totals, pieces, strict=True):
             total /= np.maximum(count, 1)
         return totals
@@ -203,14 +203,14 @@ class TextEncoder(Encoder):
                 )
                 ids, owners = split["input_ids"], split["overflow_to_sample_mapping"]
                 opens_text = np.diff(owners, prepend=-1)
-                for at in np.flatnonzero(opens_text == 0):
-                    ids[at][opening:opening] = prompt
+                for window in np.flatnonzero(opens_text == 0):
+                    ids[window][opening:opening] = prompt
                 order = np.argsort([-len(row) for row in ids], kind="stable")  # for less padding
                 for batch in batched(order, self.batch_size):
-                    rows = _states(network, [ids[at] or [0] for at in batch])
-                    for at, states in zip(batch, rows, strict=True):
-                        ends = [end for _, end in split["offset_mapping"][at]] or [0]
-                        yield _Window(first + owners[at], states, np.array(ends), leading)
+                    rows = _states(network, [ids[window] or [0] for window in batch])
+                    for window, states in zip(batch, rows, strict=True):
+                        ends = [end for _, end in split["offset_mapping"][window]] or [0]
+                        yield _Window(first + owners[window], states, np.array(ends), leading)
                     advance(int(opens_text[list(batch)].sum()), "")
 
 
@@ -218,7 +218,7 @@ def _prefix_tokens(tokenizer: Any, prefix: str) -> tuple[int, list[int]]:
     """How many marks such as [CLS] open a window, and the ids of the `prefix` that follow them."""
     split = tokenizer(prefix.rstrip(" "), return_special_tokens_mask=True)
     places = np.flatnonzero(np.logical_not(split["special_tokens_mask"])).tolist()
-    return min(places, default=0), [split["input_ids"][at] for at in places]
+    return min(places, default=0), [split["input_ids"][place] for place in places]
 
 
 def _states(network: Any, rows: list[list[int]]) -> list[NDArray[np.float32]]:

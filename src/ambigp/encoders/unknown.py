@@ -22,7 +22,9 @@ def _unknown_pieces(texts: list[str], tokenizer: Any) -> Iterator[list[str]]:
         split = tokenizer(batch, return_offsets_mapping=True, verbose=False)
         rows = zip(batch, split["input_ids"], split["offset_mapping"], strict=True)
         for text, ids, offsets in rows:
-            places = [offsets[at] for at, token in enumerate(ids) if token == unknown_id]
+            places = [
+                offsets[position] for position, token in enumerate(ids) if token == unknown_id
+            ]
             yield [text[start:end] for start, end in places if text[start:end] not in ("", unknown)]
 
 

@@ -7,7 +7,16 @@ import pytest
 from accounts import logs, set_aside
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tool_exports import annotation, ballots, choice, task, write_json, write_lines, write_rows
+from tool_exports import (
+    annotation,
+    ballots,
+    choice,
+    result,
+    task,
+    write_json,
+    write_lines,
+    write_rows,
+)
 
 import ambigp as ag
 
@@ -89,6 +98,20 @@ def test_a_flat_export_asks_which_column_holds_the_answers(tmp_path):
     # A task without work shows that `label` was imported.
     (tmp_path / "f").write_text(path.read_text() + ',,,5,"ham",,,"sample 5",\n')
     assert labels(ag.read_export(tmp_path / "f").votes) == ["good", "bad"] * 2
+
+
+def test_a_text_that_was_edited_in_one_row_is_no_answer(tmp_path):
+    rows = [[1, 1, 1, 1.5, "x", "a"], [2, 2, 1, 1.5, "x.", "b"], [3, 1, 2, 1.5, "y", "a"]]
+    with pytest.warns(UserWarning, match="'text' differs among the rows"):
+        votes = ag.read_export(write_rows(tmp_path / "f", [[*FLAT, "mood"], *rows])).votes
+    assert labels(votes) == ["a", "b", "a"]
+
+
+def test_spaces_around_a_questions_name_do_no_harm(tmp_path):
+    tasks = [task(1, "x", annotation(1, result(" mood ", "choices", choices=["a"])))]
+    assert labels(ag.read_export(write_json(tmp_path / "f", tasks)).votes) == ["a"]
+    examples = [{"text": "x", "label": "SPAM ", "answer": "reject"}]
+    assert labels(ag.read_export(write_lines(tmp_path / "f", examples)).votes) == ["not SPAM"]
 
 
 def test_remarks_that_differ_do_not_hide_answers_that_agree(tmp_path):

@@ -28,9 +28,9 @@ def answer_cells(answers: pd.Series, *, asked: bool = True, several: bool = Fals
         asked: Whether every row was asked the question, so that NaN means nothing ticked or marked.
         several: Whether the tool says that several ticks were allowed. Any row may show it too.
     """
-    given = answers.tolist()
-    several = several or any(isinstance(answer, tuple) and len(answer) > 1 for answer in given)
-    has_spans = any(isinstance(answer, list) and answer for answer in given)
+    values = answers.tolist()
+    several = several or any(isinstance(answer, tuple) and len(answer) > 1 for answer in values)
+    has_spans = any(isinstance(answer, list) and answer for answer in values)
 
     @cache
     def label(ticks: Ticks) -> str:
@@ -45,7 +45,7 @@ def answer_cells(answers: pd.Series, *, asked: bool = True, several: bool = Fals
             answer = (answer,)
         return label(answer) if isinstance(answer, tuple) and (answer or several) else None
 
-    return pd.Series(map(cell, given), answers.index, TEXT)
+    return pd.Series(map(cell, values), answers.index, TEXT)
 
 
 def read_cells(cells: pd.Series, read: Callable[[str], Answer]) -> pd.Series:

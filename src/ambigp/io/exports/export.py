@@ -82,7 +82,7 @@ def prefixed(table: Table, prefix: str) -> dict[str, str]:
 
 def first_column(table: Table, *names: str) -> str | None:
     """The first of `names` that the table has, as the table spells it."""
-    return next((str(found) for name in names for found in table.matching(name)), None)
+    return next((str(column) for name in names for column in table.matching(name)), None)
 
 
 def lower_case(table: Table, name: str) -> pd.Series:

@@ -107,9 +107,9 @@ def _rows(task: dict[str, Any], emails: dict[str, str]) -> Iterator[dict[str, ob
             "updated_at": annotation.get("updated_at") or annotation.get("created_at"),
             **_answers(annotation.get("result") or []),
         }
-    others = ["a draft"] * len(task.get("drafts") or ())
-    others += ["a prediction"] * len(task.get("predictions") or ())
-    for status in others if annotations or others else [_NO_WORK]:
+    unfinished = ["a draft"] * len(task.get("drafts") or ())
+    unfinished += ["a prediction"] * len(task.get("predictions") or ())
+    for status in unfinished if annotations or unfinished else [_NO_WORK]:
         yield shared | {"status": status}
 
 
@@ -138,7 +138,7 @@ def _answers(results: list[dict[str, Any]]) -> dict[str, Answer]:
             value = result["value"]
             if "start" in value:
                 value = value | {"field": result.get("to_name")}
-            values.setdefault(f"result.{result['from_name']}", []).append(value)
+            values.setdefault(f"result.{result['from_name'].strip()}", []).append(value)
     return {column: _answer(control) for column, control in values.items()}
 
 
@@ -179,6 +179,7 @@ def from_rows(stored: Table) -> Export | None:
     has_work = frame[annotation].notna() | frame[annotator].notna()
     cells = frame.drop(columns=table.matching(*_OWN_COLUMNS))
     varies = (cells.groupby(frame[item]).nunique(dropna=False) > 1).any()
+    varies &= ~cells.columns.str.lower().isin(_INPUTS)  # even if one row's text was edited
     answers = {
         name: answer_cells(read_cells(cells[name], _flat_answer)).where(has_work)
         for name in _possible_answers(cells, varies, has_work)

@@ -24,8 +24,8 @@ def from_examples(stored: Table) -> Export | None:
     frame = stored.frame
     if "answer" not in frame or frame["answer"].dtype != object or not _MARKS & set(frame):
         return None
-    given = frame["answer"].dropna().astype(str)
-    if given.empty or not given.isin(["accept", "reject", "ignore"]).all():
+    decisions = frame["answer"].dropna().astype(str)
+    if decisions.empty or not decisions.isin(["accept", "reject", "ignore"]).all():
         return None
     records, numbers = [], []
     for position, (number, fields) in enumerate(frame.to_dict("index").items()):
@@ -120,7 +120,8 @@ def _answers(example: Example) -> tuple[dict[str, Answer], str | None]:
     if _is_yes_or_no(example):
         if (label := example.get("label")) is None:
             return {"answer": answer}, None
-        return {str(label): str(label) if answer == "accept" else f"not {label}"}, None
+        label = str(label).strip()
+        return {label: label if answer == "accept" else f"not {label}"}, None
     if answer == "reject":
         return {}, "rejected"
     answers: dict[str, Answer] = {}

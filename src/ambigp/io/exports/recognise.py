@@ -47,7 +47,7 @@ def _collector_paused() -> Iterator[None]:
 
 def require_columns(sources: Sequence[Source], names: Iterable[str]) -> None:
     """Refuse a name that is a column of none of the `sources`."""
-    tables = [each.table if isinstance(each, Export) else each for each in sources]
+    tables = [source.table if isinstance(source, Export) else source for source in sources]
     for name in names:
         if not any(table.matching(name) for table in tables):
             tables[0].column(name)

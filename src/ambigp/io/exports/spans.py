@@ -115,11 +115,11 @@ def _annotations(export: Export, question: str | None) -> Table:
     if "time" in frame and not frame["time"].hasnans:  # one tool's times sort as text
         order = np.argsort(frame["time"].to_numpy(str), kind="stable")
     is_redone = frame.iloc[order].duplicated(["item", "annotator"], keep="last").to_numpy()
-    kept = frame.iloc[np.sort(order[~is_redone])]
+    latest = frame.iloc[np.sort(order[~is_redone])]
     account = Account(table.source, "annotation")
     account.set_aside("redone by its annotator", frame.index[order[is_redone]], attention=True)
-    account.close(total=len(frame), used=len(kept))
-    return replace(table, frame=kept)
+    account.close(total=len(frame), used=len(latest))
+    return replace(table, frame=latest)
 
 
 def _fields(marks: list[Marks]) -> list[str]:

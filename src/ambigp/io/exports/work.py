@@ -18,9 +18,11 @@ from ambigp.io.tables.table import Table
 
 def column_of(export: Export, name: Hashable, short: Mapping[str, str]) -> str:
     """The column that the user calls `name`, with or without the tool's prefix."""
-    found = [column for each, column in short.items() if name_key(each) == name_key(name)]
-    if found or export.table.matching(name):
-        return found[0] if found else str(export.table.column(name))
+    columns = [
+        column for short_name, column in short.items() if name_key(short_name) == name_key(name)
+    ]
+    if columns or export.table.matching(name):
+        return columns[0] if columns else str(export.table.column(name))
     choices = short or export.table.frame.columns
     raise export.table.error(f"no column is named {quote(name)}; choose from {listing(choices)}")
 
@@ -69,11 +71,13 @@ def _id_columns(export: Export) -> list[str]:
     """
     frame, usual = export.table.frame, set(map(name_key, USUAL_NAMES["item"]))
     shown, tools = frame[list(export.inputs.values())], [export.item] if export.item else []
-    own = [column for name, column in export.inputs.items() if name_key(name) in usual]
-    if own and export.item:  # a tool may add fields of its own to each piece of work
+    id_inputs = [column for name, column in export.inputs.items() if name_key(name) in usual]
+    if id_inputs and export.item:  # a tool may add fields of its own to each piece of work
         shown = shown.loc[:, _constant(shown, frame[export.item])]
-        own = [column for column in own if column in shown]
-    for columns in [*([column] for column in own), own, own + tools] if own else []:
+        id_inputs = [column for column in id_inputs if column in shown]
+    for columns in (
+        [*([column] for column in id_inputs), id_inputs, id_inputs + tools] if id_inputs else []
+    ):
         ids = _first_filled(frame[columns])
         if not ids.hasnans and _constant(shown, ids).all():
             return columns
@@ -129,14 +133,14 @@ def counted(export: Export, item: Hashable, annotator: Hashable, answers: str) -
     summary = (
         f"read as {export.tool}'s export, with ids {ids.name} and answers from {quote(answers)}"
     )
-    if others := [name for name, column in export.questions.items() if column != answers]:
-        summary += f", not from {listing(others)}"
+    if unused := [name for name, column in export.questions.items() if column != answers]:
+        summary += f", not from {listing(unused)}"
     inform(source, summary)
 
     status = export.status.mask(export.status.isna() & frame[answers].isna(), "no answer")
-    kept = pd.DataFrame(work)[status.isna().to_numpy()]
+    votes = pd.DataFrame(work)[status.isna().to_numpy()]
     account = Account(source, "row")
     for reason in status.dropna().unique():
         account.set_aside(reason, frame.index[status.isin([reason])])
-    account.close(total=len(frame), used=len(kept))
-    return replace(export.table, frame=kept)
+    account.close(total=len(frame), used=len(votes))
+    return replace(export.table, frame=votes)
