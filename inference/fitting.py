@@ -16,7 +16,6 @@ from ambigp.inference.runtime.compilation import numerics
 from ambigp.inference.runtime.progress import showing
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.call import Call, as_arrays
-from ambigp.inference.trace.tracing import trace_model
 from ambigp.models.base.model import BuiltInModel
 from ambigp.models.gp.inducing import Inducing
 
@@ -68,13 +67,11 @@ def fit(
 class Start(NamedTuple):
     """What a fit may take over from a similar one: hyperparameters' values, and inducing inputs.
 
-    One of several fits that are only to be compared is `sparing` with its inducing inputs.
     On sparse features, `Variational` also starts from a `posterior` with the same sites and shapes.
     """
 
     values: Values
     placements: dict[str, Inducing]
-    sparing: bool = False
     posterior: Gaussian | None = None
 
 
@@ -121,10 +118,7 @@ def _traced_fit(
     """Trace a call and run a method on it. The fit's `seconds` are left at zero."""
     if method is not None and not method.takes_any_prior:
         call = call._replace(factored=())
-    if start.sparing:
-        problem = trace_model(call, start=start.values)
-    else:
-        problem = placed(call, method, start.values)
+    problem = placed(call, method, start.values)
     problem = problem.replace(restarts=restarts, guess=start.posterior)
     if method is None and fall_back:
         trial = quickest_to_pass(call, problem, start.values, seed)

@@ -39,7 +39,7 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
 
     Args:
         model: "gpc", "gpc-conf", "gpc-plus", "votes", "annotators", "ordinal", or "auto" for the
-            one whose leave-one-out predictions are best.
+            one that suits the votes. Where two might, it fits both and compares them.
         target: What to predict, and to choose the model for. "clean" is an item's true class,
             "label" the majority of a panel like those in training, and "share" one vote. None
             chooses by the majority and leaves the rest to the model; but with gold labels or
@@ -62,7 +62,7 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
         classes_: [K] the labels, as they were given.
         model_: The name of the model that was fitted.
         target_: The `target` that was given or settled on; None if it was left to the model.
-        scores_: The table that "auto" chose from; None if there was no choice to make.
+        scores_: The table that "auto" chose from; None if it fitted one model.
         encoder_: The encoder, held to the revision that it had in training; or None.
         fit_: The underlying `Fit`, which works on standardised features.
 
@@ -279,7 +279,7 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
         """Which training labels are likely wrong, and how accurate each annotator is.
 
         This is `aggregate`, in which the features also have a say. They speak through the model
-        "annotators", or "ordinal" for ratings, which is fitted now if the classifier is another.
+        "annotators" or "votes", or "ordinal" for ratings, which is fitted now if need be.
         Where each item has only one label and a confidence, "gpc-conf" judges them instead.
 
         Args:
@@ -298,8 +298,11 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
             [0, 0, 0, 1, 1, 1]
         """
         check_is_fitted(self, "fit_")
-        data, name = self.training_, model_for(self.training_, self.model_)
-        fit = self.fit_ if name == self.model_ and self.fit_.has_cavities else self.annotator_fit_
+        data, fit = self.training_, self.annotator_fit_
+        name = model_for(data, self.model_)
+        stands_in = name == "annotators" and self.model_ == "votes" and fit is None
+        if (name == self.model_ or stands_in) and self.fit_.has_cavities:
+            fit = self.fit_
         with showing(self.progress):
             fit = fit or Trainer(self.kernel, self.inducing).fit(name, data)
             method, seed = as_method(self.method), as_seed(self.random_state or 0)
@@ -370,15 +373,15 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
 
     def _learn(self, data: CrowdData) -> None:
         method, seed = as_method(self.method), as_seed(self.random_state)
-        trainer = Trainer(self.kernel, self.inducing)
-        target = self.target or targets.default_target(self.model, data)
-        names = selection.candidates(data, target) if self.model == "auto" else [self.model]
+        trainer, alone = Trainer(self.kernel, self.inducing), targets.VotesAlone(data)
         with showing(self.progress):
+            target = self.target or targets.default_target(self.model, alone)
+            is_auto = self.model == "auto"
+            names = selection.candidates(data, target, alone) if is_auto else [self.model]
             name, scores, fits = names[0], None, dict[str, Fit]()
             if len(names) > 1:
-                trainer.require_memory(len(data.X))
                 name, scores, fits = selection.select(names, data, trainer.fit, target)
-            check_choice(name, data)
+            check_choice(name, data, alone)
             reusable = name in fits and (method is None or repr(method) == repr(fits[name].method))
             self.fit_ = fits[name] if reusable else trainer.fit(name, data, None, method, seed)
         self.recalibrations_ = recalibrations(self.fit_)

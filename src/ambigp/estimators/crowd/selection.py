@@ -1,11 +1,13 @@
-"""Choosing a crowd model by how well it predicts left-out labels from features alone.
+"""The automatic choice of a crowd model: one fit where the votes settle it, and at most two.
 
-The evidence cannot be used. The models observe different things, and a confidence that leaks the
-label raises the evidence while it makes predictions worse.
+Two models are compared by how well they predict left-out labels from features alone. The evidence
+cannot be used. The models observe different things, and a confidence that leaks the label raises
+the evidence while it makes predictions worse.
 """
 
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -13,24 +15,21 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import entr
 
-from ambigp.estimators.crowd.data import MODELS, CrowdData, leaders, majority
+from ambigp.estimators.crowd.data import CrowdData, leaders, majority
+from ambigp.estimators.crowd.targets import VotesAlone
 from ambigp.inference.errors import ConvergenceWarning, NumericalError
 from ambigp.inference.fitted import Fit
 from ambigp.inference.fitting import Start
 from ambigp.inference.runtime import progress
-from ambigp.models.gp.inducing import canonical_order
 
 type Floats = NDArray[np.float64]
-
-MOST_ITEMS = 3000
-"""Models are compared on at most this many items; the winner is then fitted to all."""
 
 FEWEST_GOLD = 30
 """With so many gold labels, models of the true class are compared on them."""
 
 _NEGLIGIBLE = 0.002  # nats an item: near-identical fits differ by little, however surely
 _USEFUL = 0.95  # of the loss of guessing: a better fit's kernel is where the next one starts
-_COMPLEXITY = {"gpc": 0, "votes": 0, "ordinal": 0, "gpc-conf": 1, "gpc-plus": 1, "annotators": 2}
+_COMPLEXITY = {"gpc": 0, "votes": 0, "ordinal": 0, "gpc-conf": 1, "annotators": 2}
 """One GP; two GPs; a table for each annotator."""
 
 _OF_THE_TRUTH = ("ordinal", "annotators")
@@ -38,33 +37,34 @@ _OF_THE_TRUTH = ("ordinal", "annotators")
 
 
 class Selection(NamedTuple):
-    """The chosen model's name, the table of scores, and those fits that saw every item."""
+    """The chosen model's name, the table of scores, and the fits that converged."""
 
     name: str
     scores: pd.DataFrame
     fits: dict[str, Fit]
 
 
-def candidates(data: CrowdData, target: str | None) -> list[str]:
-    """The models that offer `target`, and that the data give something to work with."""
+def candidates(data: CrowdData, target: str | None, alone: VotesAlone) -> list[str]:
+    """The model that suits the data and the `target`; and a rival, if the votes leave a doubt."""
     data = data.take(np.flatnonzero(data.usable))
-    counts, cast = data.counts(), data.votes.counts()
-    labels = majority(counts)
+    labels = majority(data.counts())
     labelled = len(np.unique(labels[labels >= 0])) > 1
-    disagreement = (np.count_nonzero(cast, axis=1) > 1).any()
-    confident = labelled and np.ptp(data.side_information()[labels >= 0], axis=0).any()
-    allowed = {
-        "gpc": labelled,
-        "votes": disagreement or target == "share" or not labelled,
-        "gpc-conf": confident,
-        "gpc-plus": confident,
-        "annotators": _has_tables(data),
-        "ordinal": data.scale is not None,
-    }
-    names = [k for k, able in allowed.items() if able and (target or "label") in MODELS[k].targets]
-    if target == "clean" and scored_on(data, target) == "share":
-        return [name for name in names if name in _OF_THE_TRUTH]
-    return names
+    disagreement = (np.count_nonzero(data.votes.counts(), axis=1) > 1).any()
+    plain = "votes" if disagreement or target == "share" or not labelled else "gpc"
+    ratings = [] if data.scale is None else ["ordinal"]
+    has_confidence = labelled and data.confidence is not None and target != "share"
+    if has_confidence and np.ptp(data.side_information()[labels >= 0], axis=0).any():
+        others = [plain, "gpc-conf"]
+    else:
+        others = [plain, *ratings]
+
+    if target == "clean" and _has_tables(data):
+        # Without gold, only another model of the true class can be compared with this one.
+        rivals = ratings or ([others[-1]] if scored_on(data, target) == "clean" else [])
+        return ["annotators", *rivals]
+    if len(others) == 1 and target in ("label", "share") and alone.is_spoilt:
+        return [plain, "annotators"]
+    return others
 
 
 def scored_on(data: CrowdData, target: str | None) -> str:
@@ -93,31 +93,24 @@ def select(
     fit: Callable[[str, CrowdData, Start], Fit],
     target: str | None,
 ) -> Selection:
-    """Fit each model, and `choose` among them."""
-    yardstick, whole = scored_on(data, target), data.usable.sum() <= MOST_ITEMS
-    data = data.take(np.flatnonzero(data.usable) if whole else _stratified(data))
-    fits, losses, start = {}, {}, Start({}, {}, sparing=True)
+    """Fit each model, and `choose` between them."""
+    yardstick, data = scored_on(data, target), data.take(np.flatnonzero(data.usable))
+    fits, losses, start = {}, dict[str, Floats | None].fromkeys(names), Start({}, {})
     weights, useful = _weights(data, yardstick), _USEFUL * _guessing(data)
-    with progress.task("Comparing models", len(names)) as advance, warnings.catch_warnings():
+    with progress.task("Trying two models", len(names)) as advance, warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the table reports it
         for name in names:
             advance(0, name)
-            alike = name not in ("gpc-plus", "ordinal")  # whose f has another scale
-            own = start if alike else start._replace(values={})
-            try:
-                fits[name] = fit(name, data, Start({}, {}) if name == "ordinal" else own)
+            with suppress(NumericalError):  # the ordinal model's f has a scale of its own
+                fits[name] = fit(name, data, Start({}, {}) if name == "ordinal" else start)
                 losses[name] = _losses(fits[name], data, yardstick)
-            except NumericalError:
-                losses[name] = None
-            each = losses[name]
-            if alike and each is not None and np.average(each, weights=weights) < useful:
+            if (loss := losses[name]) is not None and np.average(loss, weights=weights) < useful:
                 start = _shared_start(fits[name])
             advance(1, "")
     scores = _table(losses, fits, weights)
     chosen = choose(scores, of_the_truth=yardstick == "clean")
     scores["chosen"] = scores.index == chosen
-    reusable = {name: each for name, each in fits.items() if whole and each.converged}
-    return Selection(chosen, scores, reusable)
+    return Selection(chosen, scores, {name: fit for name, fit in fits.items() if fit.converged})
 
 
 def _shared_start(fit: Fit) -> Start:
@@ -126,7 +119,7 @@ def _shared_start(fit: Fit) -> Start:
     sparse = "f" in fit.placements and not fit.placements["f"].exact
     # Learned inducing inputs, and an exact prior's, belong to the rows that this model used.
     values = {k: v for k, v in values.items() if k != "f_inducing"}
-    return Start(values, {"f": fit.placements["f"]} if sparse else {}, sparing=True)
+    return Start(values, {"f": fit.placements["f"]} if sparse else {})
 
 
 def _guessing(data: CrowdData) -> float:
@@ -176,20 +169,3 @@ def _table(losses: dict[str, Floats | None], fits: dict[str, Fit], weights: Floa
         table.loc[name] = shares @ each, shares @ excess, np.sqrt(variance)
     table["converged"] = [name in fits and fits[name].converged for name in losses]
     return table
-
-
-def _stratified(data: CrowdData) -> NDArray[np.intp]:
-    """About `MOST_ITEMS` usable rows, with every class among them, whatever the rows' order.
-
-    Up to half of them are set aside for the items with gold.
-    """
-    order = canonical_order(data.X)
-    order = order[data.usable[order]]
-    gold, rest = order[data.trusted[order]], order[~data.trusted[order]]
-    labels, room = majority(data.counts()), max(MOST_ITEMS // 2, MOST_ITEMS - len(rest))
-    kept = []
-    for rows, most in ((gold, room), (rest, MOST_ITEMS - min(len(gold), room))):
-        step = max(1.0, len(rows) / max(most, 1))
-        groups = (rows[labels[rows] == label] for label in np.unique(labels[rows]))
-        kept += [each[np.arange(0, len(each), step).astype(int)] for each in groups]
-    return np.concatenate(kept)

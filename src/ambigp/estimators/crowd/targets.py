@@ -5,6 +5,8 @@ annotators spoil the majority. Where it has none, as with offensiveness, their d
 very thing to predict. So the majority stays the target unless there is good reason to leave it.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from ambigp.estimators.crowd.audit.crowd import Crowd
@@ -14,7 +16,7 @@ from ambigp.io.messages import note
 
 TARGETS = ("label", "clean", "share")
 
-_MATTERS, _SPOILT = 0.015, 0.08  # see `corrected_share`
+_MATTERS, _SPOILT = 0.015, 0.04  # see `VotesAlone.corrected_share`
 
 
 def check_target(model: str, target: str | None) -> None:
@@ -26,24 +28,54 @@ def check_target(model: str, target: str | None) -> None:
         raise ValueError(f"the model {model!r} has no target {target!r}; use auto, {others}")
 
 
-def default_target(model: str, data: CrowdData) -> str | None:
+class VotesAlone:
+    """What the votes say of the annotators without the features. It is found on first use."""
+
+    def __init__(self, data: CrowdData) -> None:
+        self.data = data
+
+    @cached_property
+    def crowd(self) -> Crowd:
+        """The model of annotators, fitted to the votes."""
+        return Crowd.fitted(self.data)
+
+    @cached_property
+    def corrected_share(self) -> float:
+        """How much more often the consensus is expected to be right than the majority."""
+        data, counts = self.data, self.data.votes.counts()
+        if len(data.votes.annotators) < 2 or np.count_nonzero(counts, axis=1).max() < 2:
+            return 0.0
+        if unsettled(self.crowd):
+            return 0.0
+        probabilities = self.crowd.truth.probabilities
+        gains = probabilities.max(axis=1) - np.mean(probabilities, axis=1, where=leaders(counts))
+        weight = 1.0 if data.weight is None else data.weight
+        return float(np.average(gains, weights=data.usable * weight))
+
+    @property
+    def is_spoilt(self) -> bool:
+        """Whether the annotators differ so much that their majority is a poor label."""
+        return self.corrected_share >= _SPOILT
+
+
+def default_target(model: str, alone: VotesAlone) -> str | None:
     """The target "clean" if gold or groups point beyond the majority, or it is plainly spoilt.
 
     None leaves it to the model. Where the choice matters, a note says so.
     """
-    if data.gold is not None or data.groups is not None:
+    if alone.data.gold is not None or alone.data.groups is not None:
         return "clean" if model == "auto" or "clean" in MODELS[model].targets else None
-    if model in ("annotators", "ordinal") or (share := corrected_share(data)) < _MATTERS:
+    if model in ("annotators", "ordinal") or alone.corrected_share < _MATTERS:
         return None
     finding = (
         "the annotators differ, and weighing them should correct the majority on "
-        f"{share:.0%} of the items"
+        f"{alone.corrected_share:.0%} of the items"
     )
-    if share >= _SPOILT and model == "auto":
+    if alone.is_spoilt and model == "auto":
         advice = "for the majority, set the target to 'label'"
         note("votes", f"{finding}, so the true class is predicted; {advice}")
         return "clean"
-    if share >= _SPOILT:
+    if alone.is_spoilt:
         note("votes", f"{finding}; the model {model!r} trusts all alike, and 'annotators' does not")
     elif model == "auto":
         advice = (
@@ -51,16 +83,3 @@ def default_target(model: str, data: CrowdData) -> str | None:
         )
         note("votes", f"{finding}; {advice}")
     return None
-
-
-def corrected_share(data: CrowdData) -> float:
-    """How much more often the consensus is expected to be right than the majority, by the votes."""
-    counts = data.votes.counts()
-    if len(data.votes.annotators) < 2 or np.count_nonzero(counts, axis=1).max() < 2:
-        return 0.0
-    if unsettled(crowd := Crowd.fitted(data)):
-        return 0.0
-    probabilities = crowd.truth.probabilities
-    gains = probabilities.max(axis=1) - np.mean(probabilities, axis=1, where=leaders(counts))
-    weight = 1.0 if data.weight is None else data.weight
-    return float(np.average(gains, weights=data.usable * weight))

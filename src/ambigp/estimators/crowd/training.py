@@ -6,14 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ambigp.estimators.crowd.audit.crowd import Crowd
 from ambigp.estimators.crowd.audit.doubts import unsettled
 from ambigp.estimators.crowd.data import MODELS, CrowdData, majority
 from ambigp.estimators.crowd.fair_coin import with_fair_coin
+from ambigp.estimators.crowd.targets import VotesAlone
 from ambigp.inference.fitted import Fit
 from ambigp.inference.fitting import Start, fit_from
 from ambigp.inference.method import Method
-from ambigp.inference.runtime.memory import require_memory_for_prior
 from ambigp.io.messages import note
 from ambigp.models.crowd.classifier import Classifier
 from ambigp.models.crowd.gpc import GPCConf
@@ -47,11 +46,6 @@ class Trainer:
 
         return with_fair_coin(model, fit_model) if isinstance(model, GPCConf) else fit_model(model)
 
-    def require_memory(self, items: int) -> None:
-        """Models are compared on a part of the items, which may fit where the whole does not."""
-        if self.inducing is None or isinstance(self.inducing, int | np.integer):
-            require_memory_for_prior(items, min(items, int(self.inducing or items)))
-
     def _model(self, name: str, data: CrowdData) -> Classifier:
         f = GP(RBF() if self.kernel is None else self.kernel, inducing=self.inducing)
         model = MODELS[name](f, num_classes=len(data.votes.classes))
@@ -62,13 +56,13 @@ class Trainer:
         return model
 
 
-def check_choice(name: str, data: CrowdData) -> None:
+def check_choice(name: str, data: CrowdData, alone: VotesAlone) -> None:
     """Refuse a model that the data cannot serve, and say what it will leave out or cannot know."""
     counts = data.counts()[data.usable]
     if name == "annotators":
         if not data.votes.named:
             raise ValueError("the model 'annotators' needs to know who cast each vote")
-        for doubt in unsettled(Crowd.fitted(data)):
+        for doubt in unsettled(alone.crowd):
             note("votes", doubt)
     if name in ("gpc-conf", "gpc-plus") and data.confidence is None and counts.sum(1).max() < 2:
         raise ValueError(f"the model {name!r} needs a confidence, or several votes an item")
