@@ -14,10 +14,12 @@ from scipy.special import logsumexp, softmax
 from ambigp.inference import summary
 from ambigp.inference.errors import NumericalError, UnsupportedModelError
 from ambigp.inference.method import Method, Result
+from ambigp.inference.posterior import Gaussian
 from ambigp.inference.predict import marginals, scoring, simulation, structured
+from ambigp.inference.predict.in_numpy import NumPyPredictor, through_link
 from ambigp.inference.predict.new_data import Trained, new_data
 from ambigp.inference.predict.units import Stated
-from ambigp.inference.runtime.compilation import jit, numerics, to_numpy
+from ambigp.inference.runtime.compilation import numerics, to_numpy
 from ambigp.inference.trace.call import Call, Run, as_arrays, leaf_name
 from ambigp.inference.trace.problem import Problem
 from ambigp.inference.trace.starts import starting_from
@@ -27,7 +29,7 @@ from ambigp.models.base.model import BuiltInModel, Training
 from ambigp.models.base.sparse import SparseRows
 from ambigp.models.crf.link import GraphLink
 from ambigp.models.gp.inducing import Inducing
-from ambigp.models.gp.prior import JITTER, Moments
+from ambigp.models.gp.prior import JITTER, Moments, Prior, WeightPrior
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -178,7 +180,6 @@ class Fit:
                 in training, noise and all; "clean" leaves the labelling noise out.
             units: As for `predictive`, for a model of your own.
         """
-        problem, result = self.problem, self.result
         if not self.call.is_built_in:
             kwargs |= {"target": target} if target else {}
             call, stated = self._new_call((X, *args), kwargs, units)
@@ -191,9 +192,11 @@ class Fit:
             return maps
         if args or kwargs or units:
             raise TypeError("a built-in classifier predicts from the features alone")
-        X = self._new_inputs("f", X)
-        found = marginals.expectation(problem, result, "f", X, link, plug_in=self._plug_in)
-        return _finite(found)
+        if (predictor := self._numpy_predictor) is not None:
+            X = _dense_inputs("f", X, predictor.prior.inducing.shape[1])
+            return _finite(predictor.expectation(X, link, plug_in=self._plug_in))
+        arguments = self.problem, self.result, "f", self._new_inputs("f", X), link
+        return _finite(marginals.expectation(*arguments, plug_in=self._plug_in))
 
     @numerics()
     def log_predictive(
@@ -232,8 +235,8 @@ class Fit:
             raise UnsupportedModelError("a node's label depends on its neighbours' too; use loo()")
         for _, part in self._with_cavities:
             f = part.cavities["f"]
-            found = _class_probabilities(Moments(f.mean, None) if self._plug_in else f, noise)
-            each.append(np.asarray(found)[: self.problem.items])
+            linked = through_link(Moments(f.mean, None) if self._plug_in else f, noise)
+            each.append(linked[: self.problem.items])
         if len(each) > 1:
             weights = softmax(self._left_out_log_weights(), axis=0)
             return _finite(np.asarray(np.einsum("jn,jnk->nk", weights, each)))
@@ -252,6 +255,28 @@ class Fit:
             )
             self._cache["link", target] = self.model.link(training, target)
         return self._cache["link", target]
+
+    @numerics()
+    def fixed_prior(self) -> Prior | None:
+        """The prior of a built-in model's GP "f" in plain numbers, without the training inputs.
+
+        It is None unless the posterior is one Gaussian under one such prior, on dense features.
+        """
+        if "fixed prior" not in self._cache:
+            prior = self.run().priors["f"]
+            is_gaussian = isinstance(self.result.posterior, Gaussian)
+            is_fixed = is_gaussian and self.problem.fixes_priors(self.result.fixed)
+            suits = is_fixed and not isinstance(prior, WeightPrior)
+            self._cache["fixed prior"] = to_numpy(prior.replace(inputs=None)) if suits else None
+        fixed: Prior | None = self._cache["fixed prior"]
+        return fixed
+
+    def recall(self, prior: Prior | None, links: Mapping[str, Any]) -> None:
+        """Take the `fixed_prior`, and the `links` by target with the default first, as known."""
+        self._cache.update({("link", target): link for target, link in links.items()})
+        self._cache["link", None] = next(iter(links.values()))
+        if prior is not None:
+            self._cache["fixed prior"] = prior
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__} | {"_cache": {}}
@@ -283,6 +308,13 @@ class Fit:
             found = summary.estimates(self.problem, self.result, names)
         return self.result.fixed | {name: estimate.value for name, estimate in found.items()}
 
+    @cached_property
+    def _numpy_predictor(self) -> NumPyPredictor | None:
+        if (prior := self.fixed_prior()) is None:
+            return None
+        assert isinstance(self.result.posterior, Gaussian)
+        return NumPyPredictor(prior, self.result.posterior)
+
     @property
     def _plug_in(self) -> bool:
         """Whether the result asks for its link to be taken at the centre of f, and not averaged."""
@@ -307,13 +339,10 @@ class Fit:
         return self.call._replace(args=args, kwargs=kwargs), {} if units is None else units
 
     def _new_inputs(self, name: str, X: Any) -> Any:
-        if isinstance(self.inputs(name), SparseRows):
-            matrix: Any = X if isinstance(X, SparseRows) else SparseRows.of(X)
-        else:
-            matrix = np.asarray(as_matrix(np.asarray(X), "X"))
-        if matrix.shape[1] != (expected := self.inputs(name).shape[1]):
-            raise ValueError(f"X has {matrix.shape[1]} features, but {name} has {expected}")
-        return matrix
+        expected = self.inputs(name).shape[1]
+        if not isinstance(self.inputs(name), SparseRows):
+            return _dense_inputs(name, X, expected)
+        return _of_width(name, X if isinstance(X, SparseRows) else SparseRows.of(X), expected)
 
     @cached_property
     def _with_cavities(self) -> list[tuple[float, Result]]:
@@ -336,9 +365,14 @@ class Fit:
         )
 
 
-@jit
-def _class_probabilities(f: Moments, noise: marginals.Link) -> jax.Array:
-    return noise(f, jax.numpy.zeros((), int), 1)
+def _dense_inputs(name: str, X: Any, width: int) -> Any:
+    return _of_width(name, np.asarray(as_matrix(np.asarray(X), "X")), width)
+
+
+def _of_width(name: str, matrix: Any, width: int) -> Any:
+    if matrix.shape[1] != width:
+        raise ValueError(f"X has {matrix.shape[1]} features, but {name} has {width}")
+    return matrix
 
 
 def _finite[T](prediction: T) -> T:

@@ -18,6 +18,7 @@ from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.problem import Problem
 from ambigp.models.base.sparse import SparseRows
 from ambigp.models.gp.prior import UNSEEN_WEIGHTS, Moments, Prior
+from ambigp.models.numerics.arrays import xp
 
 type Matrix = NDArray[np.float64]
 
@@ -101,7 +102,7 @@ def _weight_priors(problem: Problem, mixture: Components, name: str) -> tuple[Ar
     return mixture.map(one)
 
 
-class _Spread(NamedTuple):
+class Spread(NamedTuple):
     """What all blocks share under a Gaussian posterior.
 
     Attributes:
@@ -111,18 +112,18 @@ class _Spread(NamedTuple):
 
     rows: Array
     columns: Groups | Independent | None
-    whitening: Array
+    whitening: Any
 
-    def for_links(self) -> "_Spread":
+    def for_links(self) -> "Spread":
         """Independent outputs with the same differences, if those are all that the model sees."""
         return self._replace(columns=self.columns and self.columns._replace(centred=False))
 
     def variances(self, A: Array) -> Array:
         """The variances of A u: [N], [N, K] for independent outputs, or covariances [N, K, K]."""
         if self.columns is not None:
-            return jnp.broadcast_to(self.columns.variances(A).T, (len(A), self.rows.shape[1]))
-        spread = jnp.tensordot(A, self.rows, axes=1)
-        return jnp.einsum("np,np->n" if spread.ndim == 2 else "nkp,nlp->nkl", spread, spread)
+            return xp.broadcast_to(self.columns.variances(A).T, (len(A), self.rows.shape[1]))
+        spread = xp.tensordot(A, self.rows, axes=1)
+        return xp.einsum("np,np->n" if spread.ndim == 2 else "nkp,nlp->nkl", spread, spread)
 
 
 def _in_blocks[T](
@@ -155,7 +156,7 @@ def _by_blocks[T](
     q, mixture = mixture.gaussian, to_device(mixture._replace(gaussian=None))
     if q is not None:
         site, whitening = f"{name}_weights", _whitening(problem, mixture, name)
-        spread = to_device(_Spread(q.rows(site), q.by_column(site), whitening))
+        spread = to_device(Spread(q.rows(site), q.by_column(site), whitening))
     with progress.task("Predicting", len(X)) as advance:
         for first in range(0, len(X), size):
             block = X[np.resize(np.arange(first, min(first + size, len(X))), size)]
@@ -175,7 +176,7 @@ def _whitening(problem: Problem, mixture: Components, name: str) -> Array:
 def _each[T](
     problem: Problem,
     mixture: Components,
-    spread: _Spread | None,
+    spread: Spread | None,
     name: str,
     X: Any,
     function: Callable[[Prior, Moments, Array, Array], T],
@@ -193,7 +194,7 @@ def _each[T](
     return mixture.map(one)
 
 
-def _modelled(prior: Prior, moments: Moments, residual: Array, index: Array) -> Moments:
+def modelled(prior: Prior, moments: Moments, residual: Array, index: Any) -> Moments:
     """The moments of what the likelihood sees. A sparse vector-valued GP has no residual."""
     mean, variance = moments
     if prior.outputs is None:
@@ -205,12 +206,12 @@ def _modelled(prior: Prior, moments: Moments, residual: Array, index: Array) -> 
         return Moments(mean + jnp.sqrt(residual)[:, None] * noise, None)
     if variance.ndim == 2:
         return Moments(mean, variance + residual[:, None])
-    return Moments(mean, variance + residual[:, None, None] * jnp.eye(prior.outputs))
+    return Moments(mean, variance + residual[:, None, None] * xp.eye(prior.outputs))
 
 
 @jit
 def _latent(
-    problem: Problem, mixture: Components, spread: _Spread | None, name: str, X: Array
+    problem: Problem, mixture: Components, spread: Spread | None, name: str, X: Array
 ) -> Moments:
     def marginals(prior: Prior, moments: Moments, residual: Array, _: Array) -> Moments:
         mean, variance = moments
@@ -226,11 +227,11 @@ def _latent(
 
 @jit
 def _pooled(
-    problem: Problem, mixture: Components, spread: _Spread | None, name: str, X: Array
+    problem: Problem, mixture: Components, spread: Spread | None, name: str, X: Array
 ) -> Moments:
     by_input: Moments = jax.tree.map(
         lambda x: jnp.swapaxes(x, 0, 1),
-        _each(problem, mixture, spread and spread.for_links(), name, X, _modelled),
+        _each(problem, mixture, spread and spread.for_links(), name, X, modelled),
     )
     return by_input
 
@@ -239,14 +240,14 @@ def _pooled(
 def _expectation(
     problem: Problem,
     mixture: Components,
-    spread: _Spread | None,
+    spread: Spread | None,
     name: str,
     X: Array,
     link: Link,
     plug_in: bool,
 ) -> Array:
     def one(prior: Prior, moments: Moments, residual: Array, index: Array) -> Array:
-        f = Moments(moments.mean, None) if plug_in else _modelled(prior, moments, residual, index)
+        f = Moments(moments.mean, None) if plug_in else modelled(prior, moments, residual, index)
         return link(f, index, mixture.size)
 
     return _each(problem, mixture, spread and spread.for_links(), name, X, one).mean(axis=0)

@@ -8,12 +8,9 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, ClassVar, NamedTuple, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import numpyro
 from jax import Array
-from jax.scipy.special import ndtr
 from numpy.typing import NDArray
 
 from ambigp.models.annotators.panels import take_overflow
@@ -23,6 +20,7 @@ from ambigp.models.base.model import BuiltInModel
 from ambigp.models.base.model import Training as Training
 from ambigp.models.gp.prior import GP, Moments
 from ambigp.models.kernels import Stationary
+from ambigp.models.numerics.arrays import ndtr, xp
 from ambigp.models.numerics.points import DRAWS, normal_points
 
 
@@ -41,7 +39,7 @@ class LabelNoise(NamedTuple):
         if draws == 1 or self.scales.size == 1:
             return class_probabilities(f, self)
         order = np.random.default_rng(0).permutation(self.scales.size)
-        own: Any = jnp.asarray(self.scales)[np.resize(order, (draws, 8))][index]
+        own: Any = xp.asarray(self.scales)[np.resize(order, (draws, 8))][index]
         return class_probabilities(f, self._replace(scales=own))
 
 
@@ -174,13 +172,15 @@ def class_probabilities(f: Moments, noise: LabelNoise) -> Array:
     is averaged over quasi-random draws.
     """
     if f.mean.ndim == 1:
-        z = f.mean[:, None] / jnp.sqrt(f.variance[:, None] + noise.scales**2)
-        clean = jnp.stack([ndtr(-z).mean(axis=1), ndtr(z).mean(axis=1)], axis=1)
+        z = f.mean[:, None] / xp.sqrt(f.variance[:, None] + noise.scales**2)
+        clean = xp.stack([ndtr(-z).mean(axis=1), ndtr(z).mean(axis=1)], axis=1)
     else:
         draws = f.mean[None] if f.variance is None else gaussian_draws(f)
         size = max(len(draws), len(noise.scales))
-        scales = jnp.resize(noise.scales, (size,))[:, None, None]
-        clean = jax.nn.softmax(draws / scales).mean(axis=0)
+        scales = xp.resize(noise.scales, (size,))[:, None]
+        logits = xp.moveaxis(draws, 2, 0).copy() / scales  # a short last axis is slow
+        odds = xp.exp(logits - logits.max(axis=0))
+        clean = (odds / odds.sum(axis=0)).mean(axis=1).T
     return clean @ noise.confusion
 
 
@@ -188,10 +188,10 @@ def gaussian_draws(f: Moments) -> Array:
     """Quasi-random draws [DRAWS, N, K], given variances [N, K] or covariances [N, K, K]."""
     outputs = f.mean.shape[1]
     if f.variance.ndim == 2:
-        return jnp.add(f.mean, jnp.sqrt(f.variance) * normal_points(outputs)[:, None])
-    size = jnp.trace(f.variance, axis1=1, axis2=2)[:, None, None]
-    root = jnp.linalg.cholesky(f.variance + (1e-10 * size + 1e-30) * jnp.eye(outputs))
-    draws: Array = f.mean + jnp.einsum("nkl,sl->snk", root, normal_points(outputs))
+        return xp.add(f.mean, xp.sqrt(f.variance) * normal_points(outputs)[:, None])
+    size = xp.trace(f.variance, axis1=1, axis2=2)[:, None, None]
+    root = xp.linalg.cholesky(f.variance + (1e-10 * size + 1e-30) * xp.eye(outputs))
+    draws: Array = f.mean + xp.einsum("nkl,sl->snk", root, normal_points(outputs))
     return draws
 
 

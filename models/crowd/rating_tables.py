@@ -2,16 +2,15 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 import scipy.special
 from jax import Array
-from jax.scipy.special import ndtr
 from numpy.typing import NDArray
 
 from ambigp.models.annotators.panels import Panels
 from ambigp.models.crowd.rating_likelihood import Raters
 from ambigp.models.gp.prior import Moments
+from ambigp.models.numerics.arrays import ndtr, xp
 
 type Floats = NDArray[np.float64]
 
@@ -31,11 +30,11 @@ class RatingNoise(NamedTuple):
 
     def __call__(self, f: Moments, index: Array, draws: int) -> Array:
         """The probability [N, K] of each level."""
-        scale = jnp.sqrt(f.variance + self.spread**2)[:, None]
-        z = (jnp.pad(self.edges, 1, constant_values=(-np.inf, np.inf)) - f.mean[:, None]) / scale
+        scale = xp.sqrt(f.variance + self.spread**2)[:, None]
+        z = (xp.pad(self.edges, 1, constant_values=(-np.inf, np.inf)) - f.mean[:, None]) / scale
         # Each cell's mass comes from the nearer tail, so that no level is rounded to zero.
-        mass = jnp.where(z[:, :-1] > 0, -jnp.diff(ndtr(-z)), jnp.diff(ndtr(z)))
-        return jnp.maximum(mass, 0) @ self.table
+        mass = xp.where(z[:, :-1] > 0, -xp.diff(ndtr(-z)), xp.diff(ndtr(z)))
+        return xp.maximum(mass, 0) @ self.table
 
 
 def cells(cuts: Floats) -> tuple[Floats, Floats]:

@@ -28,6 +28,7 @@ from ambigp.models.gp.hyperparameters import Hyperparameter, Learn, hyperparamet
 from ambigp.models.gp.inducing import Inducing, place, used_columns
 from ambigp.models.gp.reuse import sample_checked
 from ambigp.models.kernels import RBF, Kernel, Linear
+from ambigp.models.numerics.arrays import xp
 
 JITTER = 1e-8
 """What is added to the diagonal of K_zz, relative to its mean, unless the noise needs less."""
@@ -93,9 +94,9 @@ class Prior(Immutable):
 
     def jitter(self) -> Array:
         """What is added to the diagonal of K_zz."""
-        size = jnp.mean(self.kernel.diagonal(self.inducing))
-        relative = self.relative_jitter if size.dtype == jnp.float64 else 1e-4
-        return relative * jnp.where(size > 0, size, 1)
+        size = xp.mean(self.kernel.diagonal(self.inducing))
+        relative = self.relative_jitter if size.dtype == xp.float64 else 1e-4
+        return relative * xp.where(size > 0, size, 1)
 
     def sample(self, name: str) -> Array:
         """Declare u and e as sample sites, and return the function's values."""

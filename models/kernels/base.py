@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Self
 
-import jax.numpy as jnp
 from jax import Array
 
 from ambigp.models.base.checks import AnyArray
@@ -13,6 +12,7 @@ from ambigp.models.base.immutable import Immutable
 from ambigp.models.gp.hyperparameters import Hyperparameter, validate
 from ambigp.models.kernels.active_dims import support_active_dims
 from ambigp.models.kernels.parameters import declare_scalar, number
+from ambigp.models.numerics.arrays import xp
 
 
 class Kernel(Immutable, ABC):
@@ -99,7 +99,7 @@ class VarianceOnly(Kernel):
         return self.replace(variance=declare_scalar(name, "variance", self.variance, 1.0))
 
     def diagonal(self, X: Array) -> Array:
-        return jnp.full(len(X), number(self.variance))
+        return xp.full(len(X), number(self.variance))
 
 
 class Constant(VarianceOnly):
@@ -115,7 +115,7 @@ class Constant(VarianceOnly):
     """
 
     def __call__(self, X: Array, Z: Array) -> Array:
-        return jnp.full((len(X), len(Z)), number(self.variance))
+        return xp.full((len(X), len(Z)), number(self.variance))
 
 
 class _Pair(Kernel):

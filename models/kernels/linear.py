@@ -2,13 +2,13 @@
 
 from typing import Self
 
-import jax.numpy as jnp
 from jax import Array
 
 from ambigp.models.base.checks import AnyArray
 from ambigp.models.gp.hyperparameters import Hyperparameter, validate
 from ambigp.models.kernels.base import Kernel
 from ambigp.models.kernels.parameters import declare_scalar, number
+from ambigp.models.numerics.arrays import matmul, xp
 
 
 class Linear(Kernel):
@@ -35,7 +35,7 @@ class Linear(Kernel):
         return self.replace(variance=declare_scalar(name, "variance", self.variance, start))
 
     def __call__(self, X: Array, Z: Array) -> Array:
-        return number(self.variance) * jnp.matmul(X, Z.T, precision="highest")
+        return number(self.variance) * matmul(X, Z.T)
 
     def diagonal(self, X: Array) -> Array:
-        return number(self.variance) * jnp.sum(X * X, axis=1)
+        return number(self.variance) * xp.sum(X * X, axis=1)

@@ -1,10 +1,10 @@
 """Declaring a kernel's parameters as NumPyro sites, and reading their values."""
 
-import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
 from ambigp.models.gp.hyperparameters import Hyperparameter, hyperparameter
+from ambigp.models.numerics.arrays import xp
 
 
 def declare_scalar(name: str, parameter: str, value: Hyperparameter, start: ArrayLike) -> Array:
@@ -38,4 +38,4 @@ def number(value: object) -> Array:
     """A parameter's value as floats. It must have been given as numbers, or declared."""
     if not isinstance(value, int | float) and not hasattr(value, "dtype"):
         raise TypeError("a kernel can be evaluated only when all its parameters are numbers")
-    return jnp.asarray(value, dtype=float)
+    return xp.asarray(value, dtype=float)

@@ -11,7 +11,6 @@ which the sine of the Euclidean distance is not.
 import math
 from typing import Self
 
-import jax.numpy as jnp
 from jax import Array
 
 from ambigp.models.base.checks import AnyArray
@@ -19,6 +18,7 @@ from ambigp.models.gp.hyperparameters import Hyperparameter, validate
 from ambigp.models.kernels.base import Kernel
 from ambigp.models.kernels.parameters import declare_scalar, declare_scale, number
 from ambigp.models.kernels.stationary import squared_distances
+from ambigp.models.numerics.arrays import xp
 
 
 class Periodic(Kernel):
@@ -57,13 +57,13 @@ class Periodic(Kernel):
         )
 
     def __call__(self, X: Array, Z: Array) -> Array:
-        r2 = squared_distances(self._on_circles(X), self._on_circles(Z), jnp.ones(()))
-        return number(self.variance) * jnp.exp(-r2 / 2)
+        r2 = squared_distances(self._on_circles(X), self._on_circles(Z), xp.ones(()))
+        return number(self.variance) * xp.exp(-r2 / 2)
 
     def diagonal(self, X: Array) -> Array:
-        return jnp.full(len(X), number(self.variance))
+        return xp.full(len(X), number(self.variance))
 
     def _on_circles(self, X: Array) -> Array:
         """u(X) / lengthscale, [N, 2 D]."""
-        angle, radius = 2 * jnp.pi * X / number(self.period), 1 / number(self.lengthscale)
-        return jnp.concatenate([radius * jnp.cos(angle), radius * jnp.sin(angle)], axis=1)
+        angle, radius = 2 * xp.pi * X / number(self.period), 1 / number(self.lengthscale)
+        return xp.concatenate([radius * xp.cos(angle), radius * xp.sin(angle)], axis=1)

@@ -14,6 +14,7 @@ from ambigp.models.base.checks import AnyArray
 from ambigp.models.gp.hyperparameters import Hyperparameter, validate
 from ambigp.models.kernels.base import Kernel
 from ambigp.models.kernels.parameters import declare_scalar, declare_scale, number
+from ambigp.models.numerics.arrays import matmul, xp
 
 
 class Stationary(Kernel):
@@ -65,7 +66,7 @@ class Stationary(Kernel):
         return number(self.variance) * self.correlation(r2)
 
     def diagonal(self, X: Array) -> Array:
-        return jnp.full(len(X), number(self.variance))
+        return xp.full(len(X), number(self.variance))
 
 
 class RBF(Stationary):
@@ -81,7 +82,7 @@ class RBF(Stationary):
     """
 
     def correlation(self, r2: Array) -> Array:
-        return jnp.exp(-r2 / 2)
+        return xp.exp(-r2 / 2)
 
 
 class Matern12(Stationary):
@@ -98,10 +99,10 @@ class Matern12(Stationary):
     """
 
     def correlation(self, r2: Array) -> Array:
-        return jnp.exp(-_root(r2))
+        return xp.exp(-_root(r2))
 
     def __call__(self, X: Array, Z: Array) -> Array:
-        if jnp.result_type(X, Z) == jnp.float64:
+        if xp.result_type(X, Z) == xp.float64:
             return super().__call__(X, Z)
         # The kink magnifies an error e in r² to √e, which in single precision outgrows the jitter.
         r2 = _squared_differences(X, Z, number(self.lengthscale))
@@ -122,7 +123,7 @@ class Matern32(Stationary):
 
     def correlation(self, r2: Array) -> Array:
         r = math.sqrt(3) * _root(r2)
-        return (1 + r) * jnp.exp(-r)
+        return (1 + r) * xp.exp(-r)
 
 
 class Matern52(Stationary):
@@ -139,7 +140,7 @@ class Matern52(Stationary):
 
     def correlation(self, r2: Array) -> Array:
         r = math.sqrt(5) * _root(r2)
-        return (1 + r + r * r / 3) * jnp.exp(-r)
+        return (1 + r + r * r / 3) * xp.exp(-r)
 
 
 class RationalQuadratic(Stationary):
@@ -171,7 +172,7 @@ class RationalQuadratic(Stationary):
 
     def correlation(self, r2: Array) -> Array:
         alpha = number(self.alpha)
-        return jnp.exp(-alpha * jnp.log1p(r2 / (2 * alpha)))
+        return xp.exp(-alpha * xp.log1p(r2 / (2 * alpha)))
 
 
 def squared_distances(X: Array, Z: Array, lengthscale: Array) -> Array:
@@ -179,11 +180,11 @@ def squared_distances(X: Array, Z: Array, lengthscale: Array) -> Array:
     centre = Z.mean(axis=0)
     X, Z = X - centre, Z - centre
     if lengthscale.size > 1:
-        X, Z, lengthscale = X / lengthscale, Z / lengthscale, jnp.ones(())
-    sizes = jnp.sum(X * X, axis=1)[:, None] + jnp.sum(Z * Z, axis=1)
-    r2 = sizes - 2 * jnp.matmul(X, Z.T, precision="highest")  # or GPUs would use TF32
+        X, Z, lengthscale = X / lengthscale, Z / lengthscale, xp.ones(())
+    sizes = xp.sum(X * X, axis=1)[:, None] + xp.sum(Z * Z, axis=1)
+    r2 = sizes - 2 * matmul(X, Z.T)
     # Below rounding error the points coincide, however short the lengthscale is.
-    return jnp.where(r2 > 16 * np.finfo(r2.dtype).eps * sizes, r2, 0.0) / lengthscale**2
+    return xp.where(r2 > 16 * np.finfo(r2.dtype).eps * sizes, r2, 0.0) / lengthscale**2
 
 
 @jax.jit
@@ -202,4 +203,4 @@ def _squared_differences(X: Array, Z: Array, lengthscale: Array) -> Array:
 
 def _root(r2: Array) -> Array:
     """A square root whose gradient at zero is zero."""
-    return jnp.where(r2 > 0, jnp.sqrt(jnp.where(r2 > 0, r2, 1.0)), 0.0)
+    return xp.where(r2 > 0, xp.sqrt(xp.where(r2 > 0, r2, 1.0)), 0.0)

@@ -3,9 +3,11 @@
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from scipy.spatial.distance import cdist
 
 from ambigp.models.kernels.base import VarianceOnly
 from ambigp.models.kernels.parameters import number
+from ambigp.models.numerics.arrays import is_numpy, xp
 
 
 class White(VarianceOnly):
@@ -32,7 +34,8 @@ class White(VarianceOnly):
     """
 
     def __call__(self, X: Array, Z: Array) -> Array:
-        return jnp.where(_equal_rows(X, Z), number(self.variance), 0.0)
+        equal = cdist(X, Z, "hamming") == 0 if is_numpy() else _equal_rows(X, Z)
+        return xp.where(equal, number(self.variance), 0.0)
 
 
 @jax.jit

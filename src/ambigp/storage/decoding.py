@@ -70,6 +70,8 @@ def decode(
             vars(value)["missing"] = missing
         if isinstance(value, Fit) and value.model is model:
             value = own_code.with_model_completed(value)
+        if isinstance(value, Fit) and node.get("shortcuts"):
+            value.recall(*build(node["shortcuts"]))
         if "fingerprint" in node:
             fingerprints.require_match(value, build(node["fingerprint"]))
         return migrations.completed(value, node, version) if isinstance(value, Fit) else value

@@ -22,7 +22,7 @@ from ambigp.storage import fingerprints, kinds, nodes
 from ambigp.storage.archive import Document
 from ambigp.storage.missing import Missing
 from ambigp.storage.nodes import Arrays, Json, Node
-from ambigp.storage.predictors import predictor_of
+from ambigp.storage.predictors import predictor_of, shortcuts_of
 
 
 def encode_whole(fitted: object) -> Document:
@@ -116,6 +116,8 @@ class _Encoder:
                 section[key] = {"kind": "own model", "name": model_name}
             else:
                 section[key] = self._field(kind, key, field)
+        if isinstance(value, Fit) and _predicts_alone(value.model):
+            node["shortcuts"] = self.encode(shortcuts_of(value))
         if fingerprint := _fingerprint(value, node):
             node["fingerprint"] = self.encode(fingerprint)
         return node

@@ -25,7 +25,7 @@ from ambigp.inference.runtime.compilation import numerics, to_numpy
 from ambigp.models.crf.gpstruct import GPStruct
 from ambigp.models.crowd.classifier import Classifier, Training
 from ambigp.models.gp.inducing import Inducing
-from ambigp.models.gp.prior import GP, Moments, WeightPrior
+from ambigp.models.gp.prior import GP, Moments, Prior, WeightPrior
 from ambigp.storage.missing import MissingDataError
 from ambigp.storage.own_code import has_own_kernel
 
@@ -72,6 +72,7 @@ class Predictor:
         inputs: Rows [N, D] on which to declare f; or the number of sparse features.
         result: The posterior of the skeleton's sites.
         vote_table: For a CRF of annotators, p(one vote | the true class) as [K, K].
+        prior: For a classifier, `Fit.fixed_prior`, with which it predicts without tracing.
         missing: Why anything else cannot be had.
     """
 
@@ -81,6 +82,7 @@ class Predictor:
     inputs: Any
     result: Result
     vote_table: NDArray[np.float64] | None = None
+    prior: Prior | None = None
     missing: str = dataclasses.field(default="its training data are missing", init=False)
 
     @property
@@ -120,7 +122,10 @@ class Predictor:
         if isinstance(self.skeleton, GPStruct):
             with numerics():
                 data = self.skeleton.prepare([X], [y])[1]
-        return Fit(self.skeleton, self.method, (), data, {"f": self.inducing}, self.result, 0.0)
+        fit = Fit(self.skeleton, self.method, (), data, {"f": self.inducing}, self.result, 0.0)
+        if isinstance(self.skeleton, LinkedGP):
+            fit.recall(self.prior, self.skeleton.links)
+        return fit
 
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_") and (hasattr(Fit, name) or name in Fit.__dataclass_fields__):
@@ -139,7 +144,7 @@ def predictor_of(fit: Fit) -> Predictor:
     sites = {name for name in fit.result.sites if name.startswith("f_") or name == "pairwise"}
     sites -= {"f_residual", "f_inducing"}
     gp = GP(model.f.kernel, model.f.mean if "f_mean" in sites else np.asarray(prior.mean))
-    points = np.asarray(prior.inducing)
+    points = np.asarray((fit.fixed_prior() or prior).inducing)
     placed = fit.placements.get("f", Inducing(points, prior.exact))
     predictor = Predictor(
         skeleton=_skeleton(fit, model, gp, prior.outputs),
@@ -148,6 +153,7 @@ def predictor_of(fit: Fit) -> Predictor:
         inputs=int(prior.inputs.shape[1]) if isinstance(prior, WeightPrior) else points[[0, -1]],
         result=_restricted(fit.result, sites),
         vote_table=_vote_table(fit, model) if isinstance(model, GPStruct) else None,
+        prior=_saved_prior(fit) if isinstance(model, Classifier) else None,
     )
     if has_own_kernel(gp.kernel) and not _same_kernel(fit, predictor.stand_in):
         message = "your kernel keeps numbers from the training features, so the model file has them"
@@ -164,8 +170,24 @@ def _skeleton(
             field.name: getattr(model, field.name) for field in dataclasses.fields(GPStruct)
         }
         return GPStruct(**settings).replace(f=gp)
-    links = {target: to_numpy(fit.label_noise(target)) for target in model.targets}
-    return LinkedGP(gp, outputs, links, num_classes=model.num_classes)
+    return LinkedGP(gp, outputs, _links(fit, model), num_classes=model.num_classes)
+
+
+def shortcuts_of(fit: Fit) -> tuple[Prior | None, dict[str, Any]] | None:
+    """The arguments of `Fit.recall`, with which a loaded classifier predicts without tracing."""
+    return (
+        (_saved_prior(fit), _links(fit, fit.model)) if isinstance(fit.model, Classifier) else None
+    )
+
+
+def _saved_prior(fit: Fit) -> Prior | None:
+    """A kernel of the user's own is left to declare its numbers, so that a change in it shows."""
+    prior = fit.fixed_prior()
+    return None if prior is None or has_own_kernel(prior.kernel) else prior
+
+
+def _links(fit: Fit, model: Classifier) -> dict[str, Any]:
+    return {target: to_numpy(fit.label_noise(target)) for target in model.targets}
 
 
 def _vote_table(fit: Fit, model: GPStruct) -> NDArray[np.float64] | None:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn.neighbors import NearestNeighbors
 
 from ambigp.io.messages import listing
 from ambigp.io.votes import Votes
@@ -188,6 +187,8 @@ def _levels_between(pairs: NDArray[np.float64], places: NDArray[np.intp]) -> flo
 
 def _with_neighbours(counts: NDArray[np.intp], X: NDArray[np.float64]) -> NDArray[np.intp]:
     """Some voted items' `counts` [M, K], each with those of the nearest other one added."""
+    from sklearn.neighbors import NearestNeighbors  # slow to import, and prediction needs none
+
     rows = np.flatnonzero(counts.any(axis=1))
     rows = rows[canonical_order(X[rows])][:: -(-len(rows) // _MOST_COMPARED)]
     nearest = NearestNeighbors(n_neighbors=1).fit(X[rows]).kneighbors(return_distance=False)

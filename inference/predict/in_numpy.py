@@ -1,0 +1,68 @@
+"""A built-in classifier's probabilities in NumPy, with nothing to trace or to compile.
+
+This serves a Gaussian posterior under one prior, which is what the default methods give.
+`marginals.py` has the general case, and the formulas that the two share.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from ambigp.inference.algebra.lapack import cholesky
+from ambigp.inference.posterior import Gaussian
+from ambigp.inference.predict.marginals import Link, Matrix, Spread, modelled
+from ambigp.inference.runtime import progress
+from ambigp.models.gp.prior import Moments, Prior
+from ambigp.models.numerics.arrays import in_numpy
+from ambigp.models.numerics.points import DRAWS
+
+_ROWS = 1024  # of the inputs, at a time
+_LINK_VALUES = 2**17  # in the draws that a link averages at a time, which then stay in the cache
+
+
+class NumPyPredictor:
+    """The GP "f", from its `prior` with every parameter a number, and its weights' `posterior`."""
+
+    def __init__(self, prior: Prior, posterior: Gaussian) -> None:
+        self.prior, self.weights = prior, posterior.mean["f_weights"]
+        self.spread = Spread(posterior.rows("f_weights"), posterior.by_column("f_weights"), None)
+
+    @in_numpy()
+    def expectation(self, X: Matrix, link: Link, *, plug_in: bool) -> Matrix:
+        """The posterior mean [N, ...] of a link at inputs `X` [N, D], as in `marginals`."""
+        results = []
+        with progress.task("Predicting", len(X)) as advance:
+            for block in np.split(X, range(_ROWS, len(X), _ROWS)):
+                f = self._moments(block)
+                results.append(through_link(Moments(f.mean, None) if plug_in else f, link))
+                advance(len(block), "")
+        return np.concatenate(results)
+
+    def _moments(self, X: Any) -> Moments:
+        """What the likelihood would see of f at inputs `X` [N, D]."""
+        prior = self.prior
+        cross = np.asarray(prior.kernel(prior.inducing, X))
+        A = solve_triangular(self._factor, cross, lower=True, check_finite=False).T
+        residual: Any = np.maximum(np.asarray(prior.kernel.diagonal(X)) - np.sum(A * A, 1), 1e-30)
+        moments = Moments(prior.mean + A @ self.weights, self.spread.for_links().variances(A))
+        return modelled(prior, moments, residual, None)
+
+    @cached_property
+    def _factor(self) -> Matrix:
+        """chol(K_zz), [M, M]."""
+        covariance = np.array(self.prior.kernel(self.prior.inducing, self.prior.inducing), float)
+        np.fill_diagonal(covariance, np.diagonal(covariance) + self.prior.jitter())
+        return cholesky(covariance.T)
+
+
+@in_numpy()
+def through_link(f: Moments, link: Link) -> Matrix:
+    """The mean [N, ...] of a link under the Gaussians `f`, a few rows at a time."""
+    mean, variance = f
+    rows = max(1, _LINK_VALUES // (DRAWS * mean[0].size))
+    only_draw: Any = np.zeros((), int)
+    blocks = (slice(first, first + rows) for first in range(0, len(mean), rows))
+    beliefs = (Moments(mean[some], None if variance is None else variance[some]) for some in blocks)
+    return np.concatenate([link(belief, only_draw, 1) for belief in beliefs])
