@@ -13,7 +13,7 @@ from ambigp.inference.placing import placed
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.refinement import refined
 from ambigp.inference.runtime.compilation import numerics
-from ambigp.inference.runtime.progress import showing
+from ambigp.inference.runtime.progress import fitting, showing
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.call import Call, as_arrays
 from ambigp.models.base.model import BuiltInModel
@@ -87,7 +87,7 @@ def fit_from(
 ) -> Fit:
     """`fit`, from a start of the caller's. The default tries slower methods only to `fall_back`."""
     started, restarts = time.perf_counter(), list[dict[str, Any]]()
-    with numerics():
+    with numerics(), fitting():
         if isinstance(model, BuiltInModel):
             model, kwargs = model.prepare(*args, **kwargs)
             model.require_learnable(kwargs)

@@ -182,7 +182,7 @@ def _scale_at_mode[S](solver: Solver[S], optimum: Optimum[S], mode: Values) -> V
         return evaluation and ravel({name: evaluation.gradient[name] for name in mode})
 
     rows, centre = [], ravel(mode)
-    with progress.task("Measuring the hyperparameters' spread", len(centre)) as advance:
+    with progress.fitting() as advance:
         for unit in np.eye(len(centre)):
             step, row = 0.2, np.zeros(len(centre))
             for _ in range(6):

@@ -85,7 +85,7 @@ def integrate(
     used: list[tuple[int, Proposal]] = []  # each with the number of its points
     results: list[Result | None] = []
     points, log_posterior = np.zeros((0, len(modes[0].centre))), np.zeros(0)
-    with progress.task("Integrating over hyperparameters", most_points, at_most=True) as advance:
+    with progress.fitting() as advance:
         while True:
             for mode, proposal in proposals.items():
                 new = proposal.points(count, seed=len(used))

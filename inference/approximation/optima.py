@@ -60,7 +60,7 @@ def other_optima[S](
     owners = ravel({k: np.full(np.shape(v), i) for i, (k, v) in enumerate(known.free.items())})
     lines = [(i, list(known.free)[int(owner)]) for i, owner in enumerate(owners)]
     lines = [(index, name) for index, name in lines if name in names]
-    with progress.task("Looking for other optima", len(lines)) as advance:
+    with progress.fitting() as advance:
         for index, name in lines:
             line = _Line(landscape, known, ravel(known.free), index, name)
             if name in periods:

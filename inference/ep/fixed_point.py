@@ -66,7 +66,7 @@ def iterate(
             best = FixedPoint(trial, new, float(np.max(np.abs(new.residual))), best.sweeps)
         best = best._replace(sweeps=best.sweeps + 1)
         if advance:
-            advance(1, f"changed by {best.change:.1e}, and stops below {tol:g}")
+            advance(1, "")
 
         overlap = np.vdot(best.sweep.residual, old.residual)
         reverses = overlap < -0.5 * old_size**2

@@ -66,7 +66,7 @@ class Solver(NamedTuple):
         """The posterior at the fixed point. A `rough` one serves as a part of a mixture."""
         tol = max(self.tol, SEARCH_TOL) if rough else self.tol
         sweeps = min(self.max_sweeps, 2 * _SEARCH_SWEEPS) if rough else self.max_sweeps
-        with progress.task("Sweeps of expectation propagation", sweeps, at_most=True) as advance:
+        with progress.fitting() as advance:
             at = self.engine(free, tol)
             point = self._iterate(at, state, tol, sweeps, advance)
         if not np.isfinite(point.sweep.log_evidence):

@@ -120,8 +120,9 @@ class _Solver(NamedTuple):
 
     def result(self, free: Values, start: Mode, *, rough: bool = False) -> Result:
         target, tol = _objective(self.problem, free), max(self.tol, SEARCH_TOL * rough)
-        with progress.task("Rounds of Laplace's method", self.max_rounds, at_most=True):
+        with progress.fitting() as advance:
             mode = find_mode(target, start, tol, self.max_rounds)
+            advance(1, "")
         if mode.root is None:
             raise NumericalError(
                 "Laplace's method found no point with a finite density and curvature; check that "

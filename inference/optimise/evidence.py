@@ -88,7 +88,7 @@ def maximise[S](
         return Optimum(start, state, 0, ())
     tolerance, window, slope = _stopping_rule(stage, items, len(ravel(start)))
     units = units or {}
-    with progress.task("Learning hyperparameters", max_steps, at_most=True) as advance:
+    with progress.fitting() as advance:
         search = _Search(evaluate, start, items, logarithms, stage, max_steps, advance)
         search.unit *= ravel({k: np.full(np.shape(v), units.get(k, 1)) for k, v in start.items()})
         best = search(np.zeros_like(search.origin), state)
@@ -103,7 +103,6 @@ def maximise[S](
             slow &= _steepest(best) <= slope
             level = _steepest(best) <= tolerance or (slow and not search.last_step_failed)
             search.last_step_failed = False
-            advance(0, f"gained {values[-1] - values[-2]:.2g}, and stops below {tolerance:.2g}")
     failures: tuple[str, ...] = ()
     if not level and search.steps >= max_steps:
         failures = (OUT_OF_STEPS,)

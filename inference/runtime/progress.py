@@ -18,11 +18,13 @@ _bars: ContextVar[Progress | None] = ContextVar("bars", default=None)
 type Advance = Callable[[int, str], None]
 """Reports a number of finished steps, and a few words on the present state."""
 
+_fitting: ContextVar[Advance | None] = ContextVar("fitting", default=None)
+
 
 class _Count:
     """The steps so far, and what they say of the time that is left."""
 
-    def __init__(self, total: int, at_most: bool) -> None:
+    def __init__(self, total: int | None, at_most: bool) -> None:
         self.total, self.at_most = total, at_most
         self.first: tuple[int, float] | None = None
         self.done, self.state, self.started = 0, "", time.monotonic()
@@ -30,6 +32,8 @@ class _Count:
     def after(self, steps: int, state: str) -> str:
         """Count more steps, and say how far the task is. An empty state keeps the last one."""
         self.done, self.state = self.done + steps, state or self.state
+        if self.total is None:
+            return f"step {self.done:,}" if self.done else ""
         parts = [f"{self.done:,} of {'at most ' * self.at_most}{self.total:,}"]
         if self.first is None and steps:  # the first steps, which compile, are left out of the rate
             self.first = self.done, time.monotonic()
@@ -51,7 +55,25 @@ def showing(enabled: bool) -> Iterator[None]:
 
 
 @contextmanager
-def task(description: str, total: int, *, at_most: bool = False) -> Iterator[Advance]:
+def fitting() -> Iterator[Advance]:
+    """Count the steps of a fit, whose number is not known in advance.
+
+    A fit has many stages, and some start again. Nested blocks therefore add to the outermost
+    one's count, which only ever rises.
+    """
+    if (running := _fitting.get()) is not None and _enabled.get():
+        yield running
+        return
+    with task("Fitting the model", None) as advance:
+        token = _fitting.set(advance if _enabled.get() else None)
+        try:
+            yield advance
+        finally:
+            _fitting.reset(token)
+
+
+@contextmanager
+def task(description: str, total: int | None, *, at_most: bool = False) -> Iterator[Advance]:
     """Show the progress of `total` steps, or of `at_most` so many. Tasks may be nested."""
     count = _Count(total, at_most)
     if not _enabled.get():

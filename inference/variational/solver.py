@@ -191,7 +191,7 @@ class Solver(NamedTuple):
         factorise = self.family.at({**outer, **state.inner}, rough=tol >= _ROUGH_TOL)
         best = self._first_round(factorise, outer, state, tol)
         damping, gain = 1.0, np.inf
-        with progress.task("Fitting the model", self.max_rounds, at_most=True) as advance:
+        with progress.fitting() as advance:
             for _ in range(self.max_rounds):
                 if best is None or gain <= tol or damping < _LEAST_DAMPING:
                     break

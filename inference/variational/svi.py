@@ -78,7 +78,7 @@ class SVI(Method):
         )
         key = np.random.default_rng(seed).integers(2**32, size=2, dtype=np.uint32)
         state = _start(settings, target, placed, key)
-        with progress.task("SVI", self.num_steps) as advance:
+        with progress.task("Fitting the model", self.num_steps) as advance:
             for first in range(0, self.num_steps, _CHUNK):
                 steps = min(_CHUNK, self.num_steps - first)
                 state, parameters = _advance(settings, target, placed, state, np.array(steps))

@@ -14,6 +14,7 @@ from support import annotated, coin_flip_data
 
 import ambigp as ag
 from ambigp.estimators.crowd import selection
+from ambigp.estimators.crowd.training import Trainer
 
 X, TRUTH, VOTES = annotated(120, 2, [0.9, 0.85, 0.8, 0.6], seed=0)
 NAMES = np.array(["no", "yes"])
@@ -107,8 +108,8 @@ def test_bad_input_is_named(settings, arguments, message):
 def test_auto_takes_confidence_where_it_helps_and_not_where_it_is_noise():
     X, y, agreement, clean = coin_flip_data(500, seed=0)
     helped = classifier().fit(X, y, confidence=agreement)
-    assert helped.model_ in ("gpc-conf", "gpc-plus")
-    assert list(helped.scores_.index) == ["gpc", "gpc-conf", "gpc-plus"]
+    assert helped.model_ == "gpc-conf"
+    assert list(helped.scores_.index) == ["gpc", "gpc-conf"]
     assert classifier().fit(X, clean, confidence=agreement).model_ == "gpc"
 
 
@@ -138,22 +139,18 @@ def test_the_simpler_model_wins_within_noise():
     assert selection.choose(scores.assign(standard_error=[0.01, 0.005, 0])) == "annotators"
 
 
-def test_a_large_set_is_compared_on_a_part_and_fitted_whole(monkeypatch):
-    monkeypatch.setattr(selection, "MOST_ITEMS", 60)
-    counts = ag.Votes.from_counts(np.sum(VOTES[:, :3, None] == [0, 1], axis=1))
-    monkeypatch.setattr(selection, "candidates", lambda *_: ["gpc", "votes"])
-    select, compared = selection.select, []
-
-    def watched(names, data, fit, target):
-        return select(
-            names, data, lambda name, part, s: compared.append(part) or fit(name, part, s), target
-        )
-
-    monkeypatch.setattr(selection, "select", watched)
-    fitted = classifier().fit(X, counts)
-    assert [len(part.X) for part in compared] == pytest.approx([60, 60], abs=1)
-    assert fitted.scores_["log_loss"].notna().all()
-    assert fitted.fit_.problem.items == len(X)
+@pytest.mark.filterwarnings("ignore:.*annotators differ")
+@pytest.mark.parametrize(
+    ("accuracies", "model"),
+    [([0.9, 0.9, 0.9], "votes"), ([0.97, 0.97, 0.5, 0.5, 0.5], "annotators")],
+)
+def test_the_default_and_its_audit_share_one_fit(accuracies, model, monkeypatch):
+    X, truth, votes = annotated(120, 2, accuracies, seed=0)
+    fit, names = Trainer.fit, []
+    monkeypatch.setattr(Trainer, "fit", lambda *args: names.append(args[1]) or fit(*args))
+    fitted = classifier().fit(X, votes)
+    assert np.mean(fitted.audit().items["consensus"] == truth) > 0.93
+    assert (names, fitted.scores_) == ([model], None)
 
 
 @pytest.mark.parametrize("ids", [True, False])

@@ -72,7 +72,7 @@ def test_enough_gold_chooses_the_model():
     gold = pd.Series(NAMES[TRUTH[:40]], IDS[:40])
     fitted = classifier().fit(FRAME, WIDE, gold=gold)
     left_out = fitted.fit_.loo_proba(target="clean")[range(40), TRUTH[:40]]
-    assert len(fitted.scores_) > 2
+    assert list(fitted.scores_.index) == ["annotators", "votes"]
     assert fitted.scores_.loc[fitted.model_, "log_loss"] == pytest.approx(-np.log(left_out).mean())
 
 

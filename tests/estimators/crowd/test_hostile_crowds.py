@@ -7,7 +7,7 @@ import pytest
 
 import ambigp as ag
 from ambigp.estimators.crowd.data import CrowdData
-from ambigp.estimators.crowd.targets import corrected_share
+from ambigp.estimators.crowd.targets import VotesAlone
 from ambigp.experiments.baselines.aggregation import dawid_skene
 from ambigp.experiments.data.simulated_crowds import simulate
 from ambigp.models.annotators.panels import Panels
@@ -89,7 +89,7 @@ def test_what_the_votes_cannot_settle_is_said(crowd, differ, doubt, classes):
     doubts = [note for note in ag.aggregate(items.votes).notes if "would settle it" in note]
     assert [doubt in note.lower() for note in doubts] == ([True] if doubt else [])
     if differ is not None:
-        assert (corrected_share(CrowdData(items.X, items.votes, None)) > 0.01) == differ
+        assert (VotesAlone(CrowdData(items.X, items.votes, None)).corrected_share > 0.01) == differ
 
 
 @pytest.mark.parametrize("mirrored", [False, True])

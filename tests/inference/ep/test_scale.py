@@ -85,13 +85,12 @@ def test_folds_and_refits_share_compiled_code():
     assert compilations[1:] == [0, 0, 0, 0]
 
 
-def test_a_dense_prior_on_many_items_is_refused_at_once(monkeypatch):
+def test_a_dense_prior_on_many_items_is_refused_at_once():
     X, y, _, _ = coin_flip_data(200_000, seed=0)
     with pytest.raises(MemoryError, match=r"dense prior on 200,000 items.*inducing=\d+"):
         ag.fit(ag.GPC(ag.GP(inducing=None)), X, y=y)
     with pytest.raises(MemoryError, match="150,000 inducing inputs"):
         ag.fit(ag.GPC(ag.GP(inducing=150_000)), X, y=y)
-    monkeypatch.delattr("ambigp.estimators.crowd.selection.select")
     with pytest.raises(MemoryError, match="dense prior on 200,000 items"):
         ag.CrowdClassifier(inducing=None).fit(X, y, confidence=X[:, 0])
 

@@ -300,10 +300,11 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
         check_is_fitted(self, "fit_")
         data, fit = self.training_, self.annotator_fit_
         name = model_for(data, self.model_)
-        stands_in = name == "annotators" and self.model_ == "votes" and fit is None
-        if (name == self.model_ or stands_in) and self.fit_.has_cavities:
-            fit = self.fit_
         with showing(self.progress):
+            if self.fit_.has_cavities and (
+                name == self.model_ or (not fit and self._stands_in(name))
+            ):
+                fit = self.fit_
             fit = fit or Trainer(self.kernel, self.inducing).fit(name, data)
             method, seed = as_method(self.method), as_seed(self.random_state or 0)
             found = audit_with_features(name, fit, data, method, seed)
@@ -325,6 +326,14 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
         if getattr(model, "num_annotators", None) == len(votes.annotators):
             found["annotator"] = votes.annotators
         return found
+
+    def _stands_in(self, name: str) -> bool:
+        """Whether this is a fit of "votes" that can tell the audit all that the model `name` would.
+
+        It trusts all annotators alike, so it can only where they are.
+        """
+        is_plain = (self.model_, name) == ("votes", "annotators") and self.training_.groups is None
+        return is_plain and not targets.VotesAlone(self.training_).is_spoilt
 
     @property
     def _numbering(self) -> Numbering:

@@ -97,16 +97,14 @@ def select(
     yardstick, data = scored_on(data, target), data.take(np.flatnonzero(data.usable))
     fits, losses, start = {}, dict[str, Floats | None].fromkeys(names), Start({}, {})
     weights, useful = _weights(data, yardstick), _USEFUL * _guessing(data)
-    with progress.task("Trying two models", len(names)) as advance, warnings.catch_warnings():
+    with progress.fitting(), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the table reports it
         for name in names:
-            advance(0, name)
             with suppress(NumericalError):  # the ordinal model's f has a scale of its own
                 fits[name] = fit(name, data, Start({}, {}) if name == "ordinal" else start)
                 losses[name] = _losses(fits[name], data, yardstick)
             if (loss := losses[name]) is not None and np.average(loss, weights=weights) < useful:
                 start = _shared_start(fits[name])
-            advance(1, "")
     scores = _table(losses, fits, weights)
     chosen = choose(scores, of_the_truth=yardstick == "clean")
     scores["chosen"] = scores.index == chosen
