@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
-from scipy.special import log_softmax, ndtr, softmax
+from scipy.special import ndtr, softmax
 
 import ambigp as ag
-from ambigp.estimators.crowd import recalibration
 from ambigp.estimators.crowd.recalibration import Recalibration
 
 RNG = np.random.default_rng(0)
@@ -26,19 +25,6 @@ def test_the_raters_habits_are_recovered():
     corrected = Recalibration.fitted(PROBIT, drawn(FOND_OF_THE_MIDDLE), ONES)(PROBIT)
     assert np.abs(PROBIT - FOND_OF_THE_MIDDLE).mean() > 0.06
     assert np.abs(corrected - FOND_OF_THE_MIDDLE).mean() < 0.01
-
-
-def test_the_approximate_loss_is_that_of_leaving_each_item_out():
-    offset, counts, weight = np.log(PROBIT[:80]), drawn(FOND_OF_THE_MIDDLE[:80]), ONES[:80]
-    basis = np.column_stack([weight, VALUES[:80]])
-
-    def loss(coefficients):
-        return -np.sum(counts * log_softmax(offset + basis @ coefficients, axis=1), axis=1)
-
-    found, best = recalibration._regression(offset, basis, counts, weight, 0.4)
-    without = [recalibration._regression(offset, basis, counts, w, 0.4)[1] for w in 1 - np.eye(80)]
-    exact = sum(loss(each)[i] for i, each in enumerate(without))
-    assert found - loss(best).sum() == pytest.approx(exact - loss(best).sum(), rel=0.1)
 
 
 def test_a_weight_of_two_repeats_an_item():

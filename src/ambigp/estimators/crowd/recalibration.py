@@ -56,7 +56,9 @@ class Recalibration(NamedTuple):
         rows = np.random.default_rng(0).permutation(len(counts))[: _MOST_VALUES // shapes.size]
         offset, labels = _log(left_out[rows]), (weight[:, None] * counts)[rows]
         terms = np.einsum("nj,sk->jsnk", none._basis(left_out[rows]), shapes)
-        fitted = partial(Calibration.fitted, np.concatenate(terms), labels, offset=offset)
+        fitted = partial(
+            Calibration.fitted, np.concatenate(terms), labels, offset=offset, repeats=weight[rows]
+        )
         best = min((fitted(prior_scale=scale) for scale in _PRIOR_SCALES), key=lambda c: c.loss)
         if -np.vdot(labels, offset) - best.loss * labels.sum() <= _LEAST_GAIN:
             return None
