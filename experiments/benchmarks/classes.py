@@ -1,7 +1,6 @@
 """The parts of `speed` with many classes, each beside cross-validated logistic regression."""
 
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from sklearn.metrics import log_loss
+from threadpoolctl import threadpool_limits
 
 import ambigp as ag
 from ambigp.experiments.baselines import peers
@@ -68,7 +68,7 @@ def cases(
     """A real crowd, if `data` has it; a large simulated one; and ten against a hundred classes."""
     works: list[tuple[str, Task | Simulation, list[str]]] = []
     if data is not None:
-        works.append((name, _real(data, name), ["annotators", "auto"]))
+        works.append((name, real_task(data, name), ["annotators", "auto"]))
     works.append(("simulated crowd, 10 classes", Simulation(items, 512, 10, 700), ["annotators"]))
     works += [(f"simulated, {k} classes", Simulation(items, 128, k), ["gpc"]) for k in (10, 100)]
     for work, task, models in works:
@@ -77,11 +77,22 @@ def cases(
 
 
 def measure(model: str, work: Task | Simulation) -> list[Row]:
-    """One fit of a `CrowdClassifier`, or of "logistic" regression to the most-voted labels."""
+    """One fit of a `CrowdClassifier`, or of "logistic" regression to the most-voted labels.
+
+    The time of the model "auto" includes its audit. Logistic regression has one BLAS thread, on
+    which it is quickest.
+    """
     X, votes, test, gold = work.task() if isinstance(work, Simulation) else work
     own = model != "logistic"
     estimator = ag.CrowdClassifier(model) if own else peers.logistic()
-    _, row = timed(partial(estimator.fit, X, votes if own else votes.counts().argmax(axis=1)))
+
+    def fit() -> None:
+        estimator.fit(X, votes if own else votes.counts().argmax(axis=1))
+        if model == "auto":
+            estimator.audit()
+
+    with threadpool_limits(None if own else 1):
+        _, row = timed(fit)
     found = estimator.predict_proba(test)
     row |= {
         "accuracy": 100 * np.mean(found.argmax(axis=1) == gold),
@@ -92,7 +103,7 @@ def measure(model: str, work: Task | Simulation) -> list[Row]:
     ]
 
 
-def _real(data: Path, name: str) -> Task:
+def real_task(data: Path, name: str) -> Task:
     """The items with votes to train on, and those that gold.csv marks as "test" to test on."""
     crowd = load_crowd(data, name)
     splits = pd.read_csv(data / "crowd" / name / "gold.csv", dtype=str).set_index("item")["split"]

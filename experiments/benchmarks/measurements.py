@@ -1,5 +1,7 @@
 """The measurements of `speed`. Each gives rows with `seconds`, and is meant for a new process."""
 
+import os
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -59,6 +61,13 @@ def classifier(name: str, work: Task | int, inducing: Any, steps: int = 1000) ->
     return [
         {**times, "log_loss": loss, "steps": fit.result.stats["steps"], "converged": fit.converged}
     ]
+
+
+def on_one_core(measure: Callable[..., list[Row]], *arguments: Any) -> list[Row]:
+    """A measurement in a process that is pinned to one core, where the system can do that."""
+    if sys.platform == "linux":
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    return measure(*arguments)
 
 
 def refitting(name: str, first: Task, second: Task, inducing: int) -> list[Row]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import ambigp as ag
 from ambigp.experiments.baselines import peers
-from ambigp.experiments.benchmarks import classes, groups, measurements, small
+from ambigp.experiments.benchmarks import classes, defaults, groups, measurements, small
 from ambigp.experiments.data.crowds import SIMULATED, load_crowd
 from ambigp.experiments.data.images import Split, labelled, scribbled
 from ambigp.experiments.isolation import Benchmark, isolated
@@ -18,6 +18,7 @@ from ambigp.experiments.runner import Report, require_known
 from ambigp.experiments.runs import Results, Run
 
 _PARTS = (
+    "defaults",
     "dense",
     "sparse",
     "small",
@@ -40,8 +41,8 @@ class Settings:
     """Peers that are not installed are left out, with a note.
 
     Attributes:
-        crowd: The set for "small", and "dense" at `dense_items`. GPy runs at the first size
-            only, beside ambigp with `inducing=None`.
+        crowd: The set for "small", "defaults" at `default_items`, and "dense" at `dense_items`.
+            GPy runs at the first size only, beside ambigp with `inducing=None`.
         items, inducing: The simulated problem of "sparse" and "sweep"; "scale" has ten times more.
         steps, gpjax_steps: Each optimises its inducing inputs afresh, for at most so many steps.
         small_crowd: The set for "confidence" and "samplers".
@@ -54,6 +55,7 @@ class Settings:
     parts: tuple[str, ...] = _PARTS
     peers: tuple[str, ...] = tuple(peers.MODULES)
     crowd: str = "md_agreement"
+    default_items: int = 1000
     dense_items: tuple[int, ...] = (2000, 4000)
     items: int = 100_000
     inducing: int = 128
@@ -97,16 +99,18 @@ def plan(settings: Settings, data: Path | None) -> list[Run]:
 
 def report(results: Results) -> Report:
     table = results.table
-    first = table.groupby("work")["seconds"].transform("first")
-    table.insert(3, "times_first", table["seconds"] / first)
+    seconds = table.get("cpu_seconds", table["seconds"]).fillna(table["seconds"])
+    table.insert(3, "times_first", seconds / seconds.groupby(table["work"]).transform("first"))
     errors = {"groups.csv": groups.errors(results.arrays)} if results.arrays else {}
     return {"summary.csv": table.set_index(["work", "contender"]), **errors}
 
 
 def _cases(part: str, s: Settings, data: Path | None) -> Iterator[Case]:
     fit = measurements.classifier
-    if part == "dense":
-        name = s.crowd if data else SIMULATED
+    name = s.crowd if data else SIMULATED
+    if part == "defaults":
+        yield from defaults.cases(name, load_crowd(data, name), s.default_items, s.seed)
+    elif part == "dense":
         for size in s.dense_items:
             task, work = (
                 measurements.task(load_crowd(data, name), size, s.seed),
@@ -148,6 +152,8 @@ def _cases(part: str, s: Settings, data: Path | None) -> Iterator[Case]:
     elif part == "scale":
         for size in (s.items, 10 * s.items):
             yield "GPC^conf, simulated", f"{size:,} items", fit, ("GPC^conf", size, s.inducing)
+        pinned = fit, "GPC^conf", size, s.inducing
+        yield "GPC^conf, simulated", f"{size:,} items, one core", measurements.on_one_core, pinned
     elif part == "classes":
         yield from classes.cases(data, s.many_classes, s.class_items)
     elif part == "groups":
