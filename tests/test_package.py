@@ -46,3 +46,15 @@ def test_importing_everything_leaves_common_names_alone():
 def test_an_unknown_name_is_an_attribute_error():
     with pytest.raises(AttributeError, match="nonesuch"):
         _ = ag.nonesuch
+
+
+@pytest.mark.slow
+def test_predicting_imports_nothing_that_only_fitting_needs(tmp_path):
+    X, y = [[-2.0], [-1.0], [1.0], [2.0]], ["no", "no", "yes", "yes"]
+    ag.save(ag.CrowdClassifier().fit(X, y), tmp_path / "model")
+    script = f"""
+import sys, ambigp as ag
+ag.load({str(tmp_path / "model")!r}).predict([[1.5]])
+print(*{{"arviz", "matplotlib", "dask", "torch", "sklearn.linear_model"}} & sys.modules.keys())
+"""
+    assert not subprocess.check_output([sys.executable, "-c", script]).strip()

@@ -8,9 +8,12 @@ from ambigp.inference.ep.gradient import evidence_gradient, plain_bases
 from ambigp.inference.ep.sweep import Belief, Sites, Sweep, ep_target, sweep
 from ambigp.inference.runtime.blocks import replicated
 from ambigp.inference.runtime.compilation import jit, quick_jit
+from ambigp.inference.runtime.memory import release_freed_memory
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.problem import Problem
 from ambigp.models.gp.prior import Moments
+
+_MANY_ITEMS = 100_000
 
 
 class CompiledSweeper:
@@ -18,14 +21,17 @@ class CompiledSweeper:
 
     def __init__(self, problem: Problem, power: float, free: Values, tol: float) -> None:
         self.power, self.free = power, free
+        self._make_room(problem)
         self.target = Target(problem, *_target(problem, free))
         self.values, self.offsets = self.target.values, self.target.offsets
 
     def sweep(self, sites: Sites) -> Sweep:
+        self._make_room(self.target.problem)
         return _sweep(self.target, self.power, sites)
 
     def gradient(self, point: FixedPoint) -> tuple[Any, Values]:
         at, beliefs = self.target, point.sweep.beliefs
+        self._make_room(at.problem)
         return evidence_gradient(
             at.problem, self.free, self.power, point.sites, beliefs, plain_bases(at)
         )
@@ -35,6 +41,11 @@ class CompiledSweeper:
 
     def predictors(self, of_parts: dict[str, Moments]) -> dict[str, Moments]:
         return _predictors(self.target, of_parts)
+
+    @staticmethod
+    def _make_room(problem: Problem) -> None:
+        if problem.factors.size >= _MANY_ITEMS:
+            release_freed_memory()
 
 
 @jit

@@ -41,3 +41,13 @@ def require_memory_for_prior(rows: int, count: int) -> None:
 
 def _bytes(rows: int, count: int) -> float:
     return 8.0 * (3 * rows * count + 6 * count**2)
+
+
+def release_freed_memory() -> None:
+    """Give back to the system what the C allocator has kept of freed arrays.
+
+    It keeps a pool for each thread, so on a million items that grows to most of a GiB.
+    """
+    import pyarrow
+
+    pyarrow.system_memory_pool().release_unused()

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import scipy
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
-from scipy.optimize import minimize_scalar
 from scipy.special import log_ndtr, log_softmax, softmax
 
 from ambigp.models.base.checks import AnyArray, as_integers, require_same_length
@@ -138,7 +138,7 @@ def _plurality_scale(
     votes = rng.multinomial(sizes, shares / shares.sum(axis=1, keepdims=True))
     winners = votes == votes.max(axis=1, keepdims=True)
     weights = winners / winners.sum(axis=1, keepdims=True)
-    best = minimize_scalar(
+    best = scipy.optimize.minimize_scalar(
         lambda s: -np.sum(weights * log_softmax(f / s, axis=1)), bounds=(0.05, 1), method="bounded"
     )
     return np.array([best.x])

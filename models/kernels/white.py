@@ -2,8 +2,8 @@
 
 import jax
 import jax.numpy as jnp
+import scipy
 from jax import Array, lax
-from scipy.spatial.distance import cdist
 
 from ambigp.models.kernels.base import VarianceOnly
 from ambigp.models.kernels.parameters import number
@@ -34,7 +34,9 @@ class White(VarianceOnly):
     """
 
     def __call__(self, X: Array, Z: Array) -> Array:
-        equal = cdist(X, Z, "hamming") == 0 if is_numpy() else _equal_rows(X, Z)
+        equal = (
+            scipy.spatial.distance.cdist(X, Z, "hamming") == 0 if is_numpy() else _equal_rows(X, Z)
+        )
         return xp.where(equal, number(self.variance), 0.0)
 
 

@@ -6,8 +6,6 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn.impute import SimpleImputer
-from sklearn.preprocessing import OneHotEncoder
 
 from ambigp.estimators.scaling import Scaling
 from ambigp.io.categories import category_digest, category_key, why_not_categories
@@ -150,14 +148,13 @@ class Preparation(NamedTuple):
             )
         parts = [np.delete(values, list(self.categories), axis=1)]
         for at, names in self.categories.items():
-            codes = [np.arange(len(names), dtype=float)]
-            one_hot = OneHotEncoder(categories=codes, handle_unknown="ignore", sparse_output=False)
-            parts.append(one_hot.fit_transform(values[:, [at]]))
+            parts.append(values[:, [at]] == np.arange(len(names)))  # all zero for an unknown one
         return np.hstack([*parts, missing[:, self.gaps]])
 
     def scaling(self, matrix: Floats, weight: Floats | None) -> Scaling:
         """Standardise the `matrix` [N, D'] of training, but for its columns of 0 and 1."""
-        filled = SimpleImputer().fit_transform(matrix) if np.isnan(matrix).any() else matrix
+        gaps = np.isnan(matrix)
+        filled = np.where(gaps, np.nanmean(matrix, axis=0), matrix) if gaps.any() else matrix
         centre, factor = Scaling.standardising(filled, weight)
         first = len(factor) - sum(map(len, self.categories.values())) - len(self.gaps)
         centre[first:], factor[first:] = 0, factor[first:] > 0

@@ -1,7 +1,7 @@
 """Notes on how far an audit can be trusted, and on what the votes cannot settle."""
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from ambigp.estimators.annotators.reliability import expected_counts
 from ambigp.estimators.crowd.audit.agreement import ordinal_alpha
@@ -100,7 +100,7 @@ def _in_two_camps(counts: Floats) -> bool:
     tables = [*excess[~few], excess[rivals].sum(axis=0)]
     hidden = 0.0
     for table, size in zip(tables, [*num_votes[~few], num_votes[rivals].sum()], strict=True):
-        knowledge = table[linear_sum_assignment(table, maximize=True)].sum()
+        knowledge = table[scipy.optimize.linear_sum_assignment(table, maximize=True)].sum()
         if knowledge > _KNOWING * size:
             hidden += knowledge - max(np.trace(table), 0)
     return bool(hidden > _RIVAL * used[used > 0].sum())
