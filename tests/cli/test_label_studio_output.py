@@ -10,26 +10,11 @@ from stand_in_encoders import stand_ins  # noqa: F401
 from tool_exports import annotation, write_json, write_lines
 
 import ambigp as ag
-from ambigp.cli import main
 from ambigp.io.raw import image_paths
 
 pytestmark = pytest.mark.filterwarnings("default::UserWarning")
 MOODS = ["good", "bad"] * 12
 FIT = ["-o", "m", "--model", "annotators", "--inducing", "12"]
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*args, status=0):
-        with pytest.raises(SystemExit) as stop:
-            main(list(args))
-        captured = capsys.readouterr()
-        assert stop.value.code == status, captured.err
-        return captured
-
-    return run
 
 
 def result(kind, value):
@@ -177,3 +162,15 @@ def test_an_upload_that_two_files_could_have_been_is_refused(tmp_path):
         (tmp_path / name).touch()
     with pytest.raises(ValueError, match="could be any of"):
         image_paths(pd.Series(["/data/upload/1/0a1b2c3d-my_cat_1.png"]), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "names", [["NA", "None", "yes"], ["1.10", "1.1", "2"], ["Yes", "yes", "no"]]
+)
+def test_gold_is_taken_in_the_projects_own_spelling(run, names):
+    results = [result("choices", {"choices": [name]}) for name in names * 4]
+    export([{"body": str(n)} for n in range(12)], results)
+    rows = [f'"{101 + n}","{name}","suspect"\n' for n, name in enumerate(names)]
+    Path("gold.csv").write_text("".join(["item,label,picked\n", *rows]))
+    run("aggregate", "export.json", "--gold", "gold.csv", "-o", "out.json")
+    assert [task["result"][0] for task in written()[1:4]] == results[:3]

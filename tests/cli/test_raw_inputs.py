@@ -13,27 +13,12 @@ from stand_in_encoders import stand_ins  # noqa: F401
 from tool_exports import choice, task, write_json
 
 import ambigp as ag
-from ambigp.cli import main
 from ambigp.cli.inputs import Layout, read_training
 
 pytestmark = pytest.mark.filterwarnings("default::UserWarning")
 MOODS = ["good", "bad"] * 20
 TEXTS = [f"A {mood} film, <b>number</b> {n}" + "!" * (n % 7) for n, mood in enumerate(MOODS)]
 FIT = ["-o", "m", "--model", "annotators", "--inducing", "12"]
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*args, status=0):
-        with pytest.raises(SystemExit) as stop:
-            main(list(args))
-        captured = capsys.readouterr()
-        assert stop.value.code == status, captured.err
-        return captured
-
-    return run
 
 
 def export(field="text", inputs=TEXTS):

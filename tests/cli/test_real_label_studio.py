@@ -11,23 +11,9 @@ import pytest
 from label_studio_server import studio  # noqa: F401
 from stand_in_encoders import stand_ins  # noqa: F401
 
-from ambigp.cli import main
-
 pytestmark = [pytest.mark.label_studio, pytest.mark.filterwarnings("ignore::UserWarning")]
 NUM_TASKS, NUM_DONE = 30, 24
 NAMES = ["Ada Lovelace", "Bo", "Cy Young", "Di"]
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*args):
-        with pytest.raises(SystemExit) as stop:
-            main(list(args))
-        assert stop.value.code == 0, capsys.readouterr().err
-
-    return run
 
 
 @pytest.fixture(scope="module")

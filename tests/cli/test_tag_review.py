@@ -7,28 +7,13 @@ import pandas as pd
 import pytest
 from browser import chromium, downloaded, press, visit  # noqa: F401
 
-from ambigp.cli import main
 from ambigp.estimators.tag.review import read_reviewed
 
 NAMES = ["Ada", "Bo", "Cy", "Di"] * 2
 WORDS = ["Ada", "Lovelace", "Bo", "in", "Rome"]
 
 
-@pytest.fixture
-def tag(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-
-    def tag(*args):
-        with pytest.raises(SystemExit) as stop:
-            main(["tag", *args])
-        captured = capsys.readouterr()
-        assert stop.value.code == 0, captured.err
-        return captured
-
-    return tag
-
-
-def test_spans_are_corrected_in_their_sentences(tag, visit):  # noqa: F811
+def test_spans_are_corrected_in_their_sentences(run, visit):  # noqa: F811
     def row(word, *tags):
         return "\t".join([word, *tags * (12 // len(tags))]) + "\n"
 
@@ -38,8 +23,8 @@ def test_spans_are_corrected_in_their_sentences(tag, visit):  # noqa: F811
     ]
     header = row("word", *map("person{}".format, range(12)))
     Path("crowd.conll").write_text(header + "\n".join(sentences))
-    tag("fit", "crowd.conll", "-o", "m")
-    printed = tag("audit", "m", "crowd.conll", "--report", "page.html").out
+    run("tag", "fit", "crowd.conll", "-o", "m")
+    printed = run("tag", "audit", "m", "crowd.conll", "--report", "page.html").out
     assert (printed.count("person"), printed.count("2 more annotators")) == (10, 1)
 
     page = visit(Path("page.html"))
@@ -55,13 +40,13 @@ def test_spans_are_corrected_in_their_sentences(tag, visit):  # noqa: F811
     page.reload()
     assert json.loads(downloaded(page, Path("gold.csv"))["label"][1]) == [[2, 4, "LOC", "<b> Rome"]]
 
-    tag("fit", "crowd.conll", "--gold", "gold.csv", "-o", "better")
-    tag("audit", "better", "crowd.conll", "--gold", "gold.csv", "-o", "tags.csv")
+    run("tag", "fit", "crowd.conll", "--gold", "gold.csv", "-o", "better")
+    run("tag", "audit", "better", "crowd.conll", "--gold", "gold.csv", "-o", "tags.csv")
     tags = pd.read_csv("tags.csv").groupby("sentence")["tag"].agg(" ".join)
     assert tags[int(first)] == "B-PER I-PER I-PER B-LOC"
     assert tags[int(second)] == "O O B-LOC I-LOC"
 
-    tag("predict", "m", "crowd.conll", "-o", "tasks.json")
+    run("tag", "predict", "m", "crowd.conll", "-o", "tasks.json")
     task = json.loads(Path("tasks.json").read_text())[0]
     assert task["data"] == {"text": "ask Ada <b> Rome", "item": "1"}
     value = task["predictions"][0]["result"][0]["value"]

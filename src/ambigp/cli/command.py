@@ -10,8 +10,8 @@ class StrictCommand(TyperCommand):
     """Only options that take a list may be repeated."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        _, _, given = self.make_parser(ctx).parse_args(list(args))
-        for option, times in Counter(given).items():
+        _, _, occurrences = self.make_parser(ctx).parse_args(list(args))
+        for option, times in Counter(occurrences).items():
             if times > 1 and not option.multiple:
                 names = "/".join([*option.opts, *option.secondary_opts])
                 ctx.fail(f"{names} was given {times} times, but takes one value; keep one.")

@@ -41,9 +41,9 @@ def of_table(
     renamed = {stored.matching(old)[0]: new for old, new in fields.items() if stored.matching(old)}
     aside = {*id_columns, *index_columns(stored), "", *stored.matching(*filter(None, voting))}
     aside = (aside - set(holds_text)) | set(renamed.values())
-    kept = [column for column in stored.frame if column in renamed or column not in aside]
+    columns = [column for column in stored.frame if column in renamed or column not in aside]
     ids = ids.drop_duplicates()
-    rows = stored.frame.loc[ids.index, kept].rename(columns=renamed).to_dict("records")
+    rows = stored.frame.loc[ids.index, columns].rename(columns=renamed).to_dict("records")
     tasks = {
         str(item): {"data": data_of_row(cells, holds_text)}
         for item, cells in zip(ids, rows, strict=True)

@@ -87,7 +87,7 @@ def write_page(
         if not are_spans:  # every word has a tag, so only the differences are of interest
             marked = {name: sorted(set(tags) - set(agreed)) for name, tags in marked.items()}
         label = [(first, end, types.index(kind)) for first, end, kind in agreed]
-        mentioned = [kind for given in (*marked.values(), agreed) for *_, kind in given]
+        mentioned = [kind for version in (*marked.values(), agreed) for *_, kind in version]
         likely = [types.index(kind) for kind in dict.fromkeys(mentioned + types) if kind in types]
         questions.append(Question(ids[row], picked, label, likely, words[row]))
         sentences.append(_Sentence(words[row], sureness[row].tolist(), list(marked.items())))

@@ -98,8 +98,8 @@ def project_of(
     kind = results[-1]["type"].lower()
     answers = {}
     for result in results:
-        given = result["value"].get(_ONE_VALUE.get(kind, kind), [])
-        for answer in given if isinstance(given, list) else [given]:
+        value = result["value"].get(_ONE_VALUE.get(kind, kind), [])
+        for answer in value if isinstance(value, list) else [value]:
             text = "/".join(map(str, answer)) if isinstance(answer, list) else cell_text(answer)
             answers[text] = answer
     cells = (cell for task in tasks for cell in task["data"].items() if cell[1] is not None)
