@@ -113,6 +113,7 @@ class Trees(NamedTuple):
             nodes = jnp.where(labels[:, None] == jnp.arange(len(table)), unary, 0).sum(axis=1)
             return nodes.at[second].add(edges.astype(nodes.dtype))
 
+        @jax.checkpoint  # or a gradient would store this branch's values even when it is not taken
         def summed_out() -> Array:
             return self._log_normalisers(unary + exact.clamping(labels, len(table)), table)
 

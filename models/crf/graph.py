@@ -67,8 +67,18 @@ class Graph(NamedTuple):
         return cls((size,), pairs)
 
     @classmethod
+    def chains(cls, lengths: Sequence[int]) -> Self:
+        """Plain chains of some positive `lengths`, numbered one after another."""
+        is_last = np.zeros(sum(lengths), bool)
+        is_last[np.cumsum(lengths) - 1] = True
+        first = np.flatnonzero(~is_last)
+        return cls((len(is_last),), np.column_stack([first, first + 1]))
+
+    @classmethod
     def joined(cls, graphs: Sequence["Graph"]) -> Self:
         """Several graphs as one, with their nodes numbered one graph after another."""
+        if all(len(g.shape) == 1 and g.pairs is None and g.strengths is None for g in graphs):
+            return cls.chains([graph.size for graph in graphs])
         starts = np.cumsum([0, *(graph.size for graph in graphs)])
         pairs, strengths = zip(*(graph.edges() for graph in graphs), strict=True)
         moved = [each + start for each, start in zip(pairs, starts[:-1], strict=True)]
