@@ -41,3 +41,12 @@ def test_the_best_valid_tags_match_enumeration():
 def test_iob1_and_plain_tags_have_no_rules():
     assert Grammar.of(BIO, [np.array([2, 2, 4, 3, 1])]).allowed.all()
     assert Grammar.of(["NOUN", "VERB"], [np.array([0, 1])]).allowed.all()
+
+
+def test_m_is_another_spelling_of_i():
+    assert spans(["B-X", "M-X", "E-X", "S-X"]) == [(0, 3, "X"), (3, 4, "X")]
+    with_m, with_i = (
+        Grammar.of(["B-X", middle, "E-X", "S-X", "O"], [np.arange(5)]) for middle in ("M-X", "I-X")
+    )
+    assert np.array_equal(with_m.allowed, with_i.allowed)
+    assert not with_m.allowed[1, 4]

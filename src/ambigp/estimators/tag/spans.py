@@ -9,18 +9,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-_TAG = re.compile(r"([BIESLU])(?:-(.+))?")
+_TAG = re.compile(r"([BIMESLU])(?:-(.+))?")
 _OPEN, _CONTINUING = ("B", "I"), ("I", "E", "L")
 
 
 def _parts(tag: object) -> tuple[str, str]:
-    """A tag's prefix and its type. Any tag outside the schemes counts as O."""
+    """A tag's prefix and its type. M, for middle, is I. Any tag outside the schemes counts as O."""
     match = _TAG.fullmatch(tag) if isinstance(tag, str) else None
-    return (match[1], match[2] or "") if match else ("O", "")
+    return (match[1].replace("M", "I"), match[2] or "") if match else ("O", "")
 
 
 def marks_spans(classes: Iterable[object]) -> bool:
-    """Whether these are the tags of BIO, or of its variants BIOES and BILOU."""
+    """Whether these are the tags of BIO, or of its variants BIOES, BMES and BILOU."""
     prefixes = [_parts(tag)[0] for tag in classes if tag != "O"]
     return bool(prefixes) and "O" not in prefixes
 
