@@ -44,7 +44,10 @@ def tag(tmp_path, monkeypatch, capsys):
 
 
 def test_from_a_column_for_each_annotator_to_scores(tag):
-    assert "4 annotators (converged)" in tag("fit", "crowd.conll", "-o", "m").out
+    printed = tag("fit", "crowd.conll", "-o", "m").out
+    assert "4 annotators (converged)" in printed
+    held_out = "held-out tokens, against the annotators' consensus: accuracy {accuracy:.3f}"
+    assert held_out.format(**ag.load("m").validation_) in printed
     tag("audit", "m", "crowd.conll", "-o", "consensus.conll", "--annotators", "people.csv")
     assert pd.read_csv("people.csv")["annotator"].tolist() == ["d", "c", "b", "a"]
     consensus = read_corpus("consensus.conll").targets(crowd=False)
@@ -58,6 +61,7 @@ def test_from_a_column_for_each_annotator_to_scores(tag):
     printed = tag("score", "m", "test.conll").out
     assert f"accuracy {accuracy:.4f}" in printed
     assert re.search(rf"all .* {tagger.score(NEW, TRUTH):.4f}\n", printed)
+    assert re.search(rf"B-LOC +{np.sum(np.concatenate(TRUTH) == 'B-LOC')} ", printed)
     assert "name the true ones" in tag("score", "m", "crowd.conll", status=1).err
 
 
@@ -69,10 +73,22 @@ def test_from_label_studios_spans(tag):
 
     tasks = [task(i, f"ask {name} now", marked(name)) for i, name in enumerate(["Ada", "Bo", "Cy"])]
     write_json(Path("export.json"), [*tasks, task(9, "ask Di now")])
-    assert "no sentence was tagged twice" in tag("fit", "export.json", "-o", "m").err
+    fitted = tag("fit", "export.json", "-o", "m")
+    assert "no sentence was tagged twice" in fitted.err
+    assert "too few tags to hold some out" in fitted.out
     assert "9 tokens: accuracy 1.0000" in tag("score", "m", "export.json").out
     tag("predict", "m", "export.json", "-o", "tags.conll")
     assert read_corpus("tags.conll").tags[-1] == {"tag": ["O", "B-PER", "O"]}
+
+
+def test_plain_text_is_split_into_words_with_their_places(tag):
+    line = "Today we met Ada, and left."
+    Path("new.txt").write_text(f"{line}\n")
+    tag("predict", SAVED, "new.txt", "-o", "tags.csv", "--plain-text")
+    table = pd.read_csv("tags.csv")
+    words = ["Today", "we", "met", "Ada", ",", "and", "left", "."]
+    assert table["word"].tolist() == [line[a:b] for a, b in table[["start", "end"]].values] == words
+    assert table["tag"].tolist() == ag.load(SAVED).predict([words])[0].tolist()
 
 
 def test_words_stay_text_in_a_table(tag):

@@ -18,8 +18,18 @@ app = Typer(help="Give each word of a text calibrated probabilities of tags.", n
 _HASHES = "It does have hashes of the words, by which one can test whether a given word occurred."
 _OUTPUT = "A CoNLL file to write; or by its ending, .csv for a table and .json for Label Studio."
 _MOST_ANNOTATORS = 10  # that are shown on the terminal
+_WEAKEST_TAGS = 3  # that `fit` names
 _COLUMNS: dict[str, Any] = {"metavar": "COLUMN", "rich_help_panel": "Columns, by name or number"}
 File = Annotated[Path, Argument(help="A CoNLL file, or Label Studio's or Prodigy's spans.")]
+Untagged = Annotated[Path, Argument(help="Plain text, or any file that `tag fit` reads.")]
+Plain = Annotated[
+    bool | None,
+    Option(
+        "--plain-text/--columns",
+        help="What the file is, where its lines could be either.",
+        show_default=False,
+    ),
+]
 Model = Annotated[Path, Argument(help="A model file that `tag fit` wrote.")]
 Output = Annotated[Path, Option("--output", "-o", help=_OUTPUT)]
 Gold = Annotated[
@@ -83,18 +93,24 @@ def fit(
     sizes += [plural(len(tagger.annotators_), "annotator")] * bool(tagger.annotators_)
     state = "converged" if _converged(tagger) else "NOT CONVERGED"
     show(f"{', '.join(sizes)} ({state}). Tags: {' '.join(tagger.classes_)}")
+    show(_held_out_summary(tagger))
 
 
 @app.command()
 def predict(
-    model: Model, file: File, output: Output, words: Words = None, attributes: Attributes = None
+    model: Model,
+    file: Untagged,
+    output: Output,
+    plain: Plain = None,
+    words: Words = None,
+    attributes: Attributes = None,
 ) -> None:
     """Write each word's tag and its probability. A table gets every tag's probability too."""
     options.require_output(output, model, file)
     options.require_csv_or_json(output)
     import numpy as np
 
-    tagger, corpus = _opened(model, file, words, None, attributes)
+    tagger, corpus = _opened(model, file, words, None, attributes, plain)
     found = tagger.predict_proba(corpus.tokens)
     every, best = np.concatenate(found), np.concatenate(tagger.decode(found))
     columns = {"tag": best, "probability": every[best[:, None] == tagger.classes_]}
@@ -107,8 +123,8 @@ def predict(
 def score(
     model: Model, file: File, words: Words = None, tags: Tags = None, attributes: Attributes = None
 ) -> None:
-    """Compare a tagger with true tags: accuracy, log-loss, and the F1 of exact spans."""
-    from ambigp.estimators.tag.scores import token_scores
+    """Compare a tagger with true tags: accuracy, log-loss, and the F1 of each tag and span."""
+    from ambigp.estimators.tag.scores import tag_scores, token_scores
     from ambigp.estimators.tag.spans import marks_spans, span_scores
     from ambigp.estimators.tag.tagger import true_tags
     from ambigp.io.messages import listing
@@ -126,7 +142,9 @@ def score(
     truth, best = true_tags(truth, found), tagger.decode(found)
     scores = token_scores(truth, best, found, tagger.classes_)
     show("{tokens:,} tokens: accuracy {accuracy:.4f}, log-loss {log_loss:.4f}".format(**scores))
+    show_table(tag_scores(truth, best), decimals=4)
     if marks_spans(tagger.classes_):
+        show("\nExact spans:")
         show_table(span_scores(truth, best), decimals=4)
 
 
@@ -173,6 +191,21 @@ def audit(
     show_table(found.annotators, _MOST_ANNOTATORS, f"annotators, who do better, {rest}")
 
 
+def _held_out_summary(tagger: "Tagger") -> str:
+    """What `validation_` says, with the tags that most need more examples."""
+    if (scores := tagger.validation_) is None:
+        return "There are too few tags to hold some out; check the tagger with `ambigp tag score`."
+    truth = ", against the annotators' consensus" if tagger.annotators_ else ""
+    figures = "accuracy {accuracy:.3f}, log-loss {log_loss:.3f}".format(**scores)
+    if "span_f1" in scores:
+        figures += f", F1 of exact spans {scores['span_f1']:.3f}"
+    summary = f"On {scores['tokens']:,} held-out tokens{truth}: {figures}."
+    by_f1 = sorted(scores["f1_by_tag"].items(), key=lambda pair: pair[1])
+    if weakest := [f"{tag} {f1:.2f}" for tag, f1 in by_f1[:_WEAKEST_TAGS] if round(f1, 2) < 1]:
+        summary += f"\nThe weakest tags, by F1: {', '.join(weakest)}."
+    return summary
+
+
 def _with_gold(
     corpus: "Corpus", gold: Path | None, *, crowd: bool
 ) -> tuple[list[Any], dict[int, "Reviewed"]]:
@@ -192,14 +225,19 @@ def _words(corpus: "Corpus") -> list[list[str]]:
 
 
 def _opened(
-    model: Path, file: Path, words: str | None, tags: list[str] | None, attributes: list[str] | None
+    model: Path,
+    file: Path,
+    words: str | None,
+    tags: list[str] | None,
+    attributes: list[str] | None,
+    plain: bool | None = None,
 ) -> tuple["Tagger", "Corpus"]:
     from ambigp.estimators.tag.tagger import Tagger
     from ambigp.io.messages import plural
     from ambigp.io.sequences.files import read_corpus
     from ambigp.storage import load
 
-    corpus = read_corpus(file, words=words, tags=tags, attributes=attributes or ())
+    corpus = read_corpus(file, words=words, tags=tags, attributes=attributes or (), plain=plain)
     tagger = load(model)
     if not (isinstance(tagger, Tagger) and tagger.features_.form == "words"):
         raise ValueError(f"{model} does not hold a tagger of words, as `ambigp tag fit` writes")
@@ -236,6 +274,8 @@ def _write(
     rows = [(name, t, token[0]) for name, own in pairs for t, token in enumerate(own, 1)]
     table = pd.DataFrame(rows, columns=["sentence", "position", "word"])
     table = table.assign(**{name: np.asarray(each) for name, each in columns.items()})
+    if corpus.offsets is not None:
+        table[["start", "end"]] = np.concatenate(corpus.offsets)
     write = write_csv if _is_csv(output) else write_conll
     write(table.set_index(["sentence", "position"]).round(4), output)
     note(f"Wrote {output}.")

@@ -1,5 +1,7 @@
 """The tagger on made-up sentences, with simulated annotators."""
 
+from itertools import chain
+
 import numpy as np
 import pytest
 from grid_enumeration import GraphEnumeration
@@ -10,7 +12,6 @@ from support import DATA
 
 import ambigp as ag
 from ambigp.estimators.annotators import fields
-from ambigp.estimators.tag import tuning
 from ambigp.estimators.tag.potentials import Potentials
 from ambigp.estimators.tag.spans import span_scores
 from ambigp.experiments.data.sequences import simulated
@@ -169,21 +170,36 @@ def test_tempered_marginals_match_enumeration():
     assert_allclose(given[1], [[1, 0, 0]], atol=1e-9)
 
 
-def test_held_out_sequences_choose_the_candidate_and_undo_its_confidence():
+def test_the_held_out_score_is_honest_about_tags_that_can_only_be_learned_by_heart():
+    """Every word is new and every tag is random, so a fit that saw a label would give it away."""
     rng = np.random.default_rng(0)
-    true = rng.dirichlet(np.ones(3), (200, 10))
-    labels = list((true.cumsum(axis=2) < rng.random((200, 10, 1))).sum(axis=2))
+    X = [sparse.csr_array(rows) for rows in np.split(0.9 * np.eye(400), 40)]
+    y = list(rng.integers(2, size=(40, 10)))
+    tagger = clone(TAGGER).fit(X, y)
+    assert tagger.score(X, y) > 0.95
+    assert tagger.validation_["tokens"] == 400
+    assert tagger.validation_["accuracy"] == pytest.approx(0.5, abs=0.075)
+    assert tagger.validation_["log_loss"] == pytest.approx(np.log(2), abs=0.02)
 
-    def predict(candidate, shown):
-        hidden = np.all(np.equal(shown, -1), axis=1)[:, None, None]
-        return Potentials(list(3 * np.log(candidate) * hidden), np.zeros((3, 3)))
 
-    assert tuning.choose([true[::-1], true], predict, labels, 0) == pytest.approx((1, 3), rel=0.1)
+def test_the_held_out_score_foretells_that_on_new_sentences(tagger, crowd):
+    for fitted in (tagger, crowd):
+        assert fitted.validation_["span_f1"] == pytest.approx(fitted.score(NEW, TRUTH), abs=0.1)
+        assert list(fitted.validation_["f1_by_tag"]) == fitted.classes_.tolist()
+
+
+def test_one_long_document_is_learned_and_tested_in_pieces():
+    document, tags = [*chain(*X)], [*chain(*Y)]
+    tagger = clone(TAGGER).fit([document], [tags])
+    assert tagger.fit_.kwargs["y"].shape[1] <= 128 < len(document)
+    assert tagger.validation_["tokens"] == len(document)
+    assert tagger.score([[*chain(*NEW)]], [[*chain(*TRUTH)]]) > 0.9
 
 
 def test_saving_and_arviz(crowd, tmp_path):
     ag.save(crowd, tmp_path / "m")
     assert_allclose(ag.load(tmp_path / "m").consensus(X, VOTES)[0], crowd.consensus(X, VOTES)[0])
+    assert ag.load(tmp_path / "m").validation_ == crowd.validation_
     tree = ag.to_arviz(crowd, num_draws=4)
     assert tree.posterior["class"].values.tolist() == crowd.classes_.tolist()
     assert tree.log_likelihood["y"].shape == (1, 4, 60)

@@ -110,7 +110,7 @@ def _encoded(sequences: Sequences, encoder: TextEncoder | None) -> NDArray[np.fl
 def _checked(sequence: Any, name: str) -> tuple[Form, int, Any] | None:
     """Its form, its width and its rows; None if it is empty."""
     if sparse.issparse(sequence) and sequence.ndim == 2:
-        return ("sparse", sequence.shape[1], sequence) if sequence.shape[0] else None
+        return ("sparse", sequence.shape[1], sequence.tocsr()) if sequence.shape[0] else None
     if isinstance(sequence, str | bytes | dict) or not hasattr(sequence, "__len__"):
         advice = "; split a text into words, and pass a list of such lists"
         raise TypeError(f"{name} must be {_EXPECTED}{advice * isinstance(sequence, str)}")

@@ -1,6 +1,5 @@
 """Chains under the posterior mean of a fit's potentials, at any temperature."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -36,9 +35,6 @@ class Potentials(NamedTuple):
     def lengths(self) -> list[int]:
         return [len(unary) for unary in self.unaries]
 
-    def at(self, sequences: Sequence[int]) -> Self:
-        return self._replace(unaries=[self.unaries[i] for i in sequences])
-
     def plus(self, evidence: NDArray[np.float64]) -> Self:
         """The chains with `evidence` [n, K] added to the unaries of all their n tokens."""
         unary = np.concatenate(self.unaries) + evidence
@@ -50,7 +46,7 @@ class Potentials(NamedTuple):
         unary = np.concatenate(self.unaries) / temperature
         if given is not None:
             unary += np.asarray(clamping(np.concatenate(given), len(self.table)))
-        graph = Graph.joined([Graph(each.shape[:1]) for each in self.unaries])
+        graph = Graph.chains(self.lengths)
         found = graph_marginals(graph, unary[None], self.table[None] / temperature).probabilities
         if not np.isfinite(found).all():
             raise NumericalError("the prediction is not finite; check the scale of the features")

@@ -6,8 +6,10 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
+from ambigp.estimators.tag.spans import marks_spans, span_scores
 from ambigp.io.messages import listing, plural
 
 
@@ -39,3 +41,42 @@ def token_scores(
     given = np.concatenate(probabilities)[labels >= 0, labels[labels >= 0]]
     loss = -np.log(np.maximum(given, 1e-300)).mean()
     return {"tokens": len(right), "accuracy": float(right.mean()), "log_loss": float(loss)}
+
+
+def tag_scores(truth: Iterable[Sequence[Any]], predicted: Sequence[NDArray[Any]]) -> pd.DataFrame:
+    """A row for each tag that is true or predicted at a token whose true tag is known.
+
+    The columns are its true `tokens`, its `precision`, `recall` and `f1`, and the tag that it is
+    most often `mistaken_for`. A ratio with nothing to divide by is NaN.
+    """
+    tokens = pd.DataFrame(
+        {"tag": [*chain.from_iterable(truth)], "predicted": np.concatenate(predicted).tolist()},
+        dtype=object,
+    ).dropna()
+    counts = pd.crosstab(tokens["tag"], tokens["predicted"])
+    tags = counts.index.union(counts.columns).rename("tag")
+    counts = counts.reindex(index=tags, columns=tags, fill_value=0)
+    true, claimed, right = counts.sum(axis=1), counts.sum(axis=0), np.diag(counts)
+    mistakes = counts - np.diag(right)
+    return pd.DataFrame(
+        {
+            "tokens": true,
+            "precision": right / claimed,
+            "recall": right / true,
+            "f1": 2 * right / (true + claimed),
+            "mistaken_for": mistakes.idxmax(axis=1).astype(object).where(true > right),
+        }
+    )
+
+
+def summary(
+    truth: Sequence[Sequence[Any]],
+    predicted: Sequence[NDArray[Any]],
+    probabilities: Sequence[NDArray[np.floating]],
+    classes: NDArray[Any],
+) -> dict[str, Any]:
+    """`token_scores`, with `f1_by_tag` for the true tags, and `span_f1` if they mark spans."""
+    scores: dict[str, Any] = token_scores(truth, predicted, probabilities, classes)
+    if marks_spans(classes):
+        scores["span_f1"] = float(span_scores(truth, predicted)["f1"].iloc[-1])
+    return scores | {"f1_by_tag": tag_scores(truth, predicted).query("tokens > 0")["f1"].to_dict()}

@@ -16,8 +16,8 @@ from ambigp.estimators.tag.audit import TagAudit, audited
 from ambigp.estimators.tag.consensus import TagConsensus, agreed, token_ballots
 from ambigp.estimators.tag.features import Sequences, TokenFeatures
 from ambigp.estimators.tag.potentials import by_sequence
-from ambigp.estimators.tag.scores import coded, token_scores
-from ambigp.estimators.tag.spans import Grammar, marks_spans, span_scores
+from ambigp.estimators.tag.scores import coded, summary
+from ambigp.estimators.tag.spans import Grammar
 from ambigp.estimators.tag.tags import Known, TagCoding, Tagged, checked_tags
 from ambigp.inference.method import Method
 from ambigp.inference.runtime import progress
@@ -48,6 +48,10 @@ class Tagger(BaseEstimator):
         crowd_: The posterior of the model `Annotators`, or None.
         temperature_: What the mean potentials are divided by, as held-out sequences chose; or None,
             if predictions average over the posterior.
+        validation_: Scores on training sequences, from fits that left them out: the number of
+            `tokens`, the `accuracy`, the `log_loss`, the `f1_by_tag`, and for tags such as BIO's
+            the `span_f1`. With annotators their consensus stands for the truth. It is None if
+            there were too few tags to hold some out.
 
     Example:
         >>> import ambigp as ag
@@ -101,11 +105,14 @@ class Tagger(BaseEstimator):
                     data, grammar, self.kernel, method, seed
                 )
                 data = agreed(data, consensus.truth(data.X, data.y), grammar)
-            self.fit_, self.temperature_ = training.trained(data, self.kernel, method, seed)
+            self.fit_, self.temperature_, held_out = training.trained(
+                data, self.kernel, method, seed
+            )
         self.classes_, self.annotators_ = coding
         self.encoder_, self.features_ = encoder, features
         self.project_: Any = None  # the Label Studio project whose export `ambigp tag fit` read
         self.grammar_, self.annotator_fit_, self.crowd_ = grammar, prior, crowd
+        self.validation_ = held_out and self._validation(held_out)
         return self
 
     def predict_proba(self, X: Sequence[Any]) -> list[NDArray[np.float64]]:
@@ -175,12 +182,10 @@ class Tagger(BaseEstimator):
         Args:
             X, y: As for `fit`, with one tag for each token. Unknown ones are not scored.
         """
-        found = self.predict_proba(X)
-        truth, best = true_tags(y, found), self.decode(found)
-        scores = token_scores(truth, best, found, self.classes_)
-        if marks_spans(self.classes_):
-            return float(span_scores(truth, best)["f1"].iloc[-1])
-        return scores["accuracy"]
+        probabilities = self.predict_proba(X)
+        truth, predicted = true_tags(y, probabilities), self.decode(probabilities)
+        scores = summary(truth, predicted, probabilities, self.classes_)
+        return float(scores.get("span_f1", scores["accuracy"]))
 
     def held_out(self, X: Sequence[Any], y: Sequence[Any]) -> tuple[Any, Any]:
         """For `compare`: each sequence's probabilities [T, K] and classes [T], with -1 for none."""
@@ -192,6 +197,13 @@ class Tagger(BaseEstimator):
         """The names along the dimensions of `to_arviz`."""
         check_is_fitted(self, "fit_")
         return dict.fromkeys(("class", "neighbour_class"), self.classes_)
+
+    def _validation(self, held_out: training.HeldOut) -> dict[str, Any]:
+        """The value of `validation_`."""
+        names = [*self.classes_.tolist(), None]  # so that the label -1 is an unknown tag
+        truth = [[names[label] for label in labels] for labels in held_out.labels]
+        probabilities = held_out.probabilities
+        return summary(truth, self.decode(probabilities), probabilities, self.classes_)
 
     def _rows(self, sequences: Sequences) -> list[Any]:
         """The features [T, D] of each sequence that is not empty."""

@@ -1,7 +1,9 @@
 """The CRFs behind a tagger, and their fits to one list of tags for each sequence."""
 
+import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,13 +18,16 @@ from ambigp.inference.fitted import Fit
 from ambigp.inference.fitting import Start, fit_from
 from ambigp.inference.method import Method
 from ambigp.inference.posterior import Draws, Gaussian
+from ambigp.inference.runtime import progress
 from ambigp.inference.variational.method import Variational
 from ambigp.models.crf.gpstruct import GPStruct
 from ambigp.models.gp.prior import GP
 from ambigp.models.kernels import RBF, Kernel, Linear
 
 _VARIANCES = 1.0, 4.0, 16.0, 64.0, 256.0  # of f at a token, under the prior
+_FIRST_VARIANCE = 4.0  # of the search, since a narrow prior is the quickest to fit afresh
 _TRANSITION_SCALE = 2.0
+_LONGEST_PIECE = 128  # tokens
 # What is left to gain at that tolerance hardly moves the predictions. Held-out fits are many, so a
 # kernel with a prior stays at its mode.
 _FAST = Variational(tol=1e-3, hyperparameters="mode")
@@ -49,34 +54,108 @@ class Data(NamedTuple):
         """For each sequence, whether anybody tagged each token [T]."""
         return (np.max([*_lists(item)], axis=0) >= 0 for item in self.y)
 
+    def in_pieces(self) -> Self:
+        """The data with each long sequence cut into even pieces. Each must have one list of tags.
+
+        The likelihood takes a step for each token of the longest sequence, and pads all the labels
+        to that length. A cut drops one transition from it, and leaves every token its features.
+        """
+        X, y = [], []
+        for features, tags in zip(self.X, self.y, strict=True):
+            count = math.ceil(len(tags) / _LONGEST_PIECE)
+            for start, end in pairwise(np.arange(count + 1) * len(tags) // count):
+                X.append(features if count == 1 else features[start:end])
+                y.append(tags[start:end])
+        return self.known(X, y, self.coding)
+
+
+class HeldOut(NamedTuple):
+    """Some sequences' `labels` [T], and their `probabilities` [T, K] from fits without them."""
+
+    labels: list[NDArray[np.integer]]
+    probabilities: list[NDArray[np.float64]]
+
+
+class Trained(NamedTuple):
+    """A fit to all the data, a temperature for its `Potentials`, and a test of the two.
+
+    Attributes:
+        temperature: None if predictions are to average over the posterior.
+        held_out: None if there were too few tags to hold some out.
+    """
+
+    fit: Fit
+    temperature: float | None
+    held_out: HeldOut | None
+
 
 def narrow_fit(data: Data, kernel: Kernel | None, seed: int) -> Fit:
     """A variational fit under the narrowest prior, which is too narrow to learn a rare word."""
-    return _fit(GPStruct(**_settings(data, _kernels(data, kernel)[0])), data.X, data.y, _FAST, seed)
+    return _fit(data.in_pieces(), _kernels(data, kernel)[0], _FAST, seed)
 
 
-def trained(
-    data: Data, kernel: Kernel | None, method: Method | None, seed: int
-) -> tuple[Fit, float | None]:
-    """The fit to one list of tags for each sequence, and a temperature for its `Potentials`.
+def trained(data: Data, kernel: Kernel | None, method: Method | None, seed: int) -> Trained:
+    """Fit one list of tags for each sequence.
 
-    Held-out sequences choose where there are enough true tags. Otherwise, and for a sampler, there
-    is no temperature: predictions average over the posterior.
+    One fold chooses among the kernels, by fits that each start from the last. Any further folds
+    are fitted with that kernel alone, for the temperature and the test. A consensus of annotators
+    chooses neither, since a tagger that was tuned to it would be as sure of its mistakes.
     """
-    candidates, choice = [GPStruct(**_settings(data, k)) for k in _kernels(data, kernel)], None
-    is_fast = method is None or isinstance(method, Variational)
+    data, kernels = data.in_pieces(), _kernels(data, kernel)
+    middle = kernels[len(kernels) // 2]
+    if not (folds := tuning.held_out_folds(data.y, seed)):
+        return Trained(_fit(data, middle, method or _FAST, seed), None, None)
 
-    def predict(model: GPStruct, y: list[Any]) -> Potentials:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)  # it would just score badly
-            fit = _fit(model, data.X, y, _FAST, seed)
-        return Potentials.of(fit, data.X)
+    has_true_tags = not data.coding.annotators
+    candidates = kernels if has_true_tags else [middle]
+    most_fits = len(candidates) + len(folds) - 1
+    with progress.task("Testing on held-out sequences", most_fits, at_most=True) as advance:
 
-    if not data.coding.annotators and (is_fast or candidates[1:]) and tuning.can_hold_out(data.y):
-        choice = tuning.choose(candidates, predict, data.y, seed)
-    model = candidates[choice.best if choice else len(candidates) // 2]
-    fit = _fit(model, data.X, data.y, method or _FAST, seed)
-    return fit, choice.temperature if choice and is_fast else None
+        def fit_without(fold: list[int], kernel: Kernel, start: Fit | None) -> Fit:
+            # Held-out sequences stay, with unknown labels, so that all fits share compiled code.
+            hidden = set(fold)
+            y = [np.full_like(tags, -1) if i in hidden else tags for i, tags in enumerate(data.y)]
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", ConvergenceWarning)  # it would just score badly
+                fit = _fit(data._replace(y=y), kernel, _FAST, seed, start)
+            advance(1, "")
+            return fit
+
+        chosen, first = _best_fit(data, folds[0], candidates, fit_without)
+        # These start afresh, since `first` has seen their labels.
+        fits = [first, *(fit_without(fold, chosen, None) for fold in folds[1:])]
+
+    features = [[data.X[i] for i in fold] for fold in folds]
+    labels, temperature = [data.y[i] for fold in folds for i in fold], None
+    if has_true_tags and (method is None or isinstance(method, Variational)):
+        potentials = list(map(Potentials.of, fits, features))
+        temperature = tuning.tempering(potentials, np.concatenate(labels)).temperature
+        by_fold = [chains.marginals(temperature) for chains in potentials]
+    else:
+        by_fold = list(map(marginals, fits, features))
+    held_out = HeldOut(labels, list(chain.from_iterable(by_fold)))
+    return Trained(_fit(data, chosen, method or _FAST, seed, first), temperature, held_out)
+
+
+def _best_fit(
+    data: Data,
+    fold: list[int],
+    kernels: Sequence[Kernel],
+    fit_without: Callable[[list[int], Kernel, Fit | None], Fit],
+) -> tuple[Kernel, Fit]:
+    """The kernel, among some in order of variance, that best predicts a `fold`; and its fit."""
+    if len(kernels) == 1:
+        return kernels[0], fit_without(fold, kernels[0], None)
+    X, labels = [data.X[i] for i in fold], np.concatenate([data.y[i] for i in fold])
+    fits: dict[int, Fit] = {}
+
+    def loss(place: int) -> float:
+        neighbour = fits.get(place - 1, fits.get(place + 1))
+        fits[place] = fit_without(fold, kernels[place], neighbour)
+        return tuning.tempering([Potentials.of(fits[place], X)], labels).loss
+
+    best = tuning.downhill(loss, _VARIANCES.index(_FIRST_VARIANCE), len(kernels))
+    return kernels[best], fits[best]
 
 
 def marginals(
@@ -108,18 +187,29 @@ def _kernels(data: Data, kernel: Kernel | None) -> list[Kernel]:
     return [Linear(np.array(variance / (size or 1.0))) for variance in _VARIANCES]
 
 
-def _settings(data: Data, kernel: Kernel) -> dict[str, Any]:
-    return {
-        "f": GP(kernel, mean=0.0),  # the transitions say how common each tag is
-        "num_classes": len(data.coding.classes),
-        "pairwise": "table",
-        "pairwise_scale": _TRANSITION_SCALE,
-        "likelihood": "exact",
-    }
+def _fit(data: Data, kernel: Kernel, method: Method, seed: int, start: Fit | None = None) -> Fit:
+    """The CRF with that kernel. A `start` is a variational fit to the same features."""
+    model = GPStruct(
+        GP(kernel, mean=0.0),  # the transitions say how common each tag is
+        num_classes=len(data.coding.classes),
+        pairwise="table",
+        pairwise_scale=_TRANSITION_SCALE,
+        likelihood="exact",
+    )
+    guess = _rescaled(start, kernel) if start and sparse.issparse(data.X[0]) else None
+    known = Start(start.result.fixed if start else {}, {}, posterior=guess)
+    return fit_from(known, model, (data.X,), {"y": data.y}, method, seed)
 
 
-def _fit(model: GPStruct, X: list[Any], y: list[Any], method: Method | None, seed: int) -> Fit:
-    return fit_from(Start({}, {}), model, (X,), {"y": y}, method, seed)
+def _rescaled(fit: Fit, kernel: Any) -> Gaussian:
+    """A fit's posterior, with whitened weights that give the same f under another `Linear`."""
+    model: Any = fit.model
+    posterior = fit.result.parts[0][1].posterior
+    assert isinstance(posterior, Gaussian)
+    if kernel is model.f.kernel:
+        return posterior
+    weights = posterior.mean["f_weights"] * np.sqrt(model.f.kernel.variance / kernel.variance)
+    return posterior.replace(mean=posterior.mean | {"f_weights": weights})
 
 
 def _lists(item: Any) -> Iterator[NDArray[np.integer]]:

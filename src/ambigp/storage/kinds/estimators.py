@@ -82,7 +82,7 @@ KINDS = {
         "estimators.tag.tagger:Tagger",
         "encoder kernel method random_state progress "
         "classes_ annotators_ encoder_ features_ fit_ annotator_fit_ grammar_ temperature_",
-        added={"project_": None, "crowd_": None},
+        added={"project_": None, "crowd_": None, "validation_": None},
         private="annotators_ annotator_fit_ crowd_",
     ),
     "Grammar": Kind("estimators.tag.spans:Grammar", "allowed"),
