@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from ambigp.estimators.tag.words import word_features
+from ambigp.io.sequences.files import read_corpus
 
 _NAMES = "Ada Alan Grace Edsger Barbara Donald Frances Niklaus Paris Rose Mark Will"
 _PLACES = "Lima Oslo Cairo Quito Hanoi Dakar Paris Sofia"
@@ -41,6 +42,18 @@ def load_task(data: Path | None, name: str, fold: int) -> Split:
         codes = np.split(file["y"].astype(int), ends[:-1])
         train, test = file["train"][fold], file["test"][fold]
     return Split(*([each[i] for i in chosen] for chosen in (train, test) for each in (rows, codes)))
+
+
+def load_treebank(data: Path | None, name: str) -> Split:
+    """Words and their parts of speech: a treebank's `dev` file to train on, and its `test` file."""
+    if data is None:
+        return simulated(60, 0)._replace(votes=None)
+    parts = []
+    for file in ("dev", "test"):
+        corpus = read_corpus(data / "sequences" / name / f"{file}.conllu.gz")
+        words = [[token[0] for token in sentence] for sentence in corpus.tokens]
+        parts += [words, corpus.targets(crowd=False)]
+    return Split(*parts)
 
 
 def load_crowd(data: Path | None, name: str) -> Split:

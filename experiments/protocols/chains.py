@@ -4,6 +4,7 @@ import resource
 import tempfile
 import time
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +13,17 @@ import pandas as pd
 
 import ambigp as ag
 from ambigp.diagnostics import write_report
+from ambigp.estimators.tag.features import Sequences, TokenFeatures
 from ambigp.estimators.tag.scores import coded, token_scores
 from ambigp.estimators.tag.spans import spans
-from ambigp.estimators.tag.words import word_features
 from ambigp.experiments.baselines import crfsuite
 from ambigp.experiments.baselines.aggregation import dawid_skene
-from ambigp.experiments.data.sequences import Split, load_crowd, load_task
+from ambigp.experiments.data.sequences import Split, load_crowd, load_task, load_treebank
 from ambigp.experiments.runner import Report, require_known
 from ambigp.experiments.runs import Outcome, Results, Run
 from ambigp.experiments.tables import means, with_gaps
 
-_CROWD_PENALTY = 0.1  # CRFsuite's, where there are no true tags to cross-validate on
+_WORDS_PENALTY = 0.1  # CRFsuite's on the features of words, where it is fitted once
 _BLOCKS = 50  # of neighbouring sentences, since those of one document are alike
 _SURE = 0.99
 
@@ -33,23 +34,23 @@ class Settings:
 
     Attributes:
         tasks, folds: The authors' tasks, and how many of their folds to run.
+        treebank: Sentences with parts of speech. They are also learned as one long document.
         crowd: Sentences with several people's tags.
         encoder: A pretrained model for one more tagger of those, or "" for none.
         calibration: The task on whose first fold the ways of fitting are compared.
         draws: For each of `chains`, after half as many for warm-up.
-        thinning: Of the elliptical slice chains.
     """
 
-    parts: tuple[str, ...] = ("tasks", "crowd", "calibration")
+    parts: tuple[str, ...] = ("tasks", "treebank", "crowd", "calibration")
     tasks: tuple[str, ...] = ("basenp", "chunking", "word_segmentation")
     folds: int = 5
+    treebank: str = "ewt"
     crowd: str = "ner_mturk"
     encoder: str = ""
     calibration: str = "word_segmentation"
     samplers: tuple[str, ...] = ("elliptical", "nuts")
-    draws: int = 500
-    chains: int = 2
-    thinning: int = 50
+    draws: int = 1000
+    chains: int = 4
     seed: int = 0
 
 
@@ -58,8 +59,8 @@ QUICK = Settings(
     folds=1,
     parts=("tasks", "calibration"),
     samplers=("elliptical",),
-    draws=100,
-    thinning=5,
+    draws=40,
+    chains=2,
 )
 
 
@@ -75,6 +76,12 @@ def plan(settings: Settings, data: Path | None) -> list[Run]:
             split = load_task(data, task, fold)
             runs.append(Run(labels | {"method": "Tagger"}, _tagger, (split, settings.seed)))
             runs.append(Run(labels | {"method": "CRFsuite"}, _crfsuite, (split,)))
+    if "treebank" in settings.parts:
+        split = load_treebank(data, settings.treebank)
+        document = split._replace(X=[[*chain(*split.X)]], y=[[*chain(*split.y)]])
+        for name, given in {"Tagger": split, "Tagger, one document": document}.items():
+            runs.append(Run({"part": "treebank", "method": name}, _tagger, (given, settings.seed)))
+        runs.append(Run({"part": "treebank", "method": "CRFsuite"}, _crfsuite_once, (split,)))
     if "crowd" in settings.parts:
         split = load_crowd(data, settings.crowd)
         for name in ("Majority", "Dawid-Skene"):
@@ -132,6 +139,19 @@ def _crfsuite(split: Split) -> Outcome:
     return Outcome([_scored(split, found, classes, started) | {"penalty": penalty}])
 
 
+def _crfsuite_once(split: Split) -> Outcome:
+    """One fit to sentences of words, with the tagger's own features."""
+    started, classes = time.process_time(), np.unique(np.concatenate(split.y))
+    X, new = _word_rows(split.X), _word_rows(split.X_test)
+    probabilities = crfsuite.predicted(X, split.y, new, classes.tolist(), _WORDS_PENALTY)[1]
+    return Outcome([_scored(split, probabilities, classes, started)])
+
+
+def _word_rows(sentences: list[Any]) -> list[Any]:
+    """The tagger's built-in features [T, D] of each list of words."""
+    return TokenFeatures("words", 1)(Sequences.checked(sentences), None)
+
+
 def _scored(split: Split, found: list[Any], classes: Any, started: float) -> dict[str, float]:
     best = [classes[each.argmax(axis=1)] for each in found]
     scores = token_scores(split.y_test, best, found, classes)
@@ -158,11 +178,8 @@ def _aggregated(split: Split, name: str) -> Outcome:
     if name == "Dawid-Skene":
         weights = dawid_skene(ag.Votes(item, who, said, classes, people, np.arange(starts[-1])))
     consensus = np.split(np.where(unvoted, "O", classes[weights.argmax(axis=1)]), starts[1:-1])
-    X, new = (
-        [word_features([[(word,) for word in words]]) for words in each]
-        for each in (split.X, split.X_test)
-    )
-    paths = crfsuite.predicted(X, consensus, new, classes.tolist(), _CROWD_PENALTY)[0]
+    X, new = _word_rows(split.X), _word_rows(split.X_test)
+    paths = crfsuite.predicted(X, consensus, new, classes.tolist(), _WORDS_PENALTY)[0]
     weights[unvoted] = 1
     row = _sureness(split.y, weights / weights.sum(axis=1, keepdims=True), classes)
     return Outcome([row], _span_counts(split, consensus, paths))
@@ -217,24 +234,26 @@ def _calibration(split: Split, settings: Settings) -> Outcome:
     pseudo = exact.replace(likelihood="pseudo", pixels=10**6)
     variants: dict[str, tuple[Any, Any]] = {"pseudo-likelihood, variational": (pseudo, None)}
     for name in settings.samplers:
-        thinning: Any = settings.thinning if name == "elliptical" else 1
         method = ag.MCMC(
             name,  # type: ignore[arg-type]
-            num_warmup=draws * thinning // 2,
+            num_warmup=draws // 2,
             num_samples=draws,
             num_chains=settings.chains,
-            thinning=thinning,
         )
         variants[f"exact, {method.name}"] = exact, method
     fits: dict[str, Any] = {"Tagger": tagger, "exact, variational": tagger.fit_}
+    cpu_seconds = {}
     for name, (model, chosen) in variants.items():
+        started = time.process_time()
         fits[name] = ag.fit(model, split.X, y=split.y, method=chosen, seed=settings.seed)
+        cpu_seconds[name] = time.process_time() - started
     with tempfile.TemporaryDirectory() as folder:
         path, title = Path(folder, "report.html"), "Ways of fitting GPstruct to sequences"
         table = write_report(path, fits, split.X_test, y=split.y_test, title=title)
         page = np.frombuffer(path.read_bytes(), np.uint8)
     rows = [
-        {**row, "method": name, **ag.diagnose(fits[name]).statistics}
+        {**row, "method": name, "cpu_seconds": cpu_seconds.get(name)}
+        | ag.diagnose(fits[name]).statistics
         for name, row in table.to_dict("index").items()
     ]
     return Outcome(rows, {"page": page})
