@@ -156,7 +156,7 @@ def _value_and_gradients(
     def total(free: Values, beliefs: Beliefs, draws: Values) -> Array:
         by_observation = _at_draws(problem, problem.constrain(free), beliefs, draws)
         counted = jnp.where(problem.factors.copies > 0, by_observation, 0.0)
-        return jnp.sum(weights * counted) + of_prior * _log_prior(problem, free)
+        return jnp.sum(weights * counted) + jnp.multiply(of_prior, _log_prior(problem, free))
 
     differentiated = partial(jax.value_and_grad(total, (0, 1)), free, beliefs)
     count = len(next(iter(draws.values())))

@@ -146,7 +146,7 @@ class Preparation(NamedTuple):
                 f"moved {cells.first(stray)} to just beyond the column's other values; "
                 "if it stands for a missing value, leave the cell empty",
             )
-        parts = [np.delete(values, list(self.categories), axis=1)]
+        parts: list[Floats | NDArray[np.bool_]] = [np.delete(values, list(self.categories), axis=1)]
         for at, names in self.categories.items():
             parts.append(values[:, [at]] == np.arange(len(names)))  # all zero for an unknown one
         return np.hstack([*parts, missing[:, self.gaps]])
