@@ -23,21 +23,27 @@ def find_tag_columns(sheet: Sheet, layout: Layout, attributes: Sequence[int]) ->
 
     So CoNLL-2003's parts of speech and chunks are left out, and several annotators are all found.
     """
-    others = [at for at in range(len(sheet.names)) if at not in (*layout.columns, *attributes)]
-    gold = [at for at in sheet.called(GOLD) if at in others]
-    named = [at for at in sheet.called(*TAG_NAMES) if at in others]
-    named = named or [at for at in sheet.called("upos") if at in others]
+    candidates = [
+        column for column in range(len(sheet.names)) if column not in (*layout.columns, *attributes)
+    ]
+    gold = [column for column in sheet.called(GOLD) if column in candidates]
+    named = [column for column in sheet.called(*TAG_NAMES) if column in candidates]
+    named = named or [column for column in sheet.called("upos") if column in candidates]
     if len(named) > 1:
         raise _which(sheet, sorted(named))
     if named:
         tagged = named + gold
     else:
-        has_any_after = any(at > layout.word for at in others)
-        free = [at for at in others if at > layout.word or (sheet.named and not has_any_after)]
-        free = [at for at in free if at not in sheet.called(*REMARKS)]
+        has_any_after = any(column > layout.word for column in candidates)
+        free = [
+            column
+            for column in candidates
+            if column > layout.word or (sheet.named and not has_any_after)
+        ]
+        free = [column for column in free if column not in sheet.called(*REMARKS)]
         tagged = _last_group(sheet, list(dict.fromkeys(free + gold)), gold)
         _check_agreement(sheet, tagged)
-    if tagged and len(others) > 1:
+    if tagged and len(candidates) > 1:
         columns = f"{'columns' if tagged[1:] else 'column'} {_names(sheet, tagged)}"
         inform(sheet.source, f"took the tags from the {columns}; --tags names others")
     return tagged
@@ -45,21 +51,27 @@ def find_tag_columns(sheet: Sheet, layout: Layout, attributes: Sequence[int]) ->
 
 def _last_group(sheet: Sheet, free: Sequence[int], gold: Sequence[int]) -> list[int]:
     """Among groups of `free` columns that share their tags, the one with `gold`, or the last."""
-    counts = {at: Counter(sheet.columns[at]) for at in free}
+    counts = {column: Counter(sheet.columns[column]) for column in free}
     telling = {
-        at: Counter({tag: n for tag, n in count.items() if tag not in NO_TAG and tag != "O"})
-        for at, count in counts.items()
+        column: Counter({tag: n for tag, n in count.items() if tag not in NO_TAG and tag != "O"})
+        for column, count in counts.items()
         if count.keys() - NO_TAG and not any(map(_FRACTION.fullmatch, count))
     }
     groups: list[tuple[Counter[str], list[int]]] = []
-    for at in sorted(telling, key=lambda at: (not telling[at], at not in gold, -at)):
+    for column in sorted(
+        telling, key=lambda column: (not telling[column], column not in gold, -column)
+    ):
         for tags, members in groups:
-            if not telling[at] or _overlap(telling[at], tags) or _overlap(tags, telling[at]):
-                tags.update(telling[at])
-                members.append(at)
+            if (
+                not telling[column]
+                or _overlap(telling[column], tags)
+                or _overlap(tags, telling[column])
+            ):
+                tags.update(telling[column])
+                members.append(column)
                 break
         else:
-            groups.append((telling[at].copy(), [at]))
+            groups.append((telling[column].copy(), [column]))
     if sheet.named and not gold:  # one column of another kind is no match for two annotators
         groups.sort(key=lambda group: len(group[1]) == 1)
     if not groups:
@@ -71,22 +83,22 @@ def _last_group(sheet: Sheet, free: Sequence[int], gold: Sequence[int]) -> list[
     return sorted(last)
 
 
-def _overlap(tags: Counter[str], others: Counter[str]) -> bool:
-    """Whether most uses of `tags` are of those that `others` has too."""
-    return 2 * sum(count for tag, count in tags.items() if tag in others) > tags.total()
+def _overlap(tags: Counter[str], known: Counter[str]) -> bool:
+    """Whether most uses of `tags` are of those that are `known` too."""
+    return 2 * sum(count for tag, count in tags.items() if tag in known) > tags.total()
 
 
 def _check_agreement(sheet: Sheet, tagged: Sequence[int]) -> None:
     """Refuse columns that share their tags but hardly a span, as outer and nested names do."""
     if len(tagged) < 2:
         return
-    rows = zip(*(sheet.columns[at] for at in tagged), strict=True)
+    rows = zip(*(sheet.columns[column] for column in tagged), strict=True)
     votes = ([tag for tag in row if tag not in NO_TAG] for row in rows)
     contested = (tags for tags in votes if len(tags) > 1 and tags.count("O") < len(tags))
     marks = [[tag for tag in tags if tag != "O"] for tags in islice(contested, _CONTESTED_TOKENS)]
     agreed = sum(len(set(tags)) < len(tags) for tags in marks)
     if len(marks) >= 1 / _LEAST_AGREEMENT and agreed < _LEAST_AGREEMENT * len(marks):
-        names = [sheet.names[at] for at in tagged]
+        names = [sheet.names[column] for column in tagged]
         raise sheet.error(
             f"the columns {listing(names)} seldom agree, so they could be annotators, or layers "
             f"such as nested names; pass --tags {quote(','.join(names))} for annotators, "
@@ -96,20 +108,22 @@ def _check_agreement(sheet: Sheet, tagged: Sequence[int]) -> None:
 
 def check_tags(sheet: Sheet, tagged: Sequence[int]) -> None:
     """Refuse what would be learned wrongly: a header as tags, and empty cells that mean O."""
-    if len({sheet.names[at] for at in tagged}) < len(tagged):
+    if len({sheet.names[column] for column in tagged}) < len(tagged):
         raise sheet.error("two columns of tags have the same name; rename one")
-    tags = set[str]().union(*(sheet.columns[at] for at in tagged))
+    tags = set[str]().union(*(sheet.columns[column] for column in tagged))
     only_spans = tags - NO_TAG and all(map(marks_a_span, tags - NO_TAG)) and "O" not in tags
-    if only_spans and all(2 * sheet.columns[at].count("") > len(sheet.lines) for at in tagged):
+    if only_spans and all(
+        2 * sheet.columns[column].count("") > len(sheet.lines) for column in tagged
+    ):
         raise sheet.error(
             "no token is tagged O, so an empty cell could mean outside any span, or not tagged; "
             "write O for the one and _ for the other"
         )
     if sheet.named or not tagged:
         return
-    first_row = [column[0] for column in sheet.columns]
+    first_row = [cells[0] for cells in sheet.columns]
     last = first_row[max(tagged)]
-    uses = sum(column.count(last) for column in sheet.columns)
+    uses = sum(cells.count(last) for cells in sheet.columns)
     if last in NO_TAG or marks_a_span(last) or uses > first_row.count(last):
         return
     if len(sheet.lines) <= _FEW_LINES and last.lower() not in TAG_NAMES:
@@ -128,4 +142,4 @@ def _which(sheet: Sheet, columns: Sequence[int]) -> ValueError:
 
 
 def _names(sheet: Sheet, columns: Sequence[int]) -> str:
-    return listing(sheet.names[at] for at in columns)
+    return listing(sheet.names[column] for column in columns)

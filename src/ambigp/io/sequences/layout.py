@@ -4,10 +4,11 @@ import re
 from itertools import chain, groupby, pairwise
 from typing import NamedTuple
 
+from ambigp.io.messages import quote
 from ambigp.io.names import USUAL_NAMES, name_key
 from ambigp.io.sequences.corpus import GOLD
 from ambigp.io.sequences.sheet import Sheet
-from ambigp.io.sequences.tagsets import NO_TAG, marks_a_span
+from ambigp.io.sequences.tagsets import NO_TAG, looks_like_a_tag, marks_a_span
 
 WORD_NAMES = ("word", "words", "token", "tokens", "form", "text")
 TAG_NAMES = ("tag", "tags", "label", "labels", "ner", "ner_tag", "ner_tags")
@@ -52,28 +53,37 @@ def is_usual_name(name: str) -> bool:
 def find_layout(sample: Sheet, words: str | None) -> Layout:
     """The layout that a file's first rows show. `words` is the column that the user named."""
     word = sample.requested([words])[0] if words else _word_column(sample)
-    others = [at for at in range(len(sample.names)) if at != word]
+    beside_words = [column for column in range(len(sample.names)) if column != word]
 
     def matching(pattern: re.Pattern[str]) -> list[int]:
-        return [at for at in others if pattern.fullmatch(name_key(sample.names[at]))]
+        return [
+            column for column in beside_words if pattern.fullmatch(name_key(sample.names[column]))
+        ]
 
     sentences, documents = matching(_SENTENCE), matching(_DOCUMENT)
-    positions = [at for at in matching(_POSITION) if all(map(str.isdecimal, sample.columns[at]))]
+    positions = [
+        column for column in matching(_POSITION) if all(map(str.isdecimal, sample.columns[column]))
+    ]
     annotator = _annotator_column(sample, word)
     # Under any other name, or none, a column in front of the words shows its role by its values.
     unknown = [
-        at
-        for at in others
-        if (at < word or name_key(sample.names[at]).endswith("id"))
-        and not is_usual_name(sample.names[at])
-        and at != annotator
+        column
+        for column in beside_words
+        if (column < word or name_key(sample.names[column]).endswith("id"))
+        and not is_usual_name(sample.names[column])
+        and column != annotator
     ]
-    positions += [at for at in unknown if _counts_from_the_start(sample.columns[at])]
+    positions += [column for column in unknown if _counts_from_the_start(sample.columns[column])]
     in_runs = []
     if sentences or len(sample.ids) == 1:
-        in_runs = [at for at in unknown if _comes_in_runs(sample.columns[at])]
+        in_runs = [column for column in unknown if _comes_in_runs(sample.columns[column])]
+    if annotator is None and sample.named:
+        placing = {*sentences, *documents, *in_runs, *sample.called(*TAG_NAMES, GOLD)}
+        _refuse_votes(sample, word, [column for column in beside_words if column not in placing])
     if annotator is not None:  # a number that never recurs only counts the votes
-        positions = [at for at in positions if len(set(sample.columns[at])) < len(sample.lines)]
+        positions = [
+            column for column in positions if len(set(sample.columns[column])) < len(sample.lines)
+        ]
     return Layout(
         word,
         groups=tuple(sorted(sentences + documents + in_runs)),
@@ -87,25 +97,58 @@ def _word_column(sample: Sheet) -> int:
     """The one that the header names, or else the first that is not a numbering."""
     if named := sample.called(*WORD_NAMES):
         return named[0]
-    for at, cells in enumerate(sample.columns[:-1]):
-        numbers = [int(match[1]) for cell in cells if (match := _NUMBERING.fullmatch(cell))]
-        if not len(numbers) == len(cells) > len(sample.ids):
-            return at
-        steps = (pairwise(numbers[rows.start : rows.stop]) for rows in sample.sentences())
-        if any(1 < later < earlier for earlier, later in chain.from_iterable(steps)):
-            return at
-    return len(sample.columns) - 1
+    last = len(sample.columns) - 1
+    word = next((column for column in range(last) if not _is_numbering(sample, column)), last)
+    if _holds_tags(sample.columns[word]) and not _holds_tags(sample.columns[last]):
+        raise sample.error(
+            f"column {word + 1} looks like tags, so the words could be there or in column "
+            f"{last + 1}; pass --words {word + 1}, or --words {last + 1} --tags {word + 1}"
+        )
+    return word
+
+
+def _is_numbering(sample: Sheet, column: int) -> bool:
+    """Whether a column holds numbers, or ranges such as 3-7, that rise within each sentence."""
+    cells = sample.columns[column]
+    numbers = [int(match[1]) for cell in cells if (match := _NUMBERING.fullmatch(cell))]
+    if not len(numbers) == len(cells) > len(sample.ids):
+        return False
+    by_sentence = [numbers[rows.start : rows.stop] for rows in sample.sentences()]
+    if len(sample.columns) == 2 and any(sentence[0] > 1 for sentence in by_sentence):
+        return False  # these may be numerals with their tags
+    steps = chain.from_iterable(map(pairwise, by_sentence))
+    return not any(1 < later < earlier for earlier, later in steps)
+
+
+def _holds_tags(cells: list[str]) -> bool:
+    """Whether most cells are written as tags are, or stand for none."""
+    return 2 * sum(cell in NO_TAG or looks_like_a_tag(cell) for cell in cells) > len(cells)
 
 
 def _annotator_column(sample: Sheet, word: int) -> int | None:
     """The column with a name such as "annotator", unless it holds one annotator's tags."""
-    for at in sample.called(*USUAL_NAMES["annotator"]):
-        names = set(sample.columns[at]) - NO_TAG
-        beside = [other for other in range(word + 1, len(sample.names)) if other != at]
+    for column in sample.called(*USUAL_NAMES["annotator"]):
+        names = set(sample.columns[column]) - NO_TAG
+        beside = [other for other in range(word + 1, len(sample.names)) if other != column]
         unlike_the_rest = beside and all(names.isdisjoint(sample.columns[j]) for j in beside)
         if sample.called(*TAG_NAMES) or (unlike_the_rest and not any(map(marks_a_span, names))):
-            return at
+            return column
     return None
+
+
+def _refuse_votes(sample: Sheet, word: int, spare: list[int]) -> None:
+    """Refuse a row for each vote, whose annotators are in one of the `spare` columns."""
+    words = sample.columns[word]
+    repeats = [row for row in range(1, len(words)) if words[row] == words[row - 1]]
+    if not sample.called(*TAG_NAMES) or len(repeats) < 3 or 3 * len(repeats) < len(words):
+        return
+    for column in spare:
+        cells = sample.columns[column]
+        if 2 * len(set(cells)) <= len(cells) and all(cells[r] != cells[r - 1] for r in repeats):
+            raise sample.error(
+                "the words repeat, so each row could be a token or one person's vote; call the "
+                f"column {quote(sample.names[column])} 'annotator' for votes, or delete it"
+            )
 
 
 def _counts_from_the_start(cells: list[str]) -> bool:
@@ -120,4 +163,4 @@ def _counts_from_the_start(cells: list[str]) -> bool:
 def _comes_in_runs(cells: list[str]) -> bool:
     """Whether the cells are like ids, each of which fills one stretch of rows, or starts it."""
     runs = [value for value, _ in groupby(filter(None, cells))]
-    return 1 < len(runs) == len(set(runs)) <= len(cells) / 2 and not any(map(marks_a_span, runs))
+    return 1 < len(runs) == len(set(runs)) <= 0.75 * len(cells) and not any(map(marks_a_span, runs))

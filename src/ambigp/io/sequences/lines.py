@@ -24,7 +24,14 @@ _HEADER_WITHIN = 10  # rows
 
 
 def read_lines(data: bytes, source: str, delimiter: str, words: str | None) -> tuple[Sheet, Layout]:
-    """The tokens' cells, and the columns that place them. `words` is the user's name for one."""
+    """The tokens' cells, and the columns that place them.
+
+    Args:
+        data: UTF-8 text.
+        source: What messages call it.
+        delimiter: What parts the cells, as `find_delimiter` gives it.
+        words: The words' column, if the user named it.
+    """
     rows = _cells(data, source, delimiter)
     first_rows = list(islice(rows, _SAMPLE))
     shape = _find_shape(first_rows, source, delimiter, words)
@@ -191,27 +198,31 @@ def _find_shape(rows: Sequence[Row], source: str, delimiter: str, words: str | N
 def _find_header(rows: Sequence[Row], source: str, words: str | None) -> Header | None:
     """A header names the words' column. So may a token, as in "Text me", but its tags tell."""
     requested = name_key(words) if words and not words.isdecimal() else None
-    top = [(number, cells) for number, cells in rows if cells][:_HEADER_WITHIN]
+    first_rows = [(number, cells) for number, cells in rows if cells][:_HEADER_WITHIN]
 
     def names_columns(names: list[str]) -> bool:
         word_names = [name for name in names if name_key(name) in (*WORD_NAMES, requested)]
         if not word_names:
             return False
-        others = [(at, name) for at, name in enumerate(names) if name and name not in word_names]
-        if any(is_usual_name(name) for _, name in others):
+        other_names = [
+            (column, name) for column, name in enumerate(names) if name and name not in word_names
+        ]
+        if any(is_usual_name(name) for _, name in other_names):
             return True
-        number = next(number for number, cells in top if cells == names)
+        number = next(number for number, cells in first_rows if cells == names)
         below = [cells for line, cells in rows if line > number and cells and cells != names]
-        if any(line < number and len(cells) >= len(names) for line, cells in top if all(cells)):
+        if any(
+            line < number and len(cells) >= len(names) for line, cells in first_rows if all(cells)
+        ):
             return False  # tokens stand above it
-        if any(marks_a_span(name) for _, name in others) or any(
-            cells[at : at + 1] == [name] for cells in below for at, name in others
+        if any(marks_a_span(name) for _, name in other_names) or any(
+            cells[column : column + 1] == [name] for cells in below for column, name in other_names
         ):
             return False
         if requested or not word_names[0].istitle() or len(word_names) > 1:
             return True
         tags_are_codes = 2 * sum(looks_like_a_tag(cells[-1]) for cells in below) > len(below)
-        if tags_are_codes and not all(looks_like_a_tag(name) for _, name in others):
+        if tags_are_codes and not all(looks_like_a_tag(name) for _, name in other_names):
             return True
         if words:
             return False
@@ -220,9 +231,9 @@ def _find_header(rows: Sequence[Row], source: str, words: str | None) -> Header 
             f"pass --words {word_names[0]} for a header, or --words 1 for a token"
         )
 
-    if not top:
+    if not first_rows:
         return None
-    return known_header([row for row in rows if row[0] <= top[-1][0]], names_columns)
+    return known_header([row for row in rows if row[0] <= first_rows[-1][0]], names_columns)
 
 
 def _sentences(rows: Iterable[Row], layout: Layout, source: str) -> Iterator[tuple[str, list[Row]]]:
@@ -238,7 +249,7 @@ def _sentences(rows: Iterable[Row], layout: Layout, source: str) -> Iterator[tup
         cells, next_group = row[1], group
         ends = not cells and not layout.has_ids
         if cells and layout.groups:
-            typed = (unicodedata.normalize("NFKC", cells[at]) for at in layout.groups)
+            typed = (unicodedata.normalize("NFKC", cells[column]) for column in layout.groups)
             next_group = [new or old for new, old in zip(typed, group, strict=True)]
             ends = next_group != group
         if cells and restarts and layout.position is not None:

@@ -29,8 +29,10 @@ def is_plain_text(head: Sequence[str], delimiter: str, source: str) -> bool:
     is_even = len(set(map(len, rows))) == 1
     if has_header and (delimiter != SPACES or (is_even and len(names) > 1)):
         return False
+    # A sentence may end in an acronym or a year, so codes must recur, and numbers be in even rows.
     recur = len(set(last_cells)) < len(last_cells)
-    if 2 * sum(map(looks_like_a_tag if recur else marks_a_span, last_cells)) > len(rows):
+    codes_tell = recur and (is_even or not all(map(str.isdecimal, last_cells)))
+    if 2 * sum(map(looks_like_a_tag if codes_tell else marks_a_span, last_cells)) > len(rows):
         return False
 
     width, count = Counter(len(line.split()) for line in head).most_common(1)[0]

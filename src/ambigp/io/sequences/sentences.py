@@ -37,14 +37,18 @@ def as_corpus(
         tagged: The columns of tags.
         typed: Whether people may have typed the tags, so that their spellings are merged.
     """
-    described = [sheet.columns[at] for at in (layout.word, *attributes)]
+    described = [sheet.columns[column] for column in (layout.word, *attributes)]
     _check_words(sheet, described[0])
     if typed:
         _check_formulas(sheet, layout, tagged)
         spelling: dict[str, str | None] = dict(_spellings(sheet, tagged, "tags"))
     else:
-        spelling = {tag: tag for at in tagged for tag in sheet.columns[at] if tag != "_"}
-    voted = [at for at in tagged if layout.annotator is not None and at not in sheet.called(GOLD)]
+        spelling = {tag: tag for column in tagged for tag in sheet.columns[column] if tag != "_"}
+    voted = [
+        column
+        for column in tagged
+        if layout.annotator is not None and column not in sheet.called(GOLD)
+    ]
     if len(voted) > 1:
         raise sheet.error("has a row for each vote, so name one column with --tags")
 
@@ -55,14 +59,14 @@ def as_corpus(
             zip(*([cells[row] for row in sentence.rows] for cells in described), strict=True)
         )
         tags = {}
-        for at in tagged:
-            cells = sheet.columns[at]
-            by_name = sentence.votes if at in voted else {sheet.names[at]: sentence.rows}
+        for column in tagged:
+            cells = sheet.columns[column]
+            by_name = sentence.votes if column in voted else {sheet.names[column]: sentence.rows}
             for name, rows in by_name.items():
                 tags[name] = [None if row is None else spelling.get(cells[row]) for row in rows]
         corpus.ids.append(sentence.id or len(corpus.ids) + 1)
         corpus.tokens.append(list(map(known_tokens.setdefault, tokens, tokens)))
-        corpus.tags.append({name: given for name, given in tags.items() if any(given)})
+        corpus.tags.append({name: sequence for name, sequence in tags.items() if any(sequence)})
     if len(corpus.ids) == 1 and (size := len(corpus.tokens[0])) > _LONG_SENTENCE:
         note(sheet.source, f"has no empty line, so its {plural(size, 'token')} are one sentence")
     return corpus
@@ -82,20 +86,20 @@ def _check_words(sheet: Sheet, words: Sequence[str]) -> None:
 
 def _check_formulas(sheet: Sheet, layout: Layout, tagged: Sequence[int]) -> None:
     """Refuse a spreadsheet's error as a tag or an id. A word such as -x becomes one, and stays."""
-    for at in (layout.word, *layout.groups, *tagged):
-        failed = [cell for cell in set(sheet.columns[at]) if re.fullmatch(FAILED_FORMULA, cell)]
+    for column in (layout.word, *layout.groups, *tagged):
+        failed = [cell for cell in set(sheet.columns[column]) if re.fullmatch(FAILED_FORMULA, cell)]
         if not failed:
             continue
-        row = min(map(sheet.columns[at].index, failed))
-        problem = f"{quote(sheet.columns[at][row])} is a spreadsheet's error; restore the cell"
-        if at != layout.word:
+        row = min(map(sheet.columns[column].index, failed))
+        problem = f"{quote(sheet.columns[column][row])} is a spreadsheet's error; restore the cell"
+        if column != layout.word:
             raise sheet.error(problem, row)
         note(f"{sheet.source}, line {sheet.lines[row]}", problem)
 
 
 def _spellings(sheet: Sheet, columns: Sequence[int], role: str) -> dict[str, str]:
     """The commonest spelling of each name in `columns`. What stands for no name is left out."""
-    counts = Counter(chain.from_iterable(sheet.columns[at] for at in columns))
+    counts = Counter(chain.from_iterable(sheet.columns[column] for column in columns))
     spelling = commonest_spellings({name: n for name, n in counts.items() if name not in NO_TAG})
     if merged := [f"{quote(old)} as {quote(new)}" for old, new in spelling.items() if old != new]:
         more = f"; and {len(merged) - 5:,} more" if len(merged) > 5 else ""
@@ -168,7 +172,7 @@ def _placed(
             )
         if earlier == row:
             continue
-        if any(sheet.columns[at][earlier] != sheet.columns[at][row] for at in tagged):
+        if any(sheet.columns[column][earlier] != sheet.columns[column][row] for column in tagged):
             raise sheet.error(
                 f"{quote(words[row])} has another tag in line {sheet.lines[earlier]}; keep one of "
                 "the two, or say who gave each in a column 'annotator'",

@@ -51,7 +51,9 @@ class Sheet:
     def called(self, *names: str) -> list[int]:
         """The columns with one of these names, up to letter case and word separators."""
         keys = [name_key(name) for name in self.names]
-        return [at for name in names for at, key in enumerate(keys) if key == name_key(name)]
+        return [
+            column for name in names for column, key in enumerate(keys) if key == name_key(name)
+        ]
 
     def requested(self, wanted: Sequence[str]) -> list[int]:
         """The columns that a user gave by name or number, several perhaps joined by commas."""

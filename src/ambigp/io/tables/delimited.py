@@ -47,7 +47,7 @@ def read_delimited(data: bytes, source: str) -> Table:
 def _short_rows(rows: Sequence[Row], header: Header) -> tuple[int, ...]:
     """The numbers of the rows that have fewer cells than both the header and some other row."""
     widths = {number: len(cells) for number, cells in rows if any(map(str.strip, cells))}
-    num_named = max((at for at, name in enumerate(header.names, 1) if name), default=0)
+    num_named = max((number for number, name in enumerate(header.names, 1) if name), default=0)
     full = min(num_named, max(widths.values(), default=0))
     return tuple(number for number, width in widths.items() if width < full)
 

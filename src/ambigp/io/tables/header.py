@@ -65,20 +65,22 @@ def find_header(rows: Sequence[Row], source: str) -> Header:
         raise ValueError(f"{source}: the file is empty; check that this is the right file")
     if header := known_header(rows, has_usual_name):
         return header
-    at = min(_wide_enough(cells))
-    number, names = rows[at][0], cells[at]
-    titles = {rows[above][0]: "".join(cells[above]) for above in range(at) if any(cells[above])}
-    if not _is_data(names) or _numbers_the_columns(names, cells[at + 1 :]):
+    position = min(_wide_enough(cells))
+    number, names = rows[position][0], cells[position]
+    titles = {
+        rows[above][0]: "".join(cells[above]) for above in range(position) if any(cells[above])
+    }
+    if not _is_data(names) or _numbers_the_columns(names, cells[position + 1 :]):
         if all(map(is_number, names)):
             note(source, f"took row {number}, whose numbers count up, for the column names")
-        return Header(names, at + 1, list(titles))
+        return Header(names, position + 1, list(titles))
     if not all(title.startswith("#") for title in titles.values()):
         raise ValueError(
             f"{source}, row {number}: expected column names but found numbers; "
             "put a name for every column in the row above"
         )
     inform(source, f"found no column names, so took row {number} for the first item")
-    return Header(default_names(len(names)), at, list(titles), named=False)
+    return Header(default_names(len(names)), position, list(titles), named=False)
 
 
 def known_header(rows: Sequence[Row], names_columns: Callable[[list[str]], bool]) -> Header | None:
@@ -90,15 +92,17 @@ def known_header(rows: Sequence[Row], names_columns: Callable[[list[str]], bool]
     cells = [[cell.strip() for cell in row] for _, row in rows]
     sizes = [sum(map(bool, row)) for row in cells]
     candidates = [
-        at
-        for at in _wide_enough(cells)
-        if (at == 0 or sizes[at - 1] == 0 or sizes[at] > max(sizes[:at]))
-        and names_columns(cells[at])
+        position
+        for position in _wide_enough(cells)
+        if (position == 0 or sizes[position - 1] == 0 or sizes[position] > max(sizes[:position]))
+        and names_columns(cells[position])
     ]
     if not candidates:
         return None
-    at = max(candidates, key=sizes.__getitem__)
-    return Header(cells[at], at + 1, [rows[above][0] for above in range(at) if sizes[above]])
+    position = max(candidates, key=sizes.__getitem__)
+    return Header(
+        cells[position], position + 1, [rows[above][0] for above in range(position) if sizes[above]]
+    )
 
 
 def _wide_enough(cells: list[list[str]]) -> list[int]:
@@ -106,8 +110,8 @@ def _wide_enough(cells: list[list[str]]) -> list[int]:
     sizes = [sum(map(bool, row)) for row in cells]
     typical = median_high(size for size in sizes if size)
     return [
-        at
-        for at, (row, size) in enumerate(zip(cells, sizes, strict=True))
+        position
+        for position, (row, size) in enumerate(zip(cells, sizes, strict=True))
         if (2 * size > typical and size >= min(2, typical))
         # pandas leaves the name of its index empty, as in ",label"
         or (typical > 1 and len(row) == 2 and row[1] > row[0] == "")
@@ -128,7 +132,7 @@ def below_header(frame: pd.DataFrame, header: Header, source: str) -> Table:
     if not header.named:
         frame = frame[(frame != "").any(axis=1)]
     # Only a row that has a name in its last named column needs a closer look.
-    last_named = max((at for at, name in enumerate(header.names) if name), default=0)
+    last_named = max((position for position, name in enumerate(header.names) if name), default=0)
     last_cells = frame.iloc[:, last_named].str.strip().str.lower()
     suspects = frame[last_cells.isin([name.lower() for name in header.names if name])]
     repeats = [
@@ -136,12 +140,12 @@ def below_header(frame: pd.DataFrame, header: Header, source: str) -> Table:
         for number, *cells in suspects.itertuples()
         if header.is_repeated_in((number, cells), source)
     ]
-    kept = frame.drop(index=repeats) if repeats else frame
+    data_rows = frame.drop(index=repeats) if repeats else frame
     account = Account(source, "row")
     account.set_aside(TITLE, header.titles)
     account.set_aside(REPEATED_HEADER, repeats)
-    account.close(total=len(header.titles) + len(frame), used=len(kept))
-    return Table(kept, source, header.named, guarded=True)
+    account.close(total=len(header.titles) + len(frame), used=len(data_rows))
+    return Table(data_rows, source, header.named, guarded=True)
 
 
 def has_usual_name(row: list[str]) -> bool:

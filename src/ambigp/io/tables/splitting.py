@@ -76,7 +76,14 @@ def has_stray_quote(data: bytes, delimiter: str) -> bool:
 def split_rows(
     lines: Iterable[str], delimiter: str, source: str, *, quoted: bool = True
 ) -> Iterator[Row]:
-    """Each row's line number and cells. Unless cells are `quoted`, a quotation mark is text."""
+    """Each row's line number and cells.
+
+    Args:
+        lines: The text, with its line endings.
+        delimiter: What parts the cells, as `find_delimiter` gives it.
+        source: What messages call the text.
+        quoted: Whether cells may be in quotes. If not, a quotation mark is text.
+    """
     if delimiter == SPACES:
         lines = (line.replace("\t", " ").strip(" \r\n") + "\n" for line in lines)
     elif quoted:
