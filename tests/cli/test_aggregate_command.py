@@ -120,3 +120,14 @@ def test_a_row_of_totals_is_no_item(run, tmp_path):
     assert "holds totals" in run("sums.csv", status=1).err
     (tmp_path / "words.csv").write_text("item,a,b\nx,1,2\ny,2,1\ntotal,1,2\n")
     assert len(read(io.StringIO(run("words.csv").out))) == 3
+
+
+def test_counts_are_asked_about_and_then_read(run):
+    counts = pd.DataFrame({name: (name == WIDE).sum(axis=1) for name in NAMES})
+    counts.to_csv("counts.csv")
+    assert "pass --counts or --no-counts" in run("counts.csv", status=1).err
+    printed = run("counts.csv", "--counts")
+    assert "read 'no', 'yes' as counts of 320 votes" in printed.err
+    decided = counts["no"] != counts["yes"]
+    consensus = read(io.StringIO(printed.out))["consensus"]
+    assert consensus[decided].tolist() == counts[decided].idxmax(axis=1).tolist()

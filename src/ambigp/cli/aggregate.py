@@ -1,7 +1,6 @@
 """`ambigp aggregate`."""
 
 import sys
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -41,6 +40,7 @@ def aggregate(
     item_column: options.ItemColumn = None,
     annotator_column: options.AnnotatorColumn = None,
     label_column: options.LabelColumn = None,
+    counts: options.Counts = None,
     ignore: options.Ignore = None,
 ) -> None:
     """Find each item's true class and each annotator's accuracy, from the votes alone."""
@@ -55,6 +55,7 @@ def aggregate(
     from ambigp.cli.inputs import on_scale
     from ambigp.estimators.crowd.aggregate import aggregate as aggregate_votes
     from ambigp.io.exports.recognise import read_source
+    from ambigp.io.messages import unreported
     from ambigp.io.reviews import read_review
     from ambigp.io.tables.writing import write_csv
     from ambigp.io.votes.alone import votes_alone_in
@@ -63,14 +64,13 @@ def aggregate(
 
     roles = Roles(item_column, annotator_column, label_column)
     sources = [read_source(path) for path in distinct_paths(votes)]
-    cast, trusted = votes_alone_in(sources, roles, ignore=ignore or (), latest=latest)
+    cast, trusted = votes_alone_in(sources, roles, ignore=ignore or (), latest=latest, counts=counts)
     if annotators is not None and not cast.named:
         raise ValueError("--annotators needs to know who cast each vote; use --annotator-column")
     if gold is not None:
         trusted = read_review(gold, pd.Index(cast.items), roles, trusted, others_too=True)
     labels = cast if scale is None else _with_all_items(on_scale(cast, scale), pd.Index(cast.items))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "votes: ")  # reading the files gave these notes
+    with unreported("votes"):  # reading the files gave these notes
         audit = aggregate_votes(
             labels, trusted, groups, ordered, report=report, method=method, random_state=seed
         )

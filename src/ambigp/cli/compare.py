@@ -36,6 +36,7 @@ def compare(
     item_column: options.ItemColumn = None,
     annotator_column: options.AnnotatorColumn = None,
     label_column: options.LabelColumn = None,
+    counts: options.Counts = None,
     ignore: options.Ignore = None,
 ) -> None:
     """Fit by several methods, and judge the fast approximations against MCMC."""
@@ -43,7 +44,7 @@ def compare(
     from ambigp.cli.inputs import Layout, encoder_for, read_training
 
     layout = Layout(item_column, annotator_column, label_column, ignore or ())
-    inputs, cast, _ = read_training(features, votes or (), layout, latest)
+    inputs, cast, _ = read_training(features, votes or (), layout, latest, counts=counts)
     import numpy as np
     import pandas as pd
 

@@ -44,6 +44,7 @@ def fit(
     item_column: options.ItemColumn = None,
     annotator_column: options.AnnotatorColumn = None,
     label_column: options.LabelColumn = None,
+    counts: options.Counts = None,
     ignore: options.Ignore = None,
     text_column: options.TextColumn = None,
     image_column: options.ImageColumn = None,
@@ -57,7 +58,7 @@ def fit(
 
     roles = item_column, annotator_column, label_column
     layout = Layout(*roles, ignore or (), text_column or (), image_column, images)
-    inputs, cast, trusted = read_training(features, votes or (), layout, latest, gold)
+    inputs, cast, trusted = read_training(features, votes or (), layout, latest, gold, counts)
     y = cast if scale is None else on_scale(cast, scale)
     from ambigp.estimators.crowd.classifier import CrowdClassifier
 

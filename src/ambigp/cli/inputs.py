@@ -82,6 +82,7 @@ def read_training(
     layout: Layout,
     latest: bool = False,
     gold: Path | None = None,
+    counts: bool | None = None,
 ) -> tuple[Inputs, Votes, pd.Series | pd.DataFrame | None]:
     """The inputs, the votes, and the gold labels of any exports and of the file `gold`.
 
@@ -114,7 +115,7 @@ def read_training(
         rounds.append(own)
     if first:
         ignore += [name for name in inputs.columns if name_key(name) != name_key(layout.item)]
-    cast = votes_in(rounds, inputs.X.index, roles, ignore=ignore, latest=latest)
+    cast = votes_in(rounds, inputs.X.index, roles, ignore=ignore, latest=latest, counts=counts)
     trusted = gold_in(rounds, cast, roles)
     if gold is not None:
         trusted = read_review(gold, inputs.X.index, roles, trusted)

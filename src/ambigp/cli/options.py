@@ -30,6 +30,14 @@ VotesFiles = Annotated[
         "or none, if the first file holds the votes too."
     ),
 ]
+Counts = Annotated[
+    bool | None,
+    Option(
+        "--counts/--no-counts",
+        help="Whether the file counts the votes for each class; by default, doubt is an error.",
+        show_default=False,
+    ),
+]
 Latest = Annotated[
     bool, Option("--latest", help="Where an annotator changed a vote, let the later one stand.")
 ]

@@ -47,6 +47,23 @@ def listening(listener: Callable[[logging.LogRecord], object]) -> Iterator[None]
         LOGGER.removeHandler(handler)
 
 
+@contextmanager
+def unreported(source: str = "") -> Iterator[None]:
+    """Neither log nor warn of `source`, or of any, while data are looked at a second time."""
+    prefix = f"{source}: " if source else ""
+
+    def is_about_another(record: logging.LogRecord) -> bool:
+        return not record.getMessage().startswith(prefix)
+
+    LOGGER.addFilter(is_about_another)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", re.escape(prefix), UserWarning)
+            yield
+    finally:
+        LOGGER.removeFilter(is_about_another)
+
+
 def quote(value: object) -> str:
     """A value as a message shows it: short, on one line, and in quotes if it is text."""
     text = str(value)

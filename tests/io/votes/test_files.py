@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from accounts import logs
+from support import DATA
 
 from ambigp.io.features import read_features
 from ambigp.io.votes.files import read_votes
@@ -40,22 +42,33 @@ def test_column_names(read):
     [
         (CLEAN.replace("\n7,al,Yes", "\n7,al, yes "), "read 'yes' as 'Yes'"),
         (CLEAN.replace("\n7,al,Yes", "\n7,al,Yes."), "read 'Yes.' as 'Yes'"),
-        (CLEAN + "7,al,Yes\n", "row 5 repeats row 4"),
-        (CLEAN + "NA,al,\n", "1 row with no label .the first is row 5"),
+        (CLEAN + "7,al,Yes\n", "1 of 4 rows: the annotator repeats it .first at row 4"),
+        (CLEAN + "NA,al,\n", "1 of 4 rows: no label .first at row 5"),
+        (CLEAN + "item,annotator,label\n", "a repeated header"),
         (CLEAN.replace("label", "label,seconds"), "did not use 'seconds'"),
         ("item,al,bo\n7,Yes,\n007,Yes,None\n", "each of 'al', 'bo' for an annotator"),
         (",al,bo\n7,Yes,\n007,Yes,None\n", "each of 'al', 'bo' for an annotator"),
     ],
 )
-def test_what_is_merged_or_assumed_is_reported(read, content, note):
-    with pytest.warns(UserWarning, match=note):
+@pytest.mark.filterwarnings("error")
+def test_what_is_merged_or_assumed_is_logged(read, content, note):
+    with logs(note):
         assert_clean(read(content))
 
 
 def test_na_is_no_vote(read):
-    with pytest.warns(UserWarning, match="as no label|an annotator") as notes:
+    with logs("read 'NA' as no label in 1 cell"):
         assert_clean(read("item,al,bo\n7,Yes,NA\n007,Yes,None\n"))
-    assert "read 'NA' as no label in 1 cell" in str(notes[0].message)
+    with pytest.warns(UserWarning, match="read 'NA' as no label in 1 cell"):
+        assert_clean(read(CLEAN + "7,bo,NA\n"))
+    assert read("item,label\n7,Na\n7,K\n").classes.tolist() == ["K", "Na"]
+
+
+def test_a_row_that_lacks_a_cell_needs_attention(read):
+    with pytest.warns(
+        UserWarning, match=r"fewer cells than the header has in 1 row .first at row 5"
+    ):
+        assert_clean(read(CLEAN + "7,Yes\n"))
 
 
 @pytest.mark.filterwarnings("error")
@@ -72,7 +85,7 @@ def test_some_annotators_unnamed(read):
 
 
 def test_integer_labels(read):
-    with pytest.warns(UserWarning, match="merged spellings"):
+    with logs("merged spellings"):
         votes = read("item;label\n7;1\n7;1.0\n7;+1\n7;1,0\n7;-1\n7;10\n7;2\n")
     assert votes.classes.tolist() == [-1, 1, 2, 10]
     assert votes.counts()[1].tolist() == [1, 4, 1, 1]
@@ -118,6 +131,51 @@ def test_counts_are_not_taken_for_annotators(tmp_path):
     (tmp_path / "v.csv").write_text("item,cat,dog\n0,3,0\n1,1,2\n2,0,3\n3,2,1\n")
     with pytest.raises(ValueError, match="every row adds up to 3"):
         read_votes(tmp_path / "v.csv", pd.RangeIndex(4))
+
+
+@pytest.mark.filterwarnings("error")
+def test_counts_with_uneven_panels_are_asked_about():
+    path, items = DATA / "tables" / "counts.csv", list("abcd")
+    with pytest.raises(ValueError, match=r"classes .* or annotators .* --counts or --no-counts"):
+        read_votes(path, items)
+    votes = read_votes(path, items, counts=True)
+    assert votes.classes.tolist() == ["cat", "dog"]
+    assert votes.counts().tolist() == [[3, 0], [1, 1], [0, 3], [2, 1]]
+    assert read_votes(path, items, counts=False).annotators.tolist() == ["cat", "dog"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["item,2,10\n7,3,\n007,1,2\n", "item,label,Count\n7,2,3\n007,10,2\n007,2,1\n7,10,0\n"],
+)
+def test_counts_by_class_or_by_row(read, content):
+    votes = read(content, counts=True)
+    assert (votes.classes.tolist(), votes.counts().tolist()) == ([2, 10], [[1, 2], [3, 0], [0, 0]])
+
+
+@pytest.mark.parametrize(
+    ("content", "counts", "message"),
+    [
+        (
+            "item,label,count\n7,a,3\n",
+            None,
+            "column 'count': could count .* --counts or --no-counts",
+        ),
+        ("item,a,b\n7,0.5,1\n", True, "row 2, column 'a': '0.5' is not a count"),
+        ("item,a,b\n7,99999999999,1\n", True, "counts over 20,000,000 votes"),
+    ],
+)
+def test_doubtful_counts_are_refused(read, content, counts, message):
+    with pytest.raises(ValueError, match=message):
+        read(content, counts=counts)
+
+
+@pytest.mark.filterwarnings("error")
+def test_fine_ratings_need_not_coincide(read):
+    content = "item,al,bo,cy\n007,12.5,20,17\n7,81,74.5,90\nNA,48,55,39\n"
+    assert len(read(content).label) == 9
+    with pytest.raises(ValueError, match="column 'seconds': does not look like"):
+        read("item,al,bo,cy,seconds\n007,12.5,20,17,310\n7,81,74.5,90,950\nNA,48,55,39,420\n")
 
 
 @pytest.mark.skipif(not CROWD.is_dir(), reason="needs the data sets in ../shared/data")

@@ -6,6 +6,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from accounts import logs
 
 import ambigp as ag
 from ambigp.io.votes.memory import as_votes
@@ -75,7 +76,7 @@ def test_percentages_are_the_same_in_a_workbook_and_in_text(tmp_path):
 
 def test_remarks_are_not_votes(read):
     content = "item,al,bo,Notes\na,x,y,\nb,y,x,check\n"
-    with pytest.warns(UserWarning, match="did not use 'Notes'"):
+    with logs("did not use 'Notes'"):
         assert read(content).annotators.tolist() == ["al", "bo"]
     frame = pd.DataFrame({"al": ["x"], "bo": ["y"], "comment": ["hard"]})
     assert as_votes(frame, frame.index).classes.tolist() == ["x", "y"]
@@ -85,6 +86,11 @@ def test_remarks_are_not_votes(read):
     assert read(content, ignore=["why"]).classes.tolist() == ["x", "y"]
     with pytest.raises(ValueError, match="no single column is named 'how'"):
         read(content, ignore="how")
+
+
+def test_a_word_among_ratings_needs_attention(read):
+    with pytest.warns(UserWarning, match="numbers, but not 'about 3'"):
+        read("item,label\n" + "a,1\nb,2\nc,3\n" * 3 + "d,about 3\n")
 
 
 def test_a_cell_may_hold_a_long_document(read):
@@ -101,8 +107,7 @@ def test_a_cell_may_hold_a_long_document(read):
     ],
 )
 def test_tags_are_a_set(read, labels):
-    with pytest.warns(UserWarning, match="several tags.*--positive"):
-        votes = read(pd.DataFrame({"item": list("abcd"), "label": labels}).to_csv(index=False))
+    votes = read(pd.DataFrame({"item": list("abcd"), "label": labels}).to_csv(index=False))
     assert votes.classes[votes.label[:3]].tolist() == ["a;b", "a;b", "b"]
     one = votes.one_against_rest("a")
     assert (one.classes.tolist(), one.label.tolist()) == (["not a", "a"], [1, 1, 0, 1])

@@ -1,5 +1,6 @@
 import pandas as pd
 import pytest
+from accounts import logs
 
 import ambigp as ag
 from ambigp.io.votes.files import read_gold
@@ -56,14 +57,13 @@ def test_a_changed_vote_is_refused_unless_the_latest_is_to_stand(files):
     paths = files(HEAD + "a,al,typo\nb,al,dog\nc,al,cat\n", HEAD + "a,al,cat\nb,al,dog\n")
     with pytest.raises(ValueError, match=r"round1.*'cat' here but 'typo' in .*round0.*--latest"):
         ag.read_votes(paths, ITEMS)
-    with pytest.warns(UserWarning, match="1 vote that a later file (changes|repeats)") as notes:
+    with logs("1 of 3 votes: a later file changes it .first at item a") as notes:
         votes = ag.read_votes(paths, ITEMS, latest=True)
     assert len(notes) == 2
     assert triples(votes) == [("a", "al", "cat"), ("b", "al", "dog"), ("c", "al", "cat")]
     assert votes.classes.tolist() == ["cat", "dog"]
 
 
-@pytest.mark.filterwarnings("ignore:.*did not use")
 @pytest.mark.parametrize(
     ("column", "first", "second", "stands"),
     [
@@ -75,11 +75,10 @@ def test_a_changed_vote_is_refused_unless_the_latest_is_to_stand(files):
 )
 def test_within_a_file_a_column_of_times_decides(files, column, first, second, stands):
     paths = files(f"item,annotator,label,{column}\na,al,cat,{first}\na,al,dog,{second}\n")
-    with pytest.warns(UserWarning, match="1 earlier vote, going by"):
+    with logs("1 of 2 rows: the annotator voted again later, going by"):
         assert triples(ag.read_votes(paths, ITEMS, latest=True)) == [("a", "al", stands)]
 
 
-@pytest.mark.filterwarnings("ignore:.*did not use")
 def test_dates_that_could_be_read_two_ways_are_refused(files):
     paths = files("item,annotator,label,date\na,al,cat,03/02/2025\na,al,dog,02/03/2025\n")
     with pytest.raises(ValueError, match=r"column 'date'.*cannot tell when"):
@@ -94,7 +93,6 @@ def test_unnamed_votes_add_up_but_no_file_counts_twice(files):
         ag.read_votes([paths[0], paths[0]], ITEMS)
 
 
-@pytest.mark.filterwarnings("ignore:.*did not use")
 @pytest.mark.parametrize(
     "content",
     [

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from accounts import logs
 from numpy.testing import assert_array_equal
 
 from ambigp.io.votes import Votes
@@ -120,7 +121,7 @@ def test_votes_follow_their_items():
 
 
 def test_an_exact_repeat_counts_once():
-    with pytest.warns(UserWarning, match="1 exact repeat.*row 4 repeats row 1"):
+    with logs("1 of 5 rows: the annotator repeats it .first at row 1"):
         votes = as_votes(pd.concat([LONG, LONG[1:2]], ignore_index=True), ITEMS)
     assert votes.counts().tolist() == COUNTS
 

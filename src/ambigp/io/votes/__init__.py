@@ -5,7 +5,7 @@ A vote travels one way:
 1. `files.read_votes` and `memory.as_votes` get a `Table` from `ambigp.io.tables`.
 2. `recognise` describes that table as one of the `forms`: labels, long or wide. It finds the
    columns' `roles` and each row's item (`rows`), settles a file's `spelling`, and tells a `wide`
-   table from counts.
+   table from `counts`.
 3. `build` turns the form into `Votes`.
 4. `container` defines `Votes`, which knows nothing of tables.
 

@@ -1,7 +1,6 @@
 """Votes without features, whose items are those that they name."""
 
 import os
-import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 import pandas as pd
@@ -9,7 +8,7 @@ import pandas as pd
 from ambigp.io.exports import work
 from ambigp.io.exports.export import Export
 from ambigp.io.exports.recognise import Source, read_source, require_columns
-from ambigp.io.messages import listing, note, plural, quote
+from ambigp.io.messages import listing, note, plural, quote, unreported
 from ambigp.io.names import name_key
 from ambigp.io.tables.cells import as_text
 from ambigp.io.tables.memory import as_table
@@ -53,7 +52,12 @@ def read_votes_alone(
 
 
 def votes_alone_in(
-    sources: Sequence[Source], roles: Roles, *, ignore: Sequence[str] = (), latest: bool = False
+    sources: Sequence[Source],
+    roles: Roles,
+    *,
+    ignore: Sequence[str] = (),
+    latest: bool = False,
+    counts: bool | None = None,
 ) -> tuple[Votes, pd.Series | None]:
     """`read_votes_alone`, of files that have been read."""
     require_columns(sources, ignore)
@@ -62,7 +66,7 @@ def votes_alone_in(
         for source in sources
     ]
     items = named[0].append(named[1:]).unique()
-    votes = votes_in(sources, items, roles, ignore=ignore, latest=latest)
+    votes = votes_in(sources, items, roles, ignore=ignore, latest=latest, counts=counts)
     return votes, gold_in(sources, votes, roles)
 
 
@@ -144,8 +148,7 @@ def _with_plain_index(votes: pd.Series | pd.DataFrame) -> pd.Series | pd.DataFra
 
 def _items_of(source: Source, roles: Roles) -> pd.Index:
     """The ids that a table or an export names, in the order that they first appear."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # reading the votes gives the same notes
+    with unreported():  # reading the votes gives the same account
         if isinstance(source, Export):
             return pd.Index(work.item_ids(source, roles.item).astype(str).unique())
         column = find_roles(source, roles).item

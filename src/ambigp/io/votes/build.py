@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ambigp.io.account import Account
 from ambigp.io.messages import listing, note, plural, quote
 from ambigp.io.names import name_key
 from ambigp.io.tables.table import Table
@@ -43,12 +44,8 @@ def build(form: Form, items: pd.Index, *, latest: bool = False) -> Votes:
 def _from_long(form: Long, items: pd.Index, latest: bool) -> Votes:
     table, rows, label, annotator = form.table, form.rows, form.label, form.annotator
     voted = ~blank(table.frame[label])
-    if voted.any() and not voted.all() and not table.vector:  # where a gap is how to say "no vote"
-        note(
-            table.source,
-            f"set aside {plural(int((~voted).sum()), 'row')} with no label "
-            f"(the first is row {table.frame.index[voted.argmin()]})",
-        )
+    account = Account(table.source, "row")
+    account.set_aside("no label", table.frame.index[~voted])
     table = replace(table, frame=table.frame[voted])
     labels, classes = _encode_labels(table, table.frame[label], gaps=not voted.all())
     who, annotators = np.full(len(labels), -1), np.array([], dtype=str)
@@ -62,7 +59,9 @@ def _from_long(form: Long, items: pd.Index, latest: bool) -> Votes:
             f"(the first is row {table.frame.index[who.argmin()]})",
         )
     votes = Votes(rows[voted], who, labels, classes, annotators, native(items))
-    return _count_once(votes, table, np.arange(len(labels)), label, latest)
+    votes = _count_once(votes, table, np.arange(len(labels)), label, latest, account)
+    account.close(total=len(form.table.frame), used=len(votes.label))
+    return votes
 
 
 def _from_wide(form: Wide, items: pd.Index, latest: bool) -> Votes:
@@ -78,9 +77,11 @@ def _from_wide(form: Wide, items: pd.Index, latest: bool) -> Votes:
     who = np.repeat(codes, [len(at) for at in voted])
     origin = np.concatenate(voted)
     votes = Votes(rows[origin], who, labels, classes, annotators, native(items))
-    votes = _count_once(votes, table, origin, None, latest)
-    for assumption in form.assumptions:
-        note(table.source, assumption)
+    account = Account(table.source, "vote")
+    votes = _count_once(votes, table, origin, None, latest, account)
+    account.close(total=len(values), used=len(votes.label))
+    for doubt in form.doubts:
+        note(table.source, doubt)
     return votes
 
 
@@ -99,7 +100,9 @@ def _encode_labels(table: Table, values: pd.Series, *, gaps: bool) -> tuple[Code
     return labels, classes
 
 
-def _count_once(votes: Votes, table: Table, origin: Codes, column: Hashable, latest: bool) -> Votes:
+def _count_once(
+    votes: Votes, table: Table, origin: Codes, column: Hashable, latest: bool, account: Account
+) -> Votes:
     """Sort by item and annotator, and allow a named annotator one vote on each item.
 
     `origin` [V] is the position in `table` of the row that each vote came from.
@@ -109,10 +112,11 @@ def _count_once(votes: Votes, table: Table, origin: Codes, column: Hashable, lat
     again = (np.diff(pair[order]) == 0) & (votes.annotator[order[1:]] >= 0)
     earlier, later = order[:-1][again], order[1:][again]
     changed = votes.label[earlier] != votes.label[later]
+    reason = "the annotator repeats it"
     if changed.any() and latest:
         times, basis = _times(table)
         order = np.lexsort((times[origin], pair))
-        note(table.source, f"set aside {plural(len(later), 'earlier vote')}, going by {basis}")
+        reason = f"the annotator voted again later, going by {basis}"
     elif changed.any():
         first, second = earlier[changed][0], later[changed][0]
         hint = ", or let the later one stand with --latest" if table.from_file else ""
@@ -125,13 +129,7 @@ def _count_once(votes: Votes, table: Table, origin: Codes, column: Hashable, lat
             origin[second],
             column,
         )
-    elif again.any():
-        note(
-            table.source,
-            f"set aside {plural(len(later), 'exact repeat')} of an annotator's vote "
-            f"(row {table.frame.index[origin[later[0]]]} repeats "
-            f"row {table.frame.index[origin[earlier[0]]]})",
-        )
+    account.set_aside(reason, table.frame.index[np.sort(origin[order[:-1][again]])])
     kept = order[np.append(~again, True)]
     return replace(
         votes, item=votes.item[kept], annotator=votes.annotator[kept], label=votes.label[kept]

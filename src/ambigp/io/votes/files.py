@@ -8,7 +8,7 @@ import pandas as pd
 
 from ambigp.io.exports.export import Export
 from ambigp.io.exports.recognise import Source, read_source, require_columns
-from ambigp.io.messages import inform, note, plural
+from ambigp.io.messages import inform, plural
 from ambigp.io.tables.reading import read_table
 from ambigp.io.tables.table import Table
 from ambigp.io.tags import tags_key
@@ -32,6 +32,7 @@ def read_votes(
     label_column: str | None = None,
     ignore: Iterable[str] = (),
     latest: bool = False,
+    counts: bool | None = None,
 ) -> Votes:
     """Read one or more files of votes on the items that have features.
 
@@ -53,6 +54,9 @@ def read_votes(
         latest: Where an annotator voted twice on an item, let the later vote stand. That is the
             one in the later file; within a file, a column such as "timestamp" decides, or else
             the order of the rows. Otherwise a changed vote is an error.
+        counts: True if the file counts the votes: in a column for each class, or in a column
+            such as "count" beside the labels. False if it does not. By default a file that looks
+            like counts is an error.
 
     Returns:
         The votes, with their items in the order of `items`.
@@ -68,10 +72,10 @@ def read_votes(
     require_columns(sources, ignore)
     roles = Roles(item_column, annotator_column, label_column)
     index = items if isinstance(items, pd.Index) else pd.Index(items)
-    votes = votes_in(sources, index, roles, ignore=ignore, latest=latest)
+    votes = votes_in(sources, index, roles, ignore=ignore, latest=latest, counts=counts)
     for export in sources:
         if isinstance(export, Export) and any(each.count() for each in export.gold.values()):
-            note(export.table.source, "also holds gold labels, which read_export gives")
+            inform(export.table.source, "also holds gold labels, which read_export gives")
     return votes
 
 
@@ -94,6 +98,7 @@ def votes_in(
     *,
     ignore: Sequence[str] = (),
     latest: bool = False,
+    counts: bool | None = None,
 ) -> Votes:
     """The votes on `items` [N] in files that have been read, less any columns to `ignore`."""
     rounds = {}
@@ -101,7 +106,7 @@ def votes_in(
         if isinstance(source, Export):
             form: Form = exported_votes(source, items, roles)
         else:
-            form = recognise(source.without(ignore), items, roles)
+            form = recognise(source.without(ignore), items, roles, counts=counts)
         rounds[form.table.source] = build(form, items, latest=latest)
     return joined(rounds, latest=latest)
 
@@ -144,4 +149,4 @@ def gold_in_table(table: Table, items: pd.Index, roles: Roles) -> Votes:
     named = table.matching(*_GOLD) or ([label] if label else usual_columns(table, "label"))
     if len(named) != 1:
         raise table.error("expected one column of trusted labels; call it 'gold' or 'label'")
-    return build(recognise(table, items, Roles(item, None, named[0])), items)
+    return build(recognise(table, items, Roles(item, None, named[0]), counts=False), items)

@@ -3,8 +3,8 @@
 In each, `rows` [table rows] is the position among the features of the item that each row of
 `table` is about.
 
-Counts for each class look like a wide table, so they are never read from one. The user declares
-them, with `Votes.from_counts`.
+Counts for each class look like a wide table, so the user declares them. `counts` then makes them
+a long table of unnamed votes.
 """
 
 from collections.abc import Hashable
@@ -36,12 +36,12 @@ class Long:
 class Wide:
     """A row for each item, and a column for each annotator and for nothing else.
 
-    No column's name proves this form, so `assumptions` holds notes on what was taken for granted.
+    No column's name proves this form, so `doubts` holds the warnings that it deserves.
     """
 
     table: Table
     rows: Codes
-    assumptions: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()
 
 
 type Form = Labels | Long | Wide

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ambigp.io.columns import index_columns, item_column_of
-from ambigp.io.messages import listing, note
+from ambigp.io.messages import inform, listing, note
 from ambigp.io.names import USUAL_NAMES, name_key
 from ambigp.io.tables.table import Table
 
@@ -22,7 +22,7 @@ class Roles(NamedTuple):
 
 
 def find_roles(table: Table, requested: Roles) -> Roles:
-    """The columns that were `requested` or have usual names. Columns left unused are noted.
+    """The columns that were `requested` or have usual names.
 
     A table without a label column is wide. One without an item column has a row for each item.
     """
@@ -36,18 +36,16 @@ def find_roles(table: Table, requested: Roles) -> Roles:
         raise missing_column(table, "label", "there is an annotator column but")
 
     index = _saved_index(table)
-    others = [name for name in table.frame if name not in (item, annotator, label, *index)]
+    spare = [name for name in table.frame if name not in (item, annotator, label, *index)]
     # Beside other candidates, a saved index may only be numbering the votes.
-    if item is None and index and (label is None or not (others or annotator)):
+    if item is None and index and (label is None or not (spare or annotator)):
         item = index[-1]
     # Labels alone can be matched in order, and a wide table in memory by its index.
     needs_ids = table.from_file if label is None else table.frame.shape[1] > 1
     if item is None and needs_ids:
         raise missing_column(table, "item", "there is a label column but")
 
-    roles = Roles(item, annotator, label)
-    _note_unused(table, roles, [] if label is None else others)
-    return roles
+    return Roles(item, annotator, label)
 
 
 def only_annotators(table: Table, roles: Roles) -> Table:
@@ -92,12 +90,19 @@ def _saved_index(table: Table) -> list[str]:
     return index_columns(table) if table.from_file else []
 
 
-def _note_unused(table: Table, roles: Roles, others: list[Hashable]) -> None:
-    if table.from_file:
-        hint = "; --annotator-column names the annotators"
+def report_unused(table: Table, roles: Roles) -> None:
+    """Name the columns that have no role. It is a warning if one of them may be the annotators'."""
+    index = [name for name in _saved_index(table) if name != roles.item]
+    spare = [name for name in table.frame if name not in (*roles, *index)]
+    spare = [] if roles.label is None else spare
+    if not index + spare:
+        return
+    unused = f"did not use {listing(index + spare)}"
+    spare = [name for name in spare if name_key(name) != "id"]  # it only numbers the votes
+    if not spare or roles.annotator is not None:
+        inform(table.source, unused)
+    elif not table.from_file:
+        note(table.source, f"{unused}; call the annotators' column 'annotator'")
     else:
-        hint = "; call the annotators' column 'annotator'"
-        others = [name for name in others if name_key(name) != "id"]  # it only numbers the votes
-    if unused := [name for name in _saved_index(table) if name != roles.item] + others:
-        hint = hint if others and roles.annotator is None else ""
-        note(table.source, f"did not use {listing(unused)}{hint}")
+        report = inform if table.frame[roles.item].is_unique else note
+        report(table.source, f"{unused}; --annotator-column names the annotators")

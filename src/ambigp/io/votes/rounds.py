@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from ambigp.io.account import Account
 from ambigp.io.messages import note, plural, quote
 from ambigp.io.names import text_key
 from ambigp.io.tags import tags_key
@@ -41,16 +42,16 @@ def joined(rounds: Mapping[str, Votes], *, latest: bool) -> Votes:
             f"but {quote(classes[old['label']])} in {sources[old['round']]}; keep one of the two, "
             "or let the later one stand with --latest"
         )
-    for index, source in enumerate(sources):
-        own = cast["round"] == index
-        if count := int((own & changed).sum()):
-            note(source, f"set aside {plural(count, 'vote')} that a later file changes")
-        if count := int((own & replaced & ~changed).sum()):
-            note(source, f"set aside {plural(count, 'vote')} that a later file repeats")
+    standing, ids = cast[~replaced], each[0].items[cast["item"]]
+    for number, (source, votes) in enumerate(rounds.items()):
+        account, in_round = Account(source, "vote", "item"), cast["round"] == number
+        account.set_aside("a later file changes it", ids[in_round & changed])
+        account.set_aside("a later file repeats it", ids[in_round & replaced & ~changed])
+        account.close(total=len(votes.label), used=int((standing["round"] == number).sum()))
     if count := int((cast[cast["who"] < 0].groupby("item")["round"].nunique() > 1).sum()):
         note(sources[-1], f"added up the files' unnamed votes on {plural(count, 'item')}")
 
-    item, who, label = cast.loc[~replaced, ["item", "who", "label"]].to_numpy().T
+    item, who, label = standing[["item", "who", "label"]].to_numpy().T
     used, label = np.unique(label, return_inverse=True)
     return Votes(item, who, label, classes[used], annotators, each[0].items)
 

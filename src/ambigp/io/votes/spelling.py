@@ -1,17 +1,16 @@
 """Merge the ways in which people type one label, or one annotator's name."""
 
-from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Literal
 
 import pandas as pd
 
-from ambigp.io.messages import listing, note, plural, quote
+from ambigp.io.messages import inform, listing, note, plural, quote
 from ambigp.io.names import label_key, text_key
 from ambigp.io.tables.cells import GAPS, TEXT, as_text, refuse_failed_formulas
 from ambigp.io.tables.table import Table
-from ambigp.io.tags import as_label, split_tags
+from ambigp.io.tags import as_label, label_of_several_tags, split_tags
 
 
 def respell(
@@ -29,16 +28,18 @@ def respell(
     counts = counts.sort_index().sort_values(ascending=False, kind="stable")
     if absent := [text for text in counts.index if text in GAPS]:
         cells = plural(counts[absent].sum(), "cell")
-        note(table.source, f"read {listing(absent)} as no {role} in {cells}")
+        report = inform if len(columns) > 1 else note  # a row for a vote should have one
+        report(table.source, f"read {listing(absent)} as no {role} in {cells}")
     groups: dict[Hashable, list[str]] = {}
     for text in counts.index.drop(absent):
         groups.setdefault(key(text), []).append(text)
     if role == "label":
-        groups = _by_tags(table, groups)
+        groups = _by_tags(groups)
+        _note_words_among_numbers(table, groups, counts)
     if merged := [spellings for spellings in groups.values() if len(spellings) > 1]:
         shown = "; ".join(f"{listing(rest, 3)} as {quote(kept)}" for kept, *rest in merged[:5])
         more = f"; and {len(merged) - 5:,} more" if len(merged) > 5 else ""
-        note(table.source, f"merged spellings of {role}s: read {shown}{more}")
+        inform(table.source, f"merged spellings of {role}s: read {shown}{more}")
     integers = all(isinstance(name, int) for name in groups)
     names = pd.Series(
         {text: name if integers else group[0] for name, group in groups.items() for text in group},
@@ -48,22 +49,22 @@ def respell(
     return replace(table, frame=table.frame.assign(**respelled))
 
 
-def _by_tags(table: Table, groups: dict[Hashable, list[str]]) -> dict[Hashable, list[str]]:
+def _note_words_among_numbers(
+    table: Table, groups: dict[Hashable, list[str]], counts: pd.Series
+) -> None:
+    """Warn of a few labels, such as "about 3", that keep all the others from being numbers."""
+    is_number = {key: isinstance(key, int | float) for key in groups}
+    words = [text for key, texts in groups.items() if not is_number[key] for text in texts]
+    if words and sum(is_number.values()) > 2 and 10 * counts[words].sum() <= counts.sum():
+        problem = f"nearly all labels are numbers, but not {listing(words, 3)}"
+        note(table.source, f"{problem}; so all are text, unless you correct or empty those cells")
+
+
+def _by_tags(groups: dict[Hashable, list[str]]) -> dict[Hashable, list[str]]:
     """Join the groups of spellings that name the same tags. Each group's own name comes first."""
     tags = split_tags(spellings[0] for spellings in groups.values())
     sets = {label: frozenset(map(label_key, parts)) for label, parts in tags.items()}
-    uses = Counter(tag for each in sets.values() for tag in each)
-    example = next(
-        (name for name, each in sets.items() if sum(uses[t] for t in each) > len(each) > 1), None
-    )
-    if example is None:
-        return groups
-    note(
-        table.source,
-        f"some labels hold several tags, as {quote(example)} does; each set of tags is a class, "
-        "unless --positive names one tag to fit",
-    )
-    if len(set(sets.values())) == len(sets):
+    if label_of_several_tags(tags) is None or len(set(sets.values())) == len(sets):
         return groups
     joined: dict[Hashable, list[str]] = {}
     for spellings in groups.values():

@@ -1,0 +1,93 @@
+"""Tell counts for each class from annotators' ratings, and turn counts into votes."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ambigp.io.messages import inform, listing, plural, quote
+from ambigp.io.names import label_key
+from ambigp.io.tables.cells import GAPS, as_text
+from ambigp.io.tables.table import Table
+from ambigp.io.votes.forms import Long
+from ambigp.io.votes.labels import Codes
+from ambigp.io.votes.spelling import respell
+
+COUNT_NAMES = ("count", "counts", "n", "votes", "n_votes", "num_votes", "freq", "frequency")
+MOST_COUNTED_VOTES = 20_000_000
+
+_TRUTH_VALUES = {"true": 1, "false": 0}
+
+
+def numbers_in(frame: pd.DataFrame) -> NDArray[np.float64] | None:
+    """The cells [rows, columns] as numbers, with NaN for a gap; None if any is other text."""
+    columns = []
+    for _, cells in frame.items():
+        codes, distinct = pd.factorize(cells)
+        keys = [np.nan if value in (*GAPS, "") else label_key(value) for value in distinct]
+        numbers = [_TRUTH_VALUES.get(key) if isinstance(key, str) else key for key in keys]
+        if None in numbers:
+            return None
+        columns.append(np.array([*numbers, np.nan], float)[codes])
+    return np.column_stack(columns)
+
+
+def common_total(values: NDArray[np.float64]) -> int | None:
+    """What each of four or more rows of counts [rows, columns] adds up to, if they all agree."""
+    counts = np.nan_to_num(values)  # a pivot table leaves a count of 0 empty
+    if len(values) < 4 or not _are_counts(counts) or np.nanmin(values) == np.nanmax(values):
+        return None
+    totals = counts.sum(axis=1)
+    return None if np.ptp(totals) else int(totals[0])
+
+
+def trade_off(values: NDArray[np.float64]) -> bool:
+    """Whether the columns of whole numbers [rows, columns] fall as the others rise.
+
+    Counts do, since the classes share an item's votes, whereas annotators' ratings rise together.
+    The variance of the rows' totals is then below the sum of the columns' variances.
+    """
+    if len(values) < 2 or not _are_counts(values) or values.max() < 2:
+        return False
+    return bool(values.sum(axis=1).var() < values.var(axis=0).sum() - 1e-9)
+
+
+def _are_counts(values: NDArray[np.float64]) -> bool:
+    return bool(((values >= 0) & (values == np.round(values))).all()) and bool(values.any())
+
+
+def counted_votes(table: Table, rows: Codes, label: Hashable = None) -> Long:
+    """An unnamed vote for each that is counted.
+
+    Args:
+        table: Counts, in a column for each class; or one column of counts beside `label`.
+        rows: Each row's item.
+        label: The column that names each row's class, if the columns' names do not.
+    """
+    names = [name for name in table.frame if name != label]
+    counts = np.column_stack([_counts_in(table, name) for name in names])
+    if counts.sum() > MOST_COUNTED_VOTES:
+        raise table.error(f"counts over {MOST_COUNTED_VOTES:,} votes; check that these are counts")
+    if label is None:
+        classes = replace(table, frame=pd.DataFrame({"label": names}))
+        labels = respell(classes, ["label"], "label").frame["label"]
+    else:
+        labels = table.frame[label]
+    row, column = np.divmod(
+        np.repeat(np.arange(counts.size), counts.astype(int).ravel()), len(names)
+    )
+    voted = labels.array[column if label is None else row]
+    inform(table.source, f"read {listing(names)} as counts of {plural(len(row), 'vote')}")
+    frame = pd.DataFrame({"label": voted}, index=table.frame.index[row])
+    return Long(replace(table, frame=frame), rows[row], "label", None)
+
+
+def _counts_in(table: Table, name: Hashable) -> NDArray[np.float64]:
+    text = as_text(table.frame[name]).fillna("0")
+    text = text.mask(text.isin(GAPS), "0")
+    if not (whole := text.str.fullmatch(r"[0-9]+(\.0)?")).all():
+        row = int(whole.argmin())
+        raise table.error(f"{quote(text.iloc[row])} is not a count; use 0, 1, 2, ...", row, name)
+    return np.asarray(text.astype(float))
