@@ -118,7 +118,7 @@ def test_a_group_may_be_listed_a_line_each(run):
 def test_a_row_of_totals_is_no_item(run, tmp_path):
     (tmp_path / "sums.csv").write_text("item,a,b\nx,1,2\ny,2,2\nTotal,3,4\n")
     assert "holds totals" in run("sums.csv", status=1).err
-    (tmp_path / "words.csv").write_text("item,a,b\nx,1,2\ny,2,1\ntotal,1,2\n")
+    (tmp_path / "words.csv").write_text("item,a,b\nx,1,1\ny,2,2\ntotal,1,2\n")
     assert len(read(io.StringIO(run("words.csv").out))) == 3
 
 

@@ -40,7 +40,7 @@ def run(tmp_path, monkeypatch, capsys):
 
 
 def test_fit_predict_and_audit(run, tmp_path):
-    assert "Leave-one-out" in run(*FIT).out
+    assert "(converged). Classes: no, yes." in run(*FIT).out
     FEATURES[["height", "width"]].to_csv("new.csv", sep=";", decimal=",")
     table = pd.read_csv(io.StringIO(run("predict", "m.ambigp", "new.csv").out), dtype={"item": str})
     assert list(table) == ["item", "label", "p_no", "p_yes"]
