@@ -64,11 +64,14 @@ def aggregate(
 
     roles = Roles(item_column, annotator_column, label_column)
     sources = [read_source(path) for path in distinct_paths(votes)]
-    cast, trusted = votes_alone_in(sources, roles, ignore=ignore or (), latest=latest, counts=counts)
+    cast, trusted = votes_alone_in(
+        sources, roles, ignore=ignore or (), latest=latest, counts=counts
+    )
     if annotators is not None and not cast.named:
         raise ValueError("--annotators needs to know who cast each vote; use --annotator-column")
     if gold is not None:
-        trusted = read_review(gold, pd.Index(cast.items), roles, trusted, others_too=True)
+        ids, classes = pd.Index(cast.items), cast.classes.tolist()
+        trusted = read_review(gold, ids, roles, trusted, classes=classes, others_too=True)
     labels = cast if scale is None else _with_all_items(on_scale(cast, scale), pd.Index(cast.items))
     with unreported("votes"):  # reading the files gave these notes
         audit = aggregate_votes(

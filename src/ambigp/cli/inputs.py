@@ -118,7 +118,7 @@ def read_training(
     cast = votes_in(rounds, inputs.X.index, roles, ignore=ignore, latest=latest, counts=counts)
     trusted = gold_in(rounds, cast, roles)
     if gold is not None:
-        trusted = read_review(gold, inputs.X.index, roles, trusted)
+        trusted = read_review(gold, inputs.X.index, roles, trusted, classes=cast.classes.tolist())
     tasks, project = exported_tasks(rounds, layout.item), project_of(rounds, layout.label)
     return inputs._replace(tasks=tasks, project=project), cast, trusted
 

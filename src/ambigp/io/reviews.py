@@ -5,6 +5,7 @@ often the crowd is wrong. Those picked as a "suspect" do not, since they were ch
 """
 
 import os
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -28,6 +29,7 @@ def read_review(
     roles: Roles,
     earlier: pd.Series | None = None,
     *,
+    classes: Collection[object] = (),
     others_too: bool = False,
 ) -> pd.Series | pd.DataFrame:
     """Read a file of gold labels, with its column "picked" if it has one.
@@ -37,6 +39,7 @@ def read_review(
         items: [N] the items that it may name.
         roles: The columns that the user named for the votes.
         earlier: Gold labels by item, which stand unless the file replaces them.
+        classes: The votes' classes. A label that spells one exactly is taken as it is.
         others_too: Whether it may also name other items.
 
     Returns:
@@ -44,7 +47,7 @@ def read_review(
     """
     table = read_table(path)
     items = with_unvoted(items, table, roles) if others_too else items
-    gold = with_later_gold(earlier, gold_in_table(table.without([PICKED]), items, roles))
+    gold = with_later_gold(earlier, gold_in_table(table.without([PICKED]), items, roles, classes))
     if not table.matching(PICKED) or (cells := table.frame[table.column(PICKED)]).isna().all():
         return gold
     ids = (roles.item and table.matching(roles.item)) or usual_columns(table, "item")

@@ -3,7 +3,7 @@ import pytest
 from accounts import logs
 
 import ambigp as ag
-from ambigp.io.votes.files import read_gold
+from ambigp.io.reviews import read_review
 from ambigp.io.votes.roles import Roles
 
 ITEMS = pd.Index(["a", "b", "c"])
@@ -103,5 +103,5 @@ def test_unnamed_votes_add_up_but_no_file_counts_twice(files):
     ],
 )
 def test_gold_is_found_under_its_usual_names(files, content):
-    gold = read_gold(files(content)[0], ITEMS, Roles("image", "who", "verdict"))
-    assert triples(gold) == [("c", None, "dog")]
+    gold = read_review(files(content)[0], ITEMS, Roles("image", "who", "verdict"))
+    assert gold.to_dict() == {"c": "dog"}

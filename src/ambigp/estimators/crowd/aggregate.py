@@ -78,7 +78,7 @@ def aggregate(
     items = pd.Index(named.items)
     cast = _checked_votes(named, items, ratings=bool(ordered))
     if isinstance(gold, str | os.PathLike):
-        gold = read_review(gold, items, Roles(), others_too=True)
+        gold = read_review(gold, items, Roles(), classes=named.classes.tolist(), others_too=True)
     gold, picked = split_review(gold, items)
     if (by_item := gold_on(gold, items)) is not None:
         gold = by_item

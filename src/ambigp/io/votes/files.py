@@ -1,7 +1,7 @@
 """Read votes, or gold labels, from files."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -9,7 +9,6 @@ import pandas as pd
 from ambigp.io.exports.export import Export
 from ambigp.io.exports.recognise import Source, read_source, require_columns
 from ambigp.io.messages import inform, plural
-from ambigp.io.tables.reading import read_table
 from ambigp.io.tables.table import Table
 from ambigp.io.tags import tags_key
 from ambigp.io.votes.build import build
@@ -134,19 +133,22 @@ def with_later_gold(earlier: pd.Series | None, later: Votes) -> pd.Series:
     return pd.concat([*kept, labels])
 
 
-def read_gold(path: str | os.PathLike[str], items: pd.Index, roles: Roles) -> Votes:
-    """Read trusted labels for some of `items` [N], from a file with a row for each.
+def gold_in_table(
+    table: Table, items: pd.Index, roles: Roles, classes: Collection[object] = ()
+) -> Votes:
+    """The trusted labels in a file that has a row for each.
 
-    The labels' column is called "gold", "truth" or the like, or else as it is among the votes.
-    Of the `roles` that the user named for the votes, those that this file has are used.
+    Their column is called "gold", "truth" or the like, or else as it is among the votes.
+
+    Args:
+        table: The file's cells.
+        items: [N] the items that it may name.
+        roles: The columns that the user named for the votes. Those that this file has are used.
+        classes: The votes' classes. A label that spells one exactly is taken as it is.
     """
-    return gold_in_table(read_table(path), items, roles)
-
-
-def gold_in_table(table: Table, items: pd.Index, roles: Roles) -> Votes:
-    """`read_gold`, of a file that has been read."""
     item, _, label = (name if name and table.matching(name) else None for name in roles)
     named = table.matching(*_GOLD) or ([label] if label else usual_columns(table, "label"))
     if len(named) != 1:
         raise table.error("expected one column of trusted labels; call it 'gold' or 'label'")
-    return build(recognise(table, items, Roles(item, None, named[0]), counts=False), items)
+    form = recognise(table, items, Roles(item, None, named[0]), counts=False, classes=classes)
+    return build(form, items)

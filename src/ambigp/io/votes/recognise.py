@@ -5,6 +5,7 @@ two ways: its spellings are merged, since people typed them, and a doubtful wide
 rather than warned of.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import pandas as pd
@@ -19,7 +20,12 @@ from ambigp.io.votes.wide import as_wide, without_remarks
 
 
 def recognise(
-    table: Table, items: pd.Index, requested: Roles | None = None, *, counts: bool | None = None
+    table: Table,
+    items: pd.Index,
+    requested: Roles | None = None,
+    *,
+    counts: bool | None = None,
+    classes: Collection[object] = (),
 ) -> Form:
     """Describe a table of votes, or raise an error that says what is unclear about it.
 
@@ -28,6 +34,7 @@ def recognise(
         items: [N] the index of the features.
         requested: The columns that the user named. The others are found by their usual names.
         counts: Whether the table counts the votes for each class; None if nobody has said.
+        classes: Labels that are known from elsewhere, and so are not respelled.
     """
     if table.vector:
         return Labels(table, locate(table, None, items))
@@ -40,11 +47,11 @@ def recognise(
         if counts:
             return counted_votes(table, rows)
         if table.from_file:
-            table = respell(table, list(table.frame), "label")
+            table = respell(table, list(table.frame), "label", classes)
         return as_wide(table, rows, may_be_counts=counts is None)
 
     if table.from_file:
-        table = respell(table, [roles.label], "label")
+        table = respell(table, [roles.label], "label", classes)
         if roles.annotator is not None:
             table = respell(table, [roles.annotator], "annotator")
     if roles.item is None:

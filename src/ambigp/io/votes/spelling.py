@@ -1,6 +1,6 @@
 """Merge the ways in which people type one label, or one annotator's name."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -14,11 +14,20 @@ from ambigp.io.tags import as_label, label_of_several_tags, split_tags
 
 
 def respell(
-    table: Table, columns: Sequence[Hashable], role: Literal["label", "annotator"]
+    table: Table,
+    columns: Sequence[Hashable],
+    role: Literal["label", "annotator"],
+    known: Collection[object] = (),
 ) -> Table:
     """Give each name in `columns` its commonest spelling, and empty the cells that say NA.
 
     Labels also merge as 1 and 1.0 do, and become integers if all of them are whole numbers.
+
+    Args:
+        table: Cells that people may have typed.
+        columns: The columns that hold the names.
+        role: What the names stand for.
+        known: Names that stay as they are, such as a tool's choices "NA", "1.1" and "1.10".
     """
     for name in columns:
         refuse_failed_formulas(table, name)
@@ -26,6 +35,8 @@ def respell(
     texts = {name: as_text(table.frame[name]) for name in columns}
     counts = pd.concat([pd.Series([], dtype=TEXT), *texts.values()]).value_counts()
     counts = counts.sort_index().sort_values(ascending=False, kind="stable")
+    verbatim = [text for text in counts.index if text in known]
+    counts = counts.drop(verbatim)
     if absent := [text for text in counts.index if text in GAPS]:
         cells = plural(counts[absent].sum(), "cell")
         report = inform if len(columns) > 1 else note  # a row for a vote should have one
@@ -40,9 +51,10 @@ def respell(
         shown = "; ".join(f"{listing(rest, 3)} as {quote(kept)}" for kept, *rest in merged[:5])
         more = f"; and {len(merged) - 5:,} more" if len(merged) > 5 else ""
         inform(table.source, f"merged spellings of {role}s: read {shown}{more}")
-    integers = all(isinstance(name, int) for name in groups)
+    integers = not verbatim and all(isinstance(name, int) for name in groups)
     names = pd.Series(
-        {text: name if integers else group[0] for name, group in groups.items() for text in group},
+        {text: name if integers else group[0] for name, group in groups.items() for text in group}
+        | {text: text for text in verbatim},
         dtype="Int64" if integers else TEXT,
     )
     respelled = {str(name): text.map(names) for name, text in texts.items()}
