@@ -50,15 +50,19 @@ def test_the_default_leaves_a_spoilt_majority_and_says_so():
     assert fitted.predict_proba(test.X, target="label")[:, 1].min() > 0.95
 
 
+def test_the_default_keeps_a_majority_that_is_a_little_spoilt_and_says_that_it_matters():
+    train, _ = split("rare classes", 0)
+    with pytest.warns(UserWarning, match="annotators differ.*set the target to 'clean'"):
+        fitted = classifier().fit(train.X, train.votes)
+    assert (fitted.model_, fitted.target_) == ("votes", "label")
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.slow
 def test_the_target_decides_the_model_and_the_prediction():
     train, test = split("biased", 0)
-    with pytest.warns(UserWarning, match="annotators differ.*set the target to 'clean'"):
-        default = classifier().fit(train.X, train.votes)
     fits = {t: classifier(target=t).fit(train.X, train.votes) for t in ("label", "clean", "share")}
-    np.testing.assert_allclose(fits["label"].scores_["log_loss"], default.scores_["log_loss"])
-    assert list(fits["share"].scores_.index) == ["votes", "annotators"]
+    assert fits["clean"].model_ == "annotators"
     rates = {
         "label": train.labels.mean(),
         "clean": train.side["gold"].mean(),
