@@ -15,7 +15,7 @@ from threadpoolctl import ThreadpoolController
 _LOCK = threading.RLock()
 _BLAS = ThreadpoolController().select(user_api="blas")
 _ALLOWED: list[int] = []  # BLAS's threads on entry to each `numerics` that is running
-_LARGE = 1e9  # rows × columns², from which a factorisation gains by threads
+_LARGE = 4e9  # rows × columns², from which threads gain more than their waiting costs
 
 
 @contextmanager
