@@ -10,6 +10,8 @@ nav:
   - Guides:
       - Votes alone: aggregation.md
       - Crowd votes: crowd.md
+      - Several tags: tags.md
+      - Planning votes: planning.md
       - Raw texts and images: raw-inputs.md
       - Reviewing labels: review.md
       - Back to Label Studio: label-studio.md

@@ -78,7 +78,8 @@ def _shares(problem: Problem, known: Values, free: Values) -> dict[str, Coarsene
             -signs * hessian_times(jax.tree.map(jnp.zeros_like, centre) | {name: signs})[name]
         )
         information = jnp.stack([curvature, slopes[name] ** 2]).reshape(2, len(signs), -1).mean(2)
-        residual = None if prior.exact else design(prior.replace(outputs=None)).residual
+        scalar = prior.replace(outputs=None, mean=0.0)
+        residual = None if prior.exact else design(scalar).residual
         left_out = 0.0 if residual is None else jnp.mean(information * residual, axis=1).max()
         shares[name] = Coarseness(left_out, information.mean(axis=1).max() * prior.jitter())
     return shares

@@ -107,7 +107,8 @@ def location_and_noise(distribution: dist.Distribution) -> tuple[Any, Any] | Non
 def is_measurement(distribution: dist.Distribution) -> bool:
     """Whether an observation is a quantity, which may be very precise, as opposed to a label."""
     base = unwrapped(unmasked(distribution)[0])
-    return not (isinstance(base, _LABELS) or hasattr(base, "smoothable"))
+    says_so = hasattr(base, "smoothable") or getattr(base, "holds_labels", False)
+    return not (isinstance(base, _LABELS) or says_so)
 
 
 def _broadcast(parameter: Any, shape: tuple[int, ...]) -> Array:

@@ -71,7 +71,7 @@ def starting_sites(tables: Tables, variation: float, ballots: Ballots) -> list[d
         coincidences=ballots.num_items * np.eye(num_classes),  # as here the readings are the truth
     )
     expectation = Expectation(model.completed(ballots), ballots)
-    at_their_word = first_sites(expectation, first_readings(ballots, num_classes)[0])
+    at_their_word = first_sites(expectation, first_readings(model, ballots)[0])
     return [
         {name: sites.get(name, np.zeros(effect.shape)) for name, effect in tables.effects.items()}
         for sites in (find_mode(expectation).sites, at_their_word)

@@ -8,6 +8,7 @@ from ambigp.models.annotators.ballots import Ballots, Floats
 _PRIOR_VOTES = 10.0  # at no better than chance, which an annotator's own must outweigh
 _LEAST_ATTENTION = 1e-4
 _CONTRARY = -0.1
+_IMPUTATIONS = 300
 
 
 def coincidences(ballots: Ballots, num_classes: int, vote_weight: Floats | None = None) -> Floats:
@@ -34,18 +35,50 @@ def kappa(pairs: Floats) -> float:
     return float((np.trace(shares) - by_chance) / (1 - by_chance)) if by_chance < 1 else 1.0
 
 
+def attention(ballots: Ballots, num_classes: int) -> Floats:
+    """Each annotator's agreement [A] beyond chance with the others, or 0 if that is negative.
+
+    Any who plainly contradict the rest are not counted among the others.
+    """
+    with_all = _excess_agreement(ballots, num_classes, np.ones(len(ballots.item), bool))
+    counted = (with_all > _CONTRARY)[ballots.annotator]
+    return np.asarray(np.maximum(_excess_agreement(ballots, num_classes, counted), 0))
+
+
 def attentive_coincidences(ballots: Ballots, num_classes: int) -> Floats:
     """The `coincidences` among those who attend to the items: spammers say nothing of them.
 
-    An annotator's attention is their agreement beyond chance with the others, less any who plainly
-    contradict the rest. Their votes weigh its square, or next to nothing if it is negative.
+    An annotator's votes weigh the square of their `attention`, or next to nothing without any.
     """
-    with_all = _excess_agreement(ballots, num_classes, np.ones(len(ballots.item), bool))
-    attention = _excess_agreement(ballots, num_classes, (with_all > _CONTRARY)[ballots.annotator])
     answers = np.unique(ballots.annotator * num_classes + ballots.answer) // num_classes
     is_constant = (np.bincount(answers) == 1) & (np.bincount(ballots.annotator) > _PRIOR_VOTES)
-    weight = np.maximum(attention, 0) ** 2 + _LEAST_ATTENTION * ~is_constant
-    return coincidences(ballots, num_classes, weight[ballots.annotator])
+    weight = attention(ballots, num_classes) ** 2 + _LEAST_ATTENTION * ~is_constant
+    pairs = coincidences(ballots, num_classes, weight[ballots.annotator])
+    return _with_lone_votes(pairs, _lone_votes(ballots, num_classes, ~is_constant))
+
+
+def _lone_votes(ballots: Ballots, num_classes: int, counted: NDArray[np.bool_]) -> Floats:
+    """How many items [K] have each class as their only vote, by `counted` annotators [A]."""
+    is_lone = (np.bincount(ballots.item) == 1)[ballots.item] & counted[ballots.annotator]
+    weight = 1.0 if ballots.weight is None else ballots.weight[ballots.item]
+    return np.bincount(ballots.answer, is_lone * weight, num_classes).astype(float)
+
+
+def _with_lone_votes(pairs: Floats, lone: Floats) -> Floats:
+    """The `pairs` [K, K] to expect if items had been picked for a second vote at random.
+
+    Teams send back the items whose first vote surprised them. If only the items called "spam" get a
+    second vote, no two votes agree on "not spam", and the crowd seems to agree by chance alone.
+    The second votes that the `lone` ones [K] lack are missing at random given the first, so EM
+    finds the symmetric table that makes both kinds of item likeliest. It keeps its total.
+    """
+    if not (lone.any() and pairs.any()):
+        return pairs
+    table = pairs + np.diag(lone)
+    for _ in range(_IMPUTATIONS):
+        imputed = table * (lone / np.maximum(table.sum(axis=1), 1e-300))[:, None]
+        table = pairs + (imputed + imputed.T) / 2
+    return np.asarray(table * pairs.sum() / table.sum())
 
 
 def _excess_agreement(ballots: Ballots, num_classes: int, counted: NDArray[np.bool_]) -> Floats:

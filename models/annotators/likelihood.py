@@ -56,7 +56,7 @@ class CrowdVotes(Distribution):
             by_reading[voices.grouped][:, self.middles], voices.joint, len(voices.joint_item)
         )
         largest = jax.lax.stop_gradient(members.max(axis=1, keepdims=True))
-        group_tables = jnp.exp(self.log_tables[voices.joint_table, 0])
+        group_tables = jnp.exp(self.log_tables[voices.joint_table, voices.joint_context])
         together = jnp.einsum("grj,gj->gr", group_tables, jnp.exp(members - largest))
         return log_joint.at[voices.joint_item].add(jnp.log(together @ self.perceived.T) + largest)
 
@@ -79,7 +79,7 @@ class CrowdVotes(Distribution):
             reading = jax.random.categorical(keys[1], log_shares[item])
             if len(voices.grouped):
                 perceived = jax.random.categorical(keys[2], log_shares[voices.joint_item])
-                rows = self.log_tables[voices.joint_table, 0, perceived]
+                rows = self.log_tables[voices.joint_table, voices.joint_context, perceived]
                 of_group = jax.random.categorical(keys[3], rows)
                 reading = reading.at[voices.grouped].set(
                     jnp.asarray(self.middles)[of_group[voices.joint]]

@@ -48,6 +48,9 @@ class Annotators(BuiltInModel):
         num_classes, num_annotators, num_contexts: Read from the data if left out.
         coincidences: [K, K] how often two votes on one item are for each two classes, which says
             what second readings and slips to expect. Read from the data if left out.
+        tag_rates: [T] for votes on several tags, the share of the items that have each. The model's
+            item n · T + t is then the question whether item n has tag t, with the context t and
+            the answers 0 and 1.
 
     Example:
         The third annotator always says 1, and is found to lean that way most.
@@ -71,6 +74,7 @@ class Annotators(BuiltInModel):
     num_annotators: int | None = None
     num_contexts: int | None = None
     coincidences: Any = None
+    tag_rates: Any = None
 
     def __call__(
         self,
@@ -95,6 +99,8 @@ class Annotators(BuiltInModel):
         states = model.states
         of_main = sites["base_rates"] if expected is None else ballots.floored_expected
         given_main = states.given_main(sites["ambiguity"], sites["lures"])
+        if self.tag_rates is not None:
+            given_main = states.given_main_of_tag(sites["ambiguity"], sites["lures"], of_main)
         log_states = jnp.log(of_main[..., states.main] * given_main)
         votes = CrowdVotes(
             jnp.broadcast_to(log_states, (ballots.num_items, len(states.main))),
@@ -102,7 +108,7 @@ class Annotators(BuiltInModel):
             jax.nn.log_softmax(model.tables.logits(sites)),
             np.arange(len(model.tables.anchor))[model.tables.middles],
             ballots,
-            Voices.of(ballots, model.groups),
+            Voices.of(ballots, model.groups, model.num_tags),
         )
         answers: Array = numpyro.sample("answer", votes, obs=answer)
 
@@ -152,7 +158,13 @@ class Annotators(BuiltInModel):
             num_contexts=self.num_contexts or 1,
             pooled=bool(self.pooled),
             anonymous=self.anonymous,
+            tag_rates=self.tag_rates,
         )
+
+    @property
+    def num_tags(self) -> int:
+        """The number of the model's items that each real item gives, which is 1 without tags."""
+        return 1 if self.tag_rates is None else len(self.tag_rates)
 
     @property
     def link_prior(self) -> LinkPrior:
@@ -178,6 +190,8 @@ class Annotators(BuiltInModel):
             named.append(np.arange(ballots.expected.shape[1]))
         num_classes = _size("classes", self.num_classes, [np.arange(2), *named])
         contexts = [] if ballots.context is None else [ballots.context]
+        if self.tag_rates is not None and (ballots.expected is None or ballots.context is None):
+            raise ValueError("with tag_rates, Annotators needs the arguments context and expected")
         given = self.num_annotators if self.groups is None else len(self.groups)
         num_annotators = _size("annotators", given, [ballots.annotator])
         model = self.replace(
@@ -205,6 +219,7 @@ class Annotators(BuiltInModel):
             "leaning": ("annotator", "answered"),
             "habits": ("annotator", *table),
             "runs": ("context", *table),
+            "tag_leaning": ("annotator", "context", "answered"),
             "base_rates": ("class",),
             "ambiguity": ("level",),
             "lures": ("class", "lure"),

@@ -9,6 +9,10 @@ also has a second reading s, which a fixed share λ of people perceive instead:
 Everyone who votes on the item meets the same state, so people err together, and a large panel that
 is split stays in doubt.
 
+Of a rare tag, few of the many items that lack it can look as if they had it, and those are like the
+items that have it. So for tags, the second reading is drawn afresh from what is expected of the
+item, as the main one is. Where the two draws agree, the item is clear.
+
 On a short scale, a main reading also has one of three equally likely *shades*: a low, a middling or
 a high 4, say. Raters who draw the line between two levels differently then agree on the value.
 """
@@ -74,6 +78,15 @@ class States(NamedTuple):
         is_clear, num_shades = self.level == 0, self.perceived.shape[1] // self.shares.shape[1]
         of_lure = is_clear + ~is_clear * lures[self.main, self.lure]
         return ambiguity[self.level] * of_lure / num_shades
+
+    def differing(self, expected: Any) -> Any:
+        """The chance [n, S] that a tag's reading, drawn from `expected` [n, 2], is not the main."""
+        return expected[:, 1 - self.main] / expected.sum(axis=1, keepdims=True)
+
+    def given_main_of_tag(self, ambiguity: Any, lures: Any, expected: Any) -> Any:
+        """`given_main` [n, S] for tags, of which the readings `expected` [n, 2] are known."""
+        differing = self.differing(expected)
+        return differing * self.given_main(ambiguity, lures) + (1 - differing) * (self.level == 0)
 
 
 def base_rate_prior(coincidences: Floats, *, ordered: bool) -> Floats:

@@ -9,6 +9,11 @@ a second name for another unless each annotator's own votes pay for that. The ot
 have Student-t priors: an annotator with few votes stays near the anchor, and one with many can be
 far from it, as a spammer or an adversary is. On a scale, each rater also has a `shift`. Everyone
 shares a further table, `pool`, where items have features; and one for each context, `runs`.
+
+Where the contexts are tags, and the answers no and yes, the anchor differs by tag. A typical
+annotator ticks a rare tag in error about as many times as they miss it, so the odds of a false tick
+are those of a miss times the tag's own odds. Skill and leaning hold for all tags, which is how a
+rare tag gains from the common ones, and `tag_leaning` lets a person favour or neglect one.
 """
 
 import math
@@ -17,6 +22,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import numpyro.distributions as dist
+from scipy.special import logit
 
 from ambigp.models.annotators.ballots import Floats
 from ambigp.models.annotators.priors import CrowdPrior
@@ -24,6 +30,7 @@ from ambigp.models.annotators.priors import CrowdPrior
 DEGREES_OF_FREEDOM = 4.0
 _RUN_SCALE = 2.0  # logits
 _POOL_SCALE = 1.0
+_TAG_SCALE = 0.5
 _QUADRATIC_STEPS = 2
 _MOST_SHADED = 11  # levels; a longer scale is fine enough as it is
 
@@ -60,11 +67,13 @@ class Tables(NamedTuple):
         closeness: [R, K] how near each answer is to each shade.
         anchor: [R, K] the logits of a typical annotator.
         effects: By site, what is added to them.
+        by_tag: [C, R, K] what is added to the anchor where the contexts are tags; or 0.
     """
 
     closeness: Floats
     anchor: Floats
     effects: dict[str, Effect]
+    by_tag: Floats | float = 0.0
 
     @property
     def num_shades(self) -> int:
@@ -79,7 +88,7 @@ class Tables(NamedTuple):
     def logits(self, sites: Mapping[str, Any]) -> Any:
         """The logits at the `sites`' values, in NumPy or in JAX as those are."""
         terms = [effect.logits(sites[name]) for name, effect in self.effects.items()]
-        return sum(terms, self.anchor)
+        return sum(terms, self.anchor + self.by_tag)
 
 
 def tables_of(
@@ -91,6 +100,7 @@ def tables_of(
     num_contexts: int = 1,
     pooled: bool = False,
     anonymous: int | None = None,
+    tag_rates: Floats | None = None,
 ) -> Tables:
     """The form of a crowd's tables.
 
@@ -102,6 +112,7 @@ def tables_of(
             from ambiguous items or from other base rates, but features can.
         anonymous: The annotator who stands for all unnamed ones. A whole crowd's own leanings are
             such mistakes, so this one has only a skill.
+        tag_rates: [C] the share of the items that have each tag, if the contexts are tags.
     """
     steps = _steps_above(num_classes)
     closeness = _closeness_at(steps) if ordered else np.eye(num_classes)
@@ -112,7 +123,9 @@ def tables_of(
     personal = scale * (np.arange(A) != anonymous).reshape(A, 1, 1, 1)
     effects = {}
     if C > 1:
-        effects["runs"] = Effect((1, C, R, K), (C, R, K), _RUN_SCALE)
+        effects["runs"] = Effect(
+            (1, C, R, K), (C, R, K), _RUN_SCALE if tag_rates is None else _TAG_SCALE
+        )
     if pooled:
         effects["pool"] = Effect((1, 1, R, K), (R, K), _POOL_SCALE)
     if ordered:
@@ -121,7 +134,12 @@ def tables_of(
     effects["skill"] = Effect((A, 1, 1, 1), (A,), scale * closeness)
     effects["leaning"] = Effect((A, 1, 1, K), (A, K), personal)
     effects["habits"] = Effect((A, 1, R, K), (A, R, K), personal * prior.habits)
-    return Tables(closeness, lead * closeness, effects)
+    if tag_rates is None:
+        return Tables(closeness, lead * closeness, effects)
+    effects["tag_leaning"] = Effect((A, C, 1, K), (A, C, K), personal * prior.habits)
+    log_odds, by_tag = logit(tag_rates), np.zeros((C, 2, 2))
+    by_tag[:, 0, 1], by_tag[:, 1, 1] = np.minimum(log_odds, 0), np.maximum(log_odds, 0)
+    return Tables(closeness, lead * closeness, effects, by_tag)
 
 
 def gap(num_classes: int) -> float:

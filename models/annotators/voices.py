@@ -24,6 +24,7 @@ class Voices(NamedTuple):
         joint: [M] which joint vote each of those is part of.
         joint_item: [G] the item of each joint vote.
         joint_table: [G] its group's table. The groups' tables follow the annotators'.
+        joint_context: [G] the context of that table: the tag that is voted on, or 0.
     """
 
     alone: Codes
@@ -31,13 +32,15 @@ class Voices(NamedTuple):
     joint: Codes
     joint_item: Codes
     joint_table: Codes
+    joint_context: Codes
 
     @classmethod
-    def of(cls, ballots: Ballots, groups: Codes) -> Self:
+    def of(cls, ballots: Ballots, groups: Codes, num_tags: int = 1) -> Self:
         """The voices of `ballots`, given each annotator's group [A], with -1 for none."""
         group = groups[ballots.annotator]
         grouped, num_groups = np.flatnonzero(group >= 0), max(int(groups.max()) + 1, 1)
         keys = ballots.item[grouped] * num_groups + group[grouped]
         keys, joint = np.unique(keys, return_inverse=True)
         joint_item, joint_group = np.divmod(keys, num_groups)
-        return cls(np.flatnonzero(group < 0), grouped, joint, joint_item, len(groups) + joint_group)
+        alone, joint_table = np.flatnonzero(group < 0), len(groups) + joint_group
+        return cls(alone, grouped, joint, joint_item, joint_table, joint_item % num_tags)

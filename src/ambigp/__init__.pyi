@@ -10,9 +10,10 @@ from .diagnostics import diagnose as diagnose
 from .diagnostics import to_arviz as to_arviz
 from .encoders.image import ImageEncoder as ImageEncoder
 from .encoders.text import TextEncoder as TextEncoder
+from .estimators.aggregate import aggregate as aggregate
 from .estimators.annotators.method import EM as EM
-from .estimators.crowd.aggregate import aggregate as aggregate
 from .estimators.crowd.classifier import CrowdClassifier as CrowdClassifier
+from .estimators.multilabel.classifier import MultiLabelClassifier as MultiLabelClassifier
 from .estimators.segment.segmenter import Segmenter as Segmenter
 from .estimators.tag.tagger import Tagger as Tagger
 from .inference.ep.method import EP as EP
@@ -37,6 +38,7 @@ from .models.crowd.gpc import GPC as GPC
 from .models.crowd.gpc import GPCConf as GPCConf
 from .models.crowd.gpc import GPCPlus as GPCPlus
 from .models.crowd.ordinal import GPOrdinal as GPOrdinal
+from .models.crowd.tags import GPTags as GPTags
 from .models.crowd.votes import GPVotes as GPVotes
 from .models.gp.hyperparameters import Learn as Learn
 from .models.gp.hyperparameters import hyperparameter as hyperparameter

@@ -62,3 +62,22 @@ def test_a_saved_classifier_needs_no_jax_work(model, classes, inducing, jax_work
         assert not jax_work
         assert "problem" not in vars(getattr(loaded.fit_, "stand_in", loaded.fit_))
         private.unlink(missing_ok=True)
+
+
+@pytest.mark.parametrize("num_tags", [1, 3])
+def test_a_saved_classifier_of_tags_needs_no_jax_work(num_tags, jax_work, tmp_path):
+    X = np.random.default_rng(0).normal(size=(40, 3))
+    fitted = ag.MultiLabelClassifier(kernel=ag.kernels.RBF(4.0, 2.0), inducing=8)
+    fit, new = fitted.fit(X, X[:, :num_tags] > 0).fit_, X[:9] + 0.1
+    with numerics():
+        link = fit.label_noise("clean")
+        compiled = marginals.expectation(fit.problem, fit.result, "f", new, link, plug_in=False)
+    np.testing.assert_allclose(fit.predict_proba(new), compiled, atol=1e-7)
+
+    private, expected = ag.save(fitted, tmp_path / "model"), fitted.predict_proba(new)
+    assert expected.shape == (9, num_tags)
+    for _ in ("with the private file", "without"):
+        jax_work.clear()
+        np.testing.assert_allclose(ag.load(tmp_path / "model").predict_proba(new), expected)
+        assert not jax_work
+        private.unlink(missing_ok=True)

@@ -78,7 +78,7 @@ class Expectation:
         self.model, self.ballots = model, ballots
         self.states, self.tables = model.states, model.tables
         self._expected = ballots.floored_expected
-        self.voices = voices = Voices.of(ballots, model.groups)
+        self.voices = voices = Voices.of(ballots, model.groups, model.num_tags)
         num_classes, num_contexts = len(model.coincidences), model.num_contexts or 1
         self.shape = self.tables.effects["skill"].shape[0], num_contexts, *self.tables.anchor.shape
         self.weight = np.ones(ballots.num_items) if ballots.weight is None else ballots.weight
@@ -122,7 +122,7 @@ class Expectation:
             log_likelihood += weight @ (np.log(total) + log_scale)
             joint *= (weight / total)[:, None]
             perceived[block.reports] += likelihood * ((block.cast.T @ joint / by_state) @ shares)
-            state_counts += joint.sum(axis=0)
+            state_counts += self._telling_of_ambiguity(joint, sites, block.items).sum(axis=0)
         table_counts = self._table_counts(perceived, reports)
         return Counts(table_counts, state_counts, gold_counts, float(log_likelihood))
 
@@ -177,7 +177,7 @@ class Expectation:
         """p(state, votes) [n, S] up to a factor for each item, and the log factors [n]."""
         states, expected = self.states, self._expected
         log_joint = block.cast @ np.log(by_state)
-        log_prior = np.log(states.given_main(sites["ambiguity"], sites["lures"]))
+        log_prior = np.log(self._given_main(sites, block.items))
         if expected is None:
             log_prior += np.log(sites["base_rates"])[states.main]
         else:
@@ -187,10 +187,25 @@ class Expectation:
         log_joint -= log_scale[:, None]
         return np.exp(log_joint, out=log_joint), log_scale
 
+    def _given_main(self, sites: Sites, items: slice) -> Floats:
+        """p(state | its main reading): [S], or [n, S] for tags."""
+        ambiguity, lures = sites["ambiguity"], sites["lures"]
+        if self.model.tag_rates is None:
+            return np.asarray(self.states.given_main(ambiguity, lures))
+        return np.asarray(self.states.given_main_of_tag(ambiguity, lures, self._expected[items]))
+
+    def _telling_of_ambiguity(self, joint: Floats, sites: Sites, items: slice) -> Floats:
+        """The counts `joint` [n, S], less the tags that are clear because both draws agreed."""
+        if self.model.tag_rates is None:
+            return joint
+        if_differing = self.states.given_main(sites["ambiguity"], sites["lures"])
+        differing = self.states.differing(self._expected[items])
+        return np.asarray(joint * differing * if_differing / self._given_main(sites, items))
+
     def _reports(self, sites: Sites) -> _Reports:
         tables = np.maximum(softmax(self.tables.logits(sites), axis=-1), _LEAST_LIKELIHOOD)
         single = tables.swapaxes(2, 3).reshape(self._num_single, -1)
-        group_tables = tables[self.voices.joint_table, 0]
+        group_tables = tables[self.voices.joint_table, self.voices.joint_context]
         if not len(group_tables):
             return _Reports(single, 0.0, single[:0, self.tables.middles], group_tables)
         log_members = self._members @ np.log(single[:, self.tables.middles])
@@ -215,7 +230,7 @@ class Expectation:
         single[:, self.tables.middles] += self._members.T @ joint.sum(axis=1)
         by_answer = single.reshape(*self.shape[:2], -1, single.shape[1])
         counts = np.ascontiguousarray(by_answer.swapaxes(2, 3))
-        np.add.at(counts[:, 0], self.voices.joint_table, joint)
+        np.add.at(counts, (self.voices.joint_table, self.voices.joint_context), joint)
         return counts
 
 

@@ -19,6 +19,7 @@ from ambigp.models.annotators.em.maximisation import (
     state_sites,
     table_sites,
 )
+from ambigp.models.annotators.model import Annotators
 from ambigp.models.annotators.truth import Link
 
 TOLERANCE = 1e-5
@@ -51,19 +52,25 @@ def find_mode(
     """
     modes = [
         _climb(expectation, first_sites(expectation, readings), tol, max_rounds, after_round)
-        for readings in first_readings(expectation.ballots, expectation.shape[-1])
+        for readings in first_readings(expectation.model, expectation.ballots)
     ]
     return max(modes, key=lambda mode: mode.log_posterior)
 
 
-def first_readings(ballots: Ballots, num_classes: int) -> list[Floats]:
+def first_readings(model: Annotators, ballots: Ballots) -> list[Floats | None]:
     """For each start, the readings [N, K] against which the tables are first counted.
 
     The first takes the votes at their word. Others go by the features alone, or by the gold labels
     alone, which finds the truth when most of the crowd is against it.
+
+    Tags have one start, None, which leaves the tables at their anchor. What is expected of a tag
+    may be its mere rate, and from there EM would stall at tables by which the votes say nothing.
     """
+    if model.tag_rates is not None:
+        return [None]
+    num_classes = len(model.coincidences)
     counts = ballots.counts(num_classes).toarray()
-    starts = [counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)]
+    starts: list[Floats | None] = [counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)]
     if ballots.expected is not None:
         starts.append(normalised(ballots.expected + 1e-9))
     if ballots.gold is not None:
@@ -71,16 +78,17 @@ def first_readings(ballots: Ballots, num_classes: int) -> list[Floats]:
     return starts
 
 
-def first_sites(expectation: Expectation, readings: Floats) -> dict[str, Floats]:
-    """Tables that suit the `readings` [N, K], and the other sites at their priors' means."""
+def first_sites(expectation: Expectation, readings: Floats | None) -> dict[str, Floats]:
+    """Tables that suit any `readings` [N, K], and the other sites at their priors' means."""
     model, tables = expectation.model, expectation.tables
     sites = {name: np.zeros(effect.shape) for name, effect in tables.effects.items()}
-    counts = expectation.counts_if(readings)
-    for _ in range(_FIRST_STEPS):
-        sites = table_sites(counts, tables, sites)
     concentrations = model.concentrations(expectation.ballots)
-    if "base_rates" in concentrations:
-        concentrations["base_rates"] += expectation.weight @ readings
+    if readings is not None:
+        counts = expectation.counts_if(readings)
+        for _ in range(_FIRST_STEPS):
+            sites = table_sites(counts, tables, sites)
+        if "base_rates" in concentrations:
+            concentrations["base_rates"] += expectation.weight @ readings
     sites |= {name: normalised(prior) for name, prior in concentrations.items()}
     return sites | mean_link(model.link_prior)._asdict()
 

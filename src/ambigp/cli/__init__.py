@@ -4,7 +4,7 @@ import typer
 
 from ambigp import __version__
 from ambigp.cache import enable_compilation_cache
-from ambigp.cli import aggregate, compare, crowd, demo, experiment, segment, tag
+from ambigp.cli import aggregate, compare, crowd, demo, experiment, plan, segment, tag
 from ambigp.cli.command import StrictCommand
 from ambigp.cli.process import reporting
 
@@ -21,6 +21,7 @@ for command in (
     crowd.predict,
     crowd.audit,
     crowd.suggest,
+    plan.plan,
 ):
     app.command()(command)
 app.command()(compare.compare)

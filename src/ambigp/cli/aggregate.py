@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from typer import Argument, Option
 
@@ -14,7 +14,77 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from ambigp.estimators.crowd.audit.result import Audit
+    from ambigp.io.exports.recognise import Source
+    from ambigp.io.votes import Votes
     from ambigp.io.votes.roles import Roles
+
+
+class VoteFiles(NamedTuple):
+    """The files of each round as `sources`, their `votes`, and any `gold` labels by item."""
+
+    sources: "list[Source]"
+    votes: "Votes"
+    gold: "pd.Series | pd.DataFrame | None"
+
+
+class VoteOptions(NamedTuple):
+    """The options by which `aggregate` and `plan` read votes that have no features."""
+
+    roles: "Roles"
+    gold: Path | None = None
+    group: list[str] | None = None
+    multilabel: bool | None = None
+    ordered: bool | None = None
+    scale: str | None = None
+    latest: bool = False
+    ignore: list[str] | None = None
+    counts: bool | None = None
+
+    def read(self, paths: Sequence[Path]) -> VoteFiles:
+        """What the files at `paths` hold, with the labels of `--gold`."""
+        import pandas as pd
+
+        from ambigp.io.exports.recognise import read_source
+        from ambigp.io.reviews import read_review
+        from ambigp.io.votes.alone import votes_alone_in
+        from ambigp.io.votes.files import distinct_paths
+
+        sources, ignore = [read_source(path) for path in distinct_paths(paths)], self.ignore or ()
+        votes, gold = votes_alone_in(
+            sources, self.roles, ignore=ignore, latest=self.latest, counts=self.counts
+        )
+        if self.gold is not None:
+            items, classes = pd.Index(votes.items), votes.classes.tolist()
+            gold = read_review(self.gold, items, self.roles, gold, classes=classes, others_too=True)
+        return VoteFiles(sources, votes, gold)
+
+    def audit(
+        self, files: VoteFiles, report: Path | None = None, method: str = "auto", seed: int = 0
+    ) -> "Audit":
+        """The audit of the votes in `files`. The other arguments are those of `ag.aggregate`."""
+        import pandas as pd
+
+        from ambigp.cli.inputs import on_scale
+        from ambigp.estimators.aggregate import aggregate as aggregate_votes
+        from ambigp.io.messages import unreported
+
+        labels, multilabel = files.votes, self.multilabel
+        if self.scale is not None:
+            if multilabel:
+                raise ValueError("--scale is for ratings, so leave out --multilabel")
+            labels = _with_all_items(on_scale(files.votes, self.scale), pd.Index(files.votes.items))
+            multilabel = False
+        with unreported("votes"):  # reading the files gave these notes
+            return aggregate_votes(
+                labels,
+                files.gold,
+                options.parsed_groups(self.group),
+                self.ordered,
+                multilabel=multilabel,
+                report=report,
+                method=method,
+                random_state=seed,
+            )
 
 
 def aggregate(
@@ -32,6 +102,7 @@ def aggregate(
     ] = None,
     gold: options.Gold = None,
     group: options.Groups = None,
+    multilabel: options.MultiLabel = None,
     ordered: options.Ordered = None,
     scale: options.Scale = None,
     latest: options.Latest = False,
@@ -49,34 +120,17 @@ def aggregate(
     for path in (output, annotators, report):
         options.require_output(path, *votes, *filter(None, [gold]))
     options.require_distinct(output, annotators, report)
-    groups = options.parsed_groups(group)
     import pandas as pd
 
-    from ambigp.cli.inputs import on_scale
-    from ambigp.estimators.crowd.aggregate import aggregate as aggregate_votes
-    from ambigp.io.exports.recognise import read_source
-    from ambigp.io.messages import unreported
-    from ambigp.io.reviews import read_review
     from ambigp.io.tables.writing import write_csv
-    from ambigp.io.votes.alone import votes_alone_in
-    from ambigp.io.votes.files import distinct_paths
     from ambigp.io.votes.roles import Roles
 
     roles = Roles(item_column, annotator_column, label_column)
-    sources = [read_source(path) for path in distinct_paths(votes)]
-    cast, trusted = votes_alone_in(
-        sources, roles, ignore=ignore or (), latest=latest, counts=counts
-    )
-    if annotators is not None and not cast.named:
+    reading = VoteOptions(roles, gold, group, multilabel, ordered, scale, latest, ignore, counts)
+    files = reading.read(votes)
+    if annotators is not None and not files.votes.named:
         raise ValueError("--annotators needs to know who cast each vote; use --annotator-column")
-    if gold is not None:
-        ids, classes = pd.Index(cast.items), cast.classes.tolist()
-        trusted = read_review(gold, ids, roles, trusted, classes=classes, others_too=True)
-    labels = cast if scale is None else _with_all_items(on_scale(cast, scale), pd.Index(cast.items))
-    with unreported("votes"):  # reading the files gave these notes
-        audit = aggregate_votes(
-            labels, trusted, groups, ordered, report=report, method=method, random_state=seed
-        )
+    audit = reading.audit(files, report, method, seed)
 
     as_tasks = label_studio.is_wanted(output)
     if not as_tasks and (output or not report):
@@ -92,7 +146,7 @@ def aggregate(
     if written := [path for path in (None if as_tasks else output, annotators, report) if path]:
         note(f"Wrote {', '.join(map(str, written))}.")
     if output and as_tasks:
-        _write_tasks(output, audit, sources, roles)
+        _write_tasks(output, audit, files.sources, roles)
 
 
 def _write_tasks(output: Path, audit: "Audit", sources: Sequence[object], roles: "Roles") -> None:
@@ -101,7 +155,7 @@ def _write_tasks(output: Path, audit: "Audit", sources: Sequence[object], roles:
 
     project = label_studio.project_or_usual(project_of(sources, roles.label), "text")
     labels, scores = audit.items["consensus"], audit.items["probability"]
-    tasks, multilabel = exported_tasks(sources, roles.item), getattr(audit, "multilabel", False)
+    tasks, multilabel = exported_tasks(sources, roles.item), audit.multilabel
     label_studio.write_labels(output, project, tasks, labels, scores, "aggregate", multilabel)
 
 

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -15,7 +15,7 @@ from ambigp.cli.process import note, rounded, show
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ambigp.estimators.crowd.classifier import CrowdClassifier
+    from ambigp.cli.model_files import AnyClassifier
     from ambigp.io.exports.project import Json
 
 _SCORED = {"label": "the majority label", "share": "one vote", "clean": "the gold labels"}
@@ -35,6 +35,7 @@ def fit(
     gold: options.Gold = None,
     group: options.Groups = None,
     latest: options.Latest = False,
+    multilabel: options.MultiLabel = None,
     ordered: options.Ordered = None,
     scale: options.Scale = None,
     method: Annotated[str, Option(metavar="NAME", help=f"auto, {options.METHOD_NAMES}.")] = "auto",
@@ -54,6 +55,9 @@ def fit(
     """Train a calibrated classifier on features, texts or images, and annotators' votes."""
     model_files.require_room(output, features, *votes or (), *filter(None, [gold]))
     groups = options.parsed_groups(group)
+    asks_for_classes = model != "auto" or ordered or scale or positive
+    if multilabel and asks_for_classes:
+        raise ValueError("--multilabel cannot go with --model, --ordered, --scale or --positive")
     from ambigp.cli.inputs import Layout, encoder_for, on_scale, read_training
 
     roles = item_column, annotator_column, label_column
@@ -61,25 +65,31 @@ def fit(
     inputs, cast, trusted = read_training(features, votes or (), layout, latest, gold, counts)
     y = cast if scale is None else on_scale(cast, scale)
     from ambigp.estimators.crowd.classifier import CrowdClassifier
+    from ambigp.estimators.multilabel.classifier import MultiLabelClassifier
+    from ambigp.estimators.multilabel.reading import holds_tags
 
-    classifier = CrowdClassifier(
-        model,
-        target=target,
-        ordered=ordered,
-        encoder=encoder_for(inputs, encoder),
-        method=method,
-        inducing=inducing or "auto",
-        positive=positive,
-        random_state=seed,
-    ).fit(inputs.X, y, gold=trusted, groups=groups)
+    settings: dict[str, Any] = {
+        "target": target,
+        "encoder": encoder_for(inputs, encoder),
+        "method": method,
+        "inducing": inducing or "auto",
+        "random_state": seed,
+    }
+    classifier: AnyClassifier
+    if multilabel or (multilabel is None and not asks_for_classes and holds_tags(cast)):
+        classifier = MultiLabelClassifier(**settings)
+    else:
+        classifier = CrowdClassifier(model, ordered=ordered, positive=positive, **settings)
+    classifier.fit(inputs.X, y, gold=trusted, groups=groups)
     classifier.project_ = inputs.project
     classifier.tasks_ = json.dumps(inputs.tasks) if inputs.tasks else None
     model_files.write(classifier, output, _EXACT if classifier.fit_.run().priors["f"].exact else "")
     _describe(classifier)
 
 
-def _describe(classifier: "CrowdClassifier") -> None:
+def _describe(classifier: "AnyClassifier") -> None:
     """Say what was learned from, how the model was chosen, and what it predicts."""
+    from ambigp.estimators.crowd.classifier import CrowdClassifier
     from ambigp.estimators.crowd.selection import scored_on
     from ambigp.io.messages import plural
 
@@ -91,7 +101,7 @@ def _describe(classifier: "CrowdClassifier") -> None:
     note(f"Learned from {len(data.X):,} {items}, and {len(data.votes.item):,} votes{gold}.")
     if unvoted := int((~data.usable).sum()):
         note(f"note: {unvoted:,} items have no votes; only `ambigp audit` uses them")
-    if classifier.scores_ is not None:
+    if isinstance(classifier, CrowdClassifier) and classifier.scores_ is not None:
         scored = _SCORED[scored_on(data, classifier.target_)]
         print(f"Leave-one-out log-loss of {scored}, from the features alone:")
         print(classifier.scores_.reset_index().to_string(index=False, float_format="{:.4f}".format))
@@ -99,8 +109,13 @@ def _describe(classifier: "CrowdClassifier") -> None:
     classes = ", ".join(map(str, classifier.classes_[:_MOST_CLASSES]))
     if (num_others := len(classifier.classes_) - _MOST_CLASSES) > 0:
         classes += f" and {num_others:,} more"
-    show(f"Model {classifier.model_}, fitted by {found.method.name} ({state}). Classes: {classes}.")
-    if not classifier.target and (classifier.target_ or classifier.model_ == "annotators"):
+    if isinstance(classifier, CrowdClassifier):
+        model, noun = classifier.model_, "Classes"
+        predicts_truth = classifier.target_ or model == "annotators"
+    else:
+        model, noun, predicts_truth = "multilabel", "Tags", classifier.target_ == "clean"
+    show(f"Model {model}, fitted by {found.method.name} ({state}). {noun}: {classes}.")
+    if predicts_truth and not classifier.target:
         note("It predicts the true class; `predict --target label` gives a panel's majority.")
 
 
@@ -124,21 +139,31 @@ def predict(
     import pandas as pd
 
     from ambigp.cli.inputs import Layout, read_new
+    from ambigp.estimators.crowd.classifier import CrowdClassifier
+    from ambigp.estimators.multilabel.data import likeliest_sets
     from ambigp.io.tables.writing import write_csv
 
-    classifier = _load(model)
+    classifier = model_files.read_classifier(model)
+    if expected and not isinstance(classifier, CrowdClassifier):
+        raise ValueError("--expected is for ratings, but this model predicts tags")
     layout = Layout(item_column, None, None, ignore or (), text_column or (), image_column, images)
     inputs = read_new(classifier, features, layout, as_tasks=label_studio.is_wanted(output))
     X = inputs.X
     probabilities = classifier.predict_proba(X, target=target)
     header = [f"p_{label}" for label in classifier.classes_]
     table = pd.DataFrame(probabilities, X.index.rename("item"), header)
-    table.insert(0, "label", classifier.classes_[probabilities.argmax(axis=1)])
+    if not isinstance(classifier, CrowdClassifier):
+        labels, scores = likeliest_sets(probabilities, classifier.classes_)
+    else:
+        labels, scores = (
+            classifier.classes_[probabilities.argmax(axis=1)],
+            probabilities.max(axis=1),
+        )
+    table.insert(0, "label", labels)
     if output and label_studio.is_wanted(output):
-        scores = probabilities.max(axis=1)
         _write_tasks(output, classifier, inputs.tasks, table["label"], scores, "predict")
         return
-    if expected or classifier.model == "ordinal":
+    if isinstance(classifier, CrowdClassifier) and (expected or classifier.model == "ordinal"):
         table["expected"] = classifier.expected_rating(X, target=target)
     write_csv(inputs.beside(rounded(table, 6)), output)
 
@@ -168,7 +193,7 @@ def audit(
     from ambigp.io.atomic import atomic_write
     from ambigp.io.tables.writing import write_csv
 
-    classifier = _load(model)
+    classifier = model_files.read_classifier(model)
     found = classifier.audit(report=report)
     items = found.items.sort_values("wrong_rank")
     if not as_tasks and (output or not report):
@@ -227,7 +252,7 @@ def suggest(
     from ambigp.cli.inputs import Layout, read_new
     from ambigp.io.tables.writing import write_csv
 
-    classifier = _load(model)
+    classifier = model_files.read_classifier(model)
     layout = Layout(item_column, None, None, ignore or (), text_column or (), image_column, images)
     inputs = read_new(classifier, pool, layout, as_tasks=label_studio.is_wanted(output))
     batch = classifier.suggest(inputs.X, number)
@@ -245,7 +270,7 @@ def suggest(
 
 def _write_tasks(
     output: Path,
-    classifier: "CrowdClassifier",
+    classifier: "AnyClassifier",
     tasks: "dict[str, Json] | None",
     labels: "pd.Series",
     scores: Iterable[float],
@@ -257,16 +282,3 @@ def _write_tasks(
     project = label_studio.project_or_usual(classifier.project_, shown)
     multilabel = getattr(classifier, "multilabel", False)
     label_studio.write_labels(output, project, tasks or {}, labels, scores, command, multilabel)
-
-
-def _load(path: Path) -> "CrowdClassifier":
-    from ambigp.estimators.crowd.classifier import CrowdClassifier
-    from ambigp.storage import load
-
-    classifier = load(path)
-    if not isinstance(classifier, CrowdClassifier):
-        kind = type(classifier).__name__
-        raise ValueError(f"{path} holds a {kind}, not a classifier that `ambigp fit` wrote")
-    if not classifier.fit_.converged:
-        note(f"warning: this model did not converge: {'; '.join(classifier.fit_.result.failures)}")
-    return classifier

@@ -26,8 +26,8 @@ from ambigp.io.votes.files import distinct_paths, gold_in, votes_in
 from ambigp.io.votes.roles import Roles, missing_column, usual_columns
 
 if TYPE_CHECKING:
+    from ambigp.cli.model_files import AnyClassifier
     from ambigp.encoders.base import Encoder
-    from ambigp.estimators.crowd.classifier import CrowdClassifier
 
 
 class Layout(NamedTuple):
@@ -153,7 +153,7 @@ def encoder_for(inputs: Inputs, name: str | None) -> "Encoder | None":
 
 
 def read_new(
-    classifier: "CrowdClassifier", path: Path, layout: Layout, *, as_tasks: bool = False
+    classifier: "AnyClassifier", path: Path, layout: Layout, *, as_tasks: bool = False
 ) -> Inputs:
     """New items, in the form that the classifier was trained on; and `as_tasks` too, if wanted."""
     from ambigp.estimators.crowd.shown import kind_of
@@ -231,7 +231,7 @@ def _apart_from_ids(source: Source, layout: Layout) -> tuple[Source, Layout]:
     return source, layout._replace(texts=names)
 
 
-def _trained_features(classifier: "CrowdClassifier", table: Source, layout: Layout) -> pd.DataFrame:
+def _trained_features(classifier: "AnyClassifier", table: Source, layout: Layout) -> pd.DataFrame:
     if isinstance(table, Export):
         raise table.table.error(f"is {table.tool}'s export, but this model was trained on features")
     names = getattr(classifier, "feature_names_in_", None)

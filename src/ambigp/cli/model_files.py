@@ -1,4 +1,4 @@
-"""Writing a command's model, and saying which of its files may be shared."""
+"""Reading and writing a command's model, and saying which of its files may be shared."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,6 +8,11 @@ from ambigp.cli.process import note
 
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
+
+    from ambigp.estimators.crowd.classifier import CrowdClassifier
+    from ambigp.estimators.multilabel.classifier import MultiLabelClassifier
+
+type AnyClassifier = CrowdClassifier | MultiLabelClassifier
 
 
 def require_room(output: Path, *inputs: Path) -> None:
@@ -28,3 +33,18 @@ def write(estimator: "BaseEstimator", output: Path, caveat: str = "") -> None:
         note(caveat)
     if private is not None:
         note(f"Wrote {private}, which has the rest. Keep it beside the model, and do not share it.")
+
+
+def read_classifier(path: Path) -> AnyClassifier:
+    """The classifier that `ambigp fit` wrote, with a warning if it did not converge."""
+    from ambigp.estimators.crowd.classifier import CrowdClassifier
+    from ambigp.estimators.multilabel.classifier import MultiLabelClassifier
+    from ambigp.storage import load
+
+    classifier = load(path)
+    if not isinstance(classifier, CrowdClassifier | MultiLabelClassifier):
+        kind = type(classifier).__name__
+        raise ValueError(f"{path} holds a {kind}, not a classifier that `ambigp fit` wrote")
+    if not classifier.fit_.converged:
+        note(f"warning: this model did not converge: {'; '.join(classifier.fit_.result.failures)}")
+    return classifier

@@ -60,6 +60,14 @@ Ordered = Annotated[
         show_default=False,
     ),
 ]
+MultiLabel = Annotated[
+    bool | None,
+    Option(
+        "--multilabel/--no-multilabel",
+        help="Whether votes are sets of tags, such as a;b, or classes; by default, as they show.",
+        show_default=False,
+    ),
+]
 Scale = Annotated[
     str | None,
     Option(metavar="LOW,...,HIGH", help="The labels in order, if they are ratings in words."),

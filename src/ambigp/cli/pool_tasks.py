@@ -14,13 +14,13 @@ from ambigp.io.raw import image_address
 from ambigp.io.tables.table import Table
 
 if TYPE_CHECKING:
-    from ambigp.estimators.crowd.classifier import CrowdClassifier
+    from ambigp.cli.model_files import AnyClassifier
 
 
 def of_table(
     stored: Table,
     ids: pd.Series,
-    classifier: "CrowdClassifier",
+    classifier: "AnyClassifier",
     item_column: str | None,
     fields: Mapping[str, str],
 ) -> dict[str, Json]:
@@ -71,7 +71,7 @@ def of_folder(paths: pd.Series, field: str) -> dict[str, Json]:
     return {str(item): {"data": {field: image_address("", path)}} for item, path in paths.items()}
 
 
-def of_training(classifier: "CrowdClassifier") -> dict[str, Json]:
+def of_training(classifier: "AnyClassifier") -> dict[str, Json]:
     """The training items' tasks: as they were exported, or else from what was kept of them."""
     exported = json.loads(classifier.tasks_ or "{}")
     items, shown = classifier.training_.votes.items, classifier.shown_

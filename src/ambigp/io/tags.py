@@ -39,12 +39,14 @@ def tag_sets(labels: Iterable[str]) -> dict[str, list[str]]:
     """`split_tags`, for labels that are known to be sets of tags, in which "none" is no tag.
 
     Example:
-        >>> tag_sets(["a;b", "None"])
-        {'a;b': ['a', 'b'], 'None': []}
+        >>> tag_sets(["a;b", "None", "3,12"])
+        {'a;b': ['a', 'b'], 'None': [], '3,12': ['3', '12']}
     """
+    sets = split_tags(labels)
+    sets |= {label: _parts(label, ",") for label in sets if re.fullmatch(r"\d+(, ?\d+)+", label)}
     return {
         label: [tag for tag in tags if label_key(tag) not in _WORDS_FOR_NO_TAGS]
-        for label, tags in split_tags(labels).items()
+        for label, tags in sets.items()
     }
 
 

@@ -57,7 +57,7 @@ class EM(Method):
     def solve(self, model: Annotators, ballots: Ballots, seed: int) -> Result:
         """The posterior of a completed `model`, given its checked data."""
         expectation = Expectation(model, ballots)
-        most_rounds = self.max_rounds * len(first_readings(ballots, len(model.coincidences)))
+        most_rounds = self.max_rounds * len(first_readings(model, ballots))
         with progress.task("Weighing the annotators", most_rounds, at_most=True) as advance:
             mode = find_mode(expectation, self.tol, self.max_rounds, lambda: advance(1, ""))
 

@@ -54,12 +54,12 @@ class Reliability(NamedTuple):
             )
             shares.append(np.bincount(classes, weight, num_classes) / weight.sum())
 
-        accuracy = _with_interval((right + prior_right) / (cast + _PRIOR_VOTES), accuracies)
+        accuracy = with_interval((right + prior_right) / (cast + _PRIOR_VOTES), accuracies)
         return cls(
             np.bincount(ballots.annotator, minlength=num_annotators).astype(float),
             np.where(cast > 0, accuracy, np.nan),
             counts,
-            _with_interval(np.average(probabilities, axis=0, weights=weight), shares),
+            with_interval(np.average(probabilities, axis=0, weights=weight), shares),
         )
 
     @property
@@ -95,7 +95,7 @@ def expected_counts(ballots: Ballots, probabilities: Floats, num_annotators: int
     return np.asarray(cast @ probabilities).reshape(-1, num_classes, num_classes).swapaxes(1, 2)
 
 
-def _with_interval(mean: Floats, draws: list[Floats]) -> Floats:
+def with_interval(mean: Floats, draws: list[Floats]) -> Floats:
     """[3, ...]: the `mean`, and the quantiles of the `draws`, stretched if need be to hold it."""
     lower, upper = np.quantile(draws, INTERVAL, axis=0)
     return np.stack([mean, np.minimum(lower, mean), np.maximum(upper, mean)])

@@ -365,6 +365,8 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
         if self._is_clone:
             matching.require_fit_for_folds(X, y, gold, items, given, self.positive)
         votes = inputs.checked_votes(given, items, self.positive, ratings=bool(ordered))
+        if self.positive is None:
+            inputs.note_sets_of_tags(votes)
         trusted = inputs.checked_gold(gold, items, given, self.positive)
         weight = inputs.checked_weight(sample_weight, items)
         confidence = inputs.checked_confidence(confidence, items, votes)

@@ -11,7 +11,7 @@ from sklearn.utils.validation import column_or_1d
 from ambigp.io.messages import listing, note, quote
 from ambigp.io.names import USUAL_NAMES, label_key
 from ambigp.io.tables.table import Table
-from ambigp.io.tags import have_tag
+from ambigp.io.tags import have_tag, label_of_several_tags
 from ambigp.io.votes import Votes
 from ambigp.io.votes.items import is_positional, positions, rows_by_index, unknown_items
 from ambigp.io.votes.labels import Codes, Names, blank
@@ -34,6 +34,16 @@ def note_id_columns(X: Features) -> None:
         ids := Table(X, "X", origin="pandas").matching(*USUAL_NAMES["item"])
     ):
         note("X", f"took {quote(ids[0])} for a feature; if it holds the ids, make it the index")
+
+
+def note_sets_of_tags(votes: Votes) -> None:
+    """Point out labels that are sets of tags, and are about to be fitted as classes."""
+    if (example := label_of_several_tags(map(str, votes.classes.tolist()))) is not None:
+        note(
+            "votes",
+            f"some labels hold several tags, as {quote(example)} does, and each set is fitted as a "
+            "class; --multilabel or MultiLabelClassifier fits each tag, and --positive fits one",
+        )
 
 
 def recoded(votes: Votes, known: Names, against_rest: bool) -> Votes:

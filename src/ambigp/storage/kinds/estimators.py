@@ -47,6 +47,15 @@ KINDS = {
         ),
         private="training_ annotator_fit_ shown_ tasks_",
     ),
+    "MultiLabelClassifier": Kind(
+        "estimators.multilabel.classifier:MultiLabelClassifier",
+        "target encoder method kernel inducing random_state progress feature_names_in_ "
+        "n_features_in_ classes_ target_ calibration_ fit_ scaling_ preparation_ encoder_ shown_ "
+        "input_name_ training_",
+        added={"project_": None, "tasks_": None},
+        private="training_ shown_ tasks_",
+    ),
+    "TagTargets": Kind("estimators.multilabel.targets:Targets", "rates weights"),
     "CrowdData": Kind(
         "estimators.crowd.data:CrowdData",
         "X votes confidence",

@@ -7,6 +7,7 @@ KINDS = {
         "models.annotators.model:Annotators",
         "ordered groups prior anonymous pooled "
         "num_classes num_annotators num_contexts coincidences",
+        added={"tag_rates": None},
     ),
     "CrowdPrior": Kind(
         "models.annotators.priors:CrowdPrior",
@@ -18,6 +19,7 @@ KINDS = {
     "GPC": Kind("models.crowd.gpc:GPC", "f num_classes"),
     "GPCConf": Kind("models.crowd.gpc:GPCConf", "f num_classes g"),
     "GPCPlus": Kind("models.crowd.gpc:GPCPlus", "f num_classes g"),
+    "GPTags": Kind("models.crowd.tags:GPTags", "f num_classes num_tags"),
     "GPVotes": Kind("models.crowd.votes:GPVotes", "f num_classes spread"),
     "GPAnnotators": Kind(
         "models.crowd.annotators:GPAnnotators", "f num_classes variation num_annotators"

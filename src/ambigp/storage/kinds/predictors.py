@@ -11,5 +11,6 @@ KINDS = {
     ),
     "LinkedGP": Kind("storage.predictors:LinkedGP", "f num_classes outputs links"),
     "LabelNoise": Kind("models.crowd.classifier:LabelNoise", "scales confusion"),
+    "TagLink": Kind("models.crowd.tags:TagLink", ""),
     "RatingNoise": Kind("models.crowd.rating_tables:RatingNoise", "spread edges table"),
 }

@@ -13,6 +13,7 @@ from ambigp.estimators.crowd.audit.crowd import Crowd
 from ambigp.estimators.crowd.audit.result import Audit
 from ambigp.estimators.crowd.data import CrowdData, leaders, majority
 from ambigp.estimators.crowd.data import agreement as leading_share
+from ambigp.estimators.crowd.plan import Planner
 from ambigp.inference.method import Method
 from ambigp.models.annotators.ballots import Floats
 
@@ -51,6 +52,7 @@ def audit_of_crowd(
     notes += [f"The model did not converge: {failure}." for failure in crowd.posterior.failures]
     vote_values = crowd.posterior.vote_values(crowd.ballots)
     audit = assembled(numbered, crowd.truth, vote_values, notes, ordered=ordered)
+    audit = replace(audit, planner=Planner(crowd, pd.Index(data.votes.annotators)))
     if audit.confusion is None:
         return audit
     as_given = np.argsort(columns)
@@ -115,6 +117,12 @@ def _items(data: CrowdData, probabilities: Floats, vote_values: Floats) -> pd.Da
         },
         index=pd.Index(votes.items, name="item"),
     )
+    return with_ranks(items, data)
+
+
+def with_ranks(items: pd.DataFrame, data: CrowdData) -> pd.DataFrame:
+    """The table of `items` with its two ranks, in which gold comes last, and any gold labels."""
+    names = np.append(data.votes.classes.astype(object), np.array(None))
     for rank, column in (("wrong_rank", "p_wrong"), ("vote_rank", "vote_value")):
         unchecked = items[column].mask(data.trusted)
         items[rank] = unchecked.rank(ascending=False, method="first", na_option="bottom").astype(

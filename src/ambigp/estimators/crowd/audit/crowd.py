@@ -13,7 +13,7 @@ from ambigp.models.annotators.ballots import Ballots, Codes, Floats
 from ambigp.models.annotators.model import Annotators
 from ambigp.models.annotators.priors import CrowdPrior
 
-_CORRECTIONS = 0.8  # if more of the gold than this contradicts the majority, it may be picked so
+CORRECTIONS = 0.8  # if more of the gold than this contradicts the majority, it may be picked so
 _TRUSTWORTHY = 0.7  # the agreement with the consensus of someone on whom it could rest
 _FEWEST_VOTES = 10
 _PRIOR = CrowdPrior(from_features=0.2)
@@ -58,26 +58,26 @@ class Crowd(NamedTuple):
             prior=_PRIOR,
             pooled=False if ordered else None,  # a shared table could slide the whole scale
             ordered=ordered,
-            groups=_group_codes(data),
+            groups=group_codes(data),
             anonymous=data.anonymous,
             num_classes=len(data.votes.classes),
         )
         picked = np.full(len(data.X), "") if data.picked is None else data.picked
         evidence, unrecorded = data.trusted & (picked == RANDOM), data.trusted & (picked == "")
-        if not _are_corrections(model, _with_gold_on(ballots, unrecorded)):
+        if not _are_corrections(model, with_gold_on(ballots, unrecorded)):
             evidence |= unrecorded
-        posterior = CrowdPosterior.fitted(model, _with_gold_on(ballots, evidence), method, seed)
+        posterior = CrowdPosterior.fitted(model, with_gold_on(ballots, evidence), method, seed)
         return cls(ballots, posterior, posterior.truth(ballots), evidence)
 
 
-def _with_gold_on(ballots: Ballots, kept: NDArray[np.bool_]) -> Ballots:
+def with_gold_on(ballots: Ballots, kept: NDArray[np.bool_]) -> Ballots:
     """The ballots with the gold labels of only the `kept` items [N]."""
     if ballots.gold is None or not kept.any():
         return ballots._replace(gold=None)
     return ballots._replace(gold=np.where(kept, ballots.gold, -1))
 
 
-def _group_codes(data: CrowdData) -> Codes:
+def group_codes(data: CrowdData) -> Codes:
     """Each voter's group [A], with -1 for none. One who is alone in a group errs alone."""
     codes = np.full(data.num_voters, -1)
     shared = [members for members in data.members().values() if len(members) > 1]
@@ -98,10 +98,10 @@ def _are_corrections(model: Annotators, ballots: Ballots) -> bool:
     counts = ballots.counts(model.num_classes or 2).toarray()
     checked = np.flatnonzero((ballots.gold >= 0) & counts.any(axis=1))
     gold = ballots.gold[checked]
-    if not len(gold) or np.mean(~leaders(counts)[checked, gold]) <= _CORRECTIONS:
+    if not len(gold) or np.mean(~leaders(counts)[checked, gold]) <= CORRECTIONS:
         return False
     readings = CrowdPosterior.fitted(model, ballots).truth(ballots).mean_readings.main.argmax(1)
     num_votes = np.bincount(ballots.annotator)
     num_agreeing = np.bincount(ballots.annotator, readings[ballots.item] == ballots.answer)
     trustworthy = (num_votes >= _FEWEST_VOTES) & (num_agreeing >= _TRUSTWORTHY * num_votes)
-    return not (np.mean(readings[checked] == gold) > _CORRECTIONS and trustworthy.any())
+    return not (np.mean(readings[checked] == gold) > CORRECTIONS and trustworthy.any())

@@ -41,7 +41,7 @@ def write_page(
         listed=ways,
         similar=similar,
         probabilities=audit.probabilities,
-        multilabel=getattr(audit, "multilabel", False),
+        multilabel=audit.multilabel,
         picked=None if data.picked is None else data.picked.tolist(),
         confusion=audit.confusion,
         classes=audit.classes,

@@ -1,11 +1,14 @@
 """What an audit gives, and its summary for a terminal."""
 
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ambigp.estimators.crowd.plan import Plan, Planner
 from ambigp.io.messages import printable
 
 _MOST_CLASSES = 12  # in the summary
@@ -41,6 +44,8 @@ class Audit:
             group: see `judges.compare_judges`.
         blocs: The names in each set of annotators who agree with one another more than their
             skill explains, and are not yet a group.
+        planner: What `plan` works from.
+        multilabel: Whether the votes were sets of tags, as they are in a `TagAudit`.
 
     Example:
         >>> import ambigp as ag
@@ -60,6 +65,41 @@ class Audit:
     pairs: pd.DataFrame
     judges: pd.DataFrame
     blocs: tuple[tuple[object, ...], ...]
+    planner: Planner | None = None
+
+    multilabel: ClassVar[bool] = False
+
+    def plan(
+        self,
+        n: int | None = None,
+        *,
+        annotators: Collection[Hashable] | None = None,
+        limit: int | None = None,
+        among: pd.DataFrame | None = None,
+        rounds: int = 5,
+    ) -> Plan:
+        """Which items need another vote and from whom, and how many errors that should remove.
+
+        Nobody is asked about an item that they or their group have voted on, or that has gold.
+
+        Args:
+            n: The votes in a round, each on another item; by default, a fifth of the items.
+            annotators: The names of those who may be asked; by default all, and anyone new.
+            limit: The most votes to ask of one annotator in a round. By default it is as many as
+                the busiest has cast, or an even share of the round if that is more.
+            among: The only votes that may be asked for, with the columns item and annotator.
+            rounds: How many rounds of `n` votes to forecast.
+
+        Returns:
+            The `requests` of this round, and the `forecast`.
+        """
+        if self.planner is None:
+            raise ValueError(
+                "each item has one label and a confidence, so nothing is known of further votes; "
+                "fit without the confidence to plan them"
+            )
+        size = max(len(self.items) // 5, 1) if n is None else n
+        return self.planner.plan(self.items, size, annotators, limit, among, rounds)
 
     def summary(self, top: int = 5) -> str:
         """A few lines on the classes, and on the most suspect labels and annotators.

@@ -14,6 +14,16 @@ from ambigp.estimators.crowd.data import CrowdData
 from ambigp.estimators.crowd.groups import Groups, checked_groups
 from ambigp.estimators.crowd.ratings import find_scale, with_levels_between
 from ambigp.estimators.methods import RandomState, as_method, as_seed
+from ambigp.estimators.multilabel.audit import audit_of_tags
+from ambigp.estimators.multilabel.crowd import fit_crowd
+from ambigp.estimators.multilabel.data import TagData
+from ambigp.estimators.multilabel.reading import (
+    holds_tags,
+    latest_gold,
+    read_sets,
+    with_text_cells,
+    with_text_labels,
+)
 from ambigp.inference.mcmc.method import MCMC
 from ambigp.inference.method import Method
 from ambigp.inference.runtime.progress import showing
@@ -34,6 +44,7 @@ def aggregate(
     groups: Groups | None = None,
     ordered: bool | None = None,
     *,
+    multilabel: bool | None = None,
     report: File | None = None,
     method: str | Method = "auto",
     random_state: RandomState = 0,
@@ -51,13 +62,17 @@ def aggregate(
             `{"gpt-4o": "models", "llama": "models"}`.
         ordered: True if the labels are ratings, and False if numbers are mere codes. None leaves
             it to the votes: people who disagree on a rating mostly choose neighbouring ones.
+        multilabel: True if a vote is a set of tags, in any form that `MultiLabelClassifier.fit`
+            takes, and False if each label is one class. None reads them as sets if a label such as
+            "a;b", or a list, holds several tags and another label has one of those too.
         report: An HTML page to write.
         method: "auto" for `EM`, or "nuts" or an `MCMC` to sample the same model.
         random_state: Seeds the draws behind the intervals.
         progress: Whether to show progress on standard error.
 
     Returns:
-        The audit: `items`, `annotators`, `probabilities`, `classes`, `agreement` and more.
+        The audit: `items`, `annotators`, `probabilities`, `classes`, `agreement` and more. Its
+        `plan` chooses the next round of votes. For sets of tags it is a `TagAudit`.
 
     Example:
         >>> import pandas as pd
@@ -70,16 +85,23 @@ def aggregate(
         require_writable(report)
     if not isinstance(method, EM | MCMC) and method not in ("auto", "nuts"):
         raise ValueError(f"method must be 'auto' or 'nuts', or an EM or an MCMC, not {method!r}")
-    sampler, seed = as_method(method), as_seed(random_state)
+    if multilabel and ordered:
+        raise ValueError("votes cannot be both sets of tags and ratings")
+    sampler, seed, tags = as_method(method), as_seed(random_state), None
     if _names_files(votes):
         named, in_exports = read_votes_alone(votes, Roles())  # type: ignore[arg-type]
     else:
+        if multilabel:
+            votes, tags = with_text_labels(votes)
+        elif isinstance(votes, pd.Series | pd.DataFrame):
+            votes = with_text_cells(votes)
         named, in_exports = votes_alone(votes), None
     items = pd.Index(named.items)
-    cast = _checked_votes(named, items, ratings=bool(ordered))
     if isinstance(gold, str | os.PathLike):
         gold = read_review(gold, items, Roles(), classes=named.classes.tolist(), others_too=True)
     gold, picked = split_review(gold, items)
+    if multilabel and isinstance(gold, pd.DataFrame):
+        gold = with_text_labels(gold)[0]
     if (by_item := gold_on(gold, items)) is not None:
         gold = by_item
     elif gold is not None and not isinstance(gold, Votes) and _has_no_row_order(votes, items):
@@ -89,18 +111,22 @@ def aggregate(
         )
 
     no_features = np.empty((len(items), 0))
-    scale = find_scale(votes, cast, no_features, ordered=ordered)
-    if scale is not None and scale.certain and by_item is not None:
-        cast, scale = with_levels_between(cast, scale, by_item)
-    trusted = inputs.checked_gold(gold, items, cast)
-    if (exported := inputs.checked_gold(in_exports, items, cast)) is not None:
-        trusted = exported if trusted is None else np.where(trusted >= 0, trusted, exported)
-
-    data = CrowdData(
-        no_features, cast, None, trusted, None, scale, checked_groups(groups, cast), picked
-    )
+    members, golds = checked_groups(groups, named), [in_exports, gold]
     with showing(progress):
-        audit = audit_of_crowd(data, bool(scale and scale.certain), method=sampler, seed=seed)
+        if multilabel or (multilabel is None and not ordered and holds_tags(named)):
+            cast, trusted, tags = read_sets(named, golds, tags)
+            data = CrowdData(no_features, cast, None, trusted, None, None, members, picked)
+            by_tag = TagData.of(data, tags)
+            crowd = fit_crowd(by_tag, sampler, seed)
+            audit: Audit = audit_of_tags(by_tag, crowd)
+        else:
+            cast = _checked_votes(named, items, ratings=bool(ordered))
+            scale = find_scale(votes, cast, no_features, ordered=ordered)
+            if scale is not None and scale.certain and by_item is not None:
+                cast, scale = with_levels_between(cast, scale, by_item)
+            trusted = latest_gold(golds, cast)
+            data = CrowdData(no_features, cast, None, trusted, None, scale, members, picked)
+            audit = audit_of_crowd(data, bool(scale and scale.certain), method=sampler, seed=seed)
     if report is not None:
         from ambigp.estimators.crowd.audit.page import write_page
 

@@ -1,0 +1,96 @@
+"""The model of annotators, fitted to the ticks on all tags at once."""
+
+import numpy as np
+from scipy.special import logit
+
+from ambigp.estimators.annotators.posterior import CrowdPosterior
+from ambigp.estimators.crowd.audit.crowd import CORRECTIONS, Crowd, group_codes, with_gold_on
+from ambigp.estimators.multilabel.data import Flags, TagData
+from ambigp.inference.method import Method
+from ambigp.io.reviews import RANDOM
+from ambigp.models.annotators.ballots import Floats
+from ambigp.models.annotators.coincidences import attention
+from ambigp.models.annotators.model import Annotators
+from ambigp.models.annotators.priors import CrowdPrior
+
+# A slip would be as likely for every tag, and would swamp a rare one. So where everyone is wrong,
+# the truth follows what is expected of that tag instead.
+_PRIOR = CrowdPrior(accuracy=0.9, slip_rate=0.02, from_features=0.2)
+_LEAST_SAY = 0.01  # of an inattentive annotator in the first rates, beside the most attentive
+_MOST_PASSES = 4
+_SETTLED = 0.2  # the largest move of a tag's log odds at which the rates have settled
+
+
+def fit_crowd(data: TagData, method: Method | None = None, seed: int = 0) -> Crowd:
+    """Fit the model to the votes alone. `method` and `seed` are as for `CrowdPosterior.fitted`.
+
+    The prior depends on each tag's rate. That starts at the tag's share of the attentive
+    annotators' votes, and is set to its share of the readings after each fit.
+    """
+    rates = _first_rates(data)
+    for _ in range(_MOST_PASSES):
+        crowd = _fitted(data, rates, rates, None, seed)
+        previous, rates = rates, _shares(readings(crowd), data.item_weight)
+        if np.abs(logit(rates) - logit(previous)).max() < _SETTLED:
+            break
+    return crowd if method is None else _fitted(data, previous, previous, method, seed)
+
+
+def refit_crowd(
+    data: TagData, crowd: Crowd, expected: Floats, method: Method | None = None, seed: int = 0
+) -> Crowd:
+    """Fit a `crowd` again, given what the features say of each tag [N, T], without the votes."""
+    return _fitted(data, crowd.posterior.model.tag_rates, expected, method, seed)
+
+
+def _fitted(
+    data: TagData, rates: Floats, expected: Floats, method: Method | None, seed: int
+) -> Crowd:
+    """The fit at the tags' `rates` [T], if an item has each tag with the prior `expected`."""
+    ticks, num_tags = data.ticks(), len(data.tags)
+    present = np.broadcast_to(expected, (len(data.sets.X), num_tags)).ravel()
+    ballots = ticks.ballots()._replace(
+        context=ticks.votes.item % num_tags, expected=np.column_stack([1 - present, present])
+    )
+    model = Annotators(
+        prior=_PRIOR, groups=group_codes(ticks), anonymous=ticks.anonymous, tag_rates=rates
+    )
+    evidence = np.repeat(_gold_that_calibrates(data), num_tags)
+    posterior = CrowdPosterior.fitted(model, with_gold_on(ballots, evidence), method, seed)
+    return Crowd(ballots, posterior, posterior.truth(ballots), evidence)
+
+
+def readings(crowd: Crowd) -> Floats:
+    """The probability [N, T] that a large panel would give each item each tag; or its gold."""
+    present, gold = crowd.truth.mean_readings.main[:, 1], crowd.ballots.gold
+    if gold is not None:
+        present = np.where(gold >= 0, gold, present)
+    return present.reshape(-1, crowd.posterior.model.num_tags)
+
+
+def _first_rates(data: TagData) -> Floats:
+    """Each tag's share [T] of the votes, in which a spammer's have next to no weight."""
+    votes, say = data.sets.votes, attention(data.ticks().ballots(), 2)[data.sets.voters()]
+    say += _LEAST_SAY * (say.max() or 1)
+    return _shares(data.members[votes.label], say / say.mean() * data.item_weight[votes.item])
+
+
+def _shares(present: Floats | Flags, weight: Floats) -> Floats:
+    """The mean [T] of n rows [n, T] that have a `weight` [n], and of one more row of halves."""
+    return np.asarray((weight @ present + 0.5) / (weight.sum() + 1))
+
+
+def _gold_that_calibrates(data: TagData) -> Flags:
+    """Which items [N] have gold that was not picked because the votes seemed wrong.
+
+    Gold with no record of its picking is taken to be corrections if it nearly always contradicts
+    the majority on some tag.
+    """
+    sets = data.sets
+    picked = np.full(len(sets.X), "") if sets.picked is None else sets.picked
+    evidence, unrecorded = sets.trusted & (picked == RANDOM), sets.trusted & (picked == "")
+    if sets.gold is None or not (checked := unrecorded & (data.num_votes > 0)).any():
+        return np.asarray(evidence)
+    contradicted = data.majority()[checked] == ~data.members[sets.gold[checked]]
+    are_corrections = contradicted.any(axis=1).mean() > CORRECTIONS
+    return np.asarray(evidence if are_corrections else evidence | unrecorded)

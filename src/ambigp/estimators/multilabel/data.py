@@ -1,0 +1,88 @@
+"""Votes that are each a set of tags, and the same votes as single ticks."""
+
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ambigp.estimators.crowd.data import CrowdData
+from ambigp.io.tags import as_label, tags_of
+from ambigp.io.votes.labels import Codes, Names
+from ambigp.models.annotators.ballots import Floats
+
+type Flags = NDArray[np.bool_]
+
+
+class TagData(NamedTuple):
+    """V votes on N items, each for one of K distinct sets of T tags.
+
+    Attributes:
+        sets: The votes and the gold labels, with each set as a class.
+        tags: [T] the tags' names.
+        members: [K, T] which tags each set holds.
+    """
+
+    sets: CrowdData
+    tags: Names
+    members: Flags
+
+    @classmethod
+    def of(cls, sets: CrowdData, tags: Names) -> Self:
+        """From data whose classes are labels that `labels_of` wrote with these `tags`."""
+        names = pd.Index([str(tag) for tag in tags.tolist()])
+        return cls(
+            sets, tags, np.array([names.isin(tags_of(label)) for label in sets.votes.classes])
+        )
+
+    @property
+    def num_votes(self) -> Codes:
+        """How many votes [N] each item has."""
+        return np.bincount(self.sets.votes.item, minlength=len(self.sets.X))
+
+    @property
+    def item_weight(self) -> Floats:
+        """How many times each item counts [N], with 0 for one that has no votes."""
+        return (self.num_votes > 0) * (1.0 if self.sets.weight is None else self.sets.weight)
+
+    def tick_counts(self) -> Codes:
+        """How many of each item's votes hold each tag, as [N, T]."""
+        counts = np.zeros((len(self.sets.X), len(self.tags)), np.intp)
+        np.add.at(counts, self.sets.votes.item, self.members[self.sets.votes.label])
+        return counts
+
+    def majority(self) -> Floats:
+        """[N, T]: 1 where most of an item's votes hold a tag, ½ for a tie or no votes, else 0."""
+        return np.asarray((1 + np.sign(2 * self.tick_counts() - self.num_votes[:, None])) / 2)
+
+    def ticks(self) -> CrowdData:
+        """The same data as votes of no or yes, in which item n · T + t asks if n has the tag t."""
+        sets, votes, num_tags = self.sets, self.sets.votes, len(self.tags)
+        num_questions = len(sets.X) * num_tags
+        ticks = replace(
+            votes,
+            item=(votes.item[:, None] * num_tags + np.arange(num_tags)).ravel(),
+            annotator=np.repeat(votes.annotator, num_tags),
+            label=self.members[votes.label].ravel().astype(np.intp),
+            classes=np.array([False, True]),
+            items=np.arange(num_questions),
+        )
+        gold = weight = None
+        if sets.gold is not None:
+            gold = np.where(sets.trusted[:, None], self.members[sets.gold], -1).ravel()
+        if sets.weight is not None:
+            weight = np.repeat(sets.weight, num_tags)
+        return CrowdData(np.empty((num_questions, 0)), ticks, None, gold, weight, None, sets.groups)
+
+
+def labels_of(present: Flags, tags: Names) -> Names:
+    """Each item's label [N], such as "a;b", from which of the `tags` [T] it has [N, T]."""
+    distinct, codes = np.unique(present, axis=0, return_inverse=True)
+    return np.array([as_label(tags[row], lone_is_class=False) for row in distinct], object)[codes]
+
+
+def likeliest_sets(probabilities: Floats, tags: Names) -> tuple[Names, Floats]:
+    """Each item's likeliest label [N] and its probability [N], from those of the `tags` [N, T]."""
+    p_right = np.maximum(probabilities, 1 - probabilities)
+    return labels_of(probabilities > 0.5, tags), p_right.prod(axis=1)

@@ -1,0 +1,212 @@
+"""From sets of tags as users give them, in votes and in gold labels, to `TagData`."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from ambigp.estimators.crowd import inputs
+from ambigp.estimators.multilabel.data import Flags, labels_of
+from ambigp.io.messages import inform, listing, quote
+from ambigp.io.names import label_key
+from ambigp.io.tables.memory import as_table
+from ambigp.io.tags import as_label, label_of_several_tags, tag_sets, tags_of
+from ambigp.io.votes import Votes
+from ambigp.io.votes.labels import Codes, Names, blank, native
+from ambigp.io.votes.roles import usual_columns
+
+_COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
+
+
+def holds_tags(votes: Votes) -> bool:
+    """Whether the labels of `votes` show themselves to be sets of tags. If so, that is logged."""
+    if (example := label_of_several_tags(map(str, votes.classes.tolist()))) is not None:
+        inform(
+            "labels",
+            f"some hold several tags, as {quote(example)} does, so each tag gets a "
+            "probability of its own; --no-multilabel or multilabel=False makes each set a class",
+        )
+    return example is not None
+
+
+def with_text_labels(y: Any) -> tuple[Any, Names | None]:
+    """`y` in a form that `as_votes` takes, with each set of tags written as one label.
+
+    Returns:
+        The votes; and the tags [T], if `y` has a column of 0 and 1 for each.
+    """
+    y = y.toarray() if sparse.issparse(y) else y
+    if isinstance(y, Votes | pd.Series):
+        return with_text_cells(y), None
+    if isinstance(y, pd.DataFrame):
+        return _from_frame(y)
+    if isinstance(y, list | tuple) and all(isinstance(row, _COLLECTIONS) for row in y):
+        is_table = len(set(map(len, y))) == 1 and not any(isinstance(r, set | frozenset) for r in y)
+        if is_table:
+            cells = pd.DataFrame(list(map(list, y)))
+            if _are_ticks(cells) or not all(map(_is_set_of_tags, y)):
+                y = cells.to_numpy()
+    if isinstance(y, list | tuple) or np.ndim(y) != 2:
+        return with_text_cells(y), None
+    votes, tags = _from_frame(pd.DataFrame(np.asarray(y)))
+    return votes.to_numpy(), tags
+
+
+def with_text_cells(labels: Any) -> Any:
+    """A table, a vector or a dict of `labels`, with each list or set in it written as one label."""
+    if isinstance(labels, pd.DataFrame):
+        objects = labels.columns[labels.dtypes == object]  # noqa: E721
+        labels = labels.copy()
+        for name in objects:
+            labels[name] = with_text_cells(labels[name])
+        return labels
+    if isinstance(labels, pd.Series):
+        return labels.map(_as_text) if labels.dtype == object else labels
+    if isinstance(labels, Mapping):
+        return {item: _as_text(label) for item, label in labels.items()}
+    is_vector = isinstance(labels, np.ndarray) and labels.ndim == 1 and labels.dtype == object
+    if is_vector or isinstance(labels, list | tuple):
+        return np.fromiter(map(_as_text, labels), object)
+    return labels
+
+
+def _as_text(label: Any) -> Any:
+    return as_label(label, lone_is_class=False) if isinstance(label, _COLLECTIONS) else label
+
+
+def _from_frame(table: pd.DataFrame) -> tuple[pd.DataFrame | pd.Series, Names | None]:
+    """`with_text_labels` of a table, which may have ids and annotators beside its ticks."""
+    cells = as_table(table, "votes", "[items, tags]")
+    keys = [*usual_columns(cells, "item"), *usual_columns(cells, "annotator")]
+    ticks = table.drop(columns=keys)
+    if usual_columns(cells, "label") or not _are_ticks(ticks):
+        return with_text_cells(table), None
+    unvoted, gaps = ticks.isna().all(axis=1).to_numpy(), ticks.isna().any(axis=1).to_numpy()
+    if (gaps & ~unvoted).any():
+        raise ValueError(
+            f"votes: row {quote(table.index[np.argmax(gaps & ~unvoted)])} has a gap among its 0s "
+            "and 1s. Each column is read as a tag, so write 0 where it was not ticked"
+        )
+    tags = native(ticks.columns)
+    labels = np.where(unvoted, None, labels_of(ticks.isin([1, True]).to_numpy(), tags))  # type: ignore[call-overload]
+    return table[keys].assign(label=labels) if keys else pd.Series(labels, table.index), tags
+
+
+def _are_ticks(table: pd.DataFrame) -> bool:
+    """Whether a table holds 0 and 1, or booleans, and nothing else but gaps."""
+    cells = table.to_numpy(object)[table.notna().to_numpy(bool)]
+    is_number = pd.api.types.is_number
+    return len(cells) > 0 and all(
+        (is_number(c) or isinstance(c, np.bool_)) and c in (0, 1) for c in cells
+    )
+
+
+def _is_set_of_tags(row: Iterable[Any]) -> bool:
+    """Whether a list may be one item's tags. A row of votes has gaps, sets of tags or agreement."""
+    cells = list(row)
+    if any(isinstance(cell, _COLLECTIONS) or pd.isna(cell) for cell in cells):
+        return False
+    return len(set(cells)) == len(cells) and all(len(tags_of(str(cell))) == 1 for cell in cells)
+
+
+def read_sets(
+    votes: Votes, golds: Iterable[Any], tags: Names | None = None
+) -> tuple[Votes, Codes | None, Names]:
+    """Give each set of tags one label, whatever its order and its spelling.
+
+    Args:
+        votes: Whose classes are labels such as "a;b".
+        golds: Trusted labels as `checked_gold` takes them, or None; a later one overrules.
+        tags: [T] the tags, if they are known; by default, those that the votes hold.
+
+    Returns:
+        The votes, whose classes are their own sets and the gold's; the gold's codes [N] among
+        those, with -1 for none, or None; and the tags.
+    """
+    given = [_gold_labels(gold) for gold in golds if gold is not None]
+    voted = [str(label) for label in votes.classes.tolist()]
+    trusted = {str(label) for gold in given for label in _filled(gold)}
+    parts = tag_sets(dict.fromkeys([*voted, *trusted]))
+    if tags is None:
+        tags = _tags_among(parts, voted, np.bincount(votes.label, minlength=len(voted)))
+    else:  # a column may be called "none"
+        names = set(map(str, tags))
+        parts |= {label: tags_of(label) for label in parts if names.issuperset(tags_of(label))}
+    canonical = dict(zip(parts, labels_of(_membership(parts.values(), tags), tags), strict=True))
+    classes = np.unique(list(canonical.values()))
+    codes = np.searchsorted(classes, [canonical[label] for label in voted])
+    votes = replace(votes, label=codes[votes.label], classes=classes)
+
+    return votes, latest_gold((_renamed(gold, canonical) for gold in given), votes), tags
+
+
+def latest_gold(golds: Iterable[Any], votes: Votes) -> Codes | None:
+    """`checked_gold` of several sets of gold labels, of which a later one overrules."""
+    codes = None
+    for gold in golds:
+        if (later := inputs.checked_gold(gold, pd.Index(votes.items), votes)) is not None:
+            codes = later if codes is None else np.where(later >= 0, later, codes)
+    return codes
+
+
+def _membership(sets: Iterable[list[str]], tags: Names) -> Flags:
+    """Which of the `tags` [T] each of K `sets` holds, as [K, T]."""
+    names = [str(tag) for tag in tags.tolist()]
+    respelled = {label_key(name): column for column, name in enumerate(names)}
+    exact, sets = {name: column for column, name in enumerate(names)}, list(sets)
+    members = np.zeros((len(sets), len(tags)), bool)
+    for row, held in enumerate(sets):
+        for tag in held:
+            if (column := exact.get(tag, respelled.get(label_key(tag)))) is None:
+                raise ValueError(
+                    f"nobody voted for the tag {quote(tag)}; the tags are {listing(names, 30)}"
+                )
+            members[row, column] = True
+    return members
+
+
+def _tags_among(parts: Mapping[str, list[str]], labels: list[str], counts: Codes) -> Names:
+    """The sorted tags of the `labels` [K], each in the spelling that has most of the votes."""
+    spellings: dict[object, Counter[str]] = {}
+    for label, count in zip(labels, counts, strict=True):
+        for tag in parts[label]:
+            spellings.setdefault(label_key(tag), Counter())[tag] += count
+    if not spellings:
+        raise ValueError("no vote holds any tag, so there is nothing to learn")
+    if all(isinstance(key, int) for key in spellings):
+        return np.sort(list(spellings))
+    return np.sort([uses.most_common(1)[0][0] for uses in spellings.values()])
+
+
+def _gold_labels(gold: Any) -> Any:
+    """Gold in any form as a Series, a dict or an array of labels."""
+    if isinstance(gold, Votes):
+        return dict(zip(gold.items[gold.item].tolist(), gold.classes[gold.label], strict=True))
+    if isinstance(gold, Mapping | pd.Series):
+        return with_text_cells(gold)
+    labels = with_text_labels(gold)[0]
+    if isinstance(labels, pd.DataFrame):
+        labels = labels.set_index("item") if "item" in labels else labels
+        if labels.shape[1] != 1:
+            raise ValueError(
+                f"gold: expected a column 'item' and one of labels, not {listing(gold)}"
+            )
+        return labels.iloc[:, 0]
+    return labels
+
+
+def _filled(gold: Any) -> list[object]:
+    labels = pd.Series(list(gold.values()) if isinstance(gold, dict) else list(gold), dtype=object)
+    return list(labels[~blank(labels)])
+
+
+def _renamed(gold: Any, names: Mapping[str, str]) -> Any:
+    """`gold`, with each label replaced by its entry in `names`, and gaps by None."""
+    if isinstance(gold, dict):
+        return {item: names.get(str(label)) for item, label in gold.items()}
+    labels = [names.get(str(label)) for label in gold]
+    return pd.Series(labels, gold.index, object) if isinstance(gold, pd.Series) else labels

@@ -1,0 +1,57 @@
+"""From the GP's probability of a tag to that of the true tag, of a majority, or of one vote.
+
+The GP learns from what the votes alone say of each item. That leans towards the tag's base rate r
+where votes are few, and it is none of the three targets exactly. So each target has a calibration
+of three weights w, which all tags share, and which is learned on leave-one-out predictions p:
+
+    logit q = logit p + w_1 (logit p - logit r) + w_2 logit r + w_3.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import logit
+
+from ambigp.estimators.calibration import Calibration
+from ambigp.estimators.crowd.audit.crowd import Crowd
+from ambigp.estimators.multilabel.crowd import readings
+from ambigp.estimators.multilabel.data import TagData
+from ambigp.models.annotators.ballots import Floats
+
+TARGETS = ("label", "clean", "share")
+
+_PRIOR_SCALE = 0.5  # of each weight, about no correction
+_SUREST = 1e-12
+
+
+class Targets(NamedTuple):
+    """The tags' base `rates` [T], and the `weights` [3] of each target's calibration."""
+
+    rates: Floats
+    weights: dict[str, Floats]
+
+    @classmethod
+    def fitted(cls, data: TagData, left_out: Floats, crowd: Crowd) -> Self:
+        """From the GP's predictions `left_out` [N, T], and a `crowd` that was given those too."""
+        rates, weights = crowd.posterior.model.tag_rates, {}
+        shares = data.tick_counts() / np.maximum(data.num_votes, 1)[:, None]
+        terms, offset = _terms(left_out, rates)
+        for target, held in zip(TARGETS, (data.majority(), readings(crowd), shares), strict=True):
+            counts = np.stack([1 - held, held], axis=-1) * data.item_weight[:, None, None]
+            weights[target] = Calibration.fitted(
+                terms, counts.reshape(-1, 2), offset=offset, prior_scale=_PRIOR_SCALE
+            ).weights
+        return cls(rates, weights)
+
+    def __call__(self, probabilities: Floats, target: str) -> Floats:
+        """A `target`'s probabilities [N, T], from the GP's."""
+        calibration = Calibration(self.weights[target], np.nan)
+        return calibration(*_terms(probabilities, self.rates))[:, 1].reshape(probabilities.shape)
+
+
+def _terms(probabilities: Floats, rates: Floats) -> tuple[Floats, Floats]:
+    """A `Calibration`'s terms [3, N T, 2] and offset [N T, 2], with logits of 0 for no."""
+    logits, base = logit(probabilities.clip(_SUREST, 1 - _SUREST)), logit(rates)
+    for_yes = np.reshape(np.broadcast_arrays(logits - base, base, 1.0, logits), (4, -1))
+    both = np.stack([np.zeros_like(for_yes), for_yes], axis=-1)
+    return both[:3], both[3]
