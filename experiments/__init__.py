@@ -9,6 +9,8 @@ NAMES = (
     "annotators",
     "aggregation",
     "pools",
+    "planning",
+    "tags",
     "ratings",
     "raw",
     "denoising",

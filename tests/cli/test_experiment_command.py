@@ -151,3 +151,17 @@ def test_chains(tmp_path):
     assert summary.loc[["Tagger", "CRFsuite"], "error"].max() < 5
     calibration = pd.read_csv(tmp_path / "calibration.csv", index_col="method")
     assert calibration.loc["exact, variational", "mcmc_distance"] < 1
+
+
+@pytest.mark.slow
+def test_planning(tmp_path):
+    mean = quick("planning", tmp_path, "planning.png").set_index("set").loc["Mean"]
+    assert mean["votes"] == pytest.approx(2)
+    assert mean["planned"] > mean["one_vote"] + 3
+
+
+@pytest.mark.slow
+def test_tags(tmp_path):
+    summary = quick("tags", tmp_path).set_index(["tag", "method"])
+    assert summary.loc[("Mean", "ambigp"), "average_precision"] > 0.4  # chance is at most 0.3
+    assert len(pd.read_csv(tmp_path / "timing.csv").dropna()) == 3
