@@ -17,7 +17,9 @@ from ambigp.inference.predict.probes import probe, share_changed
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.call import Call, Run
 
-_MOST_CHANGED = 0.25  # a lead or a moving average changes the few rows at the join
+# The share of a site's elements that may differ, as a lead or a moving average changes the few
+# rows at the join.
+_MOST_CHANGED = 0.25
 
 
 def require_same_in_any_batch(
@@ -27,14 +29,14 @@ def require_same_in_any_batch(
 
     Args:
         training, new: The model on the two sets of data.
-        runs: A run of each.
+        runs: A run of each, in that order.
         values: A draw of the posterior.
         sites: The observed sites, and the latent ones that are drawn afresh.
     """
     lengths = _lengths(*runs)
     swapped = {(second, first) for first, second in lengths}
-    for first, second, pairs in ((training, new, lengths), (new, training, swapped)):
-        calls = _alone_and_joined(first, second, pairs)
+    for first, second, length_pairs in ((training, new, lengths), (new, training, swapped)):
+        calls = _alone_and_joined(first, second, length_pairs)
         if calls is None:
             return
         try:
@@ -53,7 +55,7 @@ def require_same_in_any_batch(
 
 
 def _lengths(first: Run, second: Run) -> set[tuple[int, int]]:
-    """The lengths that each axis of a site, or a GP's inputs, has in the two runs."""
+    """For each axis of each sample or deterministic site, its lengths in the two runs."""
     lengths = set[tuple[int, int]]()
     for name in first.sites.keys() & second.sites.keys():
         if first.sites[name]["type"] in ("sample", "deterministic"):
@@ -65,13 +67,17 @@ def _lengths(first: Run, second: Run) -> set[tuple[int, int]]:
 def _alone_and_joined(
     first: Call, second: Call, lengths: set[tuple[int, int]]
 ) -> tuple[Call, Call] | None:
-    """`first`, and `first` with the rows of `second` after its own; None if no rows differ.
+    """The call `first` alone, and with the rows of `second` after its own; None if no rows differ.
 
     An argument has rows if its lengths in the two calls are among `lengths`. So has a whole number
-    that is such a length. Rows that only `first` has, such as observations, are left out of both.
+    that is such a length, and the two are added. Rows that only `first` has, such as observations,
+    are left out of both calls.
     """
-    ours, theirs = first.arguments(), second.arguments()
-    pairs = {name: _leaf_pairs(ours[name], theirs.get(name)) for name in ours}
+    first_arguments, second_arguments = first.arguments(), second.arguments()
+    pairs = {
+        name: _leaf_pairs(first_arguments[name], second_arguments.get(name))
+        for name in first_arguments
+    }
     differing = {
         sizes
         for leaves in pairs.values()
@@ -86,27 +92,27 @@ def _alone_and_joined(
             return a
         return np.concatenate([a, b]) if np.ndim(a) else a + b
 
-    alone, joined = dict(ours), dict(ours)
+    alone, joined = dict(first_arguments), dict(first_arguments)
     for name, leaves in pairs.items():
         if leaves is not None:
-            joined[name] = jax.tree.map(join, ours[name], theirs[name])
-        elif np.shape(ours[name])[:1] in {(length,) for length, _ in differing}:
+            joined[name] = jax.tree.map(join, first_arguments[name], second_arguments[name])
+        elif np.shape(first_arguments[name])[:1] in {(length,) for length, _ in differing}:
             alone[name] = joined[name] = None
     return first.with_arguments(alone), first.with_arguments(joined)
 
 
-def _leaf_pairs(ours: Any, theirs: Any) -> list[tuple[Any, Any]] | None:
+def _leaf_pairs(first: Any, second: Any) -> list[tuple[Any, Any]] | None:
     """The arrays of one argument in two calls, side by side; None if they do not pair off."""
-    structures: list[Any] = [jax.tree.structure(ours), jax.tree.structure(theirs)]
+    structures: list[Any] = [jax.tree.structure(first), jax.tree.structure(second)]
     if structures[0] != structures[1]:
         return None
-    return list(zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True))
+    return list(zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True))
 
 
-def _sizes(ours: Any, theirs: Any) -> tuple[int, int] | None:
-    """The rows of two arrays that could be joined, or two whole numbers themselves."""
-    if all(isinstance(x, int | np.integer) and not isinstance(x, bool) for x in (ours, theirs)):
-        return int(ours), int(theirs)
-    if np.ndim(ours) and np.ndim(theirs) and np.shape(ours)[1:] == np.shape(theirs)[1:]:
-        return len(ours), len(theirs)
+def _sizes(first: Any, second: Any) -> tuple[int, int] | None:
+    """The lengths of two arrays that could be joined, or two whole numbers; otherwise None."""
+    if all(isinstance(x, int | np.integer) and not isinstance(x, bool) for x in (first, second)):
+        return int(first), int(second)
+    if np.ndim(first) and np.ndim(second) and np.shape(first)[1:] == np.shape(second)[1:]:
+        return len(first), len(second)
     return None

@@ -1,4 +1,8 @@
-"""A graph's marginals at given potentials: exact without loops, and otherwise by TRW."""
+"""A conditional random field's marginals at given potentials.
+
+They are exact on a graph without loops. Any other gets tree-reweighted belief propagation (TRW),
+from `inference/trw/`.
+"""
 
 import warnings
 from collections.abc import Sequence
@@ -28,32 +32,41 @@ class Beliefs(NamedTuple):
 
 
 def graph_marginals(graph: Graph, unaries: NDArray[Any], tables: NDArray[Any]) -> Beliefs:
-    """The marginals, averaged over S draws of the `unaries` [S, n, K] and `tables` [S, K, K]."""
+    """Each node's class probabilities [n, K], averaged over S draws of the potentials.
+
+    Args:
+        graph: The n nodes and their edges.
+        unaries: [S, n, K], the log-potential of each class at each node.
+        tables: [S, K, K], the log-potential of each pair of classes on an edge.
+    """
     if not tables.any():
         return Beliefs(softmax(unaries, axis=-1).mean(axis=0), True)
     draws = zip(unaries, tables, strict=True)
     if graph.is_forest:
         layout = forest.lay_out(graph, coarse=True)
-        total = sum(np.asarray(_exact(layout.links, layout.spread(u), table)) for u, table in draws)
+        total = sum(
+            np.asarray(_exact(layout.links, layout.spread(unary), table)) for unary, table in draws
+        )
         return Beliefs(layout.gathered(np.swapaxes(total, 1, 2)) / len(tables), True)
     solutions: list[Any]
     if len(graph.shape) == 2:
         strengths = (graph.strengths[1], graph.strengths[0]) if graph.strengths else None
         limits: dict[str, Any] = {"tol": TRW_TOL, "max_iterations": TRW_ITERATIONS}
-        grids = ((u.reshape(*graph.shape, -1), table) for u, table in draws)
+        grids = ((unary.reshape(*graph.shape, -1), table) for unary, table in draws)
         solutions = [predict_marginals(*grid, strengths, **limits)[:2] for grid in grids]
     else:
         links = jax.device_put((*graph.edges(), edges.appearance(graph)))
-        single = ((u.astype("f4"), table.astype("f4")) for u, table in draws)
+        single_precision = ((unary.astype("f4"), table.astype("f4")) for unary, table in draws)
         solutions = [
-            edges.marginals(*draw, *links, TRW_TOL / 10, TRW_ITERATIONS) for draw in single
+            edges.marginals(*draw, *links, TRW_TOL / 10, TRW_ITERATIONS)
+            for draw in single_precision
         ]
     mean = sum(np.asarray(beliefs) for beliefs, _ in solutions) / len(solutions)
     return Beliefs(np.reshape(mean, (graph.size, -1)), all(converged for _, converged in solutions))
 
 
 def warn_unless_converged(converged: Sequence[bool]) -> None:
-    """Say on how many images TRW ran out of iterations, if on any."""
+    """Warn if TRW ran out of iterations, given whether it `converged` on each image."""
     if failed := len(converged) - sum(converged):
         message = (
             f"belief propagation did not converge in {TRW_ITERATIONS} iterations on {failed} of "

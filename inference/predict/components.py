@@ -1,4 +1,8 @@
-"""A posterior as the draws, or the Gaussian, that predictions are averaged over."""
+"""A posterior as the draws, or the Gaussian, that predictions are averaged over.
+
+`Components` gives both the same form, so that one function of the sites' values serves any method's
+posterior.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, cast
@@ -25,8 +29,8 @@ class Components(NamedTuple):
     """An equal mixture. A Gaussian is one component with a covariance; a draw is one without.
 
     Attributes:
-        fixed: The sites that are the same in all components.
-        varying: The other sites, [components, ...].
+        fixed: The values of the sites that are the same in all components.
+        varying: The values of the other sites, each [components, ...]. For a Gaussian, its centre.
         gaussian: The Gaussian, if it was kept whole.
         first: The index of the first component, if these are some of a larger mixture's.
     """
@@ -41,19 +45,25 @@ class Components(NamedTuple):
         return len(next(iter(self.varying.values())))
 
     def map[T](self, function: Callable[[Values, Array], T]) -> T:
-        """Stack `function(all sites' values, index)` over the components."""
+        """Stack `function(all sites' values, the component's index)` over the components."""
+
+        def of_component(component: tuple[Values, Array]) -> T:
+            varying, index = component
+            return function({**self.fixed, **varying}, index)
+
         indexed = (self.varying, self.first + jnp.arange(self.size))
-        batch = min(self.size, _BATCH)
-        stacked: T = lax.map(
-            lambda one: function({**self.fixed, **one[0]}, one[1]), indexed, batch_size=batch
-        )
+        stacked: T = lax.map(of_component, indexed, batch_size=min(self.size, _BATCH))
         return stacked
 
 
 def components(problem: Problem, result: Result, most: int, *, draws: bool = False) -> Components:
-    """At most `most` components of a result that is no mixture.
+    """The components of a result whose posterior is no `Mixture`.
 
-    A Gaussian stays whole unless a GP's prior depends on it, or `draws` is set.
+    Args:
+        problem, result: The fitted model and its posterior.
+        most: The most components. A Gaussian's draws come in antithetic pairs, so there are at
+            least two of those.
+        draws: Draw from a Gaussian. Otherwise it stays whole, unless a GP's prior depends on it.
     """
     posterior = result.posterior
     if isinstance(posterior, Draws):
@@ -62,19 +72,25 @@ def components(problem: Problem, result: Result, most: int, *, draws: bool = Fal
     if draws or not problem.fixes_priors(result.fixed):
         half = posterior.noise(max(most // 2, 1), seed=0)
         return Components(result.fixed, colour(problem, result, np.concatenate([half, -half])))
-    centre = on_own_scales(problem, result.fixed, {k: x[None] for k, x in posterior.mean.items()})
+    centre = on_own_scales(
+        problem, result.fixed, {name: mean[None] for name, mean in posterior.mean.items()}
+    )
     return Components(result.fixed, centre, posterior)
 
 
 def independent_draws(problem: Problem, result: Result, count: int, seed: int) -> list[Components]:
-    """`count` draws of any result, in groups that each share their fixed hyperparameters."""
+    """Draws of any result, in groups that each share their fixed hyperparameters.
+
+    Args:
+        problem, result: The fitted model and its posterior.
+        count: The draws in all. A mixture's parts share them in proportion to their weights.
+            MCMC's draws are thinned, or repeated if there are too few.
+        seed: For the draws from Gaussians.
+    """
     if isinstance(result.posterior, Draws):
-        kept = result.posterior.thinned(count)
-        return [
-            Components(
-                result.fixed, {k: np.resize(x, (count, *x.shape[1:])) for k, x in kept.items()}
-            )
-        ]
+        thinned = result.posterior.thinned(count)
+        draws = {name: np.resize(x, (count, *x.shape[1:])) for name, x in thinned.items()}
+        return [Components(result.fixed, draws)]
     rng, groups = np.random.default_rng(seed), []
     ends = np.floor(np.cumsum([weight for weight, _ in result.parts]) * count + 0.5).astype(int)
     for (_, part), size in zip(result.parts, np.diff(ends, prepend=0), strict=True):
@@ -92,22 +108,28 @@ def colour(problem: Problem, result: Result, noise: NDArray[np.float64]) -> dict
 
 
 def on_own_scales(problem: Problem, fixed: Values, free: Values) -> dict[str, Any]:
-    """Draws [S, ...] of sites, from draws of their unconstrained values."""
-    declared = {name: free[name] for name in free.keys() & problem.start.keys()}
-    if declared.keys() <= set(problem.roles.gaussian):
+    """Draws [S, ...] of sites on their own scales, from draws `free` of their unconstrained values.
+
+    A site's support may depend on the `fixed` hyperparameters.
+    """
+    model_sites = {name: free[name] for name in free.keys() & problem.start.keys()}
+    if model_sites.keys() <= set(problem.roles.gaussian):  # these have no transform
         return dict(free)
     still_fixed = {name: value for name, value in fixed.items() if name not in free}
-    return dict(free) | to_numpy(_constrain(problem, still_fixed, declared))
+    return dict(free) | to_numpy(_constrain(problem, still_fixed, model_sites))
 
 
 @jit
 def _constrain(problem: Problem, fixed: Values, free: Values) -> dict[str, Any]:
-    values = jax.vmap(lambda one: problem.constrain(one, fixed))(free)
+    values = jax.vmap(lambda draw: problem.constrain(draw, fixed))(free)
     return {name: values[name] for name in free}
 
 
 def fitted_replay(problem: Problem, values: Values, gps: Designs | None = None) -> Replay:
-    """The model on its training data, given its sites' values and the GPs' weights."""
+    """The model on its training data, given the `values` of its sites and of the GPs' weights.
+
+    A site that has no value is at zero. `gps` are the GPs' designs, if they are already known.
+    """
 
     def supply(name: str, replay: Replay) -> Any:
         if name in problem.gps:
@@ -125,31 +147,41 @@ def in_chunks[T](
     chunk: int,
     seed: int,
 ) -> Iterator[T]:
-    """Yield `function(prepare(fixed sites), all sites, key)` for `chunk` draws at a time."""
+    """Apply a function to every draw, in compiled chunks, and show the progress.
+
+    Args:
+        function: Takes what `prepare` gave, the values of all the sites, and a random key.
+        groups: The draws, as `independent_draws` gives them.
+        prepare: Computes what a group's draws have in common, from its fixed sites.
+        chunk: The most draws to evaluate together.
+        seed: For the keys.
+
+    Yields:
+        The function's results for each chunk, as NumPy arrays with the draws on the first axis.
+    """
     rng, total = np.random.default_rng([seed, 1]), sum(group.size for group in groups)
     chunk = max(1, min(chunk, max(group.size for group in groups)))
 
     @jit
-    def batch(prepared: Any, fixed: Values, draws: Values, keys: Any) -> T:
+    def of_chunk(prepared: Any, fixed: Values, draws: Values, keys: Any) -> T:
         return jax.vmap(lambda draw, key: function(prepared, {**fixed, **draw}, key))(draws, keys)
 
     with progress.task("Drawing from the posterior", total) as advance:
         for group in groups:
             prepared = to_device(prepare(group.fixed))
             for first in range(0, group.size, chunk):
-                rows = np.minimum(np.arange(first, first + chunk), group.size - 1)  # one shape
+                # A short chunk repeats its last draw, so that only one shape is compiled.
+                rows = np.minimum(np.arange(first, first + chunk), group.size - 1)
                 keys = rng.integers(2**32, size=(chunk, 2), dtype=np.uint32)
                 draws = {name: x[rows] for name, x in group.varying.items()}
-                results, size = (
-                    batch(prepared, group.fixed, draws, keys),
-                    min(chunk, group.size - first),
-                )
+                results = of_chunk(prepared, group.fixed, draws, keys)
+                size = min(chunk, group.size - first)
                 yield jax.tree.map(lambda x, size=size: np.asarray(x)[:size], results)
                 advance(size, "")
 
 
 def joined[T](chunks: Iterable[T], groups: Sequence[Components]) -> T:
-    """All the chunks of `groups` together. Several groups are shuffled, to read as one chain."""
+    """Join what `in_chunks` yields. Several `groups` are shuffled, to read as one chain."""
     total, whole = sum(group.size for group in groups), None
     places = np.random.default_rng(0).permutation(total) if len(groups) > 1 else np.arange(total)
     for chunk in chunks:

@@ -1,12 +1,12 @@
 """Drawing the rows that new data add to a fitted site, given the rows that were fitted.
 
 Rows that are independent in the prior are simply drawn from it. Within a Gaussian event, such as a
-random walk, a joint draw z of the prior becomes a draw given the fitted elements x_o by
+random walk, a joint draw z of the prior becomes a draw x given the fitted elements by
 
     x_a = z_a - P_aa⁻¹ P_ao (x_o - z_o),
 
-where a are the added elements and P is the prior's precision. P is read from the derivatives of
-`log_prob`, so this serves any Gaussian, whatever its class.
+where o are the fitted elements, a are the added ones, and P is the prior's precision. P is read
+from the derivatives of `log_prob`, so this serves any Gaussian, whatever its class.
 """
 
 import math
@@ -43,15 +43,19 @@ def extended(prior: dist.Distribution, fresh: Array, fitted: Any) -> Array:
     value, event = overlaid(fresh, fitted), _Event(bare(prior), fresh.shape, jnp.shape(fitted))
     if not event.added.size:
         return value
-    _, change_in_slope = jax.linearize(event.slope, fresh)
-    return event.moved(value, event.precision(change_in_slope), change_in_slope(value - fresh))
+    _, change_in_gradient = jax.linearize(event.gradient, fresh)
+    pull = change_in_gradient(value - fresh)  # -P_ao (x_o - z_o)
+    return event.moved(value, event.precision(change_in_gradient), pull)
 
 
 def log_marginal(prior: dist.Distribution, value: Array, shape: Shape) -> Array | None:
     """The log prior density of the first rows of `value`, up to `shape`, for each of their events.
 
-    The elements that an event has beyond those are integrated out. That needs a Gaussian; for any
-    other event the result is None.
+    The A elements that an event has beyond those are integrated out, which gives
+
+        log p(x_o) = log p(x_o, the peak in x_a) + (A log 2π - log |P_aa|) / 2.
+
+    That needs a Gaussian; for any other event that has such elements the result is None.
     """
     base = bare(prior)
     event = _Event(base, value.shape, shape)
@@ -61,11 +65,11 @@ def log_marginal(prior: dist.Distribution, value: Array, shape: Shape) -> Array 
     support = base.support
     if getattr(support, "base_constraint", support) is not dist.constraints.real:
         return None
-    slope, change_in_slope = jax.linearize(event.slope, value)
-    precision = event.precision(change_in_slope)
-    peak = event.moved(value, precision, slope)
-    if not jnp.abs(event.slope(peak)).max() <= 1e-6 * (1 + jnp.abs(slope).max()):
-        return None  # one Newton step finds a Gaussian's peak
+    gradient, change_in_gradient = jax.linearize(event.gradient, value)
+    precision = event.precision(change_in_gradient)
+    peak = event.moved(value, precision, gradient)
+    if not jnp.abs(event.gradient(peak)).max() <= 1e-6 * (1 + jnp.abs(gradient).max()):
+        return None  # one Newton step would have found a Gaussian's peak
     log_volume = event.added.size * math.log(2 * math.pi) - jnp.linalg.slogdet(precision)[1]
     return jnp.asarray(leading(base.log_prob(peak) + log_volume / 2, batch))
 
@@ -74,8 +78,9 @@ class _Event:
     """The elements that each event of a site has gained, and the prior's derivatives in them.
 
     Attributes:
-        batch: The site's shape without the event's axes.
-        added: [A], the places of those elements in a flattened event.
+        prior, shape: The site's distribution and its shape, on the new data.
+        batch: That shape without the event's axes.
+        added: [A], the places of the gained elements in a flattened event.
     """
 
     def __init__(self, prior: dist.Distribution, shape: Shape, fitted_shape: Shape) -> None:
@@ -85,22 +90,22 @@ class _Event:
         is_added[tuple(slice(length) for length in fitted_shape[len(self.batch) :])] = False
         self.added: NDArray[np.intp] = np.flatnonzero(is_added)
 
-    def slope(self, value: Array) -> Array:
+    def gradient(self, value: Array) -> Array:
         """The gradient [*batch, A] of the log density in the added elements."""
         gradient: Array = jax.grad(lambda x: self.prior.log_prob(x).sum())(value)
         return gradient.reshape(*self.batch, -1)[..., self.added]
 
-    def precision(self, change_in_slope: Callable[[Array], Array]) -> Array:
-        """P_aa [*batch, A, A], from the linearised `slope`."""
+    def precision(self, change_in_gradient: Callable[[Array], Array]) -> Array:
+        """P_aa [*batch, A, A], from the linearisation of `gradient`."""
         units = self.added[:, None] == np.arange(math.prod(self.prior.event_shape))
 
         def column(unit: Array) -> Array:
             step = jnp.broadcast_to(unit.reshape(self.prior.event_shape), self.shape)
-            return -change_in_slope(step)
+            return -change_in_gradient(step)
 
         return jax.vmap(column, out_axes=-1)(jnp.asarray(units, float))
 
-    def moved(self, value: Array, precision: Array, slope: Array) -> Array:
-        """`value` with its added elements moved by P_aa⁻¹ `slope`."""
-        step = jnp.linalg.solve(precision, slope[..., None])[..., 0]
+    def moved(self, value: Array, precision: Array, gradient: Array) -> Array:
+        """`value` with its added elements moved by P_aa⁻¹ `gradient`."""
+        step = jnp.linalg.solve(precision, gradient[..., None])[..., 0]
         return value.reshape(*self.batch, -1).at[..., self.added].add(step).reshape(self.shape)

@@ -23,7 +23,12 @@ _LINK_VALUES = 2**17  # in the draws that a link averages at a time, which then 
 
 
 class NumPyPredictor:
-    """The GP "f", from its `prior` with every parameter a number, and its weights' `posterior`."""
+    """Predicts from the GP named "f", in NumPy.
+
+    Args:
+        prior: Its prior, with every parameter a number.
+        posterior: The Gaussian posterior of its weights.
+    """
 
     def __init__(self, prior: Prior, posterior: Gaussian) -> None:
         self.prior, self.weights = prior, posterior.mean["f_weights"]
@@ -31,7 +36,7 @@ class NumPyPredictor:
 
     @in_numpy()
     def expectation(self, X: Matrix, link: Link, *, plug_in: bool) -> Matrix:
-        """The posterior mean [N, ...] of a link at inputs `X` [N, D], as in `marginals`."""
+        """The posterior mean [N, ...] of a link at `X` [N, D], as in `marginals.expectation`."""
         results = []
         with progress.task("Predicting", len(X)) as advance:
             for block in np.split(X, range(_ROWS, len(X), _ROWS)):
@@ -41,7 +46,7 @@ class NumPyPredictor:
         return np.concatenate(results)
 
     def _moments(self, X: Any) -> Moments:
-        """What the likelihood would see of f at inputs `X` [N, D]."""
+        """The moments of f at inputs `X` [N, D], as the likelihood would see it."""
         prior = self.prior
         cross = np.asarray(prior.kernel(prior.inducing, X))
         A = solve_triangular(self._factor, cross, lower=True, check_finite=False).T
@@ -61,8 +66,8 @@ class NumPyPredictor:
 def through_link(f: Moments, link: Link) -> Matrix:
     """The mean [N, ...] of a link under the Gaussians `f`, a few rows at a time."""
     mean, variance = f
-    rows = max(1, _LINK_VALUES // (DRAWS * mean[0].size))
+    block_size = max(1, _LINK_VALUES // (DRAWS * mean[0].size))
     only_draw: Any = np.zeros((), int)
-    blocks = (slice(first, first + rows) for first in range(0, len(mean), rows))
-    beliefs = (Moments(mean[some], None if variance is None else variance[some]) for some in blocks)
+    blocks = (slice(first, first + block_size) for first in range(0, len(mean), block_size))
+    beliefs = (Moments(mean[rows], None if variance is None else variance[rows]) for rows in blocks)
     return np.concatenate([link(belief, only_draw, 1) for belief in beliefs])

@@ -2,7 +2,8 @@
 
 Each predictor is affine in independent standard normals: the posterior's, those of the GPs'
 residuals, and those of sites for new items or groups. Its variance is the sum of its squared
-responses to them.
+responses to them. `trace/likelihood.py` then averages the likelihood over that Gaussian, so none of
+this noise has to be drawn.
 """
 
 import math
@@ -55,23 +56,36 @@ def integrated_log_predictive(
 
 
 def is_integrable(new: Problem, result: Result, units: Units) -> bool:
-    """Whether each new item has a few predictors that are Gaussian in each component."""
+    """Whether each new item has a few predictors that are Gaussian in each component.
+
+    Args:
+        new: The model on the new data.
+        result: The fitted posterior.
+        units: How it carries over to those data.
+    """
     if new.structure is None or new.obstacle is not None:
         return False
     drawn = {*units.fresh, *units.resized} & new.start.keys() & new.program.sites.keys()
-    if any(k not in new.roles.gaussian or not new.program.sites[k].gaussian for k in drawn):
+    if any(
+        name not in new.roles.gaussian or not new.program.sites[name].gaussian for name in drawn
+    ):
         return False
     posterior = result.parts[0][1].posterior
     if isinstance(posterior, Gaussian) and not posterior.mean.keys().isdisjoint(new.roles.sampled):
         return False
     weights = (f"{name}_weights" for name in new.gps)
-    if isinstance(posterior, Gaussian) and any(posterior.by_column(k) is not None for k in weights):
+    if isinstance(posterior, Gaussian) and any(
+        posterior.by_column(name) is not None for name in weights
+    ):
         return False
     return len(new.structure.numerical(new.structure.blocks)) <= MOST_QUADRATURE
 
 
 def _one_group_each(trained: Problem, new: Problem) -> bool:
-    """Whether each new item reads one at most of the groups that were eliminated in fitting."""
+    """Whether each new item reads at most one of the groups that were eliminated in fitting.
+
+    Only then does `Gaussian.directions` give the right variances.
+    """
     assert trained.structure is not None
     assert new.structure is not None
     in_order = np.arange(new.factors.size)
@@ -79,8 +93,14 @@ def _one_group_each(trained: Problem, new: Problem) -> bool:
         if any(source.latent not in new.structure.rows for source in block.grouped):
             return False
         by_source = (new.structure.rows[source.latent] for source in block.grouped)
-        rows = [in_order if read is None else np.asarray(read) for read in by_source]
-        if any(np.any((read >= 0) & (read != np.max(rows, axis=0))) for read in rows):
+        rows = [
+            in_order if source_rows is None else np.asarray(source_rows)
+            for source_rows in by_source
+        ]
+        if any(
+            np.any((source_rows >= 0) & (source_rows != np.max(rows, axis=0)))
+            for source_rows in rows
+        ):
             return False
     return True
 
@@ -89,54 +109,70 @@ def _one_group_each(trained: Problem, new: Problem) -> bool:
 def _log_predictive(
     trained: Problem, new: Problem, units: Units, mixture: Components, directions: Values
 ) -> Array:
-    def one(values: Values, _: Array) -> Array:
+    """The log of each new item's likelihood [N], averaged over the components of one part."""
+
+    def of_component(values: Values, _: Array) -> Array:
         beliefs = _predictors(trained, new, units, values, directions)
         return log_expected_likelihood(new, units.kept(values), beliefs, weighted=False)
 
-    total: Array = jax.nn.logsumexp(mixture.map(one), axis=0)
+    total: Array = jax.nn.logsumexp(mixture.map(of_component), axis=0)
     return total - math.log(mixture.size)
 
 
 def _predictors(
     trained: Problem, new: Problem, units: Units, values: Values, directions: Values
 ) -> dict[str, Moments]:
-    """Each block's moments, for a component with the mean `values` and a root `directions`."""
+    """The moments of each block's predictors on the new data, under one component.
+
+    Args:
+        trained, new, units: As for `integrated_log_predictive`.
+        values: The component's mean, or its draw, with the fixed hyperparameters.
+        directions: A root of its covariance, from `Gaussian.directions`; empty for a draw.
+    """
     structure, sites = new.structure, new.program.sites
     assert structure is not None
-    replay, at_new = fitted_replay(trained, values), new.replay(units.kept(values))
-    gps = {k: GPOnNewInputs(k, replay.prior(k), at_new.prior(k).inputs, units) for k in new.gps}
-    drawn = [k for k in new.roles.gaussian if k in units.fresh or k in units.resized]
+    replay, new_replay = fitted_replay(trained, values), new.replay(units.kept(values))
+    gps = {
+        name: GPOnNewInputs(name, replay.prior(name), new_replay.prior(name).inputs, units)
+        for name in new.gps
+    }
+    drawn = [name for name in new.roles.gaussian if name in units.fresh or name in units.resized]
 
     def on_new_data(latents: Values, noise: Values) -> dict[str, Array]:
         """Each block's predictors, from the posterior's latents and from standard noise."""
         posterior = {**values, **latents}
-        kept = units.kept(posterior)
+        carried = units.kept(posterior)
 
         def supply(name: str, replay: Replay) -> Any:
             if name in gps:
                 return gps[name].at(posterior, noise[name])
             if name not in drawn:
-                return kept.get(name, jnp.zeros(sites[name].shape))
+                return carried.get(name, jnp.zeros(sites[name].shape))
             fresh = replay.coloured(name, noise[name])
-            return extended(replay.gaussian(name), fresh, kept[name]) if name in kept else fresh
+            return (
+                extended(replay.gaussian(name), fresh, carried[name]) if name in carried else fresh
+            )
 
-        moved = Replay(new.program, supply)
-        known = kept | {name: moved.value(name) for name in (*gps, *drawn)}
+        new_run = Replay(new.program, supply)
+        known = carried | {name: new_run.value(name) for name in (*gps, *drawn)}
         return {block.name: predictors(new, block, known) for block in structure.blocks}
 
-    names = (k for k in (*trained.gp_sites, *trained.roles.gaussian) if k in values)
-    latents = {name: jnp.asarray(values[name], float) for name in names}
+    latent_names = (name for name in (*trained.gp_sites, *trained.roles.gaussian) if name in values)
+    latents = {name: jnp.asarray(values[name], float) for name in latent_names}
     no_noise = {name: jnp.zeros(sites[name].shape) for name in (*gps, *drawn)}
     centre, response = jax.linearize(on_new_data, latents, no_noise)
     unmoved = jax.tree.map(jnp.zeros_like, latents)
 
     def response_to_noise(name: str) -> dict[str, Array]:
-        at_once = name in (units.apart if name in gps else structure.rows)
-        steps = _unit_steps(sites[name].shape, all_rows_at_once=at_once)
-        moved: dict[str, Array] = jax.vmap(lambda step: response(unmoved, no_noise | {name: step}))(
-            steps
-        )
-        return moved
+        """Each block's responses [C, N, D] to the noise of one GP's residual, or of one site."""
+        one_row_each = name in (units.apart if name in gps else structure.rows)
+        steps = _unit_steps(sites[name].shape, all_rows_at_once=one_row_each)
+
+        def response_to(step: Array) -> dict[str, Array]:
+            by_block: dict[str, Array] = response(unmoved, no_noise | {name: step})
+            return by_block
+
+        return jax.vmap(response_to)(steps)
 
     noisy = [*(name for name, gp in gps.items() if gp.root is not None), *drawn]
     responses = [response_to_noise(name) for name in noisy]
@@ -145,7 +181,9 @@ def _predictors(
         responses.append(jax.vmap(lambda step: response(step, no_noise), -1)(steps))
     beliefs = {}
     for name, mean in centre.items():
-        variances = [jnp.einsum("cnd,cne->nde", moves[name], moves[name]) for moves in responses]
+        variances = [
+            jnp.einsum("cnd,cne->nde", by_block[name], by_block[name]) for by_block in responses
+        ]
         beliefs[name] = Moments(mean, sum(variances) if variances else None)
     return beliefs
 

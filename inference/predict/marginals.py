@@ -1,4 +1,12 @@
-"""A GP's posterior at new inputs, one input at a time and a block of rows at once."""
+"""A GP's posterior at each new input by itself, with no covariance between inputs.
+
+Given its weights u, a GP at new inputs is mean + A u, plus a residual of variance d;
+`models/gp/prior.py` defines A and d. A draw of the posterior gives u. Under a Gaussian posterior
+with the mean m and the covariance S Sᵀ, A u has the mean A m, and its variances are the row sums of
+(A S)².
+
+The inputs are taken in blocks of a few fixed sizes, so that little is ever compiled.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
@@ -24,90 +32,124 @@ type Matrix = NDArray[np.float64]
 
 
 class Link(Protocol):
-    """A pytree that gives [N, ...] from a GP's moments at one of so many draws."""
+    """A built-in model's way from its GP to a prediction, such as class probabilities.
 
-    def __call__(self, f: Moments, index: Array, draws: int) -> Array: ...
+    It is a pytree, so that it can be an argument of compiled code. It is called once for each of
+    the posterior's components, and the results are averaged.
+    """
+
+    def __call__(self, f: Moments, index: Array, draws: int) -> Array:
+        """The prediction [N, ...], from the moments `f` at component `index` of so many."""
 
 
 def latent(problem: Problem, result: Result, name: str, X: Matrix) -> Moments:
-    """The mean and the variance of a GP at inputs `X` [N, D]; both [N] or [N, K]."""
+    """The posterior mean and variance of a GP at new inputs: both [N], or [N, K].
+
+    Args:
+        problem, result: The fitted model and its posterior.
+        name, X: The GP, and its inputs [N, D].
+    """
     weights = [weight for weight, _ in result.parts]
-    by_part = [_in_blocks(_latent, problem, part, 4096, name, X) for _, part in result.parts]
+    by_part = [_over_result(_latent, problem, part, 4096, name, X) for _, part in result.parts]
     mean = np.average([part.mean for part in by_part], 0, weights)
-    return Moments(mean, np.average([v + (m - mean) ** 2 for m, v in by_part], 0, weights))
+    about_mean = [part.variance + (part.mean - mean) ** 2 for part in by_part]
+    return Moments(mean, np.average(about_mean, 0, weights))
 
 
 def expectation(
     problem: Problem, result: Result, name: str, X: Matrix, link: Link, *, plug_in: bool
 ) -> Matrix:
-    """The posterior mean of a link at inputs `X` [N, D]. `plug_in` takes the GP as known."""
+    """The posterior mean [N, ...] of a link at new inputs.
+
+    Args:
+        problem, result: The fitted model and its posterior.
+        name, X: The GP, and its inputs [N, D].
+        link: What to average.
+        plug_in: Take the GP as known, at its mean in each component of the posterior.
+    """
     weighted = (
-        weight * _in_blocks(_expectation, problem, part, 2048, name, X, link, plug_in)
+        weight * _over_result(_expectation, problem, part, 2048, name, X, link, plug_in)
         for weight, part in result.parts
     )
     return np.asarray(sum(weighted))
 
 
 def pooled(problem: Problem, result: Result, name: str, X: Matrix) -> Moments:
-    """Gaussians whose equal mixture is the GP's posterior at an input picked at random from `X`."""
+    """Gaussians whose equal mixture is a GP's posterior at an input picked at random.
+
+    There is one for each pair of a sampled input and a component of the posterior. Each part of a
+    `Mixture` gets inputs in proportion to its weight.
+
+    Args:
+        problem, result: The fitted model and its posterior.
+        name, X: The GP, and the inputs [N, D] to pick from.
+    """
     X = X[np.random.default_rng(0).permutation(len(X))]
-    room = 20_000 if X.shape[1] > 4 else 1_000_000
+    budget = 20_000 if X.shape[1] > 4 else 1_000_000  # of inputs times components
     by_part = []
     for weight, part in result.parts:
-        share = min(components(problem, part, 512).size, 256)
-        rows = np.resize(
-            X, (max(1, round(weight * min(len(X) * len(result.parts), room // share))), X.shape[1])
-        )
-        mean, variance = _in_blocks(_pooled, problem, part, 512, name, rows)
+        num_components = min(components(problem, part, 512).size, 256)
+        rows_in_all = min(len(X) * len(result.parts), budget // num_components)
+        rows = np.resize(X, (max(1, round(weight * rows_in_all)), X.shape[1]))
+        mean, variance = _over_result(_pooled, problem, part, 512, name, rows)
         variance = np.zeros_like(mean) if variance is None else variance
         by_part.append(Moments(*(x.reshape(-1, *x.shape[2:]) for x in (mean, variance))))
     return Moments(*map(np.concatenate, zip(*by_part, strict=True)))
 
 
 def draws(problem: Problem, mixture: Components, name: str, X: Any) -> NDArray[np.float64]:
-    """A vector-valued GP at inputs `X` [N, D], for each of S draws of its weights: [S, N, K]."""
+    """Draws [S, N, K] of a vector-valued GP at new inputs.
+
+    An exact GP's residual is drawn as `modelled` does it, with the same noise at every input.
+
+    Args:
+        problem, mixture: The fitted model, and S draws of its posterior.
+        name, X: The GP, and its inputs [N, D], which may be `SparseRows`.
+    """
     if isinstance(X, SparseRows):
         return _sparse_draws(problem, mixture, name, X)
-    return np.asarray(_by_blocks(_pooled, problem, mixture, 1024, name, X).mean).swapaxes(0, 1)
+    return np.asarray(_in_blocks(_pooled, problem, mixture, 1024, name, X).mean).swapaxes(0, 1)
 
 
 def _sparse_draws(problem: Problem, mixture: Components, name: str, X: SparseRows) -> Matrix:
     """`draws` under a `WeightPrior`, whose unseen columns get weights from the prior."""
-    other_sites = {k: v for k, v in mixture.varying.items() if k != f"{name}_weights"}
-    weights = np.asarray(mixture.varying[f"{name}_weights"])
-    light = mixture._replace(varying=other_sites | {f"{name}_weights": weights[:, :0]})
-    means, deviations = to_numpy(_weight_priors(problem, light, name))
+    weights_site = f"{name}_weights"
+    other_sites = {site: x for site, x in mixture.varying.items() if site != weights_site}
+    weights = np.asarray(mixture.varying[weights_site])
+    # The prior does not read the weights, so compiled code is given none of their rows.
+    without_weights = mixture._replace(varying=other_sites | {weights_site: weights[:, :0]})
+    means, deviations = to_numpy(_weight_priors(problem, without_weights, name))
     seen, unseen = X.split(np.asarray(problem.placements[name].points))
-    unseen, values = (
-        unseen.folded(UNSEEN_WEIGHTS),
-        np.empty((len(weights), len(X), weights.shape[2])),
-    )
-    for i, drawn_weights in enumerate(weights):
+    unseen = unseen.folded(UNSEEN_WEIGHTS)
+    values = np.empty((len(weights), len(X), weights.shape[2]))
+    for i, seen_weights in enumerate(weights):
         rng = np.random.default_rng(int(mixture.first) + i)
-        f = seen @ drawn_weights + unseen @ rng.standard_normal(
-            (UNSEEN_WEIGHTS, drawn_weights.shape[1])
-        )
+        unseen_weights = rng.standard_normal((UNSEEN_WEIGHTS, seen_weights.shape[1]))
+        f = seen @ seen_weights + unseen @ unseen_weights
         values[i] = means[i] + deviations[i] * f
     return values
 
 
 @jit
 def _weight_priors(problem: Problem, mixture: Components, name: str) -> tuple[Array, Array]:
-    """Each draw's mean of the GP, and standard deviation of its weights."""
+    """For each draw, the GP's prior mean, and the prior standard deviation of its weights."""
 
-    def one(values: Values, _: Array) -> tuple[Array, Array]:
+    def of_draw(values: Values, _: Array) -> tuple[Array, Array]:
         prior = fitted_replay(problem, values).prior(name)
         return prior.mean, prior.whitening()
 
-    return mixture.map(one)
+    return mixture.map(of_draw)
 
 
 class Spread(NamedTuple):
-    """What all blocks share under a Gaussian posterior.
+    """The uncertainty in a GP's weights under a Gaussian posterior, for all blocks of inputs.
 
     Attributes:
-        rows, columns: A root of the weights' covariance: `Gaussian.rows` and `Gaussian.by_column`.
-        whitening: The prior's. For an exact prior it costs more than a block does.
+        rows: [M, P] or [M, K, P], the weights' rows of the posterior's root; see `Gaussian.rows`.
+        columns: A root for each output's weights, if the posterior keeps the outputs apart; see
+            `Gaussian.by_column`. It is then used in place of `rows`.
+        whitening: The prior's `whitening`, kept since for an exact prior it costs more than a block
+            of inputs does.
     """
 
     rows: Array
@@ -115,7 +157,10 @@ class Spread(NamedTuple):
     whitening: Any
 
     def for_links(self) -> "Spread":
-        """Independent outputs with the same differences, if those are all that the model sees."""
+        """The spread with `centred` outputs made independent, and their differences unchanged.
+
+        Outputs are centred only for a softmax, which sees nothing but those differences.
+        """
         return self._replace(columns=self.columns and self.columns._replace(centred=False))
 
     def variances(self, A: Array) -> Array:
@@ -126,42 +171,52 @@ class Spread(NamedTuple):
         return xp.einsum("np,np->n" if spread.ndim == 2 else "nkp,nlp->nkl", spread, spread)
 
 
-def _in_blocks[T](
+def _over_result[T](
     function: Callable[..., T],
     problem: Problem,
     result: Result,
-    draws: int,
+    most_draws: int,
     name: str,
     X: Matrix,
-    *rest: Any,
+    *arguments: Any,
 ) -> T:
-    """Apply `function` to blocks of a few fixed sizes, so that little is ever compiled."""
-    # Fewer draws are used when each has a kernel of its own to factorise.
-    mixture = components(problem, result, draws // (1 if problem.fixes_priors(result.fixed) else 4))
-    most = 256 if problem.gps[name].values[1:] else 4096 if mixture.size == 1 else 1024
-    size = 256 if len(X) <= 256 else min(most, 1024) if len(X) <= 8192 else most
-    return _by_blocks(function, problem, mixture, size, name, X, *rest)
+    """Choose the components of a result that is no mixture, and a size for `_in_blocks`."""
+    if not problem.fixes_priors(result.fixed):  # each draw has a kernel of its own to factorise
+        most_draws //= 4
+    mixture = components(problem, result, most_draws)
+    if len(X) <= 256 or problem.gps[name].values[1:]:  # few inputs, or a vector-valued GP
+        size = 256
+    elif len(X) > 8192 and mixture.size == 1:
+        size = 4096
+    else:
+        size = 1024
+    return _in_blocks(function, problem, mixture, size, name, X, *arguments)
 
 
-def _by_blocks[T](
+def _in_blocks[T](
     function: Callable[..., T],
     problem: Problem,
     mixture: Components,
     size: int,
     name: str,
     X: Matrix,
-    *rest: Any,
+    *arguments: Any,
 ) -> T:
+    """Apply `function` to blocks of `size` inputs, and join its results along their first axis.
+
+    The call is `function(problem, mixture, spread, name, block, *arguments)`, where `spread` is
+    None for draws. A short last block repeats its rows, so that all blocks have one shape.
+    """
     spread, results = None, []
-    q, mixture = mixture.gaussian, to_device(mixture._replace(gaussian=None))
-    if q is not None:
+    gaussian, mixture = mixture.gaussian, to_device(mixture._replace(gaussian=None))
+    if gaussian is not None:
         site, whitening = f"{name}_weights", _whitening(problem, mixture, name)
-        spread = to_device(Spread(q.rows(site), q.by_column(site), whitening))
+        spread = to_device(Spread(gaussian.rows(site), gaussian.by_column(site), whitening))
     with progress.task("Predicting", len(X)) as advance:
         for first in range(0, len(X), size):
             block = X[np.resize(np.arange(first, min(first + size, len(X))), size)]
             block = block.astype(float) if isinstance(block, np.ndarray) else block
-            results.append(to_numpy(function(problem, mixture, spread, name, block, *rest)))
+            results.append(to_numpy(function(problem, mixture, spread, name, block, *arguments)))
             advance(min(size, len(X) - first), "")
     joined: T = jax.tree.map(lambda *parts: np.concatenate(parts)[: len(X)], *results)
     return joined
@@ -173,7 +228,7 @@ def _whitening(problem: Problem, mixture: Components, name: str) -> Array:
     return mixture.map(lambda values, _: fitted_replay(problem, values).prior(name).whitening())[0]
 
 
-def _each[T](
+def _by_component[T](
     problem: Problem,
     mixture: Components,
     spread: Spread | None,
@@ -181,9 +236,12 @@ def _each[T](
     X: Any,
     function: Callable[[Prior, Moments, Array, Array], T],
 ) -> T:
-    """Stack `function(prior, moments of mean + A u, residual variance, index)`."""
+    """Stack `function(prior, moments of mean + A u, residual variance, index)` over components.
 
-    def one(values: Values, index: Array) -> T:
+    The moments have no variance for a draw, in which u is known.
+    """
+
+    def of_component(values: Values, index: Array) -> T:
         prior = fitted_replay(problem, values).prior(name)
         A, residual = prior.basis(X, prior.whitening() if spread is None else spread.whitening)
         mean, variance = prior.mean + A @ values[f"{name}_weights"], None
@@ -191,11 +249,22 @@ def _each[T](
             variance = spread.variances(A)
         return function(prior, Moments(mean, variance), residual, index)
 
-    return mixture.map(one)
+    return mixture.map(of_component)
 
 
 def modelled(prior: Prior, moments: Moments, residual: Array, index: Any) -> Moments:
-    """The moments of what the likelihood sees. A sparse vector-valued GP has no residual."""
+    """The moments of a GP as the likelihood sees it, which is with its residual, if it has one.
+
+    A sparse vector-valued GP has none. For a draw of an exact one, the residual is drawn too: from
+    one normal for each output, which all the inputs share, and whose sign is reversed in the second
+    draw of each pair.
+
+    Args:
+        prior: The GP's prior.
+        moments: The moments of mean + A u, with a variance of None for a draw of u.
+        residual: [N], the variance that A leaves out.
+        index: The draw's number, which seeds a residual that is drawn.
+    """
     mean, variance = moments
     if prior.outputs is None:
         return Moments(mean, residual if variance is None else variance + residual)
@@ -213,6 +282,8 @@ def modelled(prior: Prior, moments: Moments, residual: Array, index: Any) -> Mom
 def _latent(
     problem: Problem, mixture: Components, spread: Spread | None, name: str, X: Array
 ) -> Moments:
+    """The GP's mean and variance over all the components, for one block of inputs."""
+
     def marginals(prior: Prior, moments: Moments, residual: Array, _: Array) -> Moments:
         mean, variance = moments
         if prior.outputs is not None:
@@ -221,7 +292,7 @@ def _latent(
             variance = jnp.diagonal(variance, axis1=1, axis2=2)
         return Moments(mean, residual if variance is None else variance + residual)
 
-    mean, variance = _each(problem, mixture, spread, name, X, marginals)
+    mean, variance = _by_component(problem, mixture, spread, name, X, marginals)
     return Moments(mean.mean(axis=0), mean.var(axis=0) + variance.mean(axis=0))
 
 
@@ -229,9 +300,10 @@ def _latent(
 def _pooled(
     problem: Problem, mixture: Components, spread: Spread | None, name: str, X: Array
 ) -> Moments:
+    """The `modelled` moments [N, components, ...] for one block of inputs."""
     by_input: Moments = jax.tree.map(
         lambda x: jnp.swapaxes(x, 0, 1),
-        _each(problem, mixture, spread and spread.for_links(), name, X, modelled),
+        _by_component(problem, mixture, spread and spread.for_links(), name, X, modelled),
     )
     return by_input
 
@@ -246,8 +318,12 @@ def _expectation(
     link: Link,
     plug_in: bool,
 ) -> Array:
-    def one(prior: Prior, moments: Moments, residual: Array, index: Array) -> Array:
+    """A link's mean [N, ...] over the components, for one block of inputs."""
+
+    def linked(prior: Prior, moments: Moments, residual: Array, index: Array) -> Array:
         f = Moments(moments.mean, None) if plug_in else modelled(prior, moments, residual, index)
         return link(f, index, mixture.size)
 
-    return _each(problem, mixture, spread and spread.for_links(), name, X, one).mean(axis=0)
+    return _by_component(problem, mixture, spread and spread.for_links(), name, X, linked).mean(
+        axis=0
+    )

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpyro.distributions.constraints import Constraint
 from numpyro.distributions.transforms import biject_to
 
 from ambigp.inference.predict.extension import leading, overlaid
@@ -19,10 +20,10 @@ def probe(call: Call, values: Values) -> Run:
     """Run a model so that rows in the same place, and equal inputs of a GP, get equal values.
 
     A site's first rows come from `values`, and any others from a fixed pattern. Each GP is one
-    fixed, rough function of its inputs.
+    fixed, rough function of its inputs. So whatever differs between two probes is due to the data.
     """
 
-    def given(site: Message) -> Any:
+    def site_value(site: Message) -> Any:
         if site["type"] == "param":
             known = values.get(site["name"])
             return None if known is None else jnp.asarray(known)
@@ -37,24 +38,31 @@ def probe(call: Call, values: Values) -> Run:
             return pattern  # as inside a `scan`, where a site is one step of the fitted array
         return overlaid(pattern, known)
 
-    return call.run(given, lambda _, prior: _rough_function(prior))
+    return call.run(site_value, lambda _, prior: _rough_function(prior))
 
 
 def share_changed(
     first: Run, second: Run, sites: Collection[str], *, observations: bool = False
 ) -> dict[str, float]:
-    """For each of `sites` in both runs, how much differs in the first rows that they both have.
+    """How much each site differs between two runs, in the first rows that both have.
 
-    It is the largest share of differing elements among the parameters of the site's distribution,
-    and with `observations` also among its values, if both runs observe them.
+    Args:
+        first, second: The runs.
+        sites: The sites to compare. Those that either run lacks are left out, as is a scalar
+            `numpyro.factor`.
+        observations: Also compare a site's values, if both runs observe them.
+
+    Returns:
+        By site, the largest share of differing elements in any parameter of its distribution, or in
+        its values.
     """
-    ours, theirs = (
+    first_sites, second_sites = (
         {observed_name(name): site for name, site in run.sites.items() if site["type"] == "sample"}
         for run in (first, second)
     )
     shares = {}
-    for name in sorted({*map(observed_name, sites)} & ours.keys() & theirs.keys()):
-        pair = ours[name], theirs[name]
+    for name in sorted({*map(observed_name, sites)} & first_sites.keys() & second_sites.keys()):
+        pair = first_sites[name], second_sites[name]
         if any(np.shape(site["value"]) == (0,) for site in pair):  # a `factor` of all the items
             continue
         arrays = [jax.tree.leaves(bare(site["fn"])) for site in pair]
@@ -64,19 +72,20 @@ def share_changed(
     return shares
 
 
-def _share_differing(ours: Any, theirs: Any) -> float:
-    ours, theirs = np.asarray(ours, float), np.asarray(theirs, float)
-    if ours.ndim != theirs.ndim:
+def _share_differing(first: Any, second: Any) -> float:
+    """The share of elements that differ, among the first rows that two arrays both have."""
+    first, second = np.asarray(first, float), np.asarray(second, float)
+    if first.ndim != second.ndim:
         return 1.0
-    ours, theirs = leading(ours, theirs.shape), leading(theirs, ours.shape)
-    tolerance = 1e-12 * np.abs(ours[np.isfinite(ours)]).max(initial=0)
+    first, second = leading(first, second.shape), leading(second, first.shape)
+    tolerance = 1e-12 * np.abs(first[np.isfinite(first)]).max(initial=0)
     # The model may have computed in single precision, in NumPy.
-    close = np.isclose(ours, theirs, rtol=1e-5, atol=tolerance, equal_nan=True)
+    close = np.isclose(first, second, rtol=1e-5, atol=tolerance, equal_nan=True)
     return float(np.mean(~close)) if close.size else 0.0
 
 
-def _pattern(support: Any, shape: tuple[int, ...]) -> Any:
-    """Values inside a support, each of which depends on its place alone."""
+def _pattern(support: Constraint, shape: tuple[int, ...]) -> Any:
+    """Values inside a support, made from the indices of each element."""
     try:
         transform = biject_to(support)
     except NotImplementedError:  # whole numbers, or a sphere
@@ -85,7 +94,8 @@ def _pattern(support: Any, shape: tuple[int, ...]) -> Any:
     return transform(jnp.asarray(0.3 + 0.2 * np.cos(places)))
 
 
-def _rough_function(prior: Prior) -> Any:
+def _rough_function(prior: Prior) -> jax.Array:
+    """Stand-in values for a GP, between 0.1 and 0.9, each a function of its own input alone."""
     if isinstance(prior.inputs, SparseRows):
         phases = np.asarray(prior.inputs.squared_norms())
     else:

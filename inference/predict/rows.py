@@ -1,7 +1,8 @@
 """What the rows of each latent site stand for, judged by how the fitted model reads them.
 
 The model is traced with the log density of every site left element by element. The numbers of a
-site's rows are then followed through that graph, as `trace/flow.py` describes.
+site's rows are then followed through that graph, as `trace/flow.py` describes. A *reader* of a site
+is another site whose density depends on it, or a GP whose inputs do.
 """
 
 import math
@@ -14,13 +15,15 @@ import numpy as np
 from jax import Array
 
 from ambigp.inference.trace.call import Call, Run, bare
-from ambigp.inference.trace.flow import Flow, Labels
+from ambigp.inference.trace.flow import Flow, LabelRanges
 from ambigp.inference.trace.graph import Variable, flatten
 from ambigp.inference.trace.problem import Problem
 
 
-class Rows:
-    """Answers questions about the rows of a fitted model's latent sites and GPs.
+class SiteRows:
+    """Answers the questions of `units.py` about the rows of a fitted model's latent sites and GPs.
+
+    The model is traced only when an answer first needs it.
 
     Args:
         problem: The fitted model.
@@ -35,10 +38,13 @@ class Rows:
             name: np.shape(run.sites[name]["value"]) for name in problem.start
         }
         self._call = call
-        self._labels: dict[tuple[str, int], dict[Variable, Labels]] = {}
+        self._labels: dict[tuple[str, int], dict[Variable, LabelRanges]] = {}
 
     def indexed_axis(self, name: str) -> int | None:
-        """The axis along which a site is reached through an index, itself or by way of a child."""
+        """The axis along which a site is reached through an index, as in `u[group]`, or None.
+
+        If only a site that depends on it is indexed, the answer is 0.
+        """
         if not self._shapes[name]:
             return None
         if (axis := self._gathered_axis(name)) is not None:
@@ -73,22 +79,23 @@ class Rows:
         return name in self._traced.gps or self._matching_axis(name, axis, name) is not None
 
     def _lines_up(self, name: str, axis: int) -> bool:
+        """Whether row n along `axis` is read only by item n, directly or through other latents."""
         readers = self._readers(name)
         if not readers or self._is_gathered(name, axis):
             return False
         for reader in readers:
-            matching = self._matching_axis(name, axis, reader)
-            if matching is None:
+            reader_axis = self._matching_axis(name, axis, reader)
+            if reader_axis is None:
                 return False
-            if reader in self._shapes:
-                with_items = self._lines_up(reader, matching)
-                with_items = with_items and self._is_independent(reader, matching)
+            if reader in self._shapes:  # a latent site or a GP
+                with_items = self._lines_up(reader, reader_axis)
+                with_items = with_items and self._is_independent(reader, reader_axis)
             elif (term := self._terms.get(reader)) is None:
                 with_items = False
             elif term.axis is None:  # each element is an item, so a row may span several
                 with_items = math.prod(self._shapes[name]) >= term.last - term.first
             else:
-                with_items = matching == term.axis
+                with_items = reader_axis == term.axis
             if not with_items:
                 return False
         return True
@@ -97,7 +104,11 @@ class Rows:
         """The other sites whose density depends on a site, and the GPs whose inputs do."""
         graph, value = self._traced.flow.graph, self._traced.values[name]
         densities = self._traced.densities.items()
-        return [k for k, density in densities if k != name and value in graph.ancestors[density]]
+        return [
+            reader
+            for reader, density in densities
+            if reader != name and value in graph.ancestors[density]
+        ]
 
     def _matching_axis(self, name: str, axis: int, reader: str) -> int | None:
         """The axis of a reader's density whose element n reads row n of a site, and no other."""
@@ -107,12 +118,13 @@ class Rows:
         shape = labels.high.shape
         for candidate, length in enumerate(shape):
             if labels.single and length == self._shapes[name][axis]:
-                own_row = labels.high == Labels.along(shape, candidate).high
+                own_row = labels.high == LabelRanges.along(shape, candidate).high
                 if np.all(own_row | (labels.high < 0)):
                     return candidate
         return None
 
     def _gathered_axis(self, name: str) -> int | None:
+        """The first axis of a site that an array of indices picks along, or None."""
         axes = range(len(self._shapes[name]))
         return next((axis for axis in axes if self._is_gathered(name, axis)), None)
 
@@ -129,10 +141,10 @@ class Rows:
                 return True
         return False
 
-    def _followed(self, name: str, axis: int) -> dict[Variable, Labels]:
+    def _followed(self, name: str, axis: int) -> dict[Variable, LabelRanges]:
         """For each variable, the rows along a site's axis that its elements read."""
         if (name, axis) not in self._labels:
-            start = {self._traced.values[name]: Labels.along(self._shapes[name], axis)}
+            start = {self._traced.values[name]: LabelRanges.along(self._shapes[name], axis)}
             self._labels[name, axis] = self._traced.flow.forward(start)
         return self._labels[name, axis]
 
@@ -158,9 +170,13 @@ class _Traced:
 
         def densities(values: dict[str, Array]) -> list[Any]:
             run = call.run(lambda site: values.get(site["name"]), lambda name, _: values[name])
-            marker = -next(iter(values.values()))
+            marker = -next(iter(values.values()))  # any new variable, to give `model_end`
             self.gps.update(run.priors)
-            outputs = {k: p.inputs for k, p in run.priors.items() if isinstance(p.inputs, Array)}
+            outputs = {
+                name: prior.inputs
+                for name, prior in run.priors.items()
+                if isinstance(prior.inputs, Array)
+            }
             for name, site in run.sites.items():
                 if site["type"] == "sample" and name in {*shapes, *observed}:
                     outputs[name] = bare(site["fn"]).log_prob(jnp.asarray(site["value"]))

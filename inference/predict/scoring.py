@@ -1,4 +1,8 @@
-"""The predictive density of observations under any model: of new items, and of left-out ones."""
+"""The predictive density of observations under any model: of new items, and of left-out ones.
+
+Where each new item has a few Gaussian predictors, `integration.py` integrates over them. Otherwise
+the density is averaged over joint draws from `simulation.py`.
+"""
 
 import math
 from collections.abc import Callable
@@ -43,6 +47,7 @@ class _Observed(NamedTuple):
 
 
 def _observed(trained: Trained, new: NewData) -> _Observed:
+    """Trace a model on new data that have observations, and find its `Units.apart`."""
     problem = trace_new_data(new.call, new.example, trained.problem)
     apart = problem.gps.keys() & problem.structure.rows.keys() if problem.structure else set()
     for name in new.units.resized:
@@ -55,13 +60,13 @@ def _observed(trained: Trained, new: NewData) -> _Observed:
 def _averaged(
     log_density: Callable[[Run], Array], trained: Trained, new: NewData
 ) -> NDArray[np.float64]:
-    """The log of a density's mean over joint draws of the model on new data."""
+    """The log of a density's mean over joint draws, given `log_density` of one run of the model."""
 
-    def one(_: None, values: Values, key: Array) -> Array:
+    def at_draw(_: None, values: Values, key: Array) -> Array:
         return log_density(run_at_draw(trained.problem, new, values, key, observe=True))
 
     groups, total = independent_draws(trained.problem, trained.result, _DRAWS, seed=0), -np.inf
-    for chunk in in_chunks(one, groups, chunk=chunk_size(trained, new), seed=0):
+    for chunk in in_chunks(at_draw, groups, chunk=chunk_size(trained, new), seed=0):
         total = np.logaddexp(total, logsumexp(chunk, axis=0))
     return np.asarray(total - math.log(_DRAWS))
 
@@ -69,13 +74,16 @@ def _averaged(
 def log_predictive(trained: Trained, call: Call, stated: Stated) -> NDArray[np.float64]:
     """log p(each new item's observations | training data), as [N].
 
-    A few Gaussian predictors are integrated over. Any other case is averaged over joint draws.
+    Args:
+        trained: The fitted model.
+        call: The model on the new data, with their observations.
+        stated: What the user says of its sites' units.
     """
     return scorer(trained, call, stated)(trained.result)
 
 
 def scorer(trained: Trained, call: Call, stated: Stated) -> Callable[[Result], NDArray[np.float64]]:
-    """`log_predictive` under any posterior of the fitted model, with the data traced only once."""
+    """`log_predictive` as a function of the posterior, so that the data are traced only once."""
     require_items(trained.problem)
     new = _observed(trained, new_data(trained, call, stated))
     return lambda result: _log_predictive(trained._replace(result=result), new)
@@ -95,13 +103,20 @@ def _log_predictive(trained: Trained, new: _Observed) -> NDArray[np.float64]:
 
 
 def label_probabilities(trained: Trained, call: Call, stated: Stated) -> NDArray[np.float64]:
-    """The probability [N, K] of each value of the model's one observed site, for new items."""
+    """The probability [N, K] of each value of the model's one observed site, for new items.
+
+    It is the predictive density of the new data with every item given label k, for each k,
+    normalised over the labels. The arguments are as for `log_predictive`, but `call` needs no
+    observations.
+    """
     site = class_site(trained.problem, trained.run)
     names = {site["name"], observed_name(site["name"])}
     labels = np.asarray(site["fn"].enumerate_support(expand=False)).ravel()
     unlabelled = new_data(trained, call, stated)
 
     def all_labelled(label: Any) -> _Observed:
+        """The new data, with this label observed for every item."""
+
         def observe(site: Message) -> Any:
             if site["type"] != "sample" or site["name"] not in names:
                 return None
@@ -113,6 +128,7 @@ def label_probabilities(trained: Trained, call: Call, stated: Stated) -> NDArray
         return _observed(trained, NewData(labelled, labelled.run(starting_value), unlabelled.units))
 
     def every_label(run: Run) -> Array:
+        """The log probability [N, K] of each label, in one run of the model."""
         (name,) = names & run.observed.keys()
         return jnp.asarray(jax.vmap(run.sites[name]["fn"].log_prob, out_axes=1)(labels))
 
@@ -126,11 +142,11 @@ def label_probabilities(trained: Trained, call: Call, stated: Stated) -> NDArray
 
 
 def class_site(problem: Problem, training: Run) -> Message:
-    """The model's one observed site, if it has a class for each item."""
+    """The model's one observed site. It is an error unless that has a class for each item."""
     require_items(problem)
     terms = (term for term in problem.factors.terms if problem.factors.scored[term.first])
-    site, *more = (training.sites[term.site] for term in terms)
-    if more or not site["fn"].has_enumerate_support or len(site["fn"].batch_shape) != 1:
+    site, *other_sites = (training.sites[term.site] for term in terms)
+    if other_sites or not site["fn"].has_enumerate_support or len(site["fn"].batch_shape) != 1:
         raise UnsupportedModelError(
             f"predict_proba needs one observed site with a class for each item, and "
             f"{site['name']!r} is not that; use predictive(), latent() or log_predictive()"

@@ -38,6 +38,12 @@ class GPOnNewInputs:
         prior: Its prior on the training data, at a draw of the hyperparameters.
         X: The new inputs [N, D].
         units: Which of them were fitted, and whether only marginals are wanted.
+
+    Attributes:
+        A, variance: The basis [N, M] at the new inputs, and the variance [N] that it leaves out.
+        root: The `residual_root`, or None if no residual is drawn here.
+        fitted_rows: [N], the training input whose inferred residual each new input takes, or -1.
+            None if the fit's residuals do not carry over.
     """
 
     def __init__(self, name: str, prior: Prior, X: Any, units: Units) -> None:
@@ -64,7 +70,17 @@ class GPOnNewInputs:
 def residual_root(
     prior: Prior, X: Array, A: Array, variance: Array, *, joint: bool
 ) -> Array | None:
-    """A root of the residual's covariance at new inputs: [N, N], or [N] for a diagonal one."""
+    """A root of the covariance K - A Aᵀ of a GP's residual at new inputs.
+
+    Args:
+        prior, X: The GP's prior, and the new inputs [N, D].
+        A, variance: The basis [N, M] at those, and the residual's variances [N].
+        joint: Whether the covariance between inputs is wanted. See also `MOST_JOINT`.
+
+    Returns:
+        [N, N]; or standard deviations [N], if the residuals are taken as independent; or None for a
+        sparse vector-valued GP, which has no residual.
+    """
     if prior.outputs is not None and not prior.exact:
         return None
     if not joint or (len(X) > MOST_JOINT and not prior.exact):
@@ -93,26 +109,26 @@ def run_at_draw(
         key: For the GPs' residuals, and for the rows and sites that the posterior lacks.
         observe: Whether the observations stay as they were passed. If not, they are simulated.
     """
-    replay, kept = fitted_replay(problem, values), new.units.kept(values)
+    replay, carried = fitted_replay(problem, values), new.units.kept(values)
 
-    def supply(name: str, at: Prior) -> Array:
-        prior, own_key = replay.prior(name), jax.random.fold_in(key, zlib.crc32(name.encode()))
-        gp = GPOnNewInputs(name, prior, at.inputs, new.units)
-        f = gp.at(values, jax.random.normal(own_key, at.shape))
-        return f + prior.residual(own_key, at.inputs) if isinstance(prior, WeightPrior) else f
+    def gp_values(name: str, new_prior: Prior) -> Array:
+        prior, gp_key = replay.prior(name), jax.random.fold_in(key, zlib.crc32(name.encode()))
+        gp = GPOnNewInputs(name, prior, new_prior.inputs, new.units)
+        f = gp.at(values, jax.random.normal(gp_key, new_prior.shape))
+        return f + prior.residual(gp_key, new_prior.inputs) if isinstance(prior, WeightPrior) else f
 
-    def given(site: Message) -> Any:
+    def site_value(site: Message) -> Any:
         name = site["name"]
         if is_observed(site):
             return None if observe or name in new.continued else simulated(site, _site_key(site))
         if name not in new.units.resized:
-            return kept.get(name)
+            return carried.get(name)
         sample_shape = site["kwargs"]["sample_shape"]
-        if kept[name].ndim > len(sample_shape + site["fn"].shape()):
-            return kept[name]  # inside NumPyro's `scan`, which draws the steps beyond these
-        return extended(site["fn"], site["fn"].sample(_site_key(site), sample_shape), kept[name])
+        if carried[name].ndim > len(sample_shape + site["fn"].shape()):
+            return carried[name]  # inside NumPyro's `scan`, which draws the steps beyond these
+        return extended(site["fn"], site["fn"].sample(_site_key(site), sample_shape), carried[name])
 
-    return new.call.run(given, supply, key)
+    return new.call.run(site_value, gp_values, key)
 
 
 def _site_key(site: Message) -> Any:
@@ -122,7 +138,7 @@ def _site_key(site: Message) -> Any:
 
 
 def simulated(site: Message, key: Array) -> Any:
-    """A new value for an observed site, with as many replicates. A `factor` has none."""
+    """A new value for an observed site, with as many replicates. A `factor` is left as it is."""
     distribution, shape = unmasked(site["fn"])[0], np.shape(site["value"])
     if isinstance(distribution, dist.Unit):
         return site["value"]
@@ -131,7 +147,10 @@ def simulated(site: Message, key: Array) -> Any:
 
 
 def chunk_size(trained: Trained, new: NewData) -> int:
-    """How many draws to make together. Each has matrices of its own if its kernel is its own."""
+    """How many draws to make together, so that no array holds far more than `_MOST_VALUES`.
+
+    If the kernel varies between draws, each draw has its own matrices.
+    """
     problem, sizes = trained.problem, [1]
     for name, site in new.example.sites.items():
         if site["type"] == "sample":
@@ -147,11 +166,20 @@ def chunk_size(trained: Trained, new: NewData) -> int:
 
 
 def predictive(trained: Trained, new: NewData, count: int, seed: int) -> dict[str, Any]:
-    """Draws [count, ...] of the GPs and of all the sites but unchanged hyperparameters."""
+    """Joint draws of a fitted model on new data.
+
+    Args:
+        trained, new: The fitted model, and the new data.
+        count, seed: The number of draws, and their seed.
+
+    Returns:
+        [count, ...] for each GP and each sample or deterministic site, except for empty ones and
+        for the hyperparameters that simply keep their posterior.
+    """
     problem, units = trained.problem, new.units
     left_out = {*problem.roles.hyperparameters} - {*units.fresh, *units.resized}
 
-    def one(_: None, values: Values, key: Array) -> dict[str, Any]:
+    def at_draw(_: None, values: Values, key: Array) -> dict[str, Any]:
         run = run_at_draw(problem, new, values, key, observe=False)
         return {
             name: jnp.asarray(site["value"])
@@ -162,4 +190,4 @@ def predictive(trained: Trained, new: NewData, count: int, seed: int) -> dict[st
         }
 
     groups = independent_draws(problem, trained.result, count, seed)
-    return joined(in_chunks(one, groups, chunk=chunk_size(trained, new), seed=seed), groups)
+    return joined(in_chunks(at_draw, groups, chunk=chunk_size(trained, new), seed=seed), groups)

@@ -1,6 +1,8 @@
 """A structured model's probabilities: each posterior draw's marginals, and then their average.
 
-The draws of f come from `marginals`, as the classifiers' do.
+A node's class depends on f at every node of its graph, so the moments of f at one input are not
+enough. For each draw of f, which comes from `marginals.py`, `beliefs.py` solves the random field. A
+model with `smoothing` is instead solved once, at the mean of f, by `smoothed.py`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -39,7 +41,18 @@ def probabilities(
     edges: Any = None,
     given: Any = None,
 ) -> Any:
-    """Class probabilities of users' graphs: one array for images of one size, or else a list."""
+    """Class probabilities for the nodes of users' images, sequences or graphs.
+
+    Args:
+        trained, link: The fitted model, and its link for the target that is wanted.
+        X, edges: The new features and edges, in the forms that fitting takes.
+        num_draws: About how many draws of the posterior to average over.
+        given: Labels or annotations of the new nodes, to condition on.
+
+    Returns:
+        One array [images, *shape, K] for images of one size. Otherwise a list, with an array
+        [*shape, K] for each image, or [nodes, K] for each sequence or graph.
+    """
     structures = link.model.structures(X, given, edges)
     features, fitted = structures[0].features, trained.run.priors["f"].inputs
     if features.shape[-1] != fitted.shape[1]:
@@ -62,16 +75,26 @@ def predict(
     structures: Sequence[Structure],
     num_draws: int,
 ) -> list[NDArray[np.float64]]:
-    """Probabilities [*shape, K] for each structure, given what is observed of it."""
+    """Class probabilities [*shape, K] for each structure, given what is observed of it.
+
+    Args:
+        model, problem, result: The fitted model, its trace and its posterior.
+        structures: The new graphs, each with its features.
+        num_draws: About how many draws of the posterior to average over.
+    """
     mixtures = posterior_draws(problem, result, num_draws, for_mean=model.smoothing is not None)
     by_structure, converged = [], []
     with progress.task("Predicting", len(structures)) as advance:
         for batch in _batches(structures):
-            graph = batch[0].graph if len(batch) == 1 else Graph.joined([s.graph for s in batch])
+            graph = (
+                batch[0].graph
+                if len(batch) == 1
+                else Graph.joined([structure.graph for structure in batch])
+            )
             X = joined_features(batch)
             observed = None if batch[0].observed is None else model.observations(batch)
-            solve = _averaged if model.smoothing is None else _at_mean
-            total, settled = solve(model, problem, mixtures, graph, X, observed)
+            solve = _summed_over_draws if model.smoothing is None else _at_mean
+            total, has_converged = solve(model, problem, mixtures, graph, X, observed)
             if not np.isfinite(total).all():
                 raise NumericalError(
                     "the prediction is not finite; check the scale of the features"
@@ -79,9 +102,10 @@ def predict(
             total /= total.sum(axis=1, keepdims=True)
             pieces = np.split(total, np.cumsum([structure.graph.size for structure in batch])[:-1])
             by_structure += [
-                p.reshape(*s.graph.shape, -1) for p, s in zip(pieces, batch, strict=True)
+                piece.reshape(*structure.graph.shape, -1)
+                for piece, structure in zip(pieces, batch, strict=True)
             ]
-            converged += [settled] * len(batch)
+            converged += [has_converged] * len(batch)
             advance(len(batch), "")
     warn_unless_converged(converged)
     return by_structure
@@ -90,13 +114,20 @@ def predict(
 def posterior_draws(
     problem: Problem, result: Result, count: int, *, for_mean: bool = False
 ) -> list[Components]:
-    """About `count` draws. If they are only `for_mean` of f, a Gaussian gives its centre alone."""
+    """Draws of a posterior, in groups that each share their fixed hyperparameters.
+
+    Args:
+        problem, result: The fitted model and its posterior.
+        count: About how many draws to make.
+        for_mean: Whether only the mean of f is wanted. A single Gaussian then gives its centre
+            alone, unless a GP's prior depends on it.
+    """
     if len(result.parts) > 1:
         return independent_draws(problem, result, max(count, 2), seed=0)
     return [components(problem, result, max(count, 2), draws=not for_mean)._replace(gaussian=None)]
 
 
-def _averaged(
+def _summed_over_draws(
     model: StructuredModel,
     problem: Problem,
     mixtures: Sequence[Components],
@@ -104,17 +135,17 @@ def _averaged(
     X: Any,
     observed: Any,
 ) -> Beliefs:
-    """The sum of the draws' marginals."""
+    """The marginals [n, K] summed over the draws, for the caller to normalise."""
     ((name, gp),) = problem.gps.items()
-    total, settled = np.zeros((graph.size, gp.weights[1])), True
+    total, converged = np.zeros((graph.size, gp.weights[1])), True
     for part in _parts(mixtures, max(_MOST_UNARIES // total.size, 1)):
         unaries = marginals.draws(problem, part, name, X)
         if observed is not None:
             unaries += np.asarray(_evidence(model, part, observed))
         solved = graph_marginals(graph, unaries, np.asarray(_tables(model, part)))
         total += part.size * solved.probabilities
-        settled &= solved.converged
-    return Beliefs(total, settled)
+        converged &= solved.converged
+    return Beliefs(total, converged)
 
 
 def _at_mean(
@@ -125,7 +156,7 @@ def _at_mean(
     X: Any,
     observed: Any,
 ) -> Beliefs:
-    """The marginals at the draws' mean, whose uncertainty the held-out temperatures allow for."""
+    """The marginals [n, K] at the mean of f, whose uncertainty held-out temperatures allow for."""
     assert model.smoothing is not None
     (name,), parts, evidence = problem.gps, list(_parts(mixtures, 1)), None
     f = sum(marginals.draws(problem, part, name, X)[0] for part in parts) / len(parts)
@@ -136,7 +167,10 @@ def _at_mean(
 
 
 def _batches(structures: Sequence[Structure]) -> Iterator[list[Structure]]:
-    """Each grid by itself; and chains and users' graphs, which are often small, several at once."""
+    """Batch the structures: chains and users' graphs, which are often small, several at once.
+
+    A grid always begins a new batch.
+    """
     batch: list[Structure] = []
     nodes = 0
     for structure in structures:
@@ -160,9 +194,11 @@ def _parts(mixtures: Sequence[Components], size: int) -> Iterator[Components]:
 
 @jit
 def _tables(model: StructuredModel, draws: Components) -> Array:
+    """Each draw's log-potentials [S, K, K] of an edge."""
     return draws.map(lambda sites, _: model.table_at(sites))
 
 
 @jit
 def _evidence(model: StructuredModel, draws: Components, observed: Any) -> Array:
+    """Each draw's log likelihood [S, n, K] of what is observed at each node, given its class."""
     return draws.map(lambda sites, _: model.evidence(sites, observed))

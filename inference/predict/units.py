@@ -1,5 +1,9 @@
 """Whether the rows of each latent site, on new data, are the units that were fitted.
 
+A *unit* is what a row stands for: a school, a patient, a day. If it was fitted, its posterior
+applies. If it is new, it must be drawn from the prior. The model does not say which, so these rules
+decide:
+
 1. A site that is reached through an index keeps its posterior, whatever the index's values.
 2. Rows that extend a site are drawn given its fitted rows, if those keep their prior.
 3. Independent rows that line up with the items belong to new items, and are drawn afresh.
@@ -17,7 +21,7 @@ from numpy.typing import NDArray
 
 from ambigp.inference.predict.extension import Shape, leading, log_marginal
 from ambigp.inference.predict.probes import share_changed
-from ambigp.inference.predict.rows import Rows
+from ambigp.inference.predict.rows import SiteRows
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.call import Message, Run, bare, observed_name
 from ambigp.inference.trace.problem import Problem
@@ -34,8 +38,9 @@ class Units(NamedTuple):
         resized: The new shapes of the sites that keep their posterior, with more or fewer rows.
         residual_rows: For a sparse GP whose residuals were inferred, the training input [N] that
             each new input is, or -1.
-        unmoved: Those GPs among them that have no other inputs.
+        unmoved: The GPs in `residual_rows` whose new inputs are all training inputs.
         apart: The GPs of which no item reads two rows, if only each item's own density is wanted.
+            Their residuals need no covariance between inputs.
     """
 
     fresh: tuple[str, ...]
@@ -45,7 +50,7 @@ class Units(NamedTuple):
     apart: tuple[str, ...] = ()
 
     def kept(self, values: Values) -> dict[str, Any]:
-        """The rows of a posterior draw that the new data share."""
+        """What carries over from a draw: no `fresh` site, and no rows beyond a site's new shape."""
         return {
             name: leading(value, self.resized[name]) if name in self.resized else value
             for name, value in values.items()
@@ -54,43 +59,54 @@ class Units(NamedTuple):
 
 
 def fixed_units(problem: Problem, new: Run, stated: Stated) -> Units:
-    """The units of a model in which no site belongs to an item, and none changes its size."""
+    """The units of a built-in model, in which no site belongs to an item or changes its size."""
     for name in sorted(problem.start.keys() & new.unknown.keys()):
         _require_same_shape(name, problem.program.sites[name].shape, _shape(new.sites[name]))
-    return Units((*problem.roles.predictive, *(k for k in stated if stated[k] == "new")), {}, {})
+    return Units(
+        (*problem.roles.predictive, *(name for name in stated if stated[name] == "new")), {}, {}
+    )
 
 
-def decide_units(problem: Problem, rows: Rows, training: Run, new: Run, stated: Stated) -> Units:
-    """Apply the rules to every latent site.
+def decide_units(
+    problem: Problem, rows: SiteRows, training: Run, new: Run, stated: Stated
+) -> Units:
+    """Apply the rules at the top of this file to every latent site.
 
     Args:
         problem, rows: The fitted model, and what its sites' rows stand for.
         training, new: Probes of the model on the two sets of data, at the same values.
-        stated: The user's `units`.
+        stated: The user's `units`, which overrule the rules. A site that depends on one stated to
+            be "new" is new too, unless it is stated to be the "same".
     """
     declared_new = {name for name, answer in stated.items() if answer == "new"}
     fresh, resized = set(problem.roles.predictive), {}
-    for name in (name for name in new.unknown if name in problem.start):
-        before, now = _shape(training.sites[name]), _shape(new.sites[name])
+    for name in new.unknown:
+        if name not in problem.start:
+            continue
+        fitted_shape, new_shape = _shape(training.sites[name]), _shape(new.sites[name])
         if new.sites[name]["type"] == "param":
-            _require_same_shape(name, before, now)
+            _require_same_shape(name, fitted_shape, new_shape)
             continue
         if stated.get(name) != "same":
             below_new_units = not problem.program.lineage(name).isdisjoint(declared_new)
-            if below_new_units or (before and rows.is_per_item(name)):
+            if below_new_units or (fitted_shape and rows.is_per_item(name)):
                 fresh.add(name)
                 continue
-        if len(before) != len(now):
-            _require_same_shape(name, before, now)
-        if now and name not in stated and (doubt := _doubt(problem, rows, training, new, name)):
+        if len(fitted_shape) != len(new_shape):
+            _require_same_shape(name, fitted_shape, new_shape)
+        if (
+            new_shape
+            and name not in stated
+            and (doubt := _doubt(problem, rows, training, new, name))
+        ):
             raise ValueError(
                 f"site {name!r} {doubt}, so it is not known whether its rows are those that were "
                 f"fitted. Pass units={{{name!r}: 'same'}} if its first rows are, in the same "
                 f"order, or units={{{name!r}: 'new'}} to draw them all from the prior"
             )
-        if before != now:
-            _require_extensible(name, new.sites[name], before)
-            resized[name] = now
+        if fitted_shape != new_shape:
+            _require_extensible(name, new.sites[name], fitted_shape)
+            resized[name] = new_shape
     inferred = [name for name in new.priors if f"{name}_residual" in problem.gp_sites]
     residual_rows = {
         name: _matching_rows(training.priors[name].inputs, new.priors[name].inputs)
@@ -102,7 +118,7 @@ def decide_units(problem: Problem, rows: Rows, training: Run, new: Run, stated: 
 
 
 def check_stated(problem: Problem, stated: Stated) -> None:
-    """Refuse `units` that name anything but latent sites, or that say anything else of them."""
+    """Refuse `units` that name anything but latent sites, or say anything but "same" or "new"."""
     sites = sorted(name for name in problem.start if problem.program.sites[name].kind == "latent")
     if not isinstance(stated, Mapping):
         raise TypeError(f"units must be a dict such as {{'level': 'same'}}, not {stated!r}")
@@ -115,11 +131,14 @@ def check_stated(problem: Problem, stated: Stated) -> None:
             raise ValueError(f"{name!r} sets the prior of a fitted GP, so it cannot be new")
 
 
-def _doubt(problem: Problem, rows: Rows, training: Run, new: Run, name: str) -> str | None:
-    """Why a site's first rows might not be the fitted ones; None if the rules say that they are."""
+def _doubt(problem: Problem, rows: SiteRows, training: Run, new: Run, name: str) -> str | None:
+    """Why a site's first rows might not be the fitted ones; None if the rules say that they are.
+
+    The reason is a phrase that follows the site's name in the error.
+    """
     fitted, site = training.sites[name], new.sites[name]
-    before, now = _shape(fitted), _shape(site)
-    grew = any(np.greater(now, before))
+    fitted_shape, new_shape = _shape(fitted), _shape(site)
+    grew = any(np.greater(new_shape, fitted_shape))
     if grew and (factor := _shaping_factor(problem, rows, training, name)):
         return f"has more rows than in fitting, and the factor {factor!r} is part of its prior"
     if (axis := rows.indexed_axis(name)) is not None:
@@ -129,10 +148,13 @@ def _doubt(problem: Problem, rows: Rows, training: Run, new: Run, name: str) -> 
         if _keeps_prior(fitted, site) or (independent and _is_exchangeable(fitted, axis)):
             return None
         return "has another prior on the new data than in fitting"
-    if any(np.less(now, before)):
-        return f"has no index, and has shape {list(now)} where it was fitted with {list(before)}"
+    if any(np.less(new_shape, fitted_shape)):
+        return (
+            f"has no index, and has shape {list(new_shape)} where it was fitted with "
+            f"{list(fitted_shape)}"
+        )
     lines_up = rows.lines_up(name)
-    if not (grew or lines_up or _is_as_long_as_the_data(problem, training, new, before)):
+    if not (grew or lines_up or _is_as_long_as_the_data(problem, training, new, fitted_shape)):
         return None
     if not _keeps_prior(fitted, site):
         return "has another prior on the new data than in fitting"
@@ -148,12 +170,19 @@ def _doubt(problem: Problem, rows: Rows, training: Run, new: Run, name: str) -> 
 def _keeps_prior(fitted: Message, site: Message) -> bool:
     """Whether the rows that a site has in both probes have the same prior density in both."""
     common = tuple(map(min, _shape(fitted), _shape(site)))
-    before, now = (log_marginal(s["fn"], jnp.asarray(s["value"]), common) for s in (fitted, site))
-    return before is not None and now is not None and np.allclose(before, now, 1e-5, 1e-4)
+    fitted_density, new_density = (
+        log_marginal(probed["fn"], jnp.asarray(probed["value"]), common)
+        for probed in (fitted, site)
+    )
+    return (
+        fitted_density is not None
+        and new_density is not None
+        and np.allclose(fitted_density, new_density, rtol=1e-5, atol=1e-4)
+    )
 
 
 def _is_exchangeable(site: Message, axis: int) -> bool:
-    """Whether a site's prior tells none of its rows from another."""
+    """Whether a site's prior treats its rows alike, judged by rolling them one place on `axis`."""
     prior, value = bare(site["fn"]), np.asarray(site["value"])
     density, rolled = (prior.log_prob(x).sum() for x in (value, np.roll(value, 1, axis)))
     return bool(np.isclose(density, rolled, rtol=1e-10))
@@ -161,21 +190,30 @@ def _is_exchangeable(site: Message, axis: int) -> bool:
 
 def _is_as_long_as_the_data(problem: Problem, training: Run, new: Run, shape: Shape) -> bool:
     """Whether a site has as many rows as there are items, both in fitting and in the new data."""
-    observed = {observed_name(k): s for k, s in new.sites.items() if s["type"] == "sample"}
+    observed = {
+        observed_name(name): site for name, site in new.sites.items() if site["type"] == "sample"
+    }
     for term in problem.factors.terms:
         fitted, site = training.sites[term.site], observed.get(observed_name(term.site))
-        items = term.last - term.first
-        items = items if items > 1 else np.size(fitted["value"])  # a series observed as one event
-        if site is not None and _shape(site) == _shape(fitted) and items > 1 and items in shape:
+        num_items = term.last - term.first
+        if num_items <= 1:  # a series observed as one event
+            num_items = np.size(fitted["value"])
+        if (
+            site is not None
+            and _shape(site) == _shape(fitted)
+            and num_items > 1
+            and num_items in shape
+        ):
             return True
     return False
 
 
-def _shaping_factor(problem: Problem, rows: Rows, training: Run, name: str) -> str | None:
-    """An observed site that acts as a site's prior. Rows that are drawn later would ignore it.
+def _shaping_factor(problem: Problem, rows: SiteRows, training: Run, name: str) -> str | None:
+    """An observed site that acts as part of a site's prior, which rows drawn later would ignore.
 
-    That is a scalar `numpyro.factor` that reads the site. Beside other observations of the site, it
-    is also a factor with several terms, or an observation of zeros, that ties its rows together.
+    That is a scalar `numpyro.factor` that reads the site. If the site has other observations too,
+    it is also a factor with several terms, or an observation of zeros, that ties its rows together.
+    The result is None if there is no such site.
     """
     readers = [reader for reader in training.observed if name in problem.program.parents(reader)]
     for reader in readers:
@@ -186,22 +224,23 @@ def _shaping_factor(problem: Problem, rows: Rows, training: Run, name: str) -> s
     return None
 
 
-def _require_extensible(name: str, site: Message, before: Shape) -> None:
-    common = tuple(map(min, before, _shape(site)))
+def _require_extensible(name: str, site: Message, fitted_shape: Shape) -> None:
+    """Refuse a site that has changed size, if its new rows cannot be drawn given the fitted."""
+    common = tuple(map(min, fitted_shape, _shape(site)))
     if log_marginal(site["fn"], jnp.asarray(site["value"]), common) is None:
         raise ValueError(
             f"site {name!r} has shape {list(_shape(site))} on the new data, but was fitted with "
-            f"{list(before)}. Its rows are neither independent nor jointly Gaussian, so more "
+            f"{list(fitted_shape)}. Its rows are neither independent nor jointly Gaussian, so more "
             f"cannot be drawn given the fitted ones; fit it with all its rows, or pass "
             f"units={{{name!r}: 'new'}}"
         )
 
 
-def _require_same_shape(name: str, before: Shape, now: Shape) -> None:
-    if before != now:
+def _require_same_shape(name: str, fitted_shape: Shape, new_shape: Shape) -> None:
+    if fitted_shape != new_shape:
         raise ValueError(
-            f"site {name!r} has shape {list(now)} on the new data, but was fitted with "
-            f"{list(before)}; give the model the same sizes as in fitting"
+            f"site {name!r} has shape {list(new_shape)} on the new data, but was fitted with "
+            f"{list(fitted_shape)}; give the model the same sizes as in fitting"
         )
 
 
@@ -210,11 +249,11 @@ def _matching_rows(training: Any, new: Any) -> NDArray[np.intp]:
 
     Among equal training inputs, the one in the same place is preferred.
     """
-    _, first, codes = np.unique(
+    _, first_with_code, codes = np.unique(
         np.concatenate([training, new]), axis=0, return_index=True, return_inverse=True
     )
     fitted_codes, new_codes = np.split(codes.ravel(), [len(training)])
-    matches = np.where(first[new_codes] < len(training), first[new_codes], -1)
+    matches = np.where(first_with_code[new_codes] < len(training), first_with_code[new_codes], -1)
     common = min(len(training), len(new))
     in_place = np.flatnonzero(fitted_codes[:common] == new_codes[:common])
     matches[in_place] = in_place

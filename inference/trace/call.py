@@ -1,4 +1,10 @@
-"""Running a NumPyro model with its GPs' values supplied from outside."""
+"""Running a NumPyro model with its GPs' values supplied from outside.
+
+Under NumPyro alone, `GP.prior` declares standard normal weights and multiplies them by a basis. But
+it first sends two messages of its own up the handler stack: a "placement", which asks for inducing
+inputs, and a "gp", which carries the `Prior` and asks for the function's values. `Call.run` answers
+both. A GP is then one input of the model, whose values inference can set as it likes.
+"""
 
 import inspect
 from collections.abc import Callable
@@ -8,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from jax import Array
 from numpyro import handlers
 from numpyro.primitives import Messenger
 
@@ -26,20 +33,29 @@ type Supply = Callable[[str, Prior], Any]
 
 
 class Run(NamedTuple):
-    """One execution of a model: the GPs that it declared, and NumPyro's trace."""
+    """One execution of a model.
+
+    Attributes:
+        priors: The prior of each GP that the model declared, by name.
+        sites: NumPyro's trace, in which a parameter that is a pytree has a site for each array.
+    """
 
     priors: dict[str, Prior]
     sites: dict[str, Message]
 
     @property
     def observed(self) -> dict[str, Message]:
+        """The observed sample sites, which include those of `numpyro.factor`."""
         return {name: site for name, site in self.sites.items() if is_observed(site)}
 
     @property
     def unknown(self) -> dict[str, Message]:
         """The parameters and the latent sites."""
-        kinds = ("param", "sample")
-        return {k: s for k, s in self.sites.items() if s["type"] in kinds and not is_observed(s)}
+        return {
+            name: site
+            for name, site in self.sites.items()
+            if site["type"] in ("param", "sample") and not is_observed(site)
+        }
 
     @property
     def ceilings(self) -> dict[str, Any]:
@@ -52,16 +68,23 @@ class Run(NamedTuple):
 
     @property
     def placements(self) -> dict[str, Inducing]:
+        """The inducing inputs of each GP that asked for some to be placed."""
         placed = (site for site in self.sites.values() if site["type"] == "placement")
         return {_gp_name(site): site["value"] for site in placed}
 
 
 class Call(NamedTuple):
-    """A model with its arguments, and with the inducing inputs that were placed for them.
+    """A model with its arguments, and with the choices that have been made about how to fit it.
 
-    `most_weights` and `stay_exact` are the method's say in those still to be placed; see `place`.
-    `jitter` is the GPs' `relative_jitter`. Only the `factored` sites may be latents without being
-    Gaussian, unless that is None. The `held` sites are hyperparameters, even if they are Gaussian.
+    Attributes:
+        model, args, kwargs: The call is `model(*args, **kwargs)`.
+        placements: The inducing inputs already placed, by GP. A run places those that are missing.
+        most_weights, stay_exact: The inference method's say in those still to be placed; see
+            `models.gp.inducing.place`.
+        jitter: Every GP's `Prior.relative_jitter`.
+        factored: The only sites that may be latents without being Gaussian, or None to allow any.
+            See `SiteRoles.factored`.
+        held: Gaussian sites that are to be hyperparameters, and not latents.
     """
 
     model: Callable[..., Any]
@@ -92,7 +115,10 @@ class Call(NamedTuple):
         return self._replace(args=args, kwargs=kwargs)
 
     def run(
-        self, values: Callable[[Message], Any], supply: Supply | None = None, key: Any = None
+        self,
+        values: Callable[[Message], Any],
+        supply: Supply | None = None,
+        key: Array | None = None,
     ) -> Run:
         """Run the model, hidden from the caller's handlers.
 
@@ -104,21 +130,22 @@ class Call(NamedTuple):
         # NumPy compiles nothing for a new size, but a user's model may need JAX's methods.
         zeros: Any = np.zeros if self.is_built_in else jnp.zeros
 
-        def given(site: Message) -> Any:
+        def site_value(site: Message) -> Any:
             return values(site) if site["type"] in ("param", "sample") else None
 
         with (
             handlers.block(),
             handlers.trace() as sites,
             handlers.seed(rng_seed=np.zeros(2, np.uint32) if key is None else key),
-            handlers.substitute(substitute_fn=given),
-            _Intercept(values, supply or (lambda _, gp: zeros(gp.shape)), self) as own,
+            handlers.substitute(substitute_fn=site_value),
+            _Intercept(values, supply or (lambda _, prior: zeros(prior.shape)), self) as intercept,
         ):
             self.model(*self.args, **self.kwargs)
-        return Run(own.priors, dict(sites) | own.leaves)
+        return Run(intercept.priors, dict(sites) | intercept.leaves)
 
 
 def is_observed(site: Message) -> bool:
+    """Whether a site is a sample site with observations."""
     return bool(site["type"] == "sample" and site["is_observed"])
 
 
@@ -128,7 +155,7 @@ def observed_name(name: str) -> str:
 
 
 def unmasked(distribution: dist.Distribution) -> tuple[dist.Distribution, Any]:
-    """A distribution without its masks, and the elements that they leave; None for all."""
+    """A distribution without its outer masks, and which elements count; None if it has no mask."""
     mask = None
     while isinstance(distribution, dist.MaskedDistribution):
         mask = distribution._mask if mask is None else mask & distribution._mask
@@ -151,7 +178,10 @@ def bare(distribution: dist.Distribution) -> dist.Distribution:
 
 
 def as_arrays(argument: Any) -> Any:
-    """A data argument with tables, and lists of numbers, turned into NumPy arrays."""
+    """A data argument with its tables, and its lists of numbers, turned into NumPy arrays.
+
+    Inside a dict, a tuple or a list of arrays, each leaf is converted by itself.
+    """
     if isinstance(argument, list) and all(
         np.ndim(row) == 0 or type(row) is list for row in argument
     ):
@@ -161,17 +191,26 @@ def as_arrays(argument: Any) -> Any:
 
 
 def _as_array(leaf: Any) -> Any:
-    """A JAX array stays one, since the model may index it with traced values."""
+    """A NumPy copy of an array. A JAX array stays as it is, as traced values may index it."""
     return np.array(leaf) if np.ndim(leaf) > 0 and not isinstance(leaf, jax.Array) else leaf
 
 
-def leaf_name(name: str, path: Any) -> str:
-    """The site that stands for one array of a parameter which is a dict, a list or the like."""
+def leaf_name(name: str, path: jax.tree_util.KeyPath[Any]) -> str:
+    """The site's name, such as "net.dense.bias", for the array at `path` in a pytree parameter."""
     return f"{name}.{jax.tree_util.keystr(path, simple=True, separator='.')}"
 
 
 class _Intercept(Messenger):
-    """Answers the messages of `GP.prior`, and puts two of NumPyro's idioms in a plainer form."""
+    """The handler that answers the messages of `GP.prior`.
+
+    It also simplifies two of NumPyro's idioms: the latent site that `obs_mask` makes loses its
+    mask, and a parameter that is a pytree is split into arrays.
+
+    Attributes:
+        values, supply: As for `Call.run`.
+        leaves: The sites made for the arrays of pytree parameters.
+        priors: The GPs that have been declared so far.
+    """
 
     def __init__(self, values: Callable[[Message], Any], supply: Supply, call: Call) -> None:
         super().__init__()
@@ -208,17 +247,18 @@ class _Intercept(Messenger):
         """Declare each array of a pytree as a parameter of its own."""
         start = msg["fn"](*msg["args"])
 
-        def declared(path: Any, leaf: Any) -> Any:
+        def declare_leaf(path: jax.tree_util.KeyPath[Any], leaf: Any) -> Any:
             site = msg | {"type": "param", "name": leaf_name(msg["name"], path), "value": leaf}
-            given = self.values(site)
-            self.leaves[site["name"]] = site | {"value": leaf if given is None else given}
+            supplied = self.values(site)
+            self.leaves[site["name"]] = site | {"value": leaf if supplied is None else supplied}
             return self.leaves[site["name"]]["value"]
 
         if start is None:  # a neural network's module asks first whether it has been set up
             msg["stop"] = True
         elif not jax.tree_util.all_leaves([start]):
-            msg["value"], msg["type"] = jax.tree.map_with_path(declared, start), "parameters"
+            msg["value"], msg["type"] = jax.tree.map_with_path(declare_leaf, start), "parameters"
 
 
 def _gp_name(message: Message) -> str:
+    """The GP that sent a message, whose own name is "<GP>:<type of message>"."""
     return str(message["name"]).rpartition(":")[0]

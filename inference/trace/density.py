@@ -1,4 +1,8 @@
-"""The posterior's unnormalised log density, over unconstrained sites."""
+"""The posterior's unnormalised log density, over unconstrained sites.
+
+This is the view of a `Problem` that needs no structure, so any model has it. A GP appears as its
+standard normal weights, and as its residuals unless those are integrated out item by item.
+"""
 
 from typing import Any, NamedTuple
 
@@ -27,7 +31,14 @@ from ambigp.models.gp.prior import Moments, standard_normal
 
 
 class Density(NamedTuple):
-    """A problem with some hyperparameters fixed, and the designs if those determine them."""
+    """A problem's log posterior density, as a function of the sites that are not fixed.
+
+    Attributes:
+        problem: The model.
+        fixed: The values of the hyperparameters that are held constant.
+        designs: The GPs' designs if `fixed` determines them; otherwise None, and they are evaluated
+            anew at each point.
+    """
 
     problem: Problem
     fixed: Values
@@ -36,10 +47,15 @@ class Density(NamedTuple):
     def model(self, *, show_gaussians: bool = False) -> None:
         """The model as a NumPyro program over as few sites as possible.
 
-        An elliptical sampler needs it to `show_gaussians` as such. A random walk is then a dense
-        multivariate normal, which costs far more than its own density.
+        The model's own sites are declared with flat priors, and their densities are added to the
+        likelihood in one factor.
+
+        Args:
+            show_gaussians: Declare the Gaussian sites with their priors, as an elliptical sampler
+                needs. A random walk is then a dense multivariate normal, which costs far more than
+                its own density.
         """
-        problem, normal = self.problem, self.gaussian_sites if show_gaussians else ()
+        problem, shown = self.problem, self.gaussian_sites if show_gaussians else ()
         white = {name: standard_normal(name, shape) for name, shape in problem.gp_sites.items()}
         gps = dict(self.designs or {})
 
@@ -49,7 +65,7 @@ class Density(NamedTuple):
                 return gps[name].at(name, white)
             if name in self.fixed or name not in problem.start:
                 return self.fixed.get(name, jnp.zeros(replay.sites[name].shape))
-            if name in normal:
+            if name in shown:
                 return numpyro.sample(name, replay.gaussian(name))
             unbounded = name in problem.roles.factored
             support = dist.constraints.real if unbounded else replay.support(name)
@@ -60,12 +76,12 @@ class Density(NamedTuple):
         total = problem.factors.copies @ item_log_likelihood(problem, values, gps)
         total += problem.log_other_observations(replay)
         for name in problem.roles.sampled + problem.roles.latent:
-            total += 0.0 if name in normal else replay.log_density(name)
+            total += 0.0 if name in shown else replay.log_density(name)
         # `numpyro.factor` fails in a program that imports ArviZ and then `numpyro.distributions`.
         numpyro.sample("ambigp_density", dist.Unit(total), obs=jnp.empty(0))
 
     def __call__(self, free: Values) -> Array:
-        """log p(observations, sites, fixed), with the Jacobian of the sites' transforms."""
+        """log p(observations, sites, fixed) at the unconstrained `free`, plus the log Jacobian."""
         energy: Array = potential_energy(self.model, (), {}, dict(free))
         return -energy
 
@@ -77,31 +93,41 @@ class Density(NamedTuple):
 
     @property
     def gaussian_sites(self) -> list[str]:
-        """The latent sites that have Gaussian priors. One inside a `scan` is its own parent."""
-        program, found = self.problem.program, list(self.problem.gp_sites)
-        for name in (each for each in self.problem.roles.latent if each not in self.fixed):
+        """The GPs' standard normal sites, and the latent sites that have Gaussian priors.
+
+        A site inside a `scan` is its own parent, and is left out.
+        """
+        program, names = self.problem.program, list(self.problem.gp_sites)
+        for name in self.problem.roles.latent:
             prior = program.sites[name].gaussian
-            parents = program.sources(*prior.arrays) if prior else {name}
-            found += [name] * (name not in program.lineage(*parents))
-        return found
+            if name in self.fixed or not prior:
+                continue
+            if name not in program.lineage(*program.sources(*prior.arrays)):
+                names.append(name)
+        return names
 
 
 def density(problem: Problem, fixed: Values) -> Density:
-    """Hold `fixed` constant, and evaluate the designs once if that is enough for them."""
-    return Density(
-        problem, fixed, _designs(problem, fixed) if problem.fixes_priors(fixed) else None
-    )
+    """The `Density` with `fixed` held constant, and the designs evaluated once if they can be."""
+    gps = _designs(problem, fixed) if problem.fixes_priors(fixed) else None
+    return Density(problem, fixed, gps)
 
 
 def item_log_likelihood(problem: Problem, values: Values, gps: Designs, **options: Any) -> Array:
     """Each item's log likelihood [N], with the residuals that are its own integrated out.
 
-    `values` holds all sites and GPs. The `options` are those of `Factors.log_likelihood`.
+    Args:
+        problem: The model.
+        values: The values of all sites and GPs. A GP's do not include such a residual.
+        gps: The GPs' designs, which hold the residuals' variances.
+        options: As for `Factors.log_likelihood`.
     """
     if not (problem.structure and problem.structure.private):
         return problem.factors.log_likelihood(problem.replay(values), **options)
-    outside = {name: value for name, value in values.items() if name not in problem.roles.gaussian}
-    residuals = residual_covariances(problem, outside, gps)
+    other_values = {
+        name: value for name, value in values.items() if name not in problem.roles.gaussian
+    }
+    residuals = residual_covariances(problem, other_values, gps)
     beliefs = {
         block.name: Moments(predictors(problem, block, values), residuals[block.name])
         for block in problem.structure.blocks
@@ -112,9 +138,9 @@ def item_log_likelihood(problem: Problem, values: Values, gps: Designs, **option
 @jit
 def values_and_slopes(target: Density, points: Any) -> tuple[Array, Array]:
     """The log density [S] and its gradient [S, P] at flattened `points` [S, P]."""
-    slope = jax.value_and_grad(lambda x: target(unravel(x, target.start)))
-    found: tuple[Array, Array] = lax.map(slope, points, batch_size=16)
-    return found
+    value_and_gradient = jax.value_and_grad(lambda x: target(unravel(x, target.start)))
+    results: tuple[Array, Array] = lax.map(value_and_gradient, points, batch_size=16)
+    return results
 
 
 class _Flat(dist.ImproperUniform):

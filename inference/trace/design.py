@@ -1,6 +1,8 @@
 """The predictors as a linear model of standard normal weights: η = offset + B w + residual.
 
-B is found by differentiating the model's own graph, which `predictors` has proved to be linear.
+The weights w are the elements of a block's sources. B is found by differentiating the model's own
+graph up to the cuts, which `predictors.py` has proved to be linear. `linear_model` gives the offset
+and B, and `residual_covariances` the rest.
 """
 
 import math
@@ -17,7 +19,7 @@ from ambigp.inference.algebra.basis import Basis, Grouped, Shared
 from ambigp.inference.runtime.blocks import join, map_blocks, split
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.problem import Problem
-from ambigp.inference.trace.structure import Block, Source
+from ambigp.inference.trace.structure import Block, NoiseSource
 from ambigp.models.base.sparse import SparseRows
 from ambigp.models.gp.prior import Prior, WeightPrior
 
@@ -26,9 +28,10 @@ class Design(NamedTuple):
     """A GP at its inputs: mean + A u + sqrt(residual) e, with u and e standard normal.
 
     Attributes:
-        blocks: A [N, M], in blocks of rows; or whole, as `SparseRows`.
+        blocks: A [N, M], in blocks of rows as `runtime.blocks.split` makes them; or whole, as
+            `SparseRows`.
         mean: [N] or [N, K].
-        residual: [N], or None where the prior has no residual.
+        residual: [N], the variance that A leaves out; None where the prior has no residual.
     """
 
     blocks: Any
@@ -37,14 +40,16 @@ class Design(NamedTuple):
 
     @property
     def matrix(self) -> Any:
-        return (
-            self.blocks
-            if isinstance(self.blocks, SparseRows)
-            else join(self.blocks, len(self.mean))
-        )
+        """A [N, M] in one piece: an array, or `SparseRows`."""
+        if isinstance(self.blocks, SparseRows):
+            return self.blocks
+        return join(self.blocks, len(self.mean))
 
     def at(self, name: str, white: Values) -> Array:
-        """The values of the GP of that name. A residual that `white` lacks is left out."""
+        """The values of the GP `name`, given its u and e among the sites' values in `white`.
+
+        If `white` has no e, the residual is left out.
+        """
         values: Array = self.mean + self.matrix @ white[f"{name}_weights"]
         if self.residual is not None and f"{name}_residual" in white:
             values += jnp.sqrt(self.residual) * white[f"{name}_residual"]
@@ -75,7 +80,7 @@ def design(prior: Prior) -> Design:
 
 
 def designs(problem: Problem, values: Values) -> dict[str, Design]:
-    """Each GP's design, given the hyperparameters."""
+    """Each GP's design, by name, given the `values` of the hyperparameters."""
     replay = problem.replay(values)
     return {name: design(replay.prior(name)) for name in problem.gps}
 
@@ -83,13 +88,18 @@ def designs(problem: Problem, values: Values) -> dict[str, Design]:
 def predictors(
     problem: Problem, block: Block, values: Values, white: Values | None = None
 ) -> Array:
-    """A block's predictors [N, D]. The arguments are as for `Problem.replay`."""
+    """A block's predictors [N, D], computed by the model's graph.
+
+    Args:
+        problem, block: The model, and one of the blocks of its structure.
+        values, white: Values of sites and GPs, and Gaussian sites' noise, as for `Problem.replay`.
+    """
     assert problem.structure is not None
     replay, total = problem.replay(values, white), jnp.zeros(())
     for cut, first in problem.structure.cuts:
         if block.first <= first < block.last:
-            margins = first - block.first, block.last - first - cut.width
-            total += jnp.pad(cut.by_item(replay[cut.variable]), ((0, 0), margins))
+            padding = first - block.first, block.last - first - cut.width
+            total += jnp.pad(cut.by_item(replay[cut.variable]), ((0, 0), padding))
     return total
 
 
@@ -97,7 +107,8 @@ class Linearised(NamedTuple):
     """A block's predictors as an affine function of the GPs' values and the sites' noise.
 
     Attributes:
-        values: The hyperparameters, and the point at which the offset is taken.
+        problem, block: The model, and one of the blocks of its structure.
+        values: The hyperparameters, and the GPs' values at which the offset is taken.
         white: Zeros, for each Gaussian site that is to be reached through its noise.
     """
 
@@ -108,102 +119,134 @@ class Linearised(NamedTuple):
 
     @property
     def offset(self) -> Array:
-        return predictors(*self)
+        """The predictors [N, D] at `values`, with no noise."""
+        return predictors(self.problem, self.block, self.values, self.white)
 
     def response(self, changes: Values, noise: Values | None = None) -> Array:
-        """How the predictors [N, D] move with `changes` to values, and with the sites' `noise`."""
+        """How far the predictors [N, D] move with `changes` to values, and the sites' `noise`.
 
-        def moved(values: Values, white: Values) -> Array:
-            own = {**self.values, **values}, {**self.white, **white}
-            return predictors(self.problem, self.block, *own)
+        It is a Jacobian-vector product, which is exact since the predictors are affine.
+        """
 
-        steps = dict(changes), dict(noise or {})
-        start = [
-            {k: jnp.asarray(old[k], float) for k in new}
-            for old, new in zip(self[2:], steps, strict=True)
-        ]
-        response: Array = jax.jvp(moved, tuple(start), steps)[1]
+        def predictors_at(values: Values, white: Values) -> Array:
+            values, white = {**self.values, **values}, {**self.white, **white}
+            return predictors(self.problem, self.block, values, white)
+
+        changes, noise = dict(changes), dict(noise or {})
+        values = {name: jnp.asarray(self.values[name], float) for name in changes}
+        white = {name: jnp.asarray(self.white[name], float) for name in noise}
+        response: Array = jax.jvp(predictors_at, (values, white), (changes, noise))[1]
         return response
 
     def spread(self, name: str, variance: Array) -> Array:
-        """The covariances [N, D, D] from independent noise [rows] on a GP, one row to an item."""
+        """The predictors' covariances [N, D, D] that come from independent noise on a GP.
+
+        `variance` has an entry for each row of the GP `name`. No item may read two rows, so that
+        moving all the rows at once shows each item's response to its own.
+        """
         assert self.problem.structure is not None
         rows = self.problem.structure.rows[name]
-        each = variance if rows is None else variance[rows]
-        return small.outer(self.response({name: jnp.ones_like(variance)})) * each[:, None, None]
+        item_variance = variance if rows is None else variance[rows]
+        slopes = self.response({name: jnp.ones_like(variance)})
+        return small.outer(slopes) * item_variance[:, None, None]
 
 
 def at_prior_mean(problem: Problem, block: Block, values: Values, gps: Designs) -> Linearised:
+    """A block's predictors, linearised where all its sources are zero.
+
+    Args:
+        problem, block: The model, and one of the blocks of its structure.
+        values, gps: The hyperparameters, and the GPs' designs under them.
+    """
     white = {name: jnp.zeros(problem.program.sites[name].shape) for name in problem.roles.gaussian}
-    return Linearised(problem, block, {**values, **{k: gp.mean for k, gp in gps.items()}}, white)
+    means = {name: gp.mean for name, gp in gps.items()}
+    return Linearised(problem, block, {**values, **means}, white)
 
 
 def residual_covariances(problem: Problem, values: Values, gps: Designs) -> dict[str, Array | None]:
-    """For each block, the covariances [N, D, D] of the residuals that are integrated out."""
+    """For each block, the covariances [N, D, D] of the residuals that are integrated out.
+
+    A block that has no such residual gets None. `values` are the hyperparameters, and `gps` the
+    GPs' designs under them.
+    """
     assert problem.structure is not None
-    found: dict[str, Array | None] = {}
+    covariances: dict[str, Array | None] = {}
     for block in problem.structure.blocks:
-        line = at_prior_mean(problem, block, values, gps)
-        own = [name for name in problem.structure.private if name in block.latents]
-        parts = [line.spread(name, jnp.asarray(gps[name].residual)) for name in own]
-        found[block.name] = sum(parts[1:], parts[0]) if parts else None
-    return found
+        linearised = at_prior_mean(problem, block, values, gps)
+        private = [name for name in problem.structure.private if name in block.latents]
+        parts = [linearised.spread(name, jnp.asarray(gps[name].residual)) for name in private]
+        covariances[block.name] = sum(parts[1:], parts[0]) if parts else None
+    return covariances
 
 
 def is_plain(problem: Problem, block: Block) -> bool:
     """Whether a block's predictor is one scalar GP, row for row, so that B is that GP's basis."""
     assert problem.structure is not None
-    alone = block.name in problem.gps and block.width == len(block.sources) == 1
-    return alone and problem.structure.rows.get(block.name, False) is None
+    is_one_gp = block.name in problem.gps and block.width == len(block.sources) == 1
+    rows = problem.structure.rows
+    return is_one_gp and block.name in rows and rows[block.name] is None
 
 
 def linear_model(
     problem: Problem, block: Block, values: Values, gps: Designs
 ) -> tuple[Array, Basis]:
-    """A block's offset [N, D] and its basis B."""
-    assert problem.structure is not None
-    line, items = at_prior_mean(problem, block, values, gps), problem.factors.size
-    if is_plain(problem, block):
-        return line.offset, Basis(items, gps[block.name].blocks[:, :, None])
+    """A block's offset [N, D] and its basis B, such that η = offset + B w + residual.
 
-    def columns(source: Source, directions: Array) -> Array:
+    Args:
+        problem, block: The model, and one of the blocks of its structure.
+        values, gps: The hyperparameters, and the GPs' designs under them.
+    """
+    assert problem.structure is not None
+    linearised, num_items = at_prior_mean(problem, block, values, gps), problem.factors.size
+    if is_plain(problem, block):
+        return linearised.offset, Basis(num_items, gps[block.name].blocks[:, :, None])
+
+    def columns(source: NoiseSource, directions: Array) -> Array:
         """The responses [N, D, C] to `directions` [C, ...] of a source."""
 
-        def one(step: Array) -> Array:
+        def response_to(step: Array) -> Array:
             if (gp := gps.get(source.latent)) is None:
-                return line.response({}, {source.latent: step})
+                return linearised.response({}, {source.latent: step})
             change = gp.matrix @ step if source.is_weights else jnp.sqrt(gp.residual) * step  # type: ignore[arg-type]
-            return line.response({source.latent: change})
+            return linearised.response({source.latent: change})
 
-        return jax.vmap(one, out_axes=-1)(directions)
+        return jax.vmap(response_to, out_axes=-1)(directions)
 
-    def all_columns(source: Source) -> Array:
+    def all_columns(source: NoiseSource) -> Array:
+        """The columns [N, D, size] of B that belong to a dense source."""
         if source.is_weights and len(source.shape) == 1:  # spares a product with the identity
-            moved = jax.vmap(partial(_to_column, line, source.latent), -1, -1)
-            return jnp.asarray(moved(gps[source.latent].matrix))
+            by_column = jax.vmap(partial(_to_column, linearised, source.latent), -1, -1)
+            return jnp.asarray(by_column(gps[source.latent].matrix))
         return columns(source, jnp.eye(source.size).reshape(source.size, *source.shape))
 
-    dense = [jnp.zeros((items, block.width, 0)), *map(all_columns, block.dense)]
+    dense = [jnp.zeros((num_items, block.width, 0)), *map(all_columns, block.dense)]
     shared = grouped = None
     if (source := block.shared) is not None:
         gp, rows = gps[source.latent], problem.structure.rows[source.latent]
-        own = slice(block.shared_at, block.shared_at + source.shape[1])
-        coefficient = line.response({source.latent: jnp.ones_like(gp.mean)})[:, own]
+        output_columns = slice(block.shared_at, block.shared_at + source.shape[1])
+        coefficient = linearised.response({source.latent: jnp.ones_like(gp.mean)})[
+            :, output_columns
+        ]
         shared = Shared(
-            gp.blocks if rows is None else split(gp.matrix[rows]), coefficient, own.start
+            gp.blocks if rows is None else split(gp.matrix[rows]), coefficient, output_columns.start
         )
     if block.grouped:
         # An item reads one group, so one direction can move the same weight of all groups.
-        each = [columns(source, in_every_group(source.shape)) for source in block.grouped]
-        grouped = Grouped(block.group, jnp.concatenate(each, axis=-1), block.grouped[0].shape[0])
-    return line.offset, Basis(items, split(jnp.concatenate(dense, axis=-1)), shared, grouped)
+        by_source = [columns(source, in_every_group(source.shape)) for source in block.grouped]
+        grouped = Grouped(
+            block.group, jnp.concatenate(by_source, axis=-1), block.grouped[0].shape[0]
+        )
+    return linearised.offset, Basis(
+        num_items, split(jnp.concatenate(dense, axis=-1)), shared, grouped
+    )
 
 
-def _to_column(line: Linearised, name: str, column: Array) -> Array:
-    return line.response({name: column})
+def _to_column(linearised: Linearised, name: str, column: Array) -> Array:
+    """The predictors' response [N, D] to one column of the basis of the scalar GP `name`."""
+    return linearised.response({name: column})
 
 
 def in_every_group(shape: tuple[int, ...]) -> Array:
-    """[Q, *shape]: for each of the Q elements of a row, a one at that element of every row."""
+    """Directions [Q, *shape] that each move one of a row's Q elements by 1, in all rows at once."""
     width = math.prod(shape[1:])
     return jnp.broadcast_to(jnp.eye(width).reshape(width, 1, *shape[1:]), (width, *shape))

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ambigp.inference.trace.flow import Flow, Labels, carry
+from ambigp.inference.trace.flow import Flow, LabelRanges, carry
 from ambigp.inference.trace.graph import Variable
 from ambigp.inference.trace.links import Keys, numbered
 from ambigp.inference.trace.program import Program, Replay, Site
@@ -22,9 +22,13 @@ from ambigp.models.base.immutable import Immutable
 
 @dataclass(frozen=True)
 class Term:
-    """An observed site that depends on latents, and holds the items from `first` to `last`.
+    """An observed site that depends on latents, and its place among the items.
 
-    `axis` is the axis of its log density that runs over them, or None if each element is one.
+    Attributes:
+        site: The site's name.
+        axis: The axis of its log density that runs over the items, or None if each element is an
+            item of its own.
+        first, last: It holds the items from `first` up to, but not including, `last`.
     """
 
     site: str
@@ -33,28 +37,30 @@ class Term:
     last: int
 
     def items(self, shape: tuple[int, ...]) -> Keys:
-        """The item of each element of a log density of that shape."""
+        """The item that each element belongs to, for a log density of that shape."""
         ignored = () if self.axis is None else set(range(len(shape))) - {self.axis}
         return self.first + numbered(shape, ignoring=ignored)
 
     def by_item(self, elements: Any) -> Any:
-        """An array of the log density's shape, as [items, elements of each]."""
+        """Rearrange an array of the log density's shape as [items, elements of each item]."""
         ordered = elements.swapaxes(0, self.axis) if self.axis else elements
         return ordered.reshape(self.last - self.first, -1)
 
 
 class Factors(Immutable):
-    """The items of a model's likelihood.
+    """The items of a model's likelihood, of which there are N.
 
     A weight of 3, from `handlers.scale`, makes three copies of an item. A weight below 1 is a power
-    of the item's likelihood.
+    of the item's likelihood. If an item's elements differ in weight, the least weight counts its
+    copies, and what is left over is a power.
 
     Attributes:
         terms: The observed sites that depend on latents.
-        copies: [N], how often each item counts; 0 for rows that were added to reuse compiled code.
-        scored: [N], False for those rows, and for a scalar `numpyro.factor`, which is no
-            observation. Both come last.
-        seen: [N], False also for items that are masked out altogether.
+        copies: [N], how often each item counts; 0 for padding, the rows that were added to reuse
+            compiled code.
+        scored: [N], False for padding, and for a scalar `numpyro.factor`, which is no observation.
+            Both come last.
+        seen: [N], as `scored`, but False also for items that are masked out altogether.
         tempered: Whether any item's likelihood is raised to a power.
     """
 
@@ -66,6 +72,7 @@ class Factors(Immutable):
 
     @property
     def size(self) -> int:
+        """N, the number of items, padding included."""
         return len(self.copies)
 
     def log_likelihood(
@@ -80,12 +87,15 @@ class Factors(Immutable):
 
         Args:
             replay: The model's execution.
-            variances: By site, those of the parameters that its distribution smooths over.
+            variances: By site, the variances of the parameters that its distribution is to smooth
+                over, as for `Replay.log_density`.
             weighted: Whether to apply the powers, which belong to fitting alone.
-            only: Leave out all sites but this one.
+            only: The name of one site, to leave out all the others.
         """
         total = jnp.zeros(len(self.copies))
-        for term in (each for each in self.terms if only in (None, each.site)):
+        for term in self.terms:
+            if only not in (None, term.site):
+                continue
             site = replay.sites[term.site]
             density = replay.log_density(term.site, (variances or {}).get(term.site))
             density = term.by_item(jnp.broadcast_to(density, site.batch_shape))
@@ -103,90 +113,119 @@ def find_factors(
     axes: Mapping[str, int | None],
     unpadded: int | None = None,
 ) -> Factors:
-    """Number the items of the observed sites that depend on `latents`.
+    """Number the items of the observed sites that depend on `latents`, and count their copies.
 
     Args:
-        program, flow: The model.
-        latents: The GPs and the latent sites.
-        axes: For each site, its axis that lines up with a GP's rows, if one does.
+        program, flow: The traced model, and the flow of labels through its graph.
+        latents: The names of the GPs and the latent sites.
+        axes: For each observed site, its axis that lines up with a GP's rows, if one does.
         unpadded: The number of items that are not padding, if some are.
     """
-    terms, firsts, size = [], dict[int, int](), 0
-    penalties = [k for k in program.named("observed") if program.sites[k].shape == (0,)]
-    for name in sorted(program.named("observed"), key=penalties.__contains__):
+    terms, size = [], 0
+    first_by_length: dict[int, int] = {}  # sites that line up with as many rows share their items
+    observed = program.named("observed")
+    scalar_factors = [name for name in observed if program.sites[name].shape == (0,)]
+    for name in sorted(observed, key=lambda name: name in scalar_factors):
         shape, axis = program.sites[name].batch_shape, axes.get(name)
         if program.parents(name).isdisjoint(latents) or not math.prod(shape):
             continue
         count = math.prod(shape) if axis is None else shape[axis]
-        first = size if axis is None else firsts.setdefault(count, size)
+        first = size if axis is None else first_by_length.setdefault(count, size)
         terms.append(Term(name, axis, first, first + count))
         size = max(size, first + count)
 
+    # The least positive weight and the greatest weight among each item's elements.
     least, most = np.full(size, np.inf), np.zeros(size)
     tempered = False
     for term in terms:
-        site, own = program.sites[term.site], slice(term.first, term.last)
+        site, items = program.sites[term.site], slice(term.first, term.last)
         weights = np.ones(site.batch_shape)
-        for variable in (each for each in (site.mask, site.weight) if each is not None):
+        for variable in (site.mask, site.weight):
+            if variable is None:
+                continue
             if program.graph.ancestors[variable]:  # it is learned, so it cannot count copies
-                least[own], tempered = 1.0, True
+                least[items], tempered = 1.0, True
             else:
                 weights = weights * flow.constant(variable)
         weights = term.by_item(weights)
-        least[own] = np.minimum(least[own], np.where(weights > 0, weights, np.inf).min(axis=1))
-        most[own] = np.maximum(most[own], weights.max(axis=1))
+        least[items] = np.minimum(least[items], np.where(weights > 0, weights, np.inf).min(axis=1))
+        most[items] = np.maximum(most[items], weights.max(axis=1))
     seen = most > 0
     copies = np.where(seen, np.maximum(least, 1.0), 1.0)
     tempered |= bool(np.any(seen & ((least != copies) | (most != copies))))
-    kept = np.arange(size) < (size if unpadded is None else unpadded)
-    scored = kept & (np.arange(size) < size - sum(term.site in penalties for term in terms))
-    return Factors(tuple(terms), copies * kept, scored, seen & scored, tempered)
+
+    is_data = np.arange(size) < (size if unpadded is None else unpadded)
+    num_scalar_factors = sum(term.site in scalar_factors for term in terms)
+    scored = is_data & (np.arange(size) < size - num_scalar_factors)
+    return Factors(tuple(terms), copies * is_data, scored, seen & scored, tempered)
 
 
-def row_axes(program: Program, flow: Flow, names: Collection[str]) -> dict[str, int]:
-    """For each observed site, an axis along which element n reads only row n of one of `names`."""
+def row_axes(program: Program, flow: Flow, gps: Collection[str]) -> dict[str, int]:
+    """For each observed site, an axis along which element n reads only row n of one of `gps`.
+
+    The axis is one of the site's log density. A site that has no such axis is left out.
+    """
     axes: dict[str, int] = {}
-    for name in sorted(names):
-        rows = follow(program, flow, name)
+    for name in sorted(gps):
+        by_variable = follow(program, flow, name)
         for observed in program.named("observed"):
-            site, found = program.sites[observed], None
-            for variable, own, keys in density_links(program, site):
-                if variable in rows:
-                    found = carry(rows[variable], keys, own).union(found)
-            if found is None or not found.single:
+            site, rows_read = program.sites[observed], None
+            for variable, density_keys, variable_keys in density_links(program, site):
+                if variable in by_variable:
+                    rows_read = carry(by_variable[variable], variable_keys, density_keys).union(
+                        rows_read
+                    )
+            if rows_read is None or not rows_read.single:
                 continue
             for axis in reversed(range(len(site.batch_shape))):
-                expected = Labels.along(site.batch_shape, axis).high
+                own_row = LabelRanges.along(site.batch_shape, axis).high
                 same_length = site.batch_shape[axis] == program.sites[name].shape[0]
-                if same_length and np.all((found.high == expected) | (found.high < 0)):
+                if same_length and np.all((rows_read.high == own_row) | (rows_read.high < 0)):
                     axes.setdefault(observed, axis)
     return axes
 
 
-def follow(program: Program, flow: Flow, name: str, axis: int = 0) -> dict[Variable, Labels]:
-    """Which rows (or columns) of a site each variable reads, also through sites' locations."""
-    start = {program.sites[name].value: Labels.along(program.sites[name].shape, axis)}
-    found = flow.forward(start)
-    lineages = {other: program.lineage(other) for other, s in program.sites.items() if s.affine}
-    for other in sorted(lineages, key=lambda other: len(lineages[other])):  # parents come first
+def follow(program: Program, flow: Flow, name: str, axis: int = 0) -> dict[Variable, LabelRanges]:
+    """For each variable that depends on a site or a GP, which of its indices are read.
+
+    A latent site is an input of the graph, so labels would stop at its location. Here they are
+    passed on to its value, which is that location plus noise.
+
+    Args:
+        program, flow: The traced model, and the flow of labels through its graph.
+        name, axis: The site or the GP, and the axis whose indices are followed.
+    """
+    start = {program.sites[name].value: LabelRanges.along(program.sites[name].shape, axis)}
+    reached = flow.forward(start)
+    affine_sites = [other for other, site in program.sites.items() if site.affine]
+    for other in sorted(
+        affine_sites, key=lambda other: len(program.lineage(other))
+    ):  # parents first
         site = program.sites[other]
-        if other != name and site.affine and (mean := site.affine.arrays[0]) in found:
-            start[site.value] = found[mean]
-            found = flow.forward(start)
-    return found
+        if other != name and site.affine and (location := site.affine.arrays[0]) in reached:
+            start[site.value] = reached[location]
+            reached = flow.forward(start)
+    return reached
 
 
 def density_links(program: Program, site: Site) -> Iterator[tuple[Variable, Keys, Keys]]:
-    """The variables behind an observed site's log density, with keys for the density and for them.
+    """Link an observed site's log density to each of its `parts` that depends on an unknown.
 
-    A distribution with closed forms of its own is trusted to keep its batch elements apart.
+    A distribution with closed forms of its own is not in the graph. It is trusted to keep its batch
+    elements apart, so that each reads only its own part of a parameter.
+
+    Yields:
+        The variable, a key for each element of the density, and a key for each element of the
+        variable. An element of the density reads the elements that have its key.
     """
-    for variable in (each for each in site.parts if program.graph.ancestors[each]):
+    for variable in site.parts:
+        if not program.graph.ancestors[variable]:
+            continue
         shape, batch = program.graph.shapes[variable], site.batch_shape
         if site.description and variable in site.description.arrays:
             batch = site.description.filled(lambda _: None).batch_shape
         if shape[: len(batch)] == batch:
-            own = np.broadcast_to(numbered(batch), site.batch_shape)
-            yield variable, own, numbered(shape, ignoring=range(len(batch), len(shape)))
-        else:
+            density_keys = np.broadcast_to(numbered(batch), site.batch_shape)
+            yield variable, density_keys, numbered(shape, ignoring=range(len(batch), len(shape)))
+        else:  # every element may read all of it
             yield variable, np.zeros(site.batch_shape, np.intp), np.zeros(shape, np.intp)

@@ -13,12 +13,22 @@ from ambigp.inference.trace.call import unmasked, unwrapped
 
 _MULTIVARIATE = dist.MultivariateNormal, dist.LowRankMultivariateNormal
 _LOCATION_SCALE = (
-    *(dist.StudentT, dist.Cauchy, dist.Laplace, dist.SoftLaplace, dist.Logistic, dist.Gumbel),
+    dist.StudentT,
+    dist.Cauchy,
+    dist.Laplace,
+    dist.SoftLaplace,
+    dist.Logistic,
+    dist.Gumbel,
 )
 _FLAT = dist.ImproperUniform, dist.Uniform
 _LABELS = (
-    *(dist.BernoulliLogits, dist.BernoulliProbs, dist.CategoricalLogits, dist.CategoricalProbs),
-    *(dist.MultinomialLogits, dist.MultinomialProbs, dist.Unit),
+    dist.BernoulliLogits,
+    dist.BernoulliProbs,
+    dist.CategoricalLogits,
+    dist.CategoricalProbs,
+    dist.MultinomialLogits,
+    dist.MultinomialProbs,
+    dist.Unit,
 )
 
 
@@ -44,22 +54,30 @@ def gaussian_parameters(distribution: dist.Distribution) -> tuple[Array, Array] 
 def standardisation(distribution: dist.Distribution, start: Any) -> tuple[Any, ...] | None:
     """A location and a scale for a site of independent elements, then its other parameters.
 
-    The density of (value - location) / scale depends on those other parameters alone. A family
-    without a location and a scale of its own is centred on `start`, the site's starting value.
-    None if the elements are not independent, or do not range over an interval.
+    They let inference treat a prior that is not Gaussian in standard units: the density of (value -
+    location) / scale depends on those other parameters alone.
+
+    A family without a location and a scale of its own is centred on `start`, the site's starting
+    value. Its scale is 1, or half the distance to the nearer bound if that is less.
+
+    Returns:
+        (location, scale, *other parameters), the first two at the site's shape. None if the
+        elements are not independent, or do not range over an interval.
     """
     base, shape = unwrapped(distribution), np.shape(start)
     support = elementwise(base.support)
     if support.event_dim or support.is_discrete or (base.event_shape and not is_flat(base)):
         return None
     if type(base) in _LOCATION_SCALE:
-        shaping = [getattr(base, k) for k in base.arg_constraints if k not in ("loc", "scale")]
-        return _broadcast(base.loc, shape), _broadcast(base.scale, shape), *shaping
+        shape_parameters = [
+            getattr(base, name) for name in base.arg_constraints if name not in ("loc", "scale")
+        ]
+        return _broadcast(base.loc, shape), _broadcast(base.scale, shape), *shape_parameters
     if support is not constraints.real and not is_bounded(support):
         return None
     lower, upper = bounds(support)
-    room = jnp.minimum(start - lower, upper - start)
-    scale = _broadcast(jnp.minimum(1.0, room / 2), shape)
+    distance_to_bound = jnp.minimum(start - lower, upper - start)
+    scale = _broadcast(jnp.minimum(1.0, distance_to_bound / 2), shape)
     return _broadcast(start, shape), scale, *jax.tree.leaves(base)
 
 
@@ -112,4 +130,5 @@ def is_measurement(distribution: dist.Distribution) -> bool:
 
 
 def _broadcast(parameter: Any, shape: tuple[int, ...]) -> Array:
+    """A parameter as floats of the given shape."""
     return jnp.broadcast_to(parameter, shape).astype(float)

@@ -1,7 +1,12 @@
 """A jaxpr as one flat list of equations, in which any value can be asked for or overridden.
 
-Two graphs are equal if they differ only in their constants. Compiled code is keyed on the graph,
-so a model that is fitted again to data of the same shape compiles nothing.
+A jaxpr, JAX's record of a traced function, nests a further jaxpr for each jitted call, and can only
+be run from start to finish. `flatten` inlines those calls and numbers the variables, so that the
+analyses in this package can walk it in either direction. `GraphValues` computes just the variables
+that are wanted.
+
+Two graphs are equal if they differ only in their constants. Compiled code is keyed on the graph, so
+a model that is fitted again to data of the same shape compiles nothing.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -12,21 +17,26 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax import Array
-from jax.extend.core import Literal, Primitive
+from jax.extend.core import JaxprEqn, Literal, Primitive
 from jax.extend.core.primitives import copy_p
 
 type Variable = int
+"""A value in a graph, by its number."""
 
+# Primitives that hold a jaxpr, each with the name of the parameter that holds it.
 _INLINED = {"jit": "jaxpr", "closed_call": "call_jaxpr", "call": "call_jaxpr"}
 _WRAPPERS = {"custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr", "remat2": "jaxpr"}
-_ORDERS = 2  # a rule calls its own function, so following rules never ends by itself
+# How many orders of custom derivatives enter a graph's key. A derivative's rule calls its own
+# function, so following the rules never ends by itself.
+_ORDERS = 2
 
 
 class Equation(NamedTuple):
-    """outputs = primitive(*inputs, **params).
+    """One step of a graph: outputs = primitive(*inputs, **params).
 
-    A wrapper, such as a function with its own derivative, is evaluated whole. Its `body` shows
-    which elements it reads.
+    A *wrapper* is a function with a custom derivative, or one under `jax.checkpoint`. Inlining
+    would lose what makes it special, so it stays one equation and is evaluated whole. Its `body`
+    holds the equations inside it, which show what it reads. Any other equation has no body.
     """
 
     primitive: Primitive
@@ -37,14 +47,17 @@ class Equation(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Graph:
-    """The equations in order, over variables that are numbered from 0.
+class ComputationGraph:
+    """A traced function, as equations over variables that are numbered from 0.
 
     Attributes:
-        shapes: Of each variable.
-        literals: The variables that are whole numbers or infinite, with their values.
-        constants: The variables for all other data, whose values are kept outside the graph.
-        key: Everything that compiled code depends on.
+        equations: In the order of execution.
+        shapes: The shape of each variable.
+        inputs, outputs: The function's flattened arguments and results.
+        literals: The scalars that are whole numbers or not finite, with their values.
+        constants: The variables for all other data. Their values are kept outside the graph, and
+            are arguments of compiled code.
+        key: Everything that compiled code depends on. Graphs with equal keys are equal.
     """
 
     equations: tuple[Equation, ...]
@@ -59,7 +72,7 @@ class Graph:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Graph) and self.key == other.key)
+        return self is other or (isinstance(other, ComputationGraph) and self.key == other.key)
 
     @cached_property
     def _hash(self) -> int:
@@ -72,145 +85,163 @@ class Graph:
 
     @cached_property
     def producers(self) -> dict[Variable, Equation]:
-        """The equation that computes each variable."""
-        return {out: each for each in self.expanded + self.equations for out in each.outputs}
+        """The equation that computes each variable: for a wrapper's result, the whole wrapper."""
+        equations = self.expanded + self.equations  # the later entries win
+        return {output: equation for equation in equations for output in equation.outputs}
 
     @cached_property
     def ancestors(self) -> list[frozenset[Variable]]:
         """For each variable, the inputs of the graph that it depends on."""
-        found = [frozenset[Variable]()] * len(self.shapes)
+        ancestors = [frozenset[Variable]()] * len(self.shapes)
         for variable in self.inputs:
-            found[variable] = frozenset([variable])
-        for each in self.expanded:
-            for output in each.outputs:
-                found[output] = frozenset().union(*(found[i] for i in each.inputs))
-        return found
+            ancestors[variable] = frozenset([variable])
+        for equation in self.expanded:
+            for output in equation.outputs:
+                ancestors[output] = frozenset().union(*(ancestors[i] for i in equation.inputs))
+        return ancestors
 
 
-class Evaluation:
-    """A graph's values, each computed when it is first asked for.
+class GraphValues:
+    """A graph's values, indexed by variable. Each is computed when it is first asked for.
 
     Args:
         graph: The graph.
-        constants: The values of its constants.
+        constants: The values of `graph.constants`.
         supply: Gives an input's value. It may itself ask for other values.
-        given: Values that replace those which the graph would compute.
+        overrides: Values that replace those which the graph would compute.
     """
 
     def __init__(
         self,
-        graph: Graph,
+        graph: ComputationGraph,
         constants: Sequence[Any],
         supply: Callable[[Variable], Any],
-        given: Mapping[Variable, Any] | None = None,
+        overrides: Mapping[Variable, Any] | None = None,
     ) -> None:
         self.graph, self.supply = graph, supply
         self.known = graph.literals | dict(zip(graph.constants, constants, strict=True))
-        self.known |= given or {}
+        self.known |= overrides or {}
 
     def __getitem__(self, variable: Variable) -> Array:
-        wanted = [variable]
-        while wanted:
-            if wanted[-1] in self.known:
-                wanted.pop()
-            elif (equation := self.graph.producers.get(wanted[-1])) is None:
-                self.known[wanted[-1]] = self.supply(wanted[-1])
-            elif missing := [each for each in equation.inputs if each not in self.known]:
-                wanted += missing
+        stack = [variable]
+        while stack:
+            if stack[-1] in self.known:
+                stack.pop()
+            elif (equation := self.graph.producers.get(stack[-1])) is None:
+                self.known[stack[-1]] = self.supply(stack[-1])
+            elif missing := [operand for operand in equation.inputs if operand not in self.known]:
+                stack += missing
             else:
-                results = apply(equation, [self.known[each] for each in equation.inputs])
+                results = apply(equation, [self.known[operand] for operand in equation.inputs])
                 for output, value in zip(equation.outputs, results, strict=True):
                     self.known.setdefault(output, value)
-        found: Array = self.known[variable]
-        return found
+        result: Array = self.known[variable]
+        return result
 
 
 def apply(equation: Equation, operands: Sequence[Any], **changes: Any) -> Sequence[Any]:
-    """An equation's results for any operands, with `changes` to its parameters."""
+    """Run an equation on `operands`, with `changes` to its parameters, and list its results."""
     primitive = equation.primitive
     results = primitive.bind(*operands, **primitive.get_bind_params(equation.params | changes))
     return list(results) if primitive.multiple_results else [results]
 
 
-def flatten(closed_jaxpr: Any, orders: int = _ORDERS) -> tuple[Graph, list[Any]]:
-    """The graph of what `jax.make_jaxpr` gives, and the values of its constants.
+def flatten(closed_jaxpr: Any, orders: int = _ORDERS) -> tuple[ComputationGraph, list[Any]]:
+    """Turn what `jax.make_jaxpr` gives into a graph.
 
-    Its key tells apart functions whose own rules differ in so many `orders` of derivatives.
+    Args:
+        closed_jaxpr: The traced function. A jaxpr that has no constants will also do.
+        orders: The graph's key tells apart two functions whose custom derivatives differ, up to
+            this order.
+
+    Returns:
+        The graph, and the values of its constants.
     """
-    parameter_keys: dict[int, Hashable] = {}  # a jitted function's equations recur
+    parameter_keys: dict[int, Hashable] = {}  # by id, as a jitted function's equations recur
     shapes: list[tuple[int, ...]] = []
     literals: dict[Variable, Any] = {}
     constants: dict[Variable, Any] = {}
-    key: list[Hashable] = []
+    key_parts: list[Hashable] = []
 
-    def new(aval: Any) -> Variable:
+    def new_variable(aval: Any) -> Variable:
         shapes.append(tuple(getattr(aval, "shape", ())))
-        key.append(str(aval))
+        key_parts.append(str(aval))
         return len(shapes) - 1
 
-    def constant(aval: Any, value: Any) -> Variable:
-        variable = new(aval)
+    def new_constant(aval: Any, value: Any) -> Variable:
+        variable = new_variable(aval)
         if np.ndim(value) == 0 and isinstance(value, np.ndarray | int | float):
             # Other numbers, such as a mean of the data, may differ from one fit to the next.
             if not np.isfinite(value) or value == np.round(value):
                 literals[variable] = value
-                key.append(str(value))
+                key_parts.append(str(value))
                 return variable
             value = np.asarray(value, aval.dtype)
         constants[variable] = np.asarray(value) if isinstance(value, np.ndarray) else value
         return variable
 
-    def walk(closed: Any, arguments: Sequence[Variable], out: list[Equation]) -> list[Variable]:
+    def walk(
+        closed: Any, arguments: Sequence[Variable], equations: list[Equation]
+    ) -> list[Variable]:
+        """Append a jaxpr's equations, applied to `arguments`, and return its results' variables."""
         jaxpr = getattr(closed, "jaxpr", closed)
-        values = zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True)
-        names = {var: constant(var.aval, value) for var, value in values}
-        names |= zip(jaxpr.invars, arguments, strict=True)
+        constant_values = zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True)
+        variables = {var: new_constant(var.aval, value) for var, value in constant_values}
+        variables |= zip(jaxpr.invars, arguments, strict=True)
 
-        def read(atom: Any) -> Variable:
-            return constant(atom.aval, atom.val) if isinstance(atom, Literal) else names[atom]
+        def variable_of(atom: Any) -> Variable:
+            return (
+                new_constant(atom.aval, atom.val) if isinstance(atom, Literal) else variables[atom]
+            )
 
         for eqn in jaxpr.eqns:
-            name, inputs = eqn.primitive.name, tuple(map(read, eqn.invars))
+            name, inputs = eqn.primitive.name, tuple(map(variable_of, eqn.invars))
             if name in _INLINED:
-                results = walk(eqn.params[_INLINED[name]], inputs, out)
+                results = walk(eqn.params[_INLINED[name]], inputs, equations)
             else:
-                results = [new(var.aval) for var in eqn.outvars]
+                results = [new_variable(var.aval) for var in eqn.outvars]
                 body: list[Equation] = []
                 if name in _WRAPPERS:
-                    inner = zip(
-                        walk(eqn.params[_WRAPPERS[name]], inputs, body), results, strict=True
-                    )
-                    body += [Equation(copy_p, (a,), (b,), {}) for a, b in inner]
-                out.append(Equation(eqn.primitive, inputs, (*results,), eqn.params, (*body,)))
+                    inner_results = walk(eqn.params[_WRAPPERS[name]], inputs, body)
+                    for inner, outer in zip(inner_results, results, strict=True):
+                        body.append(Equation(copy_p, (inner,), (outer,), {}))
+                equations.append(Equation(eqn.primitive, inputs, (*results,), eqn.params, (*body,)))
                 if id(eqn) not in parameter_keys:
                     parameter_keys[id(eqn)] = _parameters_key(eqn, orders)
-                key.append((name, inputs, parameter_keys[id(eqn)]))
-            names |= zip(eqn.outvars, results, strict=True)
-        return [read(atom) for atom in jaxpr.outvars]
+                key_parts.append((name, inputs, parameter_keys[id(eqn)]))
+            variables |= zip(eqn.outvars, results, strict=True)
+        return [variable_of(atom) for atom in jaxpr.outvars]
 
     equations: list[Equation] = []
-    inputs = tuple(new(var.aval) for var in getattr(closed_jaxpr, "jaxpr", closed_jaxpr).invars)
+    inputs = tuple(
+        new_variable(var.aval) for var in getattr(closed_jaxpr, "jaxpr", closed_jaxpr).invars
+    )
     outputs = tuple(walk(closed_jaxpr, inputs, equations))
-    whole = (*key, outputs, *constants)
-    graph = Graph((*equations,), (*shapes,), inputs, outputs, literals, (*constants,), whole)
+    key = (*key_parts, outputs, *constants)
+    graph = ComputationGraph(
+        (*equations,), (*shapes,), inputs, outputs, literals, (*constants,), key
+    )
     return graph, list(constants.values())
 
 
 def _expand(equations: Sequence[Equation]) -> Iterator[Equation]:
-    for each in equations:
-        yield from _expand(each.body) if each.body else [each]
+    for equation in equations:
+        if equation.body:
+            yield from _expand(equation.body)
+        else:
+            yield equation
 
 
-def _parameters_key(eqn: Any, orders: int) -> Hashable:
-    """An equation's parameters by value. A wrapper counts by its body and by its derivative."""
+def _parameters_key(eqn: JaxprEqn, orders: int) -> Hashable:
+    """A key for an equation's parameters. A wrapper counts by its body and its derivative."""
     name = eqn.primitive.name
-    kept = [_WRAPPERS[name]] if name in _WRAPPERS else sorted(eqn.params)
-    values = tuple((each, _key(eqn.params[each], orders)) for each in kept)
+    parameters = [_WRAPPERS[name]] if name in _WRAPPERS else sorted(eqn.params)
+    values = tuple((parameter, _key(eqn.params[parameter], orders)) for parameter in parameters)
     return (values, _rule_key(eqn, orders)) if orders and name.startswith("custom_") else values
 
 
 def _rule_key(eqn: Any, orders: int) -> Hashable:
-    """The derivative that a `custom_jvp` or `custom_vjp` function's own rule computes."""
+    """A key for the derivative that a `custom_jvp` or `custom_vjp` function's rule computes."""
 
     def pulled_back(*operands: Any) -> Any:
         equation = Equation(eqn.primitive, (), (), eqn.params)
@@ -225,7 +256,7 @@ def _rule_key(eqn: Any, orders: int) -> Hashable:
 
 
 def _key(value: Any, orders: int) -> Hashable:
-    """A parameter by value. A jaxpr inside it, such as a loop's body, counts with its constants."""
+    """A key for a parameter's value. A jaxpr, such as a loop's body, counts with its constants."""
     if hasattr(value, "eqns"):
         graph, constants = flatten(value, orders)
         return graph.key, _key(constants, orders)

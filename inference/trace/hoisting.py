@@ -1,8 +1,8 @@
 """A function that is called many times while only some of its arguments move.
 
-Whatever depends on the others alone is computed once. For a kernel with one lengthscale, that is
-the matrix of distances. The compiled code is keyed on the function's graph, so all models with the
-same kernel and sizes share it.
+Whatever depends only on the other arguments is computed once: it is hoisted out of the loop. For a
+kernel with one lengthscale, that is the matrix of distances. The compiled code is keyed on the
+function's graph, so all models with the same kernel and sizes share it.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,18 +12,19 @@ import jax
 from jax import Array
 
 from ambigp.inference.runtime.compilation import jit
-from ambigp.inference.trace.graph import Evaluation, Graph, Variable, flatten
+from ambigp.inference.trace.graph import ComputationGraph, GraphValues, Variable, flatten
 
 
 class Hoisted(NamedTuple):
-    """A function of a list of arrays, with the values that do not change.
+    """A function of a list of arrays, together with the values in it that do not change.
 
     Attributes:
+        graph, constants: The function, as `flatten` gives it.
         moving: The graph's inputs that do change.
-        known: The other inputs, and the last values that depend only on those.
+        known: The values of the other inputs, and of the last variables that depend only on those.
     """
 
-    graph: Graph
+    graph: ComputationGraph
     constants: list[Any]
     moving: tuple[Variable, ...]
     known: dict[Variable, Array]
@@ -35,22 +36,37 @@ class Hoisted(NamedTuple):
         arguments: Sequence[Array],
         moves: Sequence[bool],
     ) -> Self:
-        """Evaluate as much of `function` as is possible without the arguments that move."""
+        """Evaluate as much of `function` as is possible without the arguments that move.
+
+        Args:
+            function: From a list of arrays to a list of arrays.
+            arguments: A value for each argument. Only the shape and type of a moving one matter.
+            moves: For each argument, whether it will change between calls.
+        """
         graph, constants = flatten(jax.make_jaxpr(function)(arguments))
-        moving = tuple(each for each, move in zip(graph.inputs, moves, strict=True) if move)
-        still = [ancestors.isdisjoint(moving) for ancestors in graph.ancestors]
-        later = (each for each in graph.equations if not all(still[i] for i in each.inputs))
-        read = {*graph.outputs, *(i for equation in later for i in equation.inputs)}
+        moving = tuple(variable for variable, move in zip(graph.inputs, moves, strict=True) if move)
+        is_still = [ancestors.isdisjoint(moving) for ancestors in graph.ancestors]
+        read_at_each_call = set(graph.outputs)
+        for equation in graph.equations:
+            if not all(is_still[operand] for operand in equation.inputs):
+                read_at_each_call.update(equation.inputs)
         # What depends on no argument at all, such as an identity matrix, is cheaper to make anew.
-        wanted = sorted(i for i in read if still[i] and graph.ancestors[i] and i in graph.producers)
+        hoisted = sorted(
+            variable
+            for variable in read_at_each_call
+            if is_still[variable] and graph.ancestors[variable] and variable in graph.producers
+        )
         known = dict(zip(graph.inputs, arguments, strict=True))
-        found = _values(cls(graph, constants, (), known), [], wanted) if wanted else []
-        known |= zip(wanted, found, strict=True)
-        return cls(graph, constants, moving, {k: v for k, v in known.items() if k not in moving})
+        values = (
+            _compiled_evaluate(cls(graph, constants, (), known), [], hoisted) if hoisted else []
+        )
+        known |= zip(hoisted, values, strict=True)
+        known = {variable: value for variable, value in known.items() if variable not in moving}
+        return cls(graph, constants, moving, known)
 
     def __call__(self, moving: Sequence[Array]) -> list[Array]:
         """The function's results at new values of the arguments that move."""
-        return _values(self, moving, self.graph.outputs)
+        return _compiled_evaluate(self, moving, self.graph.outputs)
 
     def pull_back(self, moving: Sequence[Array], cotangents: Sequence[Any]) -> list[Array]:
         """The cotangents of the arguments that move, from those of the results."""
@@ -60,16 +76,17 @@ class Hoisted(NamedTuple):
 def _evaluate(
     function: Hoisted, moving: Sequence[Array], wanted: Sequence[Variable]
 ) -> list[Array]:
+    """The values of the `wanted` variables, at these values of the arguments that move."""
     supply = dict(zip(function.moving, moving, strict=True)).__getitem__
-    evaluation = Evaluation(function.graph, function.constants, supply, function.known)
-    return [jax.numpy.asarray(evaluation[each]) for each in wanted]
+    values = GraphValues(function.graph, function.constants, supply, function.known)
+    return [jax.numpy.asarray(values[variable]) for variable in wanted]
 
 
-_values = jit(_evaluate)
+_compiled_evaluate = jit(_evaluate)
 
 
 @jit
 def _pull_back(function: Hoisted, moving: list[Array], cotangents: list[Any]) -> list[Array]:
     _, backwards = jax.vjp(lambda x: _evaluate(function, x, function.graph.outputs), moving)
-    found: list[Array] = backwards(cotangents)[0]
-    return found
+    pulled_back: list[Array] = backwards(cotangents)[0]
+    return pulled_back

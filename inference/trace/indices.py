@@ -1,4 +1,7 @@
-"""Indices that name no group, and that JAX would silently answer with the last one."""
+"""Refusing a negative group index, which JAX would silently count from the end of the array.
+
+An index past the end is refused by `predictors.require_in_range`.
+"""
 
 from collections.abc import Collection
 from typing import Any
@@ -10,7 +13,7 @@ from numpy.typing import NDArray
 from numpyro.distributions.transforms import biject_to
 
 from ambigp.inference.trace.call import Call
-from ambigp.inference.trace.graph import Equation, Evaluation, Variable, apply
+from ambigp.inference.trace.graph import Equation, GraphValues, Variable, apply
 from ambigp.inference.trace.program import Program, Replay
 
 _OUT_OF_RANGE = 2**30
@@ -25,34 +28,47 @@ def require_known_groups(
     `x[-1]` passes, as does padding that is masked, multiplied by zero, or reads an appended zero.
     An array such as [0, -1] may be written into the model on purpose, so it counts as a group index
     only if it repeats a value, comes from an argument, or has no counterpart in the `fitted` model.
+
+    Args:
+        program, call: The traced model, and the call that it was traced from.
+        observed: The sites that matter, along with the latent sites that they depend on.
+        fitted: The model on its training data, if `program` is on new data.
     """
     indices = _negative_indices(program)
     if indices and (fitted is None or _negative_indices(fitted)):
-        indices = {k: index for k, index in indices.items() if _holds_groups(index, call)}
+        indices = {
+            variable: index for variable, index in indices.items() if _holds_groups(index, call)
+        }
     if not indices:
         return
+    # Push the negative entries out of range, so that each gather shows which results they give.
     marked = {
-        k: np.where(index < 0, np.int32(_OUT_OF_RANGE), index) for k, index in indices.items()
+        variable: np.where(index < 0, np.int32(_OUT_OF_RANGE), index)
+        for variable, index in indices.items()
     }
-    data = Evaluation(program.graph, program.constants, supply=lambda variable: None)
-    marked_data = Evaluation(program.graph, program.constants, lambda variable: None, marked)
-    names = [name for name in program.lineage(*observed) if program.sites[name].kind != "gp"]
-    names = [name for name in names if program.sites[name].kind != "param"]
-    here, elsewhere = _at_random(program, seed=0), _at_random(program, seed=1)
+    data = GraphValues(program.graph, program.constants, supply=lambda variable: None)
+    marked_data = GraphValues(program.graph, program.constants, lambda variable: None, marked)
+    lineage = program.lineage(*observed)
+    names = [name for name in lineage if program.sites[name].kind not in ("gp", "param")]
+    baseline, alternative = _at_random(program, seed=0), _at_random(program, seed=1)
     for equation in program.graph.equations:
         if equation.primitive.name != "gather" or not program.sources(equation.inputs[0]):
             continue
         if program.sources(equation.inputs[1]):
             continue
-        negative = _in_range(equation, program, data) & ~_in_range(equation, program, marked_data)
-        if not negative.any():
+        reads_negative = _in_range(equation, program, data) & ~_in_range(
+            equation, program, marked_data
+        )
+        if not reads_negative.any():
             continue
         # Change what the negative entries read, and nothing else.
         (result,) = equation.outputs
-        changed = {result: np.where(negative, elsewhere[result], here[result])}
-        moved = _at_random(program, seed=0, given=changed)
+        changed = {result: np.where(reads_negative, alternative[result], baseline[result])}
+        with_change = _at_random(program, seed=0, overrides=changed)
         if not all(
-            np.array_equal(here.log_density(name), moved.log_density(name), equal_nan=True)
+            np.array_equal(
+                baseline.log_density(name), with_change.log_density(name), equal_nan=True
+            )
             for name in names
         ):
             indexed = " and ".join(map(repr, sorted(program.sources(equation.inputs[0]))))
@@ -64,12 +80,13 @@ def require_known_groups(
 
 
 def _negative_indices(program: Program) -> dict[Variable, NDArray[Any]]:
-    """The arrays of indices that hold a negative number, by the variable that holds them wrapped.
+    """The index arrays that hold a negative number, each keyed by the variable of its wrapped form.
 
-    JAX wraps an index i into an axis of length n as select(i < 0, i, i + n).
+    JAX wraps an index i into an axis of length n as select_n(i < 0, i, i + n), which is the pattern
+    that is sought here.
     """
     graph, indices = program.graph, {}
-    data = Evaluation(graph, program.constants, supply=lambda variable: None)
+    data = GraphValues(graph, program.constants, supply=lambda variable: None)
     for equation in graph.equations:
         if equation.primitive.name != "select_n" or len(equation.inputs) != 3:
             continue
@@ -94,14 +111,14 @@ def _holds_groups(index: NDArray[Any], call: Call) -> bool:
     return is_argument or len(np.unique(index)) < index.size
 
 
-def _in_range(gather: Equation, program: Program, data: Evaluation) -> NDArray[np.bool_]:
+def _in_range(gather: Equation, program: Program, data: GraphValues) -> NDArray[np.bool_]:
     """Which results of `array[index]` have an index inside the array."""
     operands = np.ones(program.graph.shapes[gather.inputs[0]]), data[gather.inputs[1]]
     (ones,) = apply(gather, operands, mode=lax.GatherScatterMode.FILL_OR_DROP, fill_value=0)
     return np.asarray(ones == 1)
 
 
-def _at_random(program: Program, seed: int, given: dict[Variable, Any] | None = None) -> Replay:
+def _at_random(program: Program, seed: int, overrides: dict[Variable, Any] | None = None) -> Replay:
     """The model with every unknown at a random value near the middle of its range."""
 
     def supply(name: str, replay: Replay) -> Any:
@@ -115,4 +132,4 @@ def _at_random(program: Program, seed: int, given: dict[Variable, Any] | None = 
         transform = biject_to(support)
         return transform(rng.uniform(0.01, 0.1, transform.inverse_shape(site.shape)))
 
-    return Replay(program, supply, given)
+    return Replay(program, supply, overrides)

@@ -1,4 +1,14 @@
-"""Laying out the predictors and their sources, so that each cost stays as low as it can."""
+"""Laying out the proved predictors and their sources, so that inference costs as little as it can.
+
+The layout decides only how the same model is computed. It settles:
+
+- which columns of η [N, D] each cut takes, and which columns form a block;
+- over which columns the likelihood has a closed form;
+- which GPs' residuals are integrated out item by item, instead of being inferred;
+- whether each source in a block is dense, shared by a GP's outputs, or in groups.
+
+`structure.py` describes the result.
+"""
 
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -11,11 +21,18 @@ from ambigp.inference.trace.flow import Flow
 from ambigp.inference.trace.predictors import Cut, Obstacle, Proof
 from ambigp.inference.trace.program import Program
 from ambigp.inference.trace.reads import Reads
-from ambigp.inference.trace.structure import MOST_QUADRATURE, Block, Cuts, Shape, Source, Structure
+from ambigp.inference.trace.structure import (
+    MOST_QUADRATURE,
+    Block,
+    Cuts,
+    GPShape,
+    LatentStructure,
+    NoiseSource,
+)
 
 FEWEST_GROUPED = 128
 """Smaller group effects are cheaper to keep in the dense part than to eliminate."""
-_MOST_IN_A_GROUP = 8
+_MOST_IN_A_GROUP = 8  # elements of one group, over all the sources that are eliminated together
 _MOST_PREDICTORS = 8  # beside the outputs of vector-valued GPs
 
 
@@ -24,26 +41,40 @@ def lay_out(
     flow: Flow,
     factors: Factors,
     proof: Proof,
-    gps: Mapping[str, Shape],
+    gps: Mapping[str, GPShape],
     gaussian: Collection[str],
-) -> Structure | Obstacle:
-    """Arrange a proof's cuts."""
+) -> LatentStructure | Obstacle:
+    """Arrange a proof's cuts as a structure.
+
+    Args:
+        program, flow: The traced model, and the flow of labels through its graph.
+        factors, proof: Its items, and the cuts that hold their predictors.
+        gps: The shapes of each GP.
+        gaussian: The names of the Gaussian latent sites.
+
+    Returns:
+        The structure; or an obstacle if an item has too many predictors, or joins different rows of
+        a GP in a nonlinear step.
+    """
     latents = {*gps, *gaussian}
     cuts, spans = _columns(program, proof, latents)
-    outputs = sum(gp.values[1] for gp in gps.values() if gp.values[1:])
-    if spans[-1].last > _MOST_PREDICTORS + outputs:
+    width = spans[-1].last
+    num_outputs = sum(gp.values[1] for gp in gps.values() if gp.values[1:])
+    if width > _MOST_PREDICTORS + num_outputs:
         name = factors.terms[0].site
-        return Obstacle(f"the likelihood of site {name!r} couples {spans[-1].last} latent values")
-    reads = Reads(program, flow, cuts, len(factors.copies), spans[-1].last)
+        return Obstacle(f"the likelihood of site {name!r} couples {width} latent values")
+
+    # The row that each item reads, for each latent of which no item reads two.
+    reads = Reads(program, flow, cuts, factors.size, width)
     rows = {}
     for name in sorted(latents):
         site = program.sites[name]
         scale_shape = program.graph.shapes[site.gaussian.arrays[1]] if site.gaussian else ()
-        multivariate = len(scale_shape) > len(site.shape)
-        if len(site.shape) <= multivariate:  # it has no axis of independent rows
+        event_axes = 1 if len(scale_shape) > len(site.shape) else 0  # 1 if it is multivariate
+        if len(site.shape) <= event_axes:  # it has no axis of independent rows
             continue
-        if (found := reads.row_of_each_item(name)) is not None:
-            rows[name] = found
+        if (row_of_item := reads.row_of_each_item(name)) is not None:
+            rows[name] = row_of_item
         elif name in gps and reads.in_several_cuts(name):
             return Obstacle(
                 f"the likelihood of site {factors.terms[0].site!r} couples items: it joins "
@@ -53,110 +84,152 @@ def lay_out(
     alone = {span.first for span in spans if span.last == span.first + 1}
     smooth = tuple(smoothable(program, factors, cuts, alone))
     quadratic = () if smooth else quadratic_columns(program, factors, cuts)
-    closed = {*quadratic, *(() if factors.tempered else (column for *_, column in smooth))}
+    closed_form = set(quadratic)
+    if not factors.tempered:  # a distribution's closed form does not hold for a power of it
+        closed_form.update(column for _, _, column in smooth)
+
+    # A residual is integrated out if each of its rows reaches one item at most, and no latent site,
+    # and if quadrature can cover all the columns that this makes uncertain.
     private = [
         name
         for name, gp in gps.items()
         if gp.residual
         and name in rows
         and np.bincount(rows[name][rows[name] >= 0], minlength=1).max() <= 1
-        and not _children(program, name, program.named("latent"))
+        and not _descendants(program, name, program.named("latent"))
     ]
-    noisy = (range(s.first, s.last) for s in spans if not s.latents.isdisjoint(private))
-    if len({column for columns in noisy for column in columns} - closed) > MOST_QUADRATURE:
+    uncertain = {
+        column
+        for span in spans
+        if not span.latents.isdisjoint(private)
+        for column in range(span.first, span.last)
+    }
+    if len(uncertain - closed_form) > MOST_QUADRATURE:
         private = []
 
-    def block(span: _Span) -> Block:
+    def block(span: _BlockColumns) -> Block:
         sources = [
-            s for name in sorted(span.latents) for s in _sources(program, gps, private, name)
+            source
+            for name in sorted(span.latents)
+            for source in _sources(program, gps, private, name)
         ]
         return _block(span, sources, reads, rows, gaussian)
 
+    def unless_in_order(name: str) -> np.ndarray | None:
+        """The row of a latent that each item reads, or None if item n simply reads row n."""
+        same_length = program.sites[name].shape[0] == len(rows[name])
+        return None if same_length and np.all(rows[name] == np.arange(factors.size)) else rows[name]
+
     blocks = tuple(map(block, spans))
-    whole = blocks[0] if len(spans) == 1 else block(_Span(0, spans[-1].last, latents))
-    in_order = np.arange(len(factors.copies))
-    kept = {
-        name: None if program.sites[name].shape[0] == len(row) and np.all(row == in_order) else row
-        for name, row in rows.items()
-    }
-    return Structure(cuts, blocks, whole, kept, tuple(sorted(private)), smooth, quadratic)
+    return LatentStructure(
+        cuts=cuts,
+        blocks=blocks,
+        whole=blocks[0] if len(spans) == 1 else block(_BlockColumns(0, width, latents)),
+        rows={name: unless_in_order(name) for name in rows},
+        private=tuple(sorted(private)),
+        smooth=smooth,
+        quadratic=quadratic,
+    )
 
 
-class _Span(NamedTuple):
-    """A block's columns and latents."""
+class _BlockColumns(NamedTuple):
+    """A block's columns, from `first` up to but not including `last`, and its latents."""
 
     first: int
     last: int
     latents: set[str]
 
 
-def _columns(program: Program, proof: Proof, latents: set[str]) -> tuple[Cuts, list[_Span]]:
-    """Give each cut its columns, block by block."""
+def _columns(program: Program, proof: Proof, latents: set[str]) -> tuple[Cuts, list[_BlockColumns]]:
+    """Give each cut its columns among the predictors, block by block."""
+    # A slot is a list of cuts that can take the same columns.
     slots: list[list[Cut]] = []
     for cut in proof.cuts:
-        slot = next((s for s in slots if all(_can_share(cut, other) for other in s)), None)
-        slots.append([cut]) if slot is None else slot.append(cut)
-    behind = [program.sources(*(cut.variable for cut in slot)) & latents for slot in slots]
+        for slot in slots:
+            if all(_can_share(cut, other) for other in slot):
+                slot.append(cut)
+                break
+        else:
+            slots.append([cut])
+    slot_latents = [program.sources(*(cut.variable for cut in slot)) & latents for slot in slots]
+
+    # A family is the latents of one block: those that meet in a value, and those that they read.
     families: list[set[str]] = []
-    for names in (*behind, *proof.meetings):
+    for names in (*slot_latents, *proof.meetings):
         family = program.lineage(*names) & latents
         related = [other for other in families if other & family]
         families = [other for other in families if not other & family] + [family.union(*related)]
     families.sort(key=min)
     families[0] |= latents.difference(*families)  # a GP that nothing reads keeps its prior
+
     cuts, spans, column = [], [], 0
     for family in families:
         first = column
-        for slot in (slot for slot, names in zip(slots, behind, strict=True) if names <= family):
-            cuts += [(cut, column) for cut in slot]
-            column += slot[0].width
-        spans.append(_Span(first, column, family))
+        for slot, names in zip(slots, slot_latents, strict=True):
+            if names <= family:
+                cuts += [(cut, column) for cut in slot]
+                column += slot[0].width
+        spans.append(_BlockColumns(first, column, family))
     return tuple(cuts), spans
 
 
 def _can_share(one: Cut, other: Cut) -> bool:
+    """Whether two cuts can take the same columns: they are equally wide, and no item reads both."""
     if one.take is None or other.take is None or one.width != other.width:
         return False
     return not np.any((one.take[:, 0] >= 0) & (other.take[:, 0] >= 0))
 
 
 def _sources(
-    program: Program, gps: Mapping[str, Shape], private: Collection[str], name: str
-) -> Iterator[Source]:
+    program: Program, gps: Mapping[str, GPShape], private: Collection[str], name: str
+) -> Iterator[NoiseSource]:
+    """The standard normal noise behind the latent `name`. A `private` residual is no source."""
     if name not in gps:
-        yield Source(name, name, program.sites[name].shape)
+        yield NoiseSource(name, name, program.sites[name].shape)
         return
-    yield Source(f"{name}_weights", name, gps[name].weights)
+    yield NoiseSource(f"{name}_weights", name, gps[name].weights)
     if gps[name].residual and name not in private:
-        yield Source(f"{name}_residual", name, gps[name].values)
+        yield NoiseSource(f"{name}_residual", name, gps[name].values)
 
 
-def _children(program: Program, name: str, among: Collection[str]) -> list[str]:
-    needed = program.lineage(*program.named("observed"))
-    return [k for k in among if k != name and k in needed and name in program.lineage(k)]
+def _descendants(program: Program, name: str, among: Collection[str]) -> list[str]:
+    """The sites `among` some that depend on `name`, and that an observation depends on."""
+    relevant = program.lineage(*program.named("observed"))
+    return [
+        other
+        for other in among
+        if other != name and other in relevant and name in program.lineage(other)
+    ]
 
 
 def _block(
-    span: _Span,
-    sources: list[Source],
+    span: _BlockColumns,
+    sources: list[NoiseSource],
     reads: Reads,
     rows: Mapping[str, np.ndarray],
     gaussian: Collection[str],
 ) -> Block:
+    """Name a block, and sort its sources into the shared, the grouped and the dense.
+
+    `rows` has the row [N] that each item reads, for each latent of which no item reads two.
+    """
     program = reads.program
-    own = [cut.variable for cut, first in reads.cuts if span.first <= first < span.last]
+    variables = [cut.variable for cut, first in reads.cuts if span.first <= first < span.last]
     name = "+".join(sorted(span.latents))
-    if len(span.latents) == 1 and own != [program.sites[name].value]:
+    if len(span.latents) == 1 and variables != [program.sites[name].value]:
         name = f"{name}[...]"
+
     weights = [source for source in sources if source.is_weights]
-    candidates = [s for s in sources if s not in weights and s.latent in rows]
-    options = (_groups(lead, candidates, reads, rows, gaussian) for lead in candidates)
-    grouped, group = max(options, key=lambda o: sum(s.size for s in o[0]), default=([], None))
-    if sum(source.size for source in grouped) < FEWEST_GROUPED:
+    candidates = [source for source in sources if source not in weights and source.latent in rows]
+    groupings = (_groups(lead, candidates, reads, rows, gaussian) for lead in candidates)
+    grouped, group = max(groupings, key=lambda grouping: _size(grouping[0]), default=([], None))
+    if _size(grouped) < FEWEST_GROUPED:
         grouped, group = [], None
+
     # A shared basis and groups exclude each other, and the larger of them gains more.
-    larger = (s for s in weights if s.size > sum(each.size for each in grouped))
-    for source in (s for s in larger if len(s.shape) == 2 and s.latent in rows):
+    for source in weights:
+        if not (source.size > _size(grouped) and len(source.shape) == 2 and source.latent in rows):
+            continue
         if (column := reads.column_of_first_output(source.latent)) is not None:
             dense = tuple(other for other in sources if other != source)
             return Block(name, span.first, span.last, source, column - span.first, dense, (), None)
@@ -164,18 +237,25 @@ def _block(
     return Block(name, span.first, span.last, None, 0, dense, tuple(grouped), group)
 
 
+def _size(sources: list[NoiseSource]) -> int:
+    return sum(source.size for source in sources)
+
+
 def _groups(
-    lead: Source,
-    candidates: list[Source],
+    lead: NoiseSource,
+    candidates: list[NoiseSource],
     reads: Reads,
     rows: Mapping[str, np.ndarray],
     gaussian: Collection[str],
-) -> tuple[list[Source], Any]:
-    """The sources that can be eliminated together with `lead`, and each item's group [N]."""
-    members, group = list[Source](), np.full_like(rows[lead.latent], -1)
+) -> tuple[list[NoiseSource], Any]:
+    """The sources that can be eliminated together with `lead`, and each item's group [N].
+
+    They must have as many rows as `lead`, and an item must read the same row of them all.
+    """
+    members, group = list[NoiseSource](), np.full_like(rows[lead.latent], -1)
     for source in (lead, *(other for other in candidates if other != lead)):
         row = rows[source.latent]
-        room = _MOST_IN_A_GROUP * lead.shape[0] - sum(member.size for member in members)
+        room = _MOST_IN_A_GROUP * lead.shape[0] - _size(members)
         agrees = np.all((row == group) | (row < 0) | (group < 0))
         if source.shape[0] == lead.shape[0] and source.size <= room and agrees:
             members, group = [*members, source], np.maximum(group, row)
@@ -183,8 +263,9 @@ def _groups(
     while leaks := [
         source
         for source in members
-        for child in _children(reads.program, source.latent, gaussian)
-        if child not in [m.latent for m in members] or not reads.row_by_row(source.latent, child)
+        for child in _descendants(reads.program, source.latent, gaussian)
+        if child not in [member.latent for member in members]
+        or not reads.row_by_row(source.latent, child)
     ]:
         members = [source for source in members if source not in leaks]
     return members, np.maximum(group, 0)

@@ -1,9 +1,11 @@
 """Each item's likelihood, averaged over Gaussian uncertainty in its predictors.
 
-This one function serves EP (the uncertainty is the cavity's), Laplace's method and the samplers
-(FITC's residual), and prediction (the posterior's). It is exact where the log likelihood is
-quadratic, or where the distribution has a closed form of its own. It integrates up to two other
-predictors by quadrature, and more by quasi-Monte Carlo.
+One function, `log_expected_likelihood`, serves EP (the uncertainty is the cavity's), Laplace's
+method and the samplers (FITC's residual), and prediction (the posterior's). It is exact where the
+log likelihood is quadratic, or where the distribution has a closed form of its own. It integrates
+up to two other predictors by quadrature, and more by quasi-Monte Carlo.
+
+To evaluate the likelihood at chosen predictors, it replays the model with the cuts overridden.
 """
 
 import math
@@ -44,7 +46,7 @@ def log_expected_likelihood(
     Args:
         problem: The model, which must have a structure.
         values: The hyperparameters.
-        beliefs: The Gaussians to average over.
+        beliefs: The Gaussians to average over, for every block.
         power: Below 1 for fractional EP.
         weighted, only: As for `Factors.log_likelihood`.
     """
@@ -53,110 +55,150 @@ def log_expected_likelihood(
     tempered = power != 1 or (weighted and problem.factors.tempered)
     uncertain = [block for block in structure.blocks if beliefs[block.name].variance is not None]
     numerical = structure.numerical(uncertain, tempered=tempered)
-    owner = {i: block for block in uncertain for i in range(block.first, block.last)}
+    block_of = {column: block for block in uncertain for column in range(block.first, block.last)}
 
-    def exact(beliefs: Beliefs, variances: dict[str, dict[str, Array]] | None = None) -> Array:
-        given = {}
+    def at_means(beliefs: Beliefs, variances: dict[str, dict[str, Array]] | None = None) -> Array:
+        """The log likelihood at the beliefs' means, smoothed by any `variances`."""
+        overrides = {}
         for cut, first in structure.cuts:
-            block = next(each for each in structure.blocks if each.first <= first < each.last)
-            own = beliefs[block.name].mean[:, first - block.first :][:, : cut.width]
-            given[cut.variable] = cut.restored(own)
-        replay = problem.replay(values, given=given)
+            block = next(block for block in structure.blocks if block.first <= first < block.last)
+            predictors = beliefs[block.name].mean[:, first - block.first :][:, : cut.width]
+            overrides[cut.variable] = cut.restored(predictors)
+        replay = problem.replay(values, overrides=overrides)
         return power * problem.factors.log_likelihood(
             replay, variances, weighted=weighted, only=only
         )
 
-    def closed(beliefs: Beliefs) -> Array:
-        left = {i: block for i, block in owner.items() if beliefs[block.name].variance is not None}
-        if quadratic := [i for i in structure.quadratic if i in left]:
-            return _quadratic(exact, beliefs, [(left[i], i - left[i].first) for i in quadratic])
+    def in_closed_form(beliefs: Beliefs) -> Array:
+        """Average over the columns that have closed forms, once the others are known."""
+        remaining = {
+            column: block
+            for column, block in block_of.items()
+            if beliefs[block.name].variance is not None
+        }
+        quadratic = [
+            (remaining[column], column - remaining[column].first)
+            for column in structure.quadratic
+            if column in remaining
+        ]
+        if quadratic:
+            return _quadratic(at_means, beliefs, quadratic)
         variances: dict[str, dict[str, Array]] = {}
-        for site, parameter, i in (each for each in structure.smooth if each[2] in left):
-            variances.setdefault(site, {})[parameter] = beliefs[left[i].name].variance[:, 0, 0]
-        return exact(beliefs, variances)
+        for site, parameter, column in structure.smooth:
+            if column in remaining:
+                variance = beliefs[remaining[column].name].variance[:, 0, 0]
+                variances.setdefault(site, {})[parameter] = variance
+        return at_means(beliefs, variances)
 
-    def integrate(columns: list[int], beliefs: Beliefs) -> Array:
+    def by_quadrature(columns: list[int], beliefs: Beliefs) -> Array:
+        """Integrate over the first of `columns`, and at each of its nodes over the others."""
         if not columns:
-            return closed(beliefs)
-        block, rest = owner[columns[0]], columns[1:]
+            return in_closed_form(beliefs)
+        block = block_of[columns[0]]
         belief, i = beliefs[block.name], columns[0] - block.first
+        adaptive_nodes = 64 if len(numerical) == 1 else 40
         return log_expectation(
-            lambda x: integrate(rest, {**beliefs, block.name: _given(belief, i, x)}),
+            lambda x: by_quadrature(
+                columns[1:], {**beliefs, block.name: _conditioned(belief, i, x)}
+            ),
             belief.mean[:, i],
             belief.variance[:, i, i],
-            nodes=_HERMITE_NODES if problem.hermite else 64 if len(numerical) == 1 else 40,
+            nodes=_HERMITE_NODES if problem.hermite else adaptive_nodes,
             adapt=not problem.hermite,
         )
 
-    drawn = sorted({owner[i].name for i in numerical if len(numerical) > MOST_QUADRATURE})
-    exactly = (block.name for block in uncertain if block.name not in drawn)
-    beliefs = {
-        **beliefs,
-        **{k: Moments(beliefs[k].mean, small.full(beliefs[k].variance)) for k in exactly},
-    }
-    return _sampled(closed, beliefs, drawn) if drawn else integrate(numerical, beliefs)
+    # With too many columns for quadrature, their blocks are drawn. The other blocks need their
+    # covariances as matrices.
+    drawn = []
+    if len(numerical) > MOST_QUADRATURE:
+        drawn = sorted({block_of[column].name for column in numerical})
+    beliefs = dict(beliefs)
+    for block in uncertain:
+        if block.name not in drawn:
+            mean, variance = beliefs[block.name]
+            beliefs[block.name] = Moments(mean, small.full(variance))
+    return _sampled(in_closed_form, beliefs, drawn) if drawn else by_quadrature(numerical, beliefs)
 
 
 def hermite_error(problem: Problem, values: Values, beliefs: Beliefs) -> Array:
-    """How far Gauss-Hermite nodes are from adaptive ones in each item's log mass, [N]."""
-    problems = (problem.replace(hermite=each) for each in (True, False))
-    fixed, adaptive = (log_expected_likelihood(each, values, beliefs) for each in problems)
+    """How far [N] `log_expected_likelihood` with Gauss-Hermite nodes is from the adaptive one."""
+    fixed = log_expected_likelihood(problem.replace(hermite=True), values, beliefs)
+    adaptive = log_expected_likelihood(problem.replace(hermite=False), values, beliefs)
     return jnp.abs(fixed - adaptive)
 
 
 def effective_draws(problem: Problem, values: Values, beliefs: Beliefs) -> Array:
-    """How many quasi-random draws count [N], where they average the likelihood."""
-    once, squared = (log_expected_likelihood(problem, values, beliefs, power=p) for p in (1.0, 2.0))
-    return DRAWS * jnp.exp(2 * once - squared)
+    """The effective number [N] of quasi-random draws in each item's average: S (E p)² / E p²."""
+    log_mean = log_expected_likelihood(problem, values, beliefs, power=1.0)
+    log_mean_square = log_expected_likelihood(problem, values, beliefs, power=2.0)
+    return DRAWS * jnp.exp(2 * log_mean - log_mean_square)
 
 
-def _given(belief: Moments, i: int, x: Array) -> Moments:
-    """A block's belief once its predictor i is known to be x [N]."""
+def _conditioned(belief: Moments, i: int, x: Array) -> Moments:
+    """A block's Gaussian, conditioned on its predictor i being x [N]."""
     mean, variance = belief
     if mean.shape[1] == 1:
         return Moments(x[:, None], None)
     # A little is left of a perfect correlation, as quadrature cannot see a variance of zero.
     gain = variance[:, i] / (1e-30 + (1 + 1e-7) * variance[:, i, i, None])
-    moved = (mean + gain * (x - mean[:, i])[:, None]).at[:, i].set(x)
-    return Moments(moved, variance - gain[:, :, None] * variance[:, None, i])
+    new_mean = (mean + gain * (x - mean[:, i])[:, None]).at[:, i].set(x)
+    return Moments(new_mean, variance - gain[:, :, None] * variance[:, None, i])
 
 
 def _quadratic(
     function: Callable[[Beliefs], Array], beliefs: Beliefs, columns: list[tuple[Block, int]]
 ) -> Array:
-    """log E exp(q(x)) for a quadratic q with gradient g and curvature H, and x ~ N(m, V).
+    """log E exp(q(x)) [N], for a quadratic q and x ~ N(m, V).
 
-    With a = (I + H V)⁻¹ g, it is q(m + V a) - aᵀV a / 2 - log |I + V H| / 2. Evaluating q at that
-    peak, and not at m, avoids a cancellation when the noise is tiny.
+    Let q have the gradient g at m, and the Hessian -H. With a = (I + H V)⁻¹ g, the result is
+
+        q(m + V a) - aᵀV a / 2 - log |I + V H| / 2.
+
+    Evaluating q at that peak, and not at m, avoids a cancellation when the noise is tiny.
+
+    Args:
+        function: Gives q [N] at the means of some beliefs.
+        beliefs: The blocks' Gaussians, which hold m and V.
+        columns: The elements of x, each as a block and a column within that block.
     """
 
-    def total(step: Array) -> tuple[Array, Array]:
+    def q_at(step: Array) -> tuple[Array, Array]:
+        """q(m + step), summed over the items and item by item."""
         moved = dict(beliefs)
         for j, (block, i) in enumerate(columns):
             mean = moved[block.name].mean + step[:, j, None] * np.eye(block.width)[i]
             moved[block.name] = Moments(mean, None)
-        each = function(moved)
-        return each.sum(), each
+        by_item = function(moved)
+        return by_item.sum(), by_item
 
-    zero = jnp.zeros((len(beliefs[columns[0][0].name].mean), len(columns)))
-    entries = [
-        [beliefs[a.name].variance[:, i, j] if a is b else zero[:, 0] for b, j in columns]
-        for a, i in columns
+    num_items = len(beliefs[columns[0][0].name].mean)
+    zero = jnp.zeros((num_items, len(columns)))
+    covariances = [
+        [
+            beliefs[block.name].variance[:, i, j] if block is other else zero[:, 0]
+            for other, j in columns
+        ]
+        for block, i in columns
     ]
-    V, identity = jnp.moveaxis(jnp.array(entries), 2, 0), jnp.eye(len(columns))
-    g, hessian_times = jax.linearize(jax.grad(lambda step: total(step)[0]), zero)
+    V, identity = jnp.moveaxis(jnp.array(covariances), 2, 0), jnp.eye(len(columns))
+    # The items are apart, so the derivatives of their sum hold those of each.
+    g, hessian_times = jax.linearize(jax.grad(lambda step: q_at(step)[0]), zero)
     H = -jax.vmap(lambda unit: hessian_times(zero + unit), out_axes=1)(identity)
     a = small.solve(identity + small.product(H, V), g)
     step = small.product(V, a)
-    return total(step)[1] - (jnp.sum(a * step, axis=1) + small.log_determinant(V, H)) / 2
+    return q_at(step)[1] - (jnp.sum(a * step, axis=1) + small.log_determinant(V, H)) / 2
 
 
 def _sampled(function: Callable[[Beliefs], Array], beliefs: Beliefs, names: list[str]) -> Array:
+    """log E exp(function) [N], over `DRAWS` quasi-random draws of the blocks with these `names`."""
     variances = {name: beliefs[name].variance for name in names}
-    roots = {k: small.root(v) if v.ndim == 3 else jnp.sqrt(v + 1e-30) for k, v in variances.items()}
+    roots = {
+        name: small.root(variance) if variance.ndim == 3 else jnp.sqrt(variance + 1e-30)
+        for name, variance in variances.items()
+    }
     ends = np.cumsum([root.shape[1] for root in roots.values()])
 
-    def one(point: Array) -> Array:
+    def at_point(point: Array) -> Array:
         drawn = dict(beliefs)
         for name, noise in zip(names, jnp.split(point, ends[:-1]), strict=True):
             step = roots[name] @ noise if roots[name].ndim == 3 else roots[name] * noise
@@ -166,6 +208,6 @@ def _sampled(function: Callable[[Beliefs], Array], beliefs: Beliefs, names: list
     # Gradients recompute a batch of draws, instead of storing them all.
     batch = 2 ** int(np.clip(np.log2(_MOST_VALUES / (len(roots[names[0]]) * ends[-1])), 0, 6))
     points = normal_points(int(ends[-1])).reshape(-1, batch, ends[-1])
-    each = lax.map(jax.checkpoint(jax.vmap(one)), points)
-    total: Array = jax.nn.logsumexp(each, axis=(0, 1))
+    log_likelihoods = lax.map(jax.checkpoint(jax.vmap(at_point)), points)
+    total: Array = jax.nn.logsumexp(log_likelihoods, axis=(0, 1))
     return total - math.log(DRAWS)

@@ -1,7 +1,12 @@
 """Which elements of its operands each element of an operation's result reads.
 
-A link gives keys to the elements of both: a result reads the operand's elements that have its key.
-An operation that is not listed here is taken to read them all.
+A *link* gives a whole number, its *key*, to each element of a result and of one operand. An element
+of the result reads the operand's elements that have the same key. For `x.sum(axis=1)` with x
+[2, 3], the result's keys are [0, 1], and those of x are [[0, 0, 0], [1, 1, 1]]. A key of -1 matches
+nothing.
+
+An operation that is not listed here is taken to read all the elements, which can make a proof fail,
+but cannot make it wrong.
 """
 
 import math
@@ -12,9 +17,10 @@ import numpy as np
 from jax import lax
 from numpy.typing import NDArray
 
-from ambigp.inference.trace.graph import Equation, Evaluation, Graph, Variable, apply
+from ambigp.inference.trace.graph import ComputationGraph, Equation, GraphValues, Variable, apply
 
 type Keys = NDArray[np.intp]
+"""A key for each element of an array, in that array's shape."""
 
 _ELEMENTWISE = frozenset(
     """
@@ -73,31 +79,48 @@ _SCANS = frozenset(["cumsum", "cumprod", "cummax", "cummin", "cumlogsumexp", "so
 
 
 def is_listed(name: str) -> bool:
-    """Whether it is known which elements a primitive reads."""
+    """Whether it is known which elements the JAX primitive of that name reads."""
     return name in {*_ELEMENTWISE, *MOVES, *_REDUCTIONS, *_SCANS, *_MATRIX_FUNCTIONS, "dot_general"}
 
 
 def _broadcasts(shape: tuple[int, ...], result: tuple[int, ...]) -> bool:
+    """Whether an operand is a scalar, or broadcasts to the result without gaining axes."""
     return not shape or (
         len(shape) == len(result) and all(a in (1, b) for a, b in zip(shape, result, strict=True))
     )
 
 
 def link(
-    graph: Graph, data_values: Evaluation, equation: Equation, position: int, output: Variable
+    graph: ComputationGraph,
+    data_values: GraphValues,
+    equation: Equation,
+    position: int,
+    output: Variable,
 ) -> tuple[Keys, Keys] | None:
-    """Keys for an equation's output and for one of its operands; None if they pair off in order."""
+    """Link one output of an equation to one of its operands.
+
+    Args:
+        graph: The graph that the equation is in.
+        data_values: Its values that depend on the data alone, such as indices.
+        equation, position, output: The equation, the operand's place among its inputs, and the
+            output's variable.
+
+    Returns:
+        The output's keys and the operand's keys; or None if both have the same shape, and each
+        element reads its counterpart.
+    """
     name, params = equation.primitive.name, equation.params
-    shapes = [graph.shapes[each] for each in equation.inputs]
+    shapes = [graph.shapes[operand] for operand in equation.inputs]
     shape, result = shapes[position], graph.shapes[output]
-    data = range(len(shapes))[MOVES.get(name, slice(0))]
-    indices = [each for i, each in enumerate(equation.inputs) if i not in data]
-    if data and not any(graph.ancestors[each] for each in indices):
-        operands = [
-            np.zeros(shapes[i]) if i in data else data_values[each]
-            for i, each in enumerate(equation.inputs)
-        ]
-        return _moved(equation, operands, position, equation.outputs.index(output))
+    if name in MOVES:
+        moved_positions = range(len(shapes))[MOVES[name]]
+        indices = [operand for i, operand in enumerate(equation.inputs) if i not in moved_positions]
+        if not any(graph.ancestors[index] for index in indices):
+            operands = [
+                np.zeros(shapes[i]) if i in moved_positions else data_values[operand]
+                for i, operand in enumerate(equation.inputs)
+            ]
+            return _moved(equation, operands, position, equation.outputs.index(output))
     if name in _ELEMENTWISE and _broadcasts(shape, result):
         keys = numbered(shape)
         return None if shape == result else (np.broadcast_to(keys, result), keys)
@@ -106,53 +129,85 @@ def link(
     if name in _SCANS:
         keys = numbered(shape, ignoring=[params["dimension" if name == "sort" else "axis"]])
         return keys, keys
-    if name == "triangular_solve" and position == 1:
-        keys = numbered(shape, ignoring=[len(shape) - 1 - params["left_side"]])
+    if name == "triangular_solve" and position == 1:  # each right-hand side is solved by itself
+        solved_axis = len(shape) - 2 if params["left_side"] else len(shape) - 1
+        keys = numbered(shape, ignoring=[solved_axis])
         return keys, keys
     if name in _MATRIX_FUNCTIONS:
-        return tuple(numbered(s, ignoring=[len(s) - 2, len(s) - 1]) for s in (result, shape))  # type: ignore[return-value]
+        return _by_matrix(result), _by_matrix(shape)
     if name == "dot_general":
-        contracted, batch = (each[position] for each in params["dimension_numbers"])
-        free = [axis for axis in range(len(shape)) if axis not in (*contracted, *batch)]
-        first = len(result) - len(free) if position else len(batch)
-        kept = [*range(len(batch)), *range(first, first + len(free))]
-        order = np.argsort([*batch, *free, *contracted])
-        ordered = tuple(shape[axis] for axis in (*batch, *free, *contracted))
-        return (
-            numbered(result, ignoring=set(range(len(result))) - set(kept)),
-            numbered(ordered, ignoring=range(len(kept), len(shape))).transpose(order),
-        )
+        return _product_link(shape, result, params["dimension_numbers"], position)
     return np.zeros(result, np.intp), np.zeros(shape, np.intp)
 
 
+def _by_matrix(shape: tuple[int, ...]) -> Keys:
+    """One key for each matrix in a stack of them."""
+    return numbered(shape, ignoring=[len(shape) - 2, len(shape) - 1])
+
+
+def _product_link(
+    shape: tuple[int, ...], result: tuple[int, ...], axes: lax.DotDimensionNumbers, position: int
+) -> tuple[Keys, Keys]:
+    """The link of `dot_general` to its left operand (`position` 0) or its right one (1).
+
+    The result's axes are the batch's, the left operand's free ones, and then the right's. The key
+    of an element is its place along the batch's axes and this operand's free ones.
+    """
+    contracted, batch = (of_both[position] for of_both in axes)
+    free = [axis for axis in range(len(shape)) if axis not in (*contracted, *batch)]
+    first_free = len(result) - len(free) if position else len(batch)
+    keyed_axes = [*range(len(batch)), *range(first_free, first_free + len(free))]
+    result_keys = numbered(result, ignoring=set(range(len(result))) - set(keyed_axes))
+    order = [*batch, *free, *contracted]
+    reordered_shape = tuple(shape[axis] for axis in order)
+    reordered_keys = numbered(reordered_shape, ignoring=range(len(keyed_axes), len(shape)))
+    return result_keys, reordered_keys.transpose(np.argsort(order).tolist())
+
+
 def numbered(shape: tuple[int, ...], ignoring: Collection[int] = ()) -> Keys:
-    """The elements numbered in order, with one number all along the axes that are ignored."""
-    kept = [1 if axis in ignoring else size for axis, size in enumerate(shape)]
-    return np.broadcast_to(np.arange(math.prod(kept)).reshape(kept), shape)
+    """Keys that number an array's elements in order, and do not vary along the ignored axes.
+
+    For example, `numbered((2, 3), ignoring=[1])` is [[0, 0, 0], [1, 1, 1]].
+    """
+    sizes = [1 if axis in ignoring else size for axis, size in enumerate(shape)]
+    return np.broadcast_to(np.arange(math.prod(sizes)).reshape(sizes), shape)
 
 
-def _moved(equation: Equation, operands: list[Any], position: int, which: int) -> tuple[Keys, Keys]:
-    """The link of an operation that moves elements, found by moving their numbers."""
+def _moved(
+    equation: Equation, operands: list[Any], position: int, output_index: int
+) -> tuple[Keys, Keys]:
+    """The link of an operation that moves elements, found by running it on their numbers.
+
+    `operands` has the real indices, and zeros for each array whose elements are moved.
+    """
     name, keys = equation.primitive.name, numbered(operands[position].shape)
     if name.startswith("scatter-") and position == 2:
-        # Each update has one place, which a gather reads.
+        # Updates may be added up, which would mix their numbers. But each has one place in the
+        # result, which the matching gather reads.
         places = numbered(operands[0].shape)
-        numbers = equation.params["dimension_numbers"]
-        windows = iter(keys.shape[axis] for axis in numbers.update_window_dims)
-        single = numbers.inserted_window_dims + numbers.operand_batching_dims
-        sizes = [1 if axis in single else next(windows) for axis in range(places.ndim)]
-        mode, layout = equation.params["mode"], lax.GatherDimensionNumbers(*numbers)
-        found = lax.gather(places, operands[1], layout, sizes, mode=mode, fill_value=-1)
-        return places, np.asarray(found)
+        axes = equation.params["dimension_numbers"]
+        window_sizes = iter(keys.shape[axis] for axis in axes.update_window_dims)
+        unit_axes = axes.inserted_window_dims + axes.operand_batching_dims
+        sizes = [1 if axis in unit_axes else next(window_sizes) for axis in range(places.ndim)]
+        mode, gather_axes = equation.params["mode"], lax.GatherDimensionNumbers(*axes)
+        update_places = lax.gather(
+            places, operands[1], gather_axes, sizes, mode=mode, fill_value=-1
+        )
+        return places, np.asarray(update_places)
+    # Number from 1, so that an element which comes from anywhere else is 0, and ends with key -1.
     operands = [*operands[:position], keys + 1.0, *operands[position + 1 :]]
-    if name in _IN_NUMPY and equation.params.get("dimensions" * (name == "reshape")) is None:
+    also_transposes = name == "reshape" and equation.params.get("dimensions") is not None
+    if name in _IN_NUMPY and not also_transposes:
         moved = _IN_NUMPY[name](*operands, **equation.params)
+    elif name == "gather":
+        moved = apply(equation, operands, fill_value=0)[output_index]
     else:
-        moved = apply(equation, operands, **{"fill_value": 0} if name == "gather" else {})[which]
+        moved = apply(equation, operands)[output_index]
     return np.asarray(moved).astype(np.intp) - 1, keys
 
 
 def _broadcast(x: Any, shape: tuple[int, ...], broadcast_dimensions: Any, **_: Any) -> Any:
+    """`lax.broadcast_in_dim` in NumPy."""
     added = [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]
     return np.broadcast_to(np.expand_dims(x, tuple(added)), shape)
 
@@ -163,4 +218,4 @@ _IN_NUMPY: dict[str, Callable[..., Any]] = {
     "squeeze": lambda x, dimensions: x.squeeze(dimensions),
     "select_n": lambda which, *cases: np.choose(np.asarray(which, int), cases),
 }
-"""The commonest moves. JAX would compile a program for each."""
+"""The commonest moves, in NumPy, since JAX would compile a program for each."""

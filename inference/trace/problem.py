@@ -7,14 +7,15 @@ from typing import Any, NamedTuple, Self
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import NDArray
 from numpyro.distributions.transforms import biject_to
 
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.factors import Factors
 from ambigp.inference.trace.graph import Variable
 from ambigp.inference.trace.program import Program, Replay
-from ambigp.inference.trace.roles import Roles
-from ambigp.inference.trace.structure import Shape, Structure
+from ambigp.inference.trace.roles import SiteRoles
+from ambigp.inference.trace.structure import GPShape, LatentStructure
 from ambigp.models.base.immutable import Immutable
 from ambigp.models.gp.inducing import Inducing
 
@@ -22,46 +23,50 @@ _CEILING_SLACK = 0.5  # how far a logarithm may pass its ceiling for half a nat
 
 
 class Pilot(NamedTuple):
-    """A large problem on some of its `rows`, where it is cheap to find a start."""
+    """A large problem cut down to some of its `rows`, on which it is cheap to find a start."""
 
-    rows: Any
+    rows: NDArray[np.intp]
     problem: "Problem"
 
 
 class Problem(Immutable):
-    """What tracing a model found out.
+    """A model on its data, with all that tracing found out about it.
+
+    It is a pytree, so compiled functions take it as an argument.
 
     Attributes:
-        program: The model on its data.
-        placements: The inducing inputs that were placed for it.
-        gps: The GPs, by name.
-        roles: The other sites.
-        start: Unconstrained starting values of the hyperparameters and the latent sites.
-        constrained: Those among them whose values have a bounded range.
-        factors: The items of the likelihood.
-        structure: The items' linear predictors, if they could be proved.
-        obstacle: Why this is no latent Gaussian model, or None if it is one.
-        own_scale: The hyperparameters whose mode is sought on their own scale. For the others it
-            is sought on the unconstrained scale, where an sd's is not at zero.
+        program: The traced model.
+        placements: The inducing inputs that were placed for it, by GP.
+        gps: The shapes of each GP, by name.
+        roles: The part that each of the other sites plays.
+        start: Unconstrained starting values of the hyperparameters and the latent sites. A site in
+            `SiteRoles.factored` is on its own scale.
+        constrained: The sites in `start` whose unconstrained value is not their own, such as an sd.
+        factors: The likelihood, item by item.
+        structure: The items' linear predictors, or None if they could not be proved.
+        obstacle: Why this is no latent Gaussian model, in words; None if it is one.
+        own_scale: The hyperparameters whose mode is sought on their own scale. For the others it is
+            sought on the unconstrained scale, where the mode of an sd is not at zero.
         held: Values of sites that are no longer to be inferred.
-        pilot: For a large problem whose data can be cut by rows.
+        pilot: A sample of the rows, for a large problem whose data can be cut by rows.
         restarts: Other starts of real-valued hyperparameters, if the likelihood has many optima.
-        guess: The Gaussian posterior of a similar fit, from which `Variational` may start.
         ceilings: For some positive learned sites, the logarithm beyond which the search is
             penalised. Below it they are at the evidence's own optimum.
-        coupled: Whether the model `is_coupled`, so that no structure was sought.
-        hermite: Whether a few fixed nodes stand in for adaptive quadrature.
+        coupled: Whether a built-in model says that it `is_coupled`, so that no structure was
+            sought.
+        hermite: Whether a few fixed Gauss-Hermite nodes stand in for adaptive quadrature.
         thorough: Whether other optima are sought in the learned sites too, as `diagnose` does.
+        guess: The Gaussian posterior of a similar fit, from which `Variational` may start.
     """
 
     program: Program
     placements: dict[str, Inducing]
-    gps: dict[str, Shape]
-    roles: Roles
+    gps: dict[str, GPShape]
+    roles: SiteRoles
     start: dict[str, Any]
     constrained: tuple[str, ...]
     factors: Factors
-    structure: Structure | None
+    structure: LatentStructure | None
     obstacle: str | None
     own_scale: tuple[str, ...]
     held: dict[str, Any]
@@ -89,7 +94,10 @@ class Problem(Immutable):
 
     @property
     def gp_sites(self) -> dict[str, tuple[int, ...]]:
-        """The shapes of the standard normal sites behind the GPs."""
+        """The shapes of the standard normal sites behind the GPs, by site name.
+
+        Each GP has weights. A residual is a site too, unless it is integrated out item by item.
+        """
         private = self.structure.private if self.structure else ()
         shapes = {f"{name}_weights": gp.weights for name, gp in self.gps.items()}
         sampled = (name for name, gp in self.gps.items() if gp.residual and name not in private)
@@ -97,15 +105,22 @@ class Problem(Immutable):
 
     @property
     def hyperparameter_start(self) -> dict[str, Any]:
-        """Where the search begins. A loading or a projection at zero would be on a saddle."""
-        rng, found = np.random.default_rng(0), {}
-        for name in (each for each in self.roles.hyperparameters if each not in self.held):
-            site, found[name] = self.program.sites[name], np.asarray(self.start[name])
+        """The unconstrained values from which the search for the hyperparameters begins.
+
+        A Gaussian site that was not declared as a hyperparameter is moved a little off its start,
+        since a loading or a projection at zero would be on a saddle.
+        """
+        rng, start = np.random.default_rng(0), {}
+        for name in self.roles.hyperparameters:
+            if name in self.held:
+                continue
+            site, value = self.program.sites[name], np.asarray(self.start[name])
             if site.gaussian and not site.marked:
-                found[name] = np.asarray(found[name] + rng.uniform(0.05, 0.15, site.shape))
+                value = np.asarray(value + rng.uniform(0.05, 0.15, site.shape))
             if name in self.ceilings:
-                found[name] = np.asarray(np.minimum(found[name], self.ceilings[name]))
-        return found
+                value = np.asarray(np.minimum(value, self.ceilings[name]))
+            start[name] = value
+        return start
 
     def holding(self, values: Values) -> Self:
         """The problem with its hyperparameters set to `values`."""
@@ -118,15 +133,16 @@ class Problem(Immutable):
         white: Values | None = None,
         *,
         free: Values | None = None,
-        given: Mapping[Variable, Any] | None = None,
+        overrides: Mapping[Variable, Any] | None = None,
     ) -> Replay:
-        """The model's execution. A site that no argument names is at its start, and a GP at zero.
+        """Execute the model. A site that no argument names is at its start, and a GP at zero.
 
         Args:
-            values: Of sites and GPs.
-            white: Gaussian sites' standard normal noise.
-            free: Sites' unconstrained values.
-            given: As for `Replay`.
+            values: Values of sites and GPs, on their own scales.
+            white: Standard normal noise, from which Gaussian sites get the value loc + scale ·
+                white. It takes precedence over `values`.
+            free: Unconstrained values, for sites that are in neither of those.
+            overrides: Values that replace those which the graph would compute.
         """
 
         def supply(name: str, replay: Replay) -> Any:
@@ -141,10 +157,13 @@ class Problem(Immutable):
                 return biject_to(replay.support(name))(jnp.asarray(unconstrained))
             return jnp.zeros(replay.sites[name].shape)
 
-        return Replay(self.program, supply, given)
+        return Replay(self.program, supply, overrides)
 
     def constrain(self, free: Values, fixed: Values | None = None) -> dict[str, Array]:
-        """Sites' values from their unconstrained ones, with those that are `fixed` or held."""
+        """Map the unconstrained values `free` to the sites' own scales.
+
+        The result also has the sites that are `fixed` or held, on which a support may depend.
+        """
         known = {**self.held, **(fixed or {})}
         replay = self.replay(known, free=free)
         return known | {name: replay.value(name) for name in free}
@@ -152,25 +171,32 @@ class Problem(Immutable):
     def log_hyperprior(self, values: Values) -> Array:
         """The log density of those hyperparameters among `values` that have priors."""
         replay = self.replay(values)
-        each = (replay.log_density(name) for name in self.roles.sampled if name in values)
-        return sum(each, jnp.zeros(()))
+        log_densities = (replay.log_density(name) for name in self.roles.sampled if name in values)
+        return sum(log_densities, jnp.zeros(()))
 
     def log_search_prior(self, free: Values) -> Array:
-        """What the search adds to the log evidence, at unconstrained hyperparameters."""
+        """What the search adds to the log evidence, at the unconstrained hyperparameters `free`.
+
+        That is their log prior, plus the log Jacobian of those whose mode is sought on the
+        unconstrained scale, less a penalty on those that are above their ceilings.
+        """
         values = self.constrain(free)
         replay, total = self.replay(values), self.log_hyperprior(values)
-        for name in (k for k in self.roles.sampled if k in free and k not in self.own_scale):
-            transform = biject_to(replay.support(name))
-            total += jnp.sum(transform.log_abs_det_jacobian(free[name], values[name]))
+        for name in self.roles.sampled:
+            if name in free and name not in self.own_scale:
+                transform = biject_to(replay.support(name))
+                total += jnp.sum(transform.log_abs_det_jacobian(free[name], values[name]))
         for name in sorted(self.ceilings.keys() & free.keys()):
             excess = jnp.maximum(free[name] - self.ceilings[name], 0) / _CEILING_SLACK
             total -= jnp.sum(excess**2) / 2
         return total
 
     def log_other_observations(self, replay: Replay) -> Array:
-        """The log density of the observations that depend on no latent."""
-        total, terms = jnp.zeros(()), [term.site for term in self.factors.terms]
-        for name in (each for each in self.program.named("observed") if each not in terms):
+        """The log density of the observations that depend on no latent, and so are in no item."""
+        total, in_items = jnp.zeros(()), [term.site for term in self.factors.terms]
+        for name in self.program.named("observed"):
+            if name in in_items:
+                continue
             weight = self.program.sites[name].weight
             total += jnp.sum(replay.log_density(name) * (1.0 if weight is None else replay[weight]))
         return total

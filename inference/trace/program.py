@@ -17,7 +17,7 @@ from jax import Array
 from ambigp.inference.runtime.compilation import is_array
 from ambigp.inference.trace import families
 from ambigp.inference.trace.call import Call, Message, Run, unmasked
-from ambigp.inference.trace.graph import Evaluation, Graph, Variable, flatten
+from ambigp.inference.trace.graph import ComputationGraph, GraphValues, Variable, flatten
 from ambigp.models.base.immutable import Immutable
 from ambigp.models.gp.hyperparameters import AT_MODE, MARK
 from ambigp.models.gp.prior import Prior
@@ -25,7 +25,13 @@ from ambigp.models.gp.prior import Prior
 
 @dataclass(frozen=True)
 class Template:
-    """A pytree, such as a prior or a distribution, whose arrays are variables of the graph."""
+    """A pytree, such as a prior or a distribution, whose arrays are variables of the graph.
+
+    Attributes:
+        structure: The pytree's definition, from `jax.tree.flatten`.
+        plain_leaves: For each leaf, its value if it is no array, and otherwise None.
+        variables: For each leaf, its variable if it is an array, and otherwise None.
+    """
 
     structure: Any
     plain_leaves: tuple[Any, ...]
@@ -33,36 +39,44 @@ class Template:
 
     @property
     def arrays(self) -> list[Variable]:
-        return [each for each in self.variables if each is not None]
+        """The variables of the leaves that are arrays, in order."""
+        return [variable for variable in self.variables if variable is not None]
 
-    def filled(self, value: Callable[[Variable], Any]) -> Any:
+    def filled(self, value_of: Callable[[Variable], Any]) -> Any:
+        """The pytree, with `value_of(variable)` in the place of each array."""
         leaves = zip(self.plain_leaves, self.variables, strict=True)
-        return self.structure.unflatten([a if b is None else value(b) for a, b in leaves])
+        return self.structure.unflatten(
+            [plain if variable is None else value_of(variable) for plain, variable in leaves]
+        )
 
 
 @dataclass(frozen=True)
 class Site:
-    """Where a site's parts are in the graph.
+    """Where the parts of one site, or of one GP, are in the graph.
+
+    A part that this kind of site does not have is None.
 
     Attributes:
-        value: Its value, of the given `shape`.
-        log_density: Of a latent site in total, or of an observed one element by element.
+        kind: A GP, a `numpyro.param`, or a sample site that is latent or observed.
+        shape, value: The shape and the variable of its value.
+        log_density: For a latent site, the total, with any `handlers.scale` applied. For an
+            observed site, an array of `batch_shape`, without its `weight`.
         support: The constraint on a parameter or a latent site.
         gaussian: The location and the scale of a latent Gaussian site.
         standardised: For another latent site of independent elements, its
             `families.standardisation`.
-        element_densities: The log density of each of those elements.
-        flat: Whether those densities are the same all over the support.
+        element_densities: For a `standardised` site, the log density of each element.
+        flat: Whether a latent site's density is the same all over its support.
         located: The location and the scale of an observed site, if they are in the data's units.
         measured: Whether an observed site holds quantities, as opposed to labels.
-        description: A GP's prior; or an observed distribution that has closed forms of its own,
-            which then gives the log density itself.
-        mask: The elements of an observed site that count.
+        description: A GP's `Prior`. Or an observed site's distribution, if that has closed forms of
+            its own (it is `smoothable`); it then stands in for `log_density`.
+        mask: Which elements of an observed site count.
         weight: What `handlers.scale` multiplies an observed site's log density by.
         batch_shape: The shape of an observed site's log density.
-        marked: Whether `ambigp.hyperparameter` declared it.
-        at_mode: Whether it asked to stay at its mode.
-        parents: The sites that its distribution, or its prior, depends on directly.
+        marked: Whether `ambigp.hyperparameter` declared the site.
+        at_mode: Whether it is a hyperparameter that stays at its mode by default.
+        parents: The sites and GPs that its distribution, or its prior, depends on directly.
     """
 
     kind: Literal["gp", "param", "latent", "observed"]
@@ -95,16 +109,25 @@ class Site:
 
     @property
     def parts(self) -> list[Variable]:
-        """The variables that the site's density, or its prior, is made of."""
-        templates = (each.arrays for each in (self.support, self.description) if each)
-        single = (each for each in (self.log_density, self.mask, self.weight) if each is not None)
-        return [*single, *(variable for arrays in templates for variable in arrays)]
+        """The variables that the site's density, or a GP's prior, is made of."""
+        arrays = (self.log_density, self.mask, self.weight)
+        variables = [variable for variable in arrays if variable is not None]
+        for template in (self.support, self.description):
+            if template:
+                variables += template.arrays
+        return variables
 
 
 class Program(Immutable):
-    """A graph, the data that it holds, and the model's sites in it."""
+    """A traced model.
 
-    graph: Graph
+    Attributes:
+        graph: The model's computation.
+        constants: The values of `graph.constants`, which hold the data.
+        sites: Where each site and each GP is in the graph, by name.
+    """
+
+    graph: ComputationGraph
     constants: list[Any]
     sites: dict[str, Site]
 
@@ -114,7 +137,7 @@ class Program(Immutable):
 
     def sources(self, *variables: Variable) -> set[str]:
         """The parameters, latent sites and GPs whose values the variables depend on directly."""
-        inputs = frozenset().union(*(self.graph.ancestors[each] for each in variables))
+        inputs = frozenset().union(*(self.graph.ancestors[variable] for variable in variables))
         unknown = ((name, site) for name, site in self.sites.items() if site.kind != "observed")
         return {name for name, site in unknown if site.value in inputs}
 
@@ -123,45 +146,49 @@ class Program(Immutable):
         return set(self.sites[name].parents)
 
     def lineage(self, *names: str) -> set[str]:
-        """The sites themselves, their parents, their parents' parents and so on."""
-        found, waiting = set[str](), set(names)
+        """The named sites themselves, their parents, their parents' parents and so on."""
+        lineage, waiting = set[str](), set(names)
         while waiting:
-            found |= waiting
-            waiting = {parent for name in waiting for parent in self.sites[name].parents} - found
-        return found
+            lineage |= waiting
+            waiting = {parent for name in waiting for parent in self.sites[name].parents} - lineage
+        return lineage
 
 
-class Replay(Evaluation):
+class Replay(GraphValues):
     """One execution of a program, which computes only what is asked of it.
 
     Args:
-        program: The program.
-        supply: Gives the value of a site from its name. It may ask this replay about that site.
-        given: Values that replace those which the graph would compute.
+        program: The traced model.
+        supply: Gives the value of a parameter, a latent site or a GP, from its name and this
+            replay. It may ask the replay about that site, for its support or its prior, say.
+        overrides: Values that replace those which the graph would compute.
     """
 
     def __init__(
         self,
         program: Program,
         supply: Callable[[str, "Replay"], Any],
-        given: Mapping[Variable, Any] | None = None,
+        overrides: Mapping[Variable, Any] | None = None,
     ) -> None:
         self.sites = program.sites
         names = {site.value: name for name, site in self.sites.items() if site.kind != "observed"}
 
-        def value(variable: Variable) -> Array:
+        def input_value(variable: Variable) -> Array:
             return jnp.asarray(supply(names[variable], self), float)
 
-        super().__init__(program.graph, program.constants, value, given)
+        super().__init__(program.graph, program.constants, input_value, overrides)
 
     def value(self, name: str) -> Array:
+        """The value of a site or of a GP."""
         return self[self.sites[name].value]
 
     def prior(self, name: str) -> Prior:
+        """A GP's prior, at this replay's hyperparameters."""
         prior: Prior = self.filled(self.sites[name].description)
         return prior
 
     def support(self, name: str) -> dist.constraints.Constraint:
+        """The constraint on a parameter or a latent site."""
         return self.filled(self.sites[name].support)
 
     def gaussian(self, name: str) -> dist.Distribution:
@@ -178,9 +205,14 @@ class Replay(Evaluation):
         return jnp.add(loc, noise)
 
     def log_density(self, name: str, variances: Mapping[str, Array] | None = None) -> Array:
-        """A site's log density, without its weight.
+        """A site's log density: the total for a latent site, and an array for an observed one.
 
-        `variances` are those of parameters that its distribution can `smooth` over.
+        An observed site's weight is not applied, and its masked elements are 0.
+
+        Args:
+            name: The site.
+            variances: For a `smoothable` distribution, the variances of some of its parameters. The
+                density is then averaged over Gaussian noise in those.
         """
         site = self.sites[name]
         if site.log_density is not None:
@@ -191,6 +223,7 @@ class Replay(Evaluation):
         return density if site.mask is None else jnp.where(self[site.mask], density, 0.0)
 
     def filled(self, template: Template | None) -> Any:
+        """A template's pytree, holding this replay's values."""
         assert template is not None
         return template.filled(lambda variable: jnp.asarray(self[variable]))
 
@@ -198,10 +231,16 @@ class Replay(Evaluation):
 def trace_program(
     call: Call, example: Run, gp_shapes: Mapping[str, tuple[int, ...]] | None = None
 ) -> Program:
-    """Trace a call. `example` is an ordinary run, which shows the sites and their shapes."""
+    """Trace a model on its data.
+
+    Args:
+        call: The model and its data, with the inducing inputs placed.
+        example: An ordinary run, which shows the sites, their shapes and their starting values.
+        gp_shapes: The shapes of the GPs' values, if `call` has other rows than `example` had.
+    """
     shapes = {name: np.shape(site["value"]) for name, site in example.unknown.items()}
     shapes |= gp_shapes or {name: prior.shape for name, prior in example.priors.items()}
-    discrete = {
+    discrete_examples = {
         name: site["value"]
         for name, site in example.unknown.items()
         if site["type"] == "sample" and site["fn"].support.is_discrete
@@ -210,42 +249,56 @@ def trace_program(
     recorder = _Recorder()
 
     def model(values: dict[str, Array]) -> list[Any]:
-        given = {k: v.astype(jnp.result_type(discrete.get(k, v))) for k, v in values.items()}
-        run = call.run(lambda site: given.get(site["name"]), lambda name, _: values[name])
+        # All the graph's inputs are floats, so a discrete site is cast back to its own type.
+        typed = {
+            name: value.astype(jnp.result_type(discrete_examples.get(name, value)))
+            for name, value in values.items()
+        }
+        run = call.run(lambda site: typed.get(site["name"]), lambda name, _: values[name])
         for name, prior in run.priors.items():
             value = recorder.array(values[name])
             sites[name] = Site("gp", prior.shape, value, description=recorder.template(prior))
         for name, site in run.unknown.items():
             sites[name] = recorder.unknown(site, values[name], example.unknown[name]["value"])
-        sites.update({k: recorder.observed(site) for k, site in run.observed.items()})
+        for name, site in run.observed.items():
+            sites[name] = recorder.observed(site)
         return recorder.outputs
 
     inputs = {name: jax.ShapeDtypeStruct(shape, float) for name, shape in shapes.items()}
     graph, constants = flatten(jax.make_jaxpr(model)(inputs))
-    bare = Program(graph, constants, {k: _renumbered(v, graph.outputs) for k, v in sites.items()})
-    parents = {name: bare.sources(*site.parts) - {name} for name, site in bare.sites.items()}
-    return bare.replace(
-        sites={k: replace(v, parents=frozenset(parents[k])) for k, v in bare.sites.items()}
-    )
+    renumbered = {name: _renumbered(site, graph.outputs) for name, site in sites.items()}
+    program = Program(graph, constants, renumbered)
+    with_parents = {
+        name: replace(site, parents=frozenset(program.sources(*site.parts) - {name}))
+        for name, site in program.sites.items()
+    }
+    return program.replace(sites=with_parents)
 
 
 class _Recorder:
-    """Collects a trace's outputs. The sites that it describes refer to those by position."""
+    """Collects the arrays that the traced function is to return.
+
+    While JAX is tracing there are no variables yet. So the sites that this describes refer to
+    arrays by their positions among the outputs, until `_renumbered` is applied.
+    """
 
     def __init__(self) -> None:
         self.outputs: list[Any] = []
 
     def array(self, value: Any) -> int:
+        """Add an array to the outputs, and return its position."""
         self.outputs.append(value)
         return len(self.outputs) - 1
 
     def template(self, tree: Any) -> Template:
+        """Add all the arrays of a pytree to the outputs."""
         leaves, structure = jax.tree.flatten(tree)
         plain = tuple(None if is_array(leaf) else leaf for leaf in leaves)
         variables = tuple(self.array(leaf) if is_array(leaf) else None for leaf in leaves)
         return Template(structure, plain, variables)
 
     def unknown(self, site: Message, value: Array, start: Any) -> Site:
+        """Describe a parameter or a latent site, given its traced `value` and its starting one."""
         if site["type"] == "param":
             support = site["kwargs"].get("constraint", dist.constraints.real)
             return Site("param", value.shape, self.array(value), support=self.template(support))
@@ -274,38 +327,44 @@ class _Recorder:
         )
 
     def observed(self, site: Message) -> Site:
+        """Describe an observed site."""
         (base, mask), value = unmasked(site["fn"]), jnp.asarray(site["value"])
-        own_batch = value.shape[: max(value.ndim - site["fn"].event_dim, 0)]
-        closed_forms, located = hasattr(base, "smoothable"), families.location_and_noise(base)
+        value_batch = value.shape[: max(value.ndim - site["fn"].event_dim, 0)]
+        has_closed_forms, located = hasattr(base, "smoothable"), families.location_and_noise(base)
         return Site(
             "observed",
             value.shape,
             self.array(value),
-            log_density=None if closed_forms else self.array(_log_density(site["fn"], value)),
-            description=self.template(base) if closed_forms else None,
+            log_density=None if has_closed_forms else self.array(_log_density(site["fn"], value)),
+            description=self.template(base) if has_closed_forms else None,
             located=located and self.template(located),
             measured=families.is_measurement(base),
             mask=None if mask is None else self.array(mask),
             weight=None if site["scale"] is None else self.array(site["scale"]),
-            batch_shape=np.broadcast_shapes(site["fn"].batch_shape, own_batch),
+            batch_shape=np.broadcast_shapes(site["fn"].batch_shape, value_batch),
         )
 
 
 def _renumbered(site: Site, outputs: tuple[Variable, ...]) -> Site:
-    def moved(part: Any) -> Any:
+    """A site with each position among the graph's `outputs` replaced by the variable there."""
+
+    def renumber(part: Any) -> Any:
         if isinstance(part, Template):
-            return replace(part, variables=tuple(map(moved, part.variables)))
+            return replace(part, variables=tuple(map(renumber, part.variables)))
         return None if part is None else outputs[part]
 
-    names = (
+    fields = (
         *("value", "log_density", "support", "gaussian", "standardised", "element_densities"),
         *("located", "description", "mask", "weight"),
     )
-    return replace(site, **{name: moved(getattr(site, name)) for name in names})
+    return replace(site, **{name: renumber(getattr(site, name)) for name in fields})
 
 
 def _log_density(distribution: dist.Distribution, value: Array) -> Any:
-    """`log_prob`, with two classes' logits reduced to the log-odds, which are all that matter."""
+    """`log_prob`, with two classes' logits reduced to the log-odds, which are all that matter.
+
+    An item then has one predictor, and not one for each of the two classes.
+    """
     base, mask = unmasked(distribution)
     if type(base) is dist.CategoricalLogits and base.logits.shape[-1] == 2:
         log_odds = base.logits[..., 1] - base.logits[..., 0]

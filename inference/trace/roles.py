@@ -16,12 +16,13 @@ from ambigp.inference.trace.degrees import NONLINEAR, degrees
 from ambigp.inference.trace.program import Program
 
 FEW = 16
-"""The most elements of a site that is tried as a hyperparameter for being used nonlinearly. This
-chooses only what is tried first: a larger one leaves the model to the methods that take any."""
+"""The most elements that a site may have to become a hyperparameter for not being a linear Gaussian
+term. This chooses only which method is tried first: a larger site leaves the model to the methods
+that take any model."""
 
 
 @dataclass(frozen=True)
-class Roles:
+class SiteRoles:
     """The sites outside the GPs, by name.
 
     Attributes:
@@ -53,7 +54,11 @@ class Roles:
 
 
 def factorable(program: Program) -> set[str]:
-    """The sites that are not Gaussian, and that may be latents if they are used linearly."""
+    """The sites that are not Gaussian, and that may be latents if they are used linearly.
+
+    Such a site has independent elements, and a support that depends on no other site. It may enter
+    another site's `affine` or `located` parameters only through the location.
+    """
     sites, scales = program.sites, set[str]()
     for site in sites.values():
         for template in filter(None, (site.affine, site.located)):
@@ -65,47 +70,65 @@ def factorable(program: Program) -> set[str]:
     } - scales
 
 
-def assign_roles(program: Program, demoted: Collection[str], factored: Collection[str]) -> Roles:
-    """Sort a program's sites.
+def assign_roles(
+    program: Program, demoted: Collection[str], factored: Collection[str]
+) -> SiteRoles:
+    """Give each of a program's sites its role.
 
     Args:
-        program: The model.
-        demoted: Gaussian sites that the likelihood is not linear in, to be hyperparameters.
-        factored: `factorable` sites, to be latents.
+        program: The traced model.
+        demoted: Gaussian sites that are to be hyperparameters, as the likelihood is not linear in
+            them.
+        factored: `factorable` sites that are to be latents.
     """
     sites, gps = program.sites, program.named("gp")
     marked = {name for name in program.named("latent") if sites[name].marked}
     relevant = program.lineage(*program.named("observed"), *gps, *marked)
     latent = {name for name in program.named("latent") if name in relevant}
-    normal = {
+    # For each site that could be a Gaussian latent: its location, then its scale and any shape.
+    affine_parts = {
         name: affine.arrays
         for name in latent
         if (affine := sites[name].affine) and (sites[name].gaussian or name in factored)
     }
 
-    scales = program.sources(*(each for _, *rest in normal.values() for each in rest)) & latent
-    wanted = {
+    # The hyperparameters are the candidates that depend on no GP, and all that they depend on.
+    scale_variables = (variable for parts in affine_parts.values() for variable in parts[1:])
+    scales = program.sources(*scale_variables) & latent
+    candidates = {
         *marked,
         *demoted,
         *(parent for gp in gps for parent in program.parents(gp)),
-        *(name for name in latent - normal.keys() if sites[name].size <= FEW or name in scales),
+        *(
+            name
+            for name in latent - affine_parts.keys()
+            if sites[name].size <= FEW or name in scales
+        ),
         *(name for name in scales if sites[name].size <= FEW),
     }
-    above_the_gps = (name for name in wanted if program.lineage(name).isdisjoint(gps))
+    above_the_gps = (name for name in candidates if program.lineage(name).isdisjoint(gps))
     sampled = program.lineage(*above_the_gps) & latent
-    if not gps and not normal.keys() - sampled:  # then there is nothing to integrate out
+    if not gps and not affine_parts.keys() - sampled:  # then there is nothing to integrate out
         sampled = program.lineage(*marked) & latent
 
-    linear = {*gps, *normal.keys() - sampled}
+    # Any other site is Gaussian if its location is affine in the latents, and its scale reads none.
+    linear = {*gps, *affine_parts.keys() - sampled}
     unknown = linear | (latent - sampled)
     degree = degrees(
-        program.graph, {sites[k].value: 1 if k in linear else NONLINEAR for k in unknown}
+        program.graph, {sites[name].value: 1 if name in linear else NONLINEAR for name in unknown}
     )
     gaussian = {
         name
-        for name, (loc, *rest) in normal.items()
-        if name in linear and degree[loc] <= 1 and not any(degree[each] for each in rest)
+        for name, (loc, *scale_parts) in affine_parts.items()
+        if name in linear
+        and degree[loc] <= 1
+        and not any(degree[variable] for variable in scale_parts)
     }
-    unobserved = set(program.named("latent")) - latent
-    groups = sampled, gaussian, latent - sampled - gaussian, unobserved, gaussian & {*factored}
-    return Roles(tuple(program.named("param")), *(tuple(sorted(group)) for group in groups))
+    return SiteRoles(
+        learned=tuple(program.named("param")),
+        sampled=tuple(sorted(sampled)),
+        gaussian=tuple(sorted(gaussian)),
+        non_gaussian=tuple(sorted(latent - sampled - gaussian)),
+        predictive=tuple(sorted(set(program.named("latent")) - latent)),
+        factored=tuple(sorted(gaussian & {*factored})),
+    )

@@ -14,16 +14,20 @@ from ambigp.inference.trace.call import Message, is_observed
 
 
 def starting_from(known: Values) -> Callable[[Message], Any]:
-    """Gives each site its value in `known`, or else its `starting_value`."""
+    """A `values` function for `Call.run`: a site's value in `known`, or its `starting_value`."""
     return lambda site: known[site["name"]] if site["name"] in known else starting_value(site)
 
 
 def starting_value(site: Message) -> Any:
-    """A latent site's mean; failing that its median, or the middle of its support."""
+    """A latent site's prior mean; failing that its median, or the middle of its support.
+
+    The median is that of 31 draws, and the middle is where an unconstrained zero maps to. The
+    result is None for any site but a continuous latent one, which leaves that site as it is.
+    """
     if site["type"] != "sample" or is_observed(site) or site["fn"].support.is_discrete:
         return None
     prior, shape = site["fn"], site["kwargs"]["sample_shape"] + site["fn"].shape()
-    inside_a_loop = jax.errors.TracerArrayConversionError
+    error_inside_a_loop = jax.errors.TracerArrayConversionError
     guesses: list[Callable[[], Any]] = [
         lambda: prior.mean,
         lambda: np.median(prior.sample(jax.random.key(0), (31,)), axis=0),
@@ -31,7 +35,7 @@ def starting_value(site: Message) -> Any:
     for guess in guesses:
         try:
             value = np.broadcast_to(np.asarray(guess(), np.float64), shape)
-        except (NotImplementedError, ZeroDivisionError, ValueError, inside_a_loop):
+        except (NotImplementedError, ZeroDivisionError, ValueError, error_inside_a_loop):
             continue
         if np.isfinite(value).all() and np.all(prior.support(value)):
             return jnp.asarray(value)

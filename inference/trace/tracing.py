@@ -2,7 +2,10 @@
 
 1. Run the model once, to place inducing inputs, find starting values and check for mistakes.
 2. Trace it into a `Program`.
-3. Give each site its role, number the items, and prove the predictors.
+3. Give each site its role, number the items, prove the predictors, and lay them out.
+
+The roles decide what has to be proved linear, and a failed proof suggests other roles. So step 3 is
+tried several times, in `_interpret`.
 """
 
 from collections.abc import Collection, Mapping
@@ -10,10 +13,11 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from numpy.typing import NDArray
 
 from ambigp.inference.runtime.memory import require_memory_for_prior
 from ambigp.inference.runtime.vectors import Values
-from ambigp.inference.trace.call import Call, Run
+from ambigp.inference.trace.call import Call, Message, Run
 from ambigp.inference.trace.checks import check_sites, discrete_error
 from ambigp.inference.trace.factors import Factors, find_factors, row_axes
 from ambigp.inference.trace.families import is_bounded
@@ -23,14 +27,15 @@ from ambigp.inference.trace.layout import lay_out
 from ambigp.inference.trace.predictors import Obstacle, Proof, prove
 from ambigp.inference.trace.problem import Pilot, Problem
 from ambigp.inference.trace.program import Program, trace_program
-from ambigp.inference.trace.roles import FEW, Roles, assign_roles, factorable
+from ambigp.inference.trace.roles import FEW, SiteRoles, assign_roles, factorable
 from ambigp.inference.trace.starts import starting_from, starting_value, unconstrained
-from ambigp.inference.trace.structure import MOST_QUADRATURE, Shape, Structure
+from ambigp.inference.trace.structure import MOST_QUADRATURE, GPShape, LatentStructure
 from ambigp.models.base.model import BuiltInModel
 from ambigp.models.gp.inducing import among_inputs, padded_size
 from ambigp.models.gp.prior import WeightPrior
 
 PILOT_ITEMS = 16_384
+"""The rows of a `Pilot`. A problem gets one if it has at least three times as many."""
 _MOST_PADDED = 50_000  # beyond this, extra rows cost more than compiling does
 
 
@@ -48,32 +53,40 @@ def trace_model(
     """
     run = call.run(starting_from(start or {}))
     check_sites(run, lambda: _run_elsewhere(call._replace(placements=run.placements)))
-    for prior in (each for each in run.priors.values() if not isinstance(each, WeightPrior)):
-        require_memory_for_prior(len(prior.inputs), len(prior.inducing))
-    placed, call = run.placements.keys() - call.placements, call._replace(placements=run.placements)
+    for prior in run.priors.values():
+        if not isinstance(prior, WeightPrior):
+            require_memory_for_prior(len(prior.inputs), len(prior.inducing))
+    newly_placed = run.placements.keys() - call.placements
+    call = call._replace(placements=run.placements)
 
-    size = max((len(prior.inputs) for prior in run.priors.values()), default=0)
-    by_rows = isinstance(call.model, BuiltInModel) and call.model.item_arguments
-    by_rows &= not _is_coupled(call)
-    by_rows &= not any(prior.inducing is prior.inputs for prior in run.priors.values())
-    if by_rows and pad and size <= _MOST_PADDED:
-        problem = _analyse(call, run, np.arange(padded_size(size)) % size, size)
+    num_rows = max((len(prior.inputs) for prior in run.priors.values()), default=0)
+    can_take_rows = isinstance(call.model, BuiltInModel) and call.model.item_arguments
+    can_take_rows &= not _is_coupled(call)
+    can_take_rows &= not any(prior.inducing is prior.inputs for prior in run.priors.values())
+    if can_take_rows and pad and num_rows <= _MOST_PADDED:
+        padded_rows = np.arange(padded_size(num_rows)) % num_rows
+        problem = _analyse(call, run, padded_rows, unpadded=num_rows)
     else:
-        problem = _analyse(call, run, None, None)
-    if moving := {name for name in placed if _inputs_move(problem.program, name)}:
+        problem = _analyse(call, run, rows=None, unpadded=None)
+    if moving := {name for name in newly_placed if _inputs_move(problem.program, name)}:
         # Inducing inputs that were placed among the starting values would be left behind.
-        anew = {k: among_inputs(*run.sites[f"{k}:placement"]["args"]) for k in moving}
-        return trace_model(call._replace(placements=call.placements | anew), pilot=pilot)
-    if by_rows and size >= 3 * PILOT_ITEMS and pilot:
-        rows = np.sort(np.random.default_rng(0).choice(size, PILOT_ITEMS, replace=False))
-        return problem.replace(pilot=Pilot(rows, _analyse(call, run, rows, None)))
+        placements = {
+            name: among_inputs(*run.sites[f"{name}:placement"]["args"]) for name in moving
+        }
+        return trace_model(call._replace(placements=call.placements | placements), pilot=pilot)
+    if can_take_rows and num_rows >= 3 * PILOT_ITEMS and pilot:
+        rows = np.sort(np.random.default_rng(0).choice(num_rows, PILOT_ITEMS, replace=False))
+        return problem.replace(pilot=Pilot(rows, _analyse(call, run, rows, unpadded=None)))
     return problem
 
 
 def trace_new_data(call: Call, run: Run, trained: Problem) -> Problem:
-    """Trace a fitted model on new data, of which `run` is a run at the starting values.
+    """Trace a fitted model on new data. Its sites keep their roles, and its items their axes.
 
-    Its sites keep their roles, and its items their axes.
+    Args:
+        call: The model on the new data, with their observations.
+        run: A run of that call at the starting values.
+        trained: The problem that was fitted.
     """
     axes: dict[str, int | None] = {}
     for term in trained.factors.terms:
@@ -84,8 +97,8 @@ def trace_new_data(call: Call, run: Run, trained: Problem) -> Problem:
     check_sites(run, lambda: _run_elsewhere(call))
     program, gps = trace_program(call, run), _shapes(run, None)
     flow = Flow(program.graph, program.constants)
-    factors, found = _prove(program, flow, trained.roles, axes, None, coupled=trained.coupled)
-    structure, obstacle = _lay_out(program, flow, factors, found, gps, trained.roles)
+    factors, proof = _prove(program, flow, trained.roles, axes, None, coupled=trained.coupled)
+    structure, obstacle = _lay_out(program, flow, factors, proof, gps, trained.roles)
     return trained.replace(
         program=program,
         gps=gps,
@@ -96,8 +109,14 @@ def trace_new_data(call: Call, run: Run, trained: Problem) -> Problem:
     )
 
 
-def _analyse(call: Call, run: Run, rows: Any, unpadded: int | None) -> Problem:
-    """The problem on some `rows` of a built-in model's data, or with None on all of any model's."""
+def _analyse(call: Call, run: Run, rows: NDArray[np.intp] | None, unpadded: int | None) -> Problem:
+    """Trace a call and interpret it, which are steps 2 and 3.
+
+    Args:
+        call, run: The model on all its data, and a run of it at the starting values.
+        rows: The rows of a built-in model's data to use, or None for all the data of any model.
+        unpadded: How many of the `rows` are not padding, if some are.
+    """
     if rows is not None:
         assert isinstance(call.model, BuiltInModel)
         call = call._replace(kwargs=call.model.take(call.kwargs, rows))
@@ -106,7 +125,8 @@ def _analyse(call: Call, run: Run, rows: Any, unpadded: int | None) -> Problem:
     if not call.is_built_in:
         require_known_groups(program, call, program.named("observed"))
     flow = Flow(program.graph, program.constants)
-    axes = {} if (coupled := _is_coupled(call)) else row_axes(program, flow, gps)
+    coupled = _is_coupled(call)
+    axes = {} if coupled else row_axes(program, flow, gps)
 
     roles, factors, structure, obstacle = _interpret(call, program, flow, gps, axes, unpadded)
 
@@ -125,7 +145,7 @@ def _analyse(call: Call, run: Run, rows: Any, unpadded: int | None) -> Problem:
         roles=roles,
         start=start,
         constrained=tuple(
-            k for k, v in unknown.items() if not np.array_equal(start[k], v["value"])
+            name for name, site in unknown.items() if not np.array_equal(start[name], site["value"])
         ),
         factors=factors,
         structure=structure,
@@ -138,15 +158,35 @@ def _analyse(call: Call, run: Run, rows: Any, unpadded: int | None) -> Problem:
     )
 
 
+class _Attempt(NamedTuple):
+    """Some roles, the items that they give, and the proof of their predictors."""
+
+    roles: SiteRoles
+    factors: Factors
+    proof: Proof | Obstacle
+
+
+class _Interpretation(NamedTuple):
+    """An attempt once it is laid out, as the fields of `Problem` that have these names."""
+
+    roles: SiteRoles
+    factors: Factors
+    structure: LatentStructure | None
+    obstacle: str | None
+
+
 def _interpret(
     call: Call,
     program: Program,
     flow: Flow,
-    gps: dict[str, Shape],
+    gps: dict[str, GPShape],
     axes: Mapping[str, int],
     unpadded: int | None,
-) -> tuple[Roles, Factors, Structure | None, str | None]:
-    """The roles with the most latents that can be proved linear, and the structure they give."""
+) -> _Interpretation:
+    """Find the roles with the most latents that can be proved linear, and lay those out.
+
+    `axes` and `unpadded` are as for `find_factors`.
+    """
     sites, coupled = program.sites, _is_coupled(call)
     demoted = [name for name in call.held if name in sites and sites[name].gaussian]
 
@@ -154,50 +194,59 @@ def _interpret(
         roles = assign_roles(program, demoted, factored)
         return _Attempt(roles, *_prove(program, flow, roles, axes, unpadded, coupled=coupled))
 
-    def laid_out(attempt: _Attempt) -> tuple[Roles, Factors, Structure | None, str | None]:
+    def laid_out(attempt: _Attempt) -> _Interpretation:
         roles, factors, proof = attempt
-        scalar = not any(gp.values[1:] for gp in gps.values())
-        if axes and scalar and _width(proof) > MOST_QUADRATURE:
-            # Replicates may have predictors of their own.
-            apart = _prove(program, flow, roles, {}, unpadded, coupled=coupled)
-            if _width(apart[1], shared_columns=True) <= MOST_QUADRATURE:
-                factors, proof = apart
-        return roles, factors, *_lay_out(program, flow, factors, proof, gps, roles)
+        gps_are_scalar = not any(gp.values[1:] for gp in gps.values())
+        if axes and gps_are_scalar and _width(proof) > MOST_QUADRATURE:
+            # Replicates may have predictors of their own, so try each observation as an item.
+            finer_factors, finer_proof = _prove(program, flow, roles, {}, unpadded, coupled=coupled)
+            if _width(finer_proof, shared_columns=True) <= MOST_QUADRATURE:
+                factors, proof = finer_factors, finer_proof
+        return _Interpretation(roles, factors, *_lay_out(program, flow, factors, proof, gps, roles))
 
-    while True:  # a small site that the likelihood is not linear in, such as a log sd, is demoted
-        roles, _, proof = plain = attempt(())
-        shared = proof.shared.intersection(roles.gaussian) if isinstance(proof, Obstacle) else ()
-        if not (small := [k for k in sorted(shared) if sites[k].size <= FEW and k not in demoted]):
+    # 1. Take every Gaussian site as a latent. While the proof fails on a small one that the
+    # likelihood is not linear in, such as a log sd, demote the smallest to a hyperparameter.
+    while True:
+        gaussian_only = attempt(())
+        roles, _, proof = gaussian_only
+        culprits = proof.shared.intersection(roles.gaussian) if isinstance(proof, Obstacle) else ()
+        small = [
+            name for name in sorted(culprits) if sites[name].size <= FEW and name not in demoted
+        ]
+        if not small:
             break
         demoted.append(min(small, key=lambda name: sites[name].size))
 
-    best = plain
-    if not (coupled or any(gp.values[1:] > (MOST_QUADRATURE,) for gp in gps.values())):
-        # Many classes are left to `Variational`, which takes Gaussian priors only.
-        allowed = factorable(program).intersection(
-            sites if call.factored is None else call.factored
+    # 2. Try the sites with other priors as latents too, one by one: the unbounded before the
+    # bounded, and the large before the small. Many classes are left to `Variational`, which takes
+    # Gaussian priors only.
+    best = gaussian_only
+    has_many_classes = any(gp.values[1:] > (MOST_QUADRATURE,) for gp in gps.values())
+    if not (coupled or has_many_classes):
+        allowed = sites if call.factored is None else call.factored
+        candidates = sorted(
+            factorable(program).intersection(allowed),
+            key=lambda name: (_is_bounded(program, name), -sites[name].size, name),
         )
-        for name in sorted(allowed, key=lambda k: (_is_bounded(program, k), -sites[k].size, k)):
-            wider = attempt([*best.roles.factored, name])
-            best = wider if _is_worth_factoring(program, name, wider, best) else best
-    if best is not plain and (interpretation := laid_out(best))[-1] is None:
-        return interpretation
-    return laid_out(plain)
+        for name in candidates:
+            with_it = attempt([*best.roles.factored, name])
+            if _is_worth_factoring(program, name, with_it, best):
+                best = with_it
 
-
-class _Attempt(NamedTuple):
-    """Some roles, the items that they give, and the proof of their predictors."""
-
-    roles: Roles
-    factors: Factors
-    proof: Proof | Obstacle
+    # 3. Keep those further latents only if the result is a latent Gaussian model.
+    if best is not gaussian_only:
+        interpretation = laid_out(best)
+        if interpretation.obstacle is None:
+            return interpretation
+    return laid_out(gaussian_only)
 
 
 def _is_worth_factoring(program: Program, name: str, with_it: _Attempt, without: _Attempt) -> bool:
-    """Whether a site that is not Gaussian is better as a latent.
+    """Whether a site that is not Gaussian is better as a latent, judged by two attempts.
 
-    It is not if it would be a costly predictor of its own, as a dispersion would be. A large site
-    without bounds is worth that, since it cannot be a hyperparameter.
+    It is, if the items then have one predictor, or no more than without it. If it adds a predictor,
+    as a dispersion would, it must have no bounds. It must also leave few enough predictors for
+    quadrature, unless it is too large to be a hyperparameter.
     """
     if name not in with_it.roles.factored or isinstance(with_it.proof, Obstacle):
         return False
@@ -209,30 +258,33 @@ def _is_worth_factoring(program: Program, name: str, with_it: _Attempt, without:
 
 
 def _is_bounded(program: Program, name: str) -> bool:
+    """Whether a site's elements have a lower or an upper bound."""
     support = program.sites[name].support
     return support is not None and is_bounded(support.filled(lambda variable: variable))
 
 
 def _is_coupled(call: Call) -> bool:
+    """Whether a built-in model asks that no predictors be sought on these data."""
     return isinstance(call.model, BuiltInModel) and call.model.is_coupled(call.kwargs)
 
 
 def _prove(
     program: Program,
     flow: Flow,
-    roles: Roles,
+    roles: SiteRoles,
     axes: Mapping[str, int | None],
     unpadded: int | None,
     *,
     coupled: bool,
 ) -> tuple[Factors, Proof | Obstacle]:
+    """Number the items under some roles, and try to prove their predictors."""
     gps = program.named("gp")
     factors = find_factors(program, flow, [*gps, *roles.latent], axes, unpadded)
     if coupled:
         return factors, Obstacle("its likelihood couples items, or its features are sparse")
     for name in gps:
-        if inner := sorted(program.parents(name).difference(roles.hyperparameters)):
-            return factors, Obstacle(f"the GP {name!r} takes {inner[0]!r} as an input")
+        if latent_inputs := sorted(program.parents(name).difference(roles.hyperparameters)):
+            return factors, Obstacle(f"the GP {name!r} takes {latent_inputs[0]!r} as an input")
     return factors, prove(program, flow, factors, [*gps, *roles.gaussian])
 
 
@@ -241,14 +293,19 @@ def _lay_out(
     flow: Flow,
     factors: Factors,
     proof: Proof | Obstacle,
-    gps: dict[str, Shape],
-    roles: Roles,
-) -> tuple[Structure | None, str | None]:
-    """The structure, and why the model is not latent Gaussian. It may have both."""
-    found = proof
+    gps: dict[str, GPShape],
+    roles: SiteRoles,
+) -> tuple[LatentStructure | None, str | None]:
+    """The structure if there is one, and why the model is not latent Gaussian if it is not.
+
+    A model has both if its predictors were proved, but some other latent site is not Gaussian.
+    """
+    layout: LatentStructure | Obstacle
     if isinstance(proof, Proof):
-        found = lay_out(program, flow, factors, proof, gps, roles.gaussian)  # type: ignore[assignment]
-    reason = found.reason if isinstance(found, Obstacle) else None
+        layout = lay_out(program, flow, factors, proof, gps, roles.gaussian)
+    else:
+        layout = proof
+    reason = layout.reason if isinstance(layout, Obstacle) else None
     if roles.non_gaussian and not (gps or roles.gaussian):
         reason = f"it has no GP, and site {roles.non_gaussian[0]!r} is not a linear term"
     elif roles.non_gaussian:
@@ -256,19 +313,24 @@ def _lay_out(
             f"site {roles.non_gaussian[0]!r} is not Gaussian given the hyperparameters, and "
             "cannot be one of them"
         )
-    return found if isinstance(found, Structure) else None, reason
+    return layout if isinstance(layout, LatentStructure) else None, reason
 
 
-def _width(found: Proof | Obstacle, *, shared_columns: bool = False) -> float:
-    """The predictors of an item; infinite without a proof."""
-    if isinstance(found, Obstacle):
+def _width(proof: Proof | Obstacle, *, shared_columns: bool = False) -> float:
+    """The number of predictors of an item; infinite without a proof.
+
+    With `shared_columns`, it is the number if all the cuts can take the same columns.
+    """
+    if isinstance(proof, Obstacle):
         return np.inf
-    return (max if shared_columns else sum)([cut.width for cut in found.cuts])
+    widths = [cut.width for cut in proof.cuts]
+    return max(widths) if shared_columns else sum(widths)
 
 
-def _shapes(run: Run, rows: int | None) -> dict[str, Shape]:
+def _shapes(run: Run, rows: int | None) -> dict[str, GPShape]:
+    """The shapes of each GP in a run, with so many `rows` in place of its own if that is given."""
     return {
-        name: Shape((rows or gp.shape[0], *gp.shape[1:]), gp.weights_shape, gp.has_residual)
+        name: GPShape((rows or gp.shape[0], *gp.shape[1:]), gp.weights_shape, gp.has_residual)
         for name, gp in run.priors.items()
     }
 
@@ -282,9 +344,10 @@ def _inputs_move(program: Program, name: str) -> bool:
 
 
 def _run_elsewhere(call: Call) -> Run:
+    """Run the model with its GPs, and its sites that have no lower bound, moved off the start."""
     rng = np.random.default_rng(0)
 
-    def value(site: dict[str, Any]) -> Any:
+    def value(site: Message) -> Any:
         start = starting_value(site)
         if start is None or not np.all(site["fn"].support(start - 1e9)):
             return start
