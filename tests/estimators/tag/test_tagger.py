@@ -12,7 +12,7 @@ from support import DATA
 
 import ambigp as ag
 from ambigp.estimators.annotators import fields
-from ambigp.estimators.tag.potentials import Potentials
+from ambigp.estimators.tag.potentials import ChainPotentials
 from ambigp.estimators.tag.spans import span_scores
 from ambigp.experiments.data.sequences import simulated
 from ambigp.io.sequences.files import read_corpus
@@ -163,8 +163,8 @@ def test_tempered_marginals_match_enumeration():
     rng = np.random.default_rng(0)
     unaries, table = [rng.normal(size=(n, 3)) for n in (4, 1)], rng.normal(size=(3, 3))
     truth = GraphEnumeration(unaries[0] / 2, table / 2, [(0, 1), (1, 2), (2, 3)])
-    assert_allclose(Potentials(unaries, table).marginals(2.0)[0], truth.marginals)
-    given = Potentials(unaries, table).marginals(2.0, [[-1, 2, -1, -1], [0]])
+    assert_allclose(ChainPotentials(unaries, table).marginals(2.0)[0], truth.marginals)
+    given = ChainPotentials(unaries, table).marginals(2.0, [[-1, 2, -1, -1], [0]])
     weights = truth.probabilities * (truth.labels[:, 1] == 2)
     assert_allclose(given[0][:, 1], weights @ (truth.labels == 1) / weights.sum(), atol=1e-9)
     assert_allclose(given[1], [[1, 0, 0]], atol=1e-9)

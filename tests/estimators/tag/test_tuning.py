@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ambigp.estimators.tag import tuning
-from ambigp.estimators.tag.potentials import Potentials
+from ambigp.estimators.tag.potentials import ChainPotentials
 
 
 def test_the_temperature_undoes_overconfidence_and_ignores_unknown_labels():
@@ -12,7 +12,9 @@ def test_the_temperature_undoes_overconfidence_and_ignores_unknown_labels():
     true = rng.dirichlet(np.ones(3), (200, 10))
     labels = (true.cumsum(axis=2) < rng.random((200, 10, 1))).sum(axis=2)
     labels[::3, 0] = -1
-    folds = [Potentials(list(3 * np.log(half)), np.zeros((3, 3))) for half in np.split(true, 2)]
+    folds = [
+        ChainPotentials(list(3 * np.log(half)), np.zeros((3, 3))) for half in np.split(true, 2)
+    ]
     assert tuning.tempering(folds, labels.ravel()).temperature == pytest.approx(3, rel=0.1)
 
 

@@ -19,7 +19,7 @@ import numpy as np
 from ambigp.estimators.annotators import fields
 from ambigp.estimators.annotators.posterior import CrowdPosterior, Truth
 from ambigp.estimators.tag import training
-from ambigp.estimators.tag.potentials import Potentials, by_sequence
+from ambigp.estimators.tag.potentials import ChainPotentials, by_sequence
 from ambigp.estimators.tag.spans import Grammar
 from ambigp.inference.fitted import Fit
 from ambigp.inference.method import Method
@@ -46,7 +46,14 @@ class TagConsensus(NamedTuple):
         method: Method | None,
         seed: int,
     ) -> Self:
-        """Take the module's three steps. If `method` is a sampler, NUTS does the last."""
+        """Take the module's three steps.
+
+        Args:
+            data: The sequences, with their annotators' tags.
+            grammar: Which tags may follow which.
+            kernel: The CRF's, or None for the default.
+            method, seed: For the last step, which NUTS takes if `method` is a sampler.
+        """
         annotations = checked_annotations(data.y, [x.shape[:1] for x in data.X])
         ballots = as_ballots(annotations)
         if np.bincount(ballots.item).max(initial=0) < 2:
@@ -68,7 +75,7 @@ class TagConsensus(NamedTuple):
         """The coded tags `y` of features [T, D], with what the CRF expects of each token."""
         ballots = token_ballots(X, y)
         evidence = fields.evidence(self.crowd, ballots)
-        marginals = np.concatenate(Potentials.of(self.prior, X).plus(evidence).marginals(1.0))
+        marginals = np.concatenate(ChainPotentials.of(self.prior, X).plus(evidence).marginals(1.0))
         return ballots._replace(expected=fields.expected(floored_log(marginals), evidence))
 
     def truth(self, X: list[Any], y: Sequence[Any]) -> Truth:

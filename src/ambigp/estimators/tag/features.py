@@ -1,6 +1,7 @@
 """From users' sequences to the features that the tagger's GP sees."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -19,13 +20,23 @@ _ENCODED_SIZE = 11.0  # their mean squared norm, which is that of the word featu
 _EXPECTED = "a list of words, an array [tokens, features] or a sparse matrix"
 
 
+class _Sequence(NamedTuple):
+    """One sequence that is not empty. Its `rows` are a list of T tokens, or a matrix [T, D]."""
+
+    form: Form
+    width: int
+    length: int
+    rows: Any
+
+
 class Sequences(NamedTuple):
     """Users' sequences, checked.
 
     Attributes:
-        width: The number of features, or for words of the texts in a token.
-        lengths: [N], of all sequences.
-        filled: Those that are not empty.
+        form: Whether they hold words, arrays or sparse matrices.
+        width: The number of features. For words, it is the number of texts in a token.
+        lengths: The number of tokens in each sequence, [N].
+        filled: The sequences that are not empty.
     """
 
     form: Form
@@ -35,19 +46,22 @@ class Sequences(NamedTuple):
 
     @classmethod
     def checked(cls, X: Any) -> Self:
+        """The user's `X`, all of whose sequences must have one form and one width."""
         if sparse.issparse(X) or hasattr(X, "columns"):
             raise TypeError(f"X must be a list in which each sequence is {_EXPECTED}")
-        every = [_checked(each, f"X[{i}]") for i, each in enumerate(as_list(X, "X"))]
-        filled = [(i, each) for i, each in enumerate(every) if each is not None]
+        checked = [_checked(sequence, f"X[{i}]") for i, sequence in enumerate(as_list(X, "X"))]
+        filled = {i: sequence for i, sequence in enumerate(checked) if sequence is not None}
         if not filled:
             raise ValueError("every sequence in X is empty")
-        lengths, (form, width, _) = np.zeros(len(every), np.intp), filled[0][1]
-        for i, (own_form, own_width, rows) in filled:
-            if (own_form, own_width) != (form, width):
-                own, first = _described(own_form, own_width), _described(form, width)
-                raise ValueError(f"X[{i}] holds {own}, but X[{filled[0][0]}] holds {first}")
-            lengths[i] = len(rows) if form == "words" else rows.shape[0]
-        return cls(form, width, lengths, [rows for _, (*_, rows) in filled])
+        first = min(filled)
+        form, width = filled[first].form, filled[first].width
+        lengths = np.zeros(len(checked), np.intp)
+        for i, sequence in filled.items():
+            if (sequence.form, sequence.width) != (form, width):
+                odd, expected = _described(sequence.form, sequence.width), _described(form, width)
+                raise ValueError(f"X[{i}] holds {odd}, but X[{first}] holds {expected}")
+            lengths[i] = sequence.length
+        return cls(form, width, lengths, [sequence.rows for sequence in filled.values()])
 
 
 class TokenFeatures(NamedTuple):
@@ -65,7 +79,7 @@ class TokenFeatures(NamedTuple):
 
     @classmethod
     def fitted(cls, sequences: Sequences, encoder: TextEncoder | None) -> tuple[Self, list[Any]]:
-        """The rule, and what it makes of these sequences."""
+        """Learn the rule from the training sequences, and also return their features [T, D]."""
         rule, encoded = cls(sequences.form, sequences.width), _encoded(sequences, encoder)
         if sequences.form == "dense":
             rule = rule._replace(scaling=Scaling.standardising(np.concatenate(sequences.filled)))
@@ -80,55 +94,58 @@ class TokenFeatures(NamedTuple):
     def __call__(self, sequences: Sequences, encoder: TextEncoder | None) -> list[Any]:
         """A matrix [T, D] for each sequence that is not empty."""
         if (sequences.form, sequences.width) != (self.form, self.width):
-            found, expected = _described(*sequences[:2]), _described(self.form, self.width)
-            raise ValueError(f"X holds {found}, but the tagger was trained on {expected}")
+            actual, expected = _described(*sequences[:2]), _described(self.form, self.width)
+            raise ValueError(f"X holds {actual}, but the tagger was trained on {expected}")
         return self._applied(sequences, _encoded(sequences, encoder))
 
     def _applied(self, sequences: Sequences, encoded: Any) -> list[Any]:
+        """Each sequence's features [T, D], given the `encoded` words [n, E], if there are any."""
         if self.form != "words":
             return [self.scaling(x) if self.scaling else x for x in sequences.filled]
         matrix = word_features(sequences.filled)
         if self.scaling is not None:
             turned = sparse.csr_array(self.scaling(encoded) @ self.directions)
             matrix = sparse.hstack([matrix, turned], "csr")
-        ends = np.cumsum([len(each) for each in sequences.filled])
-        return [
-            matrix[end - len(own) : end] for own, end in zip(sequences.filled, ends, strict=True)
-        ]
+        boundaries = np.cumsum([0, *map(len, sequences.filled)])
+        return [matrix[start:end] for start, end in pairwise(boundaries)]
 
 
 def _encoded(sequences: Sequences, encoder: TextEncoder | None) -> NDArray[np.float32] | None:
+    """The encoder's features [n, E] of all n words; None without an encoder."""
     if encoder is None:
         return None
     if sequences.form != "words":
         raise ValueError("with an encoder, each sequence must be a list of words")
     return np.concatenate(
-        encoder.tokens([[token[0] for token in each] for each in sequences.filled])
+        encoder.tokens([[token[0] for token in tokens] for tokens in sequences.filled])
     )
 
 
-def _checked(sequence: Any, name: str) -> tuple[Form, int, Any] | None:
-    """Its form, its width and its rows; None if it is empty."""
+def _checked(sequence: Any, name: str) -> _Sequence | None:
+    """One of the user's sequences, which errors call `name`. None if it is empty."""
     if sparse.issparse(sequence) and sequence.ndim == 2:
-        return ("sparse", sequence.shape[1], sequence.tocsr()) if sequence.shape[0] else None
+        length, width = sequence.shape
+        return _Sequence("sparse", width, length, sequence.tocsr()) if length else None
     if isinstance(sequence, str | bytes | dict) or not hasattr(sequence, "__len__"):
-        advice = "; split a text into words, and pass a list of such lists"
-        raise TypeError(f"{name} must be {_EXPECTED}{advice * isinstance(sequence, str)}")
+        message = f"{name} must be {_EXPECTED}"
+        if isinstance(sequence, str):
+            message += "; split a text into words, and pass a list of such lists"
+        raise TypeError(message)
     if not len(sequence):
         return None
     if not hasattr(sequence, "columns") and (tokens := _as_tokens(list(sequence), name)):
-        return "words", len(tokens[0]), tokens
+        return _Sequence("words", len(tokens[0]), len(tokens), tokens)
     array = as_real(sequence, name).astype(float)
     if array.ndim != 2 or not array.size:
         raise ValueError(f"{name} must be {_EXPECTED}, but has shape {list(array.shape)}")
     if not np.isfinite(array).all():
         raise ValueError(f"{name} has NaN or infinite values")
-    return "dense", array.shape[1], array
+    return _Sequence("dense", array.shape[1], len(array), array)
 
 
 def _as_tokens(items: Sequence[Any], name: str) -> list[Token]:
-    """No tokens if the items are not text."""
-    tokens = [tuple(each) if isinstance(each, tuple | list) else (each,) for each in items]
+    """A sequence's items as tuples of texts; an empty list if the items are not text."""
+    tokens = [tuple(item) if isinstance(item, tuple | list) else (item,) for item in items]
     if not any(isinstance(part, str) for token in tokens for part in token):
         return []
     for i, token in enumerate(tokens):

@@ -15,7 +15,7 @@ from ambigp.models.crf.graph import Graph
 from ambigp.models.crf.structures import as_structures, joined_features
 
 
-class Potentials(NamedTuple):
+class ChainPotentials(NamedTuple):
     """Each sequence's `unaries` [T, K], and the `table` [K, K] of transitions."""
 
     unaries: list[NDArray[np.float64]]
@@ -23,7 +23,7 @@ class Potentials(NamedTuple):
 
     @classmethod
     def of(cls, fit: Fit, X: list[Any]) -> Self:
-        """From a variational fit, for features [T, D]."""
+        """The posterior mean potentials of a variational `fit`, at the features `X` [T, D]."""
         table = np.zeros(())
         for weight, part in fit.result.parts:
             assert isinstance(part.posterior, Gaussian)
@@ -41,16 +41,23 @@ class Potentials(NamedTuple):
         return self._replace(unaries=by_sequence(unary, self.lengths))
 
     @numerics()
-    def marginals(self, temperature: float, given: Any = None) -> list[NDArray[np.float64]]:
-        """Probabilities [T, K] under the potentials / `temperature`, and any `given` tags [T]."""
+    def marginals(self, temperature: float, known_tags: Any = None) -> list[NDArray[np.float64]]:
+        """Each sequence's probabilities of its tags, [T, K].
+
+        Args:
+            temperature: What the potentials are divided by.
+            known_tags: For each sequence, classes [T] to condition on, with -1 where unknown.
+        """
         unary = np.concatenate(self.unaries) / temperature
-        if given is not None:
-            unary += np.asarray(clamping(np.concatenate(given), len(self.table)))
+        if known_tags is not None:
+            unary += np.asarray(clamping(np.concatenate(known_tags), len(self.table)))
         graph = Graph.chains(self.lengths)
-        found = graph_marginals(graph, unary[None], self.table[None] / temperature).probabilities
-        if not np.isfinite(found).all():
+        probabilities = graph_marginals(
+            graph, unary[None], self.table[None] / temperature
+        ).probabilities
+        if not np.isfinite(probabilities).all():
             raise NumericalError("the prediction is not finite; check the scale of the features")
-        return by_sequence(found, self.lengths)
+        return by_sequence(probabilities, self.lengths)
 
 
 def by_sequence(rows: Any, lengths: ArrayLike) -> list[NDArray[np.float64]]:

@@ -17,16 +17,16 @@ def coded(truth: Iterable[Iterable[Any]], classes: NDArray[Any]) -> NDArray[np.i
     """All tokens' classes [n], with -1 for an unknown tag, and -2 for one outside `classes`."""
     codes = {tag: k for k, tag in enumerate(classes.tolist())} | {None: -1}
     tags = list(chain.from_iterable(truth))
-    found = np.array([codes.get(tag, -2) for tag in tags], np.intp)
+    labels = np.array([codes.get(tag, -2) for tag in tags], np.intp)
     if new := sorted(set(tags) - codes.keys(), key=str):
-        if found.max() < 0:
+        if labels.max() < 0:
             raise ValueError(
                 f"the true tags are {listing(new)}, but the tagger's {listing(classes.tolist())}"
             )
-        count = plural(int(np.sum(found == -2)), "token")
+        count = plural(int(np.sum(labels == -2)), "token")
         message = f"training never saw the tags {listing(new)}, on {count}"
         warnings.warn(f"{message}; they count as errors, and have no log-loss", stacklevel=3)
-    return found
+    return labels
 
 
 def token_scores(
@@ -35,11 +35,17 @@ def token_scores(
     probabilities: Sequence[NDArray[np.floating]],
     classes: NDArray[Any],
 ) -> dict[str, float]:
-    """The number of `tokens` with a true tag, and the `accuracy` and `log_loss` on them."""
+    """The number of `tokens` with a true tag, and the `accuracy` and `log_loss` on them.
+
+    Args:
+        truth, predicted: Each sequence's tags [T]. A true tag of None is not scored.
+        probabilities: Each sequence's probabilities [T, K] of the `classes`.
+        classes: The tagger's tags, [K].
+    """
     labels = coded(truth, classes)
     right = (labels == coded(predicted, classes))[labels != -1]
-    given = np.concatenate(probabilities)[labels >= 0, labels[labels >= 0]]
-    loss = -np.log(np.maximum(given, 1e-300)).mean()
+    of_true_tag = np.concatenate(probabilities)[labels >= 0, labels[labels >= 0]]
+    loss = -np.log(np.maximum(of_true_tag, 1e-300)).mean()
     return {"tokens": len(right), "accuracy": float(right.mean()), "log_loss": float(loss)}
 
 
@@ -75,7 +81,11 @@ def summary(
     probabilities: Sequence[NDArray[np.floating]],
     classes: NDArray[Any],
 ) -> dict[str, Any]:
-    """`token_scores`, with `f1_by_tag` for the true tags, and `span_f1` if they mark spans."""
+    """`token_scores`, with `f1_by_tag` for the true tags, and `span_f1` if they mark spans.
+
+    Args:
+        truth, predicted, probabilities, classes: As for `token_scores`.
+    """
     scores: dict[str, Any] = token_scores(truth, predicted, probabilities, classes)
     if marks_spans(classes):
         scores["span_f1"] = float(span_scores(truth, predicted)["f1"].iloc[-1])

@@ -32,19 +32,19 @@ def spans(tags: Iterable[object]) -> list[tuple[int, int, str]]:
         >>> spans(["B-PER", "I-PER", "O", "I-LOC"])
         [(0, 2, 'PER'), (3, 4, 'LOC')]
     """
-    found: list[tuple[int, int, str]] = []
+    marked: list[tuple[int, int, str]] = []
     before = "O", ""
     for i, (prefix, kind) in enumerate(map(_parts, tags)):
         if prefix in _CONTINUING and before[0] in _OPEN and before[1] == kind:
-            found[-1] = found[-1][0], i + 1, kind
+            marked[-1] = marked[-1][0], i + 1, kind
         elif prefix != "O":
-            found.append((i, i + 1, kind))
+            marked.append((i, i + 1, kind))
         before = prefix, kind
-    return found
+    return marked
 
 
 def span_scores(
-    truth: Iterable[Sequence[object]], found: Iterable[Iterable[object]]
+    truth: Iterable[Sequence[object]], predicted: Iterable[Iterable[object]]
 ) -> pd.DataFrame:
     """The true `spans`, and the `precision`, `recall` and `f1` of exact matches.
 
@@ -52,28 +52,41 @@ def span_scores(
     beside it is None, since its ends are then unknown.
     """
     true, claimed, right = Counter[str](), Counter[str](), Counter[str]()
-    for known, predicted in zip(truth, found, strict=True):
-        expected, own = (
-            {(a, b, kind) for a, b, kind in spans(tags) if None not in known[max(a - 1, 0) : b + 1]}
-            for tags in (known, predicted)
-        )
-        for counter, each in ((true, expected), (claimed, own), (right, expected & own)):
-            counter.update(kind for *_, kind in each)
+    for true_tags, predicted_tags in zip(truth, predicted, strict=True):
+        true_spans = _scored_spans(true_tags, true_tags)
+        claimed_spans = _scored_spans(predicted_tags, true_tags)
+        true.update(kind for *_, kind in true_spans)
+        claimed.update(kind for *_, kind in claimed_spans)
+        right.update(kind for *_, kind in true_spans & claimed_spans)
     kinds = sorted(true | claimed)
-    counts = np.array(
-        [[each[k] for k in kinds] + [each.total()] for each in (true, claimed, right)]
+    num_true, num_claimed, num_right = np.array(
+        [[tally[kind] for kind in kinds] + [tally.total()] for tally in (true, claimed, right)]
     )
     columns = {
-        "spans": counts[0],
-        "precision": counts[2] / np.maximum(counts[1], 1),
-        "recall": counts[2] / np.maximum(counts[0], 1),
-        "f1": 2 * counts[2] / np.maximum(counts[0] + counts[1], 1),
+        "spans": num_true,
+        "precision": num_right / np.maximum(num_claimed, 1),
+        "recall": num_right / np.maximum(num_true, 1),
+        "f1": 2 * num_right / np.maximum(num_true + num_claimed, 1),
     }
     return pd.DataFrame(columns, pd.Index([*kinds, "all"], name="type"))
 
 
+def _scored_spans(tags: Iterable[object], truth: Sequence[object]) -> set[tuple[int, int, str]]:
+    """The spans of `tags` whose tokens, and whose two neighbours, all have a known `truth`."""
+    return {
+        (first, end, kind)
+        for first, end, kind in spans(tags)
+        if None not in truth[max(first - 1, 0) : end + 1]
+    }
+
+
 class Grammar(NamedTuple):
-    """Which tags may follow which: `allowed` [K + 1, K + 1], whose last is the sequence's edge."""
+    """Which tags may follow which.
+
+    Attributes:
+        allowed: [K + 1, K + 1], whether the column's tag may follow the row's. The last row and
+            column stand for the start and the end of the sequence.
+    """
 
     allowed: NDArray[np.bool_]
 
@@ -91,8 +104,10 @@ class Grammar(NamedTuple):
         allowed = ~continues | (is_open[:, None] & (kind[:, None] == kind))
         if np.isin(prefix, ("E", "L")).any():
             allowed &= ~is_open[:, None] | continues
-        tags = np.concatenate([np.r_[len(classes), each, len(classes)] for each in examples])
-        before, after = (each[(tags[:-1] >= 0) & (tags[1:] >= 0)] for each in (tags[:-1], tags[1:]))
+        edge = len(classes)
+        tags = np.concatenate([np.r_[edge, example, edge] for example in examples])
+        are_both_known = (tags[:-1] >= 0) & (tags[1:] >= 0)
+        before, after = tags[:-1][are_both_known], tags[1:][are_both_known]
         starts = np.isin(prefix, ("B", "S", "U"))[after].sum()
         return cls(allowed) if np.sum(~allowed[before, after]) < starts else free
 
@@ -101,12 +116,13 @@ class Grammar(NamedTuple):
         path = np.r_[-1, probabilities.argmax(axis=1), -1]
         if self.allowed[path[:-1], path[1:]].all():
             return np.asarray(path[1:-1])
+        # Viterbi's algorithm, in which a transition is either free or barred.
         barrier, scores = np.where(self.allowed, 0, -np.inf), np.log(probabilities + 1e-300)
         total, origins = barrier[-1, :-1] + scores[0], []
-        for own in scores[1:]:
+        for token_scores in scores[1:]:
             routes = total[:, None] + barrier[:-1, :-1]
             origins.append(routes.argmax(axis=0))
-            total = routes.max(axis=0) + own
+            total = routes.max(axis=0) + token_scores
         backwards = [np.argmax(total + barrier[:-1, -1])]
         for origin in reversed(origins):
             backwards.append(origin[backwards[-1]])

@@ -146,7 +146,7 @@ class Tagger(BaseEstimator):
     def decode(self, probabilities: Sequence[NDArray[np.floating]]) -> list[NDArray[Any]]:
         """The valid tags [T] for each array [T, classes] of `predict_proba` or `consensus`."""
         check_is_fitted(self, "fit_")
-        return [self.classes_[self.grammar_.best(each)] for each in probabilities]
+        return [self.classes_[self.grammar_.best(marginals)] for marginals in probabilities]
 
     def consensus(self, X: Sequence[Any], y: Sequence[Any]) -> list[NDArray[np.float64]]:
         """The probabilities of the true tags, given the sequences and what was said of them.
@@ -189,9 +189,9 @@ class Tagger(BaseEstimator):
 
     def held_out(self, X: Sequence[Any], y: Sequence[Any]) -> tuple[Any, Any]:
         """For `compare`: each sequence's probabilities [T, K] and classes [T], with -1 for none."""
-        found = self.predict_proba(X)
-        labels = np.maximum(coded(true_tags(y, found), self.classes_), -1)
-        return found, np.split(labels, np.cumsum([len(each) for each in found])[:-1])
+        probabilities = self.predict_proba(X)
+        labels = np.maximum(coded(true_tags(y, probabilities), self.classes_), -1)
+        return probabilities, np.split(labels, np.cumsum([*map(len, probabilities)])[:-1])
 
     def coords(self) -> dict[str, Any]:
         """The names along the dimensions of `to_arviz`."""
@@ -213,26 +213,27 @@ class Tagger(BaseEstimator):
     def _judged(self, sequences: Sequences, tagged: list[Tagged]) -> tuple[Ballots, Truth]:
         """The votes on all tokens of the sequences, and the posterior of their true tags."""
         check_is_fitted(self, "fit_")
-        given = TagCoding(self.classes_, self.annotators_).coded(_filled(tagged, sequences))
+        labels = TagCoding(self.classes_, self.annotators_).coded(_filled(tagged, sequences))
         with progress.showing(self.progress):
             rows = self._rows(sequences)
             if self.annotator_fit_ is None or self.crowd_ is None:
-                marginals = training.marginals(self.fit_, rows, given, self.temperature_)
-                return token_ballots(rows, given), Truth.independent(np.concatenate(marginals))
-            ballots = TagConsensus(self.annotator_fit_, self.crowd_).ballots(rows, given)
+                marginals = training.marginals(self.fit_, rows, labels, self.temperature_)
+                return token_ballots(rows, labels), Truth.independent(np.concatenate(marginals))
+            ballots = TagConsensus(self.annotator_fit_, self.crowd_).ballots(rows, labels)
             return ballots, self.crowd_.truth(ballots)
 
 
 def true_tags(y: Sequence[Any], predicted: Sequence[Any]) -> list[Known]:
-    """Tags to score some predictions against."""
-    tagged = checked_tags(y, [len(each) for each in predicted])
-    truth = [each for each in tagged if isinstance(each, list)]
+    """The user's `y`, checked to hold one tag for each token that was `predicted`."""
+    tagged = checked_tags(y, [*map(len, predicted)])
+    truth = [tags for tags in tagged if isinstance(tags, list)]
     if len(truth) < len(tagged):
         raise ValueError("scores need one true tag for each token, not several annotators' tags")
-    if all(tag is None for each in truth for tag in each):
+    if all(tag is None for tags in truth for tag in tags):
         raise ValueError("there is no known tag to score against")
     return truth
 
 
 def _filled(tagged: list[Tagged], sequences: Sequences) -> list[Tagged]:
+    """The tags of the sequences that are not empty."""
     return [item for item, length in zip(tagged, sequences.lengths, strict=True) if length]

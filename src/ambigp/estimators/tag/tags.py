@@ -25,20 +25,24 @@ def checked_tags(y: Any, lengths: Sequence[int]) -> list[Tagged]:
     items = as_list(y, "y")
     if len(items) != len(lengths):
         raise ValueError(f"X has {len(lengths):,} sequences, but y has {len(items):,}")
-    found: list[Tagged] = []
+    tagged: list[Tagged] = []
     for i, (item, length) in enumerate(zip(items, lengths, strict=True)):
         if isinstance(item, Mapping):
-            stacks = {a: _stack(own, length, f"y[{i}][{a!r}]") for a, own in item.items()}
+            stacks = {who: _stack(said, length, f"y[{i}][{who!r}]") for who, said in item.items()}
             has_votes = any(tag is not None for tags in each_list(stacks) for tag in tags)
-            found.append(stacks if has_votes else [None] * length)
+            tagged.append(stacks if has_votes else [None] * length)
         else:
-            found.append(_known(item, length, f"y[{i}]"))
-    return found
+            tagged.append(_known(item, length, f"y[{i}]"))
+    return tagged
 
 
 def each_list(item: Tagged) -> Iterator[Known]:
     """Every list of tags that a sequence has."""
-    yield from (tags for own in item.values() for tags in own) if isinstance(item, dict) else [item]
+    if isinstance(item, dict):
+        for stack in item.values():
+            yield from stack
+    else:
+        yield item
 
 
 class TagCoding(NamedTuple):
@@ -49,12 +53,13 @@ class TagCoding(NamedTuple):
 
     @classmethod
     def of(cls, tagged: Sequence[Tagged]) -> Self:
+        """The tags and the annotators that occur in some sequences, each in sorted order."""
         seen = {tag for item in tagged for tags in each_list(item) for tag in tags} - {None}
         if len({isinstance(tag, str) for tag in seen}) > 1:
             raise ValueError(f"the tags mix text and numbers: {listing(sorted(seen, key=str))}")
         if len(seen) < 2:
-            found = f"only the tag {listing(seen)}" if seen else "no known tag"
-            raise ValueError(f"y holds {found}; at least two are needed")
+            too_few = f"only the tag {listing(seen)}" if seen else "no known tag"
+            raise ValueError(f"y holds {too_few}; at least two are needed")
         if len(seen) > MOST_TAGS:
             raise ValueError(
                 f"there are {len(seen):,} different tags, and the most is {MOST_TAGS}; check that "
@@ -75,16 +80,17 @@ class TagCoding(NamedTuple):
         def numbers(tags: Known) -> NDArray[np.int32]:
             return np.array(_looked_up(tags, classes, "tag"), np.int32)
 
-        def one(item: Tagged) -> Any:
+        def coded_sequence(item: Tagged) -> Any:
             if not isinstance(item, dict):
                 return numbers(item)
             pairs = zip(_looked_up(item, annotators, "annotator"), item.values(), strict=True)
-            return {a: np.array([*map(numbers, own)]) for a, own in sorted(pairs)}
+            return {a: np.array([*map(numbers, stack)]) for a, stack in sorted(pairs)}
 
-        return [one(item) for item in tagged]
+        return [coded_sequence(item) for item in tagged]
 
 
 def _looked_up(keys: Any, codes: Mapping[Any, int], kind: str) -> list[int]:
+    """The code of each key. An unknown key is an error, which calls it a `kind`."""
     try:
         return [codes[key] for key in keys]
     except KeyError as error:
@@ -95,19 +101,22 @@ def _looked_up(keys: Any, codes: Mapping[Any, int], kind: str) -> list[int]:
 
 
 def _stack(tags: Any, length: int, name: str) -> list[Known]:
+    """One annotator's lists of tags for a sequence. An anonymous one may have several."""
     several = hasattr(tags, "__len__") and np.ndim(next(iter(tags), 0)) == 1
-    return [_known(each, length, name) for each in (tags if several else [tags])]
+    return [_known(one_list, length, name) for one_list in (tags if several else [tags])]
 
 
 def _known(tags: Any, length: int, name: str) -> Known:
+    """One list of tags, which must have a sequence's `length`. Errors call it `name`."""
     if isinstance(tags, str | bytes) or not hasattr(tags, "__len__"):
         raise TypeError(f"{name} must be a list with a tag for each token, not {tags!r}")
     if len(tags) != length:
         raise ValueError(f"{name} has {len(tags):,} tags, but its sequence has {length:,} tokens")
-    return [_tag(each, name) for each in tags]
+    return [_tag(tag, name) for tag in tags]
 
 
 def _tag(tag: Any, name: str) -> Any:
+    """A tag as a Python text or integer, or None if it is unknown."""
     tag = tag.item() if isinstance(tag, np.generic) else tag
     if isinstance(tag, str):
         return tag or None

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from ambigp.estimators.tag import tuning
-from ambigp.estimators.tag.potentials import Potentials
+from ambigp.estimators.tag.potentials import ChainPotentials
 from ambigp.estimators.tag.tags import TagCoding
 from ambigp.inference.errors import ConvergenceWarning
 from ambigp.inference.fitted import Fit
@@ -35,7 +35,13 @@ _FEWEST_DRAWS, _MOST_DRAWS, _MOST_WEIGHTS = 32, 256, 2**24
 
 
 class Data(NamedTuple):
-    """Sequences of which something is known: their features, and their coded tags."""
+    """Sequences of which something is known.
+
+    Attributes:
+        X: Each sequence's features, [T, D].
+        y: Each sequence's tags, as `TagCoding.coded` gives them.
+        coding: The names of the tags and of the annotators.
+    """
 
     X: list[Any]
     y: list[Any]
@@ -43,12 +49,13 @@ class Data(NamedTuple):
 
     @classmethod
     def known(cls, X: Sequence[Any], y: Sequence[Any], coding: TagCoding) -> Self:
-        kept = [i for i, item in enumerate(y) if any(own.max() >= 0 for own in _lists(item))]
-        return cls([X[i] for i in kept], [y[i] for i in kept], coding)
+        """The sequences in which at least one token has a tag."""
+        tagged = [i for i, item in enumerate(y) if any(tags.max() >= 0 for tags in _lists(item))]
+        return cls([X[i] for i in tagged], [y[i] for i in tagged], coding)
 
     def examples(self) -> Iterator[NDArray[np.integer]]:
         """Every list of tags [T]."""
-        return (own for item in self.y for own in _lists(item))
+        return (tags for item in self.y for tags in _lists(item))
 
     def tagged_tokens(self) -> Iterator[NDArray[np.bool_]]:
         """For each sequence, whether anybody tagged each token [T]."""
@@ -77,7 +84,7 @@ class HeldOut(NamedTuple):
 
 
 class Trained(NamedTuple):
-    """A fit to all the data, a temperature for its `Potentials`, and a test of the two.
+    """A fit to all the data, a temperature for its `ChainPotentials`, and a test of the two.
 
     Attributes:
         temperature: None if predictions are to average over the posterior.
@@ -100,6 +107,12 @@ def trained(data: Data, kernel: Kernel | None, method: Method | None, seed: int)
     One fold chooses among the kernels, by fits that each start from the last. Any further folds
     are fitted with that kernel alone, for the temperature and the test. A consensus of annotators
     chooses neither, since a tagger that was tuned to it would be as sure of its mistakes.
+
+    Args:
+        data: The sequences, each with one list of tags.
+        kernel: The user's, or None for the default.
+        method: The method of the last fit, or None for a quick variational one.
+        seed: Fixes the folds and the samplers.
     """
     data, kernels = data.in_pieces(), _kernels(data, kernel)
     middle = kernels[len(kernels) // 2]
@@ -128,7 +141,7 @@ def trained(data: Data, kernel: Kernel | None, method: Method | None, seed: int)
     features = [[data.X[i] for i in fold] for fold in folds]
     labels, temperature = [data.y[i] for fold in folds for i in fold], None
     if has_true_tags and (method is None or isinstance(method, Variational)):
-        potentials = list(map(Potentials.of, fits, features))
+        potentials = list(map(ChainPotentials.of, fits, features))
         temperature = tuning.tempering(potentials, np.concatenate(labels)).temperature
         by_fold = [chains.marginals(temperature) for chains in potentials]
     else:
@@ -152,27 +165,33 @@ def _best_fit(
     def loss(place: int) -> float:
         neighbour = fits.get(place - 1, fits.get(place + 1))
         fits[place] = fit_without(fold, kernels[place], neighbour)
-        return tuning.tempering([Potentials.of(fits[place], X)], labels).loss
+        return tuning.tempering([ChainPotentials.of(fits[place], X)], labels).loss
 
     best = tuning.downhill(loss, _VARIANCES.index(_FIRST_VARIANCE), len(kernels))
     return kernels[best], fits[best]
 
 
 def marginals(
-    fit: Fit, X: list[Any], given: Any = None, temperature: float | None = None
+    fit: Fit, X: list[Any], known_tags: Any = None, temperature: float | None = None
 ) -> list[Any]:
-    """Probabilities [T, K] for each sequence: at a `temperature`, or else the posterior average.
+    """Each sequence's probabilities of its tags, [T, K].
 
-    That takes as many draws as the model's size affords.
+    Args:
+        fit: A fit of the CRF.
+        X: Each sequence's features, [T, D].
+        known_tags: For each sequence, classes [T] to condition on, with -1 where unknown.
+        temperature: What the posterior mean potentials are divided by. If None, the probabilities
+            are averaged over as many draws from the posterior as the model's size affords.
     """
     if temperature is not None:
-        return Potentials.of(fit, X).marginals(temperature, given)
+        return ChainPotentials.of(fit, X).marginals(temperature, known_tags)
     weights = _num_weights(fit)
     draws = int(np.clip(_MOST_WEIGHTS // weights // 32 * 32, _FEWEST_DRAWS, _MOST_DRAWS))
-    return list(fit.predict_proba(X, given=given, num_draws=draws))
+    return list(fit.predict_proba(X, given=known_tags, num_draws=draws))
 
 
 def _num_weights(fit: Fit) -> int:
+    """The number of the GP's weights, over all tags."""
     posterior = fit.result.parts[0][1].posterior
     if isinstance(posterior, Gaussian):
         return int(posterior.mean["f_weights"].size)
@@ -181,10 +200,11 @@ def _num_weights(fit: Fit) -> int:
 
 
 def _kernels(data: Data, kernel: Kernel | None) -> list[Kernel]:
+    """The kernels to choose among: for sparse features, a linear one for each of `_VARIANCES`."""
     if kernel is not None or not sparse.issparse(data.X[0]):
         return [kernel or RBF()]
-    size = sum(x.power(2).sum() for x in data.X) / sum(x.shape[0] for x in data.X)
-    return [Linear(np.array(variance / (size or 1.0))) for variance in _VARIANCES]
+    mean_square = sum(x.power(2).sum() for x in data.X) / sum(x.shape[0] for x in data.X)
+    return [Linear(np.array(variance / (mean_square or 1.0))) for variance in _VARIANCES]
 
 
 def _fit(data: Data, kernel: Kernel, method: Method, seed: int, start: Fit | None = None) -> Fit:
@@ -213,6 +233,7 @@ def _rescaled(fit: Fit, kernel: Any) -> Gaussian:
 
 
 def _lists(item: Any) -> Iterator[NDArray[np.integer]]:
+    """Every list of coded tags [T] that one sequence has."""
     if isinstance(item, dict):
-        return (own for stack in item.values() for own in stack)
+        return (tags for stack in item.values() for tags in stack)
     return iter([item])

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ambigp.estimators.calibration import Calibration
-from ambigp.estimators.tag.potentials import Potentials
+from ambigp.estimators.tag.potentials import ChainPotentials
 
 _FOLDS = 4
 _ENOUGH_TOKENS = 2000  # held out, after which no more folds are needed
@@ -57,7 +57,7 @@ def downhill(loss: Callable[[int], float], first: int, count: int) -> int:
     return best
 
 
-def tempering(potentials: Sequence[Potentials], labels: NDArray[np.integer]) -> Calibration:
+def tempering(potentials: Sequence[ChainPotentials], labels: NDArray[np.integer]) -> Calibration:
     """The best temperature for the held-out `labels` [n] of all the tokens of some `potentials`."""
 
     def predict(temperature: float) -> NDArray[np.float64]:

@@ -22,7 +22,9 @@ COLUMNS = 2**30
 def word_features(sentences: Sequence[Sequence[Token]]) -> Any:
     """A sparse matrix [tokens, `COLUMNS`] for all the sentences' tokens."""
     hasher = FeatureHasher(COLUMNS, input_type="string", alternate_sign=False)
-    return sparse.csr_array(hasher.transform(row for each in sentences for row in described(each)))
+    return sparse.csr_array(
+        hasher.transform(row for sentence in sentences for row in described(sentence))
+    )
 
 
 def described(sentence: Sequence[Token]) -> Iterator[list[str]]:
