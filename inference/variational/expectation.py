@@ -113,7 +113,7 @@ def _fixed_draws(rng: np.random.Generator, shape: tuple[int, ...], coupled: bool
 
 
 def _log_likelihood(problem: Problem, values: Values, predictors: Values) -> Array:
-    """That of each observation, at known predictors."""
+    """The log likelihood of each observation, at known predictors."""
     if problem.structure is not None:
         known = {name: Moments(predictor, None) for name, predictor in predictors.items()}
         return log_expected_likelihood(problem, values, known)
@@ -143,7 +143,7 @@ def _at_draws(problem: Problem, values: Values, beliefs: Beliefs, draws: Values)
 
 
 def _log_prior(problem: Problem, free: Values) -> Array:
-    """That of the sites in `free`, with the observations that depend on no latent."""
+    """The log prior of the sites in `free`, plus the observations that depend on no latent."""
     replay = problem.replay(problem.constrain(free))
     gaussian = (replay.log_density(name) for name in problem.roles.gaussian if name in free)
     return sum(gaussian, problem.log_search_prior(free) + problem.log_other_observations(replay))

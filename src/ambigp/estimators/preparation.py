@@ -36,7 +36,7 @@ class Cells(NamedTuple):
 
     def named(self, chosen: NDArray[np.bool_]) -> str:
         """The columns that have any of the `chosen` cells [N, D]."""
-        return listing(self.columns[at] for at in np.flatnonzero(chosen.any(axis=0)).tolist())
+        return listing(self.columns[place] for place in np.flatnonzero(chosen.any(axis=0)).tolist())
 
 
 class Preparation(NamedTuple):
@@ -69,52 +69,50 @@ class Preparation(NamedTuple):
 
     @classmethod
     def plain(cls) -> Self:
-        """For a matrix that needs nothing."""
+        """The preparation of a matrix that needs none."""
         return cls({}, [], [], {})
 
     @classmethod
     def for_table(cls, table: pd.DataFrame) -> Self:
         """Find the columns of categories and of times."""
         categories = {}
-        for at, (name, column) in enumerate(table.items()):
+        for place, (name, column) in enumerate(table.items()):
             if column.dtype.kind in "OSUT" and _as_floats(column) is None:
                 if problem := why_not_categories(column.dropna().astype(str)):
                     raise ValueError(f"X, column {quote(name)}: {problem}; correct it or drop it")
                 counts = _keys(column).value_counts().sort_index()
                 common = counts[counts > 1].nlargest(_MOST_CATEGORIES)
-                categories[at] = sorted(common.index)
-                rare = f", of which {len(counts) - len(common):,} rare ones count as one"
-                note(
-                    "X",
-                    f"took {quote(name)} for {len(counts):,} categories"
-                    + rare * (len(counts) > len(common) + 1),
-                )
-        times = [at for at, dtype in enumerate(table.dtypes) if dtype.kind in "mM"]
+                categories[place] = sorted(common.index)
+                message = f"took {quote(name)} for {len(counts):,} categories"
+                if (num_rare := len(counts) - len(common)) > 1:
+                    message += f", of which {num_rare:,} rare ones count as one"
+                note("X", message)
+        times = [place for place, dtype in enumerate(table.dtypes) if dtype.kind in "mM"]
         return cls(categories, times, [], {})
 
     def coded(self, table: pd.DataFrame, *, new: bool = False) -> pd.DataFrame:
         """The table as floats, in which a category is its number, or -1 if it has no column."""
         table = table.copy(deep=False)
-        for at, (name, column) in enumerate(list(table.items())):
-            if at in self.categories:
-                known = pd.Index(map(category_digest, self.categories[at]))
+        for place, (name, column) in enumerate(list(table.items())):
+            if place in self.categories:
+                known = pd.Index(map(category_digest, self.categories[place]))
                 codes = known.get_indexer(_keys(column, category_digest))
                 if new and len(unknown := column[codes < 0].dropna().unique()):
                     problem = f"{listing(unknown, 3)} in {quote(name)} as no category"
                     note("X", f"took {problem}, since training had few or none")
-                table.isetitem(at, codes.astype(float))
+                table.isetitem(place, codes.astype(float))
             elif column.dtype.kind in "mM":
                 # A model from before `times` counted in the column's own unit.
-                floats = _seconds(column) if at in self.times else column.array.asi8
-                table.isetitem(at, np.where(column.isna(), np.nan, floats))
-            elif at in self.times:
+                floats = _seconds(column) if place in self.times else column.array.asi8
+                table.isetitem(place, np.where(column.isna(), np.nan, floats))
+            elif place in self.times:
                 raise ValueError(f"X, column {quote(name)}: held times in training; convert it")
             elif column.dtype.kind in "OSUT":
                 if (numbers := _as_floats(column)) is None:
                     row = (pd.to_numeric(column, errors="coerce").isna() & column.notna()).argmax()
-                    place = f"X, item {quote(table.index[row])}, column {quote(name)}"
-                    raise ValueError(f"{place}: {quote(column.iloc[row])} is not a number")
-                table.isetitem(at, numbers)
+                    cell = f"X, item {quote(table.index[row])}, column {quote(name)}"
+                    raise ValueError(f"{cell}: {quote(column.iloc[row])} is not a number")
+                table.isetitem(place, numbers)
         return table
 
     def learned(self, cells: Cells) -> Self:
@@ -123,8 +121,8 @@ class Preparation(NamedTuple):
         if missing.all(axis=0).any():
             empty = cells.named(missing & missing.all(axis=0))
             raise ValueError(f"X has no values in {empty}; leave out each such column")
-        numeric = [at for at in range(values.shape[1]) if at not in self.categories]
-        limits = {at: found for at in numeric if (found := _limits(values[:, at]))}
+        numeric = [place for place in range(values.shape[1]) if place not in self.categories]
+        limits = {place: bounds for place in numeric if (bounds := _limits(values[:, place]))}
         return self._replace(gaps=np.flatnonzero(missing.sum(axis=0) > 1).tolist(), limits=limits)
 
     def matrix(self, cells: Cells) -> Floats:
@@ -138,8 +136,8 @@ class Preparation(NamedTuple):
         if not (self.categories or self.gaps or self.limits):
             return values
         values = values.copy()
-        for at, (low, high) in self.limits.items():
-            values[:, at] = values[:, at].clip(low, high)
+        for place, (low, high) in self.limits.items():
+            values[:, place] = values[:, place].clip(low, high)
         if (stray := (values != cells.values) & ~missing).any():
             note(
                 "X",
@@ -147,8 +145,8 @@ class Preparation(NamedTuple):
                 "if it stands for a missing value, leave the cell empty",
             )
         parts: list[Floats | NDArray[np.bool_]] = [np.delete(values, list(self.categories), axis=1)]
-        for at, names in self.categories.items():
-            parts.append(values[:, [at]] == np.arange(len(names)))  # all zero for an unknown one
+        for place, names in self.categories.items():
+            parts.append(values[:, [place]] == np.arange(len(names)))  # all zero for an unknown one
         return np.hstack([*parts, missing[:, self.gaps]])
 
     def scaling(self, matrix: Floats, weight: Floats | None) -> Scaling:
@@ -171,6 +169,7 @@ class Preparation(NamedTuple):
 
 
 def _as_floats(column: pd.Series) -> Floats | None:
+    """A column's numbers [N], with NaN for its gaps; None if it holds anything else."""
     try:
         return np.asarray(column.astype(object).where(column.notna(), np.nan), float)
     except (TypeError, ValueError):
@@ -178,12 +177,14 @@ def _as_floats(column: pd.Series) -> Floats | None:
 
 
 def _seconds(column: pd.Series) -> Floats:
+    """A column of durations in seconds, or one of dates in seconds since 1970, as [N]."""
     if column.dtype.kind == "M":
         column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
     return np.asarray(column.dt.total_seconds().to_numpy(float, na_value=np.nan))
 
 
 def _keys(column: pd.Series, form: Callable[[str], str] = str) -> pd.Series:
+    """The `form` of each cell's `category_key`, with None for a gap."""
     codes, distinct = pd.factorize(column)
     keys = [form(category_key(name)) for name in distinct]
     return pd.Series(np.array([*keys, None], object)[codes])

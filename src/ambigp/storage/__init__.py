@@ -1,4 +1,13 @@
-"""Saving fits and estimators: files of JSON and arrays, which never hold code."""
+"""Saving fits and estimators: files of JSON and arrays, which never hold code.
+
+`save` goes from an object to JSON in `encoding.py`, by the table of fields in `kinds/`. It parts
+what may be shared from the training data with the help of `predictors.py`, and writes the two zips
+by `pairs.py` and `archive.py`. `load` goes back by `decoding.py`, once `migrations/` has brought an
+older file up to today's format. No other package knows that older files exist.
+
+`own_code.py` and `fingerprints.py` check that a user's own model or kernel is the one that was
+saved, and `missing.py` stands in for the data of a model file that was opened alone.
+"""
 
 import os
 import re

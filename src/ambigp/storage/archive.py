@@ -48,7 +48,14 @@ class Contents(NamedTuple):
 def write(
     stream: BinaryIO, document: Document, token: str | None = None, *, is_private: bool = False
 ) -> None:
-    """Write a whole file. One that is half of a pair has a `token`."""
+    """Write a whole file.
+
+    Args:
+        stream: Where the zip goes.
+        document: Its JSON and its arrays.
+        token: What the two files of a pair have in common; None for a file that stands alone.
+        is_private: Whether this is the pair's private file.
+    """
     manifest = {
         "format": "ambigp",
         "format_version": migrations.FORMAT_VERSION,

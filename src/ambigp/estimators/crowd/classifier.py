@@ -307,25 +307,25 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
                 fit = self.fit_
             fit = fit or Trainer(self.kernel, self.inducing).fit(name, data)
             method, seed = as_method(self.method), as_seed(self.random_state or 0)
-            found = audit_with_features(name, fit, data, method, seed)
+            audit = audit_with_features(name, fit, data, method, seed)
         if (shown := self.shown_) is not None:
-            found = replace(found, items=shown.beside(found.items, shown.captions))
+            audit = replace(audit, items=shown.beside(audit.items, shown.captions))
         if report is not None:
             from ambigp.estimators.crowd.audit.page import write_page
 
-            write_page(report, found, data, self.fit_, shown)
-        return found
+            write_page(report, audit, data, self.fit_, shown)
+        return audit
 
     def coords(self) -> dict[str, Names]:
         """The ids and labels along the axes of `fit_`, which `to_arviz` uses."""
         check_is_fitted(self, "fit_")
         model, votes = self.fit_.model, self.training_.numbered_for(self.model_).votes
         assert isinstance(model, Classifier)
-        found = {"item": votes.items[self.training_.arguments(model)[0]]}
-        found |= {"class": votes.classes, "answer": votes.classes}
+        coordinates = {"item": votes.items[self.training_.arguments(model)[0]]}
+        coordinates |= {"class": votes.classes, "answer": votes.classes}
         if getattr(model, "num_annotators", None) == len(votes.annotators):
-            found["annotator"] = votes.annotators
-        return found
+            coordinates["annotator"] = votes.annotators
+        return coordinates
 
     def _stands_in(self, name: str) -> bool:
         """Whether this is a fit of "votes" that can tell the audit all that the model `name` would.
@@ -361,13 +361,13 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
         checked, items = self._check_training(X)
         gold, picked = split_review(gold, items)
         matching.require_ids(X, y, gold, items)
-        given = inputs.checked_votes(y, items, None, ratings=bool(ordered))
+        as_voted = inputs.checked_votes(y, items, None, ratings=bool(ordered))
         if self._is_clone:
-            matching.require_fit_for_folds(X, y, gold, items, given, self.positive)
-        votes = inputs.checked_votes(given, items, self.positive, ratings=bool(ordered))
+            matching.require_fit_for_folds(X, y, gold, items, as_voted, self.positive)
+        votes = inputs.checked_votes(as_voted, items, self.positive, ratings=bool(ordered))
         if self.positive is None:
             inputs.note_sets_of_tags(votes)
-        trusted = inputs.checked_gold(gold, items, given, self.positive)
+        trusted = inputs.checked_gold(gold, items, as_voted, self.positive)
         weight = inputs.checked_weight(sample_weight, items)
         confidence = inputs.checked_confidence(confidence, items, votes)
         scaled = self._learn_features(checked, weight)
@@ -378,11 +378,12 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
             scaled, votes, confidence, trusted, weight, scale, checked_groups(groups, votes), picked
         )
         # scikit-learn's scorers take two classes to be sorted, whichever is the positive one.
-        order = given if len(given.classes) == 2 else data.numbered_for(self.model).votes
+        order = as_voted if len(as_voted.classes) == 2 else data.numbered_for(self.model).votes
         self.classes_, self.voted_classes_, self.scale_ = order.classes, votes.classes, scale
         return data
 
     def _learn(self, data: CrowdData) -> None:
+        """Choose the target and the model, and fit that model to the checked `data`."""
         method, seed = as_method(self.method), as_seed(self.random_state)
         trainer, alone = Trainer(self.kernel, self.inducing), targets.VotesAlone(data)
         with showing(self.progress):
@@ -403,8 +404,9 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
     def _probabilities(
         self, scaled: NDArray[np.float64], target: str | None
     ) -> NDArray[np.float64]:
+        """The probabilities [N, K] at `scaled` features [N, D], with `fit_`'s order of classes."""
         target = target or self.target_ or MODELS[self.model_].targets[0]
         with showing(self.progress):
-            found = self.fit_.predict_proba(scaled, target=target)
+            probabilities = self.fit_.predict_proba(scaled, target=target)
         corrections = self.recalibrations_ or {}
-        return corrections[target](found) if target in corrections else found
+        return corrections[target](probabilities) if target in corrections else probabilities

@@ -89,8 +89,8 @@ class CrowdData(NamedTuple):
     def take(self, rows: NDArray[np.intp]) -> Self:
         """The data on the items at the positions `rows` [M], in that order."""
         by_item = ("X", "confidence", "gold", "weight", "picked")
-        each = {name: getattr(self, name) for name in by_item}
-        taken = {name: array[rows] for name, array in each.items() if array is not None}
+        arrays = {name: getattr(self, name) for name in by_item}
+        taken = {name: array[rows] for name, array in arrays.items() if array is not None}
         return self._replace(votes=self.votes.take(rows), **taken)
 
     def numbered_for(self, model: str) -> Self:
@@ -128,14 +128,14 @@ class CrowdData(NamedTuple):
         A group casts one vote on an item, its members' commonest, in its first member's name.
         """
         item, voter, answer = self.votes.item, self.voters(), self.votes.label
-        kept = np.ones(len(item), bool)
+        is_cast = np.ones(len(item), bool)
         for members in self.members().values():
-            joint = np.flatnonzero(np.isin(voter, members))
-            cell = item[joint] * len(self.votes.classes) + answer[joint]
-            joint = joint[np.lexsort((-np.bincount(cell)[cell], item[joint]))]
-            kept[joint] = np.diff(item[joint], prepend=-1) > 0
-            voter[joint] = members[0]
-        return Panels.seating(item[kept], voter[kept], answer[kept], len(self.X))
+            by_group = np.flatnonzero(np.isin(voter, members))
+            cell = item[by_group] * len(self.votes.classes) + answer[by_group]
+            by_group = by_group[np.lexsort((-np.bincount(cell)[cell], item[by_group]))]
+            is_cast[by_group] = np.diff(item[by_group], prepend=-1) > 0
+            voter[by_group] = members[0]
+        return Panels.seating(item[is_cast], voter[is_cast], answer[is_cast], len(self.X))
 
     def counts(self) -> Codes:
         """The votes [N, K] for models that know no gold: it stands in as a unanimous panel."""
@@ -168,9 +168,9 @@ class CrowdData(NamedTuple):
             usable &= labels >= 0
         else:
             data |= {**self.panels().arguments(), "gold": self.gold}
-        given = {name: array for name, array in data.items() if array is not None}
+        arguments = {name: array for name, array in data.items() if array is not None}
         rows = np.flatnonzero(usable)
-        return rows, given if usable.all() else model.take(given, rows)
+        return rows, arguments if usable.all() else model.take(arguments, rows)
 
     def left_out(self, fit: Fit, target: str) -> NDArray[np.float64]:
         """Each item's class probabilities [N, K] from a fit to these data, less its own votes."""
@@ -178,8 +178,8 @@ class CrowdData(NamedTuple):
         rows, _ = self.arguments(fit.model)
         probabilities = np.empty((len(self.X), len(self.votes.classes)))
         probabilities[rows] = fit.loo_proba(target=target)
-        if len(rest := np.setdiff1d(np.arange(len(self.X)), rows)):
-            probabilities[rest] = fit.predict_proba(self.X[rest], target=target)
+        if len(unfitted := np.setdiff1d(np.arange(len(self.X)), rows)):
+            probabilities[unfitted] = fit.predict_proba(self.X[unfitted], target=target)
         return (
             self.from_levels(probabilities) if isinstance(fit.model, GPOrdinal) else probabilities
         )

@@ -65,9 +65,15 @@ def checked_votes(
     training: bool = True,
     ratings: bool = False,
 ) -> Votes:
-    """Votes from any form; for `training` they must have two classes or more.
+    """Votes from any form that a user may give.
 
-    Numbers must be whole or half points, unless they are known to be `ratings`.
+    Args:
+        y: The user's votes.
+        items: [N] the ids of X's rows.
+        positive: A label to set against all the others, or None.
+        training: Whether the votes must have two classes or more.
+        ratings: Whether the labels are known to be ratings. Other numbers must be whole or half
+            points.
     """
     if y is None:
         raise ValueError("CrowdClassifier requires y to be passed, but the target y is None")
@@ -95,9 +101,14 @@ def checked_votes(
 def checked_gold(
     gold: Gold | None, items: pd.Index, votes: Votes, positive: object = None
 ) -> Codes | None:
-    """Trusted classes [N] among those of `votes`, with -1 for none; None if there are none.
+    """Each item's trusted class [N], with -1 for none; None if no item has one.
 
-    With a `positive` label they are numbered as by `one_against_rest`, whose names are taken too.
+    Args:
+        gold: The user's trusted labels.
+        items: [N] the ids of X's rows.
+        votes: The votes, whose classes number the result.
+        positive: If not None, the classes are numbered as by `one_against_rest`, whose names the
+            gold labels may use too.
     """
     if gold is None:
         return None
@@ -108,21 +119,23 @@ def checked_gold(
         by_side = {name: code for code, name in enumerate(sides.classes.tolist())}
         exact = by_side | dict(zip(exact, sides.label.tolist(), strict=True))
     known = {label_key(name): code for name, code in exact.items()}
-    codes = np.array([exact.get(each, known.get(label_key(each), -1)) for each in labels], np.intp)
+    codes = np.array(
+        [exact.get(label, known.get(label_key(label), -1)) for label in labels], np.intp
+    )
     if (codes < 0).any():
         raise ValueError(
             f"gold: nobody voted for {quote(labels[codes.argmin()])}, the label of item "
             f"{quote(items[rows[codes.argmin()]])}; the classes are "
             f"{listing(votes.classes.tolist(), 30)}"
         )
-    found = np.full(len(items), -1)
-    found[rows] = codes
-    if (twice := found[rows] != codes).any():
+    by_item = np.full(len(items), -1)
+    by_item[rows] = codes
+    if (twice := by_item[rows] != codes).any():
         item = items[rows[twice.argmax()]]
         raise ValueError(f"gold: item {quote(item)} has two different labels; keep one")
     if not len(rows):
         note("gold", "holds no labels")
-    return found if len(rows) else None
+    return by_item if len(rows) else None
 
 
 def _gold_labels(gold: Gold, items: pd.Index) -> tuple[Codes, list[object]]:
@@ -151,8 +164,9 @@ def _gold_labels(gold: Gold, items: pd.Index) -> tuple[Codes, list[object]]:
 
 
 def _filled(rows: Codes, labels: pd.Series) -> tuple[Codes, list[object]]:
-    kept = ~blank(labels)
-    return rows[kept], labels[kept].tolist()
+    """The `rows` whose label is not blank, and those labels."""
+    has_label = ~blank(labels)
+    return rows[has_label], labels[has_label].tolist()
 
 
 def checked_weight(weight: ArrayLike | None, items: pd.Index) -> NDArray[np.float64] | None:

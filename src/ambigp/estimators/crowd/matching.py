@@ -61,10 +61,10 @@ def require_fit_for_folds(
         return
     shape = np.asarray(y).shape
     if positive is not None and shape[1:] in ((), (1,)):
-        rest = votes.one_against_rest(positive).classes.tolist()[0]
-        if rest not in votes.classes.tolist():
+        negative = votes.one_against_rest(positive).classes.tolist()[0]
+        if negative not in votes.classes.tolist():
             raise ValueError(
-                f"scikit-learn's tools do not know that {quote(rest)} stands for the other "
+                f"scikit-learn's tools do not know that {quote(negative)} stands for the other "
                 "labels; leave out positive= and pass y == positive"
             )
     if _looks_like_indicators(shape, votes):
@@ -81,6 +81,7 @@ def require_fit_for_folds(
 
 
 def _has_ids(X: Features) -> bool:
+    """Whether X names its items, in an index or by keys."""
     return isinstance(X, pd.DataFrame | pd.Series | Mapping)
 
 
@@ -125,6 +126,7 @@ def _are_among(ids: pd.Index, items: pd.Index) -> bool:
 
 
 def _usual(role: str) -> set[str]:
+    """The keys of the names that a column with this `role` usually has."""
     return {name_key(name) for name in USUAL_NAMES[role]}
 
 

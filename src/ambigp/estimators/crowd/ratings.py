@@ -34,7 +34,7 @@ class Scale(NamedTuple):
 
 
 def find_scale(
-    given: object,
+    y: object,
     votes: Votes,
     X: NDArray[np.float64],
     *,
@@ -48,7 +48,7 @@ def find_scale(
     may be ratings if only the first holds, or if similar items have neighbouring ones.
 
     Args:
-        given: The votes as the user gave them, perhaps as an ordered Categorical.
+        y: The votes as the user gave them, perhaps as an ordered Categorical.
         votes: The same, as read.
         X: [N, D] the items' features; D may be 0.
         ordered: The user's word on whether they are ratings, or None.
@@ -58,7 +58,7 @@ def find_scale(
         raise ValueError(f"ordered must be True, False or None, not {ordered!r}")
     if ordered is not None and not ordered:
         return None
-    ranks, numbers = _ranks(given, votes.classes), as_numbers(votes.classes)
+    ranks, numbers = _ranks(y, votes.classes), as_numbers(votes.classes)
     if ranks is not None and (numbers is None or np.any(np.argsort(ranks) != np.argsort(numbers))):
         numbers = ranks
     if ordered and numbers is None:
@@ -117,12 +117,12 @@ def as_numbers(classes: Names) -> NDArray[np.float64] | None:
     return numbers if usable else None
 
 
-def _ranks(given: object, classes: Names) -> NDArray[np.float64] | None:
-    """The classes' places [K] in an ordered Categorical that is `given`, or is a column of it."""
-    types = given.dtypes if isinstance(given, pd.DataFrame) else [getattr(given, "dtype", None)]
-    for each in types:
-        if isinstance(each, pd.CategoricalDtype) and each.ordered:
-            ranks = each.categories.get_indexer(classes)
+def _ranks(y: object, classes: Names) -> NDArray[np.float64] | None:
+    """The classes' places [K] in an ordered Categorical that is `y`, or is a column of it."""
+    types = y.dtypes if isinstance(y, pd.DataFrame) else [getattr(y, "dtype", None)]
+    for dtype in types:
+        if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered:
+            ranks = dtype.categories.get_indexer(classes)
             if (ranks >= 0).all():
                 return np.asarray(ranks, float)
     return None
@@ -139,7 +139,7 @@ def _distance_of_disagreement(counts: NDArray[np.intp]) -> float | None:
     pairs, chance = _differing_pairs(counts)
     if pairs[0, -1] > 3 + pairs.sum() * chance[0, -1] / chance.sum():
         return 1.0
-    seen, expected = (_levels_between(each, np.arange(len(each))) for each in (pairs, chance))
+    seen, expected = (_levels_between(table, np.arange(len(table))) for table in (pairs, chance))
     return float(seen / expected) if expected > 0 else None
 
 

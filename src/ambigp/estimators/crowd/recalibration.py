@@ -83,8 +83,10 @@ def recalibrations(fit: Fit) -> dict[str, Recalibration] | None:
     weight, first = fit.kwargs.get("weight", np.ones(len(counts))), leaders(counts) * (counts > 0)
     shared = first / np.maximum(first.sum(axis=1, keepdims=True), 1)
     seen: dict[str, Floats] = {"share": counts.astype(float), "label": shared}
-    found = {k: Recalibration.fitted(fit.loo_proba(target=k), v, weight) for k, v in seen.items()}
-    return {target: each for target, each in found.items() if each is not None} or None
+    fitted = {k: Recalibration.fitted(fit.loo_proba(target=k), v, weight) for k, v in seen.items()}
+    return {
+        target: correction for target, correction in fitted.items() if correction is not None
+    } or None
 
 
 def _log(probabilities: Floats) -> Floats:

@@ -54,17 +54,17 @@ def candidates(data: CrowdData, target: str | None, alone: VotesAlone) -> list[s
     ratings = [] if data.scale is None else ["ordinal"]
     has_confidence = labelled and data.confidence is not None and target != "share"
     if has_confidence and np.ptp(data.side_information()[labels >= 0], axis=0).any():
-        others = [plain, "gpc-conf"]
+        of_the_panel = [plain, "gpc-conf"]
     else:
-        others = [plain, *ratings]
+        of_the_panel = [plain, *ratings]
 
     if target == "clean" and _has_tables(data):
         # Without gold, only another model of the true class can be compared with this one.
-        rivals = ratings or ([others[-1]] if scored_on(data, target) == "clean" else [])
+        rivals = ratings or ([of_the_panel[-1]] if scored_on(data, target) == "clean" else [])
         return ["annotators", *rivals]
-    if len(others) == 1 and target in ("label", "share") and alone.is_spoilt:
+    if len(of_the_panel) == 1 and target in ("label", "share") and alone.is_spoilt:
         return [plain, "annotators"]
-    return others
+    return of_the_panel
 
 
 def scored_on(data: CrowdData, target: str | None) -> str:
@@ -93,7 +93,14 @@ def select(
     fit: Callable[[str, CrowdData, Start], Fit],
     target: str | None,
 ) -> Selection:
-    """Fit each model, and `choose` between them."""
+    """Fit each model, and `choose` between them.
+
+    Args:
+        names: The models, from `candidates`.
+        data: What they learn from.
+        fit: Fits the model of a name, from a start that an earlier fit may have given.
+        target: What the winner is to predict, or None.
+    """
     yardstick, data = scored_on(data, target), data.take(np.flatnonzero(data.usable))
     fits, losses, start = {}, dict[str, Floats | None].fromkeys(names), Start({}, {})
     weights, useful = _weights(data, yardstick), _USEFUL * _guessing(data)
@@ -157,13 +164,14 @@ def _weights(data: CrowdData, yardstick: str) -> Floats:
 
 
 def _table(losses: dict[str, Floats | None], fits: dict[str, Fit], weights: Floats) -> pd.DataFrame:
-    scored = {name: each for name, each in losses.items() if each is not None}
+    """Each model's mean log-loss, and its excess over the best with a paired standard error."""
+    scored = {name: by_item for name, by_item in losses.items() if by_item is not None}
     columns, shares = ["log_loss", "difference", "standard_error"], weights / weights.sum()
     table = pd.DataFrame(np.nan, pd.Index(list(losses), name="model"), columns)
     size = np.count_nonzero(shares)
-    for name, each in scored.items():
-        excess = each - min(scored.values(), key=shares.dot)
+    for name, by_item in scored.items():
+        excess = by_item - min(scored.values(), key=shares.dot)
         variance = np.sum((shares * (excess - shares @ excess)) ** 2) * size / max(int(size) - 1, 1)
-        table.loc[name] = shares @ each, shares @ excess, np.sqrt(variance)
+        table.loc[name] = shares @ by_item, shares @ excess, np.sqrt(variance)
     table["converged"] = [name in fits and fits[name].converged for name in losses]
     return table

@@ -61,8 +61,8 @@ class Shown(NamedTuple):
 
     def unseen(self, X: pd.Series, encoder: Encoder, among: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Which inputs [P] are the first of their content, and not `among` [N] these."""
-        found = pd.Index(digests(X, encoder))
-        return np.asarray(~found.duplicated() & ~found.isin(self.digests[among]))
+        contents = pd.Index(digests(X, encoder))
+        return np.asarray(~contents.duplicated() & ~contents.isin(self.digests[among]))
 
     def beside(self, table: pd.DataFrame, captions: Iterable[Any]) -> pd.DataFrame:
         """A table with each row's caption in a last column `text` or `image`, if any has one.
@@ -152,8 +152,8 @@ def digests(X: pd.Series, encoder: Encoder) -> NDArray[np.uint64]:
         is_file = isinstance(value, str | os.PathLike)
         return Path(value).read_bytes() if is_file else np.asarray(value).tobytes()
 
-    found = (hashlib.sha256(content(value)).digest()[:8] for value in X)
-    return np.frombuffer(b"".join(found), "<u8")
+    hashes = (hashlib.sha256(content(value)).digest()[:8] for value in X)
+    return np.frombuffer(b"".join(hashes), "<u8")
 
 
 def _thumbnail(image: Picture, name: str) -> bytes:

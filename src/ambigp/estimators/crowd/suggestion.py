@@ -1,7 +1,4 @@
-"""Which unlabelled items to send out next: those of which the classifier is least sure.
-
-Lowering the posterior variance over the whole pool did no better than this on real pools.
-"""
+"""Which unlabelled items to send out next: those of which the classifier is least sure."""
 
 from typing import Any, NamedTuple, Self
 

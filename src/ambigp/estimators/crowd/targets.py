@@ -24,8 +24,8 @@ def check_target(model: str, target: str | None) -> None:
     if target is not None and target not in TARGETS:
         raise ValueError(f"target must be one of {', '.join(TARGETS)}, not {target!r}")
     if target is not None and model in MODELS and target not in MODELS[model].targets:
-        others = ", ".join(name for name, each in MODELS.items() if target in each.targets)
-        raise ValueError(f"the model {model!r} has no target {target!r}; use auto, {others}")
+        suitable = ", ".join(name for name, kind in MODELS.items() if target in kind.targets)
+        raise ValueError(f"the model {model!r} has no target {target!r}; use auto, {suitable}")
 
 
 class VotesAlone:

@@ -36,7 +36,14 @@ class Trainer:
         method: Method | None = None,
         seed: int = 0,
     ) -> Fit:
-        """Fit the model of that name."""
+        """Fit one of the crowd models.
+
+        Args:
+            name: The model's key in `MODELS`.
+            data: What it learns from.
+            start: Hyperparameters and inducing inputs to start from, as another fit left them.
+            method, seed: As for `ambigp.fit`.
+        """
         data = data.numbered_for(name)
         model = self._model(name, data)
         arguments = data.arguments(model)[1]

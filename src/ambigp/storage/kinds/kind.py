@@ -34,8 +34,8 @@ class Kind:
 
     def imported(self) -> type:
         """Today's class."""
-        found: type = pkgutil.resolve_name(f"ambigp.{self.home}")
-        return found
+        cls: type = pkgutil.resolve_name(f"ambigp.{self.home}")
+        return cls
 
     def describes(self, cls: type) -> bool:
         return f"ambigp.{self.home}" == f"{cls.__module__}:{cls.__qualname__}"
