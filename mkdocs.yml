@@ -7,6 +7,7 @@ exclude_docs: |
 
 nav:
   - Home: index.md  # the README; docs/site/pages.py adds it, and the pages under api/
+  - The ideas: ideas.md
   - Guides:
       - Votes alone: aggregation.md
       - Crowd votes: crowd.md
