@@ -1,5 +1,8 @@
 """The command line. Each command imports what it needs, so that `--help` does not load JAX."""
 
+import atexit
+import gc
+
 import typer
 
 from ambigp import __version__
@@ -50,6 +53,7 @@ def _options(
 
 def main(args: list[str] | None = None) -> None:
     """Run a command and exit."""
+    atexit.register(gc.freeze)  # or Python looks through all of JAX for garbage as it exits
     enable_compilation_cache()
     with reporting():
         app(args, prog_name="ambigp")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from ambigp.cli import label_studio, model_files, options
-from ambigp.cli.process import note, rounded, show
+from ambigp.cli.process import note, rounded, show, starting_up
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -136,14 +136,15 @@ def predict(
     """Write each item's label and class probabilities, or a prediction for Label Studio."""
     options.require_csv_or_json(output)
     options.require_output(output, model, features)
-    import pandas as pd
+    with starting_up():
+        import pandas as pd
 
-    from ambigp.cli.inputs import Layout, read_new
-    from ambigp.estimators.crowd.classifier import CrowdClassifier
-    from ambigp.estimators.multilabel.data import likeliest_sets
-    from ambigp.io.tables.writing import write_csv
+        from ambigp.cli.inputs import Layout, read_new
+        from ambigp.estimators.crowd.classifier import CrowdClassifier
+        from ambigp.estimators.multilabel.data import likeliest_sets
+        from ambigp.io.tables.writing import write_csv
 
-    classifier = model_files.read_classifier(model)
+        classifier = model_files.read_classifier(model)
     if expected and not isinstance(classifier, CrowdClassifier):
         raise ValueError("--expected is for ratings, but this model predicts tags")
     layout = Layout(item_column, None, None, ignore or (), text_column or (), image_column, images)
