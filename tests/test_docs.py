@@ -56,3 +56,15 @@ def test_links_lead_somewhere(page):
 def test_the_reference_names_everything_public():
     reference = (ROOT / "docs" / "reference.md").read_text("utf-8")
     assert [name for name in ag.__all__ if f"ag.{name}" not in reference] == []
+
+
+def test_the_dask_recipe_gives_a_worker_room_however_many_cores_there_are(monkeypatch):
+    memory = pytest.importorskip("distributed.worker_memory")
+    monkeypatch.setattr(memory.system, "MEMORY_LIMIT", 32 * 2**30)
+    recipe = (ROOT / "docs" / "scaling.md").read_text().replace("\\\n", "")
+    limit = re.search(r"^dask worker .* --memory-limit (\S+)", recipe, re.MULTILINE)[1]
+    default, ours = (
+        memory.parse_memory_limit(each, nthreads=1, total_cores=64, logger=memory.worker_logger)
+        for each in ("auto", limit)
+    )
+    assert default < 2**30 < 2 * 2**30 < ours

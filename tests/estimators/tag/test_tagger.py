@@ -1,5 +1,6 @@
 """The tagger on made-up sentences, with simulated annotators."""
 
+from collections import Counter
 from itertools import chain
 
 import numpy as np
@@ -60,6 +61,9 @@ def test_the_consensus_beats_the_majority_and_the_annotators_are_ranked(crowd):
     assert span_scores(Y, consensus).loc["all", "f1"] > 0.95
     assert crowd.score(NEW, TRUTH) > 0.9
     votes = np.concatenate([np.array([*own.values()]).T for own in VOTES])
+    majority = [Counter(token).most_common(1)[0][0] for token in votes]
+    truth = np.concatenate(Y)
+    assert np.sum(np.concatenate(consensus) != truth) < np.sum(majority != truth) / 2
     agreement = (votes == np.concatenate(consensus)[:, None]).mean(axis=1)
     assert_allclose(found.tokens["agreement"], agreement)
 
