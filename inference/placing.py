@@ -16,7 +16,7 @@ from ambigp.inference.default import default_method
 from ambigp.inference.ep import scalar
 from ambigp.inference.ep.method import EP
 from ambigp.inference.method import Method
-from ambigp.inference.optimise.evidence import MANY
+from ambigp.inference.optimise.evidence import MANY_HYPERPARAMETERS
 from ambigp.inference.runtime.vectors import Values, ravel
 from ambigp.inference.trace.call import Call, Message
 from ambigp.inference.trace.problem import Problem
@@ -32,7 +32,7 @@ def placed(call: Call, method: Method | None, start: Values) -> Problem:
     for_ep = method is None or (isinstance(method, EP) and not method.shard)
     problem = trace_model(call._replace(stay_exact=for_ep), start=start)
     if for_ep and any(map(large_exact, problem.placements.values())):
-        few = len(ravel(problem.hyperparameter_start)) < MANY
+        few = len(ravel(problem.hyperparameter_start)) < MANY_HYPERPARAMETERS
         if not (few and scalar.suits(problem) and _by_ep(problem, method)):
             problem = trace_model(call, start=start)
     if problem.pilot is None or not _by_ep(problem, method):

@@ -1,11 +1,20 @@
 """The posterior of standard normal weights w, given a Gaussian site on each item's B_n w.
 
-Item n's site is exp(νᵀx - xᵀ T x / 2) on x = B_n w, so the posterior's precision is
+Item n has D predictors x = B_n w, and a site exp(νᵀx - xᵀ T x / 2) on them. The posterior's
+precision and mean are then
 
-    I + Σ_n B_nᵀ T_n B_n.
+    Λ = I + Σ_n B_nᵀ T_n B_n,        Λ⁻¹ Σ_n B_nᵀ ν_n.
 
-Part of w may come in groups, of which each item reads one. That part of the precision is block
-diagonal, and is eliminated by its Schur complement, so the cost is linear in the groups.
+The basis B [N, D, weights] is never stored whole. `Basis` holds it in up to three parts:
+
+- `Shared`: the weights of a GP with K outputs, which all use one matrix A [N, M].
+- Dense: weights of which any item may read any.
+- `Grouped`: weights that come in groups, of which each item reads one, as with a random effect.
+  Their part of Λ is block diagonal, and is eliminated by its Schur complement, so the cost is
+  linear in the groups.
+
+A basis has a shared part or a grouped one, never both. "In blocks of rows" means cut up by
+`runtime.blocks.split`.
 """
 
 from itertools import pairwise
@@ -24,44 +33,63 @@ from ambigp.models.gp.prior import Moments
 
 
 class Shared(NamedTuple):
-    """Predictor `first` + k gains coefficient[n, k] · A[n] · u[:, k], for weights u [M, K]."""
+    """The part of a basis that belongs to a GP with K outputs, and so with weights u [M, K].
 
-    blocks: Array  # A [N, M], in blocks of rows
+    Item n's predictor `first` + k gains coefficient[n, k] · A[n] · u[:, k].
+
+    Attributes:
+        blocks: A [N, M], in blocks of rows.
+        coefficient: [N, K].
+        first: The predictor that output 0 drives.
+    """
+
+    blocks: Array
     coefficient: Array
     first: int
 
     @property
     def columns(self) -> slice:
+        """The K predictors that the outputs drive, among an item's D."""
         return slice(self.first, self.first + self.coefficient.shape[1])
 
     @property
     def shape(self) -> tuple[int, int]:
+        """(M, K), the shape of the weights."""
         return self.blocks.shape[-1], self.coefficient.shape[1]
 
 
 class Grouped(NamedTuple):
-    """The predictors gain coefficient[n] [D, Q] times v[group[n]], for weights v [groups, Q]."""
+    """The part of a basis whose weights v [groups, Q] come in groups.
+
+    Item n's predictors gain coefficient[n] @ v[group[n]].
+
+    Attributes:
+        group: The group that each item reads, [N].
+        coefficient: [N, D, Q].
+        groups: The number of groups.
+    """
 
     group: Array
     coefficient: Array
     groups: int
 
-    def total(self, each: Array) -> Array:
-        """The sums [groups, ...] of an array [N, ...]."""
-        return jax.ops.segment_sum(each, self.group, self.groups)
+    def total(self, by_item: Array) -> Array:
+        """Sum an array [N, ...] over the items of each group, to give [groups, ...]."""
+        return jax.ops.segment_sum(by_item, self.group, self.groups)
 
 
 class Root(NamedTuple):
-    """A square root of a posterior's covariance.
+    """A square root R of a posterior's covariance R Rᵀ, over P ungrouped weights and any groups.
 
-    For standard normal noise (a, b), the ungrouped weights are u = scale a, and those of group g
-    are local[g] (b[g] - coupling[g] u).
+    R turns standard normal noise (a, b) into offsets from the mean. The ungrouped weights move by u
+    = scale @ a, and those of group g by local[g] @ (b[g] - coupling[g] @ u).
 
     Attributes:
-        scale: [P, P], upper triangular.
-        log_determinant: Of the precision; NaN unless that is positive definite.
-        local: [groups, Q, Q], or None without groups.
-        coupling: [groups, Q, P], likewise.
+        scale: A root [P, P] of the ungrouped weights' covariance, which is upper triangular.
+        log_determinant: The log determinant of the whole precision; NaN unless that is positive
+            definite.
+        local: Roots [groups, Q, Q] of each group's covariance given u, or None without groups.
+        coupling: How each group depends on u, [groups, Q, P], or None without groups.
     """
 
     scale: Array
@@ -70,45 +98,51 @@ class Root(NamedTuple):
     coupling: Array | None = None
 
     def times(self, noise: Array) -> Array:
-        """The root times a vector."""
+        """R times a vector, which has the ungrouped weights first and then each group's."""
         u = self.scale @ noise[: len(self.scale)]
         if self.local is None or self.coupling is None:
             return u
-        rest = noise[len(u) :].reshape(self.local.shape[:2]) - self.coupling @ u
-        return jnp.concatenate([u, small.product(self.local, rest).ravel()])
+        group_noise = noise[len(u) :].reshape(self.local.shape[:2]) - self.coupling @ u
+        return jnp.concatenate([u, small.product(self.local, group_noise).ravel()])
 
     def variances(self) -> Array:
         """The diagonal of the covariance."""
         ungrouped = jnp.sum(self.scale**2, axis=1)
         if self.local is None or self.coupling is None:
             return ungrouped
-        through = small.product(self.local, self.coupling) @ self.scale
-        grouped = jnp.sum(self.local**2, axis=2) + jnp.sum(through**2, axis=2)
+        through_ungrouped = small.product(self.local, self.coupling) @ self.scale
+        grouped = jnp.sum(self.local**2, axis=2) + jnp.sum(through_ungrouped**2, axis=2)
         return jnp.concatenate([ungrouped, grouped.ravel()])
 
     def transposed_times(self, vector: Array) -> Array:
-        """The root's transpose times a vector."""
-        first = vector[: len(self.scale)]
+        """Rᵀ times a vector. `times` of the result is the covariance times that vector."""
+        ungrouped = vector[: len(self.scale)]
         if self.local is None or self.coupling is None:
-            return first @ self.scale
-        rest = small.product(self.local.mT, vector[len(first) :].reshape(self.local.shape[:2]))
-        first -= jnp.tensordot(rest, self.coupling)
-        return jnp.concatenate([first @ self.scale, rest.ravel()])
+            return ungrouped @ self.scale
+        grouped = small.product(
+            self.local.mT, vector[len(ungrouped) :].reshape(self.local.shape[:2])
+        )
+        ungrouped -= jnp.tensordot(grouped, self.coupling)
+        return jnp.concatenate([ungrouped @ self.scale, grouped.ravel()])
 
 
 def inverse_root(precision: Array) -> Root:
-    """The root of the inverse of a precision [P, P]."""
+    """The root L⁻ᵀ of the covariance whose precision [P, P] is L Lᵀ. It has no groups."""
     factor = lax.linalg.cholesky(precision, symmetrize_input=False)
     scale = solve_triangular(factor, jnp.eye(len(factor)), lower=True).T
     return Root(scale, 2 * jnp.log(jnp.diag(factor)).sum())
 
 
 class Basis(Immutable):
-    """B [N, D, weights]. The weights are in order: shared, dense, grouped.
+    """The linear map B [N, D, weights] from the weights to each item's D predictors.
+
+    The weights are in the order shared, dense, grouped.
 
     Attributes:
-        items: N.
-        dense: [N, D, P], in blocks of rows.
+        items: The number of items, N.
+        dense: The columns of B for the dense weights, [N, D, dense weights], in blocks of rows.
+        shared: The part for a vector-valued GP, if there is one.
+        grouped: The part for weights in groups, if there is one.
     """
 
     items: int
@@ -124,72 +158,88 @@ class Basis(Immutable):
     @property
     def size(self) -> int:
         """The number of weights."""
-        part = self.grouped
-        return self.ungrouped + (part.groups * part.coefficient.shape[-1] if part else 0)
+        grouped = self.grouped
+        return self.ungrouped + (grouped.groups * grouped.coefficient.shape[-1] if grouped else 0)
 
     def project(self, weights: Array) -> Array:
-        """B w, [N, D]."""
-        first = self.ungrouped - self.dense.shape[-1]
-        own = weights[first : self.ungrouped]
-        total = join(self.dense @ own, self.items)
-        if self.shared:
-            outputs = join(
-                self.shared.blocks @ weights[:first].reshape(self.shared.shape), len(total)
-            )
-            total = total.at[:, self.shared.columns].add(self.shared.coefficient * outputs)
-        if self.grouped:
-            own = weights[self.ungrouped :].reshape(self.grouped.groups, -1)
-            total += small.product(self.grouped.coefficient, own[self.grouped.group])
-        return total
+        """The predictors B w [N, D], for flat `weights` w."""
+        num_shared = self.ungrouped - self.dense.shape[-1]
+        predictors = join(self.dense @ weights[num_shared : self.ungrouped], self.items)
+        if shared := self.shared:
+            shared_weights = weights[:num_shared].reshape(shared.shape)
+            outputs = join(shared.blocks @ shared_weights, len(predictors))
+            predictors = predictors.at[:, shared.columns].add(shared.coefficient * outputs)
+        if grouped := self.grouped:
+            group_weights = weights[self.ungrouped :].reshape(grouped.groups, -1)
+            predictors += small.product(grouped.coefficient, group_weights[grouped.group])
+        return predictors
 
     def posterior(self, T: Array, nu: Array, prior: Array | float = 1.0) -> tuple[Root, Array]:
-        """The root and Bᵀν, for sites T [N, D, D] and ν [N, D].
+        """The weights' posterior, given a site on each item.
 
-        `prior` is the weights' prior precision: one for all, or one for each.
+        Args:
+            T: The sites' precisions, [N, D, D].
+            nu: Their shifts ν, [N, D].
+            prior: The weights' prior precision: one number for all, or one for each.
+
+        Returns:
+            A root of the covariance, and the shift Bᵀν. The mean is the covariance times that
+            shift.
         """
         prior = jnp.broadcast_to(prior, (self.size,))
         gram, shift = sum_blocks(_dense_sums, self.dense, split(T), split(nu))
         if self.shared:
             gram, shift = _with_shared(self.shared, self.dense, T, nu, gram, shift)
         precision = gram + jnp.diag(prior[: len(gram)])
-        if not (part := self.grouped):
+        if not (grouped := self.grouped):
             return inverse_root(precision), shift
-        weighted, identity = (
-            small.product(part.coefficient.mT, T),
-            jnp.eye(part.coefficient.shape[-1]),
-        )
-        own_prior = prior[len(gram) :].reshape(part.groups, -1, 1)
+
+        # Each group's own block of the precision is L Lᵀ, and its `local` root is L⁻ᵀ.
+        weighted = small.product(grouped.coefficient.mT, T)
+        identity = jnp.eye(grouped.coefficient.shape[-1])
+        group_prior = prior[len(gram) :].reshape(grouped.groups, -1, 1)
         factor = small.cholesky(
-            own_prior * identity + part.total(small.product(weighted, part.coefficient))
+            group_prior * identity + grouped.total(small.product(weighted, grouped.coefficient))
         )
         local = small.solve(factor, jnp.broadcast_to(identity, factor.shape)).mT
-        cross = part.total(small.product(weighted, join(self.dense, self.items)))
+        # Integrating the groups out leaves the other weights with the Schur complement.
+        cross = grouped.total(small.product(weighted, join(self.dense, self.items)))
         coupling = small.product(local.mT, cross)
-        rest = inverse_root(precision - jnp.tensordot(coupling, coupling, ((0, 1), (0, 1))))
-        total = rest.log_determinant + 2 * jnp.log(small.diagonal(factor)).sum()
-        own = part.total(small.product(part.coefficient.mT, nu))
-        return Root(rest.scale, total, local, coupling), jnp.concatenate([shift, own.ravel()])
+        schur = inverse_root(precision - jnp.tensordot(coupling, coupling, ((0, 1), (0, 1))))
+        log_determinant = schur.log_determinant + 2 * jnp.log(small.diagonal(factor)).sum()
+        group_shift = grouped.total(small.product(grouped.coefficient.mT, nu))
+        root = Root(schur.scale, log_determinant, local, coupling)
+        return root, jnp.concatenate([shift, group_shift.ravel()])
 
     def marginals(self, mean: Array, root: Root) -> Moments:
-        """The means [N, D] and the covariances [N, D, D] of B w."""
+        """The predictors' means [N, D] and covariances [N, D, D], for the weights' Gaussian."""
         if self.shared:
             return Moments(self.project(mean), _shared_covariances(self, self.shared, root.scale))
-        if not (part := self.grouped):
-            found = map_blocks(lambda b: (b @ mean, _covariances(b, root.scale)), self.dense)
-            return Moments(*(join(each, self.items) for each in found))
+        if not (grouped := self.grouped):
+            in_blocks = map_blocks(lambda b: (b @ mean, _covariances(b, root.scale)), self.dense)
+            return Moments(*(join(moment, self.items) for moment in in_blocks))
         assert root.local is not None
         assert root.coupling is not None
-        own, coupling = small.product(part.coefficient, root.local[part.group]), root.coupling
+        # An item's predictors vary with its group's own noise, and with the ungrouped weights.
+        group_root = small.product(grouped.coefficient, root.local[grouped.group])
+        coupling = root.coupling
 
-        def block(b: Array, own: Array, group: Array) -> Array:
-            return _covariances(b - small.product(own, coupling[group]), root.scale)
+        def of_block(b: Array, group_root: Array, group: Array) -> Array:
+            return _covariances(b - small.product(group_root, coupling[group]), root.scale)
 
-        rest = join(map_blocks(block, self.dense, split(own), split(part.group)), self.items)
-        return Moments(self.project(mean), rest + small.product(own, own.mT))
+        from_ungrouped = join(
+            map_blocks(of_block, self.dense, split(group_root), split(grouped.group)), self.items
+        )
+        return Moments(
+            self.project(mean), from_ungrouped + small.product(group_root, group_root.mT)
+        )
 
 
 def _dense_sums(b: Array, T: Array, nu: Array) -> tuple[Array, Array]:
-    """Σ bᵀ T b and Σ bᵀν over a block. Wide products skip most of the upper triangle."""
+    """Σ_n b_nᵀ T_n b_n [P, P] and Σ_n b_nᵀ ν_n [P], over a block `b` [rows, D, P] of a basis.
+
+    The first is symmetric, so it is computed in strips that skip most of its upper triangle.
+    """
     shape = nu.size, b.shape[-1]
     weighted, b = small.product(T, b).reshape(shape).T, b.reshape(shape)
     strips = [(weighted[i:j] @ b[:, :j], j) for i, j in _strips(shape[1])]
@@ -198,15 +248,19 @@ def _dense_sums(b: Array, T: Array, nu: Array) -> tuple[Array, Array]:
 
 
 def _covariances(b: Array, scale: Array) -> Array:
-    """(b S)(b S)ᵀ for each row of a block. Wide products skip most of the zeros of S."""
+    """(b_n S)(b_n S)ᵀ [rows, D, D], for a block `b` [rows, D, P] of a basis and `scale` S.
+
+    S is upper triangular, so it is taken in strips of columns that skip most of its zeros.
+    """
     flat, total = b.reshape(len(b) * b.shape[1], len(scale)), jnp.zeros(())
     for i, j in _strips(len(scale)):
-        part = (flat[:, :j] @ scale[:j, i:j]).reshape(*b.shape[:2], j - i)
-        total += jnp.sum(part[:, :, None] * part[:, None], axis=-1)
+        strip = (flat[:, :j] @ scale[:j, i:j]).reshape(*b.shape[:2], j - i)
+        total += jnp.sum(strip[:, :, None] * strip[:, None], axis=-1)
     return total
 
 
 def _strips(width: int) -> list[tuple[int, int]]:
+    """The bounds of up to four strips that cover `width` columns. Narrow matrices get one."""
     count = min(4, max(1, width // 128))
     return list(pairwise(width * i // count for i in range(count + 1)))
 
@@ -214,51 +268,69 @@ def _strips(width: int) -> list[tuple[int, int]]:
 def _with_shared(
     shared: Shared, dense: Array, T: Array, nu: Array, gram: Array, shift: Array
 ) -> tuple[Array, Array]:
-    """Put the shared weights' rows and columns in front of the dense weights' sums."""
+    """Extend the dense weights' `gram` BᵀT B and `shift` Bᵀν to the shared weights, in front.
+
+    Outputs k and l have the block Aᵀ diag(c_k T_kl c_l) A [M, M], where c is the coefficient. It is
+    computed once for each pair k ≤ l.
+    """
     (inducing, outputs), c = shared.shape, shared.coefficient
-    rows = c[:, :, None] * T[:, shared.columns]
+    output_rows = c[:, :, None] * T[:, shared.columns]  # [N, K, D]
     first, second, place = _upper_pairs(outputs)
 
-    def one_pair(weights: Array) -> Array:
-        total: Array = sum_blocks(lambda a, w: (a.T * w) @ a, shared.blocks, split(weights))
+    def gram_of_pair(precisions: Array) -> Array:
+        total: Array = sum_blocks(lambda a, t: (a.T * t) @ a, shared.blocks, split(precisions))
         return total
 
-    def block(a: Array, b: Array, rows: Array, nu: Array) -> tuple[Array, Array]:
+    def cross_and_shift(a: Array, b: Array, rows: Array, nu: Array) -> tuple[Array, Array]:
         return jnp.tensordot(a, small.product(rows, b), (0, 0)), a.T @ nu
 
-    pairs = (rows[:, :, shared.columns] * c[:, None])[:, first, second]
-    own = lax.map(jax.checkpoint(one_pair), pairs.T)[place].transpose(2, 0, 3, 1)
-    parts = shared.blocks, dense, split(rows), split(c * nu[:, shared.columns])
-    cross, own_shift = sum_blocks(block, *parts)
+    pair_precisions = (output_rows[:, :, shared.columns] * c[:, None])[:, first, second]
+    pair_grams = lax.map(jax.checkpoint(gram_of_pair), pair_precisions.T)
+    shared_gram = pair_grams[place].transpose(2, 0, 3, 1)  # [M, K, M, K]
+    blocks = shared.blocks, dense, split(output_rows), split(c * nu[:, shared.columns])
+    cross, shared_shift = sum_blocks(cross_and_shift, *blocks)
     size = inducing * outputs
-    own, cross = own.reshape(size, size), cross.reshape(size, len(gram))
-    return jnp.block([[own, cross], [cross.T, gram]]), jnp.concatenate([own_shift.ravel(), shift])
+    shared_gram, cross = shared_gram.reshape(size, size), cross.reshape(size, len(gram))
+    whole_gram = jnp.block([[shared_gram, cross], [cross.T, gram]])
+    return whole_gram, jnp.concatenate([shared_shift.ravel(), shift])
 
 
 def _shared_covariances(basis: Basis, shared: Shared, scale: Array) -> Array:
+    """The predictors' covariances [N, D, D], for a basis with a shared part.
+
+    They are the sum of three terms: among the GP's outputs, between those and the dense part, and
+    within the dense part. `scale` is the upper triangular root of all the weights' covariance.
+    """
     size, c, columns = int(np.prod(shared.shape)), shared.coefficient, shared.columns
-    own, rest = scale[:size].reshape(*shared.shape, -1), scale[size:, size:]
+    shared_rows, dense_scale = scale[:size].reshape(*shared.shape, -1), scale[size:, size:]
     first, second, place = _upper_pairs(shared.shape[1])
 
-    def one_pair(pair: tuple[Array, Array]) -> Array:
-        covariance = own[:, pair[0]] @ own[:, pair[1]].T
-        each = map_blocks(lambda a: jnp.sum(a @ covariance * a, axis=1), shared.blocks)
-        return join(each, basis.items)
+    def covariance_of_pair(pair: tuple[Array, Array]) -> Array:
+        covariance = shared_rows[:, pair[0]] @ shared_rows[:, pair[1]].T
+        by_item = map_blocks(lambda a: jnp.sum(a @ covariance * a, axis=1), shared.blocks)
+        return join(by_item, basis.items)
 
-    def block(a: Array, b: Array) -> tuple[Array, Array]:
-        cross = jnp.einsum("nkp,ndp->nkd", jnp.tensordot(a, between, 1), b)
-        return cross, _covariances(b, rest)
+    def cross_and_dense(a: Array, b: Array) -> tuple[Array, Array]:
+        cross = jnp.einsum("nkp,ndp->nkd", jnp.tensordot(a, shared_with_dense, 1), b)
+        return cross, _covariances(b, dense_scale)
 
-    between = own[:, :, size:] @ rest.T
-    cross, total = (join(x, basis.items) for x in map_blocks(block, shared.blocks, basis.dense))
+    shared_with_dense = shared_rows[:, :, size:] @ dense_scale.T
+    cross, total = (
+        join(x, basis.items) for x in map_blocks(cross_and_dense, shared.blocks, basis.dense)
+    )
     cross *= c[:, :, None]
-    outputs = jnp.moveaxis(lax.map(one_pair, (first, second))[place], 2, 0) * small.outer(c)
+    outputs = jnp.moveaxis(lax.map(covariance_of_pair, (first, second))[place], 2, 0) * small.outer(
+        c
+    )
     total = total.at[:, columns].add(cross).at[:, :, columns].add(cross.mT)
     return total.at[:, columns, columns].add(outputs)
 
 
 def _upper_pairs(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The index pairs k ≤ l, and each entry's place [size, size] among them."""
+    """The pairs of indices k ≤ l below `size`, as an array of k and an array of l.
+
+    The third result [size, size] gives the position of the pair {k, l} in those arrays.
+    """
     first, second = np.triu_indices(size)
     place = np.zeros((size, size), int)
     place[first, second] = place[second, first] = np.arange(len(first))

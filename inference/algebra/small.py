@@ -1,4 +1,7 @@
-"""One small matrix for each item, as [N, D, D]. D is usually 1, and then no LAPACK is called."""
+"""Arithmetic on one small matrix for each of N items, held as an array [N, D, D].
+
+D is the number of an item's predictors. It is usually 1, and then no LAPACK routine is called.
+"""
 
 from typing import Any
 
@@ -8,15 +11,18 @@ from jax import Array
 
 
 def namespace(a: Any) -> Any:
-    """NumPy for its own arrays, so that with D = 1 they compile nothing; otherwise JAX's."""
+    """The module for arithmetic on `a`: `numpy` for a NumPy array, and otherwise `jax.numpy`.
+
+    With D = 1, functions here that use it then compile nothing for NumPy's arrays.
+    """
     return np if isinstance(a, np.ndarray) else jnp
 
 
 def product(a: Array, b: Array) -> Array:
-    """a b, for b of [N, D, ...]."""
+    """Each item's matrix product a b, as [N, C, ...], for `a` [N, C, D] and `b` [N, D, ...]."""
     if a.shape[-1] > 4:
         return jnp.einsum("nij,nj...->ni...", a, b)
-    terms = (
+    terms = (  # column j of a times row j of b
         a[:, :, j].reshape(*a.shape[:2], *[1] * (b.ndim - 2)) * b[:, None, j]
         for j in range(a.shape[-1])
     )
@@ -25,7 +31,7 @@ def product(a: Array, b: Array) -> Array:
 
 
 def solve(a: Array, b: Array) -> Array:
-    """a⁻¹ b, for b of [N, D] or [N, D, E]."""
+    """Each item's a⁻¹ b, for `a` [N, D, D] and `b` [N, D] or [N, D, E]."""
     if b.ndim == 2:
         return solve(a, b[..., None])[..., 0]
     solution: Array = b / a if a.shape[-1] == 1 else jnp.linalg.solve(a, b)
@@ -33,21 +39,25 @@ def solve(a: Array, b: Array) -> Array:
 
 
 def cholesky(a: Array) -> Array:
-    """The lower factor, which is NaN unless `a` is positive definite."""
+    """Each matrix's lower Cholesky factor, which is NaN unless it is positive definite."""
     factor: Array = namespace(a).sqrt(a) if a.shape[-1] == 1 else jnp.linalg.cholesky(a)
     return factor
 
 
 def root(covariance: Array) -> Array:
-    """A lower factor of a covariance that may be singular."""
-    size = covariance.trace(axis1=1, axis2=2)[:, None, None]
-    return cholesky(covariance + (1e-10 * size + 1e-30) * np.eye(covariance.shape[-1]))
+    """Lower Cholesky factors of covariances [N, D, D], with a jitter as they may be singular."""
+    trace = covariance.trace(axis1=1, axis2=2)[:, None, None]
+    return cholesky(covariance + (1e-10 * trace + 1e-30) * np.eye(covariance.shape[-1]))
 
 
 def log_determinant(covariance: Array, precision: Array) -> Array:
-    """log |I + covariance precision| [N], which is NaN unless every eigenvalue is positive."""
+    """Each item's log |I + covariance · precision|, as [N], for two arrays [N, D, D].
+
+    It is not finite unless every eigenvalue of that matrix is positive.
+    """
     if covariance.shape[-1] == 1:
-        scalar: Array = namespace(both := covariance * precision).log1p(both)
+        scaled = covariance * precision
+        scalar: Array = namespace(scaled).log1p(scaled)
         return scalar[:, 0, 0]
     factor = root(covariance)
     inner = jnp.eye(factor.shape[-1]) + product(factor.mT, product(precision, factor))
@@ -60,14 +70,15 @@ def diagonal(a: Array) -> Array:
 
 
 def full(variance: Array) -> Array:
-    """Covariances [N, D, D], from those or from their diagonals [N, D]."""
+    """Covariance matrices [N, D, D], from variances [N, D]. Matrices are returned unchanged."""
     return variance if variance.ndim == 3 else variance[:, None] * jnp.eye(variance.shape[1])
 
 
 def symmetric(a: Array) -> Array:
+    """Each matrix's symmetric part, (a + aᵀ) / 2."""
     return (a + a.mT) / 2
 
 
 def outer(a: Array) -> Array:
-    """a aᵀ for vectors [N, D]."""
+    """Each item's outer product a aᵀ, as [N, D, D], for vectors `a` [N, D]."""
     return a[:, :, None] * a[:, None]

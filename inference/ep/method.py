@@ -21,7 +21,14 @@ from ambigp.inference.ep.solver import SEARCH_TOL, Solver, State
 from ambigp.inference.ep.sweep import flat_sites
 from ambigp.inference.errors import NumericalError, UnsupportedModelError
 from ambigp.inference.method import Method, Result
-from ambigp.inference.optimise.evidence import BLOCKED, CANNOT_START, MANY, Optimum, Stage, maximise
+from ambigp.inference.optimise.evidence import (
+    BLOCKED,
+    CANNOT_START,
+    MANY_HYPERPARAMETERS,
+    Optimum,
+    Stage,
+    maximise,
+)
 from ambigp.inference.runtime.blocks import sharded
 from ambigp.inference.runtime.compilation import to_device, to_numpy
 from ambigp.inference.runtime.vectors import Values, ravel
@@ -134,7 +141,7 @@ class EP(Method):
             # From flat sites, a million items' updates would all answer the prior, and overshoot.
             rows, part = problem.pilot
             solver = self._solver(part.replace(own_scale=problem.own_scale), power)
-            few = len(ravel(start.free)) < MANY
+            few = len(ravel(start.free)) < MANY_HYPERPARAMETERS
             stage: Stage = "costly" if costly and few else "rough"
             rough = self._learn(solver, _cold_start(part), stage, tol)
             start.state.sites[:, rows] = solver.sites(rough.free, rough.state, tol)

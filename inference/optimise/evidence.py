@@ -1,7 +1,11 @@
 """Type-II maximum likelihood: the hyperparameters at which the evidence is highest.
 
 Each evaluation of the evidence is itself an iteration (EP's sweeps, or the climb to a mode). It
-starts from the state in which the best evaluation so far ended, and it may fail.
+starts from the state in which the best evaluation so far ended, and it may fail. The type S is that
+state's.
+
+The search runs on unconstrained values, called `free` throughout inference: for a positive
+hyperparameter, its logarithm.
 """
 
 import math
@@ -14,10 +18,10 @@ from ambigp.inference.optimise.lbfgs import Point, Vector, ascend
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.vectors import Values, ravel, unravel
 
-_LONGEST_MOVE = 3.0  # of a logarithm, in one step
-_FREE_RANGE = 12.0  # from the start; a logarithm that goes further meets a gentle barrier
-MANY = 20  # hyperparameters, from which one step says little about the next
-_STEEP = 0.5  # nats a unit: a search that is blocked on such a slope has not converged
+_LONGEST_MOVE = 3.0  # how far a logarithm may move in one step
+_FREE_RANGE = 12.0  # how far a logarithm may go from its start before it meets a gentle barrier
+MANY_HYPERPARAMETERS = 20  # with so many, one step's gain says little about the next
+_STEEP = 0.5  # in nats per unit: a search that is blocked on such a slope has not converged
 
 CANNOT_START = "the hyperparameters were not learned, as inference fails at their start"
 OUT_OF_STEPS = "the evidence was still rising when the steps ran out; raise max_steps"
@@ -27,8 +31,12 @@ BLOCKED = (
 )
 
 type Stage = Literal["whole", "costly", "coarse", "rough", "polish"]
-"""A "whole" search is "costly" if its evaluations are, and "coarse" if they are inexact. A problem
-with very many items has a "rough" search on a subset of them, then a "polish" on all."""
+"""The kind of a search, which sets when it stops; see `_stopping_rule`.
+
+The ordinary one is "whole". It is called "costly" if its evaluations are slow, and "coarse" if they
+are inexact. A problem with very many items has a "rough" search on a subset of them, and then a
+"polish" on all.
+"""
 
 
 class Evaluation[S](NamedTuple):
@@ -48,9 +56,9 @@ class Optimum[S](NamedTuple):
 
     Attributes:
         free: The unconstrained hyperparameters.
-        state: The inner iteration's, there.
-        steps: The evaluations that were made.
-        failures: What went wrong.
+        state: The state of the inner iteration at those hyperparameters.
+        steps: The number of evaluations that were made.
+        failures: In plain words, each way in which the search did not converge.
         value: The log evidence plus the log prior; -inf if it was not evaluated.
     """
 
@@ -72,21 +80,21 @@ def maximise[S](
     stage: Stage = "whole",
     units: Mapping[str, float] | None = None,
 ) -> Optimum[S]:
-    """Climb the evidence by L-BFGS, until it is level.
+    """Climb the evidence by L-BFGS, until it stops rising.
 
     Args:
-        evaluate: The evidence.
+        evaluate: Computes the evidence and its gradient.
         start: The first unconstrained values.
         state: The inner iteration's first state.
         items: The number of observations, which sets what counts as a gain.
         logarithms: The sites whose values are logarithms, or the like, and must not move far.
         max_steps: The most evaluations.
-        stage: See `_stopping_rule`.
+        stage: The kind of search, which sets the stopping rule.
         units: The size of a natural step, for the sites where that is not 1.
     """
     if not start:
         return Optimum(start, state, 0, ())
-    tolerance, window, slope = _stopping_rule(stage, items, len(ravel(start)))
+    tolerance, window, max_gradient = _stopping_rule(stage, items, len(ravel(start)))
     units = units or {}
     with progress.fitting() as advance:
         search = _Search(evaluate, start, items, logarithms, stage, max_steps, advance)
@@ -94,51 +102,66 @@ def maximise[S](
         best = search(np.zeros_like(search.origin), state)
         if best is None:
             return Optimum(start, state, search.steps, (CANNOT_START,))
-        values, level = [best.value], _steepest(best) <= tolerance
+        values = [best.value]
+        converged = _steepest(best) <= tolerance
         points = ascend(search, best, search.limits)
-        while not level and (higher := next(points, None)) is not None:
+        while not converged and (higher := next(points, None)) is not None:
             best = higher
             values.append(best.value)
-            slow = len(values) > window and values[-1] - values[-1 - window] < window * tolerance
-            slow &= _steepest(best) <= slope
-            level = _steepest(best) <= tolerance or (slow and not search.last_step_failed)
+            gains_little = (
+                len(values) > window and values[-1] - values[-1 - window] < window * tolerance
+            )
+            # A step that was cut short by a failure gains little even on a steep slope.
+            flattened = (
+                gains_little and _steepest(best) <= max_gradient and not search.last_step_failed
+            )
+            converged = _steepest(best) <= tolerance or flattened
             search.last_step_failed = False
     failures: tuple[str, ...] = ()
-    if not level and search.steps >= max_steps:
+    if not converged and search.steps >= max_steps:
         failures = (OUT_OF_STEPS,)
-    elif not level and search.last_step_failed and _steepest(best) > max(_STEEP, tolerance):
+    elif not converged and search.last_step_failed and _steepest(best) > max(_STEEP, tolerance):
         failures = (BLOCKED,)
     return Optimum(search.values(best.x), best.state, search.steps, failures, best.value)
 
 
 def _stopping_rule(stage: Stage, items: int, size: int) -> tuple[float, int, float]:
-    """A tolerance, a window and a slope, for a search over `size` hyperparameters.
+    """A tolerance, a window and a largest gradient, for a search over `size` hyperparameters.
 
-    The evidence is level once its mean gain over the window's steps is under the tolerance, and no
-    element of its gradient exceeds the slope. The tolerance, in nats, depends on the stage:
+    The search has converged once its mean gain over the window's steps is under the tolerance, and
+    no element of the gradient exceeds that largest one; or once none exceeds the tolerance itself.
+    The tolerance, in nats, depends on the stage:
 
     - "whole": 1e-5 for each item and hyperparameter.
     - "rough": 1e-3 for each hyperparameter, since many of them would overfit a subset.
     - "polish": 1e-4 an item, in one step, since it starts near the optimum and steps are costly.
-    - "costly": likewise, if the slope shows that it has come near the optimum.
+    - "costly": 1e-4 an item, in one step, if the gradient shows that the optimum is near.
     - "coarse": 5e-4 an item, since the variational bound is itself known to 5e-5 an item.
+
+    With `MANY_HYPERPARAMETERS`, "costly" and "coarse" searches stop as a "whole" one does.
     """
-    if stage == "coarse" and size < MANY:
+    if stage == "coarse" and size < MANY_HYPERPARAMETERS:
         return max(1e-2, 5e-4 * items), 2, math.inf
     if stage == "polish":
         return max(1e-3, 1e-4 * (items + size)), 1, math.inf
-    if stage == "costly" and size < MANY:
+    if stage == "costly" and size < MANY_HYPERPARAMETERS:
         return 1e-4 * items, 1, 2e-3 * items
     tolerance = max(1e-3 * (size if stage == "rough" else 1), 1e-5 * (items + size))
-    return tolerance, 3 if size < MANY else 8, math.inf
+    window = 3 if size < MANY_HYPERPARAMETERS else 8
+    return tolerance, window, math.inf
 
 
 def _steepest[S](point: Point[S]) -> float:
+    """The largest absolute element of the gradient at a point."""
     return float(np.max(np.abs(point.gradient)))
 
 
 class _Search[S]:
-    """The evidence as L-BFGS sees it: a function of one vector, in units that suit each site."""
+    """The evidence as L-BFGS sees it: a function of one vector x, in units that suit each site.
+
+    The flat unconstrained hyperparameters are `origin + unit * x`, so a search starts at x = 0.
+    Calls are counted in `steps`, and give None once `max_steps` are spent.
+    """
 
     def __init__(
         self,
@@ -155,25 +178,35 @@ class _Search[S]:
         shapes = {name: np.shape(value) for name, value in start.items()}
         self.is_logarithm = ravel({k: np.full(v, k in logarithms) for k, v in shapes.items()})
         # The elements of a large site share the items' information, so each may move further.
-        units = {k: (10 + items) / (10 + items / max(math.prod(v), 1)) for k, v in shapes.items()}
-        self.unit = ravel({k: np.full(v, math.sqrt(units[k])) for k, v in shapes.items()})
+        squared_units = {
+            k: (10 + items) / (10 + items / max(math.prod(v), 1)) for k, v in shapes.items()
+        }
+        self.unit = ravel({k: np.full(v, math.sqrt(squared_units[k])) for k, v in shapes.items()})
         self.unit *= 0.25 if stage == "polish" else 1.0  # L-BFGS's first step has length 1
         self.limits = np.where(self.is_logarithm, _LONGEST_MOVE / self.unit, np.inf)
         self.steps, self.last_step_failed = 0, False
 
     def values(self, x: Vector) -> Values:
+        """The unconstrained hyperparameters at x."""
         return unravel(self.origin + self.unit * x, self.start)
 
     def __call__(self, x: Vector, state: S) -> Point[S] | None:
         if self.steps >= self.max_steps:
             return None
         self.steps += 1
-        found = self.evaluate(self.values(x), state)
+        evaluation = self.evaluate(self.values(x), state)
         self.advance(1, "")
-        if found is None or not np.isfinite([found.value, *ravel(found.gradient)]).all():
+        if (
+            evaluation is None
+            or not np.isfinite([evaluation.value, *ravel(evaluation.gradient)]).all()
+        ):
             self.last_step_failed = True
             return None
+        # Logarithms pay a quadratic penalty for going beyond their free range.
         distance = self.is_logarithm * self.unit * x
         beyond = distance - np.clip(distance, -_FREE_RANGE, _FREE_RANGE)
-        value, gradient = found.value - beyond @ beyond / 2, ravel(found.gradient) - beyond
-        return Point(x, float(value), self.unit * gradient, found.state)
+        value, gradient = (
+            evaluation.value - beyond @ beyond / 2,
+            ravel(evaluation.gradient) - beyond,
+        )
+        return Point(x, float(value), self.unit * gradient, evaluation.state)

@@ -20,9 +20,9 @@ from numpy.typing import NDArray
 
 type Vector = NDArray[np.float64]
 
-_MEMORY = 20
+_MEMORY = 20  # the steps that inform the curvature, by default
 _SUFFICIENT_GAIN, _SUFFICIENT_FLATTENING = 1e-4, 0.9  # c₁ and c₂
-_MOST_TRIALS = 12
+_MOST_TRIALS = 12  # evaluations in one line search
 
 
 class Point[S](NamedTuple):
@@ -62,7 +62,7 @@ def ascend[S](
             direction = _direction(point.gradient, memory, precondition)
         else:
             direction = precondition(point.gradient)
-            direction *= first_step or 1 / np.linalg.norm(direction)
+            direction *= first_step or (1 / np.linalg.norm(direction))
         higher = _line_search(function, point, direction, limits)
         if higher is None and not memory:
             return
@@ -70,9 +70,10 @@ def ascend[S](
             memory.clear()
             continue
         s, y = higher.x - point.x, point.gradient - higher.gradient
-        if s @ y > 1e-10 * np.linalg.norm(s) * np.linalg.norm(y):
+        if s @ y > 1e-10 * np.linalg.norm(s) * np.linalg.norm(y):  # the function curves downwards
             memory.append((s, y))
-        yield (point := higher)
+        point = higher
+        yield point
 
 
 def _direction(
@@ -96,14 +97,17 @@ def _direction(
 def _line_search[S](
     function: Function[S], start: Point[S], direction: Vector, limits: Vector | float
 ) -> Point[S] | None:
-    """Shorten the step until it gains enough, or lengthen it while the slope stays steep."""
+    """A higher point along `direction` from `start`, or None if no trial gains enough.
+
+    The step is shortened until it gains enough, or lengthened while the slope stays steep.
+    """
     slope = float(start.gradient @ direction)
     longest = 1 / max(float(np.max(np.abs(direction) / limits)), 1e-12)
     length, best = min(1.0, longest), start
     for _ in range(_MOST_TRIALS):
         trial = function(start.x + length * direction, best.state)
-        enough = max(start.value + _SUFFICIENT_GAIN * length * slope, best.value)
-        if trial is not None and trial.value > enough:
+        value_to_beat = max(start.value + _SUFFICIENT_GAIN * length * slope, best.value)
+        if trial is not None and trial.value > value_to_beat:
             best = trial
             if trial.gradient @ direction <= _SUFFICIENT_FLATTENING * slope or length >= longest:
                 break
@@ -111,9 +115,9 @@ def _line_search[S](
         elif best is not start:
             break
         else:
-            # Go to the top of the parabola through both values, but by no more than a tenth.
+            # Try the top of the parabola through both values, within 0.1 to 0.5 of this step.
             shortfall = 0.0 if trial is None else start.value + length * slope - trial.value
             longest = length / 2
-            top = slope * length**2 / (2 * shortfall) if shortfall > 0 else longest
-            length = longest = float(np.clip(top, length / 10, longest))
+            vertex = slope * length**2 / (2 * shortfall) if shortfall > 0 else longest
+            length = longest = float(np.clip(vertex, length / 10, longest))
     return None if best is start else best

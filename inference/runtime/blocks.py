@@ -4,6 +4,7 @@ Each block stays in cache while it is worked on, and no temporary is as large as
 Inside `sharded()`, the blocks are dealt out to the devices and sums over them are all-reduced.
 """
 
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -14,83 +15,95 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, PartitionSpec
 
-BLOCK = 2048
-_AXIS = "ambigp_rows"
+BLOCK = 2048  # the most rows in a block
+_AXIS = "ambigp_rows"  # the name of the device mesh's only axis
 
 
 def sharded() -> AbstractContextManager[Any]:
-    """Spread the blocks over every JAX device, of every process."""
+    """A context in which blocks are spread over every JAX device, of every process."""
     return jax.set_mesh(Mesh(np.array(jax.devices()), (_AXIS,)))
 
 
-def _devices() -> int:
+def _num_devices() -> int:
+    """How many devices share the blocks, which is 1 outside `sharded()`."""
     return int(jax.sharding.get_abstract_mesh().shape.get(_AXIS, 1))
 
 
 def split(array: Array) -> Array:
-    """[N, ...] as [B, rows, ...], with at most `BLOCK` rows each and zeros to fill the last."""
-    blocks = -(-len(array) // (BLOCK * _devices())) * _devices()
-    rows = -(-len(array) // blocks)
-    padding = [(0, blocks * rows - len(array))] + [(0, 0)] * (array.ndim - 1)
-    return jnp.pad(array, padding).reshape(blocks, rows, *array.shape[1:])
+    """Cut an array [N, ...] into equal blocks [B, rows, ...] of at most `BLOCK` rows.
+
+    B is a multiple of the number of devices. Rows of zeros fill up the end.
+    """
+    num_blocks = math.ceil(len(array) / (BLOCK * _num_devices())) * _num_devices()
+    rows = math.ceil(len(array) / num_blocks)
+    padding = [(0, num_blocks * rows - len(array))] + [(0, 0)] * (array.ndim - 1)
+    return jnp.pad(array, padding).reshape(num_blocks, rows, *array.shape[1:])
 
 
 def join(blocks: Array, size: int) -> Array:
-    """The inverse of `split`. Every device gets the whole result."""
+    """Undo `split`: the first `size` rows of `blocks` [B, rows, ...], whole on every device."""
     return replicated(blocks).reshape(len(blocks) * blocks.shape[1], *blocks.shape[2:])[:size]
 
 
 def replicated[T](tree: T) -> T:
     """The same arrays, whole on every device, so that each process can read them."""
-    whole: T = lax.with_sharding_constraint(tree, PartitionSpec()) if _devices() > 1 else tree
+    whole: T = lax.with_sharding_constraint(tree, PartitionSpec()) if _num_devices() > 1 else tree
     return whole
 
 
 def map_blocks(function: Callable[..., Any], *blocks: Array) -> Any:
-    """Stack `function` of each block. Gradients recompute a block instead of storing it."""
+    """Apply `function` to each block, and stack its results as [B, ...].
 
-    def local(*blocks: Array) -> Any:
+    Each of `blocks` is an array [B, rows, ...] from `split`, and gives `function` one argument. A
+    gradient recomputes each block's intermediate values instead of storing them.
+    """
+
+    def on_one_device(*blocks: Array) -> Any:
         if len(blocks[0]) == 1:
             return jax.tree.map(lambda x: x[None], function(*[b[0] for b in blocks]))
         return lax.map(jax.checkpoint(lambda parts: function(*parts), prevent_cse=False), blocks)
 
-    return _on_each_device(local, blocks)
+    return _on_each_device(on_one_device, blocks)
 
 
 def sum_blocks(function: Callable[..., Any], *blocks: Array) -> Any:
-    """Sum `function` of each block."""
+    """Apply `function` to each block as `map_blocks` does, and add up its results."""
     term = jax.checkpoint(function, prevent_cse=False)
 
     def add(total: Any, parts: Any) -> Any:
         return jax.tree.map(jnp.add, total, term(*parts)), None
 
-    def local(*blocks: Array) -> Any:
-        first = [b[0] for b in blocks]
+    def on_one_device(*blocks: Array) -> Any:
+        first_block = [b[0] for b in blocks]
         if len(blocks[0]) == 1:
-            total = function(*first)
+            total = function(*first_block)
         else:
-            zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *first))
+            zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *first_block))
             total = lax.scan(add, zero, blocks)[0]
         return jax.tree.map(lambda x: x[None], total)
 
-    return jax.tree.map(lambda x: x.sum(axis=0), _on_each_device(local, blocks))
+    return jax.tree.map(lambda x: x.sum(axis=0), _on_each_device(on_one_device, blocks))
 
 
 def overwrite_blocks(function: Callable[..., Array], *blocks: Array) -> Array:
-    """`map_blocks` that writes over its first argument, in place if that buffer is donated."""
+    """Like `map_blocks`, but the results replace the blocks of the first array.
 
-    def local(first: Array, *rest: Array) -> Any:
+    No new array is allocated if the caller's `jax.jit` donates that array's buffer.
+    """
+
+    def on_one_device(overwritten: Array, *read_only: Array) -> Any:
         def write(i: Array, out: Array) -> Array:
-            return out.at[i].set(function(out[i], *[b[i] for b in rest]))
+            return out.at[i].set(function(out[i], *[b[i] for b in read_only]))
 
-        return lax.fori_loop(0, len(first), write, first)
+        return lax.fori_loop(0, len(overwritten), write, overwritten)
 
-    result: Array = _on_each_device(local, blocks)
+    result: Array = _on_each_device(on_one_device, blocks)
     return result
 
 
-def _on_each_device(local: Callable[..., Any], blocks: tuple[Array, ...]) -> Any:
-    if _devices() == 1:
-        return local(*blocks)
+def _on_each_device(function: Callable[..., Any], blocks: tuple[Array, ...]) -> Any:
+    """Call `function` on each device's share of the blocks, and join results along axis 0."""
+    if _num_devices() == 1:
+        return function(*blocks)
     spec = PartitionSpec(_AXIS)
-    return jax.shard_map(local, in_specs=spec, out_specs=spec, check_vma=False)(*blocks)
+    return jax.shard_map(function, in_specs=spec, out_specs=spec, check_vma=False)(*blocks)

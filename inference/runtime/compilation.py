@@ -14,8 +14,8 @@ from threadpoolctl import ThreadpoolController
 
 _LOCK = threading.RLock()
 _BLAS = ThreadpoolController().select(user_api="blas")
-_ALLOWED: list[int] = []  # BLAS's threads on entry to each `numerics` that is running
-_LARGE = 4e9  # rows × columns², from which threads gain more than their waiting costs
+_THREADS_ON_ENTRY: list[int] = []  # BLAS's threads before each running `numerics` began
+_THREADED_WORK = 4e9  # rows × columns², from which threads gain more than their waiting costs
 
 
 @contextmanager
@@ -27,18 +27,23 @@ def numerics() -> Iterator[None]:
     quadrature and samplers visit values that are far out.
     """
     with _LOCK, jax.enable_x64(True), numpyro.validation_enabled(False):
-        _ALLOWED.append(min((each.num_threads for each in _BLAS.lib_controllers), default=1))
+        _THREADS_ON_ENTRY.append(
+            min((library.num_threads for library in _BLAS.lib_controllers), default=1)
+        )
         try:
             with _BLAS.limit(limits=1):
                 yield
         finally:
-            _ALLOWED.pop()
+            _THREADS_ON_ENTRY.pop()
 
 
 def blas_threads(rows: int, columns: int) -> AbstractContextManager[Any]:
-    """Inside `numerics`, give BLAS its threads back if a matrix of this shape is large."""
-    large = _ALLOWED and rows * columns**2 >= _LARGE
-    return _BLAS.limit(limits=_ALLOWED[0]) if large else nullcontext()
+    """A context that gives BLAS its threads back, if a matrix of this shape is large.
+
+    Inside `numerics`, BLAS then has the threads that it had before. Elsewhere nothing changes.
+    """
+    large = _THREADS_ON_ENTRY and rows * columns**2 >= _THREADED_WORK
+    return _BLAS.limit(limits=_THREADS_ON_ENTRY[0]) if large else nullcontext()
 
 
 def jit[**P, T](function: Callable[P, T]) -> Callable[P, T]:
@@ -47,13 +52,16 @@ def jit[**P, T](function: Callable[P, T]) -> Callable[P, T]:
 
 
 def quick_jit[**P, T](function: Callable[P, T]) -> Callable[P, T]:
-    """`jit` that compiles in half the time, to slower code. It cannot be called inside another."""
+    """`jit` without XLA's optimisations: it compiles in half the time, to slower code.
+
+    The function that it returns cannot be called inside another compiled function.
+    """
     options: dict[str, Any] = {"compiler_options": {"xla_backend_optimization_level": 0}}
     return eqx.filter_jit(function, **options)
 
 
 def is_array(leaf: Any) -> bool:
-    """Whether a leaf is an array of numbers."""
+    """Whether a pytree's leaf is a JAX array, a numeric NumPy array or a NumPy float."""
     if isinstance(leaf, np.ndarray):
         return leaf.dtype.kind in "biuf"
     return isinstance(leaf, jax.Array | np.floating)

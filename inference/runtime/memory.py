@@ -18,7 +18,13 @@ def available_memory() -> float:
 
 
 def require_memory(needed: float, job: str, remedy: str) -> None:
-    """Raise `MemoryError` if `job` needs more bytes than there are."""
+    """Raise `MemoryError` if a job needs more memory than the machine has.
+
+    Args:
+        needed: The job's estimated peak, in bytes.
+        job: What the message calls it, such as "EP on 9,000 values".
+        remedy: What the message advises.
+    """
     if needed > (available := available_memory()):
         raise MemoryError(
             f"{job} needs about {needed / _GIB:,.0f} GiB of memory, and there are "
@@ -27,26 +33,30 @@ def require_memory(needed: float, job: str, remedy: str) -> None:
 
 
 def require_memory_for_prior(rows: int, count: int) -> None:
-    """Refuse a prior on `rows` items with `count` inducing inputs, if its basis does not fit."""
+    """Refuse a prior on `rows` items with `count` inducing inputs, if its basis does not fit.
+
+    The message suggests a number of inducing inputs, at most 512, that takes half of the memory or
+    less.
+    """
     workable = 512
-    while workable > 1 and _bytes(rows, workable) > available_memory() / 2:
+    while workable > 1 and _prior_bytes(rows, workable) > available_memory() / 2:
         workable //= 2
     kind = "dense prior" if count == rows else f"prior with {count:,} inducing inputs"
-    require_memory(
-        _bytes(rows, count),
-        f"a {kind} on {rows:,} items",
-        f"use inducing={workable}" + " or inducing='auto'" * (workable >= 128),
-    )
+    remedy = f"use inducing={workable}"
+    if workable >= 128:
+        remedy += " or inducing='auto'"
+    require_memory(_prior_bytes(rows, count), f"a {kind} on {rows:,} items", remedy)
 
 
-def _bytes(rows: int, count: int) -> float:
+def _prior_bytes(rows: int, count: int) -> float:
+    """The size of three matrices [rows, count] and six [count, count], in double precision."""
     return 8.0 * (3 * rows * count + 6 * count**2)
 
 
 def release_freed_memory() -> None:
     """Give back to the system what the C allocator has kept of freed arrays.
 
-    It keeps a pool for each thread, so on a million items that grows to most of a GiB.
+    The allocator keeps a pool for each thread. On a million items they grow to most of a GiB.
     """
     import pyarrow
 

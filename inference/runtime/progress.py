@@ -10,13 +10,13 @@ from contextvars import ContextVar
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-_QUIET_SECONDS = 10.0  # between plain lines, and before the first
+_QUIET_SECONDS = 10.0  # the time between plain lines, and before the first
 
 _enabled: ContextVar[bool] = ContextVar("enabled", default=True)
 _bars: ContextVar[Progress | None] = ContextVar("bars", default=None)
 
 type Advance = Callable[[int, str], None]
-"""Reports a number of finished steps, and a few words on the present state."""
+"""Takes the number of steps just finished, and a few words on the present state, or ""."""
 
 _fitting: ContextVar[Advance | None] = ContextVar("fitting", default=None)
 
@@ -26,7 +26,7 @@ class _Count:
 
     def __init__(self, total: int | None, at_most: bool) -> None:
         self.total, self.at_most = total, at_most
-        self.first: tuple[int, float] | None = None
+        self.first_report: tuple[int, float] | None = None  # the steps done by then, and when
         self.done, self.state, self.started = 0, "", time.monotonic()
 
     def after(self, steps: int, state: str) -> str:
@@ -34,13 +34,17 @@ class _Count:
         self.done, self.state = self.done + steps, state or self.state
         if self.total is None:
             return f"step {self.done:,}" if self.done else ""
-        parts = [f"{self.done:,} of {'at most ' * self.at_most}{self.total:,}"]
-        if self.first is None and steps:  # the first steps, which compile, are left out of the rate
-            self.first = self.done, time.monotonic()
-        if self.first and self.first[0] < self.done < self.total and not self.at_most:
-            pace = (time.monotonic() - self.first[1]) / (self.done - self.first[0])
-            left = pace * (self.total - self.done)
-            parts.append(f"about {math.ceil(left):,} s left")
+        total = f"at most {self.total:,}" if self.at_most else f"{self.total:,}"
+        parts = [f"{self.done:,} of {total}"]
+        # The first steps include compilation, so the rate is measured from their end.
+        if self.first_report is None and steps:
+            self.first_report = self.done, time.monotonic()
+        if self.first_report and self.first_report[0] < self.done < self.total and not self.at_most:
+            seconds_per_step = (time.monotonic() - self.first_report[1]) / (
+                self.done - self.first_report[0]
+            )
+            seconds_left = seconds_per_step * (self.total - self.done)
+            parts.append(f"about {math.ceil(seconds_left):,} s left")
         return ", ".join(filter(None, [*parts, self.state]))
 
 
@@ -74,7 +78,15 @@ def fitting() -> Iterator[Advance]:
 
 @contextmanager
 def task(description: str, total: int | None, *, at_most: bool = False) -> Iterator[Advance]:
-    """Show the progress of `total` steps, or of `at_most` so many. Tasks may be nested."""
+    """Show the progress of a task while the block runs. Tasks may be nested.
+
+    The block gets an `Advance`, which it calls as it finishes steps.
+
+    Args:
+        description: What the user is told is happening.
+        total: The number of steps, or None if that is not known.
+        at_most: Whether `total` is only an upper bound, so that the time left cannot be told.
+    """
     count = _Count(total, at_most)
     if not _enabled.get():
         yield lambda steps, state: None
@@ -95,6 +107,7 @@ def task(description: str, total: int | None, *, at_most: bool = False) -> Itera
 
 @contextmanager
 def _display(console: Console) -> Iterator[Progress]:
+    """The terminal's live display of bars, which the outermost task opens and closes."""
     if (running := _bars.get()) is not None:
         yield running
         return
@@ -113,13 +126,14 @@ def _display(console: Console) -> Iterator[Progress]:
 
 
 def _lines(description: str, count: _Count) -> Advance:
-    last = count.started
+    """An `Advance` that prints a line now and then, for a log file or a notebook."""
+    last_printed = count.started
 
     def advance(steps: int, state: str) -> None:
-        nonlocal last
+        nonlocal last_printed
         text = count.after(steps, state)
-        if (now := time.monotonic()) - last >= _QUIET_SECONDS:
-            last = now
+        if (now := time.monotonic()) - last_printed >= _QUIET_SECONDS:
+            last_printed = now
             print(
                 f"{description}, {now - count.started:.0f} s: {text}", file=sys.stderr, flush=True
             )

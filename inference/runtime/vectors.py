@@ -1,4 +1,8 @@
-"""Sites' values as one vector, laid out as by `ravel_pytree`, but compiling nothing for NumPy."""
+"""The values of a model's sites as one flat vector, and back.
+
+The layout is that of `jax.flatten_util.ravel_pytree`: sites in sorted order, each flattened. Unlike
+that function, these compile nothing when they are given NumPy arrays.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,19 +11,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 type Values = Mapping[str, Any]
-"""Values by site name."""
+"""Arrays by the name of their NumPyro site."""
 
 
 def ravel(values: Values) -> NDArray[np.float64]:
-    """Sites' values as one vector, in sorted order."""
+    """Flatten the sites' values into one vector [P], in the sorted order of their names."""
     return np.concatenate([np.zeros(0), *(np.ravel(values[name]) for name in sorted(values))])
 
 
-def unravel(vector: Any, like: Values) -> dict[str, Any]:
-    """The inverse of `ravel`. Any further axes of `vector` come last."""
+def unravel(vector: Any, template: Values) -> dict[str, Any]:
+    """Undo `ravel`: cut `vector` [P, ...] into sites with the names and shapes of `template`.
+
+    Any further axes of `vector` follow each site's own.
+    """
     values, first = {}, 0
-    for name in sorted(like):
-        size = np.size(like[name])
-        values[name] = vector[first : first + size].reshape(np.shape(like[name]) + vector.shape[1:])
+    for name in sorted(template):
+        size = np.size(template[name])
+        values[name] = vector[first : first + size].reshape(
+            np.shape(template[name]) + vector.shape[1:]
+        )
         first += size
     return values

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
-_JOBS_PER_THREAD = 2
+_JOBS_PER_THREAD = 2  # jobs submitted ahead, for each of the cluster's threads
 _LEAST_IN_FLIGHT = 4
 
 
@@ -15,8 +15,8 @@ def map_jobs[A, T](
     """Yield `function` of each job, in order, holding only a few jobs and results at a time.
 
     Args:
-        function: It must give the same result wherever it runs.
-        jobs: Read as they are needed.
+        function: Does one job. It must give the same result wherever it runs.
+        jobs: Its arguments, one for each job, which are read only as they are needed.
         client: A `distributed.Client`, or None to work here. Each task carries its own data, so
             the scheduler can repeat it if a worker dies.
     """
@@ -25,13 +25,13 @@ def map_jobs[A, T](
         return
     import dask
 
-    most = max(_JOBS_PER_THREAD * sum(client.nthreads().values()), _LEAST_IN_FLIGHT)
+    most_in_flight = max(_JOBS_PER_THREAD * sum(client.nthreads().values()), _LEAST_IN_FLIGHT)
     pending: deque[Any] = deque()
     try:
         for job in jobs:
             with dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GiB"}):
                 pending.append(client.submit(partial(function, job), pure=False))
-            if len(pending) >= most:
+            if len(pending) >= most_in_flight:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
