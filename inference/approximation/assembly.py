@@ -1,4 +1,9 @@
-"""From the posteriors of the blocks' weights to one Gaussian over the model's own sites."""
+"""From the posteriors of the parts' weights to one Gaussian over the model's own sites.
+
+The methods work on weights whose prior is standard normal. A `Result` keeps a GP's weights as they
+are, but has a site such as `Normal(loc, scale)` on its own scale, and not as the noise behind it.
+That map is affine, so the posterior is still Gaussian.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -21,69 +26,93 @@ from ambigp.models.gp.prior import Moments
 
 
 class Weights(NamedTuple):
-    """The Gaussian over a block's weights: its mean, and a root of its covariance."""
+    """The Gaussian posterior of one part's weights.
+
+    Attributes:
+        block: The part's block.
+        mean: The flat weights' mean, in the order that `Basis` has them.
+        root: A root of their covariance: a `Root`, or `OutputRoots`.
+        centred: For `OutputRoots`, as in `Groups`.
+    """
 
     block: Block
     mean: Any
-    root: Any  # a `Root`, or `OutputRoots`
-    centred: bool = False  # as for `Groups`
+    root: Any
+    centred: bool = False
 
 
 def by_source(block: Block, rows: Any) -> dict[str, Any]:
-    """An array [weights, ...] in a block's order, split into [*each source's shape, ...]."""
-    found, first = {}, 0
-    for source in (each for each in block.sources if each not in block.grouped):
-        found[source.site] = rows[first : first + source.size].reshape(
-            source.shape + rows.shape[1:]
-        )
-        first += source.size
+    """Split an array [weights, ...] in a block's order into [*shape, ...] for each source's site.
+
+    The shared and dense sources come one after another. The grouped ones follow, interleaved: all
+    the weights of group 0, then those of group 1, and so on.
+    """
+    by_site, first = {}, 0
+    for source in (source for source in block.sources if source not in block.grouped):
+        last = first + source.size
+        by_site[source.site] = rows[first:last].reshape(source.shape + rows.shape[1:])
+        first = last
     if block.grouped:
         groups = block.grouped[0].shape[0]
-        rest = rows[first:].reshape(groups, (len(rows) - first) // groups, *rows.shape[1:])
+        by_group = rows[first:].reshape(groups, (len(rows) - first) // groups, *rows.shape[1:])
         first = 0
         for source in block.grouped:
-            own = rest[:, first : (first := first + source.size // groups)]
-            found[source.site] = own.reshape(source.shape + rows.shape[1:])
-    return found
+            last = first + source.size // groups
+            by_site[source.site] = by_group[:, first:last].reshape(source.shape + rows.shape[1:])
+            first = last
+    return by_site
 
 
 def assemble(problem: Problem, values: Values, parts: Sequence[Weights]) -> Gaussian:
-    """The posterior of the GPs' weights and the Gaussian sites, at the hyperparameters `values`."""
-    outputs = [part for part in parts if isinstance(part.root, OutputRoots)]
-    parts = [part for part in parts if isinstance(part.root, Root)]
-    dense = np.cumsum([0, *(len(part.root.scale) for part in parts)])
-    widths = [0 if part.root.local is None else part.root.local.shape[1] for part in parts]
-    local = dense[-1] + np.cumsum([0, *widths], dtype=int)
+    """The posterior of the GPs' weights and the Gaussian sites, at the hyperparameters `values`.
+
+    It is built from "directions": each site's response to each column of standard normal noise. The
+    parts' ungrouped weights have a column each, and those columns become the `Gaussian`'s `scale`.
+    A part's groups are independent given those, so all share Q further columns, which become
+    `Groups`.
+    """
+    by_output = [part for part in parts if isinstance(part.root, OutputRoots)]
+    joint = [part for part in parts if isinstance(part.root, Root)]
+    # Joint part i has the columns dense[i]:dense[i + 1], and for its groups local[i]:local[i + 1].
+    dense = np.cumsum([0, *(len(part.root.scale) for part in joint)])
+    group_widths = [0 if part.root.local is None else part.root.local.shape[1] for part in joint]
+    local = dense[-1] + np.cumsum([0, *group_widths], dtype=int)
+    num_columns = local[-1]
+
     mean, directions = dict[str, Any](), dict[str, Any]()
-    for i, (block, centre, root, _) in enumerate(parts):
-        columns, size = np.zeros((len(centre), local[-1])), len(root.scale)
+    for i, (block, centre, root, _) in enumerate(joint):
+        columns, size = np.zeros((len(centre), num_columns)), len(root.scale)
         columns[:size, dense[i] : dense[i + 1]] = root.scale
         if root.local is not None and root.coupling is not None:
             through = -root.local @ root.coupling @ root.scale
             columns[size:, dense[i] : dense[i + 1]] = through.reshape(len(centre) - size, size)
-            columns[size:, local[i] : local[i + 1]] = root.local.reshape(-1, widths[i])
+            columns[size:, local[i] : local[i + 1]] = root.local.reshape(-1, group_widths[i])
         mean |= by_source(block, centre)
         directions |= by_source(block, columns)
-    for block, centre, *_ in outputs:
+    for block, centre, *_ in by_output:  # all their variance goes into `Groups`, below
         mean |= by_source(block, centre)
-        directions |= by_source(block, np.zeros((len(centre), local[-1])))
+        directions |= by_source(block, np.zeros((len(centre), num_columns)))
     if problem.roles.gaussian:
-        own_mean, own_directions = to_numpy(_unwhitened(problem, values, mean, directions))
-        mean, directions = mean | own_mean, directions | own_directions
+        site_means, site_directions = to_numpy(_unwhitened(problem, values, mean, directions))
+        mean, directions = mean | site_means, directions | site_directions
 
-    rows = np.concatenate([directions[k].reshape(mean[k].size, local[-1]) for k in sorted(mean)])
+    rows = np.concatenate([directions[k].reshape(mean[k].size, num_columns) for k in sorted(mean)])
     places, groups = unravel(np.arange(len(rows)), mean), []
-    for i, part in (pair for pair in enumerate(parts) if widths[pair[0]]):
-        each = [places[source.site].reshape(source.shape[0], -1) for source in part.block.grouped]
-        members = np.concatenate(each, axis=1)
-        groups.append(Groups(members, rows[members, local[i] : local[i + 1]]))
-    groups += [Groups(places[p.block.sources[0].site].T, p.root.scale, p.centred) for p in outputs]
+    for i, part in enumerate(joint):
+        if group_widths[i]:
+            by_group = [places[s.site].reshape(s.shape[0], -1) for s in part.block.grouped]
+            members = np.concatenate(by_group, axis=1)
+            groups.append(Groups(members, rows[members, local[i] : local[i + 1]]))
+    for part in by_output:  # each output's weights are a group
+        groups.append(Groups(places[part.block.sources[0].site].T, part.root.scale, part.centred))
     return Gaussian(mean, np.ascontiguousarray(rows[:, : dense[-1]]), tuple(groups))
 
 
 @jit
-def _unwhitened(problem: Problem, values: Values, mean: Values, directions: Values) -> Any:
-    """The Gaussian sites at the mean of the noise, and their responses to its directions."""
+def _unwhitened(
+    problem: Problem, values: Values, mean: Values, directions: Values
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """The Gaussian sites' means and directions on their own scales, from those of the weights."""
     gps = designs(problem, values)
 
     def sites(white: Values) -> dict[str, Array]:
@@ -96,7 +125,7 @@ def _unwhitened(problem: Problem, values: Values, mean: Values, directions: Valu
 
 
 def stored(cavity: Moments) -> Moments:
-    """A block's cavities as a `Result` has them: without the axes of a single predictor."""
+    """A block's cavities as a `Result` has them: in NumPy, and as [N] for a single predictor."""
     mean, variance = map(np.asarray, cavity)
     return Moments(mean[:, 0], variance[:, 0, 0]) if mean.shape[1] == 1 else Moments(mean, variance)
 
@@ -104,11 +133,19 @@ def stored(cavity: Moments) -> Moments:
 def require_room(
     problem: Problem, parts: Iterable[Part], method: str, *, pooled: bool = False
 ) -> None:
-    """Refuse parts whose precisions, or whose dense bases, do not fit in memory."""
+    """Raise `MemoryError` if any part's precision and dense basis would not fit in memory.
+
+    Args:
+        problem, parts: The model, and the parts that a method would fit.
+        method: The method's name, for the message.
+        pooled: Whether outputs that are kept apart share one covariance.
+    """
     for block, outputs in parts:
         dense = sum(source.size for source in block.dense)
         size = dense + (block.shared.size if block.shared else 0)
-        squares = (size // outputs) ** 2 * (1 if pooled else outputs) if outputs else size**2
+        covariances = outputs if outputs and not pooled else 1
+        squares = covariances * (size // max(outputs, 1)) ** 2
+        # Room for ten copies of the precision and three of the basis, in double precision.
         needed = 80.0 * squares + 24.0 * problem.factors.size * block.width * dense
         job = f"{method} on {size:,} values"
         require_memory(needed, job, "use fewer inducing inputs, or MCMC('nuts')")

@@ -8,10 +8,10 @@ import math
 from ambigp.inference.trace.problem import Problem
 
 _FEWEST_FITS, _MOST_FITS = 32, 1024
-_WORK_OF_FITS = 1.5e10  # multiplications, in all
-_BYTES_OF_FITS = 2**28
-_WORK_OF_A_NODE = 100  # an evaluation of one item's likelihood, beside a multiplication
-_GRADIENTS_FOR_A_LATENT = 30  # in the Hessians, and their derivative, of one general Laplace fit
+_WORK_OF_FITS = 1.5e10  # the multiplications that all the fits may take together
+_BYTES_OF_FITS = 2**28  # the memory that their posteriors may take together
+_WORK_OF_A_NODE = 100  # one evaluation of an item's likelihood, counted in multiplications
+_GRADIENTS_FOR_A_LATENT = 30  # what Laplace's Hessians cost, in a model that has no structure
 
 
 def dense_weights(problem: Problem) -> int:
@@ -24,7 +24,7 @@ def dense_weights(problem: Problem) -> int:
 
 
 def posterior_bytes(problem: Problem) -> float:
-    """The size of one Gaussian posterior, with its cavities."""
+    """The memory that one Gaussian posterior takes, with its cavities."""
     latents = sum(problem.program.sites[name].size for name in problem.roles.latent)
     rows = latents + sum(map(math.prod, problem.gp_sites.values()))
     return 8.0 * (rows * (dense_weights(problem) + 1) + 2 * problem.factors.size)
@@ -33,8 +33,8 @@ def posterior_bytes(problem: Problem) -> float:
 def affordable_fits(problem: Problem) -> int:
     """At how many values of the hyperparameters the latents may be fitted and kept."""
     structure = problem.structure
-    columns = len(structure.numerical(structure.blocks)) if structure else 0
-    per_item = dense_weights(problem) ** 2 + _WORK_OF_A_NODE * 64 ** min(columns, 2)
+    by_quadrature = len(structure.numerical(structure.blocks)) if structure else 0
+    per_item = dense_weights(problem) ** 2 + _WORK_OF_A_NODE * 64 ** min(by_quadrature, 2)
     work = float(max(problem.factors.size, 1) * per_item)
     if structure is None or problem.obstacle is not None:
         work = max(_GRADIENTS_FOR_A_LATENT * dense_weights(problem) * gradient_work(problem), 1.0)
@@ -43,7 +43,11 @@ def affordable_fits(problem: Problem) -> int:
 
 
 def gradient_work(problem: Problem) -> float:
-    """The arithmetic in one evaluation of the joint density, as a sampler makes it."""
+    """The arithmetic in one evaluation of the joint density, as a sampler makes it.
+
+    It counts the elements of every array that the sites depend on, and each GP's product with its
+    basis. A basis that depends on sampled hyperparameters has to be rebuilt, which counts for more.
+    """
     graph = problem.program.graph
     needed = {variable for site in problem.program.sites.values() for variable in site.parts}
     for equation in reversed(graph.equations):
@@ -51,7 +55,7 @@ def gradient_work(problem: Problem) -> float:
             needed.update(equation.inputs)
     work = float(sum(math.prod(graph.shapes[variable]) for variable in needed))
     for name, gp in problem.gps.items():
-        basis = gp.values[0] * math.prod(gp.weights)
+        basis = gp.values[0] * math.prod(gp.weights)  # the work of multiplying by it
         is_fixed = problem.program.parents(name).isdisjoint(problem.roles.sampled)
         work += basis if is_fixed else basis * (10 + gp.weights[0] / 10)
     return work

@@ -19,16 +19,16 @@ from ambigp.inference.trace import families
 from ambigp.inference.trace.problem import Problem
 from ambigp.inference.trace.structure import Block
 
-_MOST_BEYOND = 1e-6  # of an element's Gaussian, outside its support
+_MOST_BEYOND = 1e-6  # the share of an element's Gaussian that may lie outside its support
 
 
 def factored_sites(problem: Problem, block: Block) -> list[str]:
-    """The sites of a block whose priors are factors, sorted."""
+    """The names of a block's sites whose priors are not Gaussian, sorted."""
     return sorted(block.latents.intersection(problem.roles.factored))
 
 
 def factored_places(problem: Problem, block: Block) -> NDArray[np.intp]:
-    """Where the J weights of those sites are among the block's weights, as [J]."""
+    """The positions [J], among a block's weights, of the J that belong to its `factored_sites`."""
     if not (names := factored_sites(problem, block)):
         return np.zeros(0, np.intp)
     places = by_source(block, np.arange(sum(source.size for source in block.sources)))
@@ -41,7 +41,7 @@ def log_prior_factors(problem: Problem, block: Block, values: Values, weights: A
     Args:
         problem, block: The model, and one of its blocks.
         values: The hyperparameters.
-        weights: [J], in the order of `factored_places`.
+        weights: The values w of those weights, [J], in the order of `factored_places`.
     """
     sites, names = problem.program.sites, factored_sites(problem, block)
     white = {name: np.zeros(sites[name].shape) for name in problem.roles.gaussian}
@@ -49,9 +49,10 @@ def log_prior_factors(problem: Problem, block: Block, values: Values, weights: A
     densities = []
     for name in names:
         _, scale, *_ = replay.filled(sites[name].standardised)
-        elements = sites[name].element_densities
-        assert elements is not None
-        densities.append(jnp.ravel(replay[elements] + jnp.log(scale)))
+        element_densities = sites[name].element_densities
+        assert element_densities is not None
+        # The site's density becomes that of w through the Jacobian, which is `scale`.
+        densities.append(jnp.ravel(replay[element_densities] + jnp.log(scale)))
     return jnp.concatenate(densities)
 
 
@@ -66,11 +67,13 @@ def reaching_their_bounds(problem: Problem, result: Result) -> list[str]:
     reaching = []
     for name in bounded_sites(problem):
         lower, upper = map(np.asarray, families.bounds(problem.replay({}).support(name)))
-        beyond = np.zeros(())
+        mass_outside = np.zeros(())
         for weight, part in result.parts:
             assert isinstance(part.posterior, Gaussian)
             mean, sd = part.posterior.mean[name], np.sqrt(part.posterior.variance(name))
-            beyond = beyond + weight * (ndtr((lower - mean) / sd) + ndtr((mean - upper) / sd))
-        if not np.all(beyond < _MOST_BEYOND):
+            mass_outside = mass_outside + weight * (
+                ndtr((lower - mean) / sd) + ndtr((mean - upper) / sd)
+            )
+        if not np.all(mass_outside < _MOST_BEYOND):
             reaching.append(name)
     return reaching

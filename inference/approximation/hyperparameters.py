@@ -1,6 +1,14 @@
 """What the Gaussian methods do with hyperparameters: find their mode, and integrate around it.
 
-A method makes a `Plan`, climbs the evidence in its own way, and hands that optimum to `settle`.
+A method takes three steps:
+
+1. `planned` decides which hyperparameters are to be integrated, and finds other starts.
+2. The method climbs the evidence in its own way, from the model's starting values.
+3. `settle` climbs from the other starts, keeps the highest optimum, and integrates around it and
+   its rivals.
+
+A hyperparameter is "learned" if it has no prior, and "sampled" if it has one; see `trace/roles.py`.
+Only sampled ones can be integrated. Unconstrained values are called `free`.
 """
 
 import math
@@ -31,16 +39,22 @@ from ambigp.inference.runtime.vectors import Values, ravel, unravel
 from ambigp.inference.trace.problem import Problem
 
 type Treatment = Literal["auto", "mode", "integrate"]
+"""A method's setting of `hyperparameters`, which `EP` explains."""
 TREATMENTS = "auto", "mode", "integrate"
 
-MOST_INTEGRATED = 20
-_WIDEST = 3.0  # the standard deviation along a direction in which the evidence does not curve
+MOST_INTEGRATED = 20  # the most elements of hyperparameters that are integrated over, or scanned
+_WIDEST_SD = 3.0  # along a direction in which the evidence does not curve
 _RIVAL_NATS = 10.0  # an optimum that is so far below the highest has no weight
-_APART = 3.0  # standard deviations, from which two optima are not the same
+_SDS_APART = 3.0  # optima that are nearer than this are taken to be the same
 
 
-class Solver[S](Protocol):
-    """A method at given unconstrained hyperparameters, started from a state of its own."""
+class LatentSolver[S](Protocol):
+    """What `settle` needs of a method: a fit of the latents at any hyperparameters.
+
+    Both functions take unconstrained hyperparameters, and a state S of the method's own to start
+    from. `evaluate` gives the evidence and its gradient, or None if it fails. `result` gives the
+    posterior, to a looser tolerance if it is `rough`.
+    """
 
     @property
     def problem(self) -> Problem: ...
@@ -52,12 +66,14 @@ class Plan(NamedTuple):
     """How a problem's hyperparameters are to be treated.
 
     Attributes:
-        problem: The problem, with the modes of the `integrated` sites on unconstrained scales.
+        problem: The problem, set to seek the modes of the `integrated` sites on their unconstrained
+            scales.
         integrated: The sites to integrate over.
-        other_starts: Starts in the data's units.
+        other_starts: Unconstrained starting values in the data's units, from `scales.py`.
         units: The size of a natural step, for the sites where that is not 1.
-        thorough: As for `Problem`. The plan's problem does not say so, or it would compile anew.
-        failures: What the plan falls short of.
+        thorough: The original problem's `thorough`. It is cleared in `problem`, which would
+            otherwise compile anew.
+        failures: In plain words, how the plan falls short of the treatment that was asked for.
     """
 
     problem: Problem
@@ -69,11 +85,16 @@ class Plan(NamedTuple):
 
 
 def planned(problem: Problem, treatment: Treatment) -> Plan:
-    """The plan for a method's setting of `hyperparameters`."""
+    """The plan for a method's setting of `hyperparameters`.
+
+    With too many hyperparameters to integrate, "auto" uses their mode and reports a failure, and
+    "integrate" raises `UnsupportedModelError`.
+    """
     sampled = [name for name in problem.roles.sampled if name not in problem.held]
     if treatment == "auto":
         sampled = [name for name in sampled if not problem.program.sites[name].at_mode]
-    integrated, failures = () if treatment == "mode" else tuple(sampled), ()
+    integrated = () if treatment == "mode" else tuple(sampled)
+    failures: tuple[str, ...] = ()
     if (size := sum(np.size(problem.start[name]) for name in integrated)) > MOST_INTEGRATED:
         too_many = (
             f"this model has {size} hyperparameters with priors, and at most {MOST_INTEGRATED} can "
@@ -81,7 +102,7 @@ def planned(problem: Problem, treatment: Treatment) -> Plan:
         )
         if treatment == "integrate":
             raise UnsupportedModelError(too_many)
-        integrated, failures = (), (too_many,)  # type: ignore[assignment]
+        integrated, failures = (), (too_many,)
     if treatment == "integrate" and not size:
         message = "no hyperparameter has a prior, so there is nothing to integrate; give each one"
         warnings.warn(f"{message} a distribution, as in RBF(dist.LogNormal())", stacklevel=4)
@@ -91,18 +112,23 @@ def planned(problem: Problem, treatment: Treatment) -> Plan:
         require_memory(needed, "integrating over the hyperparameters", remedy)
     own_scale = tuple(name for name in problem.own_scale if name not in integrated)
     thorough, problem = problem.thorough, problem.replace(own_scale=own_scale, thorough=False)
-    return Plan(problem, integrated, *scaled_to_data(problem), thorough, failures)
+    other_starts, units = scaled_to_data(problem)
+    return Plan(problem, integrated, other_starts, units, thorough, failures)
 
 
 def settle[S](
-    solver: Solver[S], optimum: Optimum[S], plan: Plan, climb: Callable[[Values], Optimum[S]]
+    solver: LatentSolver[S], optimum: Optimum[S], plan: Plan, climb: Callable[[Values], Optimum[S]]
 ) -> Result:
-    """The result at the highest optimum, or integrated around all that matter.
+    """Finish a method's search, and give its result.
+
+    That is the fit at the highest optimum, or a mixture around all optima of similar height if the
+    plan integrates. If it does not, and a few hyperparameters have priors, the result's `spread`
+    approximates their uncertainty.
 
     Args:
-        solver: The method.
-        optimum: Where its search from the model's own start ended.
-        plan: From `planned`.
+        solver: Fits the latents at given hyperparameters.
+        optimum: Where the method's search from the model's own start ended.
+        plan: The result of `planned`.
         climb: Runs that search from other unconstrained values.
     """
     optima = _all_optima(solver, optimum, plan, climb)
@@ -111,25 +137,31 @@ def settle[S](
     stats = result.stats | {"steps": sum(optimum.steps for optimum in optima)}
     result = result.replace(failures=best.failures + result.failures + plan.failures, stats=stats)
     problem = solver.problem
-    names = [k for k in problem.roles.sampled if k in best.free and k not in problem.own_scale]
-    mode = {name: np.asarray(best.free[name]) for name in names}
+    sampled = [k for k in problem.roles.sampled if k in best.free and k not in problem.own_scale]
+    mode = {name: np.asarray(best.free[name]) for name in sampled}
     if result.failures or not 0 < len(ravel(mode)) <= MOST_INTEGRATED:
         return result
     if not plan.integrated:
         return result.replace(spread=Gaussian(mode, _scale_at_mode(solver, best, mode)))
-    learned = {name: value for name, value in result.fixed.items() if name not in names}
-    rivals = [each for each in optima if each is not best and each.value > best.value - _RIVAL_NATS]
+    learned = {name: value for name, value in result.fixed.items() if name not in sampled}
+    rivals = [
+        other for other in optima if other is not best and other.value > best.value - _RIVAL_NATS
+    ]
     return _integrated(solver, [best, *rivals], mode, result.replace(fixed=learned, cavities={}))
 
 
 def _all_optima[S](
-    solver: Solver[S], first: Optimum[S], plan: Plan, climb: Callable[[Values], Optimum[S]]
+    solver: LatentSolver[S], first: Optimum[S], plan: Plan, climb: Callable[[Values], Optimum[S]]
 ) -> list[Optimum[S]]:
-    """The `first` optimum, and those from the plan's other starts and from peaks elsewhere."""
-    problem, start = solver.problem, solver.problem.hyperparameter_start
+    """The optima from the plan's other starts, the `first` one, and any that `other_optima` finds.
+
+    The scan covers periods and sampled sites. A `thorough` one adds the learned scalars, except
+    those that only shift the data.
+    """
+    problem = solver.problem
     # Among equals those from the data's units come first, as they follow a rescaling of y exactly.
     optima = [*(climb({k: other[k] for k in first.free}) for other in plan.other_starts), first]
-    start = dict(plan.other_starts[0]) if plan.other_starts else start
+    start = dict(plan.other_starts[0]) if plan.other_starts else problem.hyperparameter_start
     sites, best = problem.program.sites, highest(optima)
     doubtful = {*periodic_sites(problem), *problem.roles.sampled}
     if plan.thorough:
@@ -142,40 +174,50 @@ def _all_optima[S](
 
 
 def _integrated[S](
-    solver: Solver[S], optima: list[Optimum[S]], template: Values, base: Result
+    solver: LatentSolver[S], optima: list[Optimum[S]], template: Values, base: Result
 ) -> Result:
-    """The mixture over the sites in `template`. The others stay at the first of the `optima`."""
+    """The result that mixes over the sites in `template`, around each distinct optimum.
+
+    The other hyperparameters stay as in the first of the `optima`, which is the highest. `base`
+    supplies all that a `Result` has besides the mixture.
+    """
     proposals: list[Proposal] = []
     states, best = [], optima[0]
     for optimum in optima:
         mode = {name: np.asarray(optimum.free[name]) for name in template}
         offsets = [(ravel(mode) - centre, matrix) for centre, matrix in proposals]
-        if all(x @ np.linalg.solve(matrix, x) > _APART**2 for x, matrix in offsets):
+        if all(
+            offset @ np.linalg.solve(matrix, offset) > _SDS_APART**2 for offset, matrix in offsets
+        ):
             scale = _scale_at_mode(solver, optimum._replace(free={**best.free, **mode}), mode)
             proposals.append(Proposal(ravel(mode), scale @ scale.T))
             states.append(optimum.state)
 
-    def at(point: Vector) -> Values:
+    def free_at(point: Vector) -> Values:
         return {**best.free, **unravel(point, template)}
 
-    def result(point: Vector, mode: int) -> Result | None:
+    def result_at(point: Vector, mode_index: int) -> Result | None:
         try:
-            part = solver.result(at(point), states[mode], rough=True)
+            part = solver.result(free_at(point), states[mode_index], rough=True)
         except NumericalError:
             return None
         return None if part.failures else part
 
     def log_priors(points: Vector) -> Vector:
-        return log_search_priors(
-            solver.problem, best.free, np.array([*map(ravel, map(at, points))])
-        )
+        whole_points = np.array([ravel(free_at(point)) for point in points])
+        return log_search_priors(solver.problem, best.free, whole_points)
 
     most_points = affordable_fits(solver.problem)
-    return integrate(Integrand(result, log_priors), proposals, most_points, base)
+    return integrate(Integrand(result_at, log_priors), proposals, most_points, base)
 
 
-def _scale_at_mode[S](solver: Solver[S], optimum: Optimum[S], mode: Values) -> Vector:
-    """A root of the inverse curvature in the sites of `mode`, from gradients about an sd apart."""
+def _scale_at_mode[S](solver: LatentSolver[S], optimum: Optimum[S], mode: Values) -> Vector:
+    """A root [P, P] of the inverse curvature of the log posterior, in the sites of `mode`.
+
+    Each row of the curvature is a central difference of gradients. Its step is adjusted until it is
+    about one standard deviation, so that it sees the width of the peak and not the noise of the
+    inner iteration.
+    """
 
     def gradient(point: Vector) -> Vector | None:
         evaluation = solver.evaluate({**optimum.free, **unravel(point, mode)}, optimum.state)
@@ -183,26 +225,26 @@ def _scale_at_mode[S](solver: Solver[S], optimum: Optimum[S], mode: Values) -> V
 
     rows, centre = [], ravel(mode)
     with progress.fitting() as advance:
-        for unit in np.eye(len(centre)):
+        for axis in np.eye(len(centre)):
             step, row = 0.2, np.zeros(len(centre))
             for _ in range(6):
-                below, above = gradient(centre - step * unit), gradient(centre + step * unit)
+                below, above = gradient(centre - step * axis), gradient(centre + step * axis)
                 if below is None or above is None:
                     step /= 4
                     continue
                 row = (below - above) / (2 * step)
-                if not row @ unit > 0:  # the evidence is level, or the step passed other peaks
+                if not row @ axis > 0:  # the evidence is level, or the step passed other peaks
                     step /= 4
                     continue
-                deviation = 1 / math.sqrt(row @ unit)
+                deviation = 1 / math.sqrt(row @ axis)
                 if deviation / 8 < step < 4 * deviation:
                     break
                 step = deviation
             rows.append(row)
             advance(1, "")
     curvature = (np.array(rows) + np.array(rows).T) / 2
-    units = 1 / np.sqrt(np.where(np.diag(curvature) > 0, np.diag(curvature), _WIDEST**-2))
-    values, vectors = np.linalg.eigh(curvature * np.outer(units, units))
-    return np.asarray(
-        units[:, None] * vectors / np.sqrt(np.where(values > 1e-3, values, _WIDEST**-2))
-    )
+    # Invert it in units of each element's sd, with a stand-in where it does not curve.
+    sds = 1 / np.sqrt(np.where(np.diag(curvature) > 0, np.diag(curvature), _WIDEST_SD**-2))
+    eigenvalues, eigenvectors = np.linalg.eigh(curvature * np.outer(sds, sds))
+    eigenvalues = np.where(eigenvalues > 1e-3, eigenvalues, _WIDEST_SD**-2)
+    return np.asarray(sds[:, None] * eigenvectors / np.sqrt(eigenvalues))

@@ -25,8 +25,8 @@ from ambigp.inference.runtime import progress
 MOST_FAILED = 0.1
 """The share of the points at which inference may fail."""
 _DEGREES_OF_FREEDOM = 7
-_WANTED_EFFECTIVE = 180  # points, for 5% and 95% quantiles within about 0.1 sd
-_FEWEST_EFFECTIVE = 100
+_WANTED_EFFECTIVE = 180  # effective points, for 5% and 95% quantiles within about 0.1 sd
+_FEWEST_EFFECTIVE = 100  # with fewer the result fails, unless few points could be afforded
 _NEGLIGIBLE_MASS = 1e-3
 
 
@@ -37,7 +37,7 @@ class Proposal(NamedTuple):
     scale_matrix: Vector
 
     def points(self, count: int, seed: int) -> Vector:
-        """Evenly spread draws [count, P]."""
+        """Quasi-random draws [count, P], which are spread more evenly than random ones."""
         standard = _student_points(len(self.centre), count, seed)
         return np.asarray(self.centre + standard @ np.linalg.cholesky(self.scale_matrix).T)
 
@@ -51,18 +51,23 @@ class Proposal(NamedTuple):
         return np.asarray(standard.logpdf(whitened) - np.log(np.diag(root)).sum())
 
     def moved_to(self, points: Vector, weights: Vector) -> "Proposal":
-        """The proposal with the weighted points' moments, as far as their number can tell them."""
+        """The proposal refitted to the mean and covariance of `points` [S, P] with `weights` [S].
+
+        The fewer the effective points are beside P, the more of the present scale matrix is kept.
+        """
         weights = weights / weights.sum()
-        centre, trust = weights @ points, 1 / (1 + 2 * len(self.centre) * weights @ weights)
+        centre = weights @ points
+        trust = 1 / (1 + 2 * len(self.centre) * weights @ weights)
         covariance = (weights * (points - centre).T) @ (points - centre)
         return Proposal(centre, trust * covariance + (1 - trust) * self.scale_matrix)
 
 
 class Integrand(NamedTuple):
-    """What is integrated.
+    """The two factors of the hyperparameters' posterior: the evidence, and the prior.
 
     Attributes:
-        result: Gives the result at a point [P] near the mode of that number; None where it fails.
+        result: Takes a point [P] and the index of the mode that it was drawn around. Gives the
+            method's result there, with its evidence, or None if the method fails.
         log_priors: Gives the log prior [S] at points [S, P].
     """
 
@@ -73,28 +78,35 @@ class Integrand(NamedTuple):
 def integrate(
     integrand: Integrand, modes: Sequence[Proposal], most_points: int, base: Result
 ) -> Result:
-    """Sample in rounds, until enough points are effective.
+    """A result whose posterior is a `Mixture`, from rounds of importance sampling.
+
+    The rounds stop once enough points are effective, or another would exceed `most_points`.
 
     Args:
-        integrand: The results and the prior.
+        integrand: The method's results, and the prior.
         modes: The first proposal around each mode.
         most_points: About how many results may be computed.
         base: The result at the highest mode, whose posterior the mixture replaces.
     """
-    proposals, count = dict(enumerate(modes)), min(64, 2 ** int(np.log2(most_points / 2)))
-    used: list[tuple[int, Proposal]] = []  # each with the number of its points
+    proposals = dict(enumerate(modes))
+    count = min(64, 2 ** int(np.log2(most_points / 2)))  # points from each proposal, in a round
+    used: list[tuple[int, Proposal]] = []  # every proposal so far, with the number of its points
     results: list[Result | None] = []
     points, log_posterior = np.zeros((0, len(modes[0].centre))), np.zeros(0)
     with progress.fitting() as advance:
         while True:
             for mode, proposal in proposals.items():
-                new = proposal.points(count, seed=len(used))
-                for point in new:
+                new_points = proposal.points(count, seed=len(used))
+                for point in new_points:
                     results.append(integrand.result(point, mode))
                     advance(1, "")
-                evidence = np.array([r.log_evidence if r else -np.inf for r in results[-count:]])
-                log_posterior = np.append(log_posterior, integrand.log_priors(new) + evidence)
-                points = np.concatenate([points, new])
+                log_evidence = np.array(
+                    [r.log_evidence if r else -np.inf for r in results[-count:]]
+                )
+                log_posterior = np.append(
+                    log_posterior, integrand.log_priors(new_points) + log_evidence
+                )
+                points = np.concatenate([points, new_points])
                 used.append((count, proposal))
             densities = [np.log(size) + proposal.log_density(points) for size, proposal in used]
             log_weights = log_posterior - logsumexp(densities, axis=0)
@@ -103,7 +115,8 @@ def integrate(
             weights = softmax(log_weights)
             effective = 1 / (weights @ weights)
             proposals = _adapted(proposals, points, weights)
-            count *= 2 if len(points) > count * len(modes) else 1
+            if len(points) > count * len(modes):
+                count *= 2
             if effective >= _WANTED_EFFECTIVE or len(points) + count > most_points:
                 break
 
@@ -112,11 +125,11 @@ def integrate(
         failures.append(f"only {effective:.0f} of {len(points)} sets of hyperparameters count")
     if failed > MOST_FAILED * len(points):
         failures.append(f"inference failed at {failed} of {len(points)} sets of hyperparameters")
-    counting = np.flatnonzero(weights > _NEGLIGIBLE_MASS / len(weights))
-    parts = tuple(result for i in counting if (result := results[i]) is not None)
+    significant = np.flatnonzero(weights > _NEGLIGIBLE_MASS / len(weights))
+    parts = tuple(result for i in significant if (result := results[i]) is not None)
     stats = {"points": len(points), "effective_points": float(effective), "failed_points": failed}
     return base.replace(
-        posterior=Mixture(weights[counting] / weights[counting].sum(), parts),
+        posterior=Mixture(weights[significant] / weights[significant].sum(), parts),
         log_evidence=float(logsumexp(log_weights)),
         failures=tuple(f"{failure}; use MCMC" for failure in failures),
         stats=base.stats | stats,
@@ -136,7 +149,10 @@ def _adapted(
 
 
 def _student_points(dimensions: int, count: int, seed: int) -> Vector:
-    """Evenly spread points [count, dimensions] of the standard multivariate Student-t."""
+    """Evenly spread points [count, dimensions] of the standard multivariate Student-t.
+
+    In one dimension they are its quantiles. In more they are Sobol points and their mirror images.
+    """
     from scipy.stats import chi2, norm, qmc, t
 
     if dimensions == 1:

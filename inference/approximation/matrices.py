@@ -25,21 +25,21 @@ from ambigp.models.gp.inducing import matching_rows
 from ambigp.models.gp.prior import Prior, WeightPrior
 
 type Cotangents = dict[str, list[Any]]
-"""By GP, the gradient of something in each of its `Matrices.moving`."""
+"""By GP, the gradient of some scalar with respect to each array in its `Matrices.moving`."""
 
 
 class Matrices(NamedTuple):
-    """One GP's prior at given hyperparameters.
+    """One GP's prior at given hyperparameters, in the notation of `models/gp/prior.py`.
 
     Attributes:
-        function: Gives the kernel's entries from `moving`.
-        moving: Those of the prior's arrays that depend on hyperparameters.
-        mean: [] or [K].
-        matrix: K [M, M] if the prior is exact, and otherwise the basis A [N, M]. For sparse
-            features it is the standard deviation [] of their weights.
+        function: The compiled map from `moving` to the mean and the kernel's entries.
+        moving: The prior's arrays that depend on hyperparameters, such as its lengthscale.
+        mean: The GP's constant mean, as a scalar or with one for each output.
+        matrix: The covariance K [M, M] if the prior is exact, and otherwise the basis A [N, M]. For
+            sparse features it is a scalar: the standard deviation of their weights.
         jitter: What is added to the diagonal of K.
-        rows: For an exact prior, the row of K [N] that each item's input is.
-        residual: FITC's d [N], if the prior has one.
+        rows: For an exact prior, each item's row of K, [N]. Items with equal inputs share one.
+        residual: FITC's variance d [N], if the prior has one.
         inverse_factor: chol(K_zz)⁻¹ [M, M], if the prior has a basis.
     """
 
@@ -55,13 +55,19 @@ class Matrices(NamedTuple):
     def pull_back(
         self, of_matrix: Floats | BasisGradient, of_residual: Floats | None, of_mean: Floats
     ) -> list[Any]:
-        """The gradient in `moving`, from those in `matrix`, `residual` and the outputs' means."""
+        """Carry a scalar's gradient back from this prior's matrices to the arrays in `moving`.
+
+        Args:
+            of_matrix: The gradient in `matrix`; a `BasisGradient` if that is a basis.
+            of_residual: The gradient in `residual`, or None if there is none.
+            of_mean: The gradient in each output's mean.
+        """
         of_mean = np.reshape(of_mean if self.mean.size > 1 else np.sum(of_mean), self.mean.shape)
         if isinstance(of_matrix, BasisGradient):
             of_entries = self._through_whitening(of_matrix, of_residual)
-        elif of_matrix.ndim:
+        elif of_matrix.ndim:  # an exact prior: the gradients in K and in its jitter
             of_entries = [of_matrix, np.asarray(np.trace(of_matrix))]
-        else:
+        else:  # sparse features: the gradient in the weights' standard deviation
             of_entries = [of_matrix]
         return to_numpy(self.function.pull_back(self.moving, [of_mean, *of_entries]))
 
@@ -84,10 +90,10 @@ class Matrices(NamedTuple):
 
 
 class Priors:
-    """A problem's GPs at any hyperparameters. It keeps whatever no hyperparameter changes.
+    """Computes a problem's `Matrices` at any hyperparameters, and keeps what none of them changes.
 
     Attributes:
-        first: Each GP's prior at the unconstrained hyperparameters `start`.
+        first: Each GP's `Prior` at the unconstrained hyperparameters `start`.
     """
 
     def __init__(self, problem: Problem, start: Values) -> None:
@@ -96,19 +102,19 @@ class Priors:
         self._functions = {name: self._function(name, arrays[name]) for name in arrays}
 
     def at(self, free: Values) -> tuple[Values, dict[str, Matrices]]:
-        """For unconstrained hyperparameters, their values and each GP's matrices."""
+        """The hyperparameters `free` on their own scales, and each GP's matrices at them."""
         values, arrays = _compiled_arrays(self.problem, free)
         return values, {name: self._matrices(name, arrays[name]) for name in arrays}
 
     def gradient(self, free: Values, cotangents: Cotangents) -> Values:
-        """The gradient in the unconstrained hyperparameters that `cotangents` amount to."""
+        """Carry `cotangents` back to a gradient in the unconstrained hyperparameters, at `free`."""
         gradient: Values = to_numpy(_gradient(self.problem, free, cotangents))
         return gradient
 
     def _function(
         self, name: str, arrays: Sequence[Array]
     ) -> tuple[Hoisted, NDArray[np.intp] | None]:
-        """What computes a GP's mean and its kernel's entries; and `Matrices.rows`."""
+        """The `function` and the `rows` of GP `name`'s `Matrices`, given its prior's `arrays`."""
         first = self.first[name]
         has_rows = first.exact and not isinstance(first, WeightPrior)
         rows = matching_rows(first.inputs, first.inducing) if has_rows else None
@@ -123,7 +129,7 @@ class Priors:
                 return at_inducing
             return [*at_inducing, kernel(X, Z), kernel.diagonal(X)]
 
-        return Hoisted.of(entries, arrays, _moves(self.problem, name)), rows
+        return Hoisted.of(entries, arrays, _which_move(self.problem, name)), rows
 
     def _matrices(self, name: str, arrays: Sequence[Array]) -> Matrices:
         (function, rows), moving = self._functions[name], _moving(self.problem, name, arrays)
@@ -132,21 +138,26 @@ class Priors:
             return Matrices(function, moving, mean, entries[0])
         if rows is not None:
             return Matrices(function, moving, mean, entries[0], float(entries[1]), rows)
-        inducing, jitter, cross, diagonal = entries
-        with blas_threads(*cross.shape):
-            inverse = _inverse_factor(inducing + jitter * np.eye(len(inducing)))
-            A = blas.dtrmm(1.0, inverse, cross.T, lower=True).T
+        K_zz, jitter, K_xz, diagonal = entries
+        with blas_threads(*K_xz.shape):
+            inverse = _inverse_factor(K_zz + jitter * np.eye(len(K_zz)))
+            A = blas.dtrmm(1.0, inverse, K_xz.T, lower=True).T
         residual = None
         if self.first[name].has_residual:
             residual = np.maximum(diagonal - np.einsum("nm,nm->n", A, A), 1e-30)
         return Matrices(function, moving, mean, A, float(jitter), None, residual, inverse)
 
 
-def through_priors(problem: Problem, free: Values, cotangents: Cotangents) -> Any:
-    """A term whose gradient in the unconstrained hyperparameters passes the `cotangents` on."""
+def through_priors(problem: Problem, free: Values, cotangents: Cotangents) -> Array:
+    """Σ cotangent · moving array, as a function of the unconstrained hyperparameters `free`.
+
+    Its value means nothing. Adding it to an objective adds the `cotangents`, carried back through
+    the priors, to that objective's gradient.
+    """
     arrays = _arrays(problem, free)[1]
     moving = {name: _moving(problem, name, arrays[name]) for name in arrays}
-    return sum(jax.tree.leaves(jax.tree.map(jnp.vdot, cotangents, moving)), jnp.zeros(()))
+    products: list[Array] = jax.tree.leaves(jax.tree.map(jnp.vdot, cotangents, moving))
+    return sum(products, jnp.zeros(()))
 
 
 def _inverse_factor(covariance: Floats) -> Floats:
@@ -158,24 +169,27 @@ def _inverse_factor(covariance: Floats) -> Floats:
 
 
 def _template(problem: Problem, name: str) -> Template:
+    """GP `name`'s prior as it was traced, with a variable of the graph in place of each array."""
     template = problem.program.sites[name].description
     assert template is not None
     return template
 
 
 def _prior(problem: Problem, name: str, arrays: Sequence[Any]) -> Prior:
+    """GP `name`'s prior, with `arrays` filled into its template in order."""
     remaining = iter(arrays)
     prior: Prior = _template(problem, name).filled(lambda _: next(remaining))
     return prior
 
 
-def _moves(problem: Problem, name: str) -> list[bool]:
-    """Which arrays of a GP's prior depend on hyperparameters."""
+def _which_move(problem: Problem, name: str) -> list[bool]:
+    """For each array of GP `name`'s prior, whether it depends on any hyperparameter."""
     return [bool(problem.program.sources(array)) for array in _template(problem, name).arrays]
 
 
 def _moving(problem: Problem, name: str, arrays: Sequence[Array]) -> list[Array]:
-    return [array for array, moves in zip(arrays, _moves(problem, name), strict=True) if moves]
+    """Those of GP `name`'s `arrays` that depend on hyperparameters."""
+    return [array for array, moves in zip(arrays, _which_move(problem, name), strict=True) if moves]
 
 
 def _arrays(problem: Problem, free: Values) -> tuple[Values, dict[str, list[Array]]]:

@@ -6,8 +6,9 @@ on the line. Otherwise, and always for a period, the line is scanned finely, and
 from its highest peaks.
 """
 
+import math
 from collections.abc import Callable, Collection, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -21,12 +22,12 @@ from ambigp.inference.runtime.vectors import Values, ravel, unravel
 from ambigp.inference.trace.problem import Problem
 from ambigp.models.kernels import Periodic
 
-_COARSE_POINTS = 8
-_PEAKS = 3  # that are climbed on each line
-_NOTICEABLE = 0.05  # nats
-_UNGUIDED_REACH = 3.0  # of a logarithm that has no prior, each way from its start
-_LOGARITHM_REACH = 8.0  # of one that has
-_BATCH = 64
+_COARSE_POINTS = 8  # on each line, in the quick test for other optima
+_PEAKS = 3  # the most that are climbed on each line
+_NOTICEABLE = 0.05  # the smallest difference in height that counts, in nats
+_UNGUIDED_REACH = 3.0  # how far a logarithm without a prior is scanned, each way from its start
+_LOGARITHM_REACH = 8.0  # how far the quantiles of a logarithm's prior are sought
+_BATCH = 64  # points in each compiled call, so that all calls have one shape
 
 
 class Landscape[S](NamedTuple):
@@ -36,7 +37,7 @@ class Landscape[S](NamedTuple):
         problem: The model. The sites among its `roles.sampled` have priors.
         start: Where the first search began.
         evaluate: The function and its gradient.
-        climb: A whole search, from given values.
+        climb: Runs a whole search, from given values.
     """
 
     problem: Problem
@@ -48,18 +49,17 @@ class Landscape[S](NamedTuple):
 def other_optima[S](
     landscape: Landscape[S], known: Optimum[S], names: Collection[str], fine_points: int
 ) -> list[Optimum[S]]:
-    """The ends of searches from the peaks on the lines through the sites `names`.
+    """Scan a line through each element of some sites, and climb from the peaks that show.
 
     Args:
-        landscape: The function.
+        landscape: The function to maximise.
         known: The best optimum so far, through which the lines run. It may be found again.
         names: The sites to move.
         fine_points: How many points a fine scan has.
     """
     periods, optima = periodic_sites(landscape.problem), []
-    owners = ravel({k: np.full(np.shape(v), i) for i, (k, v) in enumerate(known.free.items())})
-    lines = [(i, list(known.free)[int(owner)]) for i, owner in enumerate(owners)]
-    lines = [(index, name) for index, name in lines if name in names]
+    site_of_element = [k for k in sorted(known.free) for _ in range(np.size(known.free[k]))]
+    lines = [(index, name) for index, name in enumerate(site_of_element) if name in names]
     with progress.fitting() as advance:
         for index, name in lines:
             line = _Line(landscape, known, ravel(known.free), index, name)
@@ -75,14 +75,14 @@ def other_optima[S](
 def highest[S](optima: list[Optimum[S]]) -> Optimum[S]:
     """The first optimum that no other one noticeably beats, preferring one that converged."""
     summit = max(optimum.value for optimum in optima)
-    level = [optimum for optimum in optima if optimum.value >= summit - _NOTICEABLE]
-    return min(level, key=lambda optimum: bool(optimum.failures))
+    tied = [optimum for optimum in optima if optimum.value >= summit - _NOTICEABLE]
+    return min(tied, key=lambda optimum: bool(optimum.failures))
 
 
 def periodic_sites(problem: Problem) -> set[str]:
     """The sites that reach a sine or a cosine, or are the period of a kernel."""
     program = problem.program
-    waves = (step for step in program.graph.expanded if step.primitive.name in ("sin", "cos"))
+    waves = (eq for eq in program.graph.expanded if eq.primitive.name in ("sin", "cos"))
     angles = [equation.inputs[0] for equation in waves]
     for name in problem.gps:
         template = program.sites[name].description
@@ -94,14 +94,18 @@ def periodic_sites(problem: Problem) -> set[str]:
 
 
 def log_search_priors(problem: Problem, template: Values, points: Vector) -> Vector:
-    """`Problem.log_search_prior` [S] at `points` [S, P], which are flattened like `template`."""
-    padded = np.resize(points, (-(-len(points) // _BATCH), _BATCH, points.shape[1]))
+    """`Problem.log_search_prior` [S] at `points` [S, P], which are flattened like `template`.
+
+    It is -inf wherever it is not finite.
+    """
+    num_batches = math.ceil(len(points) / _BATCH)
+    padded = np.resize(points, (num_batches, _BATCH, points.shape[1]))
     values = np.concatenate([_log_search_priors(problem, template, batch) for batch in padded])
     return np.asarray(np.where(np.isfinite(values), values, -np.inf)[: len(points)])
 
 
 @quick_jit
-def _log_search_priors(problem: Problem, template: Values, points: Any) -> Array:
+def _log_search_priors(problem: Problem, template: Values, points: Vector) -> Array:
     return jax.vmap(lambda x: problem.log_search_prior(unravel(x, template)))(points)
 
 
@@ -115,37 +119,38 @@ class _Line[S](NamedTuple):
     name: str
 
     def leads_back(self) -> bool:
-        """Whether, at a few points, the function is lower than at the optimum, and rises to it."""
+        """Whether, at a few points, the function is below the known optimum and rises to it."""
         positions = self._positions(_COARSE_POINTS)
         for position, spacing in zip(positions, np.gradient(positions), strict=True):
             value, slope = self._evaluate(position)
-            away = slope * np.sign(position - self.base[self.element]) * spacing
-            if value > self.known.value + _NOTICEABLE or away > _NOTICEABLE:
+            gain_outwards = slope * np.sign(position - self.base[self.element]) * spacing
+            if value > self.known.value + _NOTICEABLE or gain_outwards > _NOTICEABLE:
                 return False
         return True
 
     def peaks(self, count: int) -> Iterator[Values]:
-        """The highest local maxima among `count` points."""
+        """The highest few local maxima among `count` points, as unconstrained values."""
         positions = self._positions(count)
         values = np.array([self._evaluate(position)[0] for position in positions])
         padded = np.pad(values, 1, constant_values=-np.inf)
-        tops = np.flatnonzero((values > padded[:-2]) & (values >= padded[2:]))
-        return (self._at(positions[i]) for i in tops[np.argsort(-values[tops])][:_PEAKS])
+        maxima = np.flatnonzero((values > padded[:-2]) & (values >= padded[2:]))
+        highest_first = maxima[np.argsort(-values[maxima])]
+        return (self._values_at(positions[i]) for i in highest_first[:_PEAKS])
 
-    def _at(self, position: float) -> Values:
+    def _values_at(self, position: float) -> Values:
         point = self.base.copy()
         point[self.element] = position
         return unravel(point, self.known.free)
 
     def _evaluate(self, position: float) -> tuple[float, float]:
         """The function and its slope along the line."""
-        evaluation = self.landscape.evaluate(self._at(position), self.known.state)
+        evaluation = self.landscape.evaluate(self._values_at(position), self.known.state)
         if evaluation is None or not np.isfinite(evaluation.value):
             return -np.inf, 0.0
         return evaluation.value, ravel(evaluation.gradient)[self.element]
 
     def _positions(self, count: int) -> Vector:
-        """Evenly spaced quantiles of the prior along the line, or a grid around the start."""
+        """`count` evenly spaced quantiles of the prior on the line; or a grid, if there is none."""
         problem, levels = self.landscape.problem, (np.arange(count) + 0.5) / count
         centre = ravel(self.landscape.start)[self.element]
         is_logarithm = self.name in problem.constrained
@@ -153,6 +158,7 @@ class _Line[S](NamedTuple):
             reach = _UNGUIDED_REACH * (1.0 if is_logarithm else max(1.0, abs(centre)))
             return np.asarray(centre + reach * (2 * levels - 1))
         reach = _LOGARITHM_REACH if is_logarithm else 1e4
+        # The prior's distribution function, by the trapezium rule on a grid that widens outwards.
         grid = centre + 0.1 * np.sinh(np.linspace(-1, 1, 2 * _BATCH) * np.arcsinh(10 * reach))
         points = np.tile(self.base, (len(grid), 1))
         points[:, self.element] = grid

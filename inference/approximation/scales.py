@@ -23,14 +23,20 @@ from ambigp.inference.approximation.optima import periodic_sites
 from ambigp.inference.runtime.compilation import quick_jit, to_numpy
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.problem import Problem
+from ambigp.models.gp.prior import Prior
 
-_NOISE_SHARE = 0.1
-_SHORTER = 0.1
+_NOISE_SHARE = 0.1  # of the residuals' variance, at which the noise starts
+_SHORTER = 0.1  # the factor on the lengthscales, in the second start
 _NOISE = "noise of the observations"  # a key beside the latents' names
 
 
 class Scaled(NamedTuple):
-    """Unconstrained starting values, and the size of a natural step for those that shift y."""
+    """Starting values that suit the data.
+
+    Attributes:
+        starts: Up to two sets of unconstrained hyperparameters.
+        units: The size of a natural step, for each hyperparameter that shifts y.
+    """
 
     starts: list[dict[str, Any]]
     units: dict[str, float]
@@ -40,43 +46,56 @@ def scaled_to_data(problem: Problem) -> Scaled:
     """The starts that suit the data; none if nothing is learned, or the data have no scale."""
     start, nothing = problem.hyperparameter_start, Scaled([], {})
     scalars = {name: value for name, value in start.items() if value.size == 1}
-    if scalars.keys().isdisjoint(problem.roles.learned) or not _located(problem):
+    if scalars.keys().isdisjoint(problem.roles.learned) or not _located_sites(problem):
         return nothing
-    (residuals, variances), slopes = to_numpy(_with_slopes(problem, scalars, start))
-    if not all(np.isfinite(array).all() for array in jax.tree.leaves((residuals, slopes))):
+    (residuals, variances), derivatives = to_numpy(_with_derivatives(problem, scalars, start))
+    if not all(np.isfinite(array).all() for array in jax.tree.leaves((residuals, derivatives))):
         return nothing
+    of_residuals, of_variances = derivatives
 
-    shifting = [k for k in scalars if k not in problem.constrained and slopes[0][k].any()]
-    design = np.reshape([slopes[0][k].ravel() for k in shifting], (-1, len(residuals))).T
+    # Fit the hyperparameters that shift y, by least squares.
+    shifting = [k for k in scalars if k not in problem.constrained and of_residuals[k].any()]
+    design = np.reshape([of_residuals[k].ravel() for k in shifting], (-1, len(residuals))).T
     steps = -np.linalg.lstsq(design, residuals)[0]
     residuals = residuals + design @ steps
-    if not (spread := np.var(residuals)) > 0:
+    if not (residual_variance := np.var(residuals)) > 0:
         return nothing
     start |= {k: np.asarray(start[k] + step) for k, step in zip(shifting, steps, strict=True)}
-    units = np.sqrt(spread / np.mean(design**2, axis=0))
-    slopes = {k: {name: s[name] for name in s.keys() - shifting} for k, s in slopes[1].items()}
+    units = np.sqrt(residual_variance / np.mean(design**2, axis=0))
 
-    # Unless a coefficient takes up the residuals' mean, a smooth GP has to.
-    total = spread if problem.roles.gaussian else np.mean(residuals**2)
-    smooth, wiggly = (_scalings(variances, slopes, variance) for variance in (total, spread))
-    lengths = problem.prior_sites.intersection(scalars, problem.constrained) - smooth.keys()
-    lengths -= periodic_sites(problem)
-    moves = [smooth, wiggly | dict.fromkeys(lengths, np.log(_SHORTER))] if lengths else [smooth]
+    # Rescale the others. Unless a coefficient takes up the residuals' mean, a smooth GP has to.
+    of_variances = {
+        source: {name: by_site[name] for name in by_site.keys() - shifting}
+        for source, by_site in of_variances.items()
+    }
+    smooth_variance = residual_variance if problem.roles.gaussian else np.mean(residuals**2)
+    smooth = _log_rescalings(variances, of_variances, smooth_variance)
+    wiggly = _log_rescalings(variances, of_variances, residual_variance)
+    # A positive hyperparameter of a GP that does not scale its variance counts as a lengthscale.
+    lengthscales = problem.prior_sites.intersection(scalars, problem.constrained) - smooth.keys()
+    lengthscales -= periodic_sites(problem)
+    moves = [smooth]
+    if lengthscales:
+        moves.append(wiggly | dict.fromkeys(lengthscales, np.log(_SHORTER)))
     starts = [start | {k: np.asarray(start[k] + by) for k, by in move.items()} for move in moves]
     return Scaled(starts, dict(zip(shifting, map(float, units), strict=True)))
 
 
-def _scalings(variances: Values, slopes: Values, wanted: float) -> dict[str, float]:
-    """The moves of the logarithms that bring each source's variance to its share of `wanted`.
+def _log_rescalings(variances: Values, derivatives: Values, wanted: float) -> dict[str, float]:
+    """By site, the move of its logarithm that brings each source's variance to what is wanted.
+
+    A source is a latent, or the noise. A site that scales several sources gets the mean of the
+    moves that they ask for.
 
     Args:
         variances: By source, the variance that it adds to y.
-        slopes: By source and then by site, the derivative of that variance.
-        wanted: The variance of y.
+        derivatives: By source and then by site, the derivative of that variance in the site's
+            unconstrained value.
+        wanted: The variance that each latent is to add. The noise is to add a tenth of it.
     """
     moves: dict[str, list[float]] = {}
     for source, present in ((k, v) for k, v in variances.items() if v > 0):
-        elasticities = {name: slope.item() / present for name, slope in slopes[source].items()}
+        elasticities = {name: slope.item() / present for name, slope in derivatives[source].items()}
         scaling = {name: e for name, e in elasticities.items() if abs(e) > 1e-12}
         degree = sum(map(abs, scaling.values()))  # below 1 if a fixed term holds the rest
         target = wanted * (_NOISE_SHARE if source == _NOISE else 1.0)
@@ -86,32 +105,36 @@ def _scalings(variances: Values, slopes: Values, wanted: float) -> dict[str, flo
     return {name: float(np.mean(gaps)) for name, gaps in moves.items()}
 
 
-def _located(problem: Problem) -> list[str]:
+def _located_sites(problem: Problem) -> list[str]:
     """The observed sites that have a location and a scale."""
     return [k for k in problem.program.named("observed") if problem.program.sites[k].located]
 
 
 def _residuals_and_variances(problem: Problem, free: Values) -> tuple[Array, dict[str, Array]]:
-    """y less its location at the priors' means, and the variance that each source adds to y."""
+    """y less its location at the priors' means, and the variance that each source adds to y.
+
+    A latent's variance is the mean square of y's response when all its elements move by one prior
+    standard deviation, with random signs.
+    """
     values, sites = problem.constrain(free), problem.program.sites
     priors = {name: problem.replay(values).prior(name) for name in problem.gps}
 
-    def located(white: Values) -> tuple[Array, Array]:
+    def residuals_and_scales(white: Values) -> tuple[Array, Array]:
         gps = {
             name: gp.mean + (jnp.sqrt(_prior_variance(gp)) * white[name].T).T
             for name, gp in priors.items()
         }
         replay = problem.replay({**values, **gps}, {k: white[k] for k in problem.roles.gaussian})
         residuals, noises = [], []
-        for name in _located(problem):
+        for name in _located_sites(problem):
             (loc, scale), mask = replay.filled(sites[name].located), sites[name].mask
-            counts = True if mask is None else replay[mask]
-            residuals.append(jnp.where(counts, replay.value(name) - loc, 0.0).ravel())
+            is_observed = True if mask is None else replay[mask]
+            residuals.append(jnp.where(is_observed, replay.value(name) - loc, 0.0).ravel())
             noises.append(jnp.ravel(scale))
         return jnp.concatenate(residuals), jnp.concatenate(noises)
 
     zeros = {k: jnp.zeros(sites[k].shape) for k in (*problem.gps, *problem.roles.gaussian)}
-    (residuals, noise), response = jax.linearize(located, zeros)
+    (residuals, noise), response = jax.linearize(residuals_and_scales, zeros)
     variances, rng = {_NOISE: jnp.mean(noise**2)}, np.random.default_rng(0)
     for name, zero in zeros.items():
         signs = jnp.asarray(rng.choice([-1.0, 1.0], zero.shape))
@@ -119,7 +142,7 @@ def _residuals_and_variances(problem: Problem, free: Values) -> tuple[Array, dic
     return residuals, variances
 
 
-def _prior_variance(prior: Any) -> Array:
+def _prior_variance(prior: Prior) -> Array:
     """The mean prior variance of a GP, for dense or sparse inputs."""
     if hasattr(prior.inputs, "squared_norms"):
         return jnp.mean(prior.inputs.squared_norms() * prior.whitening() ** 2)
@@ -127,11 +150,12 @@ def _prior_variance(prior: Any) -> Array:
 
 
 @quick_jit
-def _with_slopes(problem: Problem, scalars: Values, start: Values) -> Any:
+def _with_derivatives(problem: Problem, scalars: Values, start: Values) -> Any:
     """`_residuals_and_variances` at `start`, and their derivatives in the `scalars` among it."""
 
     def twice(scalars: Values) -> Any:
-        return (_residuals_and_variances(problem, {**start, **scalars}),) * 2
+        values = _residuals_and_variances(problem, {**start, **scalars})
+        return values, values  # one to differentiate, and one to return as it is
 
-    slopes, values = jax.jacfwd(twice, has_aux=True)(scalars)
-    return values, slopes
+    derivatives, values = jax.jacfwd(twice, has_aux=True)(scalars)
+    return values, derivatives

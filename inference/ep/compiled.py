@@ -5,7 +5,7 @@ from typing import Any
 from ambigp.inference.approximation.target import Target
 from ambigp.inference.ep.fixed_point import FixedPoint
 from ambigp.inference.ep.gradient import evidence_gradient, plain_bases
-from ambigp.inference.ep.sweep import Belief, Sites, Sweep, ep_target, sweep
+from ambigp.inference.ep.sweep import Belief, PackedSites, Sweep, ep_target, sweep
 from ambigp.inference.runtime.blocks import replicated
 from ambigp.inference.runtime.compilation import jit, quick_jit
 from ambigp.inference.runtime.memory import release_freed_memory
@@ -13,11 +13,14 @@ from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.problem import Problem
 from ambigp.models.gp.prior import Moments
 
-_MANY_ITEMS = 100_000
+_MANY_ITEMS = 100_000  # from so many items, freed memory is given back before each large step
 
 
 class CompiledSweeper:
-    """A `Sweeper` at the unconstrained hyperparameters `free`, as exact at any `tol`."""
+    """A `Sweeper` at the unconstrained hyperparameters `free`. Its precision ignores `tol`.
+
+    `power` is below 1 for fractional EP.
+    """
 
     def __init__(self, problem: Problem, power: float, free: Values, tol: float) -> None:
         self.power, self.free = power, free
@@ -25,15 +28,15 @@ class CompiledSweeper:
         self.target = Target(problem, *_target(problem, free))
         self.values, self.offsets = self.target.values, self.target.offsets
 
-    def sweep(self, sites: Sites) -> Sweep:
+    def sweep(self, sites: PackedSites) -> Sweep:
         self._make_room(self.target.problem)
         return _sweep(self.target, self.power, sites)
 
     def gradient(self, point: FixedPoint) -> tuple[Any, Values]:
-        at, beliefs = self.target, point.sweep.beliefs
-        self._make_room(at.problem)
+        target, beliefs = self.target, point.sweep.beliefs
+        self._make_room(target.problem)
         return evidence_gradient(
-            at.problem, self.free, self.power, point.sites, beliefs, plain_bases(at)
+            target.problem, self.free, self.power, point.sites, beliefs, plain_bases(target)
         )
 
     def weights(self, belief: Belief) -> tuple[Any, Any]:
@@ -50,18 +53,23 @@ class CompiledSweeper:
 
 @jit
 def _target(problem: Problem, free: Values) -> tuple[Any, ...]:
-    """The target's fields but for the problem, whose data would be copied."""
-    at = ep_target(problem, free)
-    return *replicated((at.values, at.offsets, at.residuals)), at.bases, at.sharing
+    """The fields of the `Target` after its `problem`, whose data would be copied if returned."""
+    target = ep_target(problem, free)
+    return (
+        *replicated((target.values, target.offsets, target.residuals)),
+        target.bases,
+        target.sharing,
+    )
 
 
 @jit
-def _sweep(at: Target, power: float, sites: Sites) -> Sweep:
-    found = sweep(at, power, sites)
-    rest = at.problem.log_other_observations(at.problem.replay(at.values))
-    return replicated(found._replace(log_evidence=found.log_evidence + rest))
+def _sweep(target: Target, power: float, sites: PackedSites) -> Sweep:
+    """A sweep whose evidence includes the observations that depend on no latent."""
+    swept = sweep(target, power, sites)
+    other_observations = target.problem.log_other_observations(target.problem.replay(target.values))
+    return replicated(swept._replace(log_evidence=swept.log_evidence + other_observations))
 
 
 @quick_jit
-def _predictors(at: Target, of_parts: dict[str, Moments]) -> dict[str, Moments]:
-    return replicated(at.predictors(of_parts))
+def _predictors(target: Target, of_parts: dict[str, Moments]) -> dict[str, Moments]:
+    return replicated(target.predictors(of_parts))

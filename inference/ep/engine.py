@@ -1,16 +1,16 @@
-"""What EP's solver asks of whatever does the arithmetic: `compiled` or `scalar`."""
+"""What EP's solver asks of the code that does its arithmetic: `compiled.py` or `scalar.py`."""
 
 from collections.abc import Callable
 from typing import Any, Protocol
 
 from ambigp.inference.ep.fixed_point import FixedPoint
-from ambigp.inference.ep.sweep import Belief, Sites, Sweep
+from ambigp.inference.ep.sweep import Belief, PackedSites, Sweep
 from ambigp.inference.runtime.vectors import Values
 from ambigp.models.gp.prior import Moments
 
 
 class Sweeper(Protocol):
-    """A problem at given hyperparameters."""
+    """EP's arithmetic for one problem, at one set of hyperparameters."""
 
     @property
     def values(self) -> Values:
@@ -20,18 +20,22 @@ class Sweeper(Protocol):
     def offsets(self) -> Values:
         """The prior means [N, D] of each block's predictors."""
 
-    def sweep(self, sites: Sites) -> Sweep | None:
-        """One sweep. Where the posterior is improper it is None, or is not finite."""
+    def sweep(self, sites: PackedSites) -> Sweep | None:
+        """One sweep at `sites`. Where the posterior is improper it is None, or not finite."""
 
     def gradient(self, point: FixedPoint) -> tuple[Any, Values]:
-        """The log prior, and the gradient of that plus the log evidence. No sweep may follow."""
+        """The log prior, and the gradient of the log prior plus the log evidence.
+
+        The gradient is in the unconstrained hyperparameters. Computing it may overwrite the bases,
+        so no sweep may follow.
+        """
 
     def weights(self, belief: Belief) -> tuple[Any, Any]:
-        """The mean and the root of a part's weights."""
+        """The posterior mean of a part's weights, and a root of their covariance."""
 
     def predictors(self, of_parts: dict[str, Moments]) -> dict[str, Moments]:
         """The moments of the blocks' predictors, from those of the parts."""
 
 
 type Engine = Callable[[Values, float], Sweeper]
-"""Takes unconstrained hyperparameters, and the tolerance that the sweeps are to meet."""
+"""Makes a `Sweeper`, from unconstrained hyperparameters and the tolerance that is to be met."""

@@ -14,71 +14,93 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ambigp.inference.ep.sweep import Sites, Sweep
+from ambigp.inference.ep.sweep import PackedSites, Sweep
 from ambigp.inference.runtime.progress import Advance
 
-_MEMORY = 8
-_MANY_SITES = 2e6  # numbers, beyond which half the memory is kept
-_MOST_RISE = 100.0  # of the residual, at an accelerated trial
-_PLAIN_SWEEPS = 15
+_MEMORY = 8  # the recent updates that acceleration combines
+_MANY_SITES = 2e6  # with more numbers than this in the sites, half as many updates are kept
+_MOST_RESIDUAL_GROWTH = 100.0  # the factor that an accelerated trial may raise the residual by
+_PLAIN_SWEEPS = 15  # sweeps without acceleration, after the first stall
 _LEAST_DAMPING = 1e-4
 _PATIENCE = 25  # sweeps without a new smallest residual, before the damping is halved
 
 
 class FixedPoint(NamedTuple):
-    """The last proper sites, the sweep at them, the largest residual and the sweeps taken.
+    """Where the iteration ended, which is a fixed point if `change` is small.
 
-    If no sites were proper, the sweep has no beliefs and its evidence is NaN.
+    Attributes:
+        sites: The last sites that were accepted, whose posterior and cavities are proper.
+        sweep: The sweep at them. If no sites were proper, it has no beliefs and its evidence is
+            NaN.
+        change: The largest element of that sweep's residual.
+        sweeps: The number of sweeps that were made.
     """
 
-    sites: Sites
+    sites: PackedSites
     sweep: Sweep
     change: float
     sweeps: int
 
 
 def iterate(
-    sweep: Callable[[Sites], Sweep | None],
-    sites: Sites,
+    sweep: Callable[[PackedSites], Sweep | None],
+    sites: PackedSites,
     damping: float,
     tol: float,
     max_sweeps: int,
     advance: Advance | None = None,
 ) -> FixedPoint:
-    """Sweep from `sites` until no residual exceeds `tol`. An improper sweep may give None."""
+    """Repeat sweeps until no element of the residual exceeds `tol`.
+
+    It gives up after `max_sweeps`, or once the damping has fallen to almost nothing.
+
+    Args:
+        sweep: Makes one sweep. For improper sites it gives None, or numbers that are not finite.
+        sites: Where to start.
+        damping: The largest share of a step that is applied.
+        tol: The residual at which to stop.
+        max_sweeps: The most calls of `sweep`.
+        advance: Is told of each sweep.
+    """
     # The prior is always proper, so at first a roll-back shrinks the given sites towards it.
     zeros, trial = np.zeros(np.shape(sites)), np.asarray(sites)
     best = FixedPoint(zeros, Sweep({}, trial / 2, zeros, np.nan), np.inf, 0)
     memory = _MEMORY // 2 if trial.size > _MANY_SITES else _MEMORY
-    history: deque[tuple[Sites, Sites]] = deque(maxlen=memory)
-    most_damping, accelerated = damping, True
-    record, since_record = np.inf, 0
+    history: deque[tuple[PackedSites, PackedSites]] = deque(maxlen=memory)
+    most_damping = damping
+    accelerated = True  # whether `trial` is anything but a plain step from `best`
+    smallest_size, since_smallest = np.inf, 0
     plain_left, plain_after_stall = 0, _PLAIN_SWEEPS
 
     while best.change > tol and best.sweeps < max_sweeps and damping > _LEAST_DAMPING:
-        new, old, first = _if_proper(sweep(trial)), best.sweep, np.isinf(best.change)
-        if new is None and first and not trial.any():  # there is nothing to roll back to
+        # 1. Sweep at the trial sites, and accept them or roll back.
+        new, old = _if_proper(sweep(trial)), best.sweep
+        none_accepted = np.isinf(best.change)
+        if new is None and none_accepted and not trial.any():  # there is nothing to roll back to
             break
         size = np.inf if new is None else float(np.linalg.norm(new.residual))
         old_size = float(np.linalg.norm(old.residual))
-        accept = new is not None and (first or not accelerated or size < _MOST_RISE * old_size)
+        overshot = accelerated and not none_accepted and size >= _MOST_RESIDUAL_GROWTH * old_size
+        accept = new is not None and not overshot
         if new is not None and accept:
             best = FixedPoint(trial, new, float(np.max(np.abs(new.residual))), best.sweeps)
         best = best._replace(sweeps=best.sweeps + 1)
         if advance:
             advance(1, "")
 
+        # 2. Adjust the damping, by how the residual's size and direction have changed.
         overlap = np.vdot(best.sweep.residual, old.residual)
         reverses = overlap < -0.5 * old_size**2
         creeps = plain_left > 0 and overlap > 0.99 * size * old_size
-        improved = accept and size < 0.9 * record
-        stalled = not improved and since_record >= _PATIENCE
+        improved = accept and size < 0.9 * smallest_size
+        stalled = not improved and since_smallest >= _PATIENCE
         slow_down = stalled or (not accelerated and (not accept or reverses))
         if slow_down:
             damping /= 2
         elif accept and (size < old_size or creeps) and len(history) <= 1:
             damping = min(1.2 * damping, most_damping)
 
+        # 3. Choose the next trial: a damped step, or a combination of the recent ones.
         trial = best.sites + damping * best.sweep.step
         if slow_down or not accept or plain_left:
             history.clear()
@@ -87,9 +109,10 @@ def iterate(
             history.append((trial, best.sweep.residual))
         if stalled:
             plain_left, plain_after_stall = plain_after_stall, 2 * plain_after_stall
-        record = size if improved or stalled else record
-        since_record = 0 if improved or plain_left else since_record + 1
-        if (accelerated := len(history) > 1) and best.change > tol:
+        smallest_size = size if improved or stalled else smallest_size
+        since_smallest = 0 if improved or plain_left else since_smallest + 1
+        accelerated = len(history) > 1
+        if accelerated and best.change > tol:
             trial = _extrapolate(history)
     return best
 
@@ -103,8 +126,11 @@ def _if_proper(sweep: Sweep | None) -> Sweep | None:
     return Sweep(sweep.beliefs, step, residual, float(log_evidence)) if proper else None
 
 
-def _extrapolate(history: Sequence[tuple[Sites, Sites]]) -> Sites:
-    """The affine combination of updates whose residuals combine to the least."""
+def _extrapolate(history: Sequence[tuple[PackedSites, PackedSites]]) -> PackedSites:
+    """Anderson's combination of the pairs (updated sites, residual) in `history`.
+
+    Its weights sum to 1, and minimise the norm of the same combination of the residuals.
+    """
     gram = np.array([[np.vdot(a, b) for _, a in history] for _, b in history])
     weights = np.linalg.solve(gram + 1e-9 * np.diag(np.diag(gram)), np.ones(len(gram)))
     shares = zip(weights / weights.sum(), history, strict=True)

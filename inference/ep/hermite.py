@@ -14,7 +14,7 @@ from ambigp.inference.trace.problem import Problem
 from ambigp.models.gp.prior import Moments
 
 FEWEST_ITEMS = 4000
-_MOST_ERROR, _MOST_MEAN_ERROR = 1e-4, 1e-6  # in an item's log mass
+_MOST_ERROR, _MOST_MEAN_ERROR = 1e-4, 1e-6  # of the items' log masses, by fixed nodes
 
 
 def is_worth_trying(problem: Problem) -> bool:
@@ -26,7 +26,7 @@ def is_worth_trying(problem: Problem) -> bool:
 
 
 def is_accurate(problem: Problem, result: Result) -> bool:
-    """Whether a result that was found with fixed nodes is also that of adaptive ones."""
+    """Whether both rules give the same log masses, at the cavities of a result's heaviest part."""
     _, part = max(result.parts, key=lambda pair: pair[0])
     beliefs = {k: Moments(m[:, None], v[:, None]) for k, (m, v) in part.cavities.items()}
     error = np.asarray(_error(problem, part.fixed, beliefs))[: problem.items]

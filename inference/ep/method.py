@@ -17,7 +17,7 @@ from ambigp.inference.approximation.target import parts
 from ambigp.inference.ep import hermite, scalar
 from ambigp.inference.ep.compiled import CompiledSweeper
 from ambigp.inference.ep.engine import Engine
-from ambigp.inference.ep.solver import SEARCH_TOL, Solver, State
+from ambigp.inference.ep.solver import SEARCH_TOL, EPSolver, SiteState
 from ambigp.inference.ep.sweep import flat_sites
 from ambigp.inference.errors import NumericalError, UnsupportedModelError
 from ambigp.inference.method import Method, Result
@@ -35,10 +35,10 @@ from ambigp.inference.runtime.vectors import Values, ravel
 from ambigp.inference.trace.problem import Problem
 from ambigp.inference.trace.structure import MOST_QUADRATURE
 
-_FRACTIONS = 0.5, 0.2  # to fall back on, in turn
+_FRACTIONS = 0.5, 0.2  # the powers of fractional EP to fall back on, in turn
 _COSTLY_WORK = 4e8  # items × weights², from which sweeps take longer than compiling does
-_COSTLY_TOL = 2e-2
-_FAIR_TRIAL = 100  # sweeps; a failure within fewer says nothing against whole updates
+_COSTLY_TOL = 2e-2  # for the sweeps during the search, where they are that slow
+_FAIR_TRIAL = 100  # with a lower `max_sweeps`, a failure says nothing against whole updates
 
 
 class EP(Method):
@@ -87,7 +87,7 @@ class EP(Method):
         require_room(problem, parts(problem, "none").values(), "EP")
         plan = planned(problem, self.hyperparameters)
         problem = plan.problem
-        outcomes: list[Result | NumericalError] = []
+        results, errors = [], []
         with sharded() if self.shard else nullcontext():
             if hermite.is_worth_trying(problem):
                 with suppress(NumericalError):
@@ -96,22 +96,23 @@ class EP(Method):
                         return result.replace(stats=result.stats | {"hermite": 1})
             for power in self._powers(problem):
                 try:
-                    outcomes.append(result := self._fit(plan, power))
+                    result = self._fit(plan, power)
                 except NumericalError as error:
-                    outcomes.append(error)
+                    errors.append(error)
                     continue
                 if not self._is_unsettled(result):
                     return result
-        results = [each for each in outcomes if isinstance(each, Result)]
+                results.append(result)
         if not results:
-            raise outcomes[0]  # type: ignore[misc]
+            raise errors[0]
+        # Nothing settled everywhere. Prefer the first result whose final sweeps did.
         return min(results, key=lambda result: result.stats["change"] > self.tol)
 
     def rough_hyperparameters(self, problem: Problem) -> Values:
-        """Their values after a search of at most `max_steps`, which need not converge."""
+        """The hyperparameters after a search of at most `max_steps`, which need not converge."""
         solver = self._solver(problem, 1.0)
-        found = self._learn(solver, _cold_start(problem), "rough", _COSTLY_TOL)
-        return to_numpy(solver.engine(found.free, _COSTLY_TOL).values)
+        optimum = self._learn(solver, _cold_start(problem), "rough", _COSTLY_TOL)
+        return to_numpy(solver.engine(optimum.free, _COSTLY_TOL).values)
 
     def _powers(self, problem: Problem) -> tuple[float, ...]:
         """The fractions of the updates to try, in turn."""
@@ -134,46 +135,56 @@ class EP(Method):
         )
 
     def _fit(self, plan: Plan, power: float) -> Result:
+        """Search for the hyperparameters and settle them, with updates of that `power`.
+
+        If the problem has a pilot, the search first runs on the pilot's rows alone.
+        """
         problem = plan.problem
         start, costly = _cold_start(problem), _is_costly(problem)
         tol = _COSTLY_TOL if costly else SEARCH_TOL
         if problem.pilot is not None:
+            rows, subset = problem.pilot
+            solver = self._solver(subset.replace(own_scale=problem.own_scale), power)
+            has_few = len(ravel(start.free)) < MANY_HYPERPARAMETERS
+            stage: Stage = "costly" if costly and has_few else "rough"
+            rough = self._learn(solver, _cold_start(subset), stage, tol)
             # From flat sites, a million items' updates would all answer the prior, and overshoot.
-            rows, part = problem.pilot
-            solver = self._solver(part.replace(own_scale=problem.own_scale), power)
-            few = len(ravel(start.free)) < MANY_HYPERPARAMETERS
-            stage: Stage = "costly" if costly and few else "rough"
-            rough = self._learn(solver, _cold_start(part), stage, tol)
+            # So the pilot's rows start at their own fixed point.
             start.state.sites[:, rows] = solver.sites(rough.free, rough.state, tol)
             start = rough._replace(state=start.state)
         solver = self._solver(problem, power)
-        stage = "polish" if start.steps and not start.failures else "costly" if costly else "whole"
+        cold_stage: Stage = "costly" if costly else "whole"
+        stage = "polish" if start.steps and not start.failures else cold_stage
 
-        def climb(free: Values) -> Optimum[State]:
+        def climb(free: Values) -> Optimum[SiteState]:
             fresh = _cold_start(problem)._replace(free=free)
-            return self._learn(solver, fresh, "costly" if costly else "whole", tol, plan.units)
+            return self._learn(solver, fresh, cold_stage, tol, plan.units)
 
         return settle(solver, self._learn(solver, start, stage, tol, plan.units), plan, climb)
 
-    def _solver(self, problem: Problem, power: float) -> Solver:
-        placed = to_device(problem.replace(pilot=None))
-        engine: Engine = partial(CompiledSweeper, placed, power)
+    def _solver(self, problem: Problem, power: float) -> EPSolver:
+        """The solver for a problem, with the scalar engine wherever that suits."""
+        on_device = to_device(problem.replace(pilot=None))
+        engine: Engine = partial(CompiledSweeper, on_device, power)
         if scalar.suits(problem) and not self.shard:
-            engine = scalar.ScalarEngine(placed, power)
-        return Solver(placed, engine, power, self.damping, self.tol, self.max_sweeps)
+            engine = scalar.ScalarEngine(on_device, power)
+        return EPSolver(on_device, engine, power, self.damping, self.tol, self.max_sweeps)
 
     def _learn(
         self,
-        solver: Solver,
-        start: Optimum[State],
+        solver: EPSolver,
+        start: Optimum[SiteState],
         stage: Stage,
         tol: float,
         units: Values | None = None,
-    ) -> Optimum[State]:
-        """Carry on from `start`, whose steps count towards `max_steps`, with sweeps to `tol`."""
+    ) -> Optimum[SiteState]:
+        """Continue the search from `start`, whose steps count towards `max_steps`.
+
+        `tol` is for the sweeps. `stage` and `units` are as for `maximise`.
+        """
         if start.steps >= self.max_steps:
             return start
-        found = maximise(
+        optimum = maximise(
             partial(solver.evaluate, tol=tol),
             start.free,
             start.state,
@@ -183,7 +194,7 @@ class EP(Method):
             stage=stage,
             units=units,
         )
-        return found._replace(steps=start.steps + found.steps)
+        return optimum._replace(steps=start.steps + optimum.steps)
 
 
 def obstacle(problem: Problem) -> str | None:
@@ -200,5 +211,6 @@ def _is_costly(problem: Problem) -> bool:
     return any(gp.values[0] * gp.weights[0] ** 2 >= _COSTLY_WORK for gp in scalar_gps)
 
 
-def _cold_start(problem: Problem) -> Optimum[State]:
-    return Optimum(problem.hyperparameter_start, State(flat_sites(problem), warm=False), 0, ())
+def _cold_start(problem: Problem) -> Optimum[SiteState]:
+    """A search that has not begun: the model's starting values, and flat sites."""
+    return Optimum(problem.hyperparameter_start, SiteState(flat_sites(problem), warm=False), 0, ())

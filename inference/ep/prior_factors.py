@@ -23,11 +23,17 @@ from ambigp.inference.trace.structure import Block
 from ambigp.models.gp.prior import Moments
 from ambigp.models.numerics.quadrature import log_expectation
 
-_WIDEST_CAVITY = 1e3
+_WIDEST_CAVITY = 1e3  # the most that a cavity's variance may be, as a multiple of the marginal's
 
 
 class PriorSites(NamedTuple):
-    """The sites of a block's J weights that have prior factors: π [J] and ν [J]."""
+    """The sites that stand in for the priors of a block's J weights that are not Gaussian.
+
+    Attributes:
+        problem, block: The model, and the block that the weights belong to.
+        precision: π, [J].
+        shift: ν, [J].
+    """
 
     problem: Problem
     block: Block
@@ -35,7 +41,7 @@ class PriorSites(NamedTuple):
     shift: Any
 
     def on_all_weights(self, size: int) -> tuple[Array, Array]:
-        """The prior precision and shift [size] of all the block's weights."""
+        """The prior precision and shift [size] of all the block's weights; 1 and 0 for others."""
         places = factored_places(self.problem, self.block)
         precision = jnp.ones(size).at[places].set(self.precision)
         return precision, jnp.zeros(size).at[places].set(self.shift)
@@ -46,13 +52,15 @@ class PriorSites(NamedTuple):
         return Moments(mean[places], root.variances()[places])
 
     def cavity(self, marginal: Moments) -> Moments:
-        """The `marginal` without these sites."""
+        """The moments [J] that remain when these sites are divided out of the `marginal`."""
         mean, variance = marginal
-        wider = variance / jnp.maximum(1 - variance * self.precision, 1 / _WIDEST_CAVITY)
-        return Moments(mean - wider * (self.shift - self.precision * mean), wider)
+        cavity_variance = variance / jnp.maximum(1 - variance * self.precision, 1 / _WIDEST_CAVITY)
+        return Moments(
+            mean - cavity_variance * (self.shift - self.precision * mean), cavity_variance
+        )
 
     def log_masses(self, values: Values, cavity: Moments) -> Array:
-        """log E p(w) [J] under the cavity, at the hyperparameters `values`."""
+        """log E p(w) [J] under the cavity, for the true priors p at hyperparameters `values`."""
 
         def log_prior(weights: Array) -> Array:
             return log_prior_factors(self.problem, self.block, values, weights)

@@ -16,7 +16,15 @@ from jax import Array
 from ambigp.inference.algebra.lapack import Floats, exact_posterior, sparse_posterior
 from ambigp.inference.approximation.matrices import Priors, through_priors
 from ambigp.inference.ep.fixed_point import FixedPoint
-from ambigp.inference.ep.sweep import Belief, Sites, Sweep, Tilt, matched, unpacked, with_cavities
+from ambigp.inference.ep.sweep import (
+    Belief,
+    PackedSites,
+    Sweep,
+    Tilt,
+    matched,
+    unpacked,
+    with_cavities,
+)
 from ambigp.inference.runtime.compilation import blas_threads, jit, quick_jit, to_numpy
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.design import is_plain
@@ -24,9 +32,9 @@ from ambigp.inference.trace.likelihood import log_expected_likelihood
 from ambigp.inference.trace.problem import Problem
 from ambigp.models.gp.prior import Moments
 
-_MOST_ENTRIES = 4e6  # of a tall basis; a larger one is better worked on in blocks
-_ROUGH_TOL = 1e-2  # from which single precision will do
-_FEW_ITEMS = 2048  # for which optimising the code of a closed-form likelihood would not pay
+_MOST_ENTRIES = 4e6  # the most that a tall basis may have; a larger one is better held in blocks
+_ROUGH_TOL = 1e-2  # at a tolerance as loose as this, single precision will do
+_FEW_ITEMS = 2048  # up to so many, optimising the code of a closed-form likelihood does not pay
 
 
 def suits(problem: Problem) -> bool:
@@ -44,7 +52,14 @@ def suits(problem: Problem) -> bool:
 
 
 class ScalarEngine:
-    """The `Engine` of a problem that it `suits`. It keeps what no hyperparameter changes."""
+    """The `Engine` of a problem that it `suits`. It keeps what no hyperparameter changes.
+
+    Attributes:
+        power: Below 1 for fractional EP.
+        copies: How many times each item's site counts, [N].
+        priors: Computes the GPs' matrices.
+        tilted: The compiled `_tilted`.
+    """
 
     def __init__(self, problem: Problem, power: float) -> None:
         self.problem, self.power = problem, power
@@ -61,7 +76,10 @@ class ScalarEngine:
 
 
 class ScalarSweeper:
-    """A `Sweeper` at the unconstrained hyperparameters `free`."""
+    """A `Sweeper` at the unconstrained hyperparameters `free`.
+
+    A `rough` one may factorise an exact prior's posterior in single precision.
+    """
 
     def __init__(self, engine: ScalarEngine, free: Values, *, rough: bool) -> None:
         self.engine, self.problem, self.free, self.rough = engine, engine.problem, free, rough
@@ -69,51 +87,56 @@ class ScalarSweeper:
         shape = len(engine.copies), 1
         self.offsets = {k: np.broadcast_to(prior.mean, shape) for k, prior in self.priors.items()}
         moving = {name: prior.moving for name, prior in self.priors.items()}
+        # Sweeps pass zeros, so that they and the gradient share one compiled program.
         self.no_cotangents = jax.tree.map(lambda x: np.zeros(x.shape), moving)
 
     @np.errstate(all="ignore")  # an improper cavity shows as NaN
-    def sweep(self, sites: Sites) -> Sweep | None:
-        own, copies = unpacked(self.problem, sites), self.engine.copies
+    def sweep(self, sites: PackedSites) -> Sweep | None:
+        by_part, copies = unpacked(self.problem, sites), self.engine.copies
         try:
-            beliefs = {name: self._belief(name, *own[name]) for name in own}
+            beliefs = {name: self._belief(name, *by_part[name]) for name in by_part}
         except np.linalg.LinAlgError:
             return None
-        found = self._tilted(beliefs, self.no_cotangents)
-        slopes = jax.tree.map(lambda x: (x.T / np.where(copies > 0, copies, 1)).T, found.slopes)
+        tilted = self._tilted(beliefs, self.no_cotangents)
+        divisor = np.where(copies > 0, copies, 1)  # a site is matched to one copy's log Z
+        gradients = jax.tree.map(lambda x: (x.T / divisor).T, tilted.of_cavities)
         sizes = {name: gp.weights[0] for name, gp in self.problem.gps.items()}
-        tilts = [Tilt(*own[k], beliefs[k], slopes[k], copies, sizes[k]) for k in own]
-        total = found.log_mass + sum(each.log_normaliser for each in beliefs.values())
-        return Sweep(beliefs, *matched(tilts, len(copies)), total)
+        tilts = [Tilt(*by_part[k], beliefs[k], gradients[k], copies, sizes[k]) for k in by_part]
+        log_evidence = tilted.log_mass + sum(q.log_normaliser for q in beliefs.values())
+        return Sweep(beliefs, *matched(tilts, len(copies)), log_evidence)
 
     def gradient(self, point: FixedPoint) -> tuple[Any, Values]:
         beliefs, cotangents = point.sweep.beliefs, dict[str, Any](self.no_cotangents)
         if any(prior.residual is not None for prior in self.priors.values()):
-            slopes = self._tilted(beliefs, self.no_cotangents).slopes
+            of_cavities = self._tilted(beliefs, self.no_cotangents).of_cavities
         for name, (T, nu) in unpacked(self.problem, point.sites).items():
             prior, q = self.priors[name], beliefs[name]
             if prior.moving:
-                of_residual = None if prior.residual is None else slopes[name].variance[:, 0, 0]
+                of_residual = (
+                    None if prior.residual is None else of_cavities[name].variance[:, 0, 0]
+                )
                 of_mean = self.engine.copies @ (nu - T[:, 0] * q.marginal.mean)
                 with blas_threads(*prior.matrix.shape):
                     cotangents[name] = prior.pull_back(q.root.gradient(), of_residual, of_mean)
-        found = self._tilted(beliefs, cotangents)
-        return found.log_prior, found.gradient
+        tilted = self._tilted(beliefs, cotangents)
+        return tilted.log_prior, tilted.gradient
 
     def weights(self, belief: Belief) -> tuple[Any, Any]:
-        with blas_threads(size := len(belief.root.mean), size):
-            found: tuple[Any, Any] = belief.root.weights()
-        return found
+        size = len(belief.root.mean)
+        with blas_threads(size, size):
+            mean, root = belief.root.weights()
+        return mean, root
 
     def predictors(self, of_parts: dict[str, Moments]) -> dict[str, Moments]:
-        found = {}
+        by_block = {}
         for name, (mean, variance) in of_parts.items():
             if (residual := self.priors[name].residual) is not None:
                 variance = variance + residual[:, None, None]
-            found[name] = Moments(self.offsets[name] + mean, variance)
-        return found
+            by_block[name] = Moments(self.offsets[name] + mean, variance)
+        return by_block
 
     def _belief(self, name: str, T: Floats, nu: Floats) -> Belief:
-        """A GP's belief, whose `root` is the whole `Posterior`."""
+        """GP `name`'s belief at sites T and ν, whose `root` is the whole `ScalarPosterior`."""
         prior, copies = self.priors[name], self.engine.copies
         sites = copies * T[:, 0, 0], copies * nu[:, 0]
         with blas_threads(*prior.matrix.shape):
@@ -127,23 +150,24 @@ class ScalarSweeper:
         return with_cavities(None, q, marginal, q.log_mass, T, nu, copies)
 
     def _tilted(self, beliefs: dict[str, Belief], cotangents: dict[str, Any]) -> "_Tilted":
-        cavities = self.predictors({name: each.cavity for name, each in beliefs.items()})
+        cavities = self.predictors({name: q.cavity for name, q in beliefs.items()})
         engine = self.engine
         return to_numpy(engine.tilted(self.problem, self.free, engine.power, cavities, cotangents))
 
 
 class _Tilted(NamedTuple):
-    """All that a model has to compile, in one program.
+    """The results of the one program that a model has to compile.
 
     Attributes:
-        log_mass: Σ copies · log Z, with the observations that depend on no GP.
-        slopes: Its gradient in the cavities.
-        log_prior: Of the hyperparameters.
-        gradient: Of the log evidence and the log prior, given the cotangents of the GPs' priors.
+        log_mass: Σ copies · log Z, plus the log density of the observations that depend on no GP.
+        of_cavities: The gradient of `log_mass` in each GP's cavity means and variances.
+        log_prior: The log prior of the hyperparameters.
+        gradient: The gradient of the log evidence plus the log prior in the unconstrained
+            hyperparameters. It is complete only if the GPs' true cotangents were passed.
     """
 
     log_mass: Any
-    slopes: dict[str, Moments]
+    of_cavities: dict[str, Moments]
     log_prior: Any
     gradient: Values
 
@@ -155,18 +179,20 @@ def _tilted(
     cavities: dict[str, Moments],
     cotangents: dict[str, list[Array]],
 ) -> _Tilted:
+    """Step 2 of a sweep with its derivatives, and the gradient in the hyperparameters."""
+
     def objective(free: Values, cavities: dict[str, Moments]) -> tuple[Array, tuple[Array, Array]]:
         values, copies = problem.constrain(free), problem.factors.copies
-        each = log_expected_likelihood(problem, values, cavities, power=power)
-        log_mass = jnp.sum(copies * jnp.where(copies > 0, each, 0.0)) / power
+        log_z = log_expected_likelihood(problem, values, cavities, power=power)
+        log_mass = jnp.sum(copies * jnp.where(copies > 0, log_z, 0.0)) / power
         log_mass += problem.log_other_observations(problem.replay(values))
-        chained = through_priors(problem, free, cotangents)
+        through_gps = through_priors(problem, free, cotangents)
         log_prior = problem.log_search_prior(free)
-        return log_mass + log_prior + chained, (log_mass, log_prior)
+        return log_mass + log_prior + through_gps, (log_mass, log_prior)
 
     differentiated = jax.grad(objective, (0, 1), has_aux=True)
-    (gradient, slopes), (log_mass, log_prior) = differentiated(free, cavities)
-    return _Tilted(log_mass, slopes, log_prior, gradient)
+    (gradient, of_cavities), (log_mass, log_prior) = differentiated(free, cavities)
+    return _Tilted(log_mass, of_cavities, log_prior, gradient)
 
 
 _quick_tilted, _fast_tilted = quick_jit(_tilted), jit(_tilted)

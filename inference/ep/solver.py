@@ -8,7 +8,7 @@ from ambigp.inference.approximation.assembly import Weights, assemble, stored
 from ambigp.inference.approximation.target import parts
 from ambigp.inference.ep.engine import Engine, Sweeper
 from ambigp.inference.ep.fixed_point import FixedPoint, iterate
-from ambigp.inference.ep.sweep import Sites, unpacked, without_site
+from ambigp.inference.ep.sweep import PackedSites, unpacked, without_site
 from ambigp.inference.errors import NumericalError
 from ambigp.inference.method import Result
 from ambigp.inference.optimise.evidence import Evaluation
@@ -20,21 +20,36 @@ from ambigp.inference.trace.problem import Problem
 from ambigp.inference.trace.structure import MOST_QUADRATURE
 from ambigp.models.gp.prior import Moments
 
-SEARCH_TOL = 1e-3  # the evidence's error is of the order of its square
-_SEARCH_SWEEPS = 80
-_FEWEST_DRAWS = 5  # effective ones, behind an item's tilted moments
+SEARCH_TOL = (
+    1e-3  # for sweeps during the search; the evidence's error is of the order of its square
+)
+_SEARCH_SWEEPS = 80  # the most sweeps for an evaluation that starts near a fixed point
+_FEWEST_DRAWS = 5  # the effective draws that an item's tilted moments need
 
 
-class State(NamedTuple):
-    """The sites to start from, whether they are those of a nearby fixed point, and its offsets."""
+class SiteState(NamedTuple):
+    """What one run of sweeps hands to the next.
 
-    sites: Sites
+    Attributes:
+        sites: The sites to start from.
+        warm: Whether they come from the fixed point at nearby hyperparameters.
+        offsets: The predictors' prior means at that fixed point, by block.
+    """
+
+    sites: PackedSites
     warm: bool
     offsets: Values | None = None
 
 
-class Solver(NamedTuple):
-    """EP's settings, with a problem that is on the device. `power` is below 1 for fractional EP."""
+class EPSolver(NamedTuple):
+    """EP at any given hyperparameters, as the `LatentSolver` that `settle` calls.
+
+    Attributes:
+        problem: The problem, on the device.
+        engine: Does the arithmetic.
+        power: The fraction of each update, which is below 1 for fractional EP.
+        damping, tol, max_sweeps: As for `EP`.
+    """
 
     problem: Problem
     engine: Engine
@@ -44,48 +59,46 @@ class Solver(NamedTuple):
     max_sweeps: int
 
     def evaluate(
-        self, free: Values, state: State, tol: float = SEARCH_TOL
-    ) -> Evaluation[State] | None:
-        """The evidence and its gradient; None if the sweeps do not settle soon."""
+        self, free: Values, state: SiteState, tol: float = SEARCH_TOL
+    ) -> Evaluation[SiteState] | None:
+        """The log evidence plus the log prior, with its gradient; None unless sweeps settle."""
         # The search can back away from a hard point, unless that is where it starts.
-        sweeps = max(_SEARCH_SWEEPS, 0 if state.warm else self.max_sweeps)
-        at = self.engine(free, tol)
-        point = self._iterate(at, state, tol, sweeps)
+        sweeps = _SEARCH_SWEEPS if state.warm else max(_SEARCH_SWEEPS, self.max_sweeps)
+        sweeper = self.engine(free, tol)
+        point = self._iterate(sweeper, state, tol, sweeps)
         if point.change > tol:
             return None
-        log_prior, gradient = to_numpy(at.gradient(point))
-        onward = State(point.sites + self.damping * point.sweep.step, True, at.offsets)
+        log_prior, gradient = to_numpy(sweeper.gradient(point))
+        onward = SiteState(point.sites + self.damping * point.sweep.step, True, sweeper.offsets)
         return Evaluation(point.sweep.log_evidence + float(log_prior), gradient, onward)
 
-    def sites(self, free: Values, state: State, tol: float = SEARCH_TOL) -> Sites:
-        """The sites near the fixed point."""
+    def sites(self, free: Values, state: SiteState, tol: float = SEARCH_TOL) -> PackedSites:
+        """The sites after sweeping to `tol` at the hyperparameters `free`, or trying to."""
         sweeps = max(self.max_sweeps, _SEARCH_SWEEPS)
         return self._iterate(self.engine(free, tol), state, tol, sweeps).sites
 
-    def result(self, free: Values, state: State, *, rough: bool = False) -> Result:
+    def result(self, free: Values, state: SiteState, *, rough: bool = False) -> Result:
         """The posterior at the fixed point. A `rough` one serves as a part of a mixture."""
         tol = max(self.tol, SEARCH_TOL) if rough else self.tol
         sweeps = min(self.max_sweeps, 2 * _SEARCH_SWEEPS) if rough else self.max_sweeps
         with progress.fitting() as advance:
-            at = self.engine(free, tol)
-            point = self._iterate(at, state, tol, sweeps, advance)
+            sweeper = self.engine(free, tol)
+            point = self._iterate(sweeper, state, tol, sweeps, advance)
         if not np.isfinite(point.sweep.log_evidence):
-            scale = (
-                ", and that the kernel suits the scale of the inputs" if self.problem.gps else ""
-            )
+            hint = ", and that the kernel suits the scale of the inputs" if self.problem.gps else ""
             raise NumericalError(
                 "EP found no finite evidence; check that the likelihood of the data is positive"
-                f"{scale}, or use MCMC"
+                f"{hint}, or use MCMC"
             )
         failures = []
         if point.change > tol:
-            remedy = "raise max_sweeps, or " * bool(point.sweeps >= self.max_sweeps)
+            remedy = "raise max_sweeps, or " if point.sweeps >= self.max_sweeps else ""
             failures.append(
                 f"EP's sites still changed by {point.change:.1e} after {point.sweeps} sweeps "
                 f"(tol={tol:g}); {remedy}use MCMC"
             )
         cavities, improper = self._left_out(point)
-        values, cavities = to_numpy((at.values, at.predictors(cavities)))
+        values, cavities = to_numpy((sweeper.values, sweeper.predictors(cavities)))
         structure, beliefs = self.problem.structure, point.sweep.beliefs
         assert structure is not None
         if len(structure.numerical(structure.blocks)) > MOST_QUADRATURE:
@@ -95,8 +108,11 @@ class Solver(NamedTuple):
                     f"the likelihood of {share:.0%} of the items is too sharp for the draws that "
                     "average it over their predictors; use Laplace() or MCMC()"
                 )
-        each = parts(self.problem, "none").items()
-        weights = [Weights(part.block, *to_numpy(at.weights(beliefs[name]))) for name, part in each]
+        named_parts = parts(self.problem, "none").items()
+        weights = [
+            Weights(part.block, *to_numpy(sweeper.weights(beliefs[name])))
+            for name, part in named_parts
+        ]
         stats = {"sweeps": point.sweeps, "change": point.change}
         if self.power < 1:
             stats |= {"power": self.power, "improper_cavities": improper}
@@ -111,41 +127,47 @@ class Solver(NamedTuple):
 
     def _iterate(
         self,
-        at: Sweeper,
-        state: State,
+        sweeper: Sweeper,
+        state: SiteState,
         tol: float,
         sweeps: int,
         advance: progress.Advance | None = None,
     ) -> FixedPoint:
-        """A site stands for a likelihood, so it stays in place when a prior's mean moves."""
+        """Iterate from `state`, in at most `sweeps` sweeps. A cold start may get a second try."""
+        # A site stands for a likelihood, so it must stay in place when a prior's mean moves. Here
+        # and below, T and ν are views, and changing them changes `sites`.
         sites = np.array(state.sites)
         for name, (T, nu) in unpacked(self.problem, sites).items():
             if state.offsets and name in state.offsets:
-                nu -= np.matvec(T, np.subtract(at.offsets[name], state.offsets[name]))  # in `sites`
-        point = iterate(at.sweep, sites, self.damping, tol, sweeps, advance)
+                nu -= np.matvec(T, np.subtract(sweeper.offsets[name], state.offsets[name]))
+        point = iterate(sweeper.sweep, sites, self.damping, tol, sweeps, advance)
         if state.warm or np.isfinite(point.change):
             return point
         # The likelihood overflows somewhere under the prior, so start from narrower cavities.
         sites[:] = 0.0
         for T, _ in unpacked(self.problem, sites).values():
-            T += np.eye(T.shape[-1])  # in `sites`
-        return iterate(at.sweep, sites, self.damping, tol, sweeps, advance)
+            T += np.eye(T.shape[-1])
+        return iterate(sweeper.sweep, sites, self.damping, tol, sweeps, advance)
 
     def _left_out(self, point: FixedPoint) -> tuple[dict[str, Moments], int]:
-        """The cavities without all copies of their own sites, and how many that makes improper.
+        """Each part's cavities without all copies of their own sites, and how many are improper.
 
-        Those keep the cavity of fractional EP, which lacks only one copy.
+        An improper one is replaced by the cavity of fractional EP, which lacks only one copy.
         """
-        cavities, improper = {k: each.cavity for k, each in point.sweep.beliefs.items()}, 0
+        cavities, improper = {k: q.cavity for k, q in point.sweep.beliefs.items()}, 0
         if self.power == 1:
             return cavities, improper
         for name, (T, nu) in unpacked(self.problem, point.sites / self.power).items():
             with np.errstate(all="ignore"):
-                whole, log_share = without_site(to_numpy(point.sweep.beliefs[name].marginal), T, nu)
-            bad = ~np.isfinite(np.asarray(log_share))
-            mean = np.where(bad[:, None], cavities[name].mean, whole.mean)
-            variance = np.where(bad[:, None, None], cavities[name].variance, whole.variance)
-            cavities[name], improper = Moments(mean, variance), improper + int(bad.sum())
+                left_out, log_share = without_site(
+                    to_numpy(point.sweep.beliefs[name].marginal), T, nu
+                )
+            is_improper = ~np.isfinite(np.asarray(log_share))
+            mean = np.where(is_improper[:, None], cavities[name].mean, left_out.mean)
+            variance = np.where(
+                is_improper[:, None, None], cavities[name].variance, left_out.variance
+            )
+            cavities[name], improper = Moments(mean, variance), improper + int(is_improper.sum())
         return cavities, improper
 
 

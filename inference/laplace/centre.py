@@ -23,7 +23,7 @@ from jax import Array, lax
 from ambigp.inference.algebra import small
 from ambigp.inference.algebra.basis import Root
 from ambigp.inference.errors import NumericalError
-from ambigp.inference.laplace.mode import Mode, find_mode
+from ambigp.inference.laplace.mode import LatentMode, find_mode
 from ambigp.inference.laplace.objectives import Objective, Whitened
 from ambigp.inference.optimise.lbfgs import Vector
 from ambigp.inference.posterior import Gaussian
@@ -31,14 +31,14 @@ from ambigp.inference.runtime.compilation import jit, to_numpy
 from ambigp.inference.runtime.vectors import ravel, unravel
 from ambigp.inference.trace.density import Density, values_and_slopes
 
-_PAIRS = 64
-_ROUNDS = 5
-_SIGN_PAIRS = 8
+_RECENTRING_PAIRS = 64  # pairs of opposite draws, over which `recentred` averages
+_RECENTRING_ROUNDS = 5
+_SIGN_PAIRS = 8  # pairs of vectors of random signs, by which `expanded_mean` judges its step
 _MOST_HALVINGS = 20
 
 
 def expanded_mean(target: Objective, mode: Vector, root: Root) -> Vector:
-    """The mean [P] to second order, given the mode and a root of the inverse Hessian there.
+    """The posterior's mean [P] to second order, from its `mode` and a `root` of H⁻¹ there.
 
     Where the posterior has a cliff, as with separable classes, the expansion overshoots. The step
     is therefore halved for as long as that raises the expected log density.
@@ -55,29 +55,33 @@ def expanded_mean(target: Objective, mode: Vector, root: Root) -> Vector:
     return mode + step
 
 
-def averaged(target: Whitened, mode: Mode, tol: float) -> tuple[Whitened, Mode]:
-    """The objective averaged over Laplace's Gaussian, with its own peak and curvature.
+def averaged(target: Whitened, mode: LatentMode, tol: float) -> tuple[Whitened, LatentMode]:
+    """The objective averaged over Laplace's Gaussian at `mode`, and that average's own mode.
 
     That is one step from Laplace's Gaussian towards the variational one. If the step finds no
-    proper Gaussian, the arguments are returned as they are.
+    proper Gaussian, `target` and `mode` are returned as they are.
     """
     assert mode.root is not None
     smoothed = target._replace(spread=_predictors_root(target, mode.x, mode.root))
-    peak = find_mode(smoothed, Mode(mode.x, mode.root), tol, max_rounds=1)
+    peak = find_mode(smoothed, LatentMode(mode.x, mode.root), tol, max_rounds=1)
     return (smoothed, peak) if np.isfinite(peak.gap) else (target, mode)
 
 
 def recentred(target: Density, q: Gaussian) -> Gaussian:
-    """`q` after Newton steps on the expected log density, of which only those that help count."""
-    half = q.offsets(q.noise(_PAIRS, seed=0))
+    """The Gaussian `q` with its mean moved by Newton steps on E_q log `target`.
+
+    The covariance of `q` stands in for the inverse Hessian. A step that does not help is halved and
+    tried again.
+    """
+    half = q.offsets(q.noise(_RECENTRING_PAIRS, seed=0))
     offsets = np.concatenate([half, -half])
     mean, step = ravel(q.mean), np.zeros(q.size)
     best: Any = -np.inf
-    for _ in range(_ROUNDS):
-        values, slopes = to_numpy(values_and_slopes(target, mean + step + offsets))
-        if values.mean() > best and np.isfinite(np.asarray(slopes)).all():
+    for _ in range(_RECENTRING_ROUNDS):
+        values, gradients = to_numpy(values_and_slopes(target, mean + step + offsets))
+        if values.mean() > best and np.isfinite(np.asarray(gradients)).all():
             mean, best = mean + step, values.mean()
-            step = q.covariance_times(np.mean(slopes, axis=0))
+            step = q.covariance_times(np.mean(gradients, axis=0))
         else:
             step = step / 2
     return q.replace(mean=unravel(mean, q.mean))
@@ -91,12 +95,13 @@ def _predictors_root(target: Whitened, x: Any, root: Root) -> Array:
 
 @jit
 def _second_order_step(target: Objective, mode: Any, root: Root) -> Array:
+    """The step -H⁻¹ ∇ log |H| / 2 [P] from the mode to the mean."""
     gradient = jax.grad(lambda x: target.root(x).log_determinant)(mode)
     return -root.times(root.transposed_times(gradient)) / 2
 
 
 @jit
 def _expected_log_density(target: Objective, mean: Any, root: Root, noise: Any) -> Array:
-    """Under the Gaussian with that mean, from `noise` [S, P] and its negative."""
+    """E log `target` under the Gaussian with that mean and root, from ±`noise` [S, P]."""
     pairs = jnp.concatenate([noise, -noise])
     return jnp.mean(lax.map(lambda z: target.log_density(mean + root.times(z)), pairs))

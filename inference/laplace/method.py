@@ -20,7 +20,7 @@ from ambigp.inference.approximation.hyperparameters import TREATMENTS, Treatment
 from ambigp.inference.approximation.target import Part
 from ambigp.inference.errors import NumericalError
 from ambigp.inference.laplace.centre import averaged, expanded_mean
-from ambigp.inference.laplace.mode import Mode, find_mode
+from ambigp.inference.laplace.mode import LatentMode, find_mode
 from ambigp.inference.laplace.objectives import (
     General,
     Whitened,
@@ -36,6 +36,7 @@ from ambigp.inference.runtime.memory import require_memory
 from ambigp.inference.runtime.vectors import Values, ravel, unravel
 from ambigp.inference.trace.density import Density
 from ambigp.inference.trace.problem import Problem
+from ambigp.models.gp.prior import Moments
 
 _SEVERAL_MODES = "the posterior has several modes of similar mass; use MCMC"
 
@@ -83,9 +84,9 @@ class Laplace(Method):
         plan = planned(problem, self.hyperparameters)
         problem = to_device(plan.problem.replace(pilot=None))
         at_mean = bool(plan.integrated) or (self.hyperparameters != "mode" and not problem.gps)
-        solver = _Solver(problem, self.tol, self.max_rounds, at_mean)
+        solver = _LaplaceSolver(problem, self.tol, self.max_rounds, at_mean)
 
-        def climb(free: Values) -> Optimum[Mode]:
+        def climb(free: Values) -> Optimum[LatentMode]:
             target = _objective(problem, free)
             mode, rivalled = first_mode(problem, target), False
             if isinstance(target, General):
@@ -99,27 +100,41 @@ class Laplace(Method):
                 max_steps=self.max_steps,
                 units=plan.units,
             )
-            return optimum._replace(failures=optimum.failures + (_SEVERAL_MODES,) * rivalled)
+            if rivalled:
+                return optimum._replace(failures=(*optimum.failures, _SEVERAL_MODES))
+            return optimum
 
         return settle(solver, climb(free), plan, climb)
 
 
-class _Solver(NamedTuple):
+class _LaplaceSolver(NamedTuple):
+    """Laplace's method at given hyperparameters, as the `LatentSolver` that `settle` calls.
+
+    Attributes:
+        problem: The problem, on the device.
+        tol, max_rounds: As for `Laplace`.
+        at_mean: Whether a result's Gaussian is moved from the mode to the mean.
+    """
+
     problem: Problem
     tol: float
     max_rounds: int
     at_mean: bool
 
-    def evaluate(self, free: Values, previous: Mode) -> Evaluation[Mode] | None:
-        rounds = max(SEARCH_ROUNDS, 0 if np.isfinite(previous.gap) else self.max_rounds)
+    def evaluate(self, free: Values, previous: LatentMode) -> Evaluation[LatentMode] | None:
+        """The log evidence plus the log prior, with its gradient; None if no mode is found."""
+        is_warm = np.isfinite(previous.gap)
+        rounds = SEARCH_ROUNDS if is_warm else max(SEARCH_ROUNDS, self.max_rounds)
         mode = find_mode(_objective(self.problem, free), previous, SEARCH_TOL, rounds)
         if mode.root is None or not mode.gap <= SEARCH_TOL:
             return None
         log_prior, gradient = to_numpy(_gradient(self.problem, free, mode.x, mode.root))
         return Evaluation(mode.log_evidence + float(log_prior), gradient, mode)
 
-    def result(self, free: Values, start: Mode, *, rough: bool = False) -> Result:
-        target, tol = _objective(self.problem, free), max(self.tol, SEARCH_TOL * rough)
+    def result(self, free: Values, start: LatentMode, *, rough: bool = False) -> Result:
+        """The posterior at the hyperparameters `free`. A `rough` one serves in a mixture."""
+        target = _objective(self.problem, free)
+        tol = max(self.tol, SEARCH_TOL) if rough else self.tol
         with progress.fitting() as advance:
             mode = find_mode(target, start, tol, self.max_rounds)
             advance(1, "")
@@ -129,8 +144,10 @@ class _Solver(NamedTuple):
                 "the likelihood of the data is positive and smooth, or use MCMC"
             )
         peak, at_mean = mode, self.at_mean
-        if isinstance(target, Whitened) and any(gp.values[1:] for gp in self.problem.gps.values()):
-            (target, peak), at_mean = averaged(target, mode, tol), False
+        has_outputs = any(len(gp.values) > 1 for gp in self.problem.gps.values())
+        if isinstance(target, Whitened) and has_outputs:
+            target, peak = averaged(target, mode, tol)
+            at_mean = False
         assert peak.root is not None
         values, root = to_numpy((dict(target.values), peak.root))
         stats, cavities, failures = {"gap": float(mode.gap)}, {}, []
@@ -143,8 +160,10 @@ class _Solver(NamedTuple):
             assert self.problem.structure is not None
             whole = Weights(self.problem.structure.whole, centre, root)
             posterior = assemble(self.problem, values, [whole])
-            (found, improper), stranded = _at_mode(target, jax.device_put(peak.x), peak.root)
-            cavities = {name: stored(cavity) for name, cavity in found.items()}
+            (by_block, improper), stranded = _cavities_and_stranded(
+                target, jax.device_put(peak.x), peak.root
+            )
+            cavities = {name: stored(cavity) for name, cavity in by_block.items()}
             stats["improper_cavities"] = int(improper)
             if stranded:
                 failures.append(
@@ -156,13 +175,17 @@ class _Solver(NamedTuple):
 
 @jit
 def _gradient(problem: Problem, free: Values, x: Any, root: Root) -> tuple[Array, Values]:
-    """The log prior, and the gradient of that plus the log evidence, with the mode moving too."""
+    """The log prior, and the gradient in `free` of the log prior plus the log evidence.
+
+    `x` is the mode, and `root` a root of H⁻¹ there. The mode moves with the hyperparameters, which
+    matters only in the term log |H|, since the log density is stationary at x.
+    """
 
     def surrogate(free: Values) -> Array:
         target = objective(problem, free)
-        value, slope = jax.value_and_grad(target.log_density)(x)
+        value, gradient = jax.value_and_grad(target.log_density)(x)
         # A Newton step of length zero, whose derivative is that of the mode.
-        moved = x + root.times(root.transposed_times(slope - lax.stop_gradient(slope)))
+        moved = x + root.times(root.transposed_times(gradient - lax.stop_gradient(gradient)))
         total: Array = value - target.root(moved).log_determinant / 2
         return total + problem.log_search_prior(free)
 
@@ -170,7 +193,9 @@ def _gradient(problem: Problem, free: Values, x: Any, root: Root) -> tuple[Array
 
 
 @jit
-def _at_mode(target: Whitened, x: Array, root: Root) -> Any:
+def _cavities_and_stranded(
+    target: Whitened, x: Array, root: Root
+) -> tuple[tuple[dict[str, Moments], Array], Array]:
     return target.cavities(x, root), target.stranded(x)
 
 

@@ -17,18 +17,19 @@ from ambigp.inference.laplace.objectives import Objective
 from ambigp.inference.optimise.lbfgs import Point, Vector, ascend
 from ambigp.inference.runtime.compilation import jit
 
-_MOST_STEPS = 150  # of L-BFGS, between Hessians
+_MOST_STEPS = 150  # the most steps of L-BFGS between two Hessians
 _LARGEST_RIDGE = 1e30
 
 
-class Mode(NamedTuple):
-    """A point on the way to the mode.
+class LatentMode(NamedTuple):
+    """The latents' mode, or a point on the way to it.
 
     Attributes:
         x: The flattened latents, [P].
-        root: Of the inverse curvature at x, if that is known.
-        log_density: At x.
-        gap: What a Newton step would still gain; infinite if the point is no maximum.
+        root: A root of the inverse curvature at x, if that is known.
+        log_density: The objective's value at x.
+        gap: The nats that a Newton step would still gain; infinite if the curvature is unknown, or
+            is not positive definite.
     """
 
     x: Vector
@@ -44,19 +45,35 @@ class Mode(NamedTuple):
         return self.log_density + volume / 2
 
 
-def find_mode(target: Objective, start: Mode, tol: float, max_rounds: int) -> Mode:
-    """Climb from `start` until `gap` is below `tol`."""
+def find_mode(target: Objective, start: LatentMode, tol: float, max_rounds: int) -> LatentMode:
+    """Climb to the mode, in rounds of L-BFGS that each end with a Hessian.
+
+    Args:
+        target: The log density.
+        start: Where to begin. Its `root`, if it has one, whitens the first round.
+        tol: The `gap` at which to stop.
+        max_rounds: The most rounds.
+
+    Returns:
+        The last point. It has no `root` if the density or its curvature was not finite.
+    """
     mode = start
     for _ in range(max_rounds):
-        top = _climb(target, mode, tol)
-        if top is None:
-            return Mode(mode.x)
-        (x, gradient), ridge = top.state, 0.0
-        while not math.isfinite((root := _root(target, x, np.array(ridge))).log_determinant):
-            if (ridge := max(1.0, 4 * ridge)) > _LARGEST_RIDGE:
-                return Mode(x)
-        step = np.asarray(_transposed_times(root, gradient))
-        mode = Mode(x, root, top.value, np.inf if ridge else step @ step / 2)
+        highest = _climb(target, mode, tol)
+        if highest is None:
+            return LatentMode(mode.x)
+        x, gradient = highest.state
+        ridge = 0.0  # raised until the curvature is positive definite
+        root = _root(target, x, np.array(ridge))
+        while not math.isfinite(root.log_determinant):
+            ridge = max(1.0, 4 * ridge)
+            if ridge > _LARGEST_RIDGE:
+                return LatentMode(x)
+            root = _root(target, x, np.array(ridge))
+        whitened_step = np.asarray(_transposed_times(root, gradient))
+        mode = LatentMode(
+            x, root, highest.value, np.inf if ridge else whitened_step @ whitened_step / 2
+        )
         if mode.gap <= tol:
             break
         if ridge:  # leave a saddle, where the gradient would not
@@ -64,30 +81,38 @@ def find_mode(target: Objective, start: Mode, tol: float, max_rounds: int) -> Mo
     return mode
 
 
-def _climb(target: Objective, start: Mode, tol: float) -> Point[tuple[Vector, Vector]] | None:
-    """The highest point, with x and its gradient as the state; None if `start` is not finite."""
+def _climb(target: Objective, start: LatentMode, tol: float) -> Point[tuple[Vector, Vector]] | None:
+    """One round of L-BFGS over z, where x = start.x + start.root z.
 
-    def whitened(z: Vector, _: object) -> Point[tuple[Vector, Vector]] | None:
+    The point that it gives has x and the gradient in x as its state. It gives None if the density
+    is not finite at the start.
+    """
+
+    def at_z(z: Vector, _: object) -> Point[tuple[Vector, Vector]] | None:
         x = start.x + (z if start.root is None else np.asarray(_times(start.root, z)))
-        value, gradient = map(np.asarray, value_and_slope(target, x))
+        value, gradient = map(np.asarray, value_and_gradient(target, x))
         if not (np.isfinite(value) and np.isfinite(gradient).all()):
             return None
-        slope = gradient if start.root is None else _transposed_times(start.root, gradient)
-        return Point(z, float(value), np.asarray(slope), (x, gradient))
+        gradient_in_z = gradient if start.root is None else _transposed_times(start.root, gradient)
+        return Point(z, float(value), np.asarray(gradient_in_z), (x, gradient))
 
-    if (top := whitened(np.zeros_like(start.x), None)) is None:
+    if (highest := at_z(np.zeros_like(start.x), None)) is None:
         return None
-    higher = islice(ascend(whitened, top, first_step=float(start.root is not None)), _MOST_STEPS)
-    while top.gradient @ top.gradient > tol / 50 and (point := next(higher, None)) is not None:
-        top = point
-    return top
+    # In whitened coordinates, the gradient itself is Newton's step.
+    first_step = 0.0 if start.root is None else 1.0
+    higher = islice(ascend(at_z, highest, first_step=first_step), _MOST_STEPS)
+    while (
+        highest.gradient @ highest.gradient > tol / 50 and (point := next(higher, None)) is not None
+    ):
+        highest = point
+    return highest
 
 
 @jit
-def value_and_slope(target: Objective, x: Any) -> tuple[Array, Array]:
+def value_and_gradient(target: Objective, x: Any) -> tuple[Array, Array]:
     """The log density at x [P], and its gradient."""
-    found: tuple[Array, Array] = jax.value_and_grad(target.log_density)(x)
-    return found
+    pair: tuple[Array, Array] = jax.value_and_grad(target.log_density)(x)
+    return pair
 
 
 @jit

@@ -20,7 +20,16 @@ CANNOT_START = "MCMC cannot start, as the density of the data is not finite"
 
 
 class Chain(NamedTuple):
-    """A density, and the settings of the kernel that samples it."""
+    """A density, and the settings of the kernel that samples it.
+
+    Attributes:
+        target: The log posterior, over unconstrained sites.
+        guide: What ellipses follow, or what gives NUTS its mass matrix; or None.
+        sampler: "nuts" or "elliptical".
+        gaussian: The sites that ellipses sample. NUTS samples any others, in turn with them.
+        num_warmup: The transitions during which NUTS adapts.
+        target_accept: The acceptance rate that NUTS aims for.
+    """
 
     target: Density
     guide: Gaussian | None
@@ -30,6 +39,7 @@ class Chain(NamedTuple):
     target_accept: float
 
     def kernel(self) -> MCMCKernel:
+        """Build the NumPyro kernel. It is no pytree, so each compiled function builds its own."""
         model = partial(self.target.model, show_gaussians=self.sampler == "elliptical")
         nuts = partial(NUTS, model, target_accept_prob=self.target_accept)
         if self.sampler == "nuts" and self.guide is not None:
@@ -47,19 +57,31 @@ class Chain(NamedTuple):
 
 @jit
 def start_chain(chain: Chain, key: Any, start: Values) -> tuple[Any, Array]:
-    """The kernel's first state, and the log density there, which is NaN if its gradient is."""
+    """The kernel's state at `start`, and the log density, which is NaN if its gradient is."""
     state = chain.kernel().init(key, chain.num_warmup, start, (), {})
-    slopes = jax.tree.leaves(getattr(state, "z_grad", ()))
-    return _strongly_typed(state), chain.target(start) + 0 * sum(map(jnp.sum, slopes))
+    gradients = jax.tree.leaves(getattr(state, "z_grad", ()))
+    nan_unless_finite = 0 * sum(map(jnp.sum, gradients))
+    return _strongly_typed(state), chain.target(start) + nan_unless_finite
 
 
 @jit
 def advance_chain(chain: Chain, state: Any, plan: Any) -> tuple[Any, Any]:
-    """Make `plan[0]` draws, `plan[1]` transitions apart, in one compiled loop."""
+    """Make up to `CHUNK` draws in one compiled loop.
+
+    Args:
+        chain: The density and the kernel's settings.
+        state: The kernel's state.
+        plan: The number of draws, and the transitions for each. It is an array, so that other
+            numbers compile nothing.
+
+    Returns:
+        The new state, and a pair of dicts: the sites' draws on their own scales, and the sampler's
+            statistics. Each array has `CHUNK` rows, of which the first are filled.
+    """
     kernel = chain.kernel()
     if not isinstance(kernel, EllipticalSlice):  # NumPyro's kernels build themselves in init
         kernel.init(state.rng_key, chain.num_warmup, state.z, (), {})
-    problem = chain.target.problem
+    problem, num_draws, thinning = chain.target.problem, plan[0], plan[1]
 
     def record(state: Any) -> tuple[Values, dict[str, Array]]:
         free = {name: state.z[name] for name in problem.start if name in state.z}
@@ -67,23 +89,29 @@ def advance_chain(chain: Chain, state: Any, plan: Any) -> tuple[Any, Any]:
         return state.z | {name: values[name] for name in free}, _statistics(state)
 
     def transition(index: Array, carry: Any) -> Any:
-        state, (draws, stats) = _strongly_typed(kernel.sample(carry[0], (), {})), carry[1]
-        slot, latest = index // plan[1], record(state)
-        if "diverging" in stats:  # thinning must not hide one
-            latest[1]["diverging"] |= stats["diverging"][slot]
-        return state, jax.tree.map(lambda all, one: all.at[slot].set(one), (draws, stats), latest)
+        state, (draws, stats) = carry
+        state = _strongly_typed(kernel.sample(state, (), {}))
+        slot = index // thinning  # each transition overwrites the slot, so its last one remains
+        new_draw, new_stats = record(state)
+        if "diverging" in stats:  # thinning must not hide a divergence
+            new_stats["diverging"] |= stats["diverging"][slot]
+        recorded = jax.tree.map(
+            lambda rows, row: rows.at[slot].set(row), (draws, stats), (new_draw, new_stats)
+        )
+        return state, recorded
 
     blank = jax.tree.map(lambda x: jnp.zeros((CHUNK, *x.shape), x.dtype), record(state))
-    found: tuple[Any, Any] = lax.fori_loop(0, plan[0] * plan[1], transition, (state, blank))
-    return found
+    end: tuple[Any, Any] = lax.fori_loop(0, num_draws * thinning, transition, (state, blank))
+    return end
 
 
 def _statistics(state: Any) -> dict[str, Array]:
-    if hasattr(state, "block_states"):
+    """The last transition's statistics, under ArviZ's names, for a state of any of our kernels."""
+    if hasattr(state, "block_states"):  # Gibbs
         ellipse, nuts = map(_statistics, state.block_states)
-        nuts.pop("energy")  # that of one block, which the other block changes
+        nuts.pop("energy")  # it covers one block only, and the other block changes it
         return ellipse | nuts
-    if not hasattr(state, "diverging"):
+    if not hasattr(state, "diverging"):  # an ellipse
         return {"n_proposals": state.num_steps}
     return {
         "diverging": state.diverging,
@@ -95,6 +123,6 @@ def _statistics(state: Any) -> dict[str, Array]:
 
 
 def _strongly_typed[T](state: T) -> T:
-    """Weak types would make the first chunk compile apart from the rest."""
+    """The state without JAX's weak types, which would make the first chunk compile on its own."""
     result: T = jax.tree.map(lambda x: lax.convert_element_type(x, jnp.result_type(x)), state)
     return result

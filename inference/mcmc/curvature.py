@@ -30,9 +30,9 @@ from ambigp.inference.trace.density import Density, values_and_slopes
 MOST_VALUES = 5000
 """The most unknowns for which a full covariance is worth its P² cost in every transition."""
 
-_PAIRS_BY_ROUND = 2, 8  # of antithetic draws, over which the Hessian is averaged
+_PAIRS_BY_ROUND = 2, 8  # pairs of opposite draws, over which each round averages the Hessian
 _MISMATCH_DRAWS = 128
-_SMALL_MISMATCH = 1.0  # at which most first proposals are accepted
+_SMALL_MISMATCH = 1.0  # below this, most first proposals are accepted
 
 
 def with_full_curvature(target: Density, guide: Gaussian) -> Gaussian:

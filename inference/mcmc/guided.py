@@ -24,13 +24,18 @@ from ambigp.inference.runtime.progress import Advance
 from ambigp.inference.runtime.vectors import Values, ravel, unravel
 from ambigp.inference.trace.density import Density
 
-_FEW_VALUES = 256  # for which a transition is so quick that chunks should be longer
-_JUMP_PER_DRAW = 0.4  # at which about five draws are worth an independent one
+_FEW_VALUES = 256  # with so few unknowns, transitions are quick and chunks are longer
+_JUMP_PER_DRAW = 0.4  # the `jumps` between two draws, at which about five are worth one independent
 _MOST_THINNING = 20
 
 
-class _State(NamedTuple):
-    """Standard normal values and the guide's offsets for them [2, P], and log(density / guide)."""
+class _ChainState(NamedTuple):
+    """Where a guided chain is.
+
+    Attributes:
+        point: [2, P]: standard normal values, and the guide's offsets from its mean for them.
+        log_likelihood: log(density / guide) there, up to a constant.
+    """
 
     point: Any
     log_likelihood: Any
@@ -41,7 +46,7 @@ class _Trace(NamedTuple):
 
     Attributes:
         offsets: [transitions, P], the points that they reached, less the guide's mean.
-        proposals: [transitions].
+        proposals: [transitions], the number of proposals that each made.
         jumps: [transitions], half the mean squared change in the standard normal values. That is
             about 1 - cos θ for the accepted angle θ, and so 1 between independent draws.
     """
@@ -56,8 +61,8 @@ class GuidedChain:
 
     def __init__(self, target: Density, guide: Gaussian, rng: np.random.Generator) -> None:
         self.target, self.guide, self.rng = target, guide, rng
-        # The first finite proposal is accepted.
-        self.state = _State(self._points(1)[0], np.array(-np.inf))
+        # With a log likelihood of -inf, the first finite proposal is accepted.
+        self.state = _ChainState(self._points(1)[0], np.array(-np.inf))
 
     def warm_up(self, transitions: int, advance: Advance) -> NDArray[np.float64]:
         """Make some transitions, and give the `jumps` of the later half of them."""
@@ -71,11 +76,11 @@ class GuidedChain:
         """Each site's values [draws, ...], `thinning` transitions apart, and their statistics."""
         offsets, proposals, done = [], [], 0
         for trace in self._run(draws * thinning):
-            kept = np.flatnonzero((done + 1 + np.arange(len(trace.jumps))) % thinning == 0)
-            offsets.append(trace.offsets[kept])
-            proposals.append(trace.proposals[kept])
+            retained = np.flatnonzero((done + 1 + np.arange(len(trace.jumps))) % thinning == 0)
+            offsets.append(trace.offsets[retained])
+            proposals.append(trace.proposals[retained])
             done += len(trace.jumps)
-            advance(len(kept), "")
+            advance(len(retained), "")
         by_site = unravel((ravel(self.guide.mean) + np.concatenate(offsets)).T, self.guide.mean)
         values = {name: np.moveaxis(site, -1, 0) for name, site in by_site.items()}
         return values, {"n_proposals": np.concatenate(proposals)}
@@ -108,23 +113,35 @@ def thinning_for(jumps: NDArray[np.float64]) -> int:
 
 @jit
 def _advance(
-    target: Density, mean: Any, state: _State, noise: Any, uniform: Any, count: Any
-) -> tuple[_State, _Trace]:
-    """Make `count` transitions, which fill the first rows of a trace as long as `noise`."""
+    target: Density, mean: Any, state: _ChainState, noise: Any, uniform: Any, count: Any
+) -> tuple[_ChainState, _Trace]:
+    """Make `count` transitions in one compiled loop.
+
+    Args:
+        target: The log posterior.
+        mean: The guide's flat mean, [P].
+        state: Where the chain is.
+        noise: A draw ν from the guide for each transition, [rows, 2, P], in the form of a `point`.
+        uniform: The random numbers that `step` takes, with a row for each transition.
+        count: At most `rows`. It is an array, so that other numbers compile nothing.
+
+    Returns:
+        The new state, and a trace of `rows` rows, of which the first `count` are filled.
+    """
 
     def evaluate(point: Array) -> tuple[Array, Array]:
         white, offset = point
         return target(unravel(mean + offset, target.start)) + white @ white / 2, point
 
-    def transition(i: Array, carry: tuple[_State, _Trace]) -> tuple[_State, _Trace]:
+    def transition(i: Array, carry: tuple[_ChainState, _Trace]) -> tuple[_ChainState, _Trace]:
         (point, log_likelihood), trace = carry
         move = step(uniform[i], Ellipse(point, noise[i], evaluate), point, log_likelihood)
-        white, offset = move.kept
+        white, offset = move.payload
         row = _Trace(offset, move.proposals, jnp.mean((white - point[0]) ** 2) / 2)
         trace = jax.tree.map(lambda rows, value: rows.at[i].set(value), trace, row)
-        return _State(move.kept, move.log_likelihood), trace
+        return _ChainState(move.payload, move.log_likelihood), trace
 
     rows = len(noise)
     blank = _Trace(jnp.zeros((rows, len(mean))), jnp.zeros(rows, int), jnp.zeros(rows))
-    end: tuple[_State, _Trace] = lax.fori_loop(0, count, transition, (state, blank))
+    end: tuple[_ChainState, _Trace] = lax.fori_loop(0, count, transition, (state, blank))
     return end

@@ -20,11 +20,13 @@ from ambigp.inference.method import MOST_JOINT_WEIGHTS, Method, Result
 from ambigp.inference.posterior import Draws, Gaussian
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.compilation import to_device
+from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.density import Density, density
 from ambigp.inference.trace.problem import Problem
 
+# How far from the starting values a chain may begin, tried in turn.
 _START_RADII = 1.0, 0.1, 0.01, 1e-3, 1e-4
-_START_SLACK = 1e4
+_START_SLACK = 1e4  # how many times lower than the centre's a start's log density may be
 
 
 class MCMC(Method):
@@ -90,16 +92,7 @@ class MCMC(Method):
         gaussian = target.gaussian_sites
         if self.sampler == "elliptical" and not gaussian:
             raise UnsupportedModelError("the model has no Gaussian site; use MCMC('nuts')")
-        guide = None
-        if optimum is not None and guided:
-            assert isinstance(optimum.posterior, Gaussian)
-            guide = optimum.posterior.dense() if self.sampler == "nuts" else optimum.posterior
-            if self.sampler == "elliptical":
-                if "gap" in optimum.stats:  # it is at the mode
-                    guide = recentred(density(target.problem, optimum.fixed), guide)
-                elif problem.coupled:
-                    guide = with_full_curvature(density(target.problem, optimum.fixed), guide)
-                guide = guide.marginal(gaussian)
+        guide = self._guide_from(optimum, target.problem, gaussian) if optimum and guided else None
         rngs = [np.random.default_rng([seed, index]) for index in range(self.num_chains)]
         total = self.num_chains * (self.num_warmup + self.num_samples)
         with progress.task(self.name, total) as advance:
@@ -107,8 +100,14 @@ class MCMC(Method):
             if guide is not None and self.sampler == "elliptical" and all_gaussian:
                 chains = self._guided_chains(target, guide, rngs, advance)
             else:
-                settings = tuple(gaussian), int(self.num_warmup), float(self.target_accept)
-                chain = Chain(target, to_device(guide), self.sampler, *settings)
+                chain = Chain(
+                    target,
+                    to_device(guide),
+                    self.sampler,
+                    gaussian=tuple(gaussian),
+                    num_warmup=int(self.num_warmup),
+                    target_accept=float(self.target_accept),
+                )
                 chains = [self._sample(chain, guide, rng, advance) for rng in rngs]
         draws = Draws(*jax.tree.map(lambda *parts: np.stack(parts), *chains))
         stats, failures = assess(draws)
@@ -117,15 +116,30 @@ class MCMC(Method):
         return Result(draws, fixed, None, {}, failures, stats | {"guided": int(guided)})
 
     def _approximation(self, problem: Problem) -> tuple[Result | None, bool]:
-        """The source of the learned hyperparameters, and whether it is also the guide."""
+        """A Gaussian fit, if one is needed, and whether it is to be the guide.
+
+        Even where it is no guide, it supplies the values of the learned hyperparameters.
+        """
         if self.guide in ("ep", "laplace"):
-            kind = EP if self.guide == "ep" else Laplace
-            return kind(hyperparameters="mode").run(problem, seed=0), True
-        wanted = self.guide == "auto" and self.sampler == "elliptical"
-        if not (wanted or problem.roles.learned):
+            method_class = EP if self.guide == "ep" else Laplace
+            return method_class(hyperparameters="mode").run(problem, seed=0), True
+        wants_guide = self.guide == "auto" and self.sampler == "elliptical"
+        if not (wants_guide or problem.roles.learned):
             return None, False
-        found = approximate(problem, required=bool(problem.roles.learned))
-        return found, wanted and found is not None
+        result = approximate(problem, required=bool(problem.roles.learned))
+        return result, wants_guide and result is not None
+
+    def _guide_from(self, approximation: Result, problem: Problem, gaussian: list[str]) -> Gaussian:
+        """The guide that suits the sampler: dense for NUTS, or over the `gaussian` sites alone."""
+        guide = approximation.posterior
+        assert isinstance(guide, Gaussian)
+        if self.sampler == "nuts":
+            return guide.dense()
+        if "gap" in approximation.stats:  # Laplace's Gaussian is at the mode, and not at the mean
+            guide = recentred(density(problem, approximation.fixed), guide)
+        elif problem.coupled:
+            guide = with_full_curvature(density(problem, approximation.fixed), guide)
+        return guide.marginal(gaussian)
 
     def _guided_chains(
         self,
@@ -133,7 +147,7 @@ class MCMC(Method):
         guide: Gaussian,
         rngs: list[np.random.Generator],
         advance: progress.Advance,
-    ) -> list[Any]:
+    ) -> list[tuple[Values, dict[str, Any]]]:
         """Each chain's draws and statistics. All warm up first, so that they share one thinning."""
         chains = [GuidedChain(target, guide, rng) for rng in rngs]
         jumps = np.concatenate([chain.warm_up(self.num_warmup, advance) for chain in chains])
@@ -146,18 +160,20 @@ class MCMC(Method):
         guide: Gaussian | None,
         rng: np.random.Generator,
         advance: progress.Advance,
-    ) -> Any:
+    ) -> tuple[Values, dict[str, Any]]:
+        """Run one chain of a NumPyro kernel, and give its draws and statistics after warm-up."""
         spacing = 1 if self.thinning == "auto" else self.thinning
         state = _first_state(chain, guide, rng)
-        kept: list[Any]
+        chunks: list[Any]
         for count, thinning in ((self.num_warmup, 1), (self.num_samples, spacing)):
-            kept = []  # so the warm-up's draws are dropped
+            chunks = []  # so the warm-up's draws are dropped
             for first in range(0, count, CHUNK):
                 size = min(CHUNK, count - first)
-                state, found = advance_chain(chain, state, np.array([size, thinning]))
-                kept.append(jax.tree.map(lambda x, size=size: np.asarray(x)[:size], found))
+                state, chunk = advance_chain(chain, state, np.array([size, thinning]))
+                chunks.append(jax.tree.map(lambda x, size=size: np.asarray(x)[:size], chunk))
                 advance(size, "")
-        return jax.tree.map(lambda *parts: np.concatenate(parts), *kept)
+        draws, stats = jax.tree.map(lambda *parts: np.concatenate(parts), *chunks)
+        return draws, stats
 
 
 def _first_state(chain: Chain, guide: Gaussian | None, rng: np.random.Generator) -> Any:

@@ -33,8 +33,13 @@ type Model = Callable[[], Any]
 """A model that is bound to its arguments."""
 
 
-class Point(NamedTuple):
-    """The sites' values, and their standardised form [P] under a guide."""
+class ChainPoint(NamedTuple):
+    """Where a chain is.
+
+    Attributes:
+        z: The sampled sites' values, under NumPyro's name for them.
+        white: The standard normal noise [P] from which the guide gives `z`; None without a guide.
+    """
 
     z: dict[str, Array]
     white: Array | None
@@ -47,39 +52,41 @@ def is_gaussian(site: Message) -> bool:
 
 
 def sites_at(model: Model, z: Values | Callable[[Message], Any]) -> dict[str, Message]:
-    """The model's trace with its latent sites set to `z`."""
-    given = {"substitute_fn": z} if callable(z) else {"data": dict(z)}
-    sites: dict[str, Message] = handlers.trace(handlers.substitute(model, **given)).get_trace()
+    """The model's trace with its latent sites set to `z`: values, or a function of a site."""
+    substitution = {"substitute_fn": z} if callable(z) else {"data": dict(z)}
+    sites: dict[str, Message] = handlers.trace(
+        handlers.substitute(model, **substitution)
+    ).get_trace()
     return sites
 
 
 def log_density(sites: dict[str, Message], without: Container[str] = ()) -> Array:
-    """The sum over the sample sites that are not named in `without`."""
-    kept = [s for name, s in sites.items() if s["type"] == "sample" and name not in without]
-    return sum((_log_prob(site) for site in kept), jnp.zeros(()))
+    """The total log density of a trace's sample sites, leaving out those named in `without`."""
+    counted = [s for name, s in sites.items() if s["type"] == "sample" and name not in without]
+    return sum((_log_prob(site) for site in counted), jnp.zeros(()))
 
 
-def around_prior(key: Array, model: Model, point: Point) -> Ellipse:
+def around_prior(key: Array, model: Model, point: ChainPoint) -> Ellipse:
     """An ellipse around the prior's mean, for sites whose priors do not depend on one another."""
     sites = sites_at(model, point.z)
     keys = dict(zip(sorted(point.z), jax.random.split(key, len(point.z)), strict=True))
     mean = {name: unwrapped(sites[name]["fn"]).mean for name in keys}
     noise = {name: sites[name]["fn"].sample(keys[name]) - mean[name] for name in keys}
 
-    def evaluate(offset: Values) -> tuple[Array, Point]:
+    def evaluate(offset: Values) -> tuple[Array, ChainPoint]:
         z = {name: mean[name] + offset[name] for name in keys}
-        return log_density(sites_at(model, z), without=z), Point(z, None)
+        return log_density(sites_at(model, z), without=z), ChainPoint(z, None)
 
     return Ellipse({name: point.z[name] - mean[name] for name in keys}, noise, evaluate)
 
 
-def around_hierarchy(key: Array, model: Model, point: Point) -> Ellipse:
+def around_hierarchy(key: Array, model: Model, point: ChainPoint) -> Ellipse:
     """An ellipse for any Gaussian sites, in their non-centred form, which is standard normal."""
     sites = sites_at(model, point.z)
     white = {name: _whiten(unwrapped(sites[name]["fn"]), value) for name, value in point.z.items()}
     flat, unflatten = ravel_pytree(white)
 
-    def evaluate(flat: Array) -> tuple[Array, Point]:
+    def evaluate(flat: Array) -> tuple[Array, ChainPoint]:
         white = unflatten(flat)
 
         def colour(site: Message) -> Array | None:
@@ -88,26 +95,37 @@ def around_hierarchy(key: Array, model: Model, point: Point) -> Ellipse:
 
         sites = sites_at(model, colour)
         z = {name: sites[name]["value"] for name in white}
-        return log_density(sites, without=z), Point(z, None)
+        return log_density(sites, without=z), ChainPoint(z, None)
 
     return Ellipse(flat, jax.random.normal(key, flat.shape, flat.dtype), evaluate)
 
 
-def around_guide(key: Array, model: Model, point: Point, guide: Gaussian) -> Ellipse:
-    """Take the guide q as the prior, and likelihood × prior / q as the likelihood."""
+def around_guide(key: Array, model: Model, point: ChainPoint, guide: Gaussian) -> Ellipse:
+    """An ellipse that takes the guide q as the prior, and likelihood × prior / q as likelihood.
+
+    Its points are pairs: standard normal values, and the guide's offsets for them. Both move along
+    the ellipse together, so a proposal needs no product with the guide's root.
+
+    Args:
+        key: For the draw of ν.
+        model: The model, bound to its arguments.
+        point: The present point, which must have its `white`.
+        guide: The Gaussian q, over exactly the sites of `point`.
+    """
     assert point.white is not None
     mean, unflatten = ravel_pytree(guide.mean)
     noise = jax.random.normal(key, mean.shape, mean.dtype)
 
-    def evaluate(pair: tuple[Array, Array]) -> tuple[Array, Point]:
-        candidate = Point(unflatten(mean + pair[1]), pair[0])
+    def evaluate(pair: tuple[Array, Array]) -> tuple[Array, ChainPoint]:
+        white, offset = pair
+        candidate = ChainPoint(unflatten(mean + offset), white)
         return log_likelihood(model, candidate), candidate
 
     position = (point.white, ravel_pytree(point.z)[0] - mean)
     return Ellipse(position, (noise, guide.offsets(noise)), evaluate)
 
 
-def log_likelihood(model: Model, point: Point) -> Array:
+def log_likelihood(model: Model, point: ChainPoint) -> Array:
     """The log likelihood at `point`; under a guide q, log(likelihood × prior / q) + a constant."""
     if point.white is None:
         return log_density(sites_at(model, point.z), without=point.z)
@@ -121,6 +139,7 @@ def standardise(guide: Gaussian, z: Values) -> Array:
 
 
 def _log_prob(site: Message) -> Array:
+    """A sample site's total log density, times its NumPyro `scale` if it has one."""
     density = site["fn"].log_prob(jnp.asarray(site["value"]))
     return jnp.sum(density if site["scale"] is None else density * site["scale"])
 

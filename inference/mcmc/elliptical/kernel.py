@@ -15,7 +15,7 @@ from numpyro.util import is_prng_key
 
 from ambigp.inference.errors import UnsupportedModelError
 from ambigp.inference.mcmc.elliptical import ellipses
-from ambigp.inference.mcmc.elliptical.ellipses import Model, Point
+from ambigp.inference.mcmc.elliptical.ellipses import ChainPoint, Model
 from ambigp.inference.mcmc.elliptical.step import MOST_PROPOSALS, step
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime.vectors import Values
@@ -30,10 +30,10 @@ class EllipticalSliceState(NamedTuple):
 
     Attributes:
         z: The sites' values.
-        white: Their standardised form under the guide, if there is one.
-        log_likelihood: At `z`. Under a guide q, it is that of likelihood × prior / q.
+        white: The standard normal noise from which the guide gives `z`, if there is a guide.
+        log_likelihood: The log likelihood at `z`; under a guide q, log(likelihood × prior / q).
         num_steps: The likelihood evaluations that the last transition took.
-        rng_key: For the next transition.
+        rng_key: The key for the next transition.
     """
 
     z: dict[str, Array]
@@ -88,7 +88,7 @@ class EllipticalSlice(MCMCKernel):
     @staticmethod
     def gaussian_sites(trace: dict[str, Message]) -> list[str]:
         """The names of a trace's latent Gaussian sites."""
-        return [name for name in _latent(trace) if ellipses.is_gaussian(trace[name])]
+        return [name for name in _latent_sites(trace) if ellipses.is_gaussian(trace[name])]
 
     def init(
         self,
@@ -98,6 +98,11 @@ class EllipticalSlice(MCMCKernel):
         model_args: tuple[Any, ...],
         model_kwargs: dict[str, Any] | None,
     ) -> EllipticalSliceState:
+        """The first state, with a finite likelihood. A batch of keys gives a batch of chains.
+
+        Sites that `init_params` lacks are drawn from the guide or the prior. `num_warmup` is
+        ignored, since there is nothing to tune.
+        """
         start = partial(self._start, self._bound(model_args, model_kwargs))
         state = (start if is_prng_key(rng_key) else jax.vmap(start))(rng_key, init_params)
         if is_concrete(state.log_likelihood) and not jnp.isfinite(state.log_likelihood).all():
@@ -113,6 +118,7 @@ class EllipticalSlice(MCMCKernel):
         model_args: tuple[Any, ...],
         model_kwargs: dict[str, Any] | None,
     ) -> EllipticalSliceState:
+        """Make one transition of the chain, or of each chain in a batch."""
         move = partial(self._move, self._bound(model_args, model_kwargs))
         return (move if is_prng_key(state.rng_key) else jax.vmap(move))(state)
 
@@ -122,12 +128,14 @@ class EllipticalSlice(MCMCKernel):
         model_args: tuple[Any, ...],
         model_kwargs: dict[str, Any] | None,
     ) -> EllipticalSliceState:
+        """The state with its likelihood recomputed, as after another Gibbs block has moved."""
         log_likelihood = _log_likelihood(
-            self._bound(model_args, model_kwargs), Point(state.z, state.white)
+            self._bound(model_args, model_kwargs), ChainPoint(state.z, state.white)
         )
         return state._replace(log_likelihood=log_likelihood)
 
     def wrap_model(self, wrapper: Callable[..., Any]) -> Self:
+        """A copy of the kernel for the model `wrapper(model)`."""
         wrapped = copy.copy(self)
         wrapped.model = wrapper(self.model)
         return wrapped
@@ -135,6 +143,8 @@ class EllipticalSlice(MCMCKernel):
     def postprocess_fn(
         self, model_args: tuple[Any, ...], model_kwargs: dict[str, Any] | None
     ) -> Callable[[Values], Values]:
+        """A function that adds the model's deterministic sites to a draw."""
+
         def with_deterministic(z: Values) -> Values:
             sites = ellipses.sites_at(self._bound(model_args, model_kwargs), z)
             return {
@@ -147,45 +157,54 @@ class EllipticalSlice(MCMCKernel):
     def get_constrain_fn(
         self, model_args: tuple[Any, ...], model_kwargs: dict[str, Any] | None
     ) -> Callable[[Values], Values]:
+        """The identity, since Gaussian sites have no constraints."""
         return lambda z: z
 
     def get_diagnostics_str(self, state: EllipticalSliceState) -> str:
+        """What NumPyro's progress bar shows of the last transition."""
         return f"{state.num_steps} proposals"
 
     def _bound(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Model:
         return lambda: self.model(*args, **(kwargs or {}))
 
-    def _start(self, model: Model, key: Array, given: Values | None) -> EllipticalSliceState:
-        """Draw from the guide or the prior until the likelihood is finite."""
+    def _start(self, model: Model, key: Array, init_params: Values | None) -> EllipticalSliceState:
+        """Draw the sites that `init_params` lacks, again if the likelihood is not finite."""
 
-        def draw(attempt: Array) -> tuple[Array, Point, Array]:
+        def draw(attempt: Array) -> tuple[Array, ChainPoint, Array]:
             guide_key, prior_key = jax.random.split(jax.random.fold_in(key, attempt))
-            z = dict(given or {})
+            z = dict(init_params or {})
             if self.guide is not None:
                 z = self.guide.colour(jax.random.normal(guide_key, (self.guide.size,))) | z
             sites = ellipses.sites_at(handlers.seed(model, prior_key), z)
             self._check(sites)
-            z = {name: jnp.asarray(sites[name]["value"], float) for name in _latent(sites)}
-            point = Point(z, None if self.guide is None else ellipses.standardise(self.guide, z))
+            z = {name: jnp.asarray(sites[name]["value"], float) for name in _latent_sites(sites)}
+            point = ChainPoint(
+                z, None if self.guide is None else ellipses.standardise(self.guide, z)
+            )
             return attempt + 1, point, _log_likelihood(model, point)
 
+        def must_retry(last_draw: tuple[Array, ChainPoint, Array]) -> Array:
+            attempts, _, log_likelihood = last_draw
+            return jnp.isinf(log_likelihood) & (attempts < _STARTING_TRIES)
+
         draw = jax.jit(draw)
-        first = jnp.zeros((), int)
-        _, blank, log_likelihood = jax.tree.map(jnp.zeros_like, jax.eval_shape(draw, first))
+        zero = jnp.zeros((), int)
+        _, blank, log_likelihood = jax.tree.map(jnp.zeros_like, jax.eval_shape(draw, zero))
         _, point, log_likelihood = lax.while_loop(
-            lambda found: jnp.isinf(found[2]) & (found[0] < _STARTING_TRIES),
-            lambda found: draw(found[0]),
-            (first, blank, log_likelihood - jnp.inf),
+            must_retry,
+            lambda last_draw: draw(last_draw[0]),
+            (zero, blank, log_likelihood - jnp.inf),
         )
         key = jax.random.fold_in(key, _STARTING_TRIES)
-        return EllipticalSliceState(point.z, point.white, log_likelihood, first, key)
+        return EllipticalSliceState(point.z, point.white, log_likelihood, zero, key)
 
     def _move(self, model: Model, state: EllipticalSliceState) -> EllipticalSliceState:
+        """One transition of one chain, on the kind of ellipse that suits the model."""
         key, noise_key, slice_key = jax.random.split(state.rng_key, 3)
-        point = Point(state.z, state.white)
+        point = ChainPoint(state.z, state.white)
         if self.guide is not None:
             ellipse = ellipses.around_guide(noise_key, model, point, self.guide)
-        elif _hierarchical(model, state.z):
+        elif _is_hierarchical(model, state.z):
             ellipse = ellipses.around_hierarchy(noise_key, model, point)
         else:
             ellipse = ellipses.around_prior(noise_key, model, point)
@@ -196,7 +215,8 @@ class EllipticalSlice(MCMCKernel):
         return EllipticalSliceState(point.z, point.white, log_likelihood, proposals, key)
 
     def _check(self, sites: dict[str, Message]) -> None:
-        latent, gaussian = _latent(sites), self.gaussian_sites(sites)
+        """Refuse a trace unless its latent sites are all Gaussian, and are those of any guide."""
+        latent, gaussian = _latent_sites(sites), self.gaussian_sites(sites)
         if not latent:
             raise UnsupportedModelError("the model has no latent site to sample")
         if unsupported := [name for name in latent if name not in gaussian]:
@@ -210,17 +230,17 @@ class EllipticalSlice(MCMCKernel):
             )
 
 
-def _latent(sites: dict[str, Message]) -> list[str]:
+def _latent_sites(sites: dict[str, Message]) -> list[str]:
     return [name for name, s in sites.items() if s["type"] == "sample" and not s["is_observed"]]
 
 
-def _log_likelihood(model: Model, point: Point) -> Array:
+def _log_likelihood(model: Model, point: ChainPoint) -> Array:
     """The log likelihood, with -inf in place of any value that is not finite."""
     log_likelihood = ellipses.log_likelihood(model, point)
     return jnp.where(jnp.isfinite(log_likelihood), log_likelihood, -jnp.inf)
 
 
-def _hierarchical(model: Model, z: Values) -> bool:
+def _is_hierarchical(model: Model, z: Values) -> bool:
     """Whether any of the sites' priors depends on another of them."""
 
     def priors(**values: Array) -> list[Array]:

@@ -24,7 +24,8 @@ class Ellipse(NamedTuple):
     Attributes:
         position: The present point, a pytree with a Gaussian prior of mean zero.
         noise: An independent draw from that prior.
-        evaluate: Gives a point's log likelihood, and whatever should be kept of that point.
+        evaluate: Gives a point's log likelihood, and a payload: any pytree that the caller
+            wants back if that point is accepted.
     """
 
     position: Any
@@ -33,9 +34,15 @@ class Ellipse(NamedTuple):
 
 
 class Move(NamedTuple):
-    """What was kept of the chain's point, its log likelihood, and the proposals made."""
+    """The outcome of a transition.
 
-    kept: Any
+    Attributes:
+        payload: What `Ellipse.evaluate` gave for the point at which the chain now is.
+        log_likelihood: The log likelihood of that point.
+        proposals: The number of proposals that were made.
+    """
+
+    payload: Any
     log_likelihood: Array
     proposals: Array
 
@@ -50,7 +57,7 @@ class _Search(NamedTuple):
     high: Array
 
 
-def step(uniform: Array, ellipse: Ellipse, kept: Any, log_likelihood: Array) -> Move:
+def step(uniform: Array, ellipse: Ellipse, payload: Any, log_likelihood: Array) -> Move:
     """Shrink a bracket of angles until a proposal lies on the slice.
 
     A proposal whose likelihood is NaN or infinite is rejected.
@@ -59,15 +66,15 @@ def step(uniform: Array, ellipse: Ellipse, kept: Any, log_likelihood: Array) -> 
         uniform: Random numbers in [0, 1): two, and one for each proposal that is allowed. After
             so many the chain stays where it is, at the point that the bracket shrinks towards.
         ellipse: The result of step 1, which chooses the ellipse by drawing ν from the prior.
-        kept: What `ellipse.evaluate` keeps of the present point; a pytree.
-        log_likelihood: That of the present point.
+        payload: What `ellipse.evaluate` would give for the present point.
+        log_likelihood: The log likelihood of the present point.
     """
     max_proposals = len(uniform) - 2
     # 2. The log-likelihood threshold: log y = log L(f) + log u.
     threshold = log_likelihood + jnp.log1p(-uniform[-1])
     # 3. The first angle, which also defines the bracket.
     angle = 2 * jnp.pi * uniform[-2]
-    stay = Move(kept, log_likelihood, jnp.zeros((), int))
+    stay = Move(payload, log_likelihood, jnp.zeros((), int))
     start = _Search(stay, jnp.array(False), angle, angle - 2 * jnp.pi, angle)
 
     def propose(search: _Search) -> _Search:
@@ -80,7 +87,7 @@ def step(uniform: Array, ellipse: Ellipse, kept: Any, log_likelihood: Array) -> 
         # 5, 6. Accept f' if log L(f') > log y.
         proposed, candidate = ellipse.evaluate(point)
         accept = jnp.isfinite(proposed) & (proposed > threshold)
-        chosen = jax.tree.map(lambda new, old: jnp.where(accept, new, old), candidate, move.kept)
+        chosen = jax.tree.map(lambda new, old: jnp.where(accept, new, old), candidate, move.payload)
         moved = Move(chosen, jnp.where(accept, proposed, move.log_likelihood), move.proposals + 1)
         # 7, 8. Otherwise shrink the bracket towards θ = 0, which is f.
         low, high = jnp.where(angle < 0, angle, low), jnp.where(angle < 0, high, angle)

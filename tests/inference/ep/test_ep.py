@@ -12,7 +12,7 @@ from support import REFERENCE, coin_flip_data, reference_case, reference_fit
 
 import ambigp as ag
 from ambigp.inference.ep.fixed_point import iterate
-from ambigp.inference.ep.solver import State
+from ambigp.inference.ep.solver import SiteState
 from ambigp.inference.ep.sweep import Sweep, flat_sites
 from ambigp.inference.runtime import blocks
 from ambigp.inference.runtime.compilation import numerics
@@ -82,7 +82,7 @@ def test_evidence_gradient_with_groups_and_two_predictors_that_share_latents():
 def assert_gradient_is_right(model, data, names):
     problem = trace_model(Call(model, (), data, {}))
     solver, free = ag.EP(tol=1e-11)._solver(problem, 1.0), problem.hyperparameter_start
-    state = State(flat_sites(problem), warm=False)
+    state = SiteState(flat_sites(problem), warm=False)
     state = state._replace(sites=solver.sites(free, state, solver.tol))
     gradient = solver.evaluate(free, state).gradient
 
