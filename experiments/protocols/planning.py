@@ -37,7 +37,7 @@ class Settings:
     round_size: float = 0.22
     rounds: int = 9
     checked: int = 5
-    repeats: int = 5
+    repeats: int = 4
     seed: int = 0
 
 
@@ -57,7 +57,7 @@ def report(results: Results) -> Report:
     """Accuracies are in per cent, and votes are for each item.
 
     `planned` and `forecast` are those after the checked round, which makes `votes`. `saved` is the
-    share of three votes an item that is left when the planned curve first reaches their accuracy.
+    share of three votes an item that is left when the planned curve rises to theirs for good.
     """
     scores, by = ["votes", "accuracy", "forecast"], ["method", "round", "seed"]
     overall = results.table.groupby(by, sort=False)[[*scores, "converged"]].mean().reset_index()
@@ -82,8 +82,9 @@ def report(results: Results) -> Report:
 
 
 def _votes_to_reach(curve: pd.DataFrame, accuracy: float) -> float:
-    """The votes an item at which a `curve` first has that `accuracy`; NaN if it never does."""
-    if not (reached := curve["accuracy"].to_numpy() >= accuracy).any():
+    """The votes an item from which a `curve` stays at that `accuracy`; NaN if it ends below."""
+    least_from_here = curve["accuracy"][::-1].cummin()[::-1].to_numpy()
+    if not (reached := least_from_here >= accuracy).any():
         return np.nan
     around = curve.iloc[max(reached.argmax() - 1, 0) : reached.argmax() + 1]
     return float(np.interp(accuracy, around["accuracy"], around["votes"]))

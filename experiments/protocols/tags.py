@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from sklearn.metrics import average_precision_score, log_loss
 
 import ambigp as ag
@@ -18,6 +19,11 @@ from ambigp.io.tags import NO_TAGS, tag_sets
 
 _RECALLS = {f"annotator {a}": float(r) for a, r in enumerate(np.linspace(0.5, 0.95, 10))}
 _PANEL = 3
+_SCORES = {"average_precision": average_precision_score, "log_loss": log_loss}
+_RESAMPLINGS = 200
+
+type Floats = NDArray[np.float64]
+type Flags = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -59,36 +65,63 @@ def plan(settings: Settings, data: Path | None) -> list[Run]:
 
 
 def report(results: Results) -> Report:
-    """`timing.csv` has CPU seconds: of a new process's `first` fit, and of the same `again`."""
-    is_timed = results.table["set"] == "timed"
-    scores = results.table[~is_timed].set_index(["method", "tag"])[
-        ["average_precision", "log_loss"]
-    ]
-    means = scores.groupby("method").mean().assign(tag="Mean").set_index("tag", append=True)
+    """`timing.csv` has CPU seconds: of a new process's `first` fit, and of the same `again`.
+
+    The `_se` of a score is that of the methods' difference, over resamplings of the test items.
+    """
+    is_timed, columns = results.table["set"] == "timed", [*_SCORES, *(f"{k}_se" for k in _SCORES)]
+    summary = results.table[~is_timed].set_index(["tag", "method"])[columns]
     timing = results.table[is_timed].set_index("method")[["first", "again"]]
-    return {"summary.csv": pd.concat([scores, means]), "timing.csv": timing}
+    return {"summary.csv": summary, "timing.csv": timing}
 
 
-def _compare(X: pd.DataFrame, votes: pd.DataFrame, is_training: np.ndarray, fewest: int) -> Outcome:
+def _compare(X: pd.DataFrame, votes: pd.DataFrame, is_training: Flags, fewest: int) -> Outcome:
     train, test = X[is_training], X[~is_training]
     fitted = ag.MultiLabelClassifier().fit(train, votes[votes["item"].isin(train.index)])
-    ours = pd.DataFrame(fitted.predict_proba(test), test.index, fitted.classes_)
-    tags_by_label, rows = tag_sets(votes["label"].unique()), list[Row]()
-    for tag in fitted.classes_.tolist():
-        is_ticked = votes["label"].map({label: tag in t for label, t in tags_by_label.items()})
-        share = is_ticked.groupby(votes["item"]).mean()
-        majority = share[share != 0.5] > 0.5
-        known, scored = (majority[majority.index.isin(part.index)] for part in (train, test))
-        if known.sum() < fewest:
-            continue
-        theirs = logistic().fit(X.loc[known.index], known).predict_proba(X.loc[scored.index])[:, 1]
-        for method, chances in (("ambigp", ours.loc[scored.index, tag]), ("logistic", theirs)):
-            scores = {
-                "average_precision": average_precision_score(scored, chances),
-                "log_loss": log_loss(scored, chances),
-            }
-            rows.append({"method": method, "tag": tag, **scores})
-    return Outcome(rows)
+    majority = _majorities(votes, fitted.classes_.tolist()).reindex(X.index)
+    tags = majority.columns[majority[is_training].sum() >= fewest]
+
+    def by_logistic(tag: str) -> Floats:
+        known = majority[tag][is_training].dropna().sort_index()
+        return np.asarray(logistic().fit(X.loc[known.index], known).predict_proba(test)[:, 1])
+
+    ours = pd.DataFrame(fitted.predict_proba(test), columns=fitted.classes_)[tags].to_numpy()
+    chances = {"ambigp": ours, "logistic": np.column_stack([by_logistic(tag) for tag in tags])}
+    held_out = majority[tags][~is_training].to_numpy()
+    resamplings = np.random.default_rng(0).integers(len(test), size=(_RESAMPLINGS, len(test)))
+    differences = [
+        _scores(held_out[rows], ours[rows]) - _scores(held_out[rows], chances["logistic"][rows])
+        for rows in resamplings
+    ]
+    errors = np.std(differences, axis=0)
+    return Outcome(
+        [
+            {"method": method, "tag": tag}
+            | dict(zip(_SCORES, scores, strict=True))
+            | {f"{name}_se": error for name, error in zip(_SCORES, tag_errors, strict=True)}
+            for method, predicted in chances.items()
+            for tag, scores, tag_errors in zip(
+                [*tags, "Mean"], _scores(held_out, predicted), errors, strict=True
+            )
+        ]
+    )
+
+
+def _majorities(votes: pd.DataFrame, tags: list[str]) -> pd.DataFrame:
+    """[items, tags]: 1 where most of an item's votes hold the tag, NaN for a tie, and else 0."""
+    sets = votes["label"].map(tag_sets(votes["label"].unique()))
+    ticks = pd.DataFrame({tag: [tag in held for held in sets] for tag in tags}, votes["item"])
+    shares = ticks.groupby("item").mean()
+    return shares.round().mask(shares == 0.5)
+
+
+def _scores(majority: Floats, chances: Floats) -> Floats:
+    """The `_SCORES` [T + 1, 2] of each tag and their means, from two arrays [N, T]."""
+    by_tag = []
+    for labels, predicted in zip(majority.T, chances.T, strict=True):
+        untied = ~np.isnan(labels)
+        by_tag.append([score(labels[untied], predicted[untied]) for score in _SCORES.values()])
+    return np.vstack([by_tag, np.mean(by_tag, axis=0)])
 
 
 def _timed_runs(X: pd.DataFrame, votes: pd.DataFrame) -> list[Run]:
