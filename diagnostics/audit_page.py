@@ -91,7 +91,7 @@ def write_audit_page(
     Args:
         path: The page to write.
         items: The columns `majority`, `consensus`, `probability` and `p_wrong` of an `Audit`, and
-            optionally `gold` and the `expected` rating.
+            optionally `gold`, the `expected` rating, and the tag in most `doubt`.
         annotators: `votes`, `accuracy`, `lower`, `upper` and any further numbers, by name.
         votes: What was audited.
         listed: The L items to review, in order, each with the way that it was picked.

@@ -39,11 +39,15 @@ def written():
     [
         ("choices", [{"choices": ["1.10"]}, {"choices": ["1.1"]}, {"choices": ["NA"]}]),
         ("choices", [{"choices": ["Yes; probably"]}, {"choices": ["No"]}]),
+        ("choices", [{"choices": ["Yes; probably"]}, {"choices": ["Yes; surely"]}]),
+        ("choices", [{"choices": ["1.1", "2"]}, {"choices": ["1.10", "2"]}, {"choices": ["1.1"]}]),
+        ("choices", [{"choices": ["a; b", "c, d"]}, {"choices": ["a; b"]}, {"choices": ["c, d"]}]),
         ("choices", [{"choices": ["1"]}, {"choices": ["0"]}]),
         ("choices", [{"choices": ["a", "b"]}, {"choices": ["a"]}]),
         ("rating", [{"rating": 1}, {"rating": 2}, {"rating": 3}]),
         ("number", [{"number": 0.5}, {"number": 2}]),
         ("taxonomy", [{"taxonomy": [["a/b", "c"]]}, {"taxonomy": [["d"]]}]),
+        ("taxonomy", [{"taxonomy": [["a", "b"], ["d"]]}, {"taxonomy": [["d"]]}]),
         ("pairwise", [{"selected": "left"}, {"selected": "right"}]),
     ],
 )

@@ -11,6 +11,8 @@ import pytest
 from label_studio_server import studio  # noqa: F401
 from stand_in_encoders import stand_ins  # noqa: F401
 
+import ambigp as ag
+
 pytestmark = [pytest.mark.label_studio, pytest.mark.filterwarnings("ignore::UserWarning")]
 NUM_TASKS, NUM_DONE = 30, 24
 NAMES = ["Ada Lovelace", "Bo", "Cy Young", "Di"]
@@ -129,6 +131,7 @@ def test_several_choices(run, project):
         return [{"choices": ticked(n)}] if ticked(n) else []
 
     there_and_back(run, project(choices(["good", "bad"], "multiple"), "choices", text, values))
+    assert ag.load("m").classes_.tolist() == ["bad", "good"]
 
 
 def test_spans(run, project):

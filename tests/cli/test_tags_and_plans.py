@@ -2,13 +2,16 @@
 
 import io
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from browser import chromium, downloaded, press, visit  # noqa: F401
+from stand_in_encoders import stand_ins  # noqa: F401
+from tool_exports import annotation, choice, result, task, write_json
 
 import ambigp as ag
-from ambigp.cli import main
 from ambigp.experiments.data.simulated_tags import simulate_tags
 from ambigp.io.tags import as_label
 
@@ -17,20 +20,11 @@ X, TRUTH, VOTES = simulate_tags(
 )
 
 
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    X.rename_axis("item").to_csv("x.csv")
-    VOTES[VOTES["item"] < 120].replace("(none)", "none").to_csv("votes.csv", index=False)
-
-    def run(*args, code=0):
-        with pytest.raises(SystemExit) as exit:
-            main(list(args))
-        printed = capsys.readouterr()
-        assert exit.value.code == code, printed.err
-        return printed
-
-    return run
+@pytest.fixture(autouse=True)
+def files(tmp_path):
+    X.rename_axis("item").to_csv(tmp_path / "x.csv")
+    votes = VOTES[VOTES["item"] < 120].replace("(none)", "none")
+    votes.to_csv(tmp_path / "votes.csv", index=False)
 
 
 def table(text):
@@ -50,7 +44,7 @@ def test_tags_go_from_votes_to_predictions_an_audit_and_the_next_round(run, tmp_
     predicted, chances = table(run("predict", "m", "x.csv").out), ag.load("m").predict_proba(X)
     np.testing.assert_allclose(predicted[TRUTH.add_prefix("p_").columns], chances, rtol=1e-5)
     assert predicted["label"].tolist() == [as_label(TRUTH.columns[row]) for row in chances > 0.5]
-    assert "predicts tags" in run("predict", "m", "x.csv", "--expected", code=1).err
+    assert "predicts tags" in run("predict", "m", "x.csv", "--expected", status=1).err
 
     run("audit", "m", "-o", "audit.csv", "--report", "page.html")
     assert table((tmp_path / "audit.csv").read_text()).loc[0, "consensus"] == "tag00;tag02"
@@ -63,7 +57,59 @@ def test_tags_go_from_votes_to_predictions_an_audit_and_the_next_round(run, tmp_
 
     assert table(run("suggest", "m", "x.csv", "-n", "5").out).index.min() >= 120
     assert len(table(run("plan", "m", "-n", "7").out)) == 7
-    assert "give it alone" in run("plan", "m", "votes.csv", code=1).err
+    assert "give it alone" in run("plan", "m", "votes.csv", status=1).err
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("stand_ins")
+def test_an_export_of_tags_is_reviewed_in_the_browser_and_goes_back(run, visit):  # noqa: F811
+    """Task 0 is about nothing, but two of three simulated annotators ticked both tags."""
+
+    def ticked(n):
+        return ["bad; awful"] * (n % 2) + ["good"] * (n // 2 % 2)
+
+    def answer(who, tags):
+        return choice(who, *tags) if tags else annotation(who)
+
+    def sent_back(*command):
+        run(*command, "-o", "out.json")
+        tasks = json.loads(Path("out.json").read_text())
+        return {task["id"]: task["predictions"][0]["result"] for task in tasks}
+
+    def results(tags):
+        return [result("mood", "choices", choices=tags)] if tags else []
+
+    texts = [f"Film {n}: {' '.join(ticked(n))}".ljust(30, ".") for n in range(36)]
+    tasks = [task(n, texts[n], *(answer(who, ticked(n)) for who in "abc")) for n in range(32)]
+    tasks[0]["annotations"][:2] = [answer(who, ticked(3)) for who in "ab"]
+    write_json(Path("export.json"), tasks + [task(n, texts[n]) for n in range(32, 36)])
+    run("fit", "export.json", "-o", "m", "--inducing", "12")
+    run("audit", "m", "--report", "page.html")
+
+    page = visit(Path("page.html"))
+    first = page.locator("article").first
+    assert first.locator("h3 bdi").inner_text() == "0"
+    assert "look first at" in first.inner_text()
+    press(page, "1", "2", "Enter", "Enter", "Enter")
+    gold = downloaded(page, Path("gold.csv"))
+    assert gold["label"][0] == "(none)"
+    assert gold["picked"].tolist() == ["suspect", "suspect", "random"]
+
+    assert "3 gold labels" in run("fit", "export.json", "--gold", "gold.csv", "-o", "m").err
+    right = {n: results(ticked(n)) for n in range(36)}
+    assert sent_back("predict", "m", "export.json") == right
+    assert sent_back("audit", "m").items() >= {n: right[n] for n in range(32)}.items()
+    assert sent_back("suggest", "m", "export.json", "-n", "4") == {
+        n: right[n] for n in range(32, 36)
+    }
+    assert sent_back("aggregate", "export.json", "--gold", "gold.csv")[0] == []
+
+
+def test_a_projects_single_choices_are_never_parted_into_tags(run):
+    answers = ["Yes; probably", "Yes; surely"] * 3
+    write_json(Path("export.json"), [task(n, "", choice("a", a)) for n, a in enumerate(answers)])
+    assert table(run("aggregate", "export.json").out)["consensus"].tolist() == answers
+    assert ag.aggregate("export.json").items["consensus"].tolist() == answers
 
 
 def test_aggregate_reads_tags_unless_told_not_to(run):
@@ -71,7 +117,7 @@ def test_aggregate_reads_tags_unless_told_not_to(run):
     assert "each tag gets a probability of its own" in printed.err
     assert list(table(printed.out).filter(like="p_tag")) == ["p_tag00", "p_tag01", "p_tag02"]
     assert "p_tag00;tag01" in table(run("aggregate", "votes.csv", "--no-multilabel").out)
-    refused = run("fit", "x.csv", "votes.csv", "-o", "m", "--multilabel", "--ordered", code=1)
+    refused = run("fit", "x.csv", "votes.csv", "-o", "m", "--multilabel", "--ordered", status=1)
     assert "--multilabel cannot go with" in refused.err
 
 

@@ -66,6 +66,8 @@ class VoteOptions(NamedTuple):
 
         from ambigp.cli.inputs import on_scale
         from ambigp.estimators.aggregate import aggregate as aggregate_votes
+        from ambigp.estimators.multilabel.reading import holds_tags
+        from ambigp.io.exports.project import project_of
         from ambigp.io.messages import unreported
 
         labels, multilabel = files.votes, self.multilabel
@@ -74,6 +76,8 @@ class VoteOptions(NamedTuple):
                 raise ValueError("--scale is for ratings, so leave out --multilabel")
             labels = _with_all_items(on_scale(files.votes, self.scale), pd.Index(files.votes.items))
             multilabel = False
+        if multilabel is None and not self.ordered:
+            multilabel = holds_tags(files.votes, project_of(files.sources, self.roles.label))
         with unreported("votes"):  # reading the files gave these notes
             return aggregate_votes(
                 labels,

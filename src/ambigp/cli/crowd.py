@@ -76,7 +76,9 @@ def fit(
         "random_state": seed,
     }
     classifier: AnyClassifier
-    if multilabel or (multilabel is None and not asks_for_classes and holds_tags(cast)):
+    if multilabel is None and not asks_for_classes:
+        multilabel = holds_tags(cast, inputs.project)
+    if multilabel:
         classifier = MultiLabelClassifier(**settings)
     else:
         classifier = CrowdClassifier(model, ordered=ordered, positive=positive, **settings)

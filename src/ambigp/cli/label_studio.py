@@ -56,7 +56,7 @@ def write_labels(
     from ambigp.io.tags import tags_of
 
     def ticked(label: str) -> list[str]:
-        is_choice = label in (project.answers or ())  # such as "Yes; probably"
+        is_choice = project.offers([label])  # such as "Yes; probably"
         may_be_set = multilabel or not project.is_assumed
         return tags_of(label) if may_be_set and not is_choice else [label]
 

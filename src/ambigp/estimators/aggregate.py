@@ -28,10 +28,13 @@ from ambigp.inference.mcmc.method import MCMC
 from ambigp.inference.method import Method
 from ambigp.inference.runtime.progress import showing
 from ambigp.io.atomic import require_writable
+from ambigp.io.exports.project import project_of
+from ambigp.io.exports.recognise import read_source
 from ambigp.io.messages import quote
 from ambigp.io.reviews import read_review, split_review
 from ambigp.io.votes import Votes
-from ambigp.io.votes.alone import gold_on, read_votes_alone, votes_alone
+from ambigp.io.votes.alone import gold_on, votes_alone, votes_alone_in
+from ambigp.io.votes.files import distinct_paths
 from ambigp.io.votes.memory import VotesLike
 from ambigp.io.votes.roles import Roles
 
@@ -89,13 +92,14 @@ def aggregate(
         raise ValueError("votes cannot be both sets of tags and ratings")
     sampler, seed, tags = as_method(method), as_seed(random_state), None
     if _names_files(votes):
-        named, in_exports = read_votes_alone(votes, Roles())  # type: ignore[arg-type]
+        sources = [read_source(path) for path in distinct_paths(votes)]  # type: ignore[arg-type]
+        (named, in_exports), project = votes_alone_in(sources, Roles()), project_of(sources, None)
     else:
         if multilabel:
             votes, tags = with_text_labels(votes)
         elif isinstance(votes, pd.Series | pd.DataFrame):
             votes = with_text_cells(votes)
-        named, in_exports = votes_alone(votes), None
+        named, in_exports, project = votes_alone(votes), None, None
     items = pd.Index(named.items)
     if isinstance(gold, str | os.PathLike):
         gold = read_review(gold, items, Roles(), classes=named.classes.tolist(), others_too=True)
@@ -113,7 +117,7 @@ def aggregate(
     no_features = np.empty((len(items), 0))
     members, golds = checked_groups(groups, named), [in_exports, gold]
     with showing(progress):
-        if multilabel or (multilabel is None and not ordered and holds_tags(named)):
+        if multilabel or (multilabel is None and not ordered and holds_tags(named, project)):
             cast, trusted, tags = read_sets(named, golds, tags)
             data = CrowdData(no_features, cast, None, trusted, None, None, members, picked)
             by_tag = TagData.of(data, tags)

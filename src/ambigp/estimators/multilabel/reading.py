@@ -11,6 +11,7 @@ from scipy import sparse
 
 from ambigp.estimators.crowd import inputs
 from ambigp.estimators.multilabel.data import Flags, labels_of
+from ambigp.io.exports.project import Project
 from ambigp.io.messages import inform, listing, quote
 from ambigp.io.names import label_key
 from ambigp.io.tables.memory import as_table
@@ -22,15 +23,20 @@ from ambigp.io.votes.roles import usual_columns
 _COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 
 
-def holds_tags(votes: Votes) -> bool:
-    """Whether the labels of `votes` show themselves to be sets of tags. If so, that is logged."""
-    if (example := label_of_several_tags(map(str, votes.classes.tolist()))) is not None:
-        inform(
-            "labels",
-            f"some hold several tags, as {quote(example)} does, so each tag gets a "
-            "probability of its own; --no-multilabel or multilabel=False makes each set a class",
-        )
-    return example is not None
+def holds_tags(votes: Votes, project: Project | None = None) -> bool:
+    """Whether the labels of `votes` show themselves to be sets of tags. If so, that is logged.
+
+    The `project` that they came from may know better: "Yes; probably" can be one of its choices.
+    """
+    labels = [str(label) for label in votes.classes.tolist()]
+    if (example := label_of_several_tags(labels)) is None or (project and project.offers(labels)):
+        return False
+    inform(
+        "labels",
+        f"some hold several tags, as {quote(example)} does, so each tag gets a probability of its "
+        "own; --no-multilabel or multilabel=False makes each set a class",
+    )
+    return True
 
 
 def with_text_labels(y: Any) -> tuple[Any, Names | None]:
@@ -156,12 +162,12 @@ def latest_gold(golds: Iterable[Any], votes: Votes) -> Codes | None:
 def _membership(sets: Iterable[list[str]], tags: Names) -> Flags:
     """Which of the `tags` [T] each of K `sets` holds, as [K, T]."""
     names = [str(tag) for tag in tags.tolist()]
-    respelled = {label_key(name): column for column, name in enumerate(names)}
+    respelled = {_tag_key(name): column for column, name in enumerate(names)}
     exact, sets = {name: column for column, name in enumerate(names)}, list(sets)
     members = np.zeros((len(sets), len(tags)), bool)
     for row, held in enumerate(sets):
         for tag in held:
-            if (column := exact.get(tag, respelled.get(label_key(tag)))) is None:
+            if (column := exact.get(tag, respelled.get(_tag_key(tag)))) is None:
                 raise ValueError(
                     f"nobody voted for the tag {quote(tag)}; the tags are {listing(names, 30)}"
                 )
@@ -169,12 +175,17 @@ def _membership(sets: Iterable[list[str]], tags: Names) -> Flags:
     return members
 
 
+def _tag_key(tag: str) -> object:
+    """A key shared by all spellings of a tag. Codes such as 1.1 and 1.10 are different tags."""
+    return tag if isinstance(key := label_key(tag), float) else key
+
+
 def _tags_among(parts: Mapping[str, list[str]], labels: list[str], counts: Codes) -> Names:
     """The sorted tags of the `labels` [K], each in the spelling that has most of the votes."""
     spellings: dict[object, Counter[str]] = {}
     for label, count in zip(labels, counts, strict=True):
         for tag in parts[label]:
-            spellings.setdefault(label_key(tag), Counter())[tag] += count
+            spellings.setdefault(_tag_key(tag), Counter())[tag] += count
     if not spellings:
         raise ValueError("no vote holds any tag, so there is nothing to learn")
     if all(isinstance(key, int) for key in spellings):

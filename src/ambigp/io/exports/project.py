@@ -39,6 +39,10 @@ class Project(NamedTuple):
         """Whether no export showed the control, so that the project's may be another."""
         return self.answers is None
 
+    def offers(self, labels: Iterable[object]) -> bool:
+        """Whether each of the `labels` is one of the control's answers, and so no set of them."""
+        return all(str(label) in (self.answers or ()) for label in labels)
+
     def results(self, labels: Iterable[object]) -> list[Json]:
         """The results that give an item these `labels`: one class, or any number of tags.
 

@@ -1,20 +1,19 @@
 """Votes without features, whose items are those that they name."""
 
-import os
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 import pandas as pd
 
 from ambigp.io.exports import work
 from ambigp.io.exports.export import Export
-from ambigp.io.exports.recognise import Source, read_source, require_columns
+from ambigp.io.exports.recognise import Source, require_columns
 from ambigp.io.messages import listing, note, plural, quote, unreported
 from ambigp.io.names import name_key
 from ambigp.io.tables.cells import as_text
 from ambigp.io.tables.memory import as_table
 from ambigp.io.tables.table import Table
 from ambigp.io.votes.container import Votes
-from ambigp.io.votes.files import distinct_paths, gold_in, votes_in
+from ambigp.io.votes.files import gold_in, votes_in
 from ambigp.io.votes.items import is_positional, positions
 from ambigp.io.votes.labels import blank
 from ambigp.io.votes.memory import VotesLike, as_votes, index_as_columns
@@ -39,18 +38,6 @@ def votes_alone(votes: VotesLike) -> Votes:
     return as_votes(votes, _items_of(index_as_columns(table, pd.Index([])), Roles()))
 
 
-def read_votes_alone(
-    paths: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
-    roles: Roles,
-    *,
-    ignore: Iterable[str] = (),
-    latest: bool = False,
-) -> tuple[Votes, pd.Series | None]:
-    """The votes in files, on the items that those name; and any gold labels in exports, by item."""
-    sources = [read_source(path) for path in distinct_paths(paths)]
-    return votes_alone_in(sources, roles, ignore=list(ignore), latest=latest)
-
-
 def votes_alone_in(
     sources: Sequence[Source],
     roles: Roles,
@@ -59,7 +46,7 @@ def votes_alone_in(
     latest: bool = False,
     counts: bool | None = None,
 ) -> tuple[Votes, pd.Series | None]:
-    """`read_votes_alone`, of files that have been read."""
+    """The votes in files that have been read, on the items that those name; and exports' gold."""
     require_columns(sources, ignore)
     named = [
         _items_of(source if isinstance(source, Export) else source.without(ignore), roles)
