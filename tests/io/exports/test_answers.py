@@ -216,3 +216,31 @@ def test_each_row_is_a_vote_as_given_or_is_counted(tmp_path_factory, write, answ
         votes = ag.read_export(write(tmp_path_factory.mktemp("rows") / "f", work)).votes
     assert ballots(votes) == [("1", who, label) for who, label, counts in work if label and counts]
     assert len(votes.label) + set_aside(records, "row") == len(work)
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["a,b", "a", "b"], ["a;b", "a", "b"]),
+        ([r"so\, so,b", r"so\, so"], ["b;so, so", "so, so"]),
+        ([r'{"a":true\,"b":true}', r'{"a":true\,"b":false}'], ["a;b", "a"]),
+    ],
+)
+def test_tolokas_arrays_and_escaped_commas(tmp_path, cells, expected):
+    rows = [[number, cell, cell] for number, cell in enumerate(cells)]
+    path = write_rows(tmp_path / "f", [["INPUT:id", "OUTPUT:q", "GOLDEN:q"], *rows], "\t")
+    _, votes, gold = ag.read_export(path)
+    assert labels(votes) == gold.tolist() == expected
+
+
+@pytest.mark.parametrize("view", ["pages", "text_input", "image_manual"])
+def test_prodigys_accept_is_no_vote_where_it_only_submits(tmp_path, view):
+    example = {"text": "x", "_task_hash": 1, "_view_id": view, "answer": "accept"}
+    with pytest.raises(ValueError, match=f"holds no choices.* in the view {view}"):
+        ag.read_export(write_lines(tmp_path / "f", [example]))
+
+
+def test_a_flat_export_renames_an_input_that_has_a_questions_name(tmp_path):
+    rows = [[1, 1, 1, 1.5, "good", "Fine"], [2, 1, 2, 1.5, "bad", "Dull"]]
+    inputs, votes, _ = ag.read_export(write_rows(tmp_path / "f", [[*FLAT, "_data_text"], *rows]))
+    assert (inputs["text"].tolist(), labels(votes)) == (["Fine", "Dull"], ["good", "bad"])

@@ -16,6 +16,7 @@ from ambigp.io.tables.table import Table
 _TOOL = "Label Studio"
 _NO_WORK = "not annotated"
 _INPUTS = ("text", "item")
+_RENAMED_INPUT = "_data_"  # what a CSV file puts before an input that has the name of a question
 _OWN_COLUMNS = (
     *("id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time"),
     *("agreement", "history", "reviews", "comments"),
@@ -178,19 +179,25 @@ def from_rows(stored: Table) -> Export | None:
     annotation, annotator = first_column(table, "annotation_id"), first_column(table, "annotator")
     has_work = frame[annotation].notna() | frame[annotator].notna()
     cells = frame.drop(columns=table.matching(*_OWN_COLUMNS))
-    varies = (cells.groupby(frame[item]).nunique(dropna=False) > 1).any()
-    varies &= ~cells.columns.str.lower().isin(_INPUTS)  # even if one row's text was edited
+    is_answer = (cells.groupby(frame[item]).nunique(dropna=False) > 1).any()
+    is_answer &= ~cells.columns.str.lower().isin(_INPUTS)  # even if one row's text was edited
+    renamed = prefixed(table, _RENAMED_INPUT)
+    is_answer |= cells.columns.isin(list(renamed))
     answers = {
         name: answer_cells(read_cells(cells[name], _flat_answer)).where(has_work)
-        for name in _possible_answers(cells, varies, has_work)
+        for name in _possible_answers(cells.drop(columns=[*renamed.values()]), is_answer, has_work)
     }
-    inputs = [name for name in cells if not varies[name]]
+    inputs = {
+        name.removeprefix(_RENAMED_INPUT): name
+        for name in cells
+        if not is_answer[name] and (name not in answers or frame[name].is_unique)
+    }
     return Export(
         _TOOL,
         replace(table, frame=frame.assign(**answers)),
         item,
         annotator,
-        {name: name for name in inputs if name not in answers or frame[name].is_unique},
+        inputs,
         {name: name for name in answers},
         pd.Series(_NO_WORK, frame.index, TEXT).mask(has_work),
         time=first_column(table, "updated_at"),
@@ -205,11 +212,16 @@ def _flat_answer(cell: str) -> Answer:
     return _answer(value) if is_result else cell
 
 
-def _possible_answers(cells: pd.DataFrame, varies: pd.Series, has_work: pd.Series) -> list[str]:
+def _possible_answers(cells: pd.DataFrame, is_answer: pd.Series, has_work: pd.Series) -> list[str]:
     """The columns of a flat export that may hold answers. Nothing in the file marks them.
 
-    A column that `varies` within a task is an answer, and one that is filled for a task without
-    work is an input. Any other is in doubt if it looks like labels, unless a known answer does.
+    A column that is filled for a task without work is an input. Any other is in doubt if it looks
+    like labels, unless a known answer does.
+
+    Args:
+        cells: The columns that are not Label Studio's own.
+        is_answer: [columns] which are known to be answers, as those are that vary within a task.
+        has_work: [rows] which rows are annotations.
     """
     like_results, like_labels = set(), set()
     for name in cells:
@@ -218,7 +230,7 @@ def _possible_answers(cells: pd.DataFrame, varies: pd.Series, has_work: pd.Serie
             like_results.add(name)
         elif 2 * filled.nunique() <= max(len(filled), 8):
             like_labels.add(name)
-    known = set(varies.index[varies])
+    known = set(is_answer.index[is_answer])
     doubtful = like_results if known & (like_results | like_labels) else like_results | like_labels
     inputs = {name for name in cells if name.lower() in _INPUTS or cells[name][~has_work].count()}
     return [name for name in cells if name in known | (doubtful - inputs)]

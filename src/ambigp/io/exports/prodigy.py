@@ -16,6 +16,8 @@ type Example = dict[str, Any]
 _MARKS = {"_input_hash", "_task_hash", "_session_id", "_annotator_id", "accept", "spans", "text"}
 _NOT_INPUTS = {"answer", "accept", "options", "config", "spans", "tokens", "label", "versions"}
 _OF_REVIEWS = {"view_id", "sessions", "default"}
+# In these views "accept" only submits an answer that is no label, or that stands on several pages.
+_UNREAD_VIEWS = ("pages", "text_input", "image_manual", "audio_manual")
 _REVIEW = "a reviewer's decision, which is gold"
 
 
@@ -118,6 +120,8 @@ def _answers(example: Example) -> tuple[dict[str, Answer], str | None]:
     if answer not in ("accept", "reject"):
         return {}, "ignored" if answer else "no answer"
     if _is_yes_or_no(example):
+        if (view := example.get("_view_id")) in _UNREAD_VIEWS:
+            return {}, f"answered in the view {view}, which ambigp does not read"
         if (label := example.get("label")) is None:
             return {"answer": answer}, None
         label = str(label).strip()

@@ -109,7 +109,12 @@ def question(export: Export, requested: Hashable, *, spans: bool) -> str:
         )
     if not fitting:
         wanted, other = ("spans of text", "fit") if spans else ("choices or ratings", "tag")
-        advice = f"{listing(answered)} can go to `ambigp {other}`" if answered else "label some"
+        if answered:
+            advice = f"{listing(answered)} can go to `ambigp {other}`"
+        elif export.status.notna().any():
+            advice = f"the commonest reason: {export.status.mode().iloc[0]}"
+        else:
+            advice = "label some"
         raise export.table.error(f"holds no {wanted}; {advice}")
     return fitting[named[0]] if len(fitting) > 1 else next(iter(fitting.values()))
 
