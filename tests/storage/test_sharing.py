@@ -129,8 +129,7 @@ def test_a_file_of_format_1_can_be_saved_again_for_sharing(path, tmp_path):
 
 def test_categories_and_the_users_home_folder_are_not_spelled_out(tmp_path, monkeypatch):
     table = pd.DataFrame(X, columns=["a", "b"]).assign(author=np.take(PEOPLE, TRUTH))
-    with pytest.warns(UserWarning, match="categories"):
-        fitted = ag.CrowdClassifier("gpc", inducing=4).fit(table, TRUTH)
+    fitted = ag.CrowdClassifier("gpc", inducing=4).fit(table, TRUTH)
     monkeypatch.setenv("HOME", str(tmp_path / "alice"))
     fitted.encoder = ag.TextEncoder(tmp_path / "alice" / "models" / "mine")
     shared = alone(fitted, tmp_path)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ambigp.estimators.scaling import Scaling
 from ambigp.io.categories import category_digest, category_key, why_not_categories
-from ambigp.io.messages import listing, note, plural, quote
+from ambigp.io.messages import inform, listing, note, plural, quote
 
 type Floats = NDArray[np.float64]
 
@@ -86,7 +86,7 @@ class Preparation(NamedTuple):
                 message = f"took {quote(name)} for {len(counts):,} categories"
                 if (num_rare := len(counts) - len(common)) > 1:
                     message += f", of which {num_rare:,} rare ones count as one"
-                note("X", message)
+                inform("X", message)
         times = [place for place, dtype in enumerate(table.dtypes) if dtype.kind in "mM"]
         return cls(categories, times, [], {})
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from accounts import logs
 
 import ambigp as ag
 
@@ -25,7 +26,7 @@ def changed(table, item, column, value):
 def test_categories_and_gaps_give_the_matrix_that_one_would_make_by_hand(tmp_path):
     table = changed(changed(TABLE, ["p1", "p2"], "age", np.nan), "p3", "job", None)
     y = (JOB == "vet") | (AGE > 55)
-    with pytest.warns(UserWarning, match="'job' for 3 categories|filled 2 missing values in 'age'"):
+    with logs("'job' for 3 categories"), pytest.warns(UserWarning, match="2 missing .* in 'age'"):
         classifier = fitted(table, y)
     age = table["age"].fillna(table["age"].mean())
     by_hand = [
