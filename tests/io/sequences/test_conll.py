@@ -248,3 +248,9 @@ def test_a_word_that_a_spreadsheet_ran_needs_attention(tmp_path):
 def test_a_sentence_may_start_with_a_tagged_hash(tmp_path):
     corpus = read(tmp_path, "# a remark\n# B-TOPIC\nml I-TOPIC\n\nhi O\n")
     assert corpus.tokens[0] == [("#",), ("ml",)]
+
+
+@pytest.mark.parametrize("name", ["word", "annotation_id"])
+def test_a_sentence_may_hold_the_name_of_a_column(name, tmp_path):
+    corpus = read(tmp_path, f"The {name} is out.\nBo sat down here.\n", tags=None)
+    assert list(map(len, corpus.tokens)) == [5, 5]

@@ -119,3 +119,41 @@ def test_tags_are_a_set(read, labels):
 def test_a_comma_in_an_answer_parts_no_tags(read):
     votes = read('item,label\na,Yes\nb,"Yes, probably"\nc,"No, probably"\n')
     assert votes.one_against_rest("Yes").label.tolist() == [1, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("item,worker1,label1,worker2,label2\na,al,x,bo,x\nb,bo,y,al,y\n", "'worker1': does not"),
+        ("item,al,al sure,bo,bo sure\na,x,high,y,low\nb,y,low,x,high\n", "'al sure': does not"),
+        ("item,al,al_conf,bo,bo_conf\na,1,2,1,2\nb,2,2,2,2\n", "'al_conf': does not"),
+        ("item,al,bo,Final label\na,x,x,x\nb,y,x,y\n", "'Final label': does not"),
+        ("item,cat,dog\na,.5,.5\nb,1,0\nc,.33,.66\nd,0,1\n", "every row adds up to 1,"),
+        ('{"item": "a", "label": ["x", "x", "y"]}', "row 1.* set of tags .* several people's"),
+    ],
+)
+def test_what_only_looks_like_votes_is_refused(read, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(content)
+
+
+def test_a_label_that_sums_up_other_columns_is_asked_about(read):
+    content = "item,al,bo,cy,label\na,x,x,y,x\nb,y,,Y,y\nc,x,y,x,x\n"
+    with pytest.raises(ValueError, match=r"--label-column 'label' .* or --ignore label"):
+        read(content)
+    assert len(read(content, label_column="label").label) == 3
+    assert read(content, ignore="label").annotators.tolist() == ["al", "bo", "cy"]
+    assert len(read("item,old,tall,label\na,0,0,1\nb,1,1,0\nc,1,1,1\n").label) == 3
+
+
+def test_a_dash_among_words_needs_attention(read, recwarn):
+    assert read("item,al,bo\na,+,-\nb,-,+\n").classes.tolist() == ["+", "-"]
+    assert not recwarn
+    with pytest.warns(UserWarning, match="took '-' for a class"):
+        read("item,al,bo\na,x,-\nb,y,y\nc,-,x\n")
+
+
+def test_a_table_in_markdown(read):
+    with logs("1 of 3 rows: a rule under the header"):
+        votes = read("| item | label |\n|:---|---:|\n| a | x |\n| b | y |\n")
+    assert (votes.item.tolist(), votes.classes.tolist()) == ([0, 1], ["x", "y"])

@@ -24,7 +24,7 @@ __all__ = ["Corpus", "read_corpus", "write_conll"]
 MOST_BYTES = 2**28
 
 _HEAD = 2**16  # bytes, from which the format is told
-_EXPORT = re.compile(rb'\s*(\[\s*)?\{\s*"|.*\bannotation_id\b')
+_EXPORT = re.compile(rb'\s*(\[\s*)?\{\s*"|(?=.*\bannotation_id\b).*\blead_time\b')
 
 
 def read_corpus(

@@ -10,7 +10,7 @@ import numpy as np
 from ambigp.io.exports.words import WORD
 from ambigp.io.messages import inform, plural
 from ambigp.io.sequences.corpus import MOST_TOKENS, Corpus, too_long
-from ambigp.io.sequences.layout import WORD_NAMES
+from ambigp.io.sequences.layout import WORD_NAMES, is_usual_name
 from ambigp.io.sequences.tagsets import looks_like_a_tag, marks_a_span
 from ambigp.io.tables.splitting import SPACES, lines_of
 
@@ -27,7 +27,9 @@ def is_plain_text(head: Sequence[str], delimiter: str, source: str) -> bool:
     last_cells = [row[-1].strip(' "') for row in rows if len(row) > 1]
     has_header = any(name in WORD_NAMES for name in names) and len(rows) > 1
     is_even = len(set(map(len, rows))) == 1
-    if has_header and (delimiter != SPACES or (is_even and len(names) > 1)):
+    # Between spaces, "word" or "text" may well stand in the middle of a sentence.
+    is_usual_header = names[0] in WORD_NAMES or sum(map(is_usual_name, names)) > 1
+    if has_header and (delimiter != SPACES or (is_even and len(names) > 1 and is_usual_header)):
         return False
     # A sentence may end in an acronym or a year, so codes must recur, and numbers be in even rows.
     recur = len(set(last_cells)) < len(last_cells)

@@ -140,12 +140,21 @@ def below_header(frame: pd.DataFrame, header: Header, source: str) -> Table:
         for number, *cells in suspects.itertuples()
         if header.is_repeated_in((number, cells), source)
     ]
-    data_rows = frame.drop(index=repeats) if repeats else frame
+    is_ruled = header.named and len(frame) > 0 and _is_rule(frame.iloc[0].tolist())
+    rules = [frame.index[0]] if is_ruled else []
+    data_rows = frame.drop(index=rules + repeats) if rules or repeats else frame
     account = Account(source, "row")
     account.set_aside(TITLE, header.titles)
+    account.set_aside("a rule under the header", rules)
     account.set_aside(REPEATED_HEADER, repeats)
     account.close(total=len(header.titles) + len(frame), used=len(data_rows))
     return Table(data_rows, source, header.named, guarded=True)
+
+
+def _is_rule(row: list[str]) -> bool:
+    """Whether a row is only dashes, as Markdown and databases draw under a header."""
+    text = "".join(row)
+    return "---" in text and not text.strip("-+:| ")
 
 
 def has_usual_name(row: list[str]) -> bool:

@@ -35,12 +35,19 @@ def numbers_in(frame: pd.DataFrame) -> NDArray[np.float64] | None:
 
 
 def common_total(values: NDArray[np.float64]) -> int | None:
-    """What each of four or more rows of counts [rows, columns] adds up to, if they all agree."""
+    """What each of four or more rows of counts or shares [rows, columns] adds up to, if all agree.
+
+    Shares add up to 1 or to 100, but for their rounding.
+    """
     counts = np.nan_to_num(values)  # a pivot table leaves a count of 0 empty
-    if len(values) < 4 or not _are_counts(counts) or np.nanmin(values) == np.nanmax(values):
+    if len(values) < 4 or counts.min() < 0 or not counts.any():
+        return None
+    if np.nanmin(values) == np.nanmax(values):
         return None
     totals = counts.sum(axis=1)
-    return None if np.ptp(totals) else int(totals[0])
+    if _are_counts(counts) and not np.ptp(totals):
+        return int(totals[0])
+    return next((whole for whole in (1, 100) if np.allclose(totals, whole, rtol=0.02)), None)
 
 
 def trade_off(values: NDArray[np.float64]) -> bool:

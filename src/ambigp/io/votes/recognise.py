@@ -16,7 +16,7 @@ from ambigp.io.votes.forms import Form, Labels, Long
 from ambigp.io.votes.roles import Roles, find_roles, only_annotators, report_unused
 from ambigp.io.votes.rows import locate
 from ambigp.io.votes.spelling import respell
-from ambigp.io.votes.wide import as_wide, without_remarks
+from ambigp.io.votes.wide import as_wide, refuse_votes_beside_label, without_remarks
 
 
 def recognise(
@@ -38,7 +38,8 @@ def recognise(
     """
     if table.vector:
         return Labels(table, locate(table, None, items))
-    roles = find_roles(table, requested or Roles())
+    requested = requested or Roles()
+    roles = find_roles(table, requested)
     rows = locate(table, roles.item, items)
 
     if roles.label is None:
@@ -66,5 +67,7 @@ def recognise(
     if tallies and roles.annotator is None and counts:
         counted = replace(table, frame=table.frame[[roles.label, tallies[0]]])
         return counted_votes(counted, rows, roles.label)
+    if table.from_file and requested.label is None:
+        refuse_votes_beside_label(table, roles)
     report_unused(table, roles)
     return Long(table, rows, roles.label, roles.annotator)

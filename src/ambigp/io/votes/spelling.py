@@ -1,5 +1,6 @@
 """Merge the ways in which people type one label, or one annotator's name."""
 
+import re
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from typing import Literal
@@ -11,6 +12,8 @@ from ambigp.io.names import label_key, text_key
 from ambigp.io.tables.cells import GAPS, TEXT, as_text, refuse_failed_formulas
 from ambigp.io.tables.table import Table
 from ambigp.io.tags import as_label, label_of_several_tags, split_tags
+
+_PLACEHOLDER = re.compile("[-\N{EN DASH}\N{EM DASH}_.?/]+")
 
 
 def respell(
@@ -45,7 +48,9 @@ def respell(
     for text in counts.index.drop(absent):
         groups.setdefault(key(text), []).append(text)
     if role == "label":
+        _refuse_lists_of_votes(table, texts, counts.index)
         groups = _by_tags(groups)
+        _note_placeholders(table, counts.index)
         _note_words_among_numbers(table, groups, counts)
     if merged := [spellings for spellings in groups.values() if len(spellings) > 1]:
         shown = "; ".join(f"{listing(rest, 3)} as {quote(kept)}" for kept, *rest in merged[:5])
@@ -59,6 +64,28 @@ def respell(
     )
     respelled = {str(name): text.map(names) for name, text in texts.items()}
     return replace(table, frame=table.frame.assign(**respelled))
+
+
+def _refuse_lists_of_votes(
+    table: Table, texts: dict[Hashable, pd.Series], labels: pd.Index
+) -> None:
+    """Refuse a label such as "a;a;b" among the columns' `texts`, since no set repeats a tag."""
+    for label, tags in split_tags(labels).items():
+        if len(set(tags)) < len(tags):
+            column = next(name for name, text in texts.items() if text.isin([label]).any())
+            raise table.error(
+                f"{quote(label)} could be a set of tags with a repeat, or several people's votes; "
+                "name each tag once, or give each vote a row",
+                int(texts[column].isin([label]).argmax()),
+                column,
+            )
+
+
+def _note_placeholders(table: Table, labels: pd.Index) -> None:
+    """Warn of a dash or the like among labels that are otherwise words or numbers."""
+    signs = [label for label in labels if not any(map(str.isalnum, label))]
+    if signs and all(_PLACEHOLDER.fullmatch(sign) for sign in signs):
+        note(table.source, f"took {listing(signs)} for a class; for no vote, leave the cell empty")
 
 
 def _note_words_among_numbers(

@@ -1,5 +1,6 @@
 """Tell a column for each annotator from what resembles it, such as counts for each class."""
 
+import re
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import replace
@@ -8,16 +9,21 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ambigp.io.messages import inform, listing
-from ambigp.io.names import REMARKS, name_key
-from ambigp.io.tables.cells import ignore_flag
+from ambigp.io.messages import inform, listing, quote
+from ambigp.io.names import REMARKS, USUAL_NAMES
+from ambigp.io.tables.cells import as_text, ignore_flag
 from ambigp.io.tables.table import Table
 from ambigp.io.votes.counts import common_total, numbers_in, trade_off
 from ambigp.io.votes.forms import Wide
 from ambigp.io.votes.labels import Codes
-from ambigp.io.votes.roles import missing_column
+from ambigp.io.votes.roles import Roles, missing_column
 
-_NOT_AN_ANNOTATOR = {"gold", "truth", "majority", "consensus", "confidence", "agreement"}
+# Words in the name of a column that sums up the votes, or that describes them.
+_NOT_AN_ANNOTATOR = {
+    *("gold", "truth", "majority", "consensus", "final", "adjudicated"),
+    *("confidence", "conf", "agreement"),
+}
+_USUALLY = 0.75  # of the rows; among many classes, the commonest vote may have under half
 _BEYOND_CHANCE = 12  # rows; so many items do not each get exactly one vote of 1 by accident
 
 
@@ -28,6 +34,26 @@ def without_remarks(table: Table) -> Table:
         return table
     inform(table.source, f"did not use {listing(remarks)}; rename a column that holds votes")
     return replace(table, frame=table.frame.drop(columns=remarks))
+
+
+def refuse_votes_beside_label(table: Table, roles: Roles) -> None:
+    """Refuse a file with a row for each item, whose label is the majority of other columns."""
+    frame = table.frame
+    if roles.annotator is not None or not frame[roles.item].is_unique:
+        return
+    labels = as_text(frame[roles.label]).str.casefold()
+    texts = {name: as_text(frame[name]).str.casefold() for name in frame if name not in roles}
+    voters = {name: text for name, text in texts.items() if text.dropna().isin(labels).mean() > 0.5}
+    if len(voters) < 2:
+        return
+    votes = pd.DataFrame(voters)
+    agreeing = votes.eq(labels, axis=0).sum(axis=1)
+    if (2 * agreeing >= votes.count(axis=1)).mean() >= _USUALLY:
+        raise table.error(
+            f"could hold the only votes, or sum up those in {listing(voters)}; pass --label-column "
+            f"{quote(roles.label)} to read it alone, or {ignore_flag(roles.label)} to read those",
+            column=roles.label,
+        )
 
 
 def as_wide(table: Table, rows: Codes, *, may_be_counts: bool = True) -> Wide:
@@ -44,7 +70,9 @@ def as_wide(table: Table, rows: Codes, *, may_be_counts: bool = True) -> Wide:
         elif is_telling and trade_off(values):
             sign_of_counts = "the columns do not rise together"
     apart = _with_own_values(frame, values) if is_telling else []
-    odd = [name for name in frame if name_key(name) in _NOT_AN_ANNOTATOR or name in apart]
+    if is_telling and values is None and not apart:
+        apart = _of_another_kind(frame)
+    odd = [name for name in frame if name in apart or _NOT_AN_ANNOTATOR & _words_in(name)]
     if table.from_file:
         _refuse_doubtful(table, odd, sign_of_counts)
         inform(table.source, f"took each of {listing(frame.columns)} for an annotator")
@@ -78,6 +106,32 @@ def _with_own_values(frame: pd.DataFrame, values: NDArray[np.float64] | None) ->
         and 2 * sum(n for value, n in count.items() if columns_using[value] > 1) < count.sum()
         and not (values is not None and _follows_the_others(values, position))
     ]
+
+
+def _of_another_kind(frame: pd.DataFrame) -> list[Hashable]:
+    """Columns that share their values with each other but with none of the votes.
+
+    Such are "worker1" and "worker2" beside "label1" and "label2". The votes are the group of
+    columns in which one has a name like a label's, or else the first group.
+    """
+    groups: list[tuple[list[Hashable], set[object]]] = []  # each one's columns and its values
+    for name, column in frame.items():
+        names, values = [name], set(column.dropna().unique())
+        for group in [group for group in groups if group[1] & values]:
+            groups.remove(group)
+            names, values = group[0] + names, group[1] | values
+        groups.append((names, values))
+    kinds = [names for names, values in groups if len(names) > 1 and len(values) > 1]
+    if len(kinds) < 2:
+        return []
+    label_names = set(USUAL_NAMES["label"])
+    votes = max(kinds, key=lambda names: any(label_names & _words_in(name) for name in names))
+    return [name for names in kinds if names is not votes for name in names]
+
+
+def _words_in(name: Hashable) -> set[str]:
+    """The runs of letters in a column's name, in lower case."""
+    return set(re.findall(r"[^\W\d_]+", str(name).casefold()))
 
 
 def _follows_the_others(values: NDArray[np.float64], column: int) -> bool:
