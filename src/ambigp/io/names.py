@@ -11,6 +11,7 @@ USUAL_NAMES = {
 }
 REMARKS = ("note", "notes", "comment", "comments", "remark", "remarks", "feedback")
 
+_ZERO_WIDTH_SPACES = re.compile("[\u200b\u2060\ufeff]")
 _NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?")
 
 
@@ -21,7 +22,8 @@ def name_key(name: Hashable) -> str:
 
 def text_key(value: object) -> str:
     """What is left of a name without letter case, stray spaces and a final full stop."""
-    return " ".join(unicodedata.normalize("NFKC", str(value)).casefold().split()).removesuffix(".")
+    text = unicodedata.normalize("NFKC", _ZERO_WIDTH_SPACES.sub("", str(value)))
+    return " ".join(text.casefold().split()).removesuffix(".")
 
 
 def label_key(value: object) -> str | int | float:

@@ -86,3 +86,8 @@ def test_a_tiny_windows_1252_file_with_control_characters_is_text():
     text = "item,label\n\x1b[31mé\x1b[0m,1\n"
     with pytest.warns(UserWarning, match="Windows-1252"):
         assert as_utf8(text.encode("cp1252"), "f") == text.encode()
+
+
+def test_parts_in_two_encodings_are_refused():
+    with pytest.raises(ValueError, match="line 2 is UTF-8, but others are not"):
+        as_utf8("item,label\na,café\n".encode() + "b,café\n".encode("cp1252"), "f")

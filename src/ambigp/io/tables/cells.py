@@ -18,6 +18,8 @@ TEXT = pd.StringDtype("pyarrow")
 GAPS = frozenset(
     {"NA", "N/A", "#N/A", "<NA>", "NAN", "NaN", "NULL", "Null", "N/a"}
     | {"na", "n/a", "#n/a", "<na>", "nan", "null"}
+    | {"#NV", "#N/D", "#N/B", "#nv", "#n/d", "#n/b"}  # Excel's #N/A in other languages
+    | {"\\N"}  # what databases write for NULL
 )
 # What a spreadsheet shows for a formula that failed: in English, German, French and Spanish.
 FAILED_FORMULA = (
@@ -139,7 +141,7 @@ def _respell(text: pd.Series) -> pd.Series:
     """Leave only digits, signs and marks in the cells that are numbers, and NA in missing ones."""
     if not text.str.contains(r"[^0-9.,eE+-]").any():
         return text
-    text = text.str.lower()
+    text = text.mask(text.isin(GAPS)).str.lower()
     for pattern, replacement in _SPELLINGS.items():
         text = text.str.replace(pattern, replacement, regex=True)
     text = text.mask(text.isin(GAPS))

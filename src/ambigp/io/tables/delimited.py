@@ -1,5 +1,6 @@
 """Read a table whose cells are separated by commas, semicolons, tabs, bars or spaces."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
@@ -31,17 +32,27 @@ def read_delimited(data: bytes, source: str) -> Table:
     """Read UTF-8 text as a table of text, indexed by line number."""
     delimiter = find_delimiter(list(islice(filter(str.strip, lines_of(data)), SAMPLE_ROWS)))
     quoted = not (has_stray_quote(data, delimiter) and _has_a_row_on_each_line(data))
-    rows = split_rows(lines_of(data), delimiter, source, quoted=quoted)
+    # Spaces after a delimiter are a text's own, unless the file puts them before quoted cells.
+    padded = re.search(rb' (?<![^%s\r\n] ) *"[^"]' % delimiter.encode(), data) is not None
+    rows = split_rows(lines_of(data), delimiter, source, quoted=quoted, padded=padded)
     sample = list(islice(rows, SAMPLE_ROWS))
     header = find_header(sample, source)
+    if delimiter == SPACES and header.names[0] == "#" and _lacks_a_cell(sample, header):
+        header = replace(header, names=header.names[1:])  # as numpy.savetxt writes it
     table = None
-    if len(sample) == SAMPLE_ROWS > header.start and delimiter != SPACES and quoted:
+    # Arrow takes a quotation mark after a space for text.
+    if len(sample) == SAMPLE_ROWS > header.start and delimiter != SPACES and quoted and not padded:
         table = _read_regular(data, delimiter, header, sample[header.start][0], source)
     if table is None:
         every_row = [*sample, *rows]
         table = table_from_rows(every_row, header, source)
         table = replace(table, short_rows=_short_rows(every_row[header.start :], header))
     return replace(table, decimal_comma=delimiter == ";")
+
+
+def _lacks_a_cell(sample: Sequence[Row], header: Header) -> bool:
+    """Whether every row of data has fewer cells than the header."""
+    return all(len(cells) < len(header.names) for _, cells in sample[header.start :])
 
 
 def _short_rows(rows: Sequence[Row], header: Header) -> tuple[int, ...]:
@@ -62,8 +73,6 @@ def _read_regular(
 ) -> Table | None:
     """Read with Arrow, which is fast, if every line is one row as wide as the header."""
     names = [str(position) for position in range(len(header.names))]
-    if f'{delimiter} "'.encode() in data:  # Arrow takes a quotation mark after a space for text
-        return None
     try:
         cells = pyarrow.csv.read_csv(
             pa.BufferReader(data),

@@ -11,7 +11,7 @@ import pandas as pd
 from ambigp.io.account import Account
 from ambigp.io.messages import inform, listing, note
 from ambigp.io.names import USUAL_NAMES, name_key
-from ambigp.io.tables.cells import TEXT
+from ambigp.io.tables.cells import GAPS, TEXT
 from ambigp.io.tables.table import Table, default_names
 
 type Row = tuple[int, list[str]]  # the number that an editor shows, and the cells
@@ -42,13 +42,20 @@ class Header:
         """Whether a row of data is the header again, as where files were joined end to end."""
         number, cells = row
         keys = [name_key(name) for name in self.names if name]
-        row_keys = [name_key(cell.lstrip("\ufeff")) for cell in cells if cell.strip()]
+        row_keys = [name_key(cell) for cell in cells if cell.strip()]
         if not self.named or len(keys) < 2 or all(map(is_number, keys)):
             return False
         if row_keys != keys and sorted(row_keys) == sorted(keys):
             raise ValueError(
                 f"{source}, row {number}: a second header has the order {listing(cells)}; "
                 "put the columns in one order, or keep the parts in files of their own"
+            )
+        num_same = sum(map(str.__eq__, row_keys, keys))
+        if row_keys != keys and row_keys[:1] == keys[:1] and 2 * num_same > len(keys):
+            others = listing(cell for cell in cells if cell.strip() and name_key(cell) not in keys)
+            raise ValueError(
+                f"{source}, row {number}: a second header has other columns, such as {others}; "
+                "give all parts one header, or keep them in files of their own"
             )
         return row_keys == keys
 
@@ -63,14 +70,20 @@ def find_header(rows: Sequence[Row], source: str) -> Header:
     cells = [[cell.strip() for cell in row] for _, row in rows]
     if not any(map(any, cells)):
         raise ValueError(f"{source}: the file is empty; check that this is the right file")
-    if header := known_header(rows, has_usual_name):
+
+    def names_columns(names: list[str]) -> bool:
+        return has_usual_name(names) and not _is_data_below_names(cells, cells.index(names))
+
+    if header := known_header(rows, names_columns):
         return header
     position = min(_wide_enough(cells))
     number, names = rows[position][0], cells[position]
     titles = {
         rows[above][0]: "".join(cells[above]) for above in range(position) if any(cells[above])
     }
-    if not _is_data(names) or _numbers_the_columns(names, cells[position + 1 :]):
+    below = [row for row in cells[position + 1 :] if any(row)]
+    is_data = _is_data(names) or _is_like_rows_below(names, below)
+    if not is_data or _numbers_the_columns(names, below):
         if all(map(is_number, names)):
             note(source, f"took row {number}, whose numbers count up, for the column names")
         return Header(names, position + 1, list(titles))
@@ -87,15 +100,21 @@ def known_header(rows: Sequence[Row], names_columns: Callable[[list[str]], bool]
     """The header, if `names_columns` knows one by its names.
 
     A title can be as wide as a narrow table. So the header is the fullest such row that is fuller
-    than all above it, or set off from them by a gap.
+    than all above it but comments, or set off from them by a gap.
     """
     cells = [[cell.strip() for cell in row] for _, row in rows]
     sizes = [sum(map(bool, row)) for row in cells]
+
+    def stands_out(position: int) -> bool:
+        above = [
+            sizes[row] for row in range(position) if not "".join(cells[row][:1]).startswith("# ")
+        ]
+        return sizes[position] > max(above, default=0) or sizes[position - 1] == 0
+
     candidates = [
         position
         for position in _wide_enough(cells)
-        if (position == 0 or sizes[position - 1] == 0 or sizes[position] > max(sizes[:position]))
-        and names_columns(cells[position])
+        if stands_out(position) and names_columns(cells[position])
     ]
     if not candidates:
         return None
@@ -131,10 +150,10 @@ def below_header(frame: pd.DataFrame, header: Header, source: str) -> Table:
     """The rows below `header` as a table, without its repeats. Those and the titles are logged."""
     if not header.named:
         frame = frame[(frame != "").any(axis=1)]
-    # Only a row that has a name in its last named column needs a closer look.
-    last_named = max((position for position, name in enumerate(header.names) if name), default=0)
-    last_cells = frame.iloc[:, last_named].str.strip().str.lower()
-    suspects = frame[last_cells.isin([name.lower() for name in header.names if name])]
+    # Only a row that has a name in its first named column needs a closer look.
+    first_named = next((column for column, name in enumerate(header.names) if name), 0)
+    first_cells = frame.iloc[:, first_named].str.strip().str.lower()
+    suspects = frame[first_cells.isin([name.lower() for name in header.names if name])]
     repeats = [
         number
         for number, *cells in suspects.itertuples()
@@ -162,12 +181,71 @@ def has_usual_name(row: list[str]) -> bool:
     return any(name_key(cell) in _USUAL_KEYS for cell in row)
 
 
+def _is_data_below_names(cells: list[list[str]], position: int) -> bool:
+    """Whether a row with a usual name in it, such as "worker", is data under an earlier header.
+
+    That takes a row above it that is as wide, and a sign of data: a number, a value that recurs,
+    or pandas' empty first name in that row above.
+    """
+    row = cells[position]
+    values = list(filter(None, row))
+    as_wide = [above for above in cells[:position] if sum(map(bool, above[1:])) + 1 >= len(values)]
+    if not (as_wide := [above for above in as_wide if sum(map(bool, above)) > 1]):
+        return False
+    under_index = not as_wide[0][0] and not has_usual_name(row[:1])
+    others = [other for other in cells if other[:1] != row[:1] or not has_usual_name(row[:1])]
+    others = [other for other in others if other != row]
+    return (
+        under_index
+        or any(map(is_number, values))
+        or len(set(values)) < len(values)
+        or _recurs(row, others)
+    )
+
+
+def _is_like_rows_below(row: list[str], below: list[list[str]]) -> bool:
+    """Whether a first row that has words or gaps is data, since it has numbers where others do.
+
+    Numbers also name columns, but then they rise, as years and wavelengths do, or follow a name.
+    """
+    columns = [list(filter(None, column)) for column in zip(*below, strict=False)]
+    over_numbers = [
+        cell
+        for cell, column in zip(row, columns, strict=False)
+        if 2 * sum(map(is_number, column)) > len(column)
+    ]
+    numbers = list(filter(is_number, over_numbers))
+    num_gaps = sum(cell in GAPS or cell in ("", "?") for cell in over_numbers)
+    if (
+        not (row[0] and numbers)
+        or has_usual_name(row)
+        or len(numbers) + num_gaps < len(over_numbers)
+    ):
+        return False
+    if num_gaps or _recurs([cell if not is_number(cell) else "" for cell in row], below):
+        return True
+    values = pd.to_numeric(pd.Series(numbers).str.replace(",", "."), errors="coerce")
+    follow_a_name = not is_number(row[0]) and all(map(str.isdecimal, numbers))
+    return not (follow_a_name or values.is_monotonic_increasing)
+
+
+def _recurs(row: list[str], others: list[list[str]]) -> bool:
+    """Whether any of a row's values stands in its own column in one of the `others` too."""
+    return any(
+        cell and cell == other_cell
+        for other in others
+        if other != row
+        for cell, other_cell in zip(row, other, strict=False)
+    )
+
+
 def _numbers_the_columns(row: list[str], below: list[list[str]]) -> bool:
     """Whether a row is rising whole numbers, as wavelengths are, above rows of other numbers."""
-    if not all(cell.isdecimal() for cell in row) or len(below := list(filter(any, below))) < 5:
+    if not all(cell.isdecimal() for cell in row) or len(below) < 5:
         return False
     rising = all(int(a) < int(b) for a, b in pairwise(row))
-    return rising and not any(all(c.lstrip("+-").isdecimal() for c in each) for each in below)
+    are_whole = (all(cell.lstrip("+-").isdecimal() for cell in cells) for cells in below)
+    return rising and not any(are_whole)
 
 
 def _is_data(row: list[str]) -> bool:

@@ -74,7 +74,7 @@ def has_stray_quote(data: bytes, delimiter: str) -> bool:
 
 
 def split_rows(
-    lines: Iterable[str], delimiter: str, source: str, *, quoted: bool = True
+    lines: Iterable[str], delimiter: str, source: str, *, quoted: bool = True, padded: bool = True
 ) -> Iterator[Row]:
     """Each row's line number and cells.
 
@@ -83,6 +83,7 @@ def split_rows(
         delimiter: What parts the cells, as `find_delimiter` gives it.
         source: What messages call the text.
         quoted: Whether cells may be in quotes. If not, a quotation mark is text.
+        padded: Whether spaces may stand before such quotes. If so, no cell starts with a space.
     """
     if delimiter == SPACES:
         lines = (line.replace("\t", " ").strip(" \r\n") + "\n" for line in lines)
@@ -95,7 +96,7 @@ def split_rows(
         lines,
         delimiter=delimiter,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        skipinitialspace=quoted or delimiter == SPACES,
+        skipinitialspace=(quoted and padded) or delimiter == SPACES,
         strict=True,
     )
     while True:

@@ -12,6 +12,8 @@ _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "cp1252"),
     *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
 )
+# UTF-8's Latin, Greek and Cyrillic letters and its characters of three bytes, such as curly quotes.
+_UTF8_LETTER = re.compile(rb"[\xc2-\xc5\xce-\xd1][\x80-\xbf]|[\xe2-\xe8][\x80-\xbf]{2}")
 _END_OF_FILE = b"\x1a"  # Ctrl-Z, with which DOS programs end a text
 
 
@@ -38,5 +40,13 @@ def as_utf8(data: bytes, source: str) -> bytes | None:
                 f"{source}: not UTF-8, nor Windows-1252, in which a word would read "
                 f"{quote(garbled[0])}; save the file as UTF-8"
             )
+        if in_utf8 := _UTF8_LETTER.search(data):
+            line = data.count(b"\n", 0, in_utf8.start()) + 1
+            raise ValueError(
+                f"{source}: line {line} is UTF-8, but others are not; save each part of the file "
+                "as UTF-8 before joining them"
+            )
         note(source, "not UTF-8, so read as Windows-1252; if it is not, save the file as UTF-8")
-    return text.encode().removeprefix(codecs.BOM_UTF8)
+    utf8 = text.encode().removeprefix(codecs.BOM_UTF8)
+    # Files that were joined keep their marks, and Python's csv module on Windows may double a \r.
+    return utf8.replace(b"\n" + codecs.BOM_UTF8, b"\n").replace(b"\r\r\n", b"\r\n")
