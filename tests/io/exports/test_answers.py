@@ -244,3 +244,25 @@ def test_a_flat_export_renames_an_input_that_has_a_questions_name(tmp_path):
     rows = [[1, 1, 1, 1.5, "good", "Fine"], [2, 1, 2, 1.5, "bad", "Dull"]]
     inputs, votes, _ = ag.read_export(write_rows(tmp_path / "f", [[*FLAT, "_data_text"], *rows]))
     assert (inputs["text"].tolist(), labels(votes)) == (["Fine", "Dull"], ["good", "bad"])
+
+
+def test_a_small_flat_export_with_many_classes_asks_too(tmp_path):
+    rows = [[n, 1, n, 1.5, f"text {n}", f"mood {n % 7}", f"source {n % 2}"] for n in range(10)]
+    with pytest.raises(ValueError, match="any of 'mood', 'source'"):
+        ag.read_export(write_rows(tmp_path / "f", [[*FLAT, "mood", "source"], *rows]))
+
+
+def test_an_answer_that_cannot_be_read_needs_attention(tmp_path):
+    twice = annotation(2, *[result("mood", "choices", choices=["a"])] * 2)
+    with pytest.warns(UserWarning, match="set aside 1 answer to 'mood' of another form"):
+        ag.read_export(write_json(tmp_path / "f", [task(1, "x", choice(1, "a"), twice)]))
+
+
+@pytest.mark.parametrize(
+    "shown", [lambda n: {"label": f"aspect {n}"}, lambda n: {"spans": [{"start": n, "end": n + 1}]}]
+)
+def test_prodigys_choices_about_two_parts_of_one_text_are_two_items(tmp_path, shown):
+    common = {"text": "ab", "_input_hash": 5, "_view_id": "choice", "answer": "accept"}
+    examples = [common | shown(n) | {"_task_hash": n, "accept": ["xy"[n]]} for n in range(2)]
+    votes = ag.read_export(write_lines(tmp_path / "f", examples)).votes
+    assert ballots(votes) == [("0", None, "x"), ("1", None, "y")]

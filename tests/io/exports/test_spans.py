@@ -151,3 +151,19 @@ def test_each_span_tags_the_word_that_it_quotes_or_is_counted(
         _, [words], [tags], *_ = read_spans(path)
     assert tags["1"] == [expected.get(word, "O") for word in words]
     assert len(expected) + set_aside(records, "span") == len(marks)
+
+
+def test_a_spreadsheet_leaves_a_texts_leading_spaces_unquoted(tmp_path):
+    cell = '"[{""start"":2,""end"":10,""labels"":[""PER""]}]"'
+    header = "annotation_id,annotator,id,label,lead_time,text"
+    (tmp_path / "f").write_text(f"{header}\n1,al,1,{cell},2.0,{TEXT}\n")
+    assert read_spans(tmp_path / "f").tags == [{"al": ["B-PER", "I-PER", "O", "O", "O"]}]
+
+
+def test_prodigys_offsets_are_checked_against_its_tokens(tmp_path):
+    marked = {"start": 0, "end": 3, "token_start": 0, "token_end": 0, "label": "PER"}
+    example = {"tokens": [{"text": "Ada"}, {"text": "ran"}], "spans": [marked], "answer": "accept"}
+    path = write_lines(tmp_path / "f", [example | {"text": "Ada ran"}])
+    assert read_spans(path).tags == [{"unnamed": ["B-PER", "O"]}]
+    with pytest.raises(ValueError, match="quotes 'Ada', but its offsets give 'Wel'"):
+        read_spans(write_lines(path, [example | {"text": "Well, Ada ran"}]))

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ambigp.io.exports.answers import Answer, answer_cells, read_cells
 from ambigp.io.exports.export import Export, as_cells, first_column, lower_case, parsed, prefixed
-from ambigp.io.messages import note, plural
+from ambigp.io.messages import note, plural, quote
 from ambigp.io.tables.cells import TEXT, cell_text
 from ambigp.io.tables.records import as_frame
 from ambigp.io.tables.table import Table
@@ -21,6 +22,7 @@ _OWN_COLUMNS = (
     *("id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time"),
     *("agreement", "history", "reviews", "comments"),
 )
+_LONGEST_LABEL = 40  # characters
 _ABOUT_REGIONS = {"choices", "taxonomy", "rating", "number", "datetime"}
 _RESULT_AS_JSON = r'\[?\s*\{.*"(choices|rating|taxonomy|number|selected|start)"\s*:'
 
@@ -28,7 +30,7 @@ _RESULT_AS_JSON = r'\[?\s*\{.*"(choices|rating|taxonomy|number|selected|start)"\
 def from_tasks(stored: Table) -> Export | None:
     """Full JSON: a list of tasks, each with its `data` and its `annotations`."""
     frame = stored.frame
-    if "data" not in frame or not len(frame) or not isinstance(frame["data"].iloc[0], dict):
+    if list(frame).count("data") != 1 or not isinstance(next(iter(frame["data"]), None), dict):
         return None
     emails: dict[str, str] = {}
     records, numbers, tasks, keys = [], [], [], list(frame)
@@ -45,6 +47,8 @@ def from_tasks(stored: Table) -> Export | None:
     work = replace(stored, frame=as_frame(records, numbers, stored.source))
     questions = prefixed(work, "result.")
     answers = {column: answer_cells(work.frame[column]) for column in questions.values()}
+    for name, column in questions.items():
+        _note_unread(stored.source, name, work.frame[column])
     table = as_cells(replace(work, frame=work.frame.assign(**answers)))
     status = lower_case(table, "status")
     trusted = _trusted(table, status.isna(), list(questions.values()))
@@ -62,6 +66,17 @@ def from_tasks(stored: Table) -> Export | None:
         emails=emails,
         tasks=pd.Series(tasks, numbers, object),
     )
+
+
+def _note_unread(source: str, question: str, answers: pd.Series) -> None:
+    """Warn if some of a question's `answers` [rows] are labels or spans, and others are neither."""
+    is_unread = np.array([answer is None for answer in answers])
+    if is_unread.any() and answers.notna().any():
+        note(
+            source,
+            f"set aside {plural(int(is_unread.sum()), 'answer')} to {quote(question)} of another "
+            f"form than the rest (first at row {answers.index[is_unread.argmax()]})",
+        )
 
 
 def _trusted(table: Table, counts: pd.Series, answers: list[str]) -> pd.Series:
@@ -208,8 +223,10 @@ def from_rows(stored: Table) -> Export | None:
 
 def _flat_answer(cell: str) -> Answer:
     value = parsed(cell)
-    is_result = isinstance(value, dict) or (value and isinstance(value, list))
-    return _answer(value) if is_result else cell
+    match value:
+        case dict() | [dict() | str(), *_]:
+            return _answer(value)
+    return cell
 
 
 def _possible_answers(cells: pd.DataFrame, is_answer: pd.Series, has_work: pd.Series) -> list[str]:
@@ -228,7 +245,9 @@ def _possible_answers(cells: pd.DataFrame, is_answer: pd.Series, has_work: pd.Se
         filled = cells[name].dropna()
         if filled.str.match(_RESULT_AS_JSON).any():
             like_results.add(name)
-        elif 2 * filled.nunique() <= max(len(filled), 8):
+        elif 2 * filled.nunique() <= max(len(filled), 8) or (
+            not filled.is_unique and filled.str.len().max() <= _LONGEST_LABEL
+        ):
             like_labels.add(name)
     known = set(is_answer.index[is_answer])
     doubtful = like_results if known & (like_results | like_labels) else like_results | like_labels

@@ -1,6 +1,6 @@
 """What Prodigy's `db-out` writes."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +24,9 @@ _REVIEW = "a reviewer's decision, which is gold"
 def from_examples(stored: Table) -> Export | None:
     """A line for each example, whose `answer` is "accept", "reject" or "ignore"."""
     frame = stored.frame
-    if "answer" not in frame or frame["answer"].dtype != object or not _MARKS & set(frame):
+    if list(frame).count("answer") != 1 or not _MARKS & set(frame):
+        return None
+    if frame["answer"].dtype != object:
         return None
     decisions = frame["answer"].dropna().astype(str)
     if decisions.empty or not decisions.isin(["accept", "reject", "ignore"]).all():
@@ -49,11 +51,7 @@ def from_examples(stored: Table) -> Export | None:
     status = lower_case(table, "_status")
     annotator = first_column(table, "_annotator_id", "_session_id", *USUAL_NAMES["annotator"])
     inputs = [name for name in table.frame if name[:1] != "_" and name not in {annotator, *answers}]
-    # Where yes or no is said of something in the input, such as a span, that is the item.
-    by_task = ("spans" in inputs or "answer" in questions) and not {"accept", "spans"} & {
-        *questions
-    }
-    hashed = "_task_hash" if by_task else "_input_hash"
+    hashed = "_task_hash" if _asks_about_parts(table, inputs, questions) else "_input_hash"
     return Export(
         "Prodigy",
         table,
@@ -65,6 +63,16 @@ def from_examples(stored: Table) -> Export | None:
         {column: table.frame[column].where(status.isin([_REVIEW])) for column in answers},
         "_timestamp" if "_timestamp" in table.frame else None,
     )
+
+
+def _asks_about_parts(table: Table, inputs: list[str], questions: Collection[str]) -> bool:
+    """Whether the items are not the inputs, but things shown with them: spans, or labels."""
+    if "accept" not in questions and "spans" not in questions:
+        return "spans" in inputs or "answer" in questions
+    shown = [name for name in ("label", "spans") if name in inputs]
+    if not shown or "_input_hash" not in table.frame:
+        return False
+    return bool((table.frame.groupby("_input_hash")[shown].nunique() > 1).any(axis=None))
 
 
 def _rows(example: Example) -> Iterator[dict[str, object]]:
@@ -93,8 +101,10 @@ def _row(example: Example) -> dict[str, object]:
     row = {key: value for key, value in example.items() if key not in _NOT_INPUTS}
     if "versions" in example:
         row = {key: value for key, value in row.items() if key not in _OF_REVIEWS}
-    if _is_yes_or_no(example) and example.get("spans"):
+    if example.get("spans") and not _asks_for_spans(example):
         row["spans"] = _spans(example)
+    if "label" in example and not _is_yes_or_no(example):  # a heading above the choices
+        row["label"] = example["label"]
     row["_several"] = (example.get("config") or {}).get("choice_style") == "multiple"
     return row | {f"answer.{name}": answers[name] for name in answers} | {"_status": status}
 
@@ -139,7 +149,18 @@ def _answers(example: Example) -> tuple[dict[str, Answer], str | None]:
 def _spans(example: Example) -> list[dict[str, Any]]:
     """An example's spans, without what differs among its annotators, such as a model's score."""
     return [
-        {key: span[key] for key in ("start", "end", "text", "points") if key in span}
+        _quotation(span, example.get("tokens") or [])
+        | {key: span[key] for key in ("start", "end", "text", "points") if key in span}
         | {"labels": [span["label"]] if span.get("label") else []}
         for span in example.get("spans") or ()
     ]
+
+
+def _quotation(span: dict[str, Any], tokens: list[dict[str, Any]]) -> dict[str, str]:
+    """The `text` that a span's tokens spell, against which its offsets can be checked."""
+    if "token_start" not in span or "token_end" not in span:
+        return {}
+    covered = tokens[span["token_start"] : span["token_end"] + 1]
+    if not covered or any("tokenizer_id" in token for token in covered):  # pieces are respelled
+        return {}
+    return {"text": " ".join(token["text"] for token in covered)}
