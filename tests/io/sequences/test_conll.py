@@ -254,3 +254,80 @@ def test_a_sentence_may_start_with_a_tagged_hash(tmp_path):
 def test_a_sentence_may_hold_the_name_of_a_column(name, tmp_path):
     corpus = read(tmp_path, f"The {name} is out.\nBo sat down here.\n", tags=None)
     assert list(map(len, corpus.tokens)) == [5, 5]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Ada\tB-PER\r\r\nran\tO\r\r\n\r\r\nBo\tB-PER\r\r\n",
+        "\ufeffAda B-PER\nran O\n\n\ufeff-DOCSTART- O\n\nBo B-PER\n",
+        "word\tword_id\ttag\nAda\t900\tB-PER\nran\t17\tO\n\nBo\t800\tB-PER\n",
+        "sentence,position,word,tag\n1,1.0,ran,O\n1,0.0,Ada,B-PER\n2,0.0,Bo,B-PER\n",
+        "word\tentity\tstart\tend\nAda\tB-PER\t0\t3\nran\tO\t4\t7\n\nBo\tB-PER\t0\t2\n",
+    ],
+)
+def test_what_stands_beside_the_tokens_does_not_move_them(content, tmp_path):
+    corpus = read(tmp_path, content)
+    assert corpus.tokens == [[("Ada",), ("ran",)], [("Bo",)]]
+    assert corpus.targets(crowd=False) == [["B-PER", "O"], ["B-PER"]]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("sentence,token_id,word,tag\n1,5,a,O\n1,17,b,O\n1,9,c,O\n", {}, "or a vocabulary's ids"),
+        (conll_u((1, "a"), (2, "b")).replace("\t", ","), {}, "CoNLL-U with ',' for its tabs"),
+        (conll_u((1, "a"), (2, "b")).replace("_\n", "\n"), {}, "has 9 fields"),
+        ("word\tal\tbo\na\tO\tO\n\nword\tcy\tdee\nb\tO\tO\n", {}, "line 4: .* second header"),
+        ("word\ttag\na\tO\n\ntoken\tlabel\nb\tO\n", {}, "line 4: .* second header"),
+        ("word\tal\nAda\tB-PER\nran\t_\nhome\t_\n", {}, "no token is tagged O, so '_'"),
+        ("Ada\tPER\nran\tNone\nhome\tNone\n", {}, "no token is tagged O, so 'None'"),
+        ("word al    bo\nAda  B-PER B-PER\nran        O\n", {}, "line 3: 'ran O' has 2 columns"),
+        ("HITId,WorkerId,Input.text,Answer.a\n1,W,x,y\n", {}, "can go to `ambigp fit`"),
+        ("Ada was born in 1815\nBo was born in 1815\n", {"tags": None}, "--plain-text or --col"),
+        ("id,sentence\n1,Ada ran home.\n2,Bo sat.\n", {"tags": None}, "is a table, with the col"),
+    ],
+)
+def test_a_second_reading_is_refused(content, options, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path, content, **options)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (
+            "sentence,annotator,position,word,tag\n1,al,0,a,O\n,,1,b,O\n2,al,0,c,O\n",
+            "1 line without an annot",
+        ),
+        ("Wort;Etikett\nAda;B-PER\nran;O\n", "line 1 may be a header"),
+        ("Ada\tB-PER\n\nran\tO\n\n" * 10, "every sentence has one token"),
+    ],
+)
+def test_a_doubtful_reading_needs_attention(content, message, tmp_path):
+    with pytest.warns(UserWarning, match=message):
+        read(tmp_path, content)
+
+
+@pytest.mark.parametrize(
+    ("content", "tags"),
+    [
+        ("word\ttag\na\t,\nb\t?\nc\t.\n", {"tag": [",", "?", "."]}),
+        ("word\ttag\nthe\tdet\ntext\tnoun\n", {"tag": ["det", "noun"]}),
+        ("token,label,label_2\na,O,B-X\n", {"label": ["O"], "label_2": ["B-X"]}),
+        ("word\ttag\tprobability\na\tNA\t1\nb\tVm\t1\nc\tVM\t1\n", {"tag": ["NA", "Vm", "VM"]}),
+    ],
+)
+def test_no_tag_is_lost(content, tags, tmp_path):
+    assert read(tmp_path, content).tags == [tags]
+
+
+@pytest.mark.parametrize(
+    ("text", "sizes"),
+    [
+        ("I work at IBM\nShe joined NASA\nHe left IBM\n", [4, 3, 3]),
+        ("我爱北京天安门\n他在上海工作\n", [7, 6]),
+    ],
+)
+def test_prose_without_punctuation(text, sizes, tmp_path):
+    assert list(map(len, read(tmp_path, text, tags=None).tokens)) == sizes

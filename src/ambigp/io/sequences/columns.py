@@ -3,14 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import islice
+from itertools import chain, islice
 
 from ambigp.io.messages import inform, listing, note, quote
 from ambigp.io.names import REMARKS
 from ambigp.io.sequences.corpus import GOLD
-from ambigp.io.sequences.layout import TAG_NAMES, Layout
+from ambigp.io.sequences.layout import TAG_NAMES, WORD_NAMES, Layout
 from ambigp.io.sequences.sheet import Sheet
-from ambigp.io.sequences.tagsets import NO_TAG, marks_a_span
+from ambigp.io.sequences.tagsets import NO_TAG, looks_like_a_tag, marks_a_span
 
 _FRACTION = re.compile(r"\d*[.,]\d+")
 _FEW_LINES = 10  # among which a tag may well occur once
@@ -32,7 +32,11 @@ def find_tag_columns(sheet: Sheet, layout: Layout, attributes: Sequence[int]) ->
     if len(named) > 1:
         raise _which(sheet, sorted(named))
     if named:
-        tagged = named + gold
+        # A second column of one name is called label_2, or label.1 by pandas.
+        numbered = re.compile(re.escape(sheet.names[named[0]]) + r"[ ._]?\d+", re.IGNORECASE)
+        further = [column for column in candidates if numbered.fullmatch(sheet.names[column])]
+        tagged = named + further + gold
+        _check_agreement(sheet, named + further)
     else:
         has_any_after = any(column > layout.word for column in candidates)
         free = [
@@ -57,6 +61,12 @@ def _last_group(sheet: Sheet, free: Sequence[int], gold: Sequence[int]) -> list[
         for column, count in counts.items()
         if count.keys() - NO_TAG and not any(map(_FRACTION.fullmatch, count))
     }
+    if any(map(marks_a_span, chain(*telling.values()))):  # then numbers are offsets, or the like
+        telling = {
+            column: tags
+            for column, tags in telling.items()
+            if not (tags and "O" not in counts[column] and all(map(str.isdecimal, tags)))
+        }
     groups: list[tuple[Counter[str], list[int]]] = []
     for column in sorted(
         telling, key=lambda column: (not telling[column], column not in gold, -column)
@@ -106,27 +116,78 @@ def _check_agreement(sheet: Sheet, tagged: Sequence[int]) -> None:
         )
 
 
-def check_tags(sheet: Sheet, tagged: Sequence[int]) -> None:
-    """Refuse what would be learned wrongly: a header as tags, and empty cells that mean O."""
+def check_tags(sheet: Sheet, word: int, tagged: Sequence[int]) -> None:
+    """Refuse what would be learned wrongly: a header as tags, and gaps that mean O.
+
+    Args:
+        sheet: The cells.
+        word: The column of the words.
+        tagged: The columns of tags.
+    """
+    if not tagged:
+        return
     if len({sheet.names[column] for column in tagged}) < len(tagged):
         raise sheet.error("two columns of tags have the same name; rename one")
-    tags = set[str]().union(*(sheet.columns[column] for column in tagged))
-    only_spans = tags - NO_TAG and all(map(marks_a_span, tags - NO_TAG)) and "O" not in tags
-    if only_spans and all(
-        2 * sheet.columns[column].count("") > len(sheet.lines) for column in tagged
-    ):
-        raise sheet.error(
-            "no token is tagged O, so an empty cell could mean outside any span, or not tagged; "
-            "write O for the one and _ for the other"
-        )
-    if sheet.named or not tagged:
+    uses = Counter(chain.from_iterable(sheet.columns[column] for column in tagged))
+    _check_outside_is_tagged(sheet, tagged, uses)
+    _check_later_headers(sheet, word, tagged, uses)
+    if not sheet.named:
+        _check_first_line(sheet, tagged, uses)
+
+
+def _check_outside_is_tagged(sheet: Sheet, tagged: Sequence[int], uses: Counter[str]) -> None:
+    """Refuse a file without O in which most tokens of the tagged sentences have no tag."""
+    tags = uses.keys() - NO_TAG
+    if "O" in uses or not tags or not (all(map(marks_a_span, tags)) or uses["None"]):
         return
+    num_tokens = num_tagged = 0
+    for rows in sheet.sentences():
+        has_tag = [any(sheet.columns[column][row] in tags for column in tagged) for row in rows]
+        num_tokens += len(rows) * any(has_tag)
+        num_tagged += sum(has_tag)
+    if 2 * num_tagged <= num_tokens:
+        gap = max(uses.keys() & NO_TAG, key=uses.__getitem__)
+        raise sheet.error(
+            f"no token is tagged O, so {quote(gap) if gap else 'an empty cell'} could mean outside "
+            "any span, or not tagged; write O for the one and _ for the other"
+        )
+
+
+def _check_later_headers(
+    sheet: Sheet, word: int, tagged: Sequence[int], uses: Counter[str]
+) -> None:
+    """Refuse a row that names the words' column again, beside names that are no token's tags.
+
+    Where tags are written as words, only a name such as "label" gives that row away.
+    """
+    are_codes = 2 * sum(n for tag, n in uses.items() if looks_like_a_tag(tag)) >= uses.total()
+    words = sheet.columns[word]
+    rows = [row for row in range(1, len(words)) if words[row].lower() in WORD_NAMES]
+    uses_there = Counter(sheet.columns[column][row] for column in tagged for row in rows)
+    for row in rows:
+        names = [sheet.columns[column][row] for column in tagged]
+        if any(
+            name.lower() in TAG_NAMES or (are_codes and not looks_like_a_tag(name))
+            for name in names
+            if uses[name] == uses_there[name] and name not in NO_TAG
+        ):
+            raise sheet.error(
+                f"{listing([words[row], *names])} looks like a second header with other names; "
+                "give all parts one header, or keep them in files of their own",
+                row,
+            )
+
+
+def _check_first_line(sheet: Sheet, tagged: Sequence[int], tag_uses: Counter[str]) -> None:
+    """Refuse, or warn of, a first token whose tag no other has, since it may be a header."""
     first_row = [cells[0] for cells in sheet.columns]
     last = first_row[max(tagged)]
     uses = sum(cells.count(last) for cells in sheet.columns)
     if last in NO_TAG or marks_a_span(last) or uses > first_row.count(last):
         return
-    if len(sheet.lines) <= _FEW_LINES and last.lower() not in TAG_NAMES:
+    others = tag_uses.keys() - NO_TAG - set(first_row)
+    is_odd = last.lower() in TAG_NAMES or (bool(others) and all(map(marks_a_span, others)))
+    if len(sheet.lines) <= _FEW_LINES and not is_odd:
         return
     problem = (
         f"line {sheet.lines[0]} may be a header, since no other has {quote(last)}; "

@@ -14,7 +14,9 @@ from ambigp.io.sequences.layout import Layout
 from ambigp.io.sequences.lines import read_lines
 from ambigp.io.sequences.plain import is_plain_text, read_plain_text
 from ambigp.io.sequences.sentences import as_corpus
-from ambigp.io.sequences.treebank import read_treebank, treebank_fields
+from ambigp.io.sequences.sheet import Sheet
+from ambigp.io.sequences.tagsets import marks_a_span
+from ambigp.io.sequences.treebank import read_treebank, refuse_as_csv, treebank_fields
 from ambigp.io.tables.reading import read_bytes
 from ambigp.io.tables.splitting import find_delimiter, has_stray_quote
 from ambigp.io.tables.text import as_utf8
@@ -24,7 +26,11 @@ __all__ = ["Corpus", "read_corpus", "write_conll"]
 MOST_BYTES = 2**28
 
 _HEAD = 2**16  # bytes, from which the format is told
-_EXPORT = re.compile(rb'\s*(\[\s*)?\{\s*"|(?=.*\bannotation_id\b).*\blead_time\b')
+_EMPTY_LINE = re.compile(rb"\n\s*\n|\r\r")
+# JSON, or the header of a table that Label Studio, Mechanical Turk or Toloka wrote.
+_EXPORT = re.compile(
+    rb'\s*(\[\s*)?\{\s*"|(?=.*\bannotation_id\b).*\blead_time\b|(?=.*WorkerId).*Answer\.|INPUT:'
+)
 
 
 def read_corpus(
@@ -63,6 +69,10 @@ def read_corpus(
         may_be_plain = plain is None and tags is None and not (words or attributes)
         corpus = _from_text(data, head, source, words, tags, attributes, may_be_plain)
     if tags is not None and not corpus.annotators:
+        if corpus.export is not None:
+            raise ValueError(
+                f"{source}: holds no spans that Label Studio or Prodigy marked on plain text"
+            )
         raise ValueError(f"{source}: holds no tags; each line needs a word, and then its tag")
     return corpus
 
@@ -106,7 +116,9 @@ def _from_text(
     else:
         uncommented = [line for line in head if not line.startswith(("#", "-DOCSTART-"))] or head
         delimiter = find_delimiter(uncommented, tokens=True)
-        if may_be_plain and is_plain_text(uncommented, delimiter, source):
+        refuse_as_csv(uncommented, delimiter, source)
+        has_empty_lines = _EMPTY_LINE.search(data[:_HEAD].strip()) is not None
+        if may_be_plain and is_plain_text(uncommented, delimiter, source, has_empty_lines):
             return read_plain_text(data, source)
         sheet, layout = read_lines(data, source, delimiter, words)
     described, tagged = sheet.requested(attributes), sheet.requested(tags or ())
@@ -114,8 +126,18 @@ def _from_text(
         tagged = find_tag_columns(sheet, layout, described)
     if both := set(tagged) & {layout.word, *described}:
         raise sheet.error(f"the column {sheet.names[min(both)]} cannot be the tags too")
-    check_tags(sheet, tagged)
-    return as_corpus(sheet, layout, described, tagged, typed=fields is None)
+    typed = fields is None and not _holds_predictions(sheet, tagged)
+    check_tags(sheet, layout.word, tagged)
+    return as_corpus(sheet, layout, described, tagged, typed=typed)
+
+
+def _holds_predictions(sheet: Sheet, tagged: Sequence[int]) -> bool:
+    """Whether a tagger wrote these tags, so that NA is one, and Vm and VM are two.
+
+    Tags of spans have no such pairs, and stay open to the spellings of whoever corrects them.
+    """
+    tags = set[str]().union(*(sheet.columns[column] for column in tagged))
+    return bool(sheet.called("probability")) and not any(map(marks_a_span, tags))
 
 
 def write_conll(tokens: pd.DataFrame, path: str | os.PathLike[str]) -> None:

@@ -62,7 +62,9 @@ def find_layout(sample: Sheet, words: str | None) -> Layout:
 
     sentences, documents = matching(_SENTENCE), matching(_DOCUMENT)
     positions = [
-        column for column in matching(_POSITION) if all(map(str.isdecimal, sample.columns[column]))
+        column
+        for column in matching(_POSITION)
+        if _holds_positions(sample, column, bool(sentences))
     ]
     annotator = _annotator_column(sample, word)
     # Under any other name, or none, a column in front of the words shows its role by its values.
@@ -91,6 +93,34 @@ def find_layout(sample: Sheet, words: str | None) -> Layout:
         position=positions[0] if positions else None,
         annotator=annotator,
     )
+
+
+def as_position(cell: str) -> int | None:
+    """The whole number in a cell, which pandas may have written as 3.0; None if there is none."""
+    digits = cell.removesuffix(".0")
+    return int(digits) if digits.isdecimal() else None
+
+
+def _holds_positions(sample: Sheet, column: int, has_sentence_ids: bool) -> bool:
+    """Whether a column such as "position" or "token_id" numbers the tokens of each sentence.
+
+    Ids may be those of a vocabulary, so they have to count up. Where they do not, and could put
+    each sentence's rows in another order, it is an error.
+    """
+    cells = map(as_position, sample.columns[column])
+    numbers = [number for number in cells if number is not None]
+    if len(numbers) < len(sample.lines):
+        return False
+    steps = [later - earlier for earlier, later in pairwise(numbers)]
+    counts_up = 2 * sum(step in (0, 1) for step in steps) >= len(steps)
+    if counts_up or not name_key(sample.names[column]).endswith("id"):
+        return True
+    if has_sentence_ids:
+        raise sample.error(
+            f"the column {quote(sample.names[column])} does not count up, so it could hold the "
+            "tokens' order or a vocabulary's ids; call it 'position' for the one, or delete it"
+        )
+    return False
 
 
 def _word_column(sample: Sheet) -> int:

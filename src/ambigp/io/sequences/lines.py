@@ -10,7 +10,7 @@ from ambigp.io.account import Account
 from ambigp.io.messages import listing, plural, quote
 from ambigp.io.names import name_key
 from ambigp.io.sequences.corpus import MOST_TOKENS, too_long
-from ambigp.io.sequences.layout import WORD_NAMES, Layout, find_layout, is_usual_name
+from ambigp.io.sequences.layout import WORD_NAMES, Layout, as_position, find_layout, is_usual_name
 from ambigp.io.sequences.sheet import Sheet
 from ambigp.io.sequences.tagsets import SPACE_TOKENS, looks_like_a_tag, marks_a_span
 from ambigp.io.tables.cells import unguard
@@ -156,9 +156,13 @@ class _Shape:
         return self.seen.isdisjoint(enumerate(cells[1:], 1)) and not looks_like_a_tag(cells[-1])
 
     def _padded(self, number: int, cells: list[str]) -> list[str]:
-        """Under a header a row may stop short. Without one, it could lack any of its cells."""
+        """A row's cells with empty ones added, if it is clear that it lacks only its last ones.
+
+        That takes a header. Where spaces align the columns, the row may hold only its word.
+        """
         width, named = len(self.header.names), self.header.named
-        if any(cells[width:]) or (len(cells) < width and (self.aligned or not named)):
+        is_aligned = self.aligned or (self.delimiter == SPACES and len(cells) > 1)
+        if any(cells[width:]) or (len(cells) < width and (is_aligned or not named)):
             raise ValueError(
                 f"{self.source}, line {number}: {quote(' '.join(cells))} has "
                 f"{plural(len(cells), 'column')}, but "
@@ -253,9 +257,8 @@ def _sentences(rows: Iterable[Row], layout: Layout, source: str) -> Iterator[tup
             next_group = [new or old for new, old in zip(typed, group, strict=True)]
             ends = next_group != group
         if cells and restarts and layout.position is not None:
-            position = (
-                int(cell) if (cell := cells[layout.position]).isdecimal() else last_position + 1
-            )
+            if (position := as_position(cells[layout.position])) is None:
+                position = last_position + 1
             ends, last_position = ends or position <= last_position, position
         if ends and sentence:
             yield "/".join(group) if layout.has_ids else "", sentence

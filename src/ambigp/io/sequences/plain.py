@@ -8,18 +8,28 @@ from itertools import islice
 import numpy as np
 
 from ambigp.io.exports.words import WORD
-from ambigp.io.messages import inform, plural
+from ambigp.io.messages import inform, listing, plural
 from ambigp.io.sequences.corpus import MOST_TOKENS, Corpus, too_long
 from ambigp.io.sequences.layout import WORD_NAMES, is_usual_name
 from ambigp.io.sequences.tagsets import looks_like_a_tag, marks_a_span
+from ambigp.io.tables.header import has_usual_name
 from ambigp.io.tables.splitting import SPACES, lines_of
 
-_UNSPACED_PROSE = re.compile("\\w[。！？，、]")
+_UNSPACED_PROSE = re.compile(
+    "\\w[。！？，、]|[\u3040-\u30ff\u3400-\u9fff]{6}"
+)  # or longer than any word
 _EVEN = 0.8  # the share of lines that have one width, in columns with a few faulty lines
 
 
-def is_plain_text(head: Sequence[str], delimiter: str, source: str) -> bool:
-    """Whether a file's first lines are prose rather than columns; an error if they may be both."""
+def is_plain_text(head: Sequence[str], delimiter: str, source: str, has_empty_lines: bool) -> bool:
+    """Whether a file's first lines are prose rather than columns; an error if they may be both.
+
+    Args:
+        head: The first lines, without empty ones and comments.
+        delimiter: What would part their cells, as `find_delimiter` gives it.
+        source: What messages call the file.
+        has_empty_lines: Whether any stand among those lines, as between sentences of tokens.
+    """
     if delimiter == "\t":
         return False
     rows = [line.strip().split(None if delimiter == SPACES else delimiter) for line in head]
@@ -31,9 +41,15 @@ def is_plain_text(head: Sequence[str], delimiter: str, source: str) -> bool:
     is_usual_header = names[0] in WORD_NAMES or sum(map(is_usual_name, names)) > 1
     if has_header and (delimiter != SPACES or (is_even and len(names) > 1 and is_usual_header)):
         return False
-    # A sentence may end in an acronym or a year, so codes must recur, and numbers be in even rows.
-    recur = len(set(last_cells)) < len(last_cells)
-    codes_tell = recur and (is_even or not all(map(str.isdecimal, last_cells)))
+    names_columns = any(map(is_usual_name, names)) or has_usual_name(names)
+    if delimiter != SPACES and names_columns and not any(" " in name for name in names):
+        raise ValueError(
+            f"{source}: is a table, with the columns {listing(names)}; name the words' column "
+            "with --words, or save the texts alone as plain text"
+        )
+    # A sentence may end in an acronym or a year, so codes must recur in what looks like a table.
+    is_tabular = has_empty_lines and (is_even or not all(map(str.isdecimal, last_cells)))
+    codes_tell = len(set(last_cells)) < len(last_cells) and (is_tabular or delimiter != SPACES)
     if 2 * sum(map(looks_like_a_tag if codes_tell else marks_a_span, last_cells)) > len(rows):
         return False
 

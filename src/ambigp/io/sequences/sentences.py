@@ -7,14 +7,15 @@ from itertools import chain
 from typing import NamedTuple
 
 from ambigp.io.account import Account
-from ambigp.io.messages import inform, note, plural, quote
+from ambigp.io.messages import inform, listing, note, plural, quote
 from ambigp.io.sequences.corpus import GOLD, MOST_TOKENS, Corpus, too_long
-from ambigp.io.sequences.layout import Layout
+from ambigp.io.sequences.layout import Layout, as_position
 from ambigp.io.sequences.sheet import Sheet
-from ambigp.io.sequences.tagsets import NO_TAG, commonest_spellings
+from ambigp.io.sequences.tagsets import NO_TAG, commonest_spellings, gaps_among
 from ambigp.io.tables.cells import FAILED_FORMULA
 
 _LONG_SENTENCE = 200  # tokens
+_MANY_SENTENCES = 20
 
 
 class _Sentence(NamedTuple):
@@ -43,7 +44,8 @@ def as_corpus(
         _check_formulas(sheet, layout, tagged)
         spelling: dict[str, str | None] = dict(_spellings(sheet, tagged, "tags"))
     else:
-        spelling = {tag: tag for column in tagged for tag in sheet.columns[column] if tag != "_"}
+        tags_used = set[str]().union(*(sheet.columns[column] for column in tagged))
+        spelling = {tag: tag for tag in tags_used - {"", "_"}}
     voted = [
         column
         for column in tagged
@@ -69,6 +71,8 @@ def as_corpus(
         corpus.tags.append({name: sequence for name, sequence in tags.items() if any(sequence)})
     if len(corpus.ids) == 1 and (size := len(corpus.tokens[0])) > _LONG_SENTENCE:
         note(sheet.source, f"has no empty line, so its {plural(size, 'token')} are one sentence")
+    if len(corpus.ids) >= _MANY_SENTENCES and max(map(len, corpus.tokens)) == 1:
+        note(sheet.source, "every sentence has one token; look for empty lines within sentences")
     return corpus
 
 
@@ -100,7 +104,11 @@ def _check_formulas(sheet: Sheet, layout: Layout, tagged: Sequence[int]) -> None
 def _spellings(sheet: Sheet, columns: Sequence[int], role: str) -> dict[str, str]:
     """The commonest spelling of each name in `columns`. What stands for no name is left out."""
     counts = Counter(chain.from_iterable(sheet.columns[column] for column in columns))
-    spelling = commonest_spellings({name: n for name, n in counts.items() if name not in NO_TAG})
+    gaps = gaps_among(counts)
+    if written := sorted(counts.keys() & gaps - {"", "_"}):
+        cells = plural(sum(counts[gap] for gap in written), "cell")
+        inform(sheet.source, f"read {listing(written)} as no {role.removesuffix('s')} in {cells}")
+    spelling = commonest_spellings({name: n for name, n in counts.items() if name not in gaps})
     if merged := [f"{quote(old)} as {quote(new)}" for old, new in spelling.items() if old != new]:
         more = f"; and {len(merged) - 5:,} more" if len(merged) > 5 else ""
         inform(sheet.source, f"merged spellings of {role}: read {'; '.join(merged[:5])}{more}")
@@ -120,6 +128,8 @@ def _sentences(sheet: Sheet, layout: Layout, tagged: Sequence[int]) -> Iterator[
     for sentence_id, rows in stretches:
         by_id.setdefault(sentence_id or rows.start, []).append(rows)
     names = {} if layout.annotator is None else _spellings(sheet, [layout.annotator], "annotators")
+    if names and layout.annotator is not None:
+        _note_unnamed(sheet, sheet.columns[layout.annotator])
     account, used = Account(sheet.source, "line", "line"), 0
     for key, parts in by_id.items():
         token_rows, votes = _placed(sheet, layout, tagged, list(chain(*parts)), names, account)
@@ -133,6 +143,16 @@ def _sentences(sheet: Sheet, layout: Layout, tagged: Sequence[int]) -> Iterator[
             {name: list(map(rows.get, positions)) for name, rows in votes.items()},
         )
     account.close(total=len(sheet.lines), used=used)
+
+
+def _note_unnamed(sheet: Sheet, annotators: Sequence[str]) -> None:
+    """Warn of the rows that name no annotator, in a file whose other rows do."""
+    if rows := [row for row, name in enumerate(annotators) if name in NO_TAG]:
+        note(
+            sheet.source,
+            f"gave {plural(len(rows), 'line')} without an annotator to one called 'unnamed' "
+            f"(first at line {sheet.lines[rows[0]]}); write the name on each line",
+        )
 
 
 def _placed(
@@ -153,11 +173,10 @@ def _placed(
     for row in rows:
         name = "" if layout.annotator is None else sheet.columns[layout.annotator][row]
         annotators_rows = votes.setdefault(names.get(name, "unnamed"), {})
-        if layout.position is None:
-            position = len(annotators_rows)
-        elif (cell := sheet.columns[layout.position][row]).isdecimal():
-            position = int(cell)
-        else:
+        position: int | None = len(annotators_rows)
+        if layout.position is not None:
+            position = as_position(cell := sheet.columns[layout.position][row])
+        if position is None:
             raise sheet.error(f"the position {quote(cell)} is not a whole number", row)
         first, earlier = (
             token_rows.setdefault(position, row),

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from ambigp.io.tables.cells import GAPS
 
@@ -22,6 +22,11 @@ def marks_a_span(cell: str) -> bool:
 def looks_like_a_tag(cell: str) -> bool:
     """Whether a cell is written as tags are, and words of prose are not: B-PER, NOUN or 3."""
     return marks_a_span(cell) or _CODE.fullmatch(cell) is not None
+
+
+def gaps_among(tags: Collection[str]) -> frozenset[str]:
+    """What stands for no tag in a file with these `tags`. Beside "," or ".", a "?" is a tag."""
+    return NO_TAG - {"?"} if "," in tags or "." in tags else NO_TAG
 
 
 def commonest_spellings(counts: Mapping[str, int]) -> dict[str, str]:

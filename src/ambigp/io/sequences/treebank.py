@@ -30,10 +30,21 @@ def treebank_fields(head: Sequence[str]) -> list[str] | None:
         fields = declared[1].lower().split()
         return fields if "form" in fields and ("#" in head[0] or len(fields) == 10) else None
     rows = [_with_tabs(line).split("\t") for line in head if not line.startswith("#")]
-    fitting = sum(
-        len(row) == 10 and bool(_ID.fullmatch(row[0]) and _HEAD.fullmatch(row[6])) for row in rows
-    )
-    return list(DEFAULT_FIELDS) if 2 * fitting > len(rows) else None
+    return list(DEFAULT_FIELDS) if 2 * sum(map(_is_word_line, rows)) > len(rows) else None
+
+
+def refuse_as_csv(head: Sequence[str], delimiter: str, source: str) -> None:
+    """Refuse CoNLL-U that was saved with commas or the like, and so has no header."""
+    with_tabs = [line.replace(delimiter, "\t") for line in head]
+    if delimiter in ",;" and head[0][0].isdecimal() and treebank_fields(with_tabs):
+        raise ValueError(f"{source}: is CoNLL-U with {delimiter!r} for its tabs; save it with tabs")
+
+
+def _is_word_line(cells: list[str]) -> bool:
+    """Whether a line has CoNLL-U's ID and HEAD, and its ten fields or all but the last few."""
+    if not (8 <= len(cells) <= 10 and _ID.fullmatch(cells[0]) and _HEAD.fullmatch(cells[6])):
+        return False
+    return len(cells) == 10 or (cells[6].isdecimal() and cells[7][:1].isalpha())
 
 
 def read_treebank(data: bytes, source: str, fields: list[str]) -> Sheet:
