@@ -30,6 +30,11 @@ def as_label(tags: Iterable[object], *, lone_is_class: bool = True) -> str:
     return ";".join(names) or NO_TAGS
 
 
+def is_list(label: str) -> bool:
+    """Whether a label is written as a list, as JSON or Python writes one."""
+    return _LIST.fullmatch(label) is not None
+
+
 def tags_of(label: str) -> list[str]:
     """The tags of a `label` that `as_label` wrote."""
     return [] if label == NO_TAGS else _parts(label, ";|")

@@ -128,6 +128,8 @@ def test_a_comma_in_an_answer_parts_no_tags(read):
         ("item,al,al sure,bo,bo sure\na,x,high,y,low\nb,y,low,x,high\n", "'al sure': does not"),
         ("item,al,al_conf,bo,bo_conf\na,1,2,1,2\nb,2,2,2,2\n", "'al_conf': does not"),
         ("item,al,bo,Final label\na,x,x,x\nb,y,x,y\n", "'Final label': does not"),
+        ("item,al,bo,GroundTruth\na,x,x,x\nb,y,x,y\n", "'GroundTruth': does not"),
+        ("item,cat,dog\na,x,\nb,,x\nc,x,\nd,,x\n", "could be classes that were ticked"),
         ("item,cat,dog\na,.5,.5\nb,1,0\nc,.33,.66\nd,0,1\n", "every row adds up to 1,"),
         ('{"item": "a", "label": ["x", "x", "y"]}', "row 1.* set of tags .* several people's"),
     ],
@@ -157,3 +159,42 @@ def test_a_table_in_markdown(read):
     with logs("1 of 3 rows: a rule under the header"):
         votes = read("| item | label |\n|:---|---:|\n| a | x |\n| b | y |\n")
     assert (votes.item.tolist(), votes.classes.tolist()) == ([0, 1], ["x", "y"])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "item,cat,comment,label\na,3,0,cat\nb,1,2,comment\n",
+        "item,cat,comment,Total,notes\na,3,0,3,hard\nb,1,2,3,\n",
+        "item,cat,comment,All\na,3,0,3\nb,1,2,3\n",
+        "item,label,size\na,cat,3\nb,Cat,1\nb,comment,2\n",
+    ],
+)
+def test_counts_beside_a_majority_or_a_total(read, content):
+    votes = read(content, "ab", counts=True)
+    assert votes.classes.tolist() in (["cat", "comment"], ["Cat", "comment"])
+    assert votes.counts().tolist() == [[3, 0], [1, 2]]
+
+
+def test_counts_that_are_declared_are_never_passed_over(read):
+    with pytest.raises(ValueError, match="'total': is not the sum"):
+        read("item,cat,dog,total\na,3,0,4\n", counts=True)
+    with pytest.raises(ValueError, match="any of 'size', 'day' could hold the counts"):
+        read("item,label,size,day\na,cat,3,1\n", counts=True)
+    with pytest.warns(UserWarning, match="has no counts"):
+        read("item,label\na,cat\n", counts=True)
+
+
+@pytest.mark.parametrize(
+    ("content", "classes"),
+    [
+        ("item;al;bo\na;cat;#NV\nb;\\N;dog\nc;cat;cat\u200b\n", ["cat", "dog"]),
+        ('{"item": "a", "label": ["y", "x"]}\n{"item": "b", "label": []}', ["(none)", "x;y"]),
+        (
+            "item,label,p_1.1,p_1.10,p_NA\na,NA,0,0,1\nb,1.10,0,1,0\nc,1.1,1,0,0\n",
+            ["1.1", "1.10", "NA"],
+        ),
+    ],
+)
+def test_classes_are_what_their_writer_meant(read, content, classes):
+    assert read(content).classes.tolist() == classes

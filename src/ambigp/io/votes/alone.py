@@ -19,7 +19,7 @@ from ambigp.io.votes.labels import blank
 from ambigp.io.votes.memory import VotesLike, as_votes, index_as_columns
 from ambigp.io.votes.roles import Roles, find_roles, usual_columns
 
-_TOTALS = ("total", "totals", "grandtotal", "sum", "mean", "average")
+_TOTALS = ("total", "totals", "grandtotal", "all", "sum", "mean", "average")
 
 
 def votes_alone(votes: VotesLike) -> Votes:

@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ambigp.io.messages import inform, listing, plural, quote
-from ambigp.io.names import label_key
-from ambigp.io.tables.cells import GAPS, as_text
+from ambigp.io.messages import inform, listing, note, plural, quote
+from ambigp.io.names import REMARKS, label_key, name_key
+from ambigp.io.tables.cells import GAPS, as_text, ignore_flag
 from ambigp.io.tables.table import Table
 from ambigp.io.votes.forms import Long
 from ambigp.io.votes.labels import Codes
+from ambigp.io.votes.roles import Roles, only_annotators
 from ambigp.io.votes.spelling import respell
 
 COUNT_NAMES = ("count", "counts", "n", "votes", "n_votes", "num_votes", "freq", "frequency")
@@ -65,7 +66,67 @@ def _are_counts(values: NDArray[np.float64]) -> bool:
     return bool(((values >= 0) & (values == np.round(values))).all()) and bool(values.any())
 
 
-def counted_votes(table: Table, rows: Codes, label: Hashable = None) -> Long:
+def refuse_undeclared_counts(table: Table, roles: Roles) -> None:
+    """Refuse a table of unnamed votes that has a column such as "count"."""
+    tallies = [name for name in table.matching(*COUNT_NAMES) if name not in roles]
+    if tallies and roles.annotator is None:
+        raise table.error(
+            "could count the votes for each row's label, or be no part of them; "
+            "pass --counts or --no-counts",
+            column=tallies[0],
+        )
+
+
+def as_counts(table: Table, roles: Roles, rows: Codes) -> Long | None:
+    """The votes in a table that is said to count them; None, with a warning, if it cannot.
+
+    Args:
+        table: A column for each class, perhaps with the majority's label or a total beside them;
+            or a row for each item and label, with one column of counts.
+        roles: The columns of the items, the labels and the annotators, as far as there are any.
+        rows: [table rows] each row's item.
+    """
+    others = only_annotators(table, roles).frame
+    numeric = [name for name in others if numbers_in(others[[name]]) is not None]
+    if roles.label is None:
+        remarks = [name for name in table.matching(*REMARKS) if name not in numeric]
+        classes = _without_total(table, [name for name in others if name not in remarks])
+        return _counted_votes(_only(table, classes, roles), rows)
+    if roles.annotator is not None or not numeric:
+        note(table.source, "has no counts of unnamed votes, so each row was read as one vote")
+        return None
+    labels = set(map(label_key, as_text(table.frame[roles.label]).dropna()))
+    if labels <= set(map(label_key, numeric)):
+        return _counted_votes(_only(table, _without_total(table, numeric), roles), rows)
+    tallies = [name for name in table.matching(*COUNT_NAMES) if name in numeric] or numeric
+    if len(tallies) > 1:
+        raise table.error(f"any of {listing(tallies)} could hold the counts; call that one 'count'")
+    table = respell(_only(table, [roles.label, *tallies], roles), [roles.label], "label")
+    return _counted_votes(table, rows, roles.label)
+
+
+def _only(table: Table, names: list[Hashable], roles: Roles) -> Table:
+    """The table with just these columns. The log names the others, but for the items'."""
+    if unused := [name for name in table.frame if name not in (*names, roles.item)]:
+        inform(table.source, f"did not use {listing(unused)}")
+    return replace(table, frame=table.frame[names])
+
+
+def _without_total(table: Table, names: list[Hashable]) -> list[Hashable]:
+    """The columns of counts, less one that adds up the others."""
+    counts = np.column_stack([_counts_in(table, name) for name in names])
+    for name, column in zip(names, counts.T, strict=True):
+        is_sum = np.array_equal(2 * column, counts.sum(axis=1))
+        is_called_so = name_key(name) in ("total", "sum", *map(name_key, COUNT_NAMES))
+        if is_sum and len(names) > 2 and (is_called_so or name == "All" or len(counts) > 10):
+            return [other for other in names if other != name]
+        if is_called_so and name_key(name) != "n":  # N may be the class beside Y
+            problem = "is not the sum of the other counts; name the labels with --label-column"
+            raise table.error(f"{problem}, or leave it out with {ignore_flag(name)}", column=name)
+    return names
+
+
+def _counted_votes(table: Table, rows: Codes, label: Hashable = None) -> Long:
     """An unnamed vote for each that is counted.
 
     Args:

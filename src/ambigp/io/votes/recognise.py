@@ -6,12 +6,13 @@ rather than warned of.
 """
 
 from collections.abc import Collection
-from dataclasses import replace
 
 import pandas as pd
 
+from ambigp.io.names import label_key
+from ambigp.io.tables.cells import GAPS
 from ambigp.io.tables.table import Table
-from ambigp.io.votes.counts import COUNT_NAMES, counted_votes
+from ambigp.io.votes.counts import as_counts, refuse_undeclared_counts
 from ambigp.io.votes.forms import Form, Labels, Long
 from ambigp.io.votes.roles import Roles, find_roles, only_annotators, report_unused
 from ambigp.io.votes.rows import locate
@@ -42,32 +43,35 @@ def recognise(
     roles = find_roles(table, requested)
     rows = locate(table, roles.item, items)
 
+    if counts and (counted := as_counts(table, roles, rows)) is not None:
+        return counted
+
     if roles.label is None:
         report_unused(table, roles)
         table = without_remarks(only_annotators(table, roles))
-        if counts:
-            return counted_votes(table, rows)
         if table.from_file:
             table = respell(table, list(table.frame), "label", classes)
         return as_wide(table, rows, may_be_counts=counts is None)
 
     if table.from_file:
-        table = respell(table, [roles.label], "label", classes)
+        table = respell(table, [roles.label], "label", [*classes, *_predicted_classes(table)])
         if roles.annotator is not None:
             table = respell(table, [roles.annotator], "annotator")
     if roles.item is None:
         return Labels(table, rows)
-    tallies = [name for name in table.matching(*COUNT_NAMES) if name not in roles]
-    if tallies and roles.annotator is None and table.from_file and counts is None:
-        raise table.error(
-            "could count the votes for each row's label, or be no part of them; "
-            "pass --counts or --no-counts",
-            column=tallies[0],
-        )
-    if tallies and roles.annotator is None and counts:
-        counted = replace(table, frame=table.frame[[roles.label, tallies[0]]])
-        return counted_votes(counted, rows, roles.label)
+    if table.from_file and counts is None:
+        refuse_undeclared_counts(table, roles)
     if table.from_file and requested.label is None:
         refuse_votes_beside_label(table, roles)
     report_unused(table, roles)
     return Long(table, rows, roles.label, roles.annotator)
+
+
+def _predicted_classes(table: Table) -> list[str]:
+    """The classes that ambigp's own output names in columns such as p_NA, p_1.1 and p_1.10.
+
+    It is empty where the rules for typed labels would leave all of them apart anyway.
+    """
+    names = [str(name).removeprefix("p_") for name in table.frame if str(name).startswith("p_")]
+    stay_apart = len(set(map(label_key, names))) == len(names) and GAPS.isdisjoint(names)
+    return [] if stay_apart else names

@@ -11,7 +11,7 @@ from ambigp.io.messages import inform, listing, note, plural, quote
 from ambigp.io.names import label_key, text_key
 from ambigp.io.tables.cells import GAPS, TEXT, as_text, refuse_failed_formulas
 from ambigp.io.tables.table import Table
-from ambigp.io.tags import as_label, label_of_several_tags, split_tags
+from ambigp.io.tags import as_label, is_list, label_of_several_tags, split_tags
 
 _PLACEHOLDER = re.compile("[-\N{EN DASH}\N{EM DASH}_.?/]+")
 
@@ -103,10 +103,12 @@ def _by_tags(groups: dict[Hashable, list[str]]) -> dict[Hashable, list[str]]:
     """Join the groups of spellings that name the same tags. Each group's own name comes first."""
     tags = split_tags(spellings[0] for spellings in groups.values())
     sets = {label: frozenset(map(label_key, parts)) for label, parts in tags.items()}
-    if label_of_several_tags(tags) is None or len(set(sets.values())) == len(sets):
+    are_lists = all(map(is_list, tags))
+    are_distinct = len(set(sets.values())) == len(sets)
+    if not are_lists and (are_distinct or label_of_several_tags(tags) is None):
         return groups
     joined: dict[Hashable, list[str]] = {}
     for spellings in groups.values():
-        name = as_label(tags[spellings[0]])
+        name = as_label(tags[spellings[0]], lone_is_class=False)
         joined.setdefault(sets[spellings[0]], [name]).extend(spellings)
     return {key: list(dict.fromkeys(spellings)) for key, spellings in joined.items()}

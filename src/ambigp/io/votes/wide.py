@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ambigp.io.messages import inform, listing, quote
-from ambigp.io.names import REMARKS, USUAL_NAMES
+from ambigp.io.names import REMARKS, USUAL_NAMES, name_key
 from ambigp.io.tables.cells import as_text, ignore_flag
 from ambigp.io.tables.table import Table
 from ambigp.io.votes.counts import common_total, numbers_in, trade_off
@@ -20,7 +20,8 @@ from ambigp.io.votes.roles import Roles, missing_column
 
 # Words in the name of a column that sums up the votes, or that describes them.
 _NOT_AN_ANNOTATOR = {
-    *("gold", "truth", "majority", "consensus", "final", "adjudicated"),
+    *("gold", "truth", "groundtruth", "majority", "consensus", "final", "adjudicated"),
+    *("true", "mean", "average", "median", "sum", "total"),
     *("confidence", "conf", "agreement"),
 }
 _USUALLY = 0.75  # of the rows; among many classes, the commonest vote may have under half
@@ -69,6 +70,11 @@ def as_wide(table: Table, rows: Codes, *, may_be_counts: bool = True) -> Wide:
             sign_of_counts = f"every row adds up to {total}"
         elif is_telling and trade_off(values):
             sign_of_counts = "the columns do not rise together"
+    elif table.from_file and may_be_counts and _is_sheet_of_ticks(frame):
+        raise table.error(
+            f"every filled cell is the same, so {listing(frame.columns)} could be classes that "
+            "were ticked; write 1 for a tick and pass --counts, or pass --no-counts for annotators"
+        )
     apart = _with_own_values(frame, values) if is_telling else []
     if is_telling and values is None and not apart:
         apart = _of_another_kind(frame)
@@ -88,6 +94,12 @@ def as_wide(table: Table, rows: Codes, *, may_be_counts: bool = True) -> Wide:
     if sign_of_counts:
         doubts.append(f"{sign_of_counts}; pass counts as Votes.from_counts(...)")
     return Wide(table, rows, tuple(doubts))
+
+
+def _is_sheet_of_ticks(frame: pd.DataFrame) -> bool:
+    """Whether four or more rows hold only one value, such as "x", and gaps."""
+    cells = pd.concat([column for _, column in frame.items()])
+    return len(frame) >= 4 and cells.hasnans and cells.nunique() == 1
 
 
 def _with_own_values(frame: pd.DataFrame, values: NDArray[np.float64] | None) -> list[Hashable]:
@@ -131,7 +143,8 @@ def _of_another_kind(frame: pd.DataFrame) -> list[Hashable]:
 
 def _words_in(name: Hashable) -> set[str]:
     """The runs of letters in a column's name, in lower case."""
-    return set(re.findall(r"[^\W\d_]+", str(name).casefold()))
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name))  # as in GroundTruth
+    return set(re.findall(r"[^\W\d_]+", spaced.casefold())) | {name_key(name)}
 
 
 def _follows_the_others(values: NDArray[np.float64], column: int) -> bool:
