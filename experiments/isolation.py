@@ -24,10 +24,10 @@ def _measured(function: Benchmark, arguments: tuple[Any, ...]) -> Outcome:
     jax.config.update("jax_enable_compilation_cache", False)
     found = function(*arguments)
     rows, arrays = found if isinstance(found, Outcome) else (found, None)
-    return Outcome([row | {"peak_gib": _peak_bytes() / 2**30} for row in rows], arrays)
+    return Outcome([row | {"peak_gib": peak_bytes() / 2**30} for row in rows], arrays)
 
 
-def _peak_bytes() -> int:
+def peak_bytes() -> int:
     """This process's peak memory. On Linux, `getrusage` would include the parent's peak."""
     if (status := Path("/proc/self/status")).exists():
         return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024

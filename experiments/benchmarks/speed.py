@@ -10,7 +10,7 @@ from typing import Any
 
 import ambigp as ag
 from ambigp.experiments.baselines import peers
-from ambigp.experiments.benchmarks import classes, defaults, groups, measurements, small
+from ambigp.experiments.benchmarks import classes, defaults, groups, measurements, reading, small
 from ambigp.experiments.data.crowds import SIMULATED, load_crowd
 from ambigp.experiments.data.images import Split, labelled, scribbled
 from ambigp.experiments.isolation import Benchmark, isolated
@@ -30,6 +30,7 @@ _PARTS = (
     "segmenter",
     "groups",
     "classes",
+    "reading",
 )
 
 type Case = tuple[str, str, Benchmark, tuple[Any, ...]]
@@ -50,6 +51,7 @@ class Settings:
         many_classes, class_items: The real set of "classes", and the size of its simulated ones.
         groups, group_draws: The part "groups", which also has ten times more; and its NUTS.
         large_side: Of the one large image that the default segmenter predicts.
+        export_megabytes, token_megabytes: The sizes of the files of "reading".
     """
 
     parts: tuple[str, ...] = _PARTS
@@ -70,6 +72,8 @@ class Settings:
     class_items: int = 5000
     groups: int = 1000
     group_draws: int = 1500
+    export_megabytes: float = 96.0
+    token_megabytes: float = 16.0
     seed: int = 0
 
 
@@ -158,6 +162,8 @@ def _cases(part: str, s: Settings, data: Path | None) -> Iterator[Case]:
         yield from classes.cases(data, s.many_classes, s.class_items)
     elif part == "groups":
         yield from groups.cases(s.groups, s.group_draws, s.seed)
+    elif part == "reading":
+        yield from reading.cases(s.export_megabytes, s.token_megabytes, s.seed)
     elif part == "samplers":
         task = measurements.task(load_crowd(data, s.small_crowd), sys.maxsize, s.seed)
         samplers = {
