@@ -250,9 +250,9 @@ def test_a_sentence_may_start_with_a_tagged_hash(tmp_path):
     assert corpus.tokens[0] == [("#",), ("ml",)]
 
 
-@pytest.mark.parametrize("name", ["word", "annotation_id"])
-def test_a_sentence_may_hold_the_name_of_a_column(name, tmp_path):
-    corpus = read(tmp_path, f"The {name} is out.\nBo sat down here.\n", tags=None)
+@pytest.mark.parametrize("start", ["The word", "Text me", "The annotation_id"])
+def test_a_sentence_may_hold_the_name_of_a_column(start, tmp_path):
+    corpus = read(tmp_path, f"{start} is out.\nBo sat down here.\n", tags=None)
     assert list(map(len, corpus.tokens)) == [5, 5]
 
 

@@ -39,6 +39,7 @@ def is_plain_text(head: Sequence[str], delimiter: str, source: str, has_empty_li
     is_even = len(set(map(len, rows))) == 1
     # Between spaces, "word" or "text" may well stand in the middle of a sentence.
     is_usual_header = names[0] in WORD_NAMES or sum(map(is_usual_name, names)) > 1
+    is_usual_header &= not names[-1].endswith((".", "!", "?"))
     if has_header and (delimiter != SPACES or (is_even and len(names) > 1 and is_usual_header)):
         return False
     names_columns = any(map(is_usual_name, names)) or has_usual_name(names)
@@ -81,5 +82,5 @@ def read_plain_text(data: bytes, source: str) -> Corpus:
             sentences.append([tokens.setdefault(word[0], (word[0],)) for word in words])
             offsets.append(np.array([word.span() for word in words], np.int32))
             texts.append(line.rstrip("\r\n"))
-    inform(source, f"read as plain text, with a sentence on each of {plural(len(ids), 'line')}")
+    inform(source, f"read as plain text, one sentence a line: {plural(len(ids), 'sentence')}")
     return Corpus(ids, sentences, [{} for _ in ids], texts, offsets)
