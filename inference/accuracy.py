@@ -30,17 +30,18 @@ from ambigp.inference.trace.density import Density, density
 from ambigp.inference.trace.problem import Problem
 
 GOOD_K = 0.7
+"""The Pareto k up to which importance weights can be relied on."""
 TOLERANCE = 0.125
-"""Of a mean, in standard deviations, and of a standard deviation, as a share of itself."""
+"""The largest error that passes: of a mean in sds, and of an sd as a share of itself."""
 
-_NEGLIGIBLE_SPREAD = 0.1  # of the log ratios, in nats
-_NEARLY_ALL = 0.9  # Pareto k ignores scale, so it can be high for ratios that hardly differ
-_LEAST_EFFICIENCY = 0.25
-_PARTS = 32  # of a mixture, that are drawn from
-_MOST_WATCHED = 128  # elements of a site
-_TRAJECTORIES, _DISCARDED = 20, 4  # in each chain
-_LEAST_ACCEPTANCE = 0.6
-_MOST_CHAIN_WORK = 2e11
+_NEGLIGIBLE_SPREAD = 0.1  # log importance ratios within this range, in nats, count as equal
+_NEARLY_ALL = 0.9  # the efficiency that excuses a high k, which ratios that hardly differ can have
+_LEAST_EFFICIENCY = 0.25  # the share of the draws that must stay effective, if Pareto k is good
+_PARTS = 32  # how many parts of a mixture are drawn from
+_MOST_WATCHED = 128  # the most elements of a site whose errors are measured
+_TRAJECTORIES, _DISCARDED = 20, 4  # trajectories in each chain, and how many are warm-up
+_LEAST_ACCEPTANCE = 0.6  # the share of trajectories that must be accepted for the chains to count
+_MOST_CHAIN_WORK = 2e11  # for all chains together, in the units of `gradient_work`
 
 
 class Accuracy(NamedTuple):
@@ -51,7 +52,7 @@ class Accuracy(NamedTuple):
         efficiency: The share of the draws that stays effective under those weights.
         source: What measured the errors; None if nothing could.
         mean_error: The largest error of a mean, in standard deviations, less Monte Carlo error.
-        sd_error: The largest relative error of a standard deviation, likewise.
+        sd_error: The largest relative error of a standard deviation, less Monte Carlo error.
         site: Where the larger of these errors is.
     """
 
@@ -64,6 +65,7 @@ class Accuracy(NamedTuple):
 
     @property
     def passed(self) -> bool:
+        """Whether the errors could be measured, and both are within `TOLERANCE`."""
         return self.source is not None and max(self.mean_error, self.sd_error) <= TOLERANCE
 
     def __str__(self) -> str:
@@ -83,28 +85,29 @@ def measure_accuracy(
     num_draws: int = 4000,
     seed: int = 0,
 ) -> Accuracy:
-    """Check a result whose posterior is a `Gaussian` or a `Mixture`.
+    """Measure the errors of a result whose posterior is a `Gaussian` or a `Mixture`.
 
     Args:
         problem, result: The model and its posterior.
         reliable_evidence: Whether the method's evidence is accurate wherever its marginals are.
-        num_draws, seed: For the importance weights. The chains make about as many draws.
+        num_draws: How many draws are weighed. The chains make about as many.
+        seed: Fixes the draws.
     """
     problem, parts, rng = to_device(problem), _resampled(result), np.random.default_rng(seed)
-    ratios, draws = _weighed_draws(problem, parts, max(num_draws // len(parts), 2), rng)
-    k, weights = pareto_k(ratios), softmax(np.nan_to_num(ratios, nan=-1e300, neginf=-1e300))
+    log_ratios, draws = _weighed_draws(problem, parts, max(num_draws // len(parts), 2), rng)
+    k, weights = pareto_k(log_ratios), softmax(np.nan_to_num(log_ratios, nan=-1e300, neginf=-1e300))
     efficiency = float(1 / (len(weights) * weights @ weights)) if np.isfinite(k) else 0.0
     if efficiency >= (_LEAST_EFFICIENCY if k <= GOOD_K else _NEARLY_ALL):
-        noise = math.sqrt(max(1 / efficiency - 1, 0.0) / len(weights))
-        errors = _largest_errors(draws, draws, weights, noise)
+        standard_error = math.sqrt(max(1 / efficiency - 1, 0.0) / len(weights))
+        errors = _largest_errors(draws, draws, weights, standard_error)
         return Accuracy(k, efficiency, "importance sampling", *errors)
     if len(parts) > 1 and not reliable_evidence:
         return Accuracy(k, efficiency)
     if problem.coupled:  # `gradient_work` does not count the cost of a whole sequence's likelihood
         return Accuracy(k, efficiency)
-    if (moved := _chain_draws(problem, parts, num_draws, rng)) is None:
+    if (chain_draws := _chain_draws(problem, parts, num_draws, rng)) is None:
         return Accuracy(k, efficiency)
-    errors = _largest_errors(draws, moved, None, math.sqrt(3 / len(weights)))
+    errors = _largest_errors(draws, chain_draws, None, math.sqrt(3 / len(weights)))
     return Accuracy(k, efficiency, "short Markov chains", *errors)
 
 
@@ -121,7 +124,7 @@ def pareto_k(log_ratios: Vector) -> float:
 
 
 def _resampled(result: Result) -> list[Result]:
-    """Parts whose equal mixture stands for the result."""
+    """Parts of a mixture, with repeats, whose equal mixture stands for it; or the one result."""
     weights, parts = zip(*result.parts, strict=True)
     if len(parts) == 1:
         return [result]
@@ -137,17 +140,20 @@ def _gaussian(part: Result) -> Gaussian:
 def _weighed_draws(
     problem: Problem, parts: list[Result], count: int, rng: np.random.Generator
 ) -> tuple[Vector, dict[str, Vector]]:
-    """The log importance ratios [S] of `count` draws from each part, and the watched values."""
-    ratios, draws = [], []
+    """The log importance ratios [S] of `count` draws from each part, and their `_watched` values.
+
+    Each part's ratios are divided by its evidence, which the part's weight already contains.
+    """
+    log_ratios, draws = [], []
     with progress.task("Checking the approximation", len(parts)) as advance:
         for part in parts:
             q = _gaussian(part)
             noise = q.noise(count, rng)
-            exact, watched = to_numpy(_evaluate(density(problem, part.fixed), q.colour(noise)))
-            ratios.append(exact - q.log_density(noise) - (part.log_evidence or 0.0))
+            log_joint, watched = to_numpy(_evaluate(density(problem, part.fixed), q.colour(noise)))
+            log_ratios.append(log_joint - q.log_density(noise) - (part.log_evidence or 0.0))
             draws.append(watched)
             advance(1, "")
-    return np.concatenate(ratios), jax.tree.map(lambda *arrays: np.concatenate(arrays), *draws)
+    return np.concatenate(log_ratios), jax.tree.map(lambda *arrays: np.concatenate(arrays), *draws)
 
 
 @jit
@@ -158,7 +164,11 @@ def _evaluate(target: Density, draws: Values) -> tuple[Array, dict[str, Array]]:
 
 
 def _watched(target: Density, draw: Values) -> dict[str, Array]:
-    """Evenly spaced elements of each site and GP at one draw, on their own scales."""
+    """Evenly spaced elements of each site and GP at one draw, on their own scales.
+
+    These are the quantities whose errors are measured. A GP's weights stand in for its values, if
+    its design is not at hand.
+    """
     problem = target.problem
     values = problem.constrain({k: v for k, v in draw.items() if k in problem.start}, target.fixed)
     for name in problem.gps:
@@ -166,27 +176,33 @@ def _watched(target: Density, draw: Values) -> dict[str, Array]:
         values[name] = target.designs[name].at(name, draw) if target.designs else weights
         if values[name].shape[1:] > (1,):  # a softmax sees only the outputs' differences
             values[name] -= values[name].mean(axis=1, keepdims=True)
-    return {k: jnp.ravel(v)[:: -(-jnp.size(v) // _MOST_WATCHED) or 1] for k, v in values.items()}
+    strides = {k: max(math.ceil(jnp.size(v) / _MOST_WATCHED), 1) for k, v in values.items()}
+    return {name: jnp.ravel(value)[:: strides[name]] for name, value in values.items()}
 
 
 def _largest_errors(
-    approximate: Values, exact: Values, weights: Vector | None, noise: float
+    approximate: Values, exact: Values, weights: Vector | None, standard_error: float
 ) -> tuple[float, float, str]:
-    """The largest errors of a mean and an sd, and the worse one's site.
+    """The largest error of a mean, the largest of an sd, and the site that has the worse one.
 
-    The largest of many estimates is too large by chance. What their standard error, `noise`, would
-    add to it is taken off.
+    The largest of many estimates is too large by chance, so what chance would add is taken off.
+
+    Args:
+        approximate: By site, draws [S, elements] from the approximation.
+        exact: Draws that follow the exact posterior, once they have their `weights`.
+        weights: For the `exact` draws, or None if they are equal.
+        standard_error: The Monte Carlo error of each estimated mean, in standard deviations.
     """
     count = sum(draws.shape[1] for draws in approximate.values())
-    chance = noise * max(math.sqrt(2 * math.log(count)) - 1.5, 0.0)
+    chance = standard_error * max(math.sqrt(2 * math.log(count)) - 1.5, 0.0)
     mean_errors, sd_errors = {"": 0.0}, {"": 0.0}
     for name, draws in approximate.items():
         varies = draws.std(axis=0) > 1e-12 * np.abs(draws).max(axis=0)
-        ours, theirs = draws[:, varies], exact[name][:, varies]
-        mean = np.average(theirs, axis=0, weights=weights)
-        sd = np.sqrt(np.average((theirs - mean) ** 2, axis=0, weights=weights))
-        mean_errors[name] = np.max(np.abs(ours.mean(axis=0) - mean) / sd - chance, initial=0.0)
-        sd_errors[name] = np.max(np.abs(ours.std(axis=0) / sd - 1) - chance / 2**0.5, initial=0.0)
+        of_q, of_p = draws[:, varies], exact[name][:, varies]
+        mean = np.average(of_p, axis=0, weights=weights)
+        sd = np.sqrt(np.average((of_p - mean) ** 2, axis=0, weights=weights))
+        mean_errors[name] = np.max(np.abs(of_q.mean(axis=0) - mean) / sd - chance, initial=0.0)
+        sd_errors[name] = np.max(np.abs(of_q.std(axis=0) / sd - 1) - chance / 2**0.5, initial=0.0)
     worst = max(mean_errors, key=lambda name: max(mean_errors[name], sd_errors[name]))
     return float(np.max([*mean_errors.values()])), float(np.max([*sd_errors.values()])), worst
 
@@ -194,7 +210,11 @@ def _largest_errors(
 def _chain_draws(
     problem: Problem, parts: list[Result], num_draws: int, rng: np.random.Generator
 ) -> dict[str, Vector] | None:
-    """The watched values along chains that start at draws; None if they cannot move in time."""
+    """The `_watched` values along chains that start at draws from the parts.
+
+    Trajectories are cut into ever more steps, until enough of them are accepted. The result is None
+    if that never happens within the work that is allowed.
+    """
     chains = max(num_draws // (len(parts) * (_TRAJECTORIES - _DISCARDED)), 1)
     for steps in (3, 9, 27):
         if len(parts) * chains * _TRAJECTORIES * steps * gradient_work(problem) > _MOST_CHAIN_WORK:
@@ -214,33 +234,39 @@ def _chain_draws(
 
 
 @jit
-def _run_chains(target: Density, q: Gaussian, keys: Any, steps: Any) -> Any:
+def _run_chains(
+    target: Density, q: Gaussian, keys: Any, steps: Any
+) -> tuple[Array, dict[str, Array]]:
     """Hamiltonian chains in q's standard normal coordinates z, one for each key.
 
     Under q alone a trajectory is a rotation, here by a quarter turn in so many `steps`. The rest of
     the density, log p / q, acts as kicks between them (Shahbaba, Lan, Johnson and Neal, 2014).
-    Gives whether each trajectory was accepted, and the watched values [chains, kept, ...].
+    A state is z, its momentum, and the value and gradient of log p / q at z.
+
+    Returns:
+        Whether each trajectory after the warm-up was accepted, [chains, trajectories], and the
+        `_watched` values [chains, trajectories, ...] at their ends.
     """
     log_ratio = jax.value_and_grad(lambda z: target(q.colour(z)) + z @ z / 2)
     angle = math.pi / 2 / steps
 
     def step(_: int, state: Any) -> Any:
-        z, momentum, (_, slope) = state
-        momentum = momentum + angle / 2 * slope
+        z, momentum, (_, gradient) = state
+        momentum = momentum + angle / 2 * gradient
         cos, sin = jnp.cos(angle), jnp.sin(angle)
         z, momentum = cos * z + sin * momentum, cos * momentum - sin * z
-        value, slope = log_ratio(z)
-        return z, momentum + angle / 2 * slope, (value, slope)
+        value, gradient = log_ratio(z)
+        return z, momentum + angle / 2 * gradient, (value, gradient)
 
     def energy(state: Any) -> Array:
         z, momentum, (value, _) = state
         return jnp.nan_to_num((z @ z + momentum @ momentum) / 2 - value, nan=jnp.inf)
 
     def trajectory(state: Any, key: Array) -> Any:
-        first, second = jax.random.split(key)
-        start = state[0], jax.random.normal(first, (q.size,)), state[2]
+        momentum_key, accept_key = jax.random.split(key)
+        start = state[0], jax.random.normal(momentum_key, (q.size,)), state[2]
         end = lax.fori_loop(0, steps, step, start)
-        accept = jax.random.exponential(second) > energy(end) - energy(start)
+        accept = jax.random.exponential(accept_key) > energy(end) - energy(start)
         state = jax.tree.map(lambda new, old: jnp.where(accept, new, old), end, start)
         return state, (accept, _watched(target, q.colour(state[0])))
 
@@ -250,4 +276,6 @@ def _run_chains(target: Density, q: Gaussian, keys: Any, steps: Any) -> Any:
         recorded = lax.scan(trajectory, (z, z, log_ratio(z)), keys[1:])[1]
         return jax.tree.map(lambda array: array[_DISCARDED:], recorded)
 
-    return lax.map(chain, keys, batch_size=math.gcd(len(keys), 50) if len(keys) > 16 else len(keys))
+    batch_size = math.gcd(len(keys), 50) if len(keys) > 16 else len(keys)
+    accepted, watched = lax.map(chain, keys, batch_size=batch_size)
+    return accepted, watched

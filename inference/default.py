@@ -11,17 +11,22 @@ from ambigp.inference.variational.method import Variational
 
 
 def default_method(problem: Problem) -> EP | Laplace | Variational:
-    """EP for a few predictors, `Variational` for many classes or chains, else Laplace's method."""
+    """The method that `fit` tries first, if the user names none.
+
+    It is EP for a latent Gaussian model with at most two predictors that need quadrature. It is
+    `Variational` for a likelihood that couples items, such as a chain's, and for a GP with many
+    outputs. Anything else gets Laplace's method.
+    """
     structure = problem.structure
     if problem.coupled:
         return Variational()
     if structure is None or problem.obstacle is not None:
         return Laplace()
-    columns = structure.numerical(structure.blocks, tempered=problem.factors.tempered)
-    if len(columns) <= MOST_QUADRATURE:
+    by_quadrature = structure.numerical(structure.blocks, tempered=problem.factors.tempered)
+    if len(by_quadrature) <= MOST_QUADRATURE:
         return EP()
-    by_output = any(part.outputs for part in parts(problem, "pooled").values())
-    return Variational() if by_output else Laplace()
+    has_separate_outputs = any(part.outputs for part in parts(problem, "pooled").values())
+    return Variational() if has_separate_outputs else Laplace()
 
 
 def why_not_ep(problem: Problem) -> str | None:
@@ -34,7 +39,11 @@ def why_not_ep(problem: Problem) -> str | None:
 
 
 def approximate(problem: Problem, *, required: bool) -> Result | None:
-    """The default method's Gaussian at the mode; unless `required`, None where that fails."""
+    """The default method's Gaussian, with the hyperparameters at their mode.
+
+    If that fails or does not converge, the result is None. If it is `required`, an error is passed
+    on instead, and a result that did not converge is returned.
+    """
     try:
         result = default_method(problem).replace(hyperparameters="mode").run(problem, seed=0)
     except (NumericalError, MemoryError):

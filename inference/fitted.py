@@ -81,25 +81,25 @@ class Fit:
     @cached_property
     def hyperparameters(self) -> dict[str, Any]:
         """The hyperparameters that are not constants: estimates, or else posterior means."""
-        found = dict(self._values)
+        values = dict(self._values)
         if isinstance(self.model, BuiltInModel):
-            return found
+            return values
         for name, site in self.run().sites.items():
             if site["type"] == "parameters":  # a dict of arrays, say, is put together again
-                found[name] = jax.tree.map_with_path(
-                    lambda path, _, name=name: found.pop(leaf_name(name, path)), site["value"]
+                values[name] = jax.tree.map_with_path(
+                    lambda path, _, name=name: values.pop(leaf_name(name, path)), site["value"]
                 )
-        return found
+        return values
 
     @property
     def call(self) -> Call:
-        """The model with its training data."""
+        """The model with its training data, and the choices that were made in tracing it."""
         call = Call(self.model, self.args, self.kwargs, self.placements, jitter=self.jitter)
         return call._replace(factored=self.factored, held=tuple(self.result.parts[0][1].fixed))
 
     @cached_property
     def problem(self) -> Problem:
-        """The traced model."""
+        """The traced model. A fit that was loaded, or needed no trace, traces it on first use."""
         with numerics():
             return trace_model(self.call, pilot=False)
 
@@ -195,8 +195,10 @@ class Fit:
         if (predictor := self._numpy_predictor) is not None:
             X = _dense_inputs("f", X, predictor.prior.inducing.shape[1])
             return _finite(predictor.expectation(X, link, plug_in=self._plug_in))
-        arguments = self.problem, self.result, "f", self._new_inputs("f", X), link
-        return _finite(marginals.expectation(*arguments, plug_in=self._plug_in))
+        X = self._new_inputs("f", X)
+        return _finite(
+            marginals.expectation(self.problem, self.result, "f", X, link, plug_in=self._plug_in)
+        )
 
     @numerics()
     def log_predictive(
@@ -208,10 +210,10 @@ class Fit:
         """
         if isinstance(self.model, BuiltInModel):
             args, kwargs = (), self.model.prepare(*args, **kwargs)[1]
-        found = scoring.log_predictive(self.trained, *self._new_call(args, kwargs, units))
-        if np.isnan(found).any():
+        log_densities = scoring.log_predictive(self.trained, *self._new_call(args, kwargs, units))
+        if np.isnan(log_densities).any():
             raise NumericalError("the predictive density is NaN; check the new data")
-        return found
+        return log_densities
 
     @property
     def has_cavities(self) -> bool:
@@ -230,17 +232,17 @@ class Fit:
         They come from the cavities, so nothing is refitted, and the hyperparameters that were set
         to one value stay as they were learned from all items.
         """
-        noise, each = self.label_noise(target), []
-        if isinstance(noise, GraphLink):
+        link, by_part = self.label_noise(target), []
+        if isinstance(link, GraphLink):
             raise UnsupportedModelError("a node's label depends on its neighbours' too; use loo()")
         for _, part in self._with_cavities:
             f = part.cavities["f"]
-            linked = through_link(Moments(f.mean, None) if self._plug_in else f, noise)
-            each.append(linked[: self.problem.items])
-        if len(each) > 1:
+            linked = through_link(Moments(f.mean, None) if self._plug_in else f, link)
+            by_part.append(linked[: self.problem.items])
+        if len(by_part) > 1:  # leaving an item out also changes the weights of a mixture's parts
             weights = softmax(self._left_out_log_weights(), axis=0)
-            return _finite(np.asarray(np.einsum("jn,jnk->nk", weights, each)))
-        return _finite(each[0])
+            return _finite(np.asarray(np.einsum("jn,jnk->nk", weights, by_part)))
+        return _finite(by_part[0])
 
     @numerics()
     def label_noise(self, target: str | None = None) -> Any:
@@ -272,7 +274,12 @@ class Fit:
         return fixed
 
     def recall(self, prior: Prior | None, links: Mapping[str, Any]) -> None:
-        """Take the `fixed_prior`, and the `links` by target with the default first, as known."""
+        """Supply what `fixed_prior` and `label_noise` would compute, so that they need no trace.
+
+        Args:
+            prior: The result of `fixed_prior`.
+            links: The result of `label_noise` for each target, with the default target first.
+        """
         self._cache.update({("link", target): link for target, link in links.items()})
         self._cache["link", None] = next(iter(links.values()))
         if prior is not None:
@@ -305,11 +312,12 @@ class Fit:
         """The hyperparameters' estimates, by site."""
         with numerics():
             names = [name for name in self.problem.roles.sampled if name not in self.result.fixed]
-            found = summary.estimates(self.problem, self.result, names)
-        return self.result.fixed | {name: estimate.value for name, estimate in found.items()}
+            estimates = summary.estimates(self.problem, self.result, names)
+        return self.result.fixed | {name: estimate.value for name, estimate in estimates.items()}
 
     @cached_property
     def _numpy_predictor(self) -> NumPyPredictor | None:
+        """What predicts without compiling, if the fit has a `fixed_prior`."""
         if (prior := self.fixed_prior()) is None:
             return None
         assert isinstance(self.result.posterior, Gaussian)
@@ -339,6 +347,7 @@ class Fit:
         return self.call._replace(args=args, kwargs=kwargs), {} if units is None else units
 
     def _new_inputs(self, name: str, X: Any) -> Any:
+        """New inputs `X` of GP `name`, checked, and dense or sparse as its training inputs are."""
         expected = self.inputs(name).shape[1]
         if not isinstance(self.inputs(name), SparseRows):
             return _dense_inputs(name, X, expected)
@@ -346,7 +355,7 @@ class Fit:
 
     @cached_property
     def _with_cavities(self) -> list[tuple[float, Result]]:
-        """The result's weighted parts, if they have cavities."""
+        """The result's weighted parts; `UnsupportedModelError` if they have no cavities."""
         problem = self.problem
         if not self.has_cavities or problem.structure is None:
             reason = f", since {problem.obstacle}" if problem.obstacle else ""
@@ -356,7 +365,11 @@ class Fit:
         return self.result.parts
 
     def _left_out_log_weights(self) -> NDArray[np.float64]:
-        """[parts, N]: each part's log weight, less its log density of the item that is left out."""
+        """The parts' unnormalised log weights [parts, N], with each item left out in turn.
+
+        Leaving item n out divides a part's weight by that part's density of the item, given the
+        others. Summed over the parts, these weights are 1 / p(item n | the other items).
+        """
         return np.array(
             [
                 np.log(weight) - scoring.left_out_log_likelihood(self.problem, part)
@@ -366,6 +379,7 @@ class Fit:
 
 
 def _dense_inputs(name: str, X: Any, width: int) -> Any:
+    """`X` as a NumPy matrix, which must have the `width` of GP `name`'s inputs."""
     return _of_width(name, np.asarray(as_matrix(np.asarray(X), "X")), width)
 
 
@@ -376,6 +390,7 @@ def _of_width(name: str, matrix: Any, width: int) -> Any:
 
 
 def _finite[T](prediction: T) -> T:
+    """A prediction in NumPy arrays. It raises `NumericalError` if any number is not finite."""
     if not all(np.isfinite(array).all() for array in jax.tree.leaves(prediction)):
         raise NumericalError("the prediction is not finite; check the scale of the inputs")
     return to_numpy(prediction)

@@ -65,9 +65,13 @@ def fit(
 
 
 class Start(NamedTuple):
-    """What a fit may take over from a similar one: hyperparameters' values, and inducing inputs.
+    """What a fit may take over from a similar one, to save time.
 
-    On sparse features, `Variational` also starts from a `posterior` with the same sites and shapes.
+    Attributes:
+        values: Starting values of hyperparameters, by site.
+        placements: Inducing inputs, by GP.
+        posterior: One with the same sites and shapes. `Variational` starts from it on sparse
+            features.
     """
 
     values: Values
@@ -85,8 +89,17 @@ def fit_from(
     *,
     fall_back: bool = False,
 ) -> Fit:
-    """`fit`, from a start of the caller's. The default tries slower methods only to `fall_back`."""
-    started, restarts = time.perf_counter(), list[dict[str, Any]]()
+    """`fit` for the library's own callers, which may have a start to offer.
+
+    Args:
+        start: What to take over from a similar fit.
+        model, args, kwargs: The model and its data.
+        method: The method, or None for the default.
+        seed: For the method.
+        fall_back: Whether the default goes on to slower methods, if the first does not pass.
+    """
+    started = time.perf_counter()
+    restarts: list[dict[str, Any]] = []
     with numerics(), fitting():
         if isinstance(model, BuiltInModel):
             model, kwargs = model.prepare(*args, **kwargs)
@@ -99,7 +112,7 @@ def fit_from(
             fitted = Fit(model, method, args, kwargs, {}, result, 0.0)
         else:
             fitted = _traced_fit(call, start, tuple(restarts), method, seed, fall_back=fall_back)
-    vars(fitted)["seconds"] = time.perf_counter() - started
+    vars(fitted)["seconds"] = time.perf_counter() - started  # a `Fit` is frozen
     if not fitted.converged:
         message = f"{fitted.method.name} did not converge: {'; '.join(fitted.result.failures)}"
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
@@ -126,7 +139,16 @@ def _traced_fit(
         trial = refined(call, problem, method, start.values, seed)
     call, problem, method, result, shortfalls = trial
     result = result.replace(failures=result.failures + shortfalls)
-    data, form = (call.args, call.kwargs, problem.placements), (call.jitter, problem.roles.factored)
-    fitted = Fit(call.model, method, *data, result, 0.0, *form)
+    fitted = Fit(
+        call.model,
+        method,
+        call.args,
+        call.kwargs,
+        problem.placements,
+        result,
+        seconds=0.0,
+        jitter=call.jitter,
+        factored=problem.roles.factored,
+    )
     vars(fitted)["problem"] = problem.replace(restarts=(), guess=None)  # spares a second trace
     return fitted

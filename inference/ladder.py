@@ -1,9 +1,15 @@
 """The default of `fit`: the quickest method that passes its check.
 
-EP and `Variational` pass if they converge, and if their hyperparameters could be integrated.
-Laplace's answer has to be measured against the exact posterior, and so has any approximation that
-follows one which failed. So has EP's, where a prior is not Gaussian and NUTS could take over: a
-heavy tail that the likelihood leaves open is beyond any Gaussian. NUTS comes last.
+The methods are tried in turn, like the rungs of a ladder: usually `default_method`, Laplace's
+method, NUTS, and a longer run of NUTS with smaller steps.
+
+EP and `Variational` pass if they converge, and if their hyperparameters could be integrated. Three
+kinds of answer must also be measured against the exact posterior, by `accuracy.py`:
+
+- Laplace's, always.
+- That of any approximation which follows one that failed.
+- EP's, where a prior is not Gaussian and NUTS could take over. A heavy tail that the likelihood
+  leaves open is beyond any Gaussian.
 """
 
 from ambigp.inference.accuracy import measure_accuracy
@@ -19,15 +25,15 @@ from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.call import Call
 from ambigp.inference.trace.problem import Problem
 
-_MOST_SAMPLER_WORK = 1e6  # in one gradient, of which NUTS takes some hundred thousand
-_MOST_HESSIAN_ROWS = 64  # each of which costs some gradients, at every set of hyperparameters
+_MOST_SAMPLER_WORK = 1e6  # the `gradient_work` up to which NUTS is tried; it needs some 10⁵ of them
+_MOST_HESSIAN_ROWS = 64  # with more, NUTS beats a whole Hessian at every set of hyperparameters
 _SAMPLERS = MCMC("nuts"), MCMC("nuts", num_warmup=1000, num_samples=2000, target_accept=0.99)
 
 
 def quickest_to_pass(call: Call, problem: Problem, start: Values, seed: int) -> Trial:
     """The first trial that passes, with notes on the ones before it.
 
-    If none passes, it is the sampler's; or the first one, if sampling would take too long.
+    If none passes, the result is the last sampler's trial; or the first trial, if no sampler ran.
 
     Args:
         call, problem: The model with its data, and its trace.
@@ -43,7 +49,8 @@ def quickest_to_pass(call: Call, problem: Problem, start: Values, seed: int) -> 
         if name in tried and not isinstance(method, MCMC):  # a refinement has changed the default
             continue
         if method is not None and call.factored and not method.takes_any_prior:
-            problem = retraced(call := call._replace(factored=()), problem, start)
+            call = call._replace(factored=())
+            problem = retraced(call, problem, start)
         try:
             trial = refined(call, problem, method, start, seed)
         except (NumericalError, MemoryError) as error:
@@ -51,7 +58,8 @@ def quickest_to_pass(call: Call, problem: Problem, start: Values, seed: int) -> 
             errors.append(error)
             tried.add(name)
             continue
-        in_doubt = tried or (trial.problem.roles.factored and isinstance(rungs[-1], MCMC))
+        can_sample = isinstance(rungs[-1], MCMC)
+        in_doubt = bool(tried) or (bool(trial.problem.roles.factored) and can_sample)
         if isinstance(trial.method, Laplace) or (in_doubt and not isinstance(method, MCMC)):
             trial = _checked(trial)
         tried.add(trial.method.name)
@@ -75,15 +83,16 @@ def _rungs(problem: Problem) -> tuple[list[Method | None], list[str]]:
     reason, structure = why_not_ep(problem), problem.structure
     if not isinstance(default_method(problem), Laplace):
         rungs.append(Laplace())
-    if structure and not (reason or problem.gps) and len(structure.numerical(structure.blocks)) > 1:
+    is_ep_without_gp = reason is None and not problem.gps
+    if structure and is_ep_without_gp and len(structure.numerical(structure.blocks)) > 1:
         rungs.reverse()
         reason = "EP's quadrature over two predictors is slow, so Laplace's method was tried first"
     notes = [reason] if reason else []
     if gradient_work(problem) > _MOST_SAMPLER_WORK:
         return rungs, notes
     integrated = [k for k in problem.roles.sampled if not problem.program.sites[k].at_mode]
-    general = problem.obstacle is not None and not problem.coupled
-    if general and integrated and (size := dense_weights(problem)) > _MOST_HESSIAN_ROWS:
+    needs_whole_hessian = problem.obstacle is not None and not problem.coupled
+    if needs_whole_hessian and integrated and (size := dense_weights(problem)) > _MOST_HESSIAN_ROWS:
         notes.append(
             f"Laplace's hundreds of Hessians of {size:,} values would take longer than NUTS"
         )

@@ -12,15 +12,15 @@ from ambigp.models.base.immutable import Immutable
 from ambigp.models.gp.prior import Moments
 
 MOST_JOINT_WEIGHTS = 1280
-"""For the methods that hold one covariance over all outputs."""
+"""The `Method.most_weights` of the methods that hold one covariance over all of a GP's outputs."""
 
 
 class Mixture(Immutable):
-    """A posterior over hyperparameters too: a Gaussian result at each of many of their values.
+    """A posterior over hyperparameters too: a Gaussian result at each of J sets of their values.
 
     Attributes:
-        weights: [J], which sum to 1.
-        parts: The J results.
+        weights: The posterior probabilities [J] of those sets, which sum to 1.
+        parts: The J results, each with its own values in `fixed`.
     """
 
     weights: Any
@@ -31,13 +31,13 @@ class Result(Immutable):
     """The outcome of inference.
 
     Attributes:
-        posterior: Over every latent site that is not in `fixed`.
+        posterior: The posterior of every latent site that is not in `fixed`.
         fixed: The hyperparameters that were set to one value.
         log_evidence: log p(observations | fixed), if the method estimates it.
         cavities: For each block of predictors, their moments at each training item, given all
             other items: [N] for one predictor, else [N, D] with variances [N, D] or [N, D, D].
         failures: In plain words, each way in which the method did not converge.
-        stats: Counts and convergence measures.
+        stats: The method's counts and measures of convergence, by name.
         spread: Laplace's approximation to the marginal posterior of those sites in `fixed` that
             the model samples itself. The posterior of the rest takes no account of it.
         notes: In plain words, why the default did not stay with a quicker method.
@@ -61,8 +61,9 @@ class Result(Immutable):
 
     @property
     def central_part(self) -> "Result":
-        """The part of a mixture with the most typical evidence; otherwise this result."""
-        weights, parts = zip(*sorted(self.parts, key=lambda p: p[1].log_evidence or 0), strict=True)
+        """The part of a mixture that has the weighted median evidence; otherwise this result."""
+        by_evidence = sorted(self.parts, key=lambda pair: pair[1].log_evidence or 0)
+        weights, parts = zip(*by_evidence, strict=True)
         central: Result = parts[int(np.searchsorted(np.cumsum(weights), 0.5))]
         return central
 
@@ -71,12 +72,13 @@ class Result(Immutable):
         """The names of all the sites that were inferred."""
         part = self.parts[0][1]
         assert not isinstance(part.posterior, Mixture)
-        own = part.posterior.values if isinstance(part.posterior, Draws) else part.posterior.mean
-        return {*part.fixed, *own}
+        if isinstance(part.posterior, Draws):
+            return {*part.fixed, *part.posterior.values}
+        return {*part.fixed, *part.posterior.mean}
 
 
 class Method(Immutable, ABC):
-    """An inference method's settings."""
+    """An inference method with its settings. A subclass has them as fields, and defines `run`."""
 
     @property
     def name(self) -> str:
@@ -85,7 +87,7 @@ class Method(Immutable, ABC):
 
     @property
     def most_weights(self) -> int | None:
-        """The most that `inducing="auto"` gives all outputs of a GP, if the method limits them."""
+        """The most weights that `inducing="auto"` may give a GP over all its outputs, or None."""
         return None
 
     @property
@@ -102,11 +104,13 @@ class Method(Immutable, ABC):
         """Infer the posterior. Called in double precision."""
 
     def _require_at_least(self, **lowest: float) -> None:
+        """Raise `ValueError` if any of the named settings is below its bound, or is NaN."""
         for name, bound in lowest.items():
             if not (value := getattr(self, name)) >= bound:
                 raise ValueError(f"{name} must be at least {bound}, not {value}")
 
     def _require_one_of(self, **allowed: tuple[object, ...]) -> None:
+        """Raise `ValueError` if any of the named settings is not among its choices."""
         for name, choices in allowed.items():
             if (value := getattr(self, name)) not in choices:
                 raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")

@@ -1,6 +1,13 @@
-"""The two plain forms that a posterior takes: a Gaussian, or draws."""
+"""The two plain forms that a posterior takes: a `Gaussian`, or `Draws`.
+
+A Gaussian over P elements is held as a root of its covariance: a linear map from standard normal
+noise to offsets from the mean. Applying it is called colouring, and undoing it whitening. A dense
+root has P² entries, so elements that are independent given the others are set apart in `Groups` or
+`Independent`, whose roots are block diagonal.
+"""
 
 import math
+from types import ModuleType
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -15,14 +22,15 @@ from ambigp.models.base.immutable import Immutable
 
 
 class Groups(NamedTuple):
-    """Small sets of a Gaussian's elements, each of which has noise of its own.
+    """G sets of Q elements of a Gaussian, where each set has noise of its own.
 
     Attributes:
         members: [G, Q], the elements' places in the Gaussian.
         scale: [G, Q, Q], a root of each group's covariance, given all elements outside the groups;
             or [1, Q, Q], if all groups have the same.
-        centred: Whether `scale` applies only to the groups' differences from their mean, while
-            that mean is standard normal. It suits the classes of a softmax, which cannot see it.
+        centred: Whether `scale` applies only to the groups' differences from their mean, while that
+            mean keeps the distribution that it has in the noise. It suits the classes of a softmax,
+            since the likelihood cannot see their mean.
     """
 
     members: Any
@@ -30,31 +38,41 @@ class Groups(NamedTuple):
     centred: bool = False
 
     def coloured(self, noise: Any, *, transposed: bool = False) -> Any:
-        """The root, or its transpose, times `noise` [G, Q, draws]."""
+        """The groups' offsets for `noise` [G, Q, draws]; or the root's transpose times it."""
         common = noise.mean(axis=0) if self.centred else 0.0
         return (self.scale.mT if transposed else self.scale) @ (noise - common) + common
 
     def whitened(self, offsets: Any) -> Any:
-        """The inverse of `coloured`."""
+        """The noise [G, Q, draws] that `coloured` turns into these `offsets`."""
         common = offsets.mean(axis=0) if self.centred else 0.0
         return jnp.linalg.solve(self.scale, offsets - common) + common
 
     def variances(self, A: Any = None) -> Any:
-        """[G or 1, rows]: those of each group's elements, or of their combinations A [rows, Q]."""
-        own = ((self.scale if A is None else A @ self.scale) ** 2).sum(axis=2)
-        common = 1.0 if A is None else (A**2).sum(axis=1)
-        return own + (common - own) / len(self.members) if self.centred else own
+        """The variances [G, Q] of the elements, or [G, rows] of their combinations `A` [rows, Q].
+
+        The first axis has length 1 if all groups have the same `scale`.
+        """
+        root = self.scale if A is None else A @ self.scale
+        uncentred = (root**2).sum(axis=2)
+        if not self.centred:
+            return uncentred
+        of_noise = 1.0 if A is None else (A**2).sum(axis=1)
+        return uncentred + (of_noise - uncentred) / len(self.members)
 
     def log_volume(self) -> float:
         """The log determinant of the root."""
-        return float((len(self.members) - self.centred) * np.linalg.slogdet(self.scale)[1].mean())
+        scaled_groups = len(self.members) - 1 if self.centred else len(self.members)
+        return float(scaled_groups * np.linalg.slogdet(self.scale)[1].mean())
 
 
 class Independent(NamedTuple):
-    """`Groups` whose roots are diagonal, with the standard deviations `scale` [G, Q].
+    """`Groups` whose roots are diagonal. Its methods mean what those of `Groups` do.
 
-    If they are `centred`, their standard normal mean takes the one direction of the noise, 1 /
-    `scale`, that moves all groups alike.
+    Attributes:
+        members: [G, Q], the elements' places in the Gaussian.
+        scale: [G, Q], their standard deviations.
+        centred: As for `Groups`. The groups' mean then takes its noise from the one direction,
+            1 / `scale`, that moves all groups alike and so changes no difference.
     """
 
     members: Any
@@ -66,27 +84,28 @@ class Independent(NamedTuple):
         if not self.centred:
             return scale * noise
         if transposed:
-            return scale * (noise - noise.mean(axis=0)) + self._common() * noise.sum(axis=0)
-        own = scale * noise
-        return own - own.mean(axis=0) + (self._common() * noise).sum(axis=0)
+            return scale * (noise - noise.mean(axis=0)) + self._mean_weights() * noise.sum(axis=0)
+        scaled = scale * noise
+        return scaled - scaled.mean(axis=0) + (self._mean_weights() * noise).sum(axis=0)
 
     def whitened(self, offsets: Any) -> Any:
         noise = offsets / self.scale[..., None]
         if not self.centred:
             return noise
-        missing = offsets.mean(axis=0) - (self._common() * noise).sum(axis=0)
-        return noise + len(self.members) * self._common() * missing
+        missing = offsets.mean(axis=0) - (self._mean_weights() * noise).sum(axis=0)
+        return noise + len(self.members) * self._mean_weights() * missing
 
     def variances(self, A: Any = None) -> Any:
-        own, count = self.scale**2, len(self.members)
-        own = own + (1 + own.mean(axis=0) - 2 * own) / count if self.centred else own
-        return own if A is None else (A**2 @ own.T).T
+        variance = self.scale**2
+        if self.centred:
+            variance = variance + (1 + variance.mean(axis=0) - 2 * variance) / len(self.members)
+        return variance if A is None else (A**2 @ variance.T).T
 
     def log_volume(self) -> float:
         common = np.log(np.mean(self.scale**-2.0, axis=0)).sum() / 2 if self.centred else 0.0
         return float(np.log(self.scale).sum() + common)
 
-    def _common(self) -> Any:
+    def _mean_weights(self) -> Any:
         """The weights [G, Q, 1] of the noise in the groups' mean, whose variance is 1 / G."""
         inverse = 1 / self.scale[..., None]
         return inverse / (len(self.members) * (inverse**2).sum(axis=0)) ** 0.5
@@ -131,70 +150,76 @@ class Gaussian(Immutable):
         return np.asarray(self._by_site(total)[site])
 
     def noise(self, count: int, seed: Any) -> NDArray[np.float64]:
-        """Standard normal noise [count, P], for `colour`."""
+        """Standard normal noise [count, P] for `colour`, from anything that `default_rng` takes."""
         return np.random.default_rng(seed).normal(size=(count, self.size))
 
     def offsets(self, noise: Any) -> Any:
         """The flat distances [..., P] from the mean, for standard normal `noise` [..., P]."""
-        first = self.scale.shape[1]
+        first = self.scale.shape[1]  # the noise has the columns of `scale` first, then each group's
         total = noise[..., :first] @ self.scale.T
         for group in self.groups:
             members, xp = group.members, jnp if isinstance(total, jax.Array) else np
-            own = noise[..., first : (first := first + members.size)].reshape(-1, *members.shape)
-            own = xp.moveaxis(group.coloured(xp.moveaxis(own, 0, -1)), -1, 0)
-            own = own.reshape(*noise.shape[:-1], *members.shape)
+            group_noise = noise[..., first : first + members.size].reshape(-1, *members.shape)
+            first += members.size
+            coloured = xp.moveaxis(group.coloured(xp.moveaxis(group_noise, 0, -1)), -1, 0)
+            coloured = coloured.reshape(*noise.shape[:-1], *members.shape)
             if isinstance(total, jax.Array):
-                total = total.at[..., members].add(own)
+                total = total.at[..., members].add(coloured)
             else:
-                total[..., members] += own
+                total[..., members] += coloured
         return total
 
     def colour(self, noise: Any) -> dict[str, Any]:
-        """The sites' values for standard normal `noise` [..., P]."""
-        moved, batch = self._by_site(self.offsets(noise).reshape(-1, self.size).T), noise.shape[:-1]
+        """The sites' values [..., *each site's shape], for standard normal `noise` [..., P]."""
+        batch = noise.shape[:-1]
+        moved = self._by_site(self.offsets(noise).reshape(-1, self.size).T)
         return {
             site: mean + moved[site].reshape(mean.size, -1).T.reshape(batch + mean.shape)
             for site, mean in self.mean.items()
         }
 
     def standardised(self, offsets: Any) -> jax.Array:
-        """The inverse of `offsets`, for one vector [P]."""
-        outside = self._ungrouped(jnp)
-        noise = jnp.linalg.solve(jnp.asarray(self.scale)[outside], offsets[outside])
-        left = offsets - self.scale @ noise
-        own = (group.whitened(left[group.members, None]) for group in self.groups)
-        return jnp.concatenate([noise, *map(jnp.ravel, own)])
+        """The standard normal noise [P] that gives these `offsets` [P] from the mean."""
+        ungrouped = self._ungrouped(jnp)
+        noise = jnp.linalg.solve(jnp.asarray(self.scale)[ungrouped], offsets[ungrouped])
+        unexplained = offsets - self.scale @ noise
+        group_noise = (group.whitened(unexplained[group.members, None]) for group in self.groups)
+        return jnp.concatenate([noise, *map(jnp.ravel, group_noise)])
 
     def covariance_times(self, vector: NDArray[np.float64]) -> NDArray[np.float64]:
         """The covariance times a vector [P]."""
-        own = (each.coloured(vector[each.members, None], transposed=True) for each in self.groups)
-        return np.asarray(self.offsets(np.concatenate([vector @ self.scale, *map(np.ravel, own)])))
+        by_group = (g.coloured(vector[g.members, None], transposed=True) for g in self.groups)
+        transposed_product = np.concatenate([vector @ self.scale, *map(np.ravel, by_group)])
+        return np.asarray(self.offsets(transposed_product))
 
     def log_density(self, noise: NDArray[np.float64]) -> NDArray[np.float64]:
         """The log density [...] at `colour(noise)`."""
-        volume = np.linalg.slogdet(self.scale[self._ungrouped(np)])[1]
-        volume += sum(group.log_volume() for group in self.groups)
+        log_volume = np.linalg.slogdet(self.scale[self._ungrouped(np)])[1]
+        log_volume += sum(group.log_volume() for group in self.groups)
         return np.asarray(
-            -(np.sum(noise**2, axis=-1) + self.size * math.log(2 * math.pi)) / 2 - volume
+            -(np.sum(noise**2, axis=-1) + self.size * math.log(2 * math.pi)) / 2 - log_volume
         )
 
     def directions(self) -> dict[str, NDArray[np.float64]]:
-        """Each site's rows of `scale`, with a column for each element of a group, in all at once.
+        """Each site's rows of `scale`, with Q more columns for each entry of `groups`.
 
-        They give the variance of any linear function that reads one group at most.
+        All the G groups of an entry share those columns, and so the result is no root of the
+        covariance. It still gives the right variance for any linear function that reads at most one
+        group of each.
         """
         columns = [np.zeros((self.size, members.shape[1])) for members, *_ in self.groups]
-        for own, (members, scale, _) in zip(columns, self.groups, strict=True):
-            own[members] = scale
+        for group_columns, (members, scale, _) in zip(columns, self.groups, strict=True):
+            group_columns[members] = scale
         return self._by_site(np.concatenate([self.scale, *columns], axis=1))
 
     def by_column(self, site: str) -> Groups | Independent | None:
-        """The groups that are the columns of a site [M, K], if there are such."""
+        """The entry of `groups` whose groups are the K columns of a site [M, K], if any is."""
         columns = self._by_site(np.arange(self.size))[site].T
-        return next((each for each in self.groups if np.array_equal(each.members, columns)), None)
+        matching = (group for group in self.groups if np.array_equal(group.members, columns))
+        return next(matching, None)
 
     def dense(self) -> Self:
-        """The same Gaussian with no groups."""
+        """The same Gaussian with a full `scale` and no groups; `MemoryError` if it is too large."""
         if not self.groups:
             return self
         job = f"a full covariance of {self.size:,} values"
@@ -205,10 +230,12 @@ class Gaussian(Immutable):
         """The Gaussian over some of the sites."""
         if set(sites) == set(self.mean):
             return self
-        each = self._by_site(self.dense().scale)
-        rows = np.concatenate([each[site].reshape(-1, self.size) for site in sorted(sites)])
+        rows_by_site = self._by_site(self.dense().scale)
+        rows = np.concatenate([rows_by_site[site].reshape(-1, self.size) for site in sorted(sites)])
         mean = {site: self.mean[site] for site in sites}
-        return self.replace(mean=mean, scale=np.linalg.qr(rows.T, mode="r").T, groups=())
+        # With rowsᵀ = Q R, the square matrix Rᵀ is a root of the same covariance as `rows`.
+        square_scale = np.linalg.qr(rows.T, mode="r").T
+        return self.replace(mean=mean, scale=square_scale, groups=())
 
     def beside(self, other: "Gaussian") -> Self:
         """The joint Gaussian with other sites, which are independent of these."""
@@ -218,14 +245,17 @@ class Gaussian(Immutable):
         return self.replace(mean=self.mean | other.mean, scale=scale, groups=())
 
     def _by_site(self, rows: Any) -> dict[str, Any]:
+        """Cut an array [P, ...] into [*each site's shape, ...]."""
         return unravel(rows, self.mean)
 
-    def _ungrouped(self, xp: Any) -> Any:
-        """The places of the elements that are in no group."""
-        grouped = xp.concatenate(
-            [xp.zeros(0, int), *(each.members.ravel() for each in self.groups)]
-        )
-        counts = xp.bincount(grouped, **{"length" if xp is jnp else "minlength": self.size})
+    def _ungrouped(self, xp: ModuleType) -> Any:
+        """The places of the elements that are in no group, computed by `numpy` or `jax.numpy`."""
+        grouped = xp.concatenate([xp.zeros(0, int), *(g.members.ravel() for g in self.groups)])
+        if xp is jnp:
+            counts = xp.bincount(grouped, length=self.size)
+        else:
+            counts = xp.bincount(grouped, minlength=self.size)
+        # Sorting, unlike selecting by a mask, gives a shape that is known while JAX traces.
         return xp.argsort(counts, stable=True)[: self.scale.shape[1]]
 
 

@@ -24,13 +24,17 @@ from ambigp.inference.trace.tracing import trace_model
 from ambigp.models.gp.inducing import Inducing, more_inducing
 from ambigp.models.gp.prior import JITTER
 
-_MOST_JITTER = 1e-4  # as a share of the noise's variance
+_MOST_JITTER = 1e-4  # the largest jitter that is harmless, as a share of the noise's variance
 
 
 class Trial(NamedTuple):
-    """A method's result, with the call and the problem that it is a result of.
+    """A method's result, with what it is a result of.
 
-    `shortfalls` are failures of the problem itself, which no other method would mend.
+    Attributes:
+        call, problem: The model with its data, and its trace, as they were finally refined.
+        method, result: The method that ran, and what it gave.
+        shortfalls: In plain words, failures of the problem itself, which no other method would
+            mend.
     """
 
     call: Call
@@ -41,11 +45,11 @@ class Trial(NamedTuple):
 
 
 def refined(call: Call, problem: Problem, method: Method | None, start: Values, seed: int) -> Trial:
-    """Run a method, or the default, on the `problem` of a `call`, which is refined as need be.
+    """Run a method, and run it again for as long as the result calls for a finer problem.
 
     Args:
         call, problem: The model with its data, and its trace.
-        method: None for `default_method`.
+        method: The method, or None for `default_method`.
         start: Starting values, for any later trace.
         seed: For the method.
     """
@@ -66,14 +70,18 @@ def refined(call: Call, problem: Problem, method: Method | None, start: Values, 
 
 
 def retraced(call: Call, earlier: Problem, start: Values) -> Problem:
-    """The problem of a changed call, with the restarts of the `earlier` one."""
+    """Trace a changed call, keeping the `restarts` and the `guess` of the `earlier` problem."""
     return trace_model(call, start=start).replace(restarts=earlier.restarts, guess=earlier.guess)
 
 
 def _within_bounds(
     call: Call, problem: Problem, method: Method | None, start: Values, seed: int
 ) -> Trial:
-    """A trial in which bounded sites are latents only if they stay well inside their bounds."""
+    """Run a method, with bounded sites as Gaussian latents only if they stay inside their bounds.
+
+    A site that reaches its bounds is taken out of `factored`, and the model is traced and fitted
+    again. If the fit fails, all the bounded sites are taken out.
+    """
     while True:
         call = call._replace(placements=problem.placements, factored=problem.roles.factored)
         chosen, doubtful = method or default_method(problem), bounded_sites(problem)
@@ -91,8 +99,10 @@ def _within_bounds(
         problem = retraced(call, problem, start)
 
 
-def _too_sparse(call: Call, shares: dict[str, Coarseness], start: Values) -> dict[str, Any]:
-    """The GPs with `inducing="auto"` that leave out too much, with their inputs and outputs."""
+def _too_sparse(
+    call: Call, shares: dict[str, Coarseness], start: Values
+) -> dict[str, tuple[Any, int]]:
+    """The X and the outputs of each GP with `inducing="auto"` that leaves out too much."""
     names = [name for name, share in shares.items() if share.left_out > MOST_LEFT_OUT]
     sites = call.run(starting_from(start)).sites if names else {}
     placed = {k: sites[f"{k}:placement"]["args"] for k in names if f"{k}:placement" in sites}
@@ -110,7 +120,11 @@ def _more_inducing(call: Call, shares: dict[str, Coarseness], start: Values) -> 
 
 
 def _with_less_jitter(trial: Trial, start: Values, seed: int) -> Trial:
-    """The trial with the least jitter that works. Rounding error grows with the matrices' size."""
+    """The trial fitted again with a smaller jitter; or as it is, if no smaller one works.
+
+    The first try is at the size of the rounding error, which grows with the matrices. The second is
+    at the geometric mean of that and the usual jitter.
+    """
     size = max(gp.weights[0] for gp in trial.problem.gps.values())
     least = 2 * size * float(np.finfo(float).eps)
     for jitter in (least, float(np.sqrt(least * JITTER))):

@@ -1,10 +1,14 @@
 """Whether a GP's finite form is fine enough for the data.
 
 A sparse prior leaves out a variance d_n at item n, and every prior adds a jitter. Either acts as
-noise, so it matters where it is not small beside the likelihood's own. With I_n the information
-that the likelihood has on the GP's value, the mean of d_n I_n is that ratio: for Gaussian noise of
-variance σ², I_n is 1 / σ². It is estimated both as the curvature, which a kink hides, and as the
-squared slope, which interpolation hides. Labels are never so precise, and are not judged.
+noise, so it matters where it is not small beside the likelihood's own noise. With I_n the
+information that the likelihood has on the GP's value, the mean of d_n I_n is that ratio: for
+Gaussian noise of variance σ², I_n is 1 / σ².
+
+I_n is estimated in two ways, and the larger result counts. One is the log likelihood's curvature,
+which is zero on either side of a kink. The other is its squared gradient, which is zero where the
+GP interpolates the data. Class labels are never so precise as to need this check, and do not get
+it.
 """
 
 from typing import Any, NamedTuple
@@ -35,7 +39,10 @@ class Coarseness(NamedTuple):
 
 
 def coarseness(problem: Problem, result: Result) -> dict[str, Coarseness]:
-    """For each GP, at the centre of the posterior. Empty if the observations are all labels."""
+    """Each GP's coarseness, at the posterior's mean or at MCMC's last draw.
+
+    It is empty if the observations are all labels, or the likelihood couples the items.
+    """
     sites = problem.program.sites
     measured = any(sites[term.site].measured for term in problem.factors.terms)
     if problem.coupled or not (problem.gps and measured):
@@ -52,7 +59,7 @@ def coarseness(problem: Problem, result: Result) -> dict[str, Coarseness]:
 
 @quick_jit
 def _shares(problem: Problem, known: Values, free: Values) -> dict[str, Coarseness]:
-    """The shares at the sites' `known` values, and at the unconstrained values `free`."""
+    """Each GP's coarseness, with some sites at `known` values and others at unconstrained ones."""
     unconstrained = {name: value for name, value in free.items() if name in problem.start}
     values = {**free, **problem.constrain(unconstrained, known)}
 
@@ -63,21 +70,28 @@ def _shares(problem: Problem, known: Values, free: Values) -> dict[str, Coarsene
 
     def log_density(gps: Values) -> Array:
         moved = problem.replay({**values, **gps})
-        children = sum((moved.log_density(name) for name in problem.roles.latent), jnp.zeros(()))
-        total: Array = problem.factors.copies @ problem.factors.log_likelihood(moved) + children
+        latent_priors = sum(
+            (moved.log_density(name) for name in problem.roles.latent), jnp.zeros(())
+        )
+        total: Array = (
+            problem.factors.copies @ problem.factors.log_likelihood(moved) + latent_priors
+        )
         return total
 
     replay, shares, rng = Replay(problem.program, supply), {}, np.random.default_rng(0)
     centre = {name: replay.value(name) for name in problem.gps}
-    slopes, hessian_times = jax.linearize(jax.grad(log_density), centre)
+    gradients, hessian_times = jax.linearize(jax.grad(log_density), centre)
     for name in problem.gps:
         if isinstance(prior := replay.prior(name), WeightPrior):
             continue
-        signs = rng.choice([-1.0, 1.0], prior.shape)  # for the Hessian's diagonal, on average
-        curvature = (
-            -signs * hessian_times(jax.tree.map(jnp.zeros_like, centre) | {name: signs})[name]
+        # For random signs s, the mean of s * (H s) is the diagonal of H.
+        signs = rng.choice([-1.0, 1.0], prior.shape)
+        direction = jax.tree.map(jnp.zeros_like, centre) | {name: signs}
+        curvature = -signs * hessian_times(direction)[name]
+        # Both estimates of I_n, as [2, N], averaged over any outputs.
+        information = (
+            jnp.stack([curvature, gradients[name] ** 2]).reshape(2, len(signs), -1).mean(2)
         )
-        information = jnp.stack([curvature, slopes[name] ** 2]).reshape(2, len(signs), -1).mean(2)
         scalar = prior.replace(outputs=None, mean=0.0)
         residual = None if prior.exact else design(scalar).residual
         left_out = 0.0 if residual is None else jnp.mean(information * residual, axis=1).max()

@@ -11,8 +11,8 @@ from ambigp.inference.posterior import Draws, Gaussian
 from ambigp.inference.predict.components import on_own_scales
 from ambigp.inference.trace.problem import Problem
 
-_DRAWS = 2000
-_MOST_LISTED = 8  # elements of a site
+_DRAWS = 2000  # for the moments and quantiles that have no closed form
+_MOST_LISTED = 8  # a site with more elements gets one row of ranges in the table
 _LEVELS = np.array([0.05, 0.95])
 
 
@@ -24,51 +24,68 @@ class Estimate(NamedTuple):
 
 
 def estimates(problem: Problem, result: Result, names: Collection[str]) -> dict[str, Estimate]:
-    """The estimates of some sites, on their own scales."""
+    """The estimates of the sites `names`, on their own scales. A mixture's parts are pooled."""
     weights = [weight for weight, _ in result.parts]
-    parts = [_of_part(problem, part, names) for _, part in result.parts]
-    found = {}
+    parts = [_estimates_of_part(problem, part, names) for _, part in result.parts]
+    by_site = {}
     for name in names:
         if name in result.fixed or len(parts) == 1:
-            found[name] = parts[0][name]
+            by_site[name] = parts[0][name]
             continue
-        each = [part[name] for part in parts]
-        mean = np.average([value for value, _ in each], 0, weights)
-        squares = [(value - mean) ** 2 + (0 if sd is None else sd**2) for value, sd in each]
-        found[name] = Estimate(mean, np.sqrt(np.average(squares, 0, weights)))
-    return found
+        of_parts = [part[name] for part in parts]
+        mean = np.average([value for value, _ in of_parts], 0, weights)
+        squares = [(value - mean) ** 2 + (0 if sd is None else sd**2) for value, sd in of_parts]
+        by_site[name] = Estimate(mean, np.sqrt(np.average(squares, 0, weights)))
+    return by_site
 
 
-def _of_part(problem: Problem, result: Result, names: Collection[str]) -> dict[str, Estimate]:
-    found = {name: Estimate(result.fixed[name], None) for name in names if name in result.fixed}
+def _estimates_of_part(
+    problem: Problem, result: Result, names: Collection[str]
+) -> dict[str, Estimate]:
+    """`estimates` for a result that is not a mixture."""
+    by_site = {name: Estimate(result.fixed[name], None) for name in names if name in result.fixed}
     posterior = result.posterior
     if isinstance(posterior, Draws):
-        rest = {name: posterior.values[name] for name in names if name not in found}
-        return found | {
-            k: Estimate(x.mean(axis=(0, 1)), x.std(axis=(0, 1))) for k, x in rest.items()
-        }
+        for name in names:
+            if name not in by_site:
+                chains = posterior.values[name]
+                by_site[name] = Estimate(chains.mean(axis=(0, 1)), chains.std(axis=(0, 1)))
+        return by_site
     assert isinstance(posterior, Gaussian)
     for name in set(names).intersection(problem.roles.gaussian):
-        found[name] = Estimate(posterior.mean[name], np.sqrt(posterior.variance(name)))
-    if rest := set(names) - found.keys():  # type: ignore[assignment]
-        draws = unconstrained_draws(problem, result, posterior.marginal(sorted(rest)), _DRAWS, 0)
-        found |= {k: Estimate(x.mean(axis=0), x.std(axis=0)) for k, x in draws.items()}
-    if result.spread is not None:
+        by_site[name] = Estimate(posterior.mean[name], np.sqrt(posterior.variance(name)))
+    # The other latents are Gaussian on their unconstrained scales, and so need draws.
+    if remaining := sorted(set(names) - by_site.keys()):
+        draws = unconstrained_draws(problem, result, posterior.marginal(remaining), _DRAWS, 0)
+        by_site |= {k: Estimate(x.mean(axis=0), x.std(axis=0)) for k, x in draws.items()}
+    if result.spread is not None:  # hyperparameters keep their mode, and gain an sd
         draws = unconstrained_draws(problem, result, result.spread, _DRAWS, 0)
-        found |= {k: found[k]._replace(sd=x.std(axis=0)) for k, x in draws.items() if k in found}
-    return found
+        for name in draws.keys() & by_site.keys():
+            by_site[name] = by_site[name]._replace(sd=draws[name].std(axis=0))
+    return by_site
 
 
 def unconstrained_draws(
     problem: Problem, result: Result, gaussian: Gaussian, count: int, seed: int
 ) -> dict[str, Any]:
-    """Draws [count, ...] of a Gaussian over some unconstrained sites, on their own scales."""
+    """Draw from a Gaussian over unconstrained sites, and give the draws on the sites' own scales.
+
+    Args:
+        problem, result: The model, and the result whose `fixed` values the sites' ranges may depend
+            on.
+        gaussian: The Gaussian to draw from.
+        count, seed: The number of draws, and what fixes them.
+
+    Returns:
+        [count, ...] for each of the Gaussian's sites.
+    """
     return on_own_scales(problem, result.fixed, gaussian.colour(gaussian.noise(count, [seed, 2])))
 
 
 def interval(problem: Problem, result: Result, name: str) -> Any:
-    """The 5% and 95% quantiles [2, ...] of a site; None if it was set to one value."""
-    weights, parts = np.array([weight for weight, _ in result.parts]), [p for _, p in result.parts]
+    """The 5% and 95% quantiles [2, ...] of a site; None for a point estimate with no `spread`."""
+    weights = np.array([weight for weight, _ in result.parts])
+    parts = [part for _, part in result.parts]
     if result.spread is not None and name in result.spread.mean:
         draws = unconstrained_draws(problem, result, result.spread, _DRAWS, 0)[name]
         return np.quantile(draws, _LEVELS, axis=0)
@@ -76,15 +93,16 @@ def interval(problem: Problem, result: Result, name: str) -> Any:
         return None
     if isinstance(result.posterior, Draws):
         return np.quantile(result.posterior.values[name], _LEVELS, axis=(0, 1))
-    if name in parts[0].fixed:
+    if name in parts[0].fixed:  # a hyperparameter that the mixture integrates over
         return _weighted_quantiles(np.array([part.fixed[name] for part in parts]), weights)
     gaussians = [part.posterior for part in parts if isinstance(part.posterior, Gaussian)]
     if name in problem.roles.gaussian:
         means, variances = [q.mean[name] for q in gaussians], [q.variance(name) for q in gaussians]
         return _mixture_quantiles(np.array(means), np.sqrt(variances), weights)
-    count, others = max(_DRAWS // len(parts), 32), sorted(problem.start.keys() & gaussians[0].mean)
+    count = max(_DRAWS // len(parts), 32)
+    outside_gps = sorted(problem.start.keys() & gaussians[0].mean)
     draws = [
-        unconstrained_draws(problem, part, q.marginal(others), count, seed)[name]
+        unconstrained_draws(problem, part, q.marginal(outside_gps), count, seed)[name]
         for seed, (part, q) in enumerate(zip(parts, gaussians, strict=True))
     ]
     return _weighted_quantiles(np.concatenate(draws), np.repeat(weights, count) / count)
@@ -93,11 +111,11 @@ def interval(problem: Problem, result: Result, name: str) -> Any:
 def _weighted_quantiles(values: Any, weights: Any) -> Any:
     """The quantiles [2, ...] of `values` [S, ...], whose `weights` [S] sum to 1."""
 
-    def of_one(column: Any) -> Any:
+    def of_element(column: Any) -> Any:
         order = np.argsort(column)
         return np.interp(_LEVELS, np.cumsum(weights[order]) - weights[order] / 2, column[order])
 
-    return np.apply_along_axis(of_one, 0, values)
+    return np.apply_along_axis(of_element, 0, values)
 
 
 def _mixture_quantiles(means: Any, sds: Any, weights: Any) -> Any:
@@ -112,7 +130,7 @@ def _mixture_quantiles(means: Any, sds: Any, weights: Any) -> Any:
 
 
 def table(problem: Problem, result: Result, names: Collection[str]) -> list[str]:
-    """Aligned lines with a row for each element of a small site, and one for a large site."""
+    """The lines of a table of estimates, with a row for each element, or for a large site."""
     rows = []
     for name, (estimate, sd) in estimates(problem, result, names).items():
         value = np.asarray(estimate)
@@ -127,8 +145,8 @@ def table(problem: Problem, result: Result, names: Collection[str]) -> list[str]
                 rows[-1] += [f"{np.asarray(sd)[index]:.3g}", *(f"{x[index]:.4g}" for x in limits)]
     heads = ["site", "estimate", "sd", "5%", "95%"][: max(map(len, rows))]
     rows = [row + [""] * (len(heads) - len(row)) for row in (heads, *rows)]
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    name_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     return [
-        "  ".join([site.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
+        "  ".join([site.ljust(name_width), *map(str.rjust, cells, widths)]).rstrip()
         for site, *cells in rows
     ]

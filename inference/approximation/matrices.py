@@ -188,7 +188,7 @@ def _which_move(problem: Problem, name: str) -> list[bool]:
 
 
 def _moving(problem: Problem, name: str, arrays: Sequence[Array]) -> list[Array]:
-    """Those of GP `name`'s `arrays` that depend on hyperparameters."""
+    """The arrays that depend on hyperparameters, among the `arrays` of GP `name`'s prior."""
     return [array for array, moves in zip(arrays, _which_move(problem, name), strict=True) if moves]
 
 

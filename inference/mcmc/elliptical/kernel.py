@@ -98,10 +98,13 @@ class EllipticalSlice(MCMCKernel):
         model_args: tuple[Any, ...],
         model_kwargs: dict[str, Any] | None,
     ) -> EllipticalSliceState:
-        """The first state, with a finite likelihood. A batch of keys gives a batch of chains.
+        """The first state, which has a finite likelihood.
 
-        Sites that `init_params` lacks are drawn from the guide or the prior. `num_warmup` is
-        ignored, since there is nothing to tune.
+        Args:
+            rng_key: A key, or a batch of keys for a batch of chains.
+            num_warmup: Ignored, since there is nothing to tune.
+            init_params: Starting values. Sites that it lacks are drawn from the guide or the prior.
+            model_args, model_kwargs: The model's data.
         """
         start = partial(self._start, self._bound(model_args, model_kwargs))
         state = (start if is_prng_key(rng_key) else jax.vmap(start))(rng_key, init_params)
