@@ -9,15 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from ambigp.inference.predict.beliefs import Beliefs, graph_marginals
+from ambigp.inference.predict.beliefs import TRW_ITERATIONS, TRW_TOL, Beliefs, graph_marginals
+from ambigp.inference.trw.prediction import volume_marginals
 from ambigp.models.crf.graph import Graph
 from ambigp.models.crf.smoothing import Smoothing
 
 type Box = tuple[slice, ...]
 
 _TINY = 1e-30
-_TILE = 96  # the longest side of the part of a volume that is solved at once
+_TILE = 192  # the longest side of the part of a volume that is solved at once
 _MARGIN = 8
+_VOLUME_TOL = TRW_TOL / 4  # messages settle more slowly than in a plane, so a step says less
 
 
 def smoothed(
@@ -42,17 +44,18 @@ def log_marginals(
 ) -> tuple[NDArray[Any], bool]:
     """The Potts field's own log q [n, K], and whether belief propagation converged."""
     unary = smoothing.unary_weight * f + (0 if evidence is None else evidence)
-    tables = smoothing.strength * np.eye(f.shape[-1], dtype=f.dtype)[None]
-    if len(graph.shape) < 3:
+    if len(graph.shape) < 3 or 1 in graph.shape:
+        tables = smoothing.strength * np.eye(f.shape[-1], dtype=f.dtype)[None]
         beliefs = graph_marginals(graph, unary[None], tables)
         return floored_log(beliefs.probabilities), beliefs.converged
     unary, converged = unary.reshape(*graph.shape, -1), True
     q = np.empty_like(unary)
     for outer, inner in _tiles(graph.shape):
-        part = cropped(graph, outer)
-        beliefs = graph_marginals(part, unary[outer].reshape(1, part.size, -1), tables)
-        q[outer][inner] = beliefs.probabilities.reshape(*part.shape, -1)[inner]
-        converged &= beliefs.converged
+        rewards = [smoothing.strength * edges for edges in cropped(graph, outer).strengths or ()]
+        marginals, has_converged = volume_marginals(
+            unary[outer], rewards, tol=_VOLUME_TOL, max_iterations=TRW_ITERATIONS
+        )
+        q[outer][inner], converged = marginals[inner], converged and has_converged
     return floored_log(q.reshape(f.shape)), converged
 
 

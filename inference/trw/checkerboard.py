@@ -1,12 +1,12 @@
 """The inner loop of TRW: black pixels send to white ones, then white to black.
 
 `ambigp.inference.trw` gives the updates; with ρ = ½ they double the table and take square roots.
+A volume has ρ = ⅓, and takes the "potts" and "general" rules.
 Only the latest message on an edge is needed, so each edge has one slot, which its two ends
 overwrite in turn. The slot holds the message's reciprocal, since a cavity is a belief over the
 message that it answers. Pixels are taken in blocks that stay in a CPU's cache.
 """
 
-import math
 from collections.abc import Callable
 from functools import reduce
 from typing import NamedTuple
@@ -21,7 +21,10 @@ BLACK, WHITE = 0, 1
 _WAVE = 2  # blocks of one colour in a row
 
 type Slots = tuple[Array, ...]
-"""[K, margin + n + margin], for the edges right, left, down and up of the n black pixels."""
+"""[K, margin + n + margin], for the edges right, left, down and up of the n black pixels.
+
+A volume has two more, to the next slice and to the one before.
+"""
 
 
 class Board(NamedTuple):
@@ -45,7 +48,7 @@ class Blocks(NamedTuple):
 class State(NamedTuple):
     """TRW between two iterations.
 
-    A pixel's field is the square root of the product of its messages; its belief is unary × field.
+    A pixel's field is the product of its messages to the power ρ; its belief is unary × field.
 
     Attributes:
         slots: The reciprocals of the messages to black pixels.
@@ -73,22 +76,23 @@ type _Visit = Callable[[int | Array, _Carry], _Carry]
 
 def start(rule: Rule, grid: FlatGrid) -> tuple[Board, State]:
     """Split a grid by colour, and set every message to one."""
-    domain, table = DOMAINS[rule], 2 * grid.table
-    margin = math.isqrt(len(grid.unary)) // 2 + 1
-    sides = (
-        (grid.right, table),
-        (jnp.roll(grid.right, 1), table.T),
-        (grid.down, table),
-        (jnp.roll(grid.down, grid.stride), table.T),
-    )
+    axes = [(grid.right, 1), (grid.down, grid.stride)]
+    if grid.deep is not None:
+        axes.append((grid.deep, grid.area))
+    domain, table = DOMAINS[rule], len(axes) * grid.table
+    # The longest axis is the outermost, which bounds the step along it.
+    margin = int(len(grid.unary) ** (1 - 1 / len(axes))) // 2 + 2
+    sides, to_white = [], list[int | Array]()
+    for strengths, offset in axes:
+        sides += [(strengths, table), (jnp.roll(strengths, offset), table.T)]
+        to_white += [offset // 2, -(offset // 2) - 1]
     edges = tuple(prepare(rule, jnp.pad(s[BLACK::2], margin), t) for s, t in sides)
     logits = grid.unary.reshape(-1, 2, len(table)).transpose(1, 2, 0)
     unary = tuple(domain.from_log(x - reduce(jnp.maximum, lax.stop_gradient(x))) for x in logits)
     field = jnp.full_like(unary[WHITE], domain.one)
-    slots = (jnp.pad(field, ((0, 0), (margin, margin)), constant_values=domain.one),) * 4
+    slots = (jnp.pad(field, ((0, 0), (margin, margin)), constant_values=domain.one),) * len(sides)
     state = State(slots, field, jnp.array(jnp.inf, field.dtype), jnp.zeros((), int))
-    half = grid.stride // 2
-    return Board(unary, edges, (0, -1, half, -half - 1)), state
+    return Board(unary, edges, tuple(to_white)), state
 
 
 def step(rule: Rule, board: Board, state: State, blocks: Blocks | None = None) -> State:
@@ -195,7 +199,7 @@ def _margin(board: Board) -> int:
 
 
 def _inbox(board: Board, colour: int, slots: Slots, first: int | Array, size: int) -> list[Array]:
-    """The reciprocals [K, size] of the four messages into a block of one colour."""
+    """The reciprocals [K, size] of the messages into a block of one colour."""
     places = _places(board, colour, first)
     return [_cut(slot, place, size) for slot, place in zip(slots, places, strict=True)]
 
@@ -203,7 +207,11 @@ def _inbox(board: Board, colour: int, slots: Slots, first: int | Array, size: in
 def _field(rule: Rule, inbox: list[Array]) -> Array:
     """Π m^ρ over the messages m whose reciprocals are in `inbox`."""
     domain = DOMAINS[rule]
-    return domain.reciprocal(domain.sqrt(reduce(domain.times, inbox)))
+    if len(inbox) == 4:
+        return domain.reciprocal(domain.sqrt(reduce(domain.times, inbox)))
+    # The product of all six could leave float32's range.
+    first, second = (domain.to_log(reduce(domain.times, inbox[i::2])) for i in (0, 1))
+    return domain.from_log(-(first + second) / 3)
 
 
 def _fields(rule: Rule, board: Board, state: State) -> tuple[Array, Array]:

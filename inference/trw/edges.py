@@ -1,4 +1,4 @@
-"""TRW on any graph, from its list of edges: for volumes, and for users' own graphs with loops.
+"""TRW on any graph, from its list of edges: for users' own graphs, and volumes with a table.
 
 All messages are updated together, in logs, and damped. The edges' ρ come from spanning forests:
 a lattice has one along each axis, and any other graph is covered by a few.

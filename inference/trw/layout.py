@@ -3,6 +3,7 @@
 Number the pixels row by row, in rows of odd length. The even ones are then black, and each of a
 pixel's four neighbours lies at a fixed offset among the pixels of the other colour. Work on one
 colour needs no masks or transposes, and a compilation fixes the number of pixels, not the shape.
+A volume is laid out likewise, in slices of an odd number of rows.
 """
 
 from typing import Any, NamedTuple
@@ -22,6 +23,8 @@ class FlatGrid(NamedTuple):
         right: [N], the strength of each pixel's edge to the right. Padding has no edges.
         down: [N], that of its edge downwards.
         stride: the odd length of a row.
+        deep: [N], in a volume, the strength of each pixel's edge to the next slice.
+        area: the odd number of pixels in a slice of a volume.
     """
 
     unary: Array
@@ -29,6 +32,8 @@ class FlatGrid(NamedTuple):
     right: Array
     down: Array
     stride: int | Array
+    deep: Array | None = None
+    area: int | Array = 1
 
 
 def flat_size(height: int, width: int) -> int:

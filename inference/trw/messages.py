@@ -28,6 +28,7 @@ type Rule = Literal["general", "potts", "uniform", "tabulated"]
 # With log-potentials spanning at most this on an edge, no product of messages, nor its
 # derivative, leaves float32's exp(±87).
 MAX_LINEAR_EDGE = 10.0
+MAX_LINEAR_EDGE_OF_VOLUME = 6.0
 MAX_TABULATED_ENTRIES = 2**26
 
 

@@ -1,7 +1,9 @@
 """TRW for prediction: NumPy in and out, in float32, with few compilations for many sizes."""
 
+import math
+from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +13,7 @@ from numpy.typing import NDArray
 
 from ambigp.inference.trw import chains, checkerboard
 from ambigp.inference.trw.layout import FlatGrid, flat_size, flatten, unflatten
-from ambigp.inference.trw.messages import Rule, fastest_rule
+from ambigp.inference.trw.messages import MAX_LINEAR_EDGE_OF_VOLUME, Rule, fastest_rule
 from ambigp.models.crf.grid import GridCRF
 
 BLOCK = 960  # pixels of one colour; rows of a power of two would compete for the same cache sets
@@ -80,6 +82,42 @@ def predict_marginals(
             result.converged[i], result.iterations[i] = residual <= tol, iterations
         result.converged[i] &= not np.isnan(result.probabilities[i][..., 0]).any()
     return result
+
+
+def volume_marginals(
+    unary: NDArray[np.floating],
+    strengths: Sequence[NDArray[np.floating]],
+    *,
+    tol: float,
+    max_iterations: int,
+) -> tuple[NDArray[np.float32], bool]:
+    """A Potts field's marginals [Z, H, W, K] by TRW, and whether the iterations converged.
+
+    Args:
+        unary: [Z, H, W, K], with more than one pixel along each axis.
+        strengths: The rewards for equal neighbours along each axis, as in `Graph`.
+        tol, max_iterations: As for `predict_marginals`.
+    """
+    order = np.argsort(unary.shape[:3])[::-1]  # of the axes, the longest first
+    depth, height, width = (unary.shape[axis] for axis in order)
+    padded = depth, height | 1, width | 1
+    size = math.prod(padded)
+
+    def flat(values: NDArray[np.floating]) -> Any:
+        values = np.moveaxis(values, order.tolist(), range(3))
+        line = np.zeros((bucket(size), *values.shape[3:]), np.float32)
+        line[:size].reshape(*padded, *values.shape[3:])[*map(slice, values.shape[:3])] = values
+        return line
+
+    deep, down, right = (flat(strengths[axis]) for axis in order)
+    table: Any = np.eye(unary.shape[-1], dtype=np.float32)
+    grid = FlatGrid(flat(unary), table, right, down, padded[2], deep, padded[1] * padded[2])
+    is_weak = max(edges.max() for edges in strengths) <= MAX_LINEAR_EDGE_OF_VOLUME
+    pixels, residual, _ = jax.device_get(
+        _loopy_marginals(grid, size, tol, max_iterations, "potts" if is_weak else "general")
+    )
+    marginals = pixels[:size].reshape(*padded, -1)[:, :height, :width]
+    return np.moveaxis(marginals, range(3), order.tolist()), bool(residual <= tol)
 
 
 def bucket(size: int) -> int:

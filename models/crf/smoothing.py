@@ -25,6 +25,8 @@ class Smoothing(NamedTuple):
     Attributes:
         contrast_dims: The contrast is that of so many leading features; None for all.
         average: What a bag averages over its learners. Earlier releases took "probabilities".
+        spacing: The distance between a volume's slices, in widths of a pixel. The edges between
+            slices are so many times weaker, as the face between two voxels is so much smaller.
     """
 
     strength: float = 0.0
@@ -34,6 +36,7 @@ class Smoothing(NamedTuple):
     smoothed_weight: float = 0.0
     contrast_dims: int | None = None
     average: Literal["logits", "probabilities"] = "logits"
+    spacing: float = 1.0
 
     def graph(self, features: FeatureMap, graph: Graph) -> Graph:
         """The field's graph, from one without strengths and its nodes' `features` [*shape, D]."""
@@ -42,4 +45,7 @@ class Smoothing(NamedTuple):
     def sharpened(self, graph: Graph) -> Graph:
         """The field's graph, from one whose strengths are the contrast."""
         assert graph.strengths is not None
-        return graph._replace(strengths=tuple(each**self.sharpness for each in graph.strengths))
+        strengths = [contrast**self.sharpness for contrast in graph.strengths]
+        if len(graph.shape) == 3:
+            strengths[0] = strengths[0] / max(self.spacing, 1.0)
+        return graph._replace(strengths=tuple(strengths))

@@ -9,7 +9,7 @@ import tifffile
 from numpy.testing import assert_allclose
 from PIL import Image
 from scipy.stats import entropy
-from sklearn.metrics import jaccard_score
+from sklearn.metrics import jaccard_score, log_loss
 from toy_images import blobs
 
 import ambigp as ag
@@ -53,8 +53,10 @@ def test_an_interrupted_fit_resumes_and_predicts_in_the_masks_colours(segment, m
 
     monkeypatch.setattr(ensemble, "train_one", stops_at_the_second)
     segment(*FIT, status=130)
-    assert "3 learners (converged). Classes: #0000ff, #ff0000." in segment(*FIT).out
-    assert len(started) == 4
+    out = segment(*FIT).out
+    assert "3 learners (converged). Classes: #0000ff, #ff0000." in out
+    assert "each held out whole" in out
+    assert len(started) == 7  # three learners, three validators, and the one that was interrupted
     assert sorted(path.name for path in Path().iterdir()) == ["images", "m.ambigp", "masks"]
 
     segment("predict", "m.ambigp", "images", "-o", "out")
@@ -111,6 +113,10 @@ def test_score_and_the_uncertainty_agree_with_the_predicted_files(segment):
     expected = jaccard_score(LABELS[0].ravel(), chances.argmax(axis=-1).ravel(), average=None)
     assert_allclose(pd.read_csv("scores.csv")["iou"], expected, atol=1e-5)
     assert f"Mean IoU {expected.mean():.3f}" in out
+    assert f"Log-loss {log_loss(LABELS[0].ravel(), chances.reshape(-1, 2)):.3f}" in out
+    drawn = segment("score", "m.ambigp", "images/a.png", "a.png", "--overlays", "bad", "--outlines")
+    assert drawn.out == out
+    assert Image.open("bad/a_errors.png").width > Image.open("out/a_overlay.png").width
 
     Image.new("RGB", (32, 24), "green").save("masks/a.png")
     score = "score", "m.ambigp", "images", "masks"
@@ -118,6 +124,20 @@ def test_score_and_the_uncertainty_agree_with_the_predicted_files(segment):
     assert "Mean IoU" in segment(*score, "--unlabelled", "green").out
     consensus = "consensus", "m.ambigp", "images", "masks", "-o", "out"
     assert "knows no annotators" in segment(*consensus, status=1).err
+
+
+def test_pixels_that_hold_no_data_spoil_nothing_and_get_no_class(segment):
+    shutil.rmtree("images")
+    Path("images").mkdir()
+    images, tag = blobs(3, noise=0.02)[0].astype("f4"), (42113, "s", 0, "-9999", True)
+    images[:, 4:8, :4] = -9999
+    for i, stem in enumerate("abc"):
+        tifffile.imwrite(f"images/{stem}.tif", images[i, i:], extratags=[tag])
+    segment(*FIT)
+    segment("predict", "m.ambigp", "images", "-o", "out")
+    chances, is_valid = np.load("out/a_probabilities.npy"), images[0] > -9999
+    assert np.mean((chances.argmax(axis=-1) == LABELS[0])[is_valid]) > 0.99
+    assert (chances[~is_valid] == 0.5).all()
 
 
 def test_a_folder_for_each_annotator(segment):

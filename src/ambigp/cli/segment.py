@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option, Typer
 
 from ambigp.cli import model_files, options
-from ambigp.cli.process import connected, note
+from ambigp.cli.process import connected, note, rounded, show_table
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from ambigp.estimators.segment.scores import Scores
     from ambigp.estimators.segment.segmenter import Segmenter
+    from ambigp.io.images.files import LabelledImages
 
 app = Typer(
     help="Give each pixel of an image calibrated class probabilities.", no_args_is_help=True
@@ -28,8 +30,13 @@ Masks = Annotated[
 ]
 Model = Annotated[Path, Argument(help="A model file that `segment fit` wrote.")]
 Unlabelled = Annotated[
-    str | None, Option(metavar="VALUE", help="The masks' value or colour for no label.")
+    str | None, Option(metavar="VALUE", help="The masks' value or colour for no label, or none.")
 ]
+Spacing = Annotated[
+    float | None,
+    Option(help="Between a stack's slices, in pixel widths; by default, as its header says."),
+]
+Outlines = Annotated[bool, Option("--outlines", help="In overlays, outline regions; do not tint.")]
 _RECIPE = "by default, as the recipe says"
 
 
@@ -49,6 +56,7 @@ def fit(
     ] = None,
     edges: Annotated[bool, Option(help="Join neighbouring pixels.")] = True,
     unlabelled: Unlabelled = None,
+    spacing: Spacing = None,
     learners: Annotated[
         int | None, Option(min=1, metavar="N", help=f"In the bag; {_RECIPE}.")
     ] = None,
@@ -80,6 +88,7 @@ def fit(
         pixels=pixels,
         inducing=inducing or "auto",
         method=method,
+        spacing=spacing,
         random_state=seed,
     )
     folder = checkpoints or output.with_name(f"{output.name}.checkpoints")
@@ -90,7 +99,8 @@ def fit(
         Checkpoints(folder).remove()
     print(_summary(segmenter))
     if segmenter.panel_:
-        print(_shown(segmenter.annotators_))
+        _show_annotators(segmenter, "annotators.csv, which `segment consensus` writes")
+    _show_held_out(segmenter)
 
 
 @app.command()
@@ -102,12 +112,14 @@ def predict(
         Literal["clean", "share"],
         Option(help="The true class, or the chance that one annotator gives each class."),
     ] = "clean",
+    outlines: Outlines = False,
+    spacing: Spacing = None,
     scheduler: options.Scheduler = None,
 ) -> None:
     """Write each image's predicted mask, its probabilities, its uncertainty, and a picture."""
-    segmenter = _loaded(model)
+    segmenter = _loaded(model, spacing)
     with connected(scheduler) as client:
-        _write_predictions(segmenter, images, output, client, target=target)
+        _write_predictions(segmenter, images, output, client, target=target, outlines=outlines)
 
 
 @app.command()
@@ -116,24 +128,32 @@ def score(
     images: Images,
     labels: Masks,
     output: Annotated[Path | None, Option("--output", "-o", help="Also write a CSV file.")] = None,
+    overlays: Annotated[
+        Path | None, Option(help="Also draw each image's errors, into this folder.")
+    ] = None,
+    outlines: Outlines = False,
     unlabelled: Unlabelled = None,
+    spacing: Spacing = None,
 ) -> None:
-    """Give each class's IoU and Dice, on images with masks that were not trained on."""
+    """Give each class's IoU, Dice, log-loss and calibration, on masks that were not trained on."""
+    from ambigp.cli import segment_outputs as outputs
+    from ambigp.estimators.segment.scores import Scores
     from ambigp.io.tables.writing import write_csv
 
     options.require_csv(output)
     options.require_output(output, model, images, labels)
-    segmenter = _loaded(model)
-    table = segmenter.class_scores(images, labels, unlabelled=unlabelled)
-    table = table.set_axis(segmenter.mask_coding.names).rename_axis("class")
-    right = (table["recall"] * table["pixels"]).sum() / table["pixels"].sum()
-    print(_shown(table))
-    print(
-        f"Mean IoU {table['iou'].mean():.3f}, mean Dice {table['dice'].mean():.3f}; "
-        f"{right:.1%} of the pixels are right."
-    )
+    segmenter = _loaded(model, spacing)
+    if overlays is None:
+        scores = segmenter.evaluate(images, labels, unlabelled=unlabelled)
+    else:
+        read = _labelled(segmenter, images, labels, unlabelled)
+        outputs.make_folder(overlays, images, labels)
+        predictions = segmenter.iter_proba(read.paths)
+        pairs = outputs.with_errors_drawn(overlays, read, predictions, outlines=outlines)
+        scores = Scores.of(pairs, segmenter.classes_)
+    table = _show_scores(scores, segmenter)
     if output is not None:
-        write_csv(table, output)
+        write_csv(rounded(table, 6), output)
 
 
 @app.command()
@@ -143,20 +163,18 @@ def consensus(
     labels: Annotated[Path, Argument(help="A folder with a folder of masks for each annotator.")],
     output: options.Folder,
     unlabelled: Unlabelled = None,
+    spacing: Spacing = None,
     scheduler: options.Scheduler = None,
 ) -> None:
     """Merge annotators' masks, and write where they disagree and how reliable each one is."""
     from ambigp.cli import segment_outputs as outputs
     from ambigp.estimators.segment.annotators import disagreement
-    from ambigp.io.images.files import read_labelled_like
     from ambigp.io.tables.writing import write_csv
 
-    segmenter = _loaded(model)
+    segmenter = _loaded(model, spacing)
     if not segmenter.panel_:
         raise ValueError(f"{model} knows no annotators; fit it to a folder of masks for each")
-    coding = segmenter.mask_coding
-    unknown = [each for each in (segmenter.unlabelled_, unlabelled) if each is not None]
-    read = read_labelled_like(images, labels, coding, unknown, segmenter.n_channels_)
+    coding, read = segmenter.mask_coding, _labelled(segmenter, images, labels, unlabelled)
     if not isinstance(read.labels[0], dict):
         raise ValueError(f"{labels} must hold a folder of masks for each annotator")
     outputs.make_folder(output, images, labels)
@@ -168,7 +186,7 @@ def consensus(
         differing = disagreement(list(masks.values()), len(coding.values))
         outputs.write_shares(f"{output / path.stem}_disagreement.tif", differing)
     write_csv(segmenter.annotators_, output / "annotators.csv")
-    print(_shown(segmenter.annotators_))
+    _show_annotators(segmenter, str(output / "annotators.csv"))
     note(f"Wrote annotators.csv, and the consensus of {len(found):,} images, to {output}.")
 
 
@@ -191,7 +209,7 @@ def demo(output: options.Folder = Path("ambigp-segment-demo"), seed: options.See
     print(f"  ambigp segment predict model.ambigp {output / 'test'} -o {output / 'predictions'}")
 
 
-def _loaded(model: Path) -> "Segmenter":
+def _loaded(model: Path, spacing: float | None) -> "Segmenter":
     from ambigp.estimators.segment.segmenter import Segmenter
     from ambigp.storage import load
 
@@ -201,13 +219,55 @@ def _loaded(model: Path) -> "Segmenter":
         raise ValueError(f"{model} holds a {kind}, not a segmenter that `ambigp segment fit` wrote")
     if not segmenter.converged_:
         note("warning: some of this model's learners did not converge")
-    return segmenter
+    return segmenter if spacing is None else segmenter.set_params(spacing=spacing)
 
 
-def _shown(table: "pd.DataFrame") -> str:
-    """Names come from folders, so any control characters in them are spelled out."""
-    named = table.rename(index=lambda name: repr(str(name))[1:-1]).reset_index()
-    return str(named.to_string(index=False, float_format="{:.3f}".format, na_rep="-"))
+def _labelled(
+    segmenter: "Segmenter", images: Path, labels: Path, unlabelled: str | None
+) -> "LabelledImages":
+    from ambigp.io.images.files import read_labelled_like
+
+    unknown = [value for value in (segmenter.unlabelled_, unlabelled) if value is not None]
+    return read_labelled_like(images, labels, segmenter.mask_coding, unknown, segmenter.n_channels_)
+
+
+def _show_scores(scores: "Scores", segmenter: "Segmenter") -> "pd.DataFrame":
+    """Print the table by class, which is returned too, and the scores over all pixels."""
+    table = scores.by_class(segmenter.mask_coding.names)
+    show_table(table)
+    print(f"Mean IoU {table['iou'].mean():.3f}, mean Dice {table['dice'].mean():.3f}.")
+    print(
+        f"{scores.accuracy:.1%} of the pixels are right, where the model expects "
+        f"{scores.confidence:.1%}. Log-loss {scores.log_loss:.3f}, calibration error "
+        f"{scores.calibration_error:.3f}."
+    )
+    return table
+
+
+def _show_held_out(segmenter: "Segmenter") -> None:
+    """Print the held-out scores, and where more labels would help most."""
+    if (scores := segmenter.held_out_) is None:
+        print("Nothing was held out; run `segment score` on masks that were not trained on.")
+        return
+    if segmenter.held_out_images_:
+        print("On labelled pixels of training images, each held out whole:")
+    else:
+        print("On held-out tiles, which flatter the model; label every class in a second image:")
+    table = _show_scores(scores, segmenter)
+    if len(unscored := table.index[table["pixels"] == 0]):
+        print(f"Too seldom labelled to be scored: {', '.join(unscored)}. Label them elsewhere too.")
+    if (iou := table["iou"].where(table["pixels"] > 0)).min() < 1:
+        weakest = iou.idxmin()
+        print(
+            f"The weakest class is {weakest}: label more of it where `segment predict` is unsure."
+        )
+
+
+def _show_annotators(segmenter: "Segmenter", rest: str) -> None:
+    """Print the least accurate annotators, and say where the `rest` are."""
+    show_table(
+        segmenter.annotators_.sort_values("accuracy"), most=10, rest=f"annotators are in {rest}"
+    )
 
 
 def _write_predictions(
@@ -217,6 +277,7 @@ def _write_predictions(
     client: Any,
     names: Sequence[str] = (),
     target: Literal["clean", "share"] = "clean",
+    outlines: bool = False,
 ) -> None:
     from ambigp.cli import segment_outputs as outputs
     from ambigp.io.images.files import find_images, read_new
@@ -226,8 +287,11 @@ def _write_predictions(
     outputs.make_folder(output, images)
     each = segmenter.iter_proba(paths, target=target, client=client)
     for path, probabilities in zip(paths, each, strict=True):
-        image = read_new(path, segmenter.n_channels_, volume=segmenter.features_.volumes)
-        outputs.write_maps(output / path.stem, "predicted", image, probabilities, coding, names)
+        image = read_new(path, segmenter.n_channels_, volume=segmenter.features_.volumes).values
+        stem = output / path.stem
+        outputs.write_maps(
+            stem, "predicted", image, probabilities, coding, names, outlines=outlines
+        )
     note(
         f"Wrote a mask, probabilities, the uncertainty and an overlay for {len(paths):,} images "
         f"to {output}. The probabilities' classes are {', '.join(names)}."
@@ -235,9 +299,13 @@ def _write_predictions(
 
 
 def _summary(segmenter: "Segmenter") -> str:
+    from ambigp.io.messages import plural
+
     state = "converged" if segmenter.converged_ else "NOT ALL CONVERGED"
     classes = segmenter.coding_.names if segmenter.coding_ else map(str, segmenter.classes_)
-    summary = f"{len(segmenter.learners_)} learners ({state}). Classes: {', '.join(classes)}."
+    summary = (
+        f"{plural(len(segmenter.learners_), 'learner')} ({state}). Classes: {', '.join(classes)}."
+    )
     if (smoothing := segmenter.smoothing_) is None:
         return summary
     strength = smoothing.strength if smoothing.smoothed_weight else 0

@@ -1,6 +1,6 @@
-"""The files that `ambigp segment predict` and `consensus` write for each image."""
+"""The files that `ambigp segment predict`, `score` and `consensus` write for each image."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ambigp.io.atomic import atomic_write
+from ambigp.io.images.files import LabelledImages
 from ambigp.io.images.formats import write_png, write_tiff
 from ambigp.io.images.masks import MaskCoding, write_mask
 from ambigp.io.images.overlay import overlay, uncertainty
@@ -28,6 +29,8 @@ def write_maps(
     probabilities: NDArray[np.float32],
     coding: MaskCoding,
     names: Sequence[str],
+    *,
+    outlines: bool = False,
 ) -> None:
     """The mask, whose name ends in `kind`; the probabilities; the uncertainty; and a picture."""
     doubt, is_volume = uncertainty(probabilities), probabilities.ndim == 4
@@ -37,8 +40,32 @@ def write_maps(
         np.save(stream, probabilities)
     write_shares(f"{stem}_uncertainty.tif", doubt)
     shown: Any = len(image) // 2 if is_volume else slice(None)
-    picture = overlay(image[shown], probabilities[shown], names, coding.colours)
+    picture = overlay(image[shown], probabilities[shown], names, coding.colours, outlines=outlines)
     write_png(f"{stem}_overlay.png", picture)
+
+
+def with_errors_drawn(
+    folder: Path,
+    read: LabelledImages,
+    predictions: Iterable[NDArray[np.float32]],
+    *,
+    outlines: bool,
+) -> Iterator[tuple[NDArray[np.float32], NDArray[np.int32]]]:
+    """Each of the `predictions` with each of its image's masks, after drawing the pair's errors.
+
+    Of a volume, the slice with the most errors is drawn.
+    """
+    for path, image, labels, p in zip(
+        read.paths, read.images, read.labels, predictions, strict=True
+    ):
+        for annotator, mask in labels.items() if isinstance(labels, dict) else [("", labels)]:
+            is_wrong = (mask >= 0) & (mask != p.argmax(axis=-1))
+            shown: Any = is_wrong.sum(axis=(1, 2)).argmax() if mask.ndim == 3 else slice(None)
+            style = read.coding.names, read.coding.colours
+            picture = overlay(image[shown], p[shown], *style, outlines=outlines, mask=mask[shown])
+            name = "_".join(filter(None, [path.stem, annotator, "errors.png"]))
+            write_png(folder / name, picture)
+            yield p, mask
 
 
 def write_shares(path: str, values: NDArray[np.float32]) -> None:

@@ -8,13 +8,18 @@ import numpy as np
 import pytest
 from loopback import local_client
 from numpy.testing import assert_allclose, assert_array_equal
+from numpyro.infer.util import log_density
+from scipy.special import softmax
 from toy_images import blobs
 
 import ambigp as ag
 from ambigp.cli import main
 from ambigp.estimators.segment.bagging import ensemble
-from ambigp.estimators.segment.bagging.bootstrap import Bootstrap
+from ambigp.estimators.segment.bagging.bootstrap import bootstrap
+from ambigp.estimators.segment.bagging.mode import Mode
+from ambigp.inference.runtime.compilation import numerics
 from ambigp.models.crf.maps import join_rows, pixel_rows
+from ambigp.models.crf.smoothing import Smoothing
 from ambigp.storage.checkpoints import Checkpoints
 
 IMAGES, LABELS = blobs(8)
@@ -23,7 +28,7 @@ MODEL = ag.GPStruct(ag.GP(ag.kernels.RBF(4.0, 0.5), 0.0, inducing=6), num_classe
 
 
 def make_jobs(count, method=None):
-    dealt = Bootstrap.draw(LABELS, count, 200, seed=0).pixels
+    dealt = bootstrap(LABELS, count, 200, seed=0)
     images = list(zip(MAPS, LABELS, dealt, strict=True))
     rows = [[pixel_rows(x, y, own[i], 2, False) for x, y, own in images] for i in range(count)]
     return [ensemble.Job(MODEL, join_rows(each), method or ag.Laplace(), 2, 0) for each in rows]
@@ -31,12 +36,11 @@ def make_jobs(count, method=None):
 
 def test_learners_get_disjoint_pixels_of_a_bootstrap_of_images():
     labels = np.random.default_rng(0).integers(-1, 3, (40, 30, 30))
-    bootstrap = Bootstrap.draw(labels, 25, 200, seed=0)
-    sizes = np.array([[len(hand) for hand in hands] for hands in bootstrap.pixels])
+    by_image = bootstrap(labels, 25, 200, seed=0)
+    sizes = np.array([[len(hand) for hand in hands] for hands in by_image])
     assert (sizes.sum(axis=0) == 200).all()
-    assert_array_equal(sizes > 0, bootstrap.seen[..., 0])
-    assert bootstrap.seen.mean() == pytest.approx(1 - (39 / 40) ** 40, abs=0.03)
-    for own, hands in zip(labels, bootstrap.pixels, strict=True):
+    assert np.mean(sizes > 0) == pytest.approx(1 - (39 / 40) ** 40, abs=0.03)
+    for own, hands in zip(labels, by_image, strict=True):
         dealt = np.concatenate(hands)
         assert len(set(dealt)) == len(dealt)
         assert (own.ravel()[dealt] >= 0).all()
@@ -45,14 +49,12 @@ def test_learners_get_disjoint_pixels_of_a_bootstrap_of_images():
 def test_scribbles_on_one_image_are_shared_and_no_learner_lacks_a_class():
     labels = np.full((40, 40), -1)
     labels[5], labels[25], labels[35, :3] = 0, 1, 2
-    bootstrap = Bootstrap.draw([labels], 20, 5000, seed=0)
-    unseen, regions = bootstrap.unseen(0, labels.shape)
-    assert len({len(hand) for hand in bootstrap.pixels[0]}) == 1
-    assert unseen[:, regions[5]].any()
-    for hand, missed in zip(bootstrap.pixels[0], unseen, strict=True):
+    (hands,) = bootstrap([labels], 20, 5000, seed=0)
+    assert len({len(hand) for hand in hands}) == 1
+    assert len({frozenset(hand) for hand in hands}) > 1
+    for hand in hands:
         assert set(labels.ravel()[hand]) == {0, 1, 2}
         assert len(set(hand)) == len(hand)
-        assert not missed[regions.ravel()[hand]].any()
 
 
 def test_learners_share_one_compilation_and_are_averaged(caplog):
@@ -186,21 +188,37 @@ def test_a_worker_that_is_killed_mid_run_changes_nothing(client):
         assert_allclose(learner.draws[0].tables, expected.draws[0].tables, rtol=1e-9)
 
 
-@pytest.mark.parametrize("count", [2, 8])
-def test_new_pixels_are_those_in_unseen_regions(count):
-    labels = [np.arange(15 * 22).reshape(15, 22) % 2] * count
-    bootstrap = Bootstrap.draw(labels, 2, 100, seed=0)
-    expected = []
-    for image, hands in enumerate(bootstrap.pixels):
-        unseen, regions = bootstrap.unseen(image, (15, 22))
-        expected += list(unseen[0][regions].ravel()[hands[1]])
-    assert bootstrap.is_new_to(0, 1, [(15, 22)] * count).tolist() == expected
-    assert 0 < sum(expected) < len(expected)
+def three_classes():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 3))
+    y = (2 * X[:, :1] * [-1, 0, 1] + rng.gumbel(size=(300, 3))).argmax(axis=1)
+    return X, y, Mode.found(ag.kernels.RBF(4.0, np.array([1.0, 2.0, 3.0])), X[:10], X, y, 3)
 
 
-def test_without_replacement_every_image_is_out_of_bag_for_a_third_of_the_learners():
-    bootstrap = Bootstrap.draw(LABELS, 9, 200, seed=0, replace=False)
-    assert_array_equal(bootstrap.seen.sum(axis=1), 6)
+def test_the_mode_is_the_top_of_the_numpyro_models_density():
+    X, y, mode = three_classes()
+    f = ag.GP(mode.kernel, 0.0, inducing=mode.inducing)
+    model = ag.GPStruct(f, num_classes=3, pairwise="none", smoothing=Smoothing())
+    rows = {"X": X, "y": y, "neighbours": np.zeros((300, 2, 3))}
+    with numerics():
+        weights = np.linalg.cholesky(mode.kernel(X[:10], X[:10])).T @ mode.coefficients
+
+        def density(weights):
+            return log_density(model, (), rows, {"f_weights": weights, "f_residual": 0.0})[0]
+
+        slopes = np.asarray(jax.jit(jax.grad(density))(weights))
+        potentials = ensemble.bagged_logits([ensemble.Learner([mode.potentials], (), {})], X)
+    assert mode.converged
+    assert np.sum(slopes**2) / 2 < 0.01  # in nats, a bound on what any step could gain
+    assert_allclose(potentials, mode(X), atol=1e-5)
+
+
+def test_sensitivities_are_the_fisher_information_by_finite_differences():
+    X, _, mode = three_classes()
+    p = softmax(mode(X), axis=1)
+    changes = [(softmax(mode(X + step), axis=1) - p) / 1e-6 for step in 1e-6 * np.eye(3)]
+    expected = np.mean(np.sum(np.square(changes) / p, axis=-1), axis=-1)
+    assert_allclose(mode.sensitivities(X), expected, rtol=1e-3)
 
 
 def test_learners_that_share_a_basis_give_the_mean_of_their_own_logits():

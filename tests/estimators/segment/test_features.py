@@ -16,7 +16,7 @@ def noise(*shape):
 
 
 @pytest.mark.parametrize("size", [(1, 1), (1, 300), (7, 1), (20, 30)])
-@pytest.mark.parametrize(("channels", "count"), [((), 47), ((3,), 60), ((5,), 70)])
+@pytest.mark.parametrize(("channels", "count"), [((), 55), ((3,), 68), ((5,), 78)])
 def test_features_are_finite_at_any_size(size, channels, count):
     for image in noise(*size, *channels), np.zeros(size + channels, np.float32):
         features = pixel_features(image)
@@ -64,6 +64,8 @@ def test_a_faint_channel_and_a_hot_pixel_lose_nothing():
     faint = image * np.float32([1, 1 / 256, 4])
     assert_allclose(pixel_features(faint, find_value_range([faint])), pixel_features(image))
     image[3, 3] = 1000
+    assert find_value_range([image]) == (0, 1)
+    image[4, 4] = 900
     assert find_value_range([image]) == (0, 8)
 
 

@@ -2,17 +2,20 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.ndimage import gaussian_filter
 from scipy.special import expit, softmax
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
-from sklearn.metrics import jaccard_score, precision_recall_fscore_support
+from sklearn.metrics import jaccard_score, log_loss, precision_recall_fscore_support
 from toy_images import blobs
 
 import ambigp as ag
 from ambigp.diagnostics.metrics import Predictions
-from ambigp.estimators.segment.calibration import HeldOut, choose_smoothing
+from ambigp.estimators.segment import featuriser
+from ambigp.estimators.segment.edges import HeldOut, choose_smoothing
 from ambigp.estimators.segment.inputs import training_data
 from ambigp.inference.predict.smoothed import smoothed
 from ambigp.models.crf.graph import Graph
@@ -180,15 +183,15 @@ def test_the_kernel_shortens_for_classes_that_alternate():
     images = np.random.default_rng(0).uniform(size=IMAGES.shape)
     stripes = (images * 7).astype(int) % 2
     tuned, fixed = (
-        segmenter(features="given", edges=False, num_learners=count).fit(images, stripes)
-        for count in (8, 7)
+        segmenter(features="given", edges=False, kernel=kernel).fit(images, stripes)
+        for kernel in (None, ag.kernels.RBF(5.0, 1.2))
     )
     assert tuned.score(images, stripes) > fixed.score(images, stripes) + 0.15
 
 
 @pytest.mark.slow
 def test_a_learner_is_a_gpstruct_fit_with_the_edges(tmp_path):
-    single = segmenter(num_learners=1, features="given").fit(IMAGES, LABELS)
+    single = segmenter(num_learners=1, features="given", method="variational").fit(IMAGES, LABELS)
     (fit,), maps = single.fits_, single.feature_maps(NEW)
     assert type(fit.model) is ag.GPStruct
     assert fit.model.pairwise == "contrast"
@@ -230,8 +233,107 @@ def test_scribbles_on_a_canvas_of_zeros_get_advice_that_works():
     scribbles = np.zeros_like(LABELS)
     scribbles[:, 12] = LABELS[:, 12] + 1
     with pytest.warns(UserWarning, match="96% of the pixels are 0.* pass unlabelled=0"):
-        training_data(IMAGES, scribbles, None)
+        segmenter(features="given").fit(IMAGES, scribbles)
     with pytest.warns(UserWarning, match="draw on the background too"):
-        training_data(IMAGES, scribbles // 2, None)
+        segmenter(features="given").fit(IMAGES, scribbles // 2)
     found = segmenter(features="given").fit(IMAGES, scribbles, unlabelled=0)
     assert found.score(NEW, TRUTH + 1) > 0.85
+
+
+@pytest.mark.filterwarnings("error")
+def test_full_masks_of_a_thin_class_get_no_advice():
+    lines = np.zeros_like(LABELS)
+    lines[:, 12] = 1
+    images = lines + np.random.default_rng(0).normal(0, 0.2, lines.shape)
+    assert segmenter(features="given").fit(images, lines).held_out_.by_class()["iou"].min() > 0.7
+
+
+def test_the_probabilities_scores_are_scikit_learns(fitted):
+    p, y = fitted.predict_proba(NEW).reshape(-1, 2), TRUTH.ravel()
+    scores, top = fitted.evaluate(NEW, TRUTH), p.max(axis=1)
+    assert scores.log_loss == pytest.approx(log_loss(y, p), rel=1e-4)
+    assert scores.by_class()["confidence"][1] == pytest.approx(top[p[:, 1] > 0.5].mean(), rel=1e-4)
+    bins = pd.Series(top - (p.argmax(axis=1) == y)).groupby(np.minimum(top * 15 // 1, 14))
+    assert scores.calibration_error == pytest.approx(bins.sum().abs().sum() / len(y), rel=1e-3)
+    assert fitted.held_out_images_
+    assert fitted.held_out_.accuracy == pytest.approx(scores.accuracy, abs=0.02)
+
+
+def test_a_few_images_are_held_out_whole():
+    """One feature names the image, and the other means something else in each image."""
+    rng = np.random.default_rng(0)
+    signs = np.array([1, -1, 1, -1])[:, None, None]
+    names = np.broadcast_to(rng.normal(size=(4, 1, 1, 8)), (4, 24, 32, 8))
+    maps = np.concatenate([(signs * (LABELS[:4] - 0.5))[..., None], names], axis=-1)
+    few = segmenter(edges=False).fit(maps, LABELS[:4])
+    assert few.held_out_images_
+    assert few.held_out_.accuracy < 0.7
+    assert few.predict_proba(maps).max() < 0.8
+    assert few.score(maps, LABELS[:4]) > 0.9
+
+
+def test_classes_that_each_have_their_own_image_are_held_out_by_tiles():
+    apart = np.where(LABELS[:2] == np.arange(2)[:, None, None], LABELS[:2], -1)
+    tiled = segmenter(features="given").fit(IMAGES[:2], apart)
+    assert not tiled.held_out_images_
+    assert tiled.score(NEW, TRUTH) > 0.8
+
+
+def test_two_labelled_pixels_are_enough():
+    labels = np.full((1, 24, 32), -1)
+    labels[0, 0, :2] = 0, 1
+    tiny = ag.Segmenter(features="given").fit([np.arange(768).reshape(24, 32) % 2], labels)
+    assert tiny.held_out_ is None
+    assert tiny.predict([[[0, 1]]]).tolist() == [[[0, 1]]]
+
+
+def test_a_refit_computes_no_features_and_learns_the_new_strokes(monkeypatch):
+    images, truth = blobs(2, (48, 64), classes=3, noise=0.05, seed=2)
+    strokes = np.where(np.arange(48)[:, None] % 6 == 0, truth, -1)
+    loop = ag.Segmenter(inducing=24, warm_start=True, random_state=0)
+    mistaken = np.array([0, 2, 1, -1])[strokes]
+    assert loop.fit(images, mistaken).score(images, truth) < 0.7
+    with monkeypatch.context() as patch:
+        patch.delattr(featuriser, "feature_strips")
+        assert loop.fit(images, strokes).score(images, truth) > 0.99
+    assert len(loop.learners_) == 1
+
+    images[1] = images[1, ::-1]
+    cold = clone(loop).fit(images, strokes)
+    assert_array_equal(loop.fit(images, strokes).predict_proba(NEW), cold.predict_proba(NEW))
+
+
+@pytest.fixture(scope="module")
+def on_faint_blobs():
+    images, labels = blobs(4, (48, 64), noise=0.1)
+    return segmenter(inducing=48).fit(0.3 + 0.4 * images, labels)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: x + np.random.default_rng(0).normal(0, 0.055, x.shape),
+        lambda x: gaussian_filter(x, 0.8, axes=(1, 2)),
+        lambda x: 0.8 * x,
+    ],
+    ids=["noise", "focus", "brightness"],
+)
+@pytest.mark.filterwarnings("error")
+def test_other_conditions_cost_little(on_faint_blobs, change):
+    images, labels = blobs(6, (48, 64), noise=0.1, seed=1)
+    assert on_faint_blobs.score(change(0.3 + 0.4 * images), labels) > 0.9
+
+
+def test_an_image_of_another_kind_is_named(on_faint_blobs, tmp_path):
+    images = 0.3 + 0.4 * blobs(3, (48, 64), noise=0.1, seed=1)[0]
+    images[1] = np.arange(64) // 2 % 2
+    ag.save(on_faint_blobs, tmp_path / "model")
+    with pytest.warns(UserWarning, match="1 of 3 images are unlike the training.*'image 1'"):
+        ag.load(tmp_path / "model").predict(images)
+
+
+@pytest.mark.parametrize("features", ["built-in", "given"])
+def test_an_unlabelled_fill_value_does_not_set_the_range(features):
+    images, labels = blobs(4, noise=0.02)
+    images[:, :4, :4], labels[:, :4, :4] = -9999, -1
+    assert segmenter(features=features).fit(images, labels).score(*blobs(4, noise=0.02)) > 0.98

@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from accounts import logs
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import ExifTags, Image
 
@@ -104,8 +105,18 @@ def test_binary_masks_in_any_mode_are_read_alike(read):
 def test_255_beside_indices_is_unknown(read):
     values, expected = np.array([0, 3, 255], np.uint8)[CLASSES], np.array([0, 1, -1])[CLASSES]
     assert_array_equal(read(indexed(values)).labels[0], expected)
-    with pytest.warns(UserWarning, match="took 255"):
-        assert_array_equal(read(picture(values)).labels[0], expected)
+    with logs("took 255"):
+        assert_array_equal(read(picture(np.uint8([1, 2, 255])[CLASSES])).labels[0], expected)
+
+
+@pytest.mark.parametrize("middle", [3, 50])
+def test_255_beside_levels_with_a_gap_is_asked_about(read, middle):
+    mask = picture(np.uint8([0, middle, 255])[CLASSES])
+    for stored in mask, mask.convert("P"):
+        with pytest.raises(ValueError, match="--unlabelled 255 or --unlabelled none"):
+            read(stored)
+    assert_array_equal(read(mask, unlabelled="none").labels[0], CLASSES)
+    assert_array_equal(read(mask, unlabelled=255).labels[0], np.array([0, 1, -1])[CLASSES])
 
 
 @pytest.mark.parametrize(
@@ -131,9 +142,9 @@ def test_two_folders_with_strays_and_grey_among_colour(tmp_path):
     (images / "._b.tif").write_text("a resource fork")
     for name, mask in ("a.png", CLASSES), ("b-mask.PNG", CLASSES[1:2]), ("c.png", CLASSES):
         picture(mask).save(masks / name)
-    with pytest.warns(UserWarning, match="skipped") as notes:
+    with logs(r"skipped '\._b\.tif'"), pytest.warns(UserWarning, match="skipped") as notes:
         data = read_labelled(images, masks)
-    assert [str(note.message).split("'")[1] for note in notes] == ["._b.tif", "c.png"]
+    assert [str(note.message).split("'")[1] for note in notes] == ["c.png"]
     assert [image.shape for image in data.images] == [(3, 4, 3), (1, 4, 3)]
     assert not data.are_feature_maps
 
@@ -146,7 +157,7 @@ def test_feature_maps_stand_in_for_images(tmp_path):
     assert data.are_feature_maps
     assert_array_equal(data.images[0], features)
     assert_array_equal(data.labels[0], CLASSES.astype(int) - 1)
-    with pytest.warns(UserWarning, match=r"'a_gt\.npy' as masks"):
+    with logs(r"'a_gt\.npy' as masks"):
         assert find_images(tmp_path) == [tmp_path / "a.npy"]
 
 

@@ -17,6 +17,23 @@ def test_panels_show_the_image_the_classes_and_the_uncertainty():
     assert doubt[0].sum() < 10 < 600 < doubt[1].sum()
 
 
+def test_outlines_and_errors_are_drawn_where_they_are():
+    predicted, colours = np.zeros((8, 8), int), np.array([[200, 0, 0], [0, 0, 200]], np.uint8)
+    predicted[2:6, 2:6] = 1
+    mask = predicted.copy()
+    mask[0, 0], mask[2, 2], mask[7, 7] = 1, 0, -1
+    options = {"colours": colours, "outlines": True, "mask": mask}
+    picture = np.asarray(overlay(np.zeros((8, 8)), np.eye(2)[predicted], **options))
+    _, classes, _, errors = (
+        picture[LINE:, GAP + i * (SMALLEST_SIDE + GAP) :][:SMALLEST_SIDE, :SMALLEST_SIDE]
+        for i in range(4)
+    )
+    assert np.flatnonzero(classes[160].any(axis=-1)).tolist() == [80, 239]
+    is_coloured = np.ptp(errors[::40, ::40], axis=-1) > 0
+    assert np.argwhere(is_coloured).tolist() == [[0, 0], [2, 2]]
+    assert errors[0, 0].tolist() == [0, 0, 200]
+
+
 @pytest.mark.parametrize("shape", [(1, 1, 1), (1, 3000, 3), (400, 2, 7)])
 def test_any_image_gives_a_picture_of_moderate_size(shape):
     picture = overlay(np.zeros(shape), np.full((*shape[:2], 20), 0.05))

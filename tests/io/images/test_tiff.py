@@ -9,7 +9,7 @@ from PIL import Image
 
 from ambigp.io.images import tiff
 from ambigp.io.images.files import read_labelled, read_new
-from ambigp.io.images.formats import read_image, read_mask
+from ambigp.io.images.formats import read_image, read_mask, read_picture
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -100,12 +100,12 @@ def test_the_mask_says_whether_plain_pages_are_slices_or_channels(tmp_path, slic
     volume = read_labelled(tmp_path, tmp_path)
     assert_allclose(65535 * volume.images[0][..., 0], pages, atol=1e-3)
     assert_array_equal(volume.labels[0], MASKS[:slices])
-    assert_array_equal(read_new(tmp_path / "a.tif", 1, volume=True), volume.images[0])
+    assert_array_equal(read_new(tmp_path / "a.tif", 1, volume=True).values, volume.images[0])
 
     tifffile.imwrite(tmp_path / "a_mask.tif", MASKS[0])
     (flat,) = read_labelled(tmp_path, tmp_path).images
     assert_allclose(65535 * flat, np.moveaxis(pages, 0, -1), atol=1e-3)
-    assert_array_equal(read_new(tmp_path / "a.tif", slices, volume=False), flat)
+    assert_array_equal(read_new(tmp_path / "a.tif", slices, volume=False).values, flat)
 
 
 def test_a_z_stack_is_never_taken_for_its_first_slice(tmp_path):
@@ -119,6 +119,77 @@ def test_a_z_stack_is_never_taken_for_its_first_slice(tmp_path):
 def test_a_tiff_mask_has_the_same_classes_in_every_mode(tmp_path, mode):
     Image.fromarray(255 * (MASKS[0] % 2)).convert(mode).save(tmp_path / "a.tif")
     assert_array_equal(read_mask(tmp_path / "a.tif").values, 255 * (MASKS[0] % 2))
+
+
+RAMP = 257 * np.arange(256, dtype=np.uint16)[None].repeat(3, axis=0)
+
+
+@pytest.mark.parametrize(
+    "display",
+    [
+        {"photometric": "miniswhite"},
+        {"photometric": "palette", "colormap": RAMP[:, ::-1]},
+        {"imagej": True, "colormap": RAMP[:, ::-1] * np.uint16([[1], [0], [0]])},
+    ],
+)
+def test_how_a_mask_is_displayed_does_not_change_its_classes(tmp_path, display):
+    for name, options in ("a", display), ("b", {}):
+        tifffile.imwrite(tmp_path / f"{name}.tif", ZYXC[0, ..., 0])
+        tifffile.imwrite(tmp_path / f"{name}_mask.tif", MASKS[0], **options)
+    read = read_labelled(tmp_path, tmp_path)
+    assert read.coding.names == ["0", "1", "2"]
+    assert_array_equal(read.labels, [MASKS[0]] * 2)
+
+
+def no_data(text):
+    return {"extratags": [(42113, "s", 0, text, True)]}
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value", "text"),
+    [
+        ("f4", -9999, "-9999"),
+        ("f4", np.finfo("f4").min, "-3.40282e+38"),
+        ("f8", np.nan, "nan"),
+        ("i2", -32768, "-32768"),
+    ],
+)
+def test_declared_no_data_is_filled_from_its_neighbours_and_unlabelled(
+    tmp_path, dtype, value, text
+):
+    values = ZYXC[0, ..., :3].astype(dtype)
+    values[:2] = value
+    tifffile.imwrite(tmp_path / "a.tif", values, **RGB, **no_data(text))
+    tifffile.imwrite(tmp_path / "a_mask.tif", MASKS[0])
+    read = read_labelled(tmp_path, tmp_path)
+    assert_array_equal(read.images[0], values[[2, 2, *range(2, 9)]])
+    assert_array_equal(
+        read.labels[0], np.where(np.arange(9)[:, None] < 2, -1, MASKS[0].astype(int))
+    )
+
+
+def test_a_masks_declared_no_data_is_unlabelled(tmp_path):
+    mask = np.where(MASKS[0] == 2, np.int16(-9999), MASKS[0])
+    tifffile.imwrite(tmp_path / "a.tif", mask, **no_data("-9999"))
+    assert_array_equal(read_mask(tmp_path / "a.tif").values, np.array([0, 1, -1])[MASKS[0]])
+
+
+@pytest.mark.parametrize(
+    ("kind", "header", "expected"),
+    [
+        ("imagej", {"spacing": 1.5, "unit": "um"}, 6),
+        ("imagej", {"unit": "micron"}, 4),
+        ("imagej", {"spacing": 500, "unit": "micron", "zunit": "nm"}, 2),
+        ("imagej", {}, None),
+        ("ome", {"PhysicalSizeX": 0.25, "PhysicalSizeZ": 2.0}, 8),
+        ("ome", {"PhysicalSizeX": 4, "PhysicalSizeXUnit": "nm", "PhysicalSizeZ": 0.05}, 12.5),
+        ("ome", {"PhysicalSizeX": 0.25}, None),
+    ],
+)
+def test_the_spacing_of_slices_is_read_in_pixel_widths(tmp_path, kind, header, expected):
+    options = {kind: True, "resolution": (4, 4), "metadata": {"axes": "ZYX", **header}}
+    tifffile.imwrite(tmp_path / "a.tif", ZYXC[..., 0], **options)
+    assert read_picture(tmp_path / "a.tif").spacing == pytest.approx(expected)
 
 
 def test_what_cannot_be_one_image_is_refused(tmp_path, monkeypatch):

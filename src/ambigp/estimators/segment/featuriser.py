@@ -1,8 +1,10 @@
 """From an image to standardised features, in the same way in training and in prediction."""
 
+import itertools
 import math
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
@@ -11,7 +13,12 @@ from numpy.typing import NDArray
 from ambigp.estimators.scaling import Scaling
 from ambigp.estimators.segment.features.filters import ValueRange, colour_space
 from ambigp.estimators.segment.features.patches import Projection
-from ambigp.estimators.segment.features.pixels import VERSION, feature_strips, find_value_range
+from ambigp.estimators.segment.features.pixels import (
+    VERSION,
+    feature_strips,
+    find_value_range,
+    without_fill,
+)
 from ambigp.estimators.segment.features.shape import across_slices
 from ambigp.inference.runtime import progress
 from ambigp.models.crf.graph import Graph, Indices
@@ -28,20 +35,43 @@ _FEWEST_PLANES = 6
 _AREA = 2_000_000  # pixels, of those planes together
 _PIXELS = 20_000
 _STRIP = 2**19  # pixels
+_SCALED_AT_ONCE = 2048  # rows, which stay in the cache
 _FAR = 20  # standard deviations
 
 
+type Strips = Iterable[tuple[slice, Features]]
+"""The features [h, W, D] of one slice, a few rows at a time."""
+
+
+@dataclass
+class Memo:
+    """The raw features of an image's slices, kept for as long as there is `room` for values."""
+
+    room: int
+    slices: dict[int, Strips] = field(default_factory=dict)
+
+
 class Source(NamedTuple):
-    """An image with its encoder's `patches` [slices, h, w, D], which are dear to compute."""
+    """An image, and what else its features depend on.
+
+    Attributes:
+        patches: Its encoder's, as [slices, h, w, D].
+        spacing: The distance between two slices in widths of a pixel, if it is known.
+        missing: [*shape], where it holds no data, if anywhere.
+        memo: Where the built-in features are kept, for an image that is read many times.
+    """
 
     image: Image
     patches: Features | None = None
+    spacing: float | None = None
+    missing: NDArray[np.bool_] | None = None
+    memo: Memo | None = None
 
-    @classmethod
-    def of(cls, image: Image, encoder: "ImageEncoder | None") -> Self:
+    def encoded(self, encoder: "ImageEncoder | None") -> Self:
+        """The source with the `encoder`'s patches."""
         if encoder is None:
-            return cls(image)
-        return cls(image, np.stack([encoder.patches(each) for each in cls(image).planes]))
+            return self
+        return self._replace(patches=np.stack([encoder.patches(plane) for plane in self.planes]))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -68,6 +98,8 @@ class Featuriser(NamedTuple):
         version: Of the built-in features. A saved model keeps those that it was trained on.
         volumes: Whether it takes volumes, whose built-in features also look across slices.
         projection: Of an encoder's patches, whose components follow the other features.
+        spacing: That of the training volumes' slices, for a new volume that gives none. It is
+            None in a model that takes all slices to be one pixel width apart.
     """
 
     value_range: ValueRange | None
@@ -75,27 +107,50 @@ class Featuriser(NamedTuple):
     version: int = VERSION
     volumes: bool = False
     projection: Projection | None = None
+    spacing: float | None = None
 
     @classmethod
     def fitted(cls, sources: Sequence[Source], built_in: bool) -> Self:
         """Choose the range, the scaling and the projection from training images."""
-        value_range = find_value_range(each.image for each in sources) if built_in else None
-        raw = cls(value_range, None, volumes=len(sources[0].shape) == 3)
-        planes = [(each, z) for each in sources for z in range(len(each.planes))]
-        area = sum(math.prod(each.shape) for each in sources) / len(planes)
+        raw = cls.unscaled(sources, built_in)
+        return raw.scaled_to(raw.sample(sources))
+
+    @classmethod
+    def unscaled(cls, sources: Sequence[Source], built_in: bool) -> Self:
+        """As `fitted`, but without the scaling."""
+        patches = [source.patches for source in sources if source.patches is not None]
+        return cls(
+            find_value_range(source.image for source in sources) if built_in else None,
+            scaling=None,
+            volumes=len(sources[0].shape) == 3,
+            projection=Projection.fitted(patches) if patches else None,
+            spacing=float(np.median([s.spacing for s in sources if s.spacing] or 1.0)),
+        )
+
+    def scaled_to(self, rows: Features) -> Self:
+        """The featuriser that standardises `rows` [n, D] of this one's unscaled features."""
+        if self.projection is not None:
+            rows = rows[:, : -self.projection.axes.shape[1]]
+        rows = without_fill(rows) if self.value_range is None else rows
+        return self._replace(scaling=Scaling.standardising(rows.astype(float)))
+
+    def sample(self, sources: Sequence[Source]) -> Features:
+        """The features [n, D] of random pixels, labelled or not, from some of the slices."""
+        planes = [(source, z) for source in sources for z in range(len(source.planes))]
+        area = sum(math.prod(source.shape) for source in sources) / len(planes)
         count = min(int(np.clip(_AREA / area, _FEWEST_PLANES, _MOST_PLANES)), len(planes))
         rng, rows = np.random.default_rng(0), []
-        with progress.task("Scaling features", count) as advance:
+        with progress.task("Sampling features", count) as advance:
             for index in rng.permutation(len(planes))[:count]:
                 source, z = planes[index]
                 size = math.prod(source.shape[-2:])
-                rows.append(raw.at(source, z * size + rng.integers(size, size=_PIXELS // count)))
+                rows.append(self.at(source, z * size + rng.integers(size, size=_PIXELS // count)))
                 advance(1, "")
-        patches = [each.patches for each in sources if each.patches is not None]
-        return raw._replace(
-            scaling=Scaling.standardising(np.concatenate(rows, dtype=float)),
-            projection=Projection.fitted(patches) if patches else None,
-        )
+        return np.concatenate(rows)
+
+    def spacing_of(self, source: Source) -> float:
+        """The distance between the source's slices, in widths of a pixel."""
+        return 1.0 if self.spacing is None else source.spacing or self.spacing
 
     def __call__(self, source: Source) -> Features:
         """All features [*shape, D]."""
@@ -103,26 +158,18 @@ class Featuriser(NamedTuple):
 
     def at(self, source: Source, pixels: Indices) -> Features:
         """The features [n, D] of some `pixels` [n], which are flat indices; at least one."""
-        found = np.empty(0, np.float32)
-        for first, block in self.blocks(source, np.unique(pixels // math.prod(source.shape[-2:]))):
-            found = found if found.size else np.empty((len(pixels), block.shape[1]), np.float32)
+        rows = np.empty(0, np.float32)
+        slices = np.unique(pixels // math.prod(source.shape[-2:]))
+        for first, block in self._unscaled(source, slices):
+            rows = rows if rows.size else np.empty((len(pixels), block.shape[1]), np.float32)
             inside = (first <= pixels) & (pixels < first + len(block))
-            found[inside] = block[pixels[inside] - first]
-        return found
+            rows[inside] = block[pixels[inside] - first]
+        return self.scaled(rows)
 
-    def blocks(
-        self, source: Source, slices: Iterable[int] | None = None
-    ) -> Iterator[tuple[int, Features]]:
+    def blocks(self, source: Source) -> Iterator[tuple[int, Features]]:
         """The features [n, D] of a strip at a time, each after its first pixel's flat index."""
-        height, width = source.shape[-2:]
-        for z in range(len(source.planes)) if slices is None else slices:
-            for rows, strip in self._strips(source.planes, z):
-                if self.scaling is not None:
-                    strip = self.scaling(strip).astype(np.float32)
-                if self.projection is not None and source.patches is not None:
-                    components = self.projection(source.patches[z], rows, height, width)
-                    strip = np.concatenate([strip, components], axis=-1)
-                yield (z * height + rows.start) * width, strip.reshape(-1, strip.shape[-1])
+        for first, block in self._unscaled(source, range(len(source.planes))):
+            yield first, self.scaled(block)
 
     def checked(self, image: Image) -> Image:
         """A new image, with a warning if its values are on another scale than in training."""
@@ -154,7 +201,40 @@ class Featuriser(NamedTuple):
             values = (values - centre) * factor
         return Graph(source.shape).with_contrast(values)
 
-    def _strips(self, planes: Image, z: int) -> Iterator[tuple[slice, Features]]:
+    def scaled(self, rows: Features) -> Features:
+        """Standardise `rows` [n, D], but for an encoder's components, which come last."""
+        if self.scaling is None:
+            return rows
+        scaled, count = np.array(rows), len(self.scaling.centre)
+        for first in range(0, len(rows), _SCALED_AT_ONCE):
+            part = scaled[first : first + _SCALED_AT_ONCE, :count]
+            part[:] = self.scaling(part)
+        return scaled
+
+    def _unscaled(self, source: Source, slices: Iterable[int]) -> Iterator[tuple[int, Features]]:
+        """`blocks` of some slices, before the scaling."""
+        height, width = source.shape[-2:]
+        for z in slices:
+            for rows, strip in self._remembered(source, z):
+                if self.projection is not None and source.patches is not None:
+                    components = self.projection(source.patches[z], rows, height, width)
+                    strip = np.concatenate([strip, components], axis=-1)
+                yield (z * height + rows.start) * width, strip.reshape(-1, strip.shape[-1])
+
+    def _remembered(self, source: Source, z: int) -> Strips:
+        """The strips of slice `z`, from the source's memo if they are there."""
+        if (memo := source.memo) is None:
+            return self._strips(source, z)
+        if z not in memo.slices:
+            first = next(strips := self._strips(source, z))
+            size = math.prod(source.shape[-2:]) * first[1].shape[-1]
+            if size > memo.room:
+                return itertools.chain([first], strips)
+            memo.slices[z], memo.room = [first, *strips], memo.room - size
+        return memo.slices[z]
+
+    def _strips(self, source: Source, z: int) -> Iterator[tuple[slice, Features]]:
+        planes = source.planes
         if self.value_range is None:
             step = max(_STRIP // planes.shape[2], 1)
             parts = (slice(top, top + step) for top in range(0, planes.shape[1], step))
@@ -162,5 +242,6 @@ class Featuriser(NamedTuple):
         strips = feature_strips(planes[z], self.value_range, self.version, max_pixels=_STRIP)
         if not self.volumes:
             return strips
-        deep = np.moveaxis(across_slices(planes, z, self.value_range), 0, -1)
+        deep = across_slices(planes, z, self.value_range, self.spacing_of(source))
+        deep = np.moveaxis(deep, 0, -1)
         return ((rows, np.concatenate([strip, deep[rows]], axis=-1)) for rows, strip in strips)

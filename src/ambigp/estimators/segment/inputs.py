@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ambigp.estimators.segment.featuriser import Image
+from ambigp.estimators.segment.featuriser import Image, Source
+from ambigp.estimators.segment.scores import Scores
 from ambigp.io.images.arrays import as_images
 from ambigp.io.images.files import find_images, read_labelled, read_labelled_like, read_new
 from ambigp.io.images.formats import MAX_CLASSES
@@ -28,6 +29,7 @@ type Drawn = list[tuple[Hashable, Mask]]
 
 _NOT_A_NUMBER = "with arrays, unlabelled must be a number, not {!r}"
 _NEARLY_ALL = 0.9
+_SELDOM = 0.2
 _BLANKS = 0, VOID, 0xFFFFFF  # what an empty canvas holds
 
 
@@ -41,7 +43,7 @@ class TrainingData(NamedTuple):
         annotations: Each image's votes, if there are annotators.
     """
 
-    images: list[Image]
+    sources: list[Source]
     labels: list[Mask]
     classes: NDArray[np.int32]
     unlabelled: int | None
@@ -56,6 +58,7 @@ def training_data(images: Any, labels: Any, unlabelled: int | str | None) -> Tra
     if _are_paths(images, labels):
         read = read_labelled(images, labels, unlabelled=unlabelled)
         arrays, drawn = read.images, [_named(each) for each in read.labels]
+        sources = [Source(x, spacing=s) for x, s in zip(arrays, read.spacings, strict=True)]
         classes = np.array(read.coding.values, np.int32)
         void = VOID if unlabelled is None and VOID not in classes else None
         void = int(unlabelled or 0) if str(unlabelled).isdecimal() else void
@@ -66,18 +69,16 @@ def training_data(images: Any, labels: Any, unlabelled: int | str | None) -> Tra
         _require_several(images, labels)
         arrays = as_images(images, volumes=_are_volumes(images, labels))
         drawn, void, origin = _checked(labels, arrays), unlabelled, (None, False)
-        classes = _classes(drawn, unlabelled)
+        sources, classes = list(map(Source, arrays)), _classes(drawn, unlabelled)
         drawn = _numbered(drawn, classes, [] if unlabelled is None else [unlabelled])
     if len({image.ndim for image in arrays}) > 1:
         raise ValueError("some images are flat and some are stacks; train on one kind")
-    if unlabelled is None:
-        _note_blank_canvas(drawn, classes, origin[0])
     names = list(dict.fromkeys(name for own in drawn for name, _ in own if name is not None))
     if not any(mask.max() >= 0 for own in drawn for name, mask in own if name is not None):
-        return TrainingData(arrays, [own[0][1] for own in drawn], classes, void, *origin, [], None)
+        return TrainingData(sources, [own[0][1] for own in drawn], classes, void, *origin, [], None)
     annotations = [as_annotations(own, x, names) for own, x in zip(drawn, arrays, strict=True)]
     votes = [_one_vote(a).reshape(x.shape[:-1]) for a, x in zip(annotations, arrays, strict=True)]
-    return TrainingData(arrays, votes, classes, void, *origin, names, annotations)
+    return TrainingData(sources, votes, classes, void, *origin, names, annotations)
 
 
 def labelled_like(
@@ -88,28 +89,39 @@ def labelled_like(
     channels: int,
     *,
     volumes: bool,
-) -> tuple[list[Image], list[Drawn]]:
+) -> tuple[list[Source], list[Drawn]]:
     """Images for a fitted segmenter, and their masks as indices of its classes."""
     if _are_paths(images, labels):
         read = read_labelled_like(images, labels, coding, unlabelled, channels)
-        pairs = zip(read.images, read.paths, strict=True)
-        return [_of_kind(*pair, volumes) for pair in pairs], [_named(y) for y in read.labels]
+        sources = [
+            Source(_of_kind(image, path, volumes), spacing=spacing)
+            for image, path, spacing in zip(read.images, read.paths, read.spacings, strict=True)
+        ]
+        return sources, [_named(masks) for masks in read.labels]
     if texts := [each for each in unlabelled if isinstance(each, str)]:
         raise TypeError(_NOT_A_NUMBER.format(texts[0]))
     _require_several(images, labels)
-    arrays = list(new_images(images, channels, volumes=volumes)[1])
-    return arrays, _numbered(_checked(labels, arrays), np.array(coding.values), unlabelled)
+    sources = list(new_images(images, channels, volumes=volumes)[1])
+    drawn = _checked(labels, [source.image for source in sources])
+    return sources, _numbered(drawn, np.array(coding.values), unlabelled)
 
 
-def new_images(images: Any, channels: int, *, volumes: bool) -> tuple[int, Iterator[Image]]:
-    """The number of images in an array, a list, a folder or a list of files; and the images."""
+def new_images(images: Any, channels: int, *, volumes: bool) -> tuple[list[str], Iterator[Source]]:
+    """What to call each image of an array, a list, a folder or a list of files; and the images."""
+
+    def read(path: Any) -> Source:
+        values, missing, spacing = read_new(Path(path), channels, volume=volumes)
+        return Source(_of_kind(values, path, volumes), spacing=spacing, missing=missing)
+
     if _is_path(images):
         images = find_images(images)
     if isinstance(images, list | tuple) and images and all(map(_is_path, images)):
-        read = (_of_kind(read_new(Path(p), channels, volume=volumes), p, volumes) for p in images)
-        return len(images), read
+        return [Path(path).name for path in images], map(read, images)
     arrays = as_images(images, channels, volumes=volumes)
-    return len(arrays), iter([_of_kind(x, f"image {i}", volumes) for i, x in enumerate(arrays)])
+    names = [f"image {i}" for i in range(len(arrays))]
+    return names, iter(
+        [Source(_of_kind(*pair, volumes)) for pair in zip(arrays, names, strict=True)]
+    )
 
 
 def as_annotations(drawn: Drawn, image: Image, names: Sequence[Hashable]) -> Annotations:
@@ -225,13 +237,18 @@ def _one_vote(annotations: Annotations) -> Mask:
     return picked
 
 
-def _note_blank_canvas(
-    drawn: Sequence[Drawn], classes: NDArray[np.int32], coding: MaskCoding | None
-) -> None:
-    """Scribbles on a canvas that is taken for a class would give that class everywhere."""
-    counts = sum(np.bincount(m[m >= 0], minlength=len(classes)) for own in drawn for _, m in own)
+def note_blank_canvas(data: TrainingData, held_out: Scores) -> None:
+    """Warn if the masks look like scribbles whose canvas was taken for a class.
+
+    Full masks of a thin class are mostly blank too. But only on a canvas do the pixels of the other
+    classes lie among the blank ones, so that `held_out` pixels are nearly all predicted blank.
+    """
+    classes, coding = data.classes, data.coding
+    counts = sum(np.bincount(mask[mask >= 0], minlength=len(classes)) for mask in data.labels)
     top, share = int(np.argmax(counts)), np.max(counts) / np.sum(counts)
-    if share < _NEARLY_ALL or classes[top] not in _BLANKS:
+    drawn = np.delete(held_out.counts, top, axis=0)
+    is_found = drawn[:, top].sum() <= (1 - _SELDOM) * drawn.sum()
+    if share < _NEARLY_ALL or classes[top] not in _BLANKS or is_found:
         return
     name = coding.names[top] if coding else str(classes[top])
     typed = repr(name) if name.startswith("#") else name

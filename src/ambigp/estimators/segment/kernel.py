@@ -1,64 +1,82 @@
-"""How smooth a bag's kernel should be, judged on pixels of images that a learner did not see.
+"""Choosing a bag's RBF kernel by the log-loss of small pilot learners on held-out pixels.
 
-The evidence cannot say. It takes the pixels of one image to be independent, and so rewards a
+The evidence cannot choose it. It takes the pixels of one image to be independent, and so rewards a
 kernel that is short enough to tell the training images apart.
+
+Nor are there enough images to search for a lengthscale for each feature. Instead, a pilot with one
+lengthscale shows how much each feature moves the prediction, and the distance is weighted by that,
+as in the diagonal form of [1].
+
+References:
+    [1] Radhakrishnan, Beaglehole, Pandit and Belkin. Mechanism for feature learning in neural
+        networks and backpropagation-free machine learning models. Science 383, 2024.
 """
 
-from collections.abc import Callable, Sequence
-from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
-from ambigp.estimators.segment.bagging.bootstrap import Bootstrap
-from ambigp.estimators.segment.bagging.ensemble import Learner, bagged_logits
-from ambigp.estimators.segment.calibration import HeldOut, tempered_loss
-from ambigp.inference.runtime import progress
-from ambigp.models.crf.graph import Graph
-from ambigp.models.crf.maps import FeatureMap, LabelMap
+from ambigp.estimators.calibration import Calibration
+from ambigp.estimators.segment.bagging.mode import Floats, Mode
+from ambigp.estimators.segment.edges import WEIGHTS, soft_counts
+from ambigp.estimators.segment.pool import Folds, Pool
+from ambigp.estimators.segment.search import descend
+from ambigp.models.crf.graph import Indices
+from ambigp.models.gp.inducing import place
+from ambigp.models.kernels import RBF
 
-PILOTS = 2
-"""The learners that try each kernel. A bag of fewer than four times as many is not tuned."""
+_CHOICES = {"rate": (0.03, 0.1, 0.35, 1.2, 4.3), "focus": (0.0, 0.5, 1.0)}
+_MARGIN = 0.03  # another split of the same images moves a difference in loss by about this share
+_MOST_FOLDS = 3
+_ROWS = 6000  # that a pilot is trained on, and that it is scored on
+_MOST_INDUCING = 128
+_ROWS_PER_INPUT = 10  # that k-means places the inducing inputs from
+_LEAST_RELEVANCE = 0.01
 
-_SCORED_ON = 6  # the learners whose pixels the pilots are scored on
-_FACTOR = 3.5
-_MOST_MOVES = 2
+
+class Shape(NamedTuple):
+    """The kernel variance · exp(-rate · mean_d w_d (x_d - x'_d)²), where w ∝ relevance^focus."""
+
+    variance: float
+    rate: float
+    focus: float = 0.0
+
+    def kernel(self, relevance: Floats) -> RBF:
+        """The kernel, for features of this `relevance` [D]. The weights w have a mean of one."""
+        weights = relevance**self.focus
+        lengthscale = np.sqrt(weights.sum() / (2 * self.rate * weights))
+        # NumPy's numbers are traced, so all kernels share compiled code.
+        return RBF(np.float64(self.variance), lengthscale)
 
 
-def choose_rate(
-    start: float,
-    pilots: Callable[[float], Sequence[Learner]],
-    rows: Sequence[tuple[FeatureMap, LabelMap]],
-    shapes: Sequence[tuple[int, ...]],
-    bootstrap: Bootstrap,
-) -> float:
-    """Move a `Recipe`'s rate from `start` for as long as the held-out log-loss falls.
+def choose_kernel(start: Shape, pool: Pool, folds: Folds, num_inducing: int) -> RBF:
+    """The best kernel near `start`, for learners with so many inducing inputs."""
+    count, num_classes = min(num_inducing, _MOST_INDUCING), folds.knows.shape[1]
+    inducing = np.asarray(place(pool.X[: _ROWS_PER_INPUT * _MOST_INDUCING], count).points)
+    of_rows, used = folds.of_rows(pool), folds.used[:_MOST_FOLDS]
+    is_scored = folds.knows[of_rows, pool.labels]
+    trained_on = [np.flatnonzero(of_rows != fold)[:_ROWS] for fold in used]
+    scored_on = [np.flatnonzero((of_rows == fold) & is_scored)[:_ROWS] for fold in used]
+    counts = soft_counts(pool.labels[np.concatenate(scored_on)], num_classes)
 
-    `pilots` fits the first learners at a rate, and `rows` are all the learners' X and y.
-    `shapes` are those of the images' labels.
-    """
-    scored_on = range(PILOTS, PILOTS + _SCORED_ON)
-    if len(rows) < scored_on.stop:
-        return start
-    X = np.concatenate([rows[other][0] for other in scored_on])
-    y = np.concatenate([rows[other][1] for other in scored_on])
-    masks = [
-        np.concatenate([bootstrap.is_new_to(pilot, other, shapes) for other in scored_on])
-        for pilot in range(PILOTS)
-    ]
-    if not all(mask.any() for mask in masks):
-        return start
+    def pilot(kernel: RBF, rows: Indices) -> Mode:
+        return Mode.found(kernel, inducing, pool.X[rows], pool.labels[rows], num_classes)
 
-    @cache
-    def loss(moves: int) -> float:
-        parts = [
-            HeldOut(bagged_logits([pilot], X[new]), y[new], Graph((int(new.sum()),)))
-            for pilot, new in zip(pilots(start * _FACTOR**moves), masks, strict=True)
+    isotropic = start.kernel(np.ones(pool.X.shape[1]))
+    relevances = [_relevance(pilot(isotropic, rows), pool.X[rows[::3]]) for rows in trained_on]
+
+    def loss(shape: Shape) -> float:
+        logits = [
+            pilot(shape.kernel(relevance), trained)(pool.X[scored])
+            for relevance, trained, scored in zip(relevances, trained_on, scored_on, strict=True)
         ]
-        advance(1, "")
-        return tempered_loss(parts)
+        return Calibration.fitted([np.concatenate(logits)], counts, bounds=WEIGHTS).loss
 
-    with progress.task("Choosing the kernel", _MOST_MOVES + 2, at_most=True) as advance:
-        moves, direction = 0, -1 if loss(-1) < loss(0) else 1
-        while abs(moves) < _MOST_MOVES and loss(moves + direction) < loss(moves):
-            moves += direction
-    return start * _FACTOR**moves
+    best = descend(start._replace(focus=0.5), _CHOICES, loss, "Choosing the kernel", _MARGIN)
+    return best.kernel(np.mean(relevances, axis=0))
+
+
+def _relevance(pilot: Mode, X: Floats) -> Floats:
+    """The `pilot`'s sensitivities [D] at `X` [n, D], relative to their mean, and never zero."""
+    sensitivities = pilot.sensitivities(X)
+    return np.asarray(sensitivities / (sensitivities.mean() or 1.0) + _LEAST_RELEVANCE)

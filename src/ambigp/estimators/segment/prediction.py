@@ -11,11 +11,14 @@ from ambigp.estimators.annotators.posterior import CrowdPosterior
 from ambigp.estimators.segment.bagging.ensemble import Learner, bagged_logits, bagged_marginals
 from ambigp.estimators.segment.bagging.potentials import Prediction
 from ambigp.estimators.segment.consensus import Expected
+from ambigp.estimators.segment.familiarity import Familiarity
 from ambigp.estimators.segment.featuriser import Featuriser, Source
 from ambigp.inference.predict.smoothed import floored_log, smoothed
 from ambigp.models.annotators.ballots import Codes
 from ambigp.models.crf.annotations import Annotations
 from ambigp.models.crf.smoothing import Smoothing
+
+_CHECKED_PIXELS = 1000  # of an image, for whether they are familiar
 
 
 class Predictor(NamedTuple):
@@ -24,29 +27,36 @@ class Predictor(NamedTuple):
     features: Featuriser
     learners: Sequence[Learner]
     smoothing: Smoothing | None
+    familiarity: Familiarity | None = None
 
     def alone(self, source: Source) -> Prediction:
-        """Probabilities [*shape, K]. A model of flat images takes a stack slice by slice."""
+        """Probabilities [*shape, K], which are equal where the image holds no data.
+
+        A model of flat images takes a stack slice by slice.
+        """
         if len(source.shape) == 3 and not self.features.volumes:
-            each = [self.alone(source.plane(z)) for z in range(source.shape[0])]
-            return Prediction(np.stack([p for p, _ in each]), all(ok for _, ok in each))
-        if self.smoothing is None:
-            return bagged_marginals(self.learners, self.features(source))
-        graph = self.smoothing.sharpened(self.features.contrast(source))
-        return _shaped(source, *smoothed(self.smoothing, graph, self._logits(source)))
+            prediction = _stacked([self.alone(source.plane(z)) for z in range(source.shape[0])])
+        elif self.smoothing is None:
+            prediction = bagged_marginals(self.learners, self.features(source))
+        else:
+            smoothing, (f, strange) = self._smoothing_of(source), self._logits(source)
+            graph = smoothing.sharpened(self.features.contrast(source))
+            prediction = _shaped(source, *smoothed(smoothing, graph, f))._replace(strange=strange)
+        if source.missing is not None:
+            prediction.probabilities[source.missing] = 1 / prediction.probabilities.shape[-1]
+        return prediction
 
     def given(
         self, crowd: CrowdPosterior, edges: bool, job: tuple[Source, Annotations]
     ) -> Prediction:
         """The probabilities given annotators' masks too. Where they are silent, the prediction."""
-        (source, annotations), smoothing = job, self.smoothing or Smoothing()
+        source, annotations = job
         if len(source.shape) == 3 and not self.features.volumes:
             planes = enumerate(np.arange(len(annotations.gold)).reshape(source.shape[0], -1))
-            each = [
-                self.given(crowd, edges, (source.plane(z), annotations.at(i))) for z, i in planes
-            ]
-            return Prediction(np.stack([p for p, _ in each]), all(ok for _, ok in each))
-        graph, f = self.features.contrast(source), self._logits(source)
+            jobs = ((source.plane(z), annotations.at(pixels)) for z, pixels in planes)
+            return _stacked([self.given(crowd, edges, plane) for plane in jobs])
+        smoothing, graph = self._smoothing_of(source), self.features.contrast(source)
+        f, _ = self._logits(source)
         expected = Expected.of(crowd, annotations, graph, f, edges=edges)
         truth, converged = expected.truth(crowd, annotations), expected.converged
         if (silent := annotations.highest < 0).any():
@@ -59,19 +69,33 @@ class Predictor(NamedTuple):
     ) -> NDArray[np.floating]:
         """The `Expected` readings [n, K] of some pixels of a training image, given its masks."""
         source, annotations, pixels = job
-        graph, f = self.features.contrast(source), self._logits(source)
+        graph, (f, _) = self.features.contrast(source), self._logits(source)
         return np.asarray(Expected.of(crowd, annotations, graph, f, edges=edges).readings[pixels])
 
-    def _logits(self, source: Source) -> NDArray[np.float32]:
+    def _smoothing_of(self, source: Source) -> Smoothing:
+        assert self.smoothing is not None
+        return self.smoothing._replace(spacing=self.features.spacing_of(source))
+
+    def _logits(self, source: Source) -> tuple[NDArray[np.float32], float]:
+        """The bag's f [n, K], and the share of the pixels that are not familiar."""
         assert self.smoothing is not None
         f = np.empty((math.prod(source.shape), len(self.learners[0].draws[0].mean)), np.float32)
+        rng, num_strange = np.random.default_rng(0), 0.0
         for first, X in self.features.blocks(source):
+            if self.familiarity is not None:
+                checked = rng.integers(len(X), size=math.ceil(_CHECKED_PIXELS * len(X) / len(f)))
+                num_strange += len(X) * float(self.familiarity.is_strange(X[checked]).mean())
             if self.smoothing.average == "logits":
                 f[first : first + len(X)] = bagged_logits(self.learners, X)
             else:
                 mean = bagged_marginals(self.learners, X).probabilities
                 f[first : first + len(X)] = floored_log(mean)
-        return f
+        return f, num_strange / len(f)
+
+
+def _stacked(slices: Sequence[Prediction]) -> Prediction:
+    probabilities, converged, strange = zip(*slices, strict=True)
+    return Prediction(np.stack(probabilities), all(converged), float(np.mean(strange)))
 
 
 def _shaped(source: Source, probabilities: NDArray[np.floating], converged: bool) -> Prediction:

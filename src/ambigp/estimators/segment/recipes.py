@@ -5,12 +5,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ambigp.estimators.segment.bagging.ensemble import Job
+from ambigp.estimators.segment.bagging.mode import Floats
+from ambigp.estimators.segment.featuriser import Features
+from ambigp.estimators.segment.inputs import TrainingData
+from ambigp.estimators.segment.kernel import Shape
+from ambigp.estimators.segment.pool import Pool
 from ambigp.inference.mcmc.method import MCMC
 from ambigp.inference.method import Method
 from ambigp.inference.variational.method import Variational
 from ambigp.models.crf.annotators import GPStructAnnotators
 from ambigp.models.crf.gpstruct import GPStruct
-from ambigp.models.crf.maps import FeatureMap
+from ambigp.models.crf.graph import Indices
 from ambigp.models.crf.smoothing import Smoothing
 from ambigp.models.gp.inducing import place
 from ambigp.models.gp.prior import GP
@@ -18,84 +24,95 @@ from ambigp.models.kernels import RBF, Kernel
 
 _MOST_WEIGHTS = 2048  # of all classes together, for the methods that factorise their Hessian
 _ROWS_PER_INPUT = 20  # that k-means places the inducing inputs from
-_USES = 2  # of a labelled pixel, in the whole bag
 
 
 class Recipe(NamedTuple):
     """How a bag is trained.
 
     Attributes:
-        variance: With `rate`, the kernel variance · exp(-rate · |x - x'|² / D) on D features.
+        num_learners: The most there are, unless the user gave them a `fixed_size`.
+        shape: The kernel's, or where the search for it starts.
         inducing: For each learner, unless there are too many classes for the method.
         num_draws: Kept from each learner's posterior, where its mean will not do.
-        calibrated: Whether the rate, the edges and a temperature are chosen on held-out pixels.
+        calibrated: Whether the kernel, the edges and a temperature are chosen on held-out pixels.
             Otherwise each learner gets a table from the pseudo-likelihood.
-        fewest_pixels: If given, a learner's `pixels` fall as far as this where few are labelled.
+        at_mode: Whether a learner's `Mode` may stand for the posterior that `method` would give.
         kernel, own_inducing: The user's, in place of the recipe's.
     """
 
     num_learners: int
     pixels: int
-    variance: float
-    rate: float
+    shape: Shape
     inducing: int
     method: Method
     num_draws: int
     calibrated: bool
-    fewest_pixels: int | None = None
+    at_mode: bool = False
+    fixed_size: bool = False
     edges: bool = True
     kernel: Kernel | None = None
     own_inducing: int | None = None
 
-    def share(self, labelled: int) -> int:
-        """The most pixels of one learner, when so many are `labelled`."""
-        enough = max(_USES * labelled // self.num_learners, self.fewest_pixels or self.pixels)
-        return min(enough, self.pixels)
+    def needs_only_modes(self, data: TrainingData) -> bool:
+        """Whether the learners are of the kind whose `Mode` can be found directly."""
+        return self.at_mode and self.kernel is None and not data.annotators
 
-    def placed(self, rows: Sequence[FeatureMap], classes: int) -> int | FeatureMap:
-        """The learners' inducing inputs, given each one's `rows` [n, D]; or how many each places.
+    def num_inducing(self, data: TrainingData) -> int:
+        """How many inducing inputs a learner has, if it has so many distinct pixels."""
+        is_pooled = isinstance(self.method, Variational)
+        room = self.inducing if is_pooled else _MOST_WEIGHTS // len(data.classes)
+        return self.own_inducing or min(self.inducing, room)
+
+    def placed(self, data: TrainingData, X: Features, kernel: Kernel) -> tuple[Floats, Floats]:
+        """Inducing inputs [M, D] for shuffled rows `X` [N, D], and the units [D] of their k-means.
 
         A calibrated bag averages f, so with shared inputs it predicts at the cost of one learner.
         """
-        room = self.inducing if isinstance(self.method, Variational) else _MOST_WEIGHTS // classes
-        count = self.own_inducing or min(self.inducing, room)
-        if not self.calibrated or len(rows[0]) <= count:
-            return count
-        step = max(len(rows) * len(rows[0]) // (_ROWS_PER_INPUT * count), 1)
-        return np.asarray(place(np.concatenate(rows)[::step], count).points)
+        count, units = self.num_inducing(data), np.ones(X.shape[1])
+        if self.kernel is None and isinstance(kernel, RBF):
+            units = np.asarray(kernel.lengthscale)
+        return units * np.asarray(place(X[: _ROWS_PER_INPUT * count] / units, count).points), units
 
-    def model(
-        self, features: int, classes: int, annotators: int, inducing: int | FeatureMap
-    ) -> GPStruct:
-        """One learner's model, for so many features, classes and annotators."""
-        # A NumPy number is traced, so all rates share compiled code.
-        kernel = self.kernel or RBF(self.variance, np.sqrt(features / (2 * self.rate)))
+    def jobs(
+        self,
+        data: TrainingData,
+        pool: Pool,
+        rows: Sequence[Indices],
+        kernel: Kernel,
+        inducing: int | Floats,
+        seed: int,
+    ) -> list[Job]:
+        """A learner's job for each set of `rows` of the `pool`."""
         f = GP(kernel, mean=0.0, inducing=inducing)
-        settings: dict[str, Any] = {"num_classes": classes, "pixels": self.pixels}
+        settings: dict[str, Any] = {"num_classes": len(data.classes), "pixels": self.pixels}
         settings["pairwise"] = "table" if self.edges and not self.calibrated else "none"
         settings["smoothing"] = Smoothing() if self.calibrated else None
-        if annotators:
-            return GPStructAnnotators(f, num_annotators=annotators, **settings)
-        return GPStruct(f, **settings)
+        model = GPStruct(f, **settings)
+        if data.annotators:
+            model = GPStructAnnotators(f, num_annotators=len(data.annotators), **settings)
+        method = None if self.needs_only_modes(data) else self.method
+        seeds = np.random.SeedSequence(seed).generate_state(len(rows)).tolist()
+        return [
+            Job(model, pool.rows(chosen), method, self.num_draws, learner_seed)
+            for chosen, learner_seed in zip(rows, seeds, strict=True)
+        ]
 
 
 RECIPES = {
     "default": Recipe(
         num_learners=9,
         pixels=12_000,
-        variance=5.0,
-        rate=0.35,
+        shape=Shape(variance=5.0, rate=0.35),
         inducing=256,
         method=Variational(tol=1e-3),
         num_draws=8,
         calibrated=True,
-        fewest_pixels=3000,
+        at_mode=True,
     ),
     "paper": Recipe(
         num_learners=50,
         pixels=5000,
-        variance=1.0,
-        rate=1.0,
+        shape=Shape(variance=1.0, rate=1.0),
         inducing=128,
         method=MCMC(guide="laplace", num_warmup=50, num_samples=500, num_chains=2, thinning=2),
         num_draws=2,

@@ -1,10 +1,12 @@
 """A scikit-learn style estimator that gives each pixel calibrated class probabilities."""
 
+import dataclasses
 import os
-from collections.abc import Callable, Iterable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -14,19 +16,26 @@ from sklearn.utils.validation import check_is_fitted
 
 from ambigp.encoders.image import ImageEncoder
 from ambigp.estimators.methods import as_method, as_seed
-from ambigp.estimators.segment import inputs, overlap, training
+from ambigp.estimators.segment import inputs, training
 from ambigp.estimators.segment.annotators import Panel
 from ambigp.estimators.segment.bagging import ensemble
 from ambigp.estimators.segment.bagging.potentials import Prediction, stacked
-from ambigp.estimators.segment.featuriser import Featuriser, Image, Source
+from ambigp.estimators.segment.familiarity import UNLIKE
+from ambigp.estimators.segment.featuriser import Source
+from ambigp.estimators.segment.material import Material
 from ambigp.estimators.segment.prediction import Predictor
 from ambigp.estimators.segment.recipes import RECIPES, Recipe
+from ambigp.estimators.segment.scores import Scores
 from ambigp.inference.fitted import Fit
+from ambigp.inference.fitting import fit
 from ambigp.inference.method import Method
 from ambigp.inference.predict.beliefs import warn_unless_converged
+from ambigp.inference.predict.smoothed import floored_log
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.workers import map_jobs, require_client
 from ambigp.io.images.masks import MaskCoding
+from ambigp.io.messages import listing
+from ambigp.models.crf.smoothing import Smoothing
 from ambigp.models.kernels import Kernel
 from ambigp.storage.checkpoints import Checkpoints
 
@@ -36,6 +45,14 @@ if TYPE_CHECKING:
 _MOST_COLOUR_CHANNELS = 4
 
 type Target = Literal["clean", "share"] | None
+
+
+class _Kept(NamedTuple):
+    """What a `warm_start` keeps of a fit, with the `settings` for which it holds."""
+
+    settings: dict[str, Any]
+    material: Material
+    choices: training.Choices | None
 
 
 class Segmenter(BaseEstimator):
@@ -54,7 +71,11 @@ class Segmenter(BaseEstimator):
         inducing: The number of inducing inputs of one learner.
         method: "variational", "laplace", "ep" (two classes), "svi", "nuts", "elliptical", or a
             method object. With a sampler, NUTS fits the model of annotators too.
-        random_state: Fixes the bootstrap and the samplers.
+        spacing: The distance between a volume's slices, in widths of a pixel. By default it is
+            read from each file's header, and is otherwise that of the training volumes, or 1.
+        warm_start: Whether to keep the training images' features, the kernel and the edges, so that
+            fitting the same images again, with more strokes, is quick.
+        random_state: Fixes the choice of pixels and the samplers.
         progress: Whether to show progress on standard error.
 
     Attributes:
@@ -62,6 +83,9 @@ class Segmenter(BaseEstimator):
             colour being 0xRRGGBB.
         converged_: Whether every learner converged, and the model of any annotators.
         smoothing_: The edges and the temperature that were chosen.
+        held_out_: The `Scores` of training pixels, as predicted without their labels; None under
+            the paper's recipe, or if too little is labelled.
+        held_out_images_: Whether whole images were held out for that, and not tiles of them.
         coding_: How the mask files coded their classes; None after a fit to arrays.
 
     Example:
@@ -93,6 +117,8 @@ class Segmenter(BaseEstimator):
         kernel: Kernel | None = None,
         inducing: int | Literal["auto"] = "auto",
         method: str | Method = "auto",
+        spacing: float | None = None,
+        warm_start: bool = False,
         random_state: int | np.random.RandomState | None = None,
         progress: bool = True,
     ) -> None:
@@ -104,6 +130,8 @@ class Segmenter(BaseEstimator):
         self.kernel = kernel
         self.inducing = inducing
         self.method = method
+        self.spacing = spacing
+        self.warm_start = warm_start
         self.random_state = random_state
         self.progress = progress
 
@@ -125,7 +153,8 @@ class Segmenter(BaseEstimator):
                 folder. For several annotators, a dict from name to map for each image, or a folder
                 with a folder for each annotator. Anonymous masks are a stack under one name, and
                 a plain map among the dicts is trusted.
-            unlabelled: A label, or in mask files a value or a colour, that also means unknown.
+            unlabelled: A label, or in mask files a value or a colour, that also means unknown. For
+                mask files, "none" says that 255 is a class.
             checkpoints: A folder that keeps finished learners. A run with the same data, settings
                 and `random_state` resumes from them.
             client: A `distributed.Client`, whose workers then train the learners.
@@ -139,34 +168,49 @@ class Segmenter(BaseEstimator):
         if data.annotators and not recipe.calibrated:
             raise ValueError("several annotators' masks need the default recipe")
         store: ensemble.Store = {} if checkpoints is None else Checkpoints(checkpoints, self.kernel)
-        channels, encoder = data.images[0].shape[-1], None
-        are_features = data.are_feature_maps or channels > _MOST_COLOUR_CHANNELS
-        built_in = not are_features if self.features == "auto" else self.features != "given"
-        if isinstance(self.features, ImageEncoder):
-            planes = [plane for image in data.images for plane in Source(image).planes]
-            encoder = clone(self.features).set_params(progress=False).fit(planes)
-
+        train = partial(ensemble.train, store=store, client=client)
         with progress.showing(self.progress):
-            sources = _encoded(data.images, encoder)
-            features = Featuriser.fitted(sources, built_in)
-            bag = training.train(recipe, data, sources, features, seed, store, client)
-        self.classes_, self.coding_, self.n_channels_ = data.classes, data.coding, channels
-        self.features_, self.encoder_, self.unlabelled_ = features, encoder, data.unlabelled
-        self.learners_, self._fits, self.smoothing_, self.panel_, self.vote_share_ = bag
+            kept, encoder = self._prepared(data)
+            if recipe.calibrated:
+                arguments = recipe, data, kept.material, kept.choices, seed, train, client
+                bag = training.train_calibrated(*arguments)
+            else:
+                bag = training.train_as_in_paper(recipe, data, kept.material, seed, train)
+        if unlabelled is None and bag.scores is not None:
+            inputs.note_blank_canvas(data, bag.scores)
+
+        self.classes_, self.coding_, self.unlabelled_ = data.classes, data.coding, data.unlabelled
+        self.n_channels_ = data.sources[0].image.shape[-1]
+        self.features_, self.encoder_ = kept.material.features, encoder
+        self.learners_, self.smoothing_, self._fits = bag.learners, bag.smoothing, bag.fits
+        self.held_out_, self.held_out_images_ = bag.scores, bag.whole_images
+        self.familiarity_, self.panel_, self.vote_share_ = (
+            bag.familiarity,
+            bag.panel,
+            bag.vote_share,
+        )
         failures = [learner.failures for learner in bag.learners]
         self.converged_ = not any(failures) and not (bag.panel and bag.panel.crowd.failures)
+        self._kept = kept._replace(choices=bag.choices) if self.warm_start else None
         return self
 
     @property
     def fits_(self) -> list[Fit]:
-        """Each learner as a `GPStruct` fit, edges included, which predicts from `feature_maps`."""
+        """Each learner as a `GPStruct` fit, edges included, which predicts from `feature_maps`.
+
+        Where the segmenter needed only the modes of their posteriors, they are fitted on first use.
+        """
         check_is_fitted(self, "learners_")
-        if (fits := vars(self).get("_fits")) is None:
+        if (fits := vars(self).get("_fits")) is None or self.smoothing_ is None:
             raise AttributeError(
                 "only the default recipe keeps fits_, and a saved segmenter leaves them out, since "
                 "they hold training pixels; save one by itself: save(segmenter.fits_[0], path)"
             )
-        return list(fits)
+        for i, job in enumerate(fits):
+            if isinstance(job, ensemble.Job):
+                method = RECIPES["default"].method
+                fits[i] = fit(job.model, **job.rows, method=method, progress=self.progress)
+        return [_with_edges(learner, self.smoothing_) for learner in fits]
 
     @property
     def annotators_(self) -> pd.DataFrame:
@@ -227,10 +271,10 @@ class Segmenter(BaseEstimator):
         check_is_fitted(self, "learners_")
         if target not in (None, "clean", "share"):
             raise ValueError(f"target must be 'clean' or 'share', not {target!r}")
-        count, stream = inputs.new_images(images, self.n_channels_, volumes=self.features_.volumes)
+        names, sources = inputs.new_images(images, self.n_channels_, volumes=self.features_.volumes)
         share = self.vote_share_ if target == "share" else None
-        for found in self._solved(self._predictor.alone, map(self._source, stream), count, client):
-            yield found if share is None else share(found)
+        for clean in self._solved(self._predictor.alone, map(self._source, sources), names, client):
+            yield clean if share is None else share([floored_log(clean)]).astype(np.float32)
 
     def consensus(
         self,
@@ -251,15 +295,15 @@ class Segmenter(BaseEstimator):
             [H, W, classes] for each image.
         """
         panel = self._panel(ValueError)
-        arrays, drawn = self._labelled(images, labels, unlabelled)
+        sources, drawn = self._labelled(images, labels, unlabelled)
         if any(mask.max() == len(self.classes_) for own in drawn for _, mask in own):
             raise ValueError(f"a mask has a class that is not among {self.classes_.tolist()}")
         jobs = (
-            (self._source(image), inputs.as_annotations(own, image, panel.names))
-            for image, own in zip(arrays, drawn, strict=True)
+            (self._source(source), inputs.as_annotations(masks, source.image, panel.names))
+            for source, masks in zip(sources, drawn, strict=True)
         )
         given = partial(self._predictor.given, panel.crowd, self.edges)
-        return list(self._solved(given, jobs, len(arrays), client))
+        return list(self._solved(given, jobs, _numbers(sources), client))
 
     def score(self, images: inputs.Images, labels: inputs.Labels) -> float:
         """The share of labelled pixels that are predicted correctly.
@@ -267,8 +311,29 @@ class Segmenter(BaseEstimator):
         Args:
             images, labels: As for `fit`. Each annotator's mask counts.
         """
-        counts = self._counts(images, labels, None)
-        return float(np.trace(counts) / counts.sum())
+        return self.evaluate(images, labels).accuracy
+
+    def evaluate(
+        self, images: inputs.Images, labels: inputs.Labels, *, unlabelled: int | str | None = None
+    ) -> Scores:
+        """Score the probabilities against masks, over all the images.
+
+        Args:
+            images, labels, unlabelled: As for `fit`. Each annotator's mask counts.
+
+        Returns:
+            An object with the `accuracy`, the `log_loss`, the mean `confidence` in the predicted
+            class and the `calibration_error`, whose `by_class()` gives the table of `class_scores`.
+        """
+        sources, drawn = self._labelled(images, labels, unlabelled)
+        jobs = map(self._source, sources)
+        predictions = self._solved(self._predictor.alone, jobs, _numbers(sources), None)
+        pairs = (
+            (probabilities, mask)
+            for probabilities, masks in zip(predictions, drawn, strict=True)
+            for _, mask in masks
+        )
+        return Scores.of(pairs, self.classes_)
 
     def class_scores(
         self, images: inputs.Images, labels: inputs.Labels, *, unlabelled: int | str | None = None
@@ -279,20 +344,21 @@ class Segmenter(BaseEstimator):
             images, labels, unlabelled: As for `fit`. Each annotator's mask counts.
 
         Returns:
-            A row for each class, with `iou`, `dice`, `precision`, `recall` and its labelled
-            `pixels`. A class that is neither labelled nor predicted has NaN.
+            A row for each class, with `iou`, `dice`, `precision`, `recall`, its labelled
+            `pixels`, their mean `log_loss`, and the mean `confidence` where it is predicted, which
+            should equal its precision. A class that is neither labelled nor predicted has NaN.
         """
-        return overlap.class_table(self._counts(images, labels, unlabelled), self.classes_.tolist())
+        return self.evaluate(images, labels, unlabelled=unlabelled).by_class()
 
     def feature_maps(self, images: inputs.Images) -> list[NDArray[np.float32]]:
         """The features [H, W, D] of each image, as `fits_` take them."""
         check_is_fitted(self, "learners_")
-        _, stream = inputs.new_images(images, self.n_channels_, volumes=self.features_.volumes)
-        return [self.features_(self._source(image)) for image in stream]
+        _, sources = inputs.new_images(images, self.n_channels_, volumes=self.features_.volumes)
+        return [self.features_(self._source(source)) for source in sources]
 
     @property
     def _predictor(self) -> Predictor:
-        return Predictor(self.features_, self.learners_, self.smoothing_)
+        return Predictor(self.features_, self.learners_, self.smoothing_, self.familiarity_)
 
     @property
     def mask_coding(self) -> MaskCoding:
@@ -308,12 +374,40 @@ class Segmenter(BaseEstimator):
             )
         return self.panel_
 
-    def _source(self, image: Image) -> Source:
-        return Source.of(self.features_.checked(image), self.encoder_)
+    def _prepared(self, data: inputs.TrainingData) -> tuple[_Kept, ImageEncoder | None]:
+        """The training images' features and their encoder; the last fit's, if they still hold."""
+        sources = list(map(self._spaced, data.sources))
+        settings = self.get_params() | {"progress": None, "maps": data.are_feature_maps}
+        kept: _Kept | None = vars(self).get("_kept") if self.warm_start else None
+        if kept and repr(kept.settings) == repr(settings) and kept.material.is_of(sources):
+            same_task = np.array_equal(self.classes_, data.classes) and self.kernel is None
+            return kept if same_task else kept._replace(choices=None), self.encoder_
+
+        encoder, channels = None, sources[0].image.shape[-1]
+        are_features = data.are_feature_maps or channels > _MOST_COLOUR_CHANNELS
+        built_in = not are_features if self.features == "auto" else self.features != "given"
+        if isinstance(self.features, ImageEncoder):
+            planes = [plane for source in sources for plane in source.planes]
+            encoder = clone(self.features).set_params(progress=False).fit(planes)
+        if self.warm_start:  # the user may go on to change the arrays
+            sources = [source._replace(image=source.image.copy()) for source in sources]
+        material = Material.of(sources, encoder, built_in=built_in, keep=self.warm_start)
+        return _Kept(settings, material, None), encoder
+
+    def _spaced(self, source: Source) -> Source:
+        if self.spacing is not None and not 0 < self.spacing < np.inf:
+            raise ValueError(f"spacing must be a positive number, not {self.spacing!r}")
+        return source if self.spacing is None else source._replace(spacing=float(self.spacing))
+
+    def _source(self, source: Source) -> Source:
+        """A new image, checked and encoded."""
+        source, kept = self._spaced(source), vars(self).get("_kept")
+        self.features_.checked(source.image)
+        return (kept and kept.material.recalled(source)) or source.encoded(self.encoder_)
 
     def _labelled(
         self, images: inputs.Images, labels: inputs.Labels, unlabelled: int | str | None
-    ) -> tuple[list[Image], list[inputs.Drawn]]:
+    ) -> tuple[list[Source], list[inputs.Drawn]]:
         check_is_fitted(self, "learners_")
         unknown = [each for each in (self.unlabelled_, unlabelled) if each is not None]
         volumes = self.features_.volumes
@@ -321,29 +415,23 @@ class Segmenter(BaseEstimator):
             images, labels, self.mask_coding, unknown, self.n_channels_, volumes=volumes
         )
 
-    def _counts(
-        self, images: inputs.Images, labels: inputs.Labels, unlabelled: int | str | None
-    ) -> NDArray[np.int64]:
-        arrays, drawn = self._labelled(images, labels, unlabelled)
-        each = self._solved(self._predictor.alone, map(self._source, arrays), len(arrays), None)
-        return overlap.confusion_counts(
-            (p.argmax(axis=-1) for p in each), drawn, len(self.classes_)
-        )
-
     def _solved[T](
-        self, solve: Callable[[T], Prediction], jobs: Iterable[T], count: int, client: Any
+        self, solve: Callable[[T], Prediction], jobs: Iterable[T], names: list[str], client: Any
     ) -> Iterator[NDArray[np.float32]]:
-        """The probabilities of `count` jobs, one at a time, with progress."""
+        """The probabilities of the images of these `names`, one at a time, with progress."""
         require_client(client)
-        converged = []
+        converged, strange = [], []
         with ExitStack() as stack:
             with progress.showing(self.progress):  # which must not outlast a yield
-                advance = stack.enter_context(progress.task("Predicting", count))
+                advance = stack.enter_context(progress.task("Predicting", len(names)))
             for prediction in map_jobs(solve, jobs, client):
                 converged.append(prediction.converged)
+                strange.append(prediction.strange)
                 advance(1, "")
+                if len(strange) == len(names):  # since a caller may ask for no more than the last
+                    warn_unless_converged(converged)
+                    _warn_of_unlike(names, strange)
                 yield prediction.probabilities
-        warn_unless_converged(converged)
 
     def _recipe(self) -> Recipe:
         """The named recipe, with the user's settings checked and put in place of its own."""
@@ -359,24 +447,35 @@ class Segmenter(BaseEstimator):
             value = getattr(self, name)
             if value != unset and not (isinstance(value, int | np.integer) and value >= least):
                 raise ValueError(f"{name} must be a whole number from {least}, not {value!r}")
-        recipe = RECIPES[self.recipe]
+        recipe, method = RECIPES[self.recipe], as_method(self.method)
         return recipe._replace(
             num_learners=int(self.num_learners or recipe.num_learners),
             pixels=int(self.pixels or recipe.pixels),
-            fewest_pixels=None if self.pixels else recipe.fewest_pixels,
+            fixed_size=self.num_learners is not None,
             edges=self.edges,
             kernel=self.kernel,
             own_inducing=None if self.inducing == "auto" else int(self.inducing),
-            method=as_method(self.method) or recipe.method,
+            method=method or recipe.method,
+            at_mode=recipe.at_mode and method is None,
         )
 
 
-def _encoded(images: list[Image], encoder: ImageEncoder | None) -> list[Source]:
-    if encoder is None:
-        return list(map(Source, images))
-    sources = []
-    with progress.task("Encoding images", len(images)) as advance:
-        for image in images:
-            sources.append(Source.of(image, encoder))
-            advance(1, "")
-    return sources
+def _numbers(sources: Sequence[Source]) -> list[str]:
+    return [f"image {i}" for i in range(len(sources))]
+
+
+def _warn_of_unlike(names: Sequence[str], strange: Sequence[float]) -> None:
+    """Name the images in which the share of `strange` pixels is large."""
+    if unlike := [name for name, share in zip(names, strange, strict=True) if share > UNLIKE]:
+        warnings.warn(
+            f"{len(unlike)} of {len(names)} images are unlike the training images, so their "
+            f"probabilities may be wrong: {listing(unlike)}; label part of one and fit again",
+            stacklevel=4,
+        )
+
+
+def _with_edges(learner: Fit, smoothing: Smoothing) -> Fit:
+    """The piecewise likelihood does not depend on the edges, so the posterior stays as it is."""
+    pairwise = "contrast" if smoothing.smoothed_weight else "none"
+    model = learner.model.replace(pairwise=pairwise, smoothing=smoothing)  # type: ignore[attr-defined]
+    return dataclasses.replace(learner, model=model)

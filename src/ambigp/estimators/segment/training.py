@@ -1,106 +1,181 @@
-"""Training a segmenter's bag: its learners' rows, its kernel, the learners, and their edges."""
+"""Training a segmenter: its pixels, its kernel, its learners, and what held-out pixels choose."""
 
-import dataclasses
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ambigp.estimators.segment import kernel
+from ambigp.estimators.calibration import Calibration, Floats
+from ambigp.estimators.segment import held_out
 from ambigp.estimators.segment.annotators import Panel, PixelSample
-from ambigp.estimators.segment.bagging import ensemble
-from ambigp.estimators.segment.bagging.bootstrap import Bootstrap
-from ambigp.estimators.segment.calibration import Table, VoteShare, choose_share, choose_smoothing
-from ambigp.estimators.segment.featuriser import Featuriser, Source
+from ambigp.estimators.segment.bagging.bootstrap import bootstrap
+from ambigp.estimators.segment.bagging.ensemble import Job, Learner
+from ambigp.estimators.segment.edges import choose_share, choose_smoothing
+from ambigp.estimators.segment.familiarity import Familiarity
 from ambigp.estimators.segment.inputs import TrainingData
-from ambigp.estimators.segment.out_of_bag import out_of_bag
+from ambigp.estimators.segment.kernel import choose_kernel
+from ambigp.estimators.segment.material import Material
+from ambigp.estimators.segment.pool import Draw, Folds, Pool, draw_pixels
 from ambigp.estimators.segment.prediction import Predictor
 from ambigp.estimators.segment.recipes import Recipe
+from ambigp.estimators.segment.scores import Scores
 from ambigp.inference.fitted import Fit
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.workers import map_jobs
-from ambigp.models.crf.annotations import seated
 from ambigp.models.crf.annotators import GPStructAnnotators
-from ambigp.models.crf.graph import Graph
-from ambigp.models.crf.maps import PixelData
-from ambigp.models.crf.pseudo import neighbour_counts
+from ambigp.models.crf.graph import Indices
 from ambigp.models.crf.smoothing import Smoothing
+from ambigp.models.kernels import Kernel
 
 if TYPE_CHECKING:
     from distributed import Client
 
+_FOLDS, _DEAR_FOLDS = 5, 3  # the latter where each validator needs a whole posterior
+
+type Train = Callable[[Sequence[Job]], list[Learner]]
+"""Fits learners, here or on a cluster, but for those that a checkpoint holds."""
+
+
+class Choices(NamedTuple):
+    """The `kernel` and the `edges` that were chosen when so many pixels were `labelled`."""
+
+    kernel: Kernel
+    edges: Smoothing
+    labelled: int
+
 
 class Bag(NamedTuple):
-    """What training gives. The paper's recipe has only `learners`, which hold no training data."""
+    """What training gives. The paper's recipe has only `learners`, which hold no training data.
 
-    learners: list[ensemble.Learner]
-    fits: list[Fit] | None = None
+    Attributes:
+        fits: Each learner's fit; or its job, if only the mode of its posterior was needed.
+        scores: Of the held-out pixels; None if too little was labelled to hold any out.
+        whole_images: Whether those were whole images, and not tiles.
+    """
+
+    learners: list[Learner]
+    fits: list[Fit | Job] | None = None
     smoothing: Smoothing | None = None
+    choices: Choices | None = None
+    familiarity: Familiarity | None = None
+    scores: Scores | None = None
+    whole_images: bool = False
     panel: Panel | None = None
-    vote_share: VoteShare | None = None
+    vote_share: Calibration | None = None
 
 
-def train(
+def train_as_in_paper(
+    recipe: Recipe, data: TrainingData, material: Material, seed: int, train: Train
+) -> Bag:
+    """Fit each learner to its own bootstrap of the images."""
+    hands = bootstrap(data.labels, recipe.num_learners, recipe.pixels, seed)
+    draws = [Draw(i, material.sources[i], np.concatenate(dealt)) for i, dealt in enumerate(hands)]
+    pool = Pool.of(data, material.features, draws)
+    owners = np.concatenate([np.full(len(h), i) for dealt in hands for i, h in enumerate(dealt)])
+    rows = [np.flatnonzero(owners == learner) for learner in range(recipe.num_learners)]
+    kernel = recipe.kernel or recipe.shape.kernel(np.ones(pool.X.shape[1]))
+    return Bag(train(recipe.jobs(data, pool, rows, kernel, recipe.num_inducing(data), seed)))
+
+
+def train_calibrated(
     recipe: Recipe,
     data: TrainingData,
-    sources: Sequence[Source],
-    features: Featuriser,
+    material: Material,
+    earlier: Choices | None,
     seed: int,
-    store: ensemble.Store,
+    train: Train,
     client: "Client | None",
 ) -> Bag:
-    """Fit the recipe's learners, here or on a cluster, but for those that are in the `store`."""
-    sizes = recipe.num_learners, recipe.share(sum(int(np.sum(y >= 0)) for y in data.labels))
-    bootstrap = Bootstrap.draw(data.labels, *sizes, seed, replace=not recipe.calibrated)
-    rows = _learner_rows(data, sources, bootstrap, features)
-    labels = [each["y"] for each in rows]
-    if data.annotations is not None:
-        for i, own in enumerate(rows):
-            pairs = zip(data.annotations, bootstrap.pixels, strict=True)
-            own |= seated([each.at(pixels[i]) for each, pixels in pairs])
-            own["y"] = own.pop("votes")
-    seeds = np.random.SeedSequence(seed).generate_state(len(rows)).tolist()
-    inducing = recipe.placed([each["X"] for each in rows], len(data.classes))
+    """Fit a bag to all the images, and set its edges by validators that each lack a fold.
 
-    def fit(count: int, rate: float) -> list[ensemble.Learner]:
-        model = recipe._replace(rate=rate).model(
-            rows[0]["X"].shape[1], len(data.classes), len(data.annotators), inducing
-        )
-        jobs = [
-            ensemble.Job(model, rows[i], recipe.method, recipe.num_draws, seeds[i])
-            for i in range(count)
-        ]
-        return ensemble.train(jobs, store, client)
+    `earlier` choices stand until twice as many pixels are labelled as they were made on.
+    """
+    labelled = sum(int(np.sum(mask >= 0)) for mask in data.labels)
+    earlier = earlier if earlier and labelled < 2 * earlier.labelled else None
+    pool = _pool(data, material, max(recipe.num_learners, 2) * recipe.pixels, seed)
+    num_folds = _FOLDS if recipe.needs_only_modes(data) else _DEAR_FOLDS
+    folds = Folds.of(pool, len(data.labels), len(data.classes), num_folds)
+    kernel = earlier.kernel if earlier else _kernel(recipe, data, pool, folds)
+    inducing, lengthscale = recipe.placed(data, pool.X, kernel)
 
-    rate = recipe.rate
-    if recipe.calibrated and recipe.kernel is None:
-        pixels = [(own["X"], y) for own, y in zip(rows, labels, strict=True)]
-        shapes = [each.shape for each in sources]
-        rate = kernel.choose_rate(rate, partial(fit, kernel.PILOTS), pixels, shapes, bootstrap)
-    learners = fit(len(rows), rate)
-    if not recipe.calibrated:
-        return Bag(learners)
-
-    fits = [each.fit for each in learners if each.fit is not None]
-    learners = [each._replace(fit=None) for each in learners]
+    rows = _dealt(recipe, len(pool.labels))
+    num_learners = len(rows)
+    if folds:
+        rows += [np.flatnonzero(folds.of_rows(pool) != f)[: recipe.pixels] for f in folds.used]
+    jobs = recipe.jobs(data, pool, rows, kernel, inducing, seed)
+    trained = train(jobs)
+    learners = [learner._replace(fit=None) for learner in trained[:num_learners]]
+    fits = [learner.fit or job for learner, job in zip(trained, jobs[:num_learners], strict=False)]
     vote_table = _vote_table(fits) if data.annotators else None
-    held_out = out_of_bag(sources, data.labels, bootstrap, features, learners, client)
-    smoothing = choose_smoothing(held_out, vote_table, edges=recipe.edges)
-    smoothing = smoothing._replace(contrast_dims=sources[0].image.shape[-1])
-    bag = Bag(learners, [_with_edges(each, smoothing) for each in fits], smoothing)
+
+    bag, features = Bag(learners, fits), material.features
+    smoothing, parts = Smoothing(), []
+    if folds:
+        windows = held_out.choose_windows(data.labels, folds)
+        validators = trained[num_learners:]
+        parts = held_out.predict_windows(
+            windows, material.sources, data.labels, features, folds, validators
+        )
+        smoothing = choose_smoothing(
+            parts, vote_table, edges=earlier.edges if earlier else recipe.edges
+        )
+        pairs = ((part.probabilities(smoothing), part.labels) for part in parts)
+        scores = Scores.of(pairs, data.classes)
+        bag = bag._replace(scores=scores, whole_images=folds.of_images is not None)
+    smoothing = smoothing._replace(
+        contrast_dims=data.sources[0].image.shape[-1], spacing=features.spacing or 1.0
+    )
+    seen = np.concatenate([material.sample, pool.X[: len(material.sample)]])
+    bag = bag._replace(
+        smoothing=smoothing,
+        choices=earlier or Choices(kernel, smoothing, labelled),
+        familiarity=Familiarity.of(inducing, lengthscale, seen),
+    )
     if vote_table is None:
         return bag
+    predictor = Predictor(features, learners, smoothing)
     return bag._replace(
-        panel=_panel(recipe, data, sources, Predictor(features, learners, smoothing), seed, client),
-        vote_share=VoteShare(vote_table, *choose_share(held_out, smoothing, vote_table)),
+        panel=_panel(recipe, data, material, predictor, seed, client),
+        vote_share=choose_share(parts, smoothing, vote_table)
+        if parts
+        else Calibration(np.ones(1), math.nan, vote_table),
     )
 
 
-def _vote_table(fits: Sequence[Fit]) -> Table:
+def _pool(data: TrainingData, material: Material, size: int, seed: int) -> Pool:
+    """About `size` rows in a random order. With built-in features, a third are of copies."""
+    rng, has_copies = np.random.default_rng(seed), material.features.value_range is not None
+    draws = draw_pixels(
+        data.labels, material.sources, 2 * size // 3 + 1 if has_copies else size, rng
+    )
+    if has_copies:
+        draws += [Draw(i, material.copy(i), pixels[::2]) for i, _, pixels in draws if len(pixels)]
+    pool = Pool.of(data, material.features, draws)
+    return pool.take(rng.permutation(len(pool.labels)))
+
+
+def _kernel(recipe: Recipe, data: TrainingData, pool: Pool, folds: Folds | None) -> Kernel:
+    """The user's kernel; else the best on held-out pixels, if there are any; else the recipe's."""
+    if recipe.kernel is None and folds:
+        return choose_kernel(recipe.shape, pool, folds, recipe.num_inducing(data))
+    return recipe.kernel or recipe.shape.kernel(np.ones(pool.X.shape[1]))
+
+
+def _dealt(recipe: Recipe, num_rows: int) -> list[Indices]:
+    """Each learner's rows of a pool. A few scribbles need only one learner."""
+    count = min(math.ceil(num_rows / recipe.pixels), recipe.num_learners)
+    count = recipe.num_learners if recipe.fixed_size else count
+    size = min(recipe.pixels, num_rows)
+    return [(learner * size + np.arange(size)) % num_rows for learner in range(count)]
+
+
+def _vote_table(fits: Sequence[Fit | Job]) -> Floats:
     """p(a vote that is picked at random | the learners' class) [K, K], under their own tables."""
     tables, num_votes = [], []
     for fit in fits:
+        assert isinstance(fit, Fit)
         assert isinstance(fit.model, GPStructAnnotators)
         tables.append(fit.model.confusion(fit.hyperparameters))
         seats = fit.kwargs["annotators"]
@@ -111,7 +186,7 @@ def _vote_table(fits: Sequence[Fit]) -> Table:
 def _panel(
     recipe: Recipe,
     data: TrainingData,
-    sources: Sequence[Source],
+    material: Material,
     predictor: Predictor,
     seed: int,
     client: "Client | None",
@@ -120,6 +195,7 @@ def _panel(
     assert data.annotations is not None
     sample = PixelSample.of(data.annotations, seed)
     crowd = sample.crowd(len(data.annotators), len(data.classes), recipe.method, seed)
+    sources = [source._replace(memo=None) if client else source for source in material.sources]
     jobs = [
         job for job in zip(sources, data.annotations, sample.pixels, strict=True) if len(job[2])
     ]
@@ -129,31 +205,3 @@ def _panel(
             expected.append(readings)
             advance(1, "")
     return Panel.of(data.annotators, crowd, sample, expected, seed)
-
-
-def _with_edges(fit: Fit, smoothing: Smoothing) -> Fit:
-    """The piecewise likelihood does not depend on the edges, so the posterior stays as it is."""
-    pairwise = "contrast" if smoothing.smoothed_weight else "none"
-    model = fit.model.replace(pairwise=pairwise, smoothing=smoothing)  # type: ignore[attr-defined]
-    return dataclasses.replace(fit, model=model)
-
-
-def _learner_rows(
-    data: TrainingData, sources: Sequence[Source], bootstrap: Bootstrap, features: Featuriser
-) -> list[PixelData]:
-    """Each learner's `X`, `y` and `neighbours`. One strip's features are in memory at a time."""
-    parts: list[list[PixelData]] = [[] for _ in bootstrap.pixels[0]]
-    with progress.task("Computing features", len(sources)) as advance:
-        for source, labels, by_learner in zip(sources, data.labels, bootstrap.pixels, strict=True):
-            if (ends := np.cumsum([len(each) for each in by_learner]))[-1]:
-                each_X = np.split(features.at(source, np.concatenate(by_learner)), ends[:-1])
-                for own, X, pixels in zip(parts, each_X, by_learner, strict=True):
-                    counts = neighbour_counts(
-                        Graph(labels.shape), labels, pixels, len(data.classes)
-                    )
-                    y = labels.flat[pixels].astype(np.int64)
-                    own.append({"X": X.astype(float), "y": y, "neighbours": np.stack(counts, 1)})
-            advance(1, "")
-    return [
-        {name: np.concatenate([each[name] for each in own]) for name in own[0]} for own in parts
-    ]

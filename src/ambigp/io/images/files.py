@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ambigp.io.images.arrays import as_images
-from ambigp.io.images.formats import SUFFIXES, Mask, is_array_file, read_image, read_mask
+from ambigp.io.images.formats import SUFFIXES, Mask, Picture, is_array_file, read_mask, read_picture
 from ambigp.io.images.masks import MaskCoding, decode_like, decode_masks
-from ambigp.io.messages import listing, note
+from ambigp.io.messages import inform, listing, note
+from ambigp.models.crf.maps import UNKNOWN
 
 MASK_ENDING = re.compile(r"[-_. ](labels?|masks?|gt|seg)$")
 
@@ -23,12 +24,16 @@ type Labels = NDArray[np.int32] | dict[str, NDArray[np.int32]]
 
 
 class LabelledImages(NamedTuple):
-    """Images [H, W, C] or [Z, H, W, C] with their files, their labels and the coding."""
+    """Images [H, W, C] or [Z, H, W, C] with their files, their labels and the coding.
+
+    Their `spacings` are as in `Picture`. A pixel that holds no data has no label.
+    """
 
     paths: list[Path]
     images: list[NDArray[np.float32]]
     labels: list[Labels]
     coding: MaskCoding
+    spacings: list[float | None]
 
     @property
     def are_feature_maps(self) -> bool:
@@ -39,7 +44,7 @@ class LabelledImages(NamedTuple):
 def find_images(folder: Folder) -> list[Path]:
     """The images in a folder (or the one file named), in order, without any masks beside them."""
     images, masks = _separate(_listing(Path(folder)))
-    _note("as masks", masks)
+    _skip("as masks", masks)
     return _of_one_kind(images)
 
 
@@ -71,10 +76,10 @@ def read_labelled_like(
     return _read(Path(images), Path(masks), decode, channels)
 
 
-def read_new(path: Path, channels: int, *, volume: bool) -> NDArray[np.float32]:
+def read_new(path: Path, channels: int, *, volume: bool) -> Picture:
     """An image for a model that was trained on so many `channels`, of volumes or flat images."""
-    image = read_image(path, lambda shape: (len(shape), shape[-1]) == (3 + volume, channels))
-    return as_images([image], channels, [str(path)])[0]
+    picture = read_picture(path, lambda shape: (len(shape), shape[-1]) == (3 + volume, channels))
+    return picture._replace(values=as_images([picture.values], channels, [str(path)])[0])
 
 
 def _read(
@@ -86,24 +91,33 @@ def _read(
     files = _pair(image_folder, mask_folder)
     stored = {path: [read_mask(each) for each in own.values()] for path, own in files.items()}
     read = [_read_like(path, masks, channels) for path, masks in stored.items()]
-    arrays = as_images(read, channels, [str(path) for path in files])
+    arrays = as_images(
+        [picture.values for picture in read], channels, [str(path) for path in files]
+    )
     decoded, coding = decode([mask for masks in stored.values() for mask in masks])
     maps = iter(decoded)
-    named: list[Any] = [{name: next(maps) for name in own} for own in files.values()]
-    return LabelledImages(list(files), arrays, [own.get(None, own) for own in named], coding)
+    labels: list[Labels] = []
+    for picture, drawn_by in zip(read, files.values(), strict=True):
+        named: Any = {name: next(maps) for name in drawn_by}
+        if picture.missing is not None:
+            named = {name: np.where(picture.missing, UNKNOWN, mask) for name, mask in named.items()}
+        labels.append(named.get(None, named))
+    return LabelledImages(
+        list(files), arrays, labels, coding, [picture.spacing for picture in read]
+    )
 
 
-def _read_like(path: Path, masks: Sequence[Mask], channels: int | None) -> NDArray[np.float32]:
+def _read_like(path: Path, masks: Sequence[Mask], channels: int | None) -> Picture:
     """The image of some masks, whose size settles which of the file's axes are slices."""
     shape = masks[0].values.shape
-    image = read_image(path, lambda s: s == (*shape, channels), lambda s: s[:-1] == shape)
+    picture = read_picture(path, lambda s: s == (*shape, channels), lambda s: s[:-1] == shape)
     for mask in masks:
-        if image.shape[:-1] != mask.values.shape:
+        if picture.values.shape[:-1] != mask.values.shape:
             raise ValueError(
                 f"{mask.path} is {_size(mask.values.shape)}, but its image {path} is "
-                f"{_size(image.shape[:-1])}"
+                f"{_size(picture.values.shape[:-1])}"
             )
-    return image
+    return picture
 
 
 def _pair(image_folder: Path, mask_folder: Path) -> dict[Path, dict[str | None, Path]]:
@@ -138,7 +152,7 @@ def _annotators(folder: Path, image_folder: Path) -> dict[str | None, Path]:
     ]
     if not inner or any(map(_is_image, entries)):
         return {None: folder}
-    _note("as not being annotators' folders of masks", sorted(set(entries) - set(inner)))
+    _skip("as not being annotators' folders of masks", sorted(set(entries) - set(inner)))
     return {path.name: path for path in inner}
 
 
@@ -157,7 +171,8 @@ def _named_after(images: Sequence[Path], masks: Sequence[Path]) -> dict[Path, Pa
             raise ValueError(f"{image} has more than one mask: {found[0]} and {found[1]}")
         if found:
             paired[image] = found[0]
-    _note("as masks without an image", [mask for rest in candidates.values() for mask in rest])
+    unpaired = [mask for rest in candidates.values() for mask in rest]
+    _skip("as masks without an image", unpaired, note)
     return paired
 
 
@@ -166,7 +181,7 @@ def _is_image(path: Path) -> bool:
 
 
 def _listing(folder: Path) -> list[Path]:
-    """The folder's visible files that have an image's suffix, sorted; the rest get a note."""
+    """The folder's visible files that have an image's suffix, sorted; the rest are logged."""
     if folder.is_file():
         return [folder]
     if not folder.is_dir():
@@ -175,7 +190,7 @@ def _listing(folder: Path) -> list[Path]:
     files = list(filter(_is_image, entries))
     if not files:
         raise FileNotFoundError(f"{folder} holds no PNG, JPEG, TIFF or .npy files")
-    _note("as not being images", sorted(set(entries) - set(files)))
+    _skip("as not being images", sorted(set(entries) - set(files)))
     return files
 
 
@@ -208,6 +223,6 @@ def _size(shape: tuple[int, ...]) -> str:
     return f"{slices}{shape[-1]} wide and {shape[-2]} high"
 
 
-def _note(reason: str, paths: Iterable[Path]) -> None:
+def _skip(reason: str, paths: Iterable[Path], tell: Callable[[str, str], None] = inform) -> None:
     if skipped := list(paths):
-        note(str(skipped[0].parent), f"skipped {listing((p.name for p in skipped), 3)} {reason}")
+        tell(str(skipped[0].parent), f"skipped {listing((p.name for p in skipped), 3)} {reason}")

@@ -9,12 +9,13 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 from PIL import Image
+from scipy.ndimage import distance_transform_edt
 
 from ambigp.io.atomic import atomic_write
 from ambigp.io.images.arrays import as_image, as_mask
 from ambigp.io.images.loading import load_array, load_stack
-from ambigp.io.images.tiff import Stack
-from ambigp.io.messages import note
+from ambigp.io.images.tiff import Stack, turned_over
+from ambigp.io.messages import inform, note, plural
 from ambigp.models.crf.maps import UNKNOWN
 
 type MaskKind = Literal["indexed", "grey", "colour"]
@@ -26,6 +27,22 @@ MAX_CLASSES = 64
 # Compression leaves few stray values in a small or simple mask, so JPEG gets less room.
 MAX_JPEG_CLASSES = 4
 GREY_TO_COLOUR = 0x010101
+_RAMP = np.arange(256)[:, None].repeat(3, axis=1)
+
+
+class Picture(NamedTuple):
+    """An image as it was read.
+
+    Attributes:
+        values: [H, W, C], or [Z, H, W, C] for a stack.
+        missing: [H, W] or [Z, H, W], if the file declares that some pixels hold no data. Their
+            `values` are those of the nearest pixel that does.
+        spacing: The distance between two slices in widths of a pixel, if the file gives it.
+    """
+
+    values: NDArray[np.float32]
+    missing: NDArray[np.bool_] | None = None
+    spacing: float | None = None
 
 
 class Mask(NamedTuple):
@@ -33,7 +50,7 @@ class Mask(NamedTuple):
 
     Attributes:
         values: [H, W] or [Z, H, W] palette indices, grey levels or colours 0xRRGGBB; -1 where
-            transparent.
+            transparent, or declared to hold no data.
         used: the distinct values, without -1.
         palette: the colours of an indexed mask.
     """
@@ -46,18 +63,27 @@ class Mask(NamedTuple):
 
 
 def read_image(path: str | os.PathLike[str], *fits: Fits) -> NDArray[np.float32]:
+    """The values of `read_picture`: [H, W, C], or [Z, H, W, C] for a stack."""
+    return read_picture(path, *fits).values
+
+
+def read_picture(path: str | os.PathLike[str], *fits: Fits) -> Picture:
     """A PNG, JPEG or TIFF picture at its full depth, upright and without alpha, or a .npy map.
 
     Args:
         fits: In turn, they decide where a file does not say if an axis holds slices or channels.
-
-    Returns:
-        [H, W, C], or [Z, H, W, C] for a stack.
     """
     path = Path(path)
-    readings = list(_array_readings(path) if is_array_file(path) else _picture_readings(path))
-    values = next((each for test in fits for each in readings if test(each.shape)), readings[0])
-    return as_image(values, str(path), volume=values.ndim == 4)
+    stack = None if is_array_file(path) else load_stack(path)
+    readings = list(_picture_readings(stack, path) if stack else _array_readings(path))
+    fitting = (reading for test in fits for reading in readings if test(reading.shape))
+    values, missing = next(fitting, readings[0]), None
+    if isinstance(values, np.ma.MaskedArray):
+        no_data = np.ma.getmaskarray(values)
+        values, missing = _filled(values.data, no_data), np.asarray(no_data.all(axis=-1))
+        inform(str(path), f"{plural(int(missing.sum()), 'pixel')} declared to hold no data")
+    image = as_image(values, str(path), volume=values.ndim == 4)
+    return Picture(image, missing, stack.spacing if stack else None)
 
 
 def read_mask(path: Path) -> Mask:
@@ -112,21 +138,36 @@ def _array_readings(path: Path) -> Iterator[NDArray[Any]]:
         yield array[..., None]
 
 
-def _picture_readings(path: Path) -> Iterator[NDArray[Any]]:
-    """The ways to read a file as [H, W, C] or [Z, H, W, C], the likeliest first."""
-    values, alpha, palette, named = load_stack(path)
-    if palette is not None:
-        values, alpha = palette[values[..., 0].astype(np.intp)], False
+def _filled(values: NDArray[Any], no_data: NDArray[np.bool_]) -> NDArray[Any]:
+    """`values` [..., C], with the nearest value of the same channel where there is `no_data`."""
+    filled = np.zeros_like(values)
+    for channel in np.flatnonzero(~no_data.reshape(-1, values.shape[-1]).all(axis=0)):
+        gaps = no_data[..., channel]
+        nearest = distance_transform_edt(gaps, return_distances=False, return_indices=True)
+        filled[..., channel] = values[..., channel][*nearest]
+    return filled
+
+
+def _picture_readings(stack: Stack, path: Path) -> Iterator[NDArray[Any]]:
+    """The ways to read a file as [H, W, C] or [Z, H, W, C], the likeliest first.
+
+    They are masked arrays if the file declares that some values are no data.
+    """
+    values, alpha = stack.values, stack.alpha
+    if stack.palette is not None:
+        values, alpha = stack.palette[values[..., 0].astype(np.intp)], False
+    if stack.no_data is not None:
+        values = np.ma.masked_array(values, np.broadcast_to(stack.no_data, values.shape))
     # Programs also call a fourth channel of measurements alpha, so look at what it holds.
     kept = [values[..., :-1], values] if alpha else [values]
-    if alpha and not _is_transparency(values[..., -1]):
+    if alpha and not _is_transparency(np.asarray(values[..., -1])):
         if path.suffix.lower() == ".png":
             note(str(path.parent), "dropped the alpha of a PNG; TIFF keeps a fourth channel")
         else:
             kept.reverse()
     for each in kept:
         yield each[0] if len(each) == 1 else each
-    if named:
+    if stack.named:
         return
     slices, _, _, channels = values.shape
     if channels == 1:
@@ -146,13 +187,21 @@ def _is_transparency(channel: NDArray[Any]) -> bool:
 
 
 def _mask_of(stack: Stack, path: Path) -> Mask:
-    """The values of a mask, without `used`."""
-    values, alpha, palette, named = stack
-    if not named and len(values) == 1 and not _are_colours(values):
-        values, alpha = values.swapaxes(0, -1), False
+    """The values that a mask stores, however they are displayed, and without `used`."""
+    values, alpha, palette = stack.values, stack.alpha, stack.palette
+    values = turned_over(values) if stack.inverted else values
+    no_data = np.zeros(values.shape, bool) if stack.no_data is None else stack.no_data
+    if stack.has_lut or (palette is not None and _is_ramp(palette)):
+        palette = None
+    if not stack.named and len(values) == 1 and not _are_colours(values):
+        values, no_data, alpha = values.swapaxes(0, -1), no_data.swapaxes(0, -1), False
     values = 255 * values.astype(np.uint8) if values.dtype == bool else values
-    values = values[0] if len(values) == 1 else values
-    visible = values[..., -1] > 0 if alpha else np.ones(values.shape[:-1], bool)
+    values, no_data = (values[0], no_data[0]) if len(values) == 1 else (values, no_data)
+    visible = np.asarray(~no_data.all(axis=-1))
+    if not visible.all():
+        inform(str(path), "its declared no-data value means unlabelled")
+        values = np.where(visible[..., None], values, 0)
+    visible &= values[..., -1] > 0 if alpha else True
     values = values[..., :-1] if alpha else values
     if values.shape[-1] not in (1, 3):
         raise ValueError(f"{path} has {values.shape[-1]} channels; a mask is grey or RGB")
@@ -161,6 +210,11 @@ def _mask_of(stack: Stack, path: Path) -> Mask:
         kind, values = "colour", pack(values // (257 if values.max() > 255 else 1))[..., None]
     labels = np.where(visible, as_mask(values[..., :1], str(path)), UNKNOWN)
     return Mask(path, kind, labels, (), () if palette is None else tuple(pack(palette).tolist()))
+
+
+def _is_ramp(palette: NDArray[np.uint8]) -> bool:
+    """Whether a palette only shows its indices as grey levels, rising or falling."""
+    return np.array_equal(palette, _RAMP) or np.array_equal(palette, _RAMP[::-1])
 
 
 def _are_colours(planes: NDArray[Any]) -> bool:

@@ -20,9 +20,12 @@ from ambigp.io.images.formats import (
     write_png,
     write_tiff,
 )
+from ambigp.io.messages import inform, listing
 from ambigp.models.crf.maps import UNKNOWN
 
 VOID = 255
+NO_VALUE = "none"
+"""As the unlabelled value, it says that every value is a class."""
 
 
 class MaskCoding(NamedTuple):
@@ -57,22 +60,22 @@ def decode_masks(
     """Number the classes of all the masks together, from 0 in order of value, with -1 unknown.
 
     Transparent pixels are always unknown. So is `unlabelled`: an index, a grey level or a colour
-    such as "#000000" or "white". Without it, 255 is unknown where it stands beside two or more
-    classes that are palette indices or small numbers, and is a class otherwise.
+    such as "#000000" or "white", or "none". Without it, 255 is unknown where it stands beside two
+    or more classes that are palette indices, or are numbered without a gap.
     """
     masks = _in_one_kind(masks)
     kind, palette = masks[0].kind, _shared_palette(masks) or ()
     used = {value for mask in masks for value in mask.used}
     if unlabelled is None:
         unknown = _void(masks, used)
-    elif not (unknown := used & _matching(unlabelled, kind, palette)):
+    elif not (unknown := used & _matching(unlabelled, kind, palette)) and unlabelled != NO_VALUE:
         warnings.warn(f"no mask holds the unlabelled value {unlabelled}", stacklevel=2)
     coding = MaskCoding(kind, tuple(sorted(used - unknown)), palette)
 
     if not 2 <= len(coding.values) <= MAX_CLASSES:
         raise ValueError(
             f"the masks in {masks[0].path.parent} must label from 2 to {MAX_CLASSES} classes, "
-            f"but label {len(coding.values)} (transparent pixels count as unlabelled)"
+            f"but label {len(coding.values)} (transparent and no-data pixels count as unlabelled)"
         )
     return [_indices(mask, np.array(coding.values)) for mask in masks], coding
 
@@ -185,19 +188,28 @@ def _void(masks: Sequence[Mask], used: set[int]) -> set[int]:
     if kind == "grey":
         if max(classes) >= MAX_CLASSES:
             return set()
-        warnings.warn("took 255 in the masks to mean unlabelled", stacklevel=3)
+        if classes | {0} != set(range(max(classes) + 1)):
+            raise ValueError(
+                f"the masks in {masks[0].path.parent} hold {listing(sorted(classes))} and 255, "
+                "which may mean unlabelled or be one more class; pass --unlabelled 255 or "
+                '--unlabelled none (unlabelled=255 or "none" in Python)'
+            )
+    inform(str(masks[0].path.parent), "took 255 in the masks to mean unlabelled")
     return {VOID}
 
 
 def _matching(unlabelled: int | str, kind: MaskKind, palette: Sequence[int]) -> set[int]:
     """The stored values that the user's `unlabelled` names."""
+    if unlabelled == NO_VALUE:
+        return set()
     if not isinstance(unlabelled, str) or unlabelled.isdecimal():
         return {int(unlabelled) * (GREY_TO_COLOUR if kind == "colour" else 1)}
     try:
         colour = int(pack(np.array(ImageColor.getrgb(unlabelled))))
     except ValueError:
         raise ValueError(
-            f"the unlabelled value must be a number or a colour like #ff0000, not {unlabelled!r}"
+            f"the unlabelled value must be a number, a colour like #ff0000, or none, "
+            f"not {unlabelled!r}"
         ) from None
     if kind == "colour":
         return {colour}

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
+from scipy.ndimage import grey_dilation, grey_erosion
 from scipy.special import entr
 
 from ambigp.io.images.arrays import as_image
@@ -23,6 +24,9 @@ def overlay(
     probabilities: NDArray[np.floating],
     names: Sequence[str] | None = None,
     colours: NDArray[np.uint8] | None = None,
+    *,
+    outlines: bool = False,
+    mask: NDArray[np.integer] | None = None,
 ) -> Image.Image:
     """Three panels and a legend: the image, the likeliest classes over it, and the entropy.
 
@@ -31,6 +35,9 @@ def overlay(
         probabilities: [H, W, K].
         names: the K classes' names; their numbers by default.
         colours: the classes' colours [K, 3].
+        outlines: Whether to draw each region's outline, in its class's colour, and no tint.
+        mask: The true classes [H, W], with -1 for unknown. A fourth panel then shows the pixels
+            that are wrong, each in the colour of its true class.
     """
     photo = _displayable(as_image(image))
     if probabilities.shape[:-1] != photo.shape[:2]:
@@ -39,24 +46,37 @@ def overlay(
         )
     height, width, num_classes = probabilities.shape
     colours = _class_colours(num_classes) if colours is None else colours
-    tinted = 0.35 * photo.mean(axis=-1, keepdims=True) + 0.65 * colours[probabilities.argmax(-1)]
-    panels = {
-        "image": photo,
-        "predicted class": tinted,
-        "uncertainty (black: none, yellow: total)": _heat(uncertainty(probabilities)),
-    }
+    grey, predicted = photo.mean(axis=-1, keepdims=True), probabilities.argmax(axis=-1)
 
     side = max(height, width)
     zoom = -(-SMALLEST_SIDE // side) if side <= LARGEST_SIDE else LARGEST_SIDE / side
     size = max(round(width * zoom), 1), max(round(height * zoom), 1)
     resample = Image.Resampling.NEAREST if zoom >= 1 else Image.Resampling.BOX
-    pitch = max(size[0], SMALLEST_SIDE) + GAP
-    legend = _legend(names or [str(k) for k in range(num_classes)], colours, 3 * pitch + GAP)
 
+    def resized(pixels: NDArray[np.floating]) -> Image.Image:
+        return Image.fromarray(pixels.round().astype(np.uint8)).resize(size, resample)
+
+    def tinted(classes: NDArray[np.integer]) -> NDArray[np.floating]:
+        return np.asarray(0.35 * grey + 0.65 * colours[classes])
+
+    shown = resized(photo)
+    classes = _outlined(shown, predicted, colours) if outlines else resized(tinted(predicted))
+    panels = {
+        "image": shown,
+        "predicted class": classes,
+        "uncertainty (black: none, yellow: total)": resized(_heat(uncertainty(probabilities))),
+    }
+    if mask is not None:
+        is_wrong = (mask >= 0) & (mask != predicted)
+        errors = np.where(is_wrong[..., None], colours[mask], 64 + grey / 4)
+        panels["errors, in the colour of the true class"] = resized(errors)
+
+    pitch = max(size[0], SMALLEST_SIDE) + GAP
+    names = names or [str(k) for k in range(num_classes)]
+    legend = _legend(names, colours, len(panels) * pitch + GAP)
     canvas = Image.new("RGB", (legend.width, LINE + size[1] + GAP + legend.height), "white")
     draw = ImageDraw.Draw(canvas)
-    for i, (title, pixels) in enumerate(panels.items()):
-        panel = Image.fromarray(pixels.round().astype(np.uint8)).resize(size, resample)
+    for i, (title, panel) in enumerate(panels.items()):
         canvas.paste(panel, (GAP + i * pitch, LINE))
         draw.text((GAP + i * pitch, 3), title, "black", ImageFont.load_default(14))
     canvas.paste(legend, (0, canvas.height - legend.height))
@@ -67,6 +87,20 @@ def uncertainty(probabilities: NDArray[np.floating]) -> NDArray[np.float32]:
     """The entropy of probabilities [..., K], from 0 for none to 1 for K equal ones."""
     entropy = entr(probabilities).sum(axis=-1) / np.log(max(probabilities.shape[-1], 2))
     return np.asarray(entropy.clip(0, 1), np.float32)
+
+
+def _outlined(
+    photo: Image.Image, classes: NDArray[np.integer], colours: NDArray[np.uint8]
+) -> Image.Image:
+    """The `photo` with the regions of `classes` [H, W] outlined, one pixel wide at its own size.
+
+    The commonest class is the background, which needs no outline of its own.
+    """
+    nearest = Image.Resampling.NEAREST
+    regions = np.asarray(Image.fromarray(classes.astype(np.uint8)).resize(photo.size, nearest))
+    is_outline = grey_dilation(regions, 3) != grey_erosion(regions, 3)
+    is_outline &= regions != np.bincount(classes.ravel()).argmax()
+    return Image.fromarray(np.where(is_outline[..., None], colours[regions], np.asarray(photo)))
 
 
 def _displayable(image: NDArray[np.float32]) -> NDArray[np.float32]:

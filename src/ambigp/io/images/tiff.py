@@ -13,7 +13,8 @@ import tifffile
 from numpy.typing import NDArray
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
-from ambigp.io.messages import note, plural
+from ambigp.io.images.spacing import slice_spacing
+from ambigp.io.messages import inform, note, plural
 
 MAX_VALUES = 2**29
 """In one file: pixels × slices × channels, which is 2 GiB in single precision."""
@@ -32,12 +33,20 @@ class Stack(NamedTuple):
         alpha: Whether the file calls its last channel alpha.
         palette: The colours [N, 3] that the values index, if they do.
         named: Whether the file says which of its axes are slices and which are channels.
+        inverted: Whether the values were turned over, since the file shows zero as white.
+        has_lut: Whether the palette is ImageJ's look-up table, which only tints the display.
+        no_data: Shaped like the values: where they are the file's declared no-data value.
+        spacing: The distance between two slices in widths of a pixel, if the file gives it.
     """
 
     values: NDArray[Any]
     alpha: bool = False
     palette: NDArray[np.uint8] | None = None
     named: bool = True
+    inverted: bool = False
+    has_lut: bool = False
+    no_data: NDArray[np.bool_] | None = None
+    spacing: float | None = None
 
 
 def read_tiff(path: Path) -> Stack | None:
@@ -58,15 +67,35 @@ def read_tiff(path: Path) -> Stack | None:
         axes = "I" * bool(others) + first.axes
         orientation = page.tags.valueof("Orientation", 1)
         palette: Any = page.colormap if page.photometric == PHOTOMETRIC.PALETTE else None
-    if page.photometric == PHOTOMETRIC.MINISWHITE:
-        values = -values if values.dtype.kind == "f" else ~values
+        spacing = slice_spacing(file, path) if "Z" in axes else None
+        declared, has_lut = page.tags.valueof("GDAL_NODATA"), file.is_imagej
+    values = upright(_arranged(values, axes, path), orientation)
+    no_data = None if declared is None else _equal_to(values, float(declared.replace(",", ".")))
+    if inverted := page.photometric == PHOTOMETRIC.MINISWHITE:
+        values = turned_over(values)
     if palette is not None:  # of 16 bits, though some programs write 8
         palette = (palette.T >> (8 if palette.max() > 255 else 0)).astype(np.uint8)
         palette = np.pad(palette, ((0, max(256 - len(palette), 0)), (0, 0)))
     alpha = bool(page.extrasamples) and page.extrasamples[-1] in _ALPHA and "C" not in axes
     # Writing a bare array, tifffile may call its first axis channels, though it holds slices.
     named = not set(axes) & set(_UNNAMED) and axes not in ("SYX", "CYX")
-    return Stack(upright(_arranged(values, axes, path), orientation), alpha, palette, named)
+    return Stack(values, alpha, palette, named, inverted, has_lut, no_data, spacing)
+
+
+def turned_over(values: NDArray[Any]) -> NDArray[Any]:
+    """The values with light and dark exchanged. Doing it twice changes nothing."""
+    return -values if values.dtype.kind == "f" else ~values
+
+
+def _equal_to(values: NDArray[Any], declared: float) -> NDArray[np.bool_] | None:
+    """Where `values` hold a number that a header wrote as text; None if they never do."""
+    if math.isnan(declared):
+        equal = np.isnan(values)
+    elif values.dtype.kind == "f":  # the text may have fewer digits than the number
+        equal = np.isclose(values, np.float64(declared), rtol=2e-6, atol=0)
+    else:
+        equal = values == declared
+    return equal if equal.any() else None
 
 
 @contextmanager
@@ -112,7 +141,7 @@ def _arranged(values: NDArray[Any], axes: str, path: Path) -> NDArray[Any]:
         found = " and ".join(f"{values.shape[i]} along {axes[i]}" for i in slices)
         raise ValueError(f"it has {found}; save each time point or position as its own file")
     if slices and axes[slices[0]] == "T":
-        note(str(path), f"took its {values.shape[slices[0]]} time points for slices")
+        inform(str(path), f"took its {values.shape[slices[0]]} time points for slices")
     order = [*slices, axes.index("Y"), axes.index("X"), *channels]
     moved = np.moveaxis(values, order, range(len(order)))
     height, width = moved.shape[len(slices) :][:2]

@@ -101,19 +101,30 @@ KINDS = {
         "estimators.segment.segmenter:Segmenter",
         "recipe features edges num_learners pixels kernel inducing method random_state progress "
         "classes_ coding_ n_channels_ features_ learners_ smoothing_ unlabelled_ converged_",
-        added={"encoder_": None, "panel_": None, "vote_share_": None},
+        added={
+            "encoder_": None,
+            "panel_": None,
+            "vote_share_": None,
+            "spacing": None,
+            "warm_start": False,
+            "familiarity_": None,
+            "held_out_": None,
+            "held_out_images_": False,
+        },
         private="panel_",
     ),
     "Featuriser": Kind(
         "estimators.segment.featuriser:Featuriser",
         "value_range scaling",
-        added={"version": 1, "volumes": False, "projection": None},
+        added={"version": 1, "volumes": False, "projection": None, "spacing": None},
     ),
     "Panel": Kind(
         "estimators.segment.annotators:Panel",
         "names masks crowd accuracy confusion contested_accuracy",
     ),
-    "VoteShare": Kind("estimators.segment.calibration:VoteShare", "table power mixing"),
+    "Calibration": Kind("estimators.calibration:Calibration", "weights loss table"),
+    "Familiarity": Kind("estimators.segment.familiarity:Familiarity", "centres lengthscale radius"),
+    "PixelScores": Kind("estimators.segment.scores:Scores", "classes counts losses stated excess"),
     "Projection": Kind("estimators.segment.features.patches:Projection", "centre axes"),
     "Learner": Kind(
         "estimators.segment.bagging.ensemble:Learner", "draws failures stats", added={"fit": None}
@@ -126,6 +137,6 @@ KINDS = {
     "Smoothing": Kind(
         "models.crf.smoothing:Smoothing",
         "strength sharpness unary_weight own_weight smoothed_weight",
-        added={"contrast_dims": None, "average": "probabilities"},
+        added={"contrast_dims": None, "average": "probabilities", "spacing": 1.0},
     ),
 }

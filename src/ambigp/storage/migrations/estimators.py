@@ -1,5 +1,7 @@
 """Saved estimators of format version 1, in which prediction read the training data."""
 
+import numpy as np
+
 from ambigp.storage.nodes import Arrays, Node, Rewrite, add_array
 
 
@@ -13,16 +15,17 @@ def _classifier(node: Node, arrays: Arrays) -> None:
 
 
 def _segmenter(node: Node, arrays: Arrays) -> None:
-    """What turns a prediction into one of a vote has left the annotators' panel."""
+    """The power and the mixing that turned a prediction into one of a vote are a calibration."""
     if (panel := node["fitted"].get("panel_")) is None:
         return
     fields = panel["fields"]
+    pooled, mixing = arrays[fields["confusion"]["index"]][-1], fields.pop("mixing", 1.0)
     share = {
-        "table": add_array(arrays, arrays[fields["confusion"]["index"]][-1]),
-        "power": fields.pop("power", 1.0),
-        "mixing": fields.pop("mixing", 1.0),
+        "weights": add_array(arrays, np.array([fields.pop("power", 1.0)])),
+        "loss": 0.0,
+        "table": add_array(arrays, mixing * pooled + (1 - mixing) * np.eye(len(pooled))),
     }
-    node["fitted"]["vote_share_"] = {"kind": "VoteShare", "fields": share}
+    node["fitted"]["vote_share_"] = {"kind": "Calibration", "fields": share}
 
 
 def _encoder(node: Node, arrays: Arrays) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ambigp import __version__
+from ambigp.estimators.segment.bagging.mode import Mode
 from ambigp.estimators.segment.bagging.potentials import (
     Potentials,
     Prediction,
@@ -27,14 +28,15 @@ from ambigp.inference.runtime.compilation import is_array, numerics
 from ambigp.inference.runtime.workers import map_jobs
 from ambigp.models.crf.gpstruct import GPStruct
 from ambigp.models.crf.maps import FeatureMap, PixelData
+from ambigp.models.kernels import RBF
 
 
 class Job(NamedTuple):
-    """Everything that one learner depends on."""
+    """Everything that one learner depends on. Without a `method`, only its `Mode` is found."""
 
     model: GPStruct
     rows: PixelData
-    method: Method
+    method: Method | None
     num_draws: int
     seed: int
 
@@ -91,6 +93,13 @@ def train(jobs: Sequence[Job], store: Store | None = None, client: Any = None) -
 @numerics()
 def train_one(job: Job) -> Learner:
     """Fit one learner."""
+    if job.method is None:
+        f, num_classes = job.model.f, job.model.num_classes or 2
+        assert isinstance(f.kernel, RBF)
+        mode = Mode.found(
+            f.kernel, np.asarray(f.inducing), job.rows["X"], job.rows["y"], num_classes
+        )
+        return Learner([mode.potentials], () if mode.converged else ("no mode was found",), {})
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # `train` reports them all at once
         found = fit(job.model, **job.rows, method=job.method, seed=job.seed, progress=False)

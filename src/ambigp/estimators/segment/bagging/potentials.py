@@ -52,10 +52,14 @@ class Potentials(Immutable):
 
 
 class Prediction(NamedTuple):
-    """Class probabilities [*shape, K], and whether every run of TRW behind them converged."""
+    """Class probabilities [*shape, K], and whether every run of TRW behind them converged.
+
+    `strange` is the share of the pixels that are unlike those of the training images.
+    """
 
     probabilities: NDArray[np.float32]
     converged: bool
+    strange: float = 0.0
 
 
 def draw_potentials(

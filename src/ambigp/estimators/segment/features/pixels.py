@@ -1,6 +1,6 @@
 """Built-in pixel features: colour and texture at several scales, context, and position.
 
-A grey image gets 47 features, and one with C > 1 channels 45 + 5 C, so 60 for colour.
+A grey image gets 55 features, and one with C > 1 channels 53 + 5 C, so 68 for colour.
 They differ in scale, and some are constant for some images, so standardise them with care.
 """
 
@@ -24,14 +24,15 @@ from ambigp.estimators.segment.features.filters import (
     log_slopes,
     slope,
 )
-from ambigp.estimators.segment.features.shape import outlines, surroundings
+from ambigp.estimators.segment.features.shape import outlines, relief, surroundings
 
 WIDEST_BLUR = 8
 # How many rows away a pixel can affect a local feature: the widest blur, twice, of a slope.
 REACH = 2 * round(TRUNCATE * WIDEST_BLUR) + 1
-VERSION = 2
-"""Version 1 lacks the `outlines` and the `surroundings`."""
+VERSION = 3
+"""Version 2 lacks the `relief`, and version 1 the `outlines` and the `surroundings` too."""
 _RARE = 1e-3
+_APART = 2
 _FAINT = 4  # a range that is so many times narrower than another would be lost in it
 
 
@@ -62,6 +63,8 @@ def feature_strips(
         if version > 1:
             local += outlines(colour[:1], context.spread[:1])
             local += surroundings(colour, np.concatenate([texture[0], texture[2], texture[4]]))
+        if version > 2:
+            local += relief(colour[:1], context.spread[:1])
         maps = [m[:, top - first : rows.stop - first] for m in local]
         maps += [context.enlarged(rows, height, width), _position(rows, height, width)]
         yield rows, np.ascontiguousarray(np.moveaxis(np.concatenate(maps), 0, -1))
@@ -72,14 +75,32 @@ def find_value_range(images: Iterable[NDArray[np.float32]]) -> ValueRange:
 
     These are 0 and a power of two, which suits 0 to 1, 0 to 255 and 12 bits stored in 16. Values
     that are negative, or far from zero, get their own range with room on either side. A few hot
-    pixels do not count. Channels share a range if theirs are alike, as a photograph's are.
+    pixels do not count, nor does a fill value. Channels share a range if theirs are alike, as a
+    photograph's are.
     """
-    bounds = np.stack([_bounds(image.reshape(-1, image.shape[-1])) for image in images])
+    bounds = np.stack([_bounds(without_fill(x.reshape(-1, x.shape[-1]))) for x in images])
     lows, highs = bounds[:, 0].min(axis=0), bounds[:, 1].max(axis=0)
     shared = _range(lows.min(), highs.max())
     own = np.array([_range(low, high) for low, high in zip(lows, highs, strict=True)])
     is_faint = (_FAINT * np.ptp(own, axis=1) <= shared[1] - shared[0]) & (lows < highs)
     return (own[:, 0], own[:, 1]) if is_faint.any() else shared
+
+
+def without_fill(pixels: NDArray[np.float32]) -> NDArray[np.float32]:
+    """The `pixels` [n, C] but for those with a fill value, such as -9999, in any channel.
+
+    That is a channel's least or greatest value, where it lies much further from all the others
+    than those spread. Whether it marks a gap or a saturated object, it says nothing of their scale.
+    """
+    is_fill = np.zeros(len(pixels), bool)
+    for values in pixels.T:
+        for extreme in values.min(), values.max():
+            if len(others := values[values != extreme]):
+                low, high = float(others.min()), float(others.max())
+                gap = max(low - float(extreme), float(extreme) - high)
+                if 0 < _APART * (high - low) < gap:
+                    is_fill |= values == extreme
+    return pixels[~is_fill] if 0 < is_fill.sum() < len(pixels) else pixels
 
 
 def _bounds(pixels: NDArray[np.float32]) -> NDArray[np.float64]:

@@ -19,6 +19,7 @@ from ambigp.estimators.segment.features.filters import (
 )
 
 _OFFSET = 8  # rows
+_MOST_SLICES = 24  # that a blur reaches on either side
 
 
 def outlines(lightness: Maps, spread: Maps) -> Iterator[Maps]:
@@ -34,11 +35,29 @@ def outlines(lightness: Maps, spread: Maps) -> Iterator[Maps]:
         )
         yield np.asarray((level - (low + high) / 2) / (high - low + 0.3 * spread), np.float32)
     for sigma in 1, 2:
-        level = blur(lightness, sigma) * np.float32(4 * sigma**2) / spread
-        down, across = curvature(level, DOWN), curvature(level, ACROSS)
-        mean, gap = (down + across) / 2, (down - across) / 2
-        radius = np.hypot(gap, slope(slope(level, DOWN), ACROSS))
-        yield from (np.arcsinh(mean + radius), np.arcsinh(mean - radius))
+        yield from _curvatures(blur(lightness, sigma) * np.float32(4 * sigma**2) / spread)
+
+
+def relief(lightness: Maps, spread: Maps) -> Iterator[Maps]:
+    """The steepness of [1, H, W] at four scales, and its principal curvatures at the two widest.
+
+    All are taken after a blur and relative to the image's `spread`, so noise and brightness
+    change them little.
+    """
+    for sigma in 1, 2, 3.5, 7:
+        level = blur(lightness, sigma) / spread
+        steepness = np.sqrt(slope(level, DOWN) ** 2 + slope(level, ACROSS) ** 2)
+        yield np.log(sigma * steepness + 0.02)
+        if sigma > 2:
+            yield from _curvatures(level * np.float32(4 * sigma**2))
+
+
+def _curvatures(level: Maps) -> tuple[Maps, Maps]:
+    """The greater and the lesser eigenvalue of the Hessian of [1, H, W], compressed."""
+    down, across = curvature(level, DOWN), curvature(level, ACROSS)
+    mean, gap = (down + across) / 2, (down - across) / 2
+    radius = np.sqrt(gap**2 + slope(slope(level, DOWN), ACROSS) ** 2)
+    return np.arcsinh(mean + radius), np.arcsinh(mean - radius)
 
 
 def surroundings(colour: Maps, texture: Maps) -> Iterator[Maps]:
@@ -51,16 +70,23 @@ def surroundings(colour: Maps, texture: Maps) -> Iterator[Maps]:
         yield level.take(rows + offset, DOWN, mode="clip") - level
 
 
-def across_slices(volume: NDArray[np.float32], z: int, value_range: ValueRange) -> Maps:
-    """For slice `z` of [Z, H, W, C]: the colours blurred in three dimensions, and their change."""
+def across_slices(
+    volume: NDArray[np.float32], z: int, value_range: ValueRange, spacing: float = 1.0
+) -> Maps:
+    """For slice `z` of [Z, H, W, C]: the colours blurred in three dimensions, and their change.
+
+    The slices are `spacing` pixel widths apart, and the blurs are as deep as they are wide.
+    """
     maps = []
     for sigma in 1, 2.5:
-        steps = np.arange(-round(TRUNCATE * sigma), round(TRUNCATE * sigma) + 1)
-        weights = np.exp(-0.5 * (steps / sigma) ** 2, dtype=np.float32)
+        reach = min(round(TRUNCATE * sigma / spacing), _MOST_SLICES)
+        steps = np.arange(-reach, reach + 1)
+        weights = np.exp(-0.5 * (steps * spacing / sigma) ** 2, dtype=np.float32)
         mean = np.tensordot(weights / weights.sum(), volume.take(z + steps, 0, mode="clip"), 1)
         maps.append(blur(colour_space(mean, value_range)[1], 0.7 * sigma))
+    step = max(round(1 / spacing), 1)
     before, after = (
         blur(colour_space(each, value_range)[1][:1], 1)
-        for each in volume.take([z - 1, z + 1], 0, mode="clip")
+        for each in volume.take([z - step, z + step], 0, mode="clip")
     )
     return np.concatenate([*maps, np.minimum(before, after), np.maximum(before, after)])

@@ -1,0 +1,120 @@
+"""Choosing a `Smoothing`: the edges and their calibration with the least held-out log-loss."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ambigp.estimators.calibration import Calibration, Floats
+from ambigp.estimators.segment.search import descend
+from ambigp.inference.predict.smoothed import floored_log, log_marginals, smoothed
+from ambigp.models.crf.graph import Graph
+from ambigp.models.crf.maps import LabelMap
+from ambigp.models.crf.smoothing import Smoothing
+
+WEIGHTS = 0.02, 4.0
+"""The bounds of a calibration's weights. At zero, no class would be likelier than another."""
+
+_CHOICES = {
+    "sharpness": (0.0, 1.0, 4.0, 16.0),
+    "unary_weight": (1.0, 0.3, 0.1),
+    "strength": (0.75, 1.5, 3.0, 5.0),
+}
+_START = Smoothing(3.0, 1.0, 0.3)
+# The edges are searched for on every few parts, and then calibrated on all.
+_SEARCHED_PIXELS, _MOST_STEP = 35_000, 3
+_SCORED_VALUES = 200_000  # pixels × classes
+_PIXELS_PER_OBSERVATION = 32  # since neighbouring labels are far from independent
+
+
+class HeldOut(NamedTuple):
+    """Part of a training image, as predicted by a learner that did not see its labels.
+
+    Attributes:
+        logits: [n, K].
+        labels: [n], with -1 for pixels that are not to be scored.
+        graph: With the contrast of the whole image, cut to this part.
+        spacing: Of the image's slices.
+    """
+
+    logits: NDArray[np.float32]
+    labels: LabelMap
+    graph: Graph
+    spacing: float = 1.0
+
+    def field(self, smoothing: Smoothing) -> Graph:
+        """The graph of a `smoothing`'s Potts field."""
+        return smoothing._replace(spacing=self.spacing).sharpened(self.graph)
+
+    def probabilities(self, smoothing: Smoothing) -> NDArray[np.floating]:
+        """The prediction [n, K] under a `smoothing`."""
+        return smoothed(smoothing, self.field(smoothing), self.logits).probabilities
+
+
+def choose_smoothing(
+    held_out: Sequence[HeldOut], noise: Floats | None = None, *, edges: bool | Smoothing
+) -> Smoothing:
+    """The smoothing with the least log-loss. No edges is always a candidate.
+
+    Args:
+        held_out: The predictions to score.
+        noise: p(label | true class) as [K, K], if the labels are annotators' votes.
+        edges: Whether to search for edges; or an earlier choice, which is only calibrated again.
+    """
+    candidates = [Smoothing()]
+    if isinstance(edges, Smoothing):
+        candidates.append(edges)
+    elif edges:
+        pixels = sum(len(part.labels) for part in held_out)
+        step = min(math.ceil(pixels / _SEARCHED_PIXELS), _MOST_STEP)
+
+        def loss(smoothing: Smoothing) -> float:
+            return _calibration(smoothing, held_out[::step], noise).loss
+
+        candidates.append(descend(_START, _CHOICES, loss, "Choosing the edges"))
+    calibrations = {candidate: _calibration(candidate, held_out, noise) for candidate in candidates}
+    best = min(candidates, key=lambda candidate: calibrations[candidate].loss)
+    weights = calibrations[best].weights
+    return best._replace(own_weight=float(weights[0]), smoothed_weight=float(weights[1:].sum()))
+
+
+def choose_share(held_out: Sequence[HeldOut], smoothing: Smoothing, noise: Floats) -> Calibration:
+    """The calibration from log p(true class) to p(one annotator's vote).
+
+    The annotators' table of `noise` [K, K] spreads errors evenly, but people mostly err at
+    outlines, where the prediction is unsure too. So the table is only where the calibration starts.
+    """
+    scored, counts = _scored(held_out)
+    clean = np.concatenate([part.probabilities(smoothing) for part in held_out])[scored]
+    return Calibration.reported(floored_log(clean)[None], counts, noise, WEIGHTS)
+
+
+def soft_counts(labels: LabelMap, num_classes: int, out_of: int | None = None) -> Floats:
+    """Targets [n, K] for `labels` [n], which may be a sample `out_of` more.
+
+    As in Platt's scaling they are soft, so that few labels cannot buy certainty.
+    """
+    doubt = 1 / ((out_of or len(labels)) / _PIXELS_PER_OBSERVATION + 2)
+    return np.asarray((1 - doubt) * np.eye(num_classes)[labels] + doubt / num_classes)
+
+
+def _calibration(
+    smoothing: Smoothing, parts: Sequence[HeldOut], noise: Floats | None
+) -> Calibration:
+    """The weights of the learners' logits and, if there are edges, of the field's log-marginals."""
+    terms = [[part.logits for part in parts]]
+    if smoothing.strength:
+        terms.append([log_marginals(smoothing, p.field(smoothing), p.logits)[0] for p in parts])
+    scored, counts = _scored(parts)
+    sampled = [np.concatenate(term)[scored] for term in terms]
+    return Calibration.fitted(sampled, counts, bounds=WEIGHTS, table=noise)
+
+
+def _scored(parts: Sequence[HeldOut]) -> tuple[NDArray[np.intp], Floats]:
+    """A sample [n] of the labelled pixels of all the parts, and its `soft_counts` [n, K]."""
+    labels, num_classes = np.concatenate([part.labels for part in parts]), parts[0].logits.shape[1]
+    known = np.flatnonzero(labels >= 0)
+    scored = np.sort(np.random.default_rng(0).permutation(known)[: _SCORED_VALUES // num_classes])
+    return scored, soft_counts(labels[scored], num_classes, len(known))

@@ -1,0 +1,151 @@
+"""The training pixels that learners are dealt from, and the folds in which they are held out."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ambigp.estimators.segment.featuriser import Features, Featuriser, Source
+from ambigp.estimators.segment.inputs import TrainingData
+from ambigp.inference.runtime import progress
+from ambigp.models.crf.annotations import seated
+from ambigp.models.crf.graph import Graph, Indices
+from ambigp.models.crf.maps import LabelMap, PixelData
+from ambigp.models.crf.pseudo import neighbour_counts
+
+_TILES = 5  # along each side
+
+
+class Draw(NamedTuple):
+    """Some `pixels`, as flat indices, of the training image of this `number`, or of its copy."""
+
+    number: int
+    source: Source
+    pixels: Indices
+
+
+class Pool(NamedTuple):
+    """N labelled pixels.
+
+    Attributes:
+        columns: What `GPStruct` takes of them, by name, each with a row for every pixel.
+        labels: [N] their classes; with several annotators, one vote on each.
+        images: [N] the numbers of their images.
+        tiles: [N] the numbers of their tiles, for when images cannot be held out whole.
+    """
+
+    columns: PixelData
+    labels: Indices
+    images: Indices
+    tiles: Indices
+
+    @classmethod
+    def of(cls, data: TrainingData, features: Featuriser, draws: Sequence[Draw]) -> Self:
+        """The pixels of all `draws`, in order. One strip's features are in memory at a time."""
+        draws, parts = [draw for draw in draws if len(draw.pixels)], []
+        with progress.task("Computing features", len(draws)) as advance:
+            for number, source, pixels in draws:
+                mask, (distinct, places) = data.labels[number], np.unique_inverse(pixels)
+                counts = neighbour_counts(Graph(mask.shape), mask, distinct, len(data.classes))
+                parts.append(
+                    (
+                        features.at(source, pixels),
+                        np.stack(counts, axis=1, dtype=np.float32)[places],
+                        mask.flat[pixels].astype(np.int64),
+                        np.full(len(pixels), number),
+                        _tiles(pixels, mask.shape),
+                    )
+                )
+                advance(1, "")
+        X, neighbours, labels, images, tiles = map(np.concatenate, zip(*parts, strict=True))
+        columns = {"X": X, "y": labels, "neighbours": neighbours}
+        if data.annotations is not None:
+            columns |= seated([data.annotations[number].at(pixels) for number, _, pixels in draws])
+            columns["y"] = columns.pop("votes")
+        return cls(columns, labels, images, tiles)
+
+    @property
+    def X(self) -> Features:
+        """The features [N, D]."""
+        return np.asarray(self.columns["X"])
+
+    def take(self, rows: Indices) -> Self:
+        """The pool of some `rows`."""
+        columns = {name: values[rows] for name, values in self.columns.items()}
+        return type(self)(columns, self.labels[rows], self.images[rows], self.tiles[rows])
+
+    def rows(self, chosen: Indices) -> PixelData:
+        """The data of a learner that gets the `chosen` rows."""
+        return {
+            name: values[chosen].astype(float) if values.dtype.kind == "f" else values[chosen]
+            for name, values in self.columns.items()
+        }
+
+
+def draw_pixels(
+    labels: Sequence[LabelMap], sources: Sequence[Source], size: int, rng: np.random.Generator
+) -> list[Draw]:
+    """About `size` of the labelled pixels, or all of them, from each image in proportion."""
+    counts = [int(np.sum(mask >= 0)) for mask in labels]
+    share, draws = size / sum(counts), []
+    for number, (mask, count) in enumerate(zip(labels, counts, strict=True)):
+        wanted = min(math.ceil(share * count), count)
+        pixels = rng.choice(np.flatnonzero(mask >= 0), wanted, replace=False)
+        draws.append(Draw(number, sources[number], pixels))
+    return draws
+
+
+class Folds(NamedTuple):
+    """A split of the training pixels, in which each fold is predicted from the others.
+
+    The pixels of one image are far from independent, so folds are whole images. They are tiles only
+    where that cannot be: with one image, or with each class drawn in an image of its own.
+
+    Attributes:
+        of_images: [images] the fold of each, or None for tiles.
+        knows: [folds, K] which classes the pixels outside each fold hold. Only those can be scored
+            in the fold. A row is all False if there are fewer than two, or nothing to score.
+    """
+
+    of_images: Indices | None
+    knows: NDArray[np.bool_]
+
+    @classmethod
+    def of(cls, pool: Pool, num_images: int, num_classes: int, count: int) -> Self | None:
+        """`count` folds of a shuffled pool; None if too little is labelled."""
+        images, first_rows = np.unique(pool.images, return_index=True)
+        by_image = np.zeros(num_images, np.intp)
+        by_image[images[np.argsort(first_rows)]] = np.arange(len(images)) % count
+        for of_images in by_image, None:
+            holds = np.zeros((count, num_classes), bool)
+            holds[cls(of_images, holds).of_rows(pool), pool.labels] = True
+            knows = holds.sum(axis=0) > holds
+            knows[(knows.sum(axis=1) < 2) | ~(knows & holds).any(axis=1)] = False
+            if (knows & holds).any(axis=0).sum() >= 2:
+                return cls(of_images, knows)
+        return None
+
+    @property
+    def used(self) -> Indices:
+        """The numbers of the folds that can be scored."""
+        return np.flatnonzero(self.knows.any(axis=1))
+
+    def of_rows(self, pool: Pool) -> Indices:
+        """The fold [N] of each of a pool's pixels."""
+        if self.of_images is None:
+            return pool.tiles % len(self.knows)
+        return self.of_images[pool.images]
+
+    def at(self, image: int, pixels: Indices, shape: tuple[int, ...]) -> Indices:
+        """The folds [n] of some `pixels` [n] of the image of this number and `shape`."""
+        if self.of_images is None:
+            return _tiles(pixels, shape) % len(self.knows)
+        return np.full(len(pixels), self.of_images[image])
+
+
+def _tiles(pixels: Indices, shape: tuple[int, ...]) -> Indices:
+    """Numbers for the tiles of an image, or of every slice alike. Neighbours differ by 1 or 2."""
+    *_, row, column = np.unravel_index(pixels, shape)
+    return np.asarray(2 * (row * _TILES // shape[-2]) + column * _TILES // shape[-1])
