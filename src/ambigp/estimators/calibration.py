@@ -18,8 +18,8 @@ from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, NDArray
-from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax, softmax
 
 type Floats = NDArray[np.float64]
@@ -90,7 +90,9 @@ class Calibration(NamedTuple):
 
         start = np.clip(np.zeros(len(logits)), *bounds)
         limits = [bounds] * len(logits)
-        best = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=limits, tol=1e-7).x
+        best = scipy.optimize.minimize(
+            objective, start, jac=True, method="L-BFGS-B", bounds=limits, tol=1e-7
+        ).x
         loss, q, classes = scored(best)
         if precision:
             loss += _optimism(logits, classes, q, precision, np.asarray(repeats, float))
@@ -129,7 +131,7 @@ class Calibration(NamedTuple):
         def loss(log_temperature: float) -> float:
             return -float(np.vdot(shares, np.log(predict(np.exp(log_temperature)) + _TINY)))
 
-        best = minimize_scalar(loss, bounds=np.log(bounds), options={"xatol": 0.02})
+        best = scipy.optimize.minimize_scalar(loss, bounds=np.log(bounds), options={"xatol": 0.02})
         return cls(np.exp([-best.x]), float(best.fun))
 
     @property
