@@ -15,6 +15,7 @@ NAMES = (
     "raw",
     "denoising",
     "segmentation",
+    "microscopy",
     "masks",
     "chains",
     "inference",

@@ -10,6 +10,7 @@ from scipy.ndimage import gaussian_filter
 from ambigp.io.images.files import read_labelled
 
 _SCRIBBLED_ROWS = slice(8, None, 16)
+_SCRIBBLED_SLICES = [0, 2]  # of the ten in membranes, to which its scribbles belong
 
 
 class Labelled(NamedTuple):
@@ -34,6 +35,14 @@ class Outlined(NamedTuple):
     image: NDArray[Any]
     crowd: NDArray[np.bool_]
     gold: NDArray[np.bool_]
+
+
+class Membranes(NamedTuple):
+    """Slices to train on, with scribbles or with full masks, and named sets to test on."""
+
+    scribbled: Labelled
+    masked: Labelled
+    tests: dict[str, Labelled]
 
 
 def labelled(data: Path | None, name: str, fold: int, seed: int) -> Split:
@@ -104,6 +113,30 @@ def scribbled(data: Path | None, name: str, seed: int) -> tuple[list[Any], list[
     for drawn, each in zip(scribbles, labels, strict=True):
         drawn[_SCRIBBLED_ROWS] = np.asarray(each)[_SCRIBBLED_ROWS]
     return images, scribbles
+
+
+def membranes(data: Path | None, seed: int) -> Membranes:
+    """The ten slices of images/membranes/data.npz: four to train on, two like them, four noisier.
+
+    In its `scribbles`, 0 is unlabelled, 1 is membrane and 2 is the rest. Without `data`, the slices
+    and the scribbles are simulated.
+    """
+    if data is None:
+        labels = (np.abs(_fields((10, 64, 64), seed)) < 0.02).astype(np.int8)
+        noise = np.repeat([0.05, 0.085], [6, 4])[:, None, None]
+        images = np.random.default_rng(seed).normal(0.6 - 0.2 * labels, noise)
+        scribbles = np.zeros_like(labels[_SCRIBBLED_SLICES])
+        scribbles[:, _SCRIBBLED_ROWS] = 2 - labels[_SCRIBBLED_SLICES, _SCRIBBLED_ROWS]
+    else:
+        names = "images", "labels", "scribbles"
+        arrays = _read(data / "images" / "membranes" / "data.npz", *names)
+        images, labels, scribbles = (arrays[name] for name in names)
+    whole = Labelled(images, labels)
+    return Membranes(
+        Labelled(images[_SCRIBBLED_SLICES], np.array([-1, 1, 0])[scribbles]),
+        whole.take(slice(4)),
+        {"like slices": whole.take(slice(4, 6)), "noisier slices": whole.take(slice(6, None))},
+    )
 
 
 def _fields(shape: tuple[int, ...], seed: int) -> NDArray[np.float64]:

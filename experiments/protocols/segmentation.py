@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from ambigp.diagnostics.plots import panels
 from ambigp.experiments.data.images import Split, labelled
 from ambigp.experiments.protocols.images import scores
+from ambigp.experiments.protocols.images.forest_features import as_posteriors
 from ambigp.experiments.protocols.images.methods import METHODS, PRETRAINED, Effort
 from ambigp.experiments.runner import Report, require_known
 from ambigp.experiments.runs import Results, Run
@@ -20,6 +21,7 @@ class Settings:
 
     Attributes:
         images: A folder of images/.
+        features: "built-in", or "forest" for a random forest's posteriors, as in the paper.
         sizes: Numbers of training images. The first is tested on all `folds`, the rest on one.
         test: The most test images in a fold.
         once: Methods that run only at the first size, on the first fold.
@@ -27,6 +29,7 @@ class Settings:
     """
 
     images: str = "stanford_background"
+    features: str = "built-in"
     sizes: tuple[int, ...] = (50, 25, 572)
     folds: tuple[int, ...] = (0, 1, 2, 3, 4)
     test: int = 1000
@@ -44,14 +47,17 @@ QUICK = Settings(sizes=(6,), folds=(0,), test=3, learners=3, pixels=500, steps=3
 
 def plan(settings: Settings, data: Path | None) -> list[Run]:
     require_known("methods", settings.methods, METHODS)
+    require_known("features", (settings.features,), ("built-in", "forest"))
     amounts = settings.learners, settings.pixels, settings.steps, settings.small, settings.seed
-    effort = Effort("built-in", ("table", "contrast"), *amounts)
+    is_forest = settings.features == "forest"
+    effort = Effort("given" if is_forest else "built-in", ("table", "contrast"), *amounts)
     cases = [(size, fold) for size in settings.sizes[:1] for fold in settings.folds]
     cases += [(size, fold) for size in settings.sizes[1:] for fold in settings.folds[:1]]
     runs = []
     for size, fold in cases:
         train, test = labelled(data, settings.images, fold, settings.seed)
         split = Split(train.take(slice(size)), test.take(slice(settings.test)))
+        split = as_posteriors(split, settings.seed) if is_forest else split
         name = settings.images if data else "simulated"
         labels = {"images": name, "train_images": len(split.train.images), "fold": fold}
         runs += [

@@ -86,6 +86,15 @@ def test_segmentation(tmp_path):
 
 
 @pytest.mark.slow
+def test_microscopy(tmp_path):
+    summary = quick("microscopy", tmp_path).set_index(["test", "method"])
+    assert len(summary) == 2 * 2
+    assert (summary["iou"] > 0.6).all()
+    seconds = pd.read_csv(tmp_path / "seconds.csv")
+    assert {"fit", "refit", "predict a million voxels"} <= set(seconds["step"])
+
+
+@pytest.mark.slow
 def test_masks(tmp_path):
     iou = quick("masks", tmp_path).query("set == 'all'").set_index("method")["iou"]
     assert iou["annotators"] > iou["majority"] > 0.6

@@ -108,7 +108,9 @@ def examples(runs: dict[str, dict[str, NDArray[Any]]]) -> Figure:
     classes, (count, height, width) = first["examples"].shape[-1], first["labels"].shape
     style: Any = {"cmap": "gray", "vmin": 0, "vmax": 1}
     style = style if classes == 2 else {"cmap": "tab10", "vmin": -0.5, "vmax": max(9.5, classes)}
-    rows = {"input": first["images"], "truth": np.ma.masked_less(first["labels"], 0)}
+    is_picture = first["images"].shape[3:] in ((), (1,), (3,))
+    inputs = first["images"] if is_picture else first["images"][..., 0]
+    rows = {"input": inputs, "truth": np.ma.masked_less(first["labels"], 0)}
     for name, arrays in runs.items():
         probabilities = arrays["examples"].astype(float)
         rows[name] = probabilities[..., 1] if classes == 2 else probabilities.argmax(axis=-1)
