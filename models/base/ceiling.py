@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from jax.typing import ArrayLike
 from numpyro.primitives import Messenger
 
 CEILING = "ambigp_ceiling"
@@ -16,7 +17,7 @@ class Ceiling(Messenger):
     model is called from inside another.
     """
 
-    def __init__(self, name: str, ceiling: Any) -> None:
+    def __init__(self, name: str, ceiling: ArrayLike) -> None:
         super().__init__()
         self.name, self.ceiling = name, ceiling
 

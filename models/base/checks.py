@@ -1,4 +1,8 @@
-"""Checks of the data that models are called with."""
+"""Checks of the data that models are called with.
+
+Each `as_...` function returns its argument in a standard form, or raises an error that calls the
+argument by `name`.
+"""
 
 from collections.abc import Sized
 from typing import Any
@@ -14,7 +18,11 @@ type AnyArray = jax.Array | NDArray[Any]
 
 
 def as_matrix(values: ArrayLike, name: str) -> Any:
-    """Finite floats [N, D] from `values` [N, D] or [N]. Traced values are only reshaped."""
+    """`values` [N, D] or [N] as a matrix of finite floats, [N, D] or [N, 1].
+
+    A JAX array stays one. While JAX traces it, there are no numbers to look at, so only its shape
+    is checked.
+    """
     if isinstance(values, jax.Array):
         values = values.astype(float)
     else:
@@ -35,7 +43,7 @@ def as_matrix(values: ArrayLike, name: str) -> Any:
 
 
 def _as_floats(values: ArrayLike) -> NDArray[np.float64]:
-    """Floats, with NaN for a missing time, which NumPy would cast to -2⁶³."""
+    """`values` as floats, with NaN for a missing date or time, which NumPy would cast to -2⁶³."""
     floats = np.asarray(values, dtype=float)
     if np.asarray(values).dtype.kind in "mMO":
         return np.where(floats == np.iinfo(np.int64).min, np.nan, floats)
@@ -43,7 +51,7 @@ def _as_floats(values: ArrayLike) -> NDArray[np.float64]:
 
 
 def as_integers(values: ArrayLike, name: str, ndim: int, lowest: int) -> NDArray[np.int64]:
-    """`values` as int64; they must have `ndim` axes, and be whole and at least `lowest`."""
+    """`values` as int64. They must have `ndim` axes, and be whole numbers of at least `lowest`."""
     array = np.asarray(values)
     if array.ndim != ndim:
         raise ValueError(f"{name} must have {ndim} axes, but has shape {list(array.shape)}")
@@ -59,7 +67,7 @@ def as_integers(values: ArrayLike, name: str, ndim: int, lowest: int) -> NDArray
 
 
 def as_labels(y: ArrayLike) -> NDArray[np.int64]:
-    """Class indices [N] from indices, booleans or ±1."""
+    """Labels `y` [N] as class numbers from 0. Booleans and ±1 become 0 and 1."""
     y = np.asarray(y)
     if y.dtype.kind in "if" and np.isin(y, (-1, 1)).all():
         y = y > 0
@@ -67,15 +75,25 @@ def as_labels(y: ArrayLike) -> NDArray[np.int64]:
 
 
 def require_same_length(**arrays: Sized | None) -> None:
-    """Refuse arrays that do not all have a row for each item."""
+    """Refuse `arrays` of different lengths, naming them by their keywords. None is skipped."""
     lengths = {name: len(array) for name, array in arrays.items() if array is not None}
     if len(set(lengths.values())) > 1:
-        found = ", ".join(f"{name} has {length}" for name, length in lengths.items())
-        raise ValueError(f"each argument needs one row for each item, but {found}")
+        listing = ", ".join(f"{name} has {length}" for name, length in lengths.items())
+        raise ValueError(f"each argument needs one row for each item, but {listing}")
+
+
+def require_known_annotators(num_annotators: int | None, num_seen: int) -> None:
+    """Refuse data that number `num_seen` annotators, if the model was told of fewer."""
+    if num_annotators and num_seen > num_annotators:
+        raise ValueError(f"the model has {num_annotators} annotators, the data {num_seen}")
 
 
 def as_list(stack: Any, name: str) -> list[Any]:
-    """The arrays in a stack or a list of them, of which there must be some."""
+    """The arrays in a `stack`, which is a list of them or one array with an extra first axis.
+
+    An empty stack is refused, and so are strings and dicts, although Python could iterate over
+    them.
+    """
     try:
         items = list(stack)
     except TypeError:
@@ -88,7 +106,7 @@ def as_list(stack: Any, name: str) -> list[Any]:
 
 
 def as_real(values: ArrayLike, name: str) -> NDArray[Any]:
-    """An array of booleans, integers or floats, in its own dtype."""
+    """`values` as an array of booleans, integers or floats, without a change of dtype."""
     try:
         array = np.asarray(values)
     except ValueError:

@@ -10,7 +10,12 @@ from numpyro.distributions import Distribution
 
 
 class Immutable(eqx.Module):
-    """An Equinox module that prints briefly, and that equals only itself, as a function does."""
+    """A frozen dataclass that JAX can trace through, as its fields are the children of a pytree.
+
+    It differs from a plain Equinox module in two ways. It equals only itself, as a function does,
+    so it can be hashed even when it holds arrays. And its `repr` is short: fields at their defaults
+    are left out, and large arrays are shown by their shapes.
+    """
 
     __eq__ = object.__eq__
     __hash__ = object.__hash__

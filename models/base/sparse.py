@@ -5,18 +5,24 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import NDArray
 from scipy import sparse
 
 from ambigp.models.base.immutable import Immutable
 
 
 class SparseRows(Immutable):
-    """A matrix [N, D] as a few entries in each row, beside the columns that most rows fill.
+    """A sparse matrix [N, D], held in dense arrays of fixed shapes, as JAX needs.
+
+    The F columns that are non-zero in more than half of the rows are stored in full. The other
+    entries are listed row by row, and each list is padded with zeros to the longest one's length R.
 
     Attributes:
-        columns, values: [N, R], the entries. Rows with fewer are padded with zeros.
-        full_columns: [F], and `full` [N, F], their values.
-        width: D.
+        columns: [N, R], the column of each listed entry.
+        values: [N, R], the value of each listed entry.
+        full_columns: [F], the numbers of the columns that are stored in full.
+        full: [N, F], those columns.
+        width: D, the number of columns.
 
     Example:
         >>> rows = SparseRows.of(sparse.csr_array([[0, 2, 1], [3, 0, 1], [0, 0, 1]]))
@@ -31,27 +37,32 @@ class SparseRows(Immutable):
     width: int
 
     @classmethod
-    def of(cls, matrix: Any) -> Self:
-        """From a SciPy matrix."""
+    def of(cls, matrix: sparse.sparray | sparse.spmatrix) -> Self:
+        """The rows of a SciPy sparse matrix, which is left unchanged."""
         matrix = sparse.csr_array(matrix, dtype=float, copy=True)
         matrix.sum_duplicates()
         matrix.eliminate_zeros()
-        size, width = matrix.shape
+        num_rows, width = matrix.shape
+
+        # Move the common columns out of the matrix, into `full`.
         used, uses = np.unique(matrix.indices, return_counts=True)
-        full_columns = used[2 * uses > size]
-        full, is_full = np.zeros((size, len(full_columns))), np.isin(matrix.indices, full_columns)
-        rows = np.repeat(np.arange(size, dtype=np.int32), np.diff(matrix.indptr))[is_full]
+        full_columns = used[2 * uses > num_rows]
+        full = np.zeros((num_rows, len(full_columns)))
+        is_full = np.isin(matrix.indices, full_columns)
+        rows = np.repeat(np.arange(num_rows, dtype=np.int32), np.diff(matrix.indptr))[is_full]
         full[rows, np.searchsorted(full_columns, matrix.indices[is_full])] = matrix.data[is_full]
         matrix.data[is_full] = 0
         matrix.eliminate_zeros()
-        counts = np.diff(matrix.indptr)
-        filled = np.arange(max(counts.max(), 1)) < counts[:, None]
+
+        # List the entries that remain.
+        row_lengths = np.diff(matrix.indptr)
+        filled = np.arange(max(row_lengths.max(), 1)) < row_lengths[:, None]
         columns, values = np.zeros(filled.shape, np.int32), np.zeros(filled.shape)
         columns[filled], values[filled] = matrix.indices, matrix.data
         return cls(columns, values, full_columns, full, int(width))
 
     def to_scipy(self) -> sparse.csr_array:
-        """The inverse of `of`."""
+        """The same matrix [N, D] in SciPy's form."""
         columns = np.hstack([self.columns, np.broadcast_to(self.full_columns, self.full.shape)])
         starts = np.arange(len(self) + 1) * columns.shape[1]
         values = np.hstack([self.values, self.full])
@@ -72,7 +83,10 @@ class SparseRows(Immutable):
         )
 
     def __matmul__(self, weights: Any) -> Any:
-        """With [D] or [D, K]. SciPy does it if no JAX array takes part, which is far quicker."""
+        """The product [N] or [N, K] with `weights` [D] or [D, K].
+
+        If no JAX array takes part, SciPy computes it, which is far quicker.
+        """
         if _namespace(self.columns, self.values, weights) is np:
             starts = np.arange(len(self) + 1) * self.columns.shape[1]
             entries = sparse.csr_array(
@@ -82,29 +96,36 @@ class SparseRows(Immutable):
         weights = jnp.asarray(weights)
 
         def add(total: Array, entry: tuple[Array, Array]) -> tuple[Array, None]:
-            return total + (entry[1] * weights[entry[0]].T).T, None
+            column, value = entry  # one entry of every row, each [N]
+            return total + (value * weights[column].T).T, None
 
         full = jnp.matmul(self.full, weights[self.full_columns], precision="highest")
         return lax.scan(add, full, (self.columns.T, self.values.T))[0]
 
-    def __mul__(self, factor: Any) -> Self:
+    def __mul__(self, factor: float | Array) -> Self:
         return self.replace(values=factor * self.values, full=factor * self.full)
 
     def __pow__(self, power: int) -> Self:
         return self.replace(values=self.values**power, full=self.full**power)
 
     def squared_norms(self) -> Any:
-        """Of the rows, [N]."""
+        """Each row's sum of squares, [N]."""
         return (self.values**2).sum(axis=1) + (self.full**2).sum(axis=1)
 
-    def used_columns(self) -> Any:
-        """The sorted columns that are not all zero."""
+    def used_columns(self) -> NDArray[np.integer]:
+        """The sorted numbers of the columns that are not all zero."""
         return np.union1d(np.asarray(self.columns)[np.asarray(self.values) != 0], self.full_columns)
 
     def split(self, used: Any) -> tuple[Self, Self]:
-        """The matrix [N, M] of the sorted columns `used` [M], and itself with zeros in those."""
+        """Separate the columns `used` [M], which are sorted, from the others.
+
+        Returns:
+            The matrix [N, M] of those columns alone, and the matrix [N, D] with zeros in their
+            place.
+        """
 
         def parts(columns: Any, values: Any) -> tuple[Any, Any, Any]:
+            """The entries' positions in `used`, their values inside it, and those outside it."""
             xp = _namespace(used, columns)
             places = xp.minimum(xp.searchsorted(used, columns), len(used) - 1)
             inside = values * (xp.asarray(used)[places] == columns)
@@ -116,11 +137,12 @@ class SparseRows(Immutable):
         return inside, self.replace(values=other_values, full=other_full)
 
     def folded(self, width: int) -> Self:
-        """The matrix in which each column is added to the one at its number modulo `width`."""
+        """A narrower matrix [N, width], in which column j is added to column j modulo `width`."""
         return type(self)(
             self.columns % width, self.values, self.full_columns % width, self.full, width
         )
 
 
-def _namespace(*arrays: Any) -> Any:
-    return np if all(isinstance(each, np.ndarray) for each in arrays) else jnp
+def _namespace(*arrays: object) -> Any:
+    """The module `numpy` if all the `arrays` are NumPy's, and otherwise `jax.numpy`."""
+    return np if all(isinstance(array, np.ndarray) for array in arrays) else jnp

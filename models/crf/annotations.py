@@ -1,4 +1,9 @@
-"""Several people's labels for one structure, checked, and seated for the likelihood."""
+"""Several people's labels for one structure, checked, and arranged for the likelihood.
+
+The likelihood takes the votes of all nodes as one array [n, R], whose columns are called *seats*.
+If one structure had very many annotators, it would widen that array for all. So the seats may be
+limited, and the votes that get none are listed apart, as in `ambigp.models.annotators.panels`.
+"""
 
 import math
 from collections import Counter
@@ -14,15 +19,15 @@ from ambigp.models.crf.graph import Indices
 from ambigp.models.crf.maps import UNKNOWN, as_shaped
 
 _FEWEST_SEATS = 16  # panels up to this size are never cut
-_ROOM = 3  # seats for each annotation, beyond that
+_ROOM = 3  # beyond that, the seats are at most this many times the mean panel
 
 
 class Annotations(NamedTuple):
     """What R people said of one structure's n nodes, with -1 where they said nothing.
 
     Attributes:
-        votes: [n, R].
-        annotators: [R], whose each column is. One annotator may have several.
+        votes: [n, R], with a column for each labelling of the structure.
+        annotators: [R], who made each column. One annotator may have made several.
         gold: [n], trusted labels.
     """
 
@@ -36,11 +41,16 @@ class Annotations(NamedTuple):
         return np.maximum(self.votes.max(axis=1, initial=UNKNOWN), self.gold)
 
     def at(self, nodes: Indices | slice) -> "Annotations":
+        """The annotations of only some `nodes`."""
         return Annotations(self.votes[nodes], self.annotators, self.gold[nodes])
 
 
 def checked_annotations(y: Any, shapes: Sequence[tuple[int, ...]]) -> list[Annotations]:
-    """For each of the `shapes`: a dict from annotator to a map or a stack of maps, or one map."""
+    """A user's `y` as the annotations of structures with these `shapes`.
+
+    Each element of `y` is either a dict from an annotator's number to a label map or a stack of
+    maps, or a single map of trusted labels.
+    """
     items = as_list(y, "y")
     if len(items) != len(shapes):
         raise ValueError(f"X has {len(shapes)} elements, but y has {len(items)}")
@@ -48,14 +58,17 @@ def checked_annotations(y: Any, shapes: Sequence[tuple[int, ...]]) -> list[Annot
 
 
 def as_ballots(annotations: Sequence[Annotations]) -> Ballots:
-    """The votes and the gold labels of some structures, whose nodes are numbered through."""
+    """Some structures' votes and gold labels as `Ballots`, whose items are all their nodes."""
     node, annotator, answer, _ = unseated(annotations, 0).T
     gold = np.concatenate([structure.gold for structure in annotations], dtype=np.intp)
     return Ballots(node, annotator, answer, gold=gold, weight=np.ones(len(gold)))
 
 
 def anonymous_annotator(annotations: Sequence[Annotations]) -> int | None:
-    """The number under which most labels of one structure are stacked, if any are."""
+    """The number that stands for anonymous annotators, or None if there seems to be none.
+
+    That is the number which most often labels one structure more than once.
+    """
     repeats = Counter[int]()
     for structure in annotations:
         numbers = structure.annotators.tolist()
@@ -64,55 +77,67 @@ def anonymous_annotator(annotations: Sequence[Annotations]) -> int | None:
 
 
 def _checked(item: Any, shape: tuple[int, ...], name: str) -> Annotations:
+    """One structure's element of `y`, whose maps must have that `shape`."""
     size, annotators, maps = math.prod(shape), [], []
     gold = np.full(size, UNKNOWN, np.int32)
     if not isinstance(item, Mapping):
         item, gold = {}, as_shaped(item, shape, name).ravel()
-    for annotator, given in item.items():
+    for annotator, labels in item.items():
         if not (isinstance(annotator, int | np.integer) and annotator >= 0):
             raise ValueError(
                 f"{name} has the annotator {annotator!r}; the model takes numbers from 0, and "
                 "Tagger and Segmenter take names"
             )
-        own = as_real(given, label := f"{name}[{annotator}]")
-        for each in own if own.shape[1:] == shape else [own]:
+        entry_name = f"{name}[{annotator}]"
+        array = as_real(labels, entry_name)
+        is_stack = array.shape[1:] == shape
+        for label_map in array if is_stack else [array]:
             annotators.append(annotator)
-            maps.append(as_shaped(each, shape, label).ravel())
+            maps.append(as_shaped(label_map, shape, entry_name).ravel())
     votes = np.array(maps, np.int32).reshape(len(maps), size).T
     return Annotations(votes, np.array(annotators, np.intp), gold)
 
 
 def seated(annotations: Sequence[Annotations], seats: int | None = None) -> dict[str, Any]:
-    """The `votes` and `annotators` [n, R] of all their nodes, and `gold` [n] if there is any.
+    """The `votes` and `annotators` [n, R] of all the structures' nodes, and any `gold` [n].
 
-    R is `seats`, which may leave some annotations out; by default, there is room for all.
+    R is `seats`, and a structure's columns beyond that are left for `unseated`. By default there
+    is room for all.
     """
-    seats = seats or max(1, *(len(each.annotators) for each in annotations))
-    gold = np.concatenate([each.gold for each in annotations])
+    seats = seats or max(1, *(len(structure.annotators) for structure in annotations))
+    gold = np.concatenate([structure.gold for structure in annotations])
     votes, annotators = np.full((2, len(gold), seats), UNKNOWN, np.int32)
     first = 0
-    for each in annotations:
-        own = each.votes[:, :seats]
-        place = slice(first, first := first + len(own)), slice(own.shape[1])
-        votes[place], annotators[place] = own, np.where(own >= 0, each.annotators[:seats], UNKNOWN)
+    for structure in annotations:
+        block = structure.votes[:, :seats]
+        rows, columns = slice(first, first + len(block)), slice(block.shape[1])
+        votes[rows, columns] = block
+        annotators[rows, columns] = np.where(block >= 0, structure.annotators[:seats], UNKNOWN)
+        first += len(block)
     return {"votes": votes, "annotators": annotators} | ({"gold": gold} if any(gold >= 0) else {})
 
 
 def enough_seats(annotations: Sequence[Annotations]) -> int:
-    """So many that few annotations are left out, and one that everybody made widens no others."""
-    panels = [len(each.annotators) for each in annotations]
-    return max(1, min(max(panels), max(_FEWEST_SEATS, math.ceil(_ROOM * np.mean(panels)))))
+    """A number of seats that fits most structures' panels, but not one far above the mean."""
+    panel_sizes = [len(structure.annotators) for structure in annotations]
+    return max(
+        1, min(max(panel_sizes), max(_FEWEST_SEATS, math.ceil(_ROOM * np.mean(panel_sizes))))
+    )
 
 
 def unseated(annotations: Sequence[Annotations], seats: int) -> Indices:
-    """[W, 4]: for each vote left out, its node, annotator and answer, and the answer before it."""
-    first, found = 0, [np.zeros((0, 4), np.intp)]
+    """The W votes that `seated` leaves out with so many `seats`, as [W, 4].
+
+    Each row holds the node, the annotator, the answer, and the answer in the same column at the
+    node before, which is -1 at a structure's first node.
+    """
+    first, blocks = 0, [np.zeros((0, 4), np.intp)]
     for votes, annotators, _ in annotations:
         node, column = np.nonzero(votes[:, seats:] >= 0)
         column += seats
         previous = np.where(node > 0, votes[node - 1, column], UNKNOWN)
-        found.append(
+        blocks.append(
             np.column_stack([first + node, annotators[column], votes[node, column], previous])
         )
         first += len(votes)
-    return np.concatenate(found)
+    return np.concatenate(blocks)

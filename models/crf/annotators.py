@@ -30,6 +30,7 @@ from ambigp.models.annotators.em.solver import find_mode
 from ambigp.models.annotators.model import Annotators
 from ambigp.models.annotators.panels import Panels
 from ambigp.models.annotators.tables import Tables
+from ambigp.models.base.checks import require_known_annotators
 from ambigp.models.base.immutable import is_concrete
 from ambigp.models.crf.annotations import (
     Annotations,
@@ -110,14 +111,19 @@ class GPStructAnnotators(GPStruct):
         return np.asarray(softmax(np.asarray(self._log_tables(sites), float), axis=-1))
 
     def observations(self, structures: Sequence[Structure]) -> Any:
-        return seated([each.observed for each in structures]) | self._chain_starts(structures)
+        """The votes on all the nodes of some `structures`, and who gave them, for `evidence`."""
+        annotations = [structure.observed for structure in structures]
+        return seated(annotations) | self._chain_starts(structures)
 
     def evidence(self, sites: Mapping[str, Any], observed: Any) -> Array:
-        who = {name: array for name, array in observed.items() if name != "votes"}
-        return Reporters(self._log_tables(sites), **who).evidence(observed["votes"])
+        panels = {name: array for name, array in observed.items() if name != "votes"}
+        return Reporters(self._log_tables(sites), **panels).evidence(observed["votes"])
 
     def noise(self, sites: Mapping[str, Any], target: str | None) -> NDArray[np.float64] | None:
-        """The "share" is the chance that an annotator, picked at random, gives each class."""
+        """p(the `target` | the true class) as [K, K], or None if they are the same.
+
+        The "share" is the chance that an annotator, picked at random, gives each class.
+        """
         if target != "share":
             return super().noise(sites, target)
         if self.runs:
@@ -125,6 +131,7 @@ class GPStructAnnotators(GPStruct):
         return np.asarray(self.confusion(sites).mean(axis=0))
 
     def starts(self, data: dict[str, Any]) -> list[dict[str, Any]]:
+        """One start for the tables that are learned: their mode given the votes alone."""
         if self.fixed_tables is not None:
             return []
         votes = data["y"]
@@ -154,28 +161,32 @@ class GPStructAnnotators(GPStruct):
         return beside_gp.gp_tables(self.variation, self.num_annotators or 1, classes, contexts)
 
     def _log_tables(self, sites: Mapping[str, Any]) -> Array:
+        """The logarithm of the tables at the `sites`, in the shape that `confusion` describes."""
         if self.fixed_tables is not None:
             return jnp.log(self.fixed_tables)
         log_tables = beside_gp.log_tables(self._tables, sites)
         return log_tables if self.runs else log_tables[:, 0]
 
-    def _reporters(self, **who: Any) -> Reporters:
-        """Declare the tables' sites."""
+    def _reporters(self, **panels: Any) -> Reporters:
+        """Declare the tables' sites, and join the tables with the other fields of `Reporters`.
+
+        The site `confusion` records the tables [A, K, K] without the effect of runs.
+        """
         if self.fixed_tables is not None:
-            return Reporters(self._log_tables({}), **who)
+            return Reporters(self._log_tables({}), **panels)
         sites = beside_gp.sampled_sites(self._tables)
         without_runs = sites | {"runs": 0 * sites["runs"]} if self.runs else sites
         plain = beside_gp.log_tables(self._tables, without_runs)[:, 0]
         numpyro.deterministic("confusion", jnp.exp(plain))
-        return Reporters(self._log_tables(sites), **who)
+        return Reporters(self._log_tables(sites), **panels)
 
-    def _of_nodes(self, logits: Array, **who: Any) -> dist.Distribution:
-        return ReportedNodes(logits, self._reporters(**who))
+    def _of_nodes(self, logits: Array, **panels: Any) -> dist.Distribution:
+        return ReportedNodes(logits, self._reporters(**panels))
 
     def _of_structures(
-        self, unary: Array, table: Array, field: Field, **who: Any
+        self, unary: Array, table: Array, field: Field, **panels: Any
     ) -> dist.Distribution:
-        return ReportedLabels(unary, table, field, self._reporters(**who))
+        return ReportedLabels(unary, table, field, self._reporters(**panels))
 
     def _observed(self, y: Any, shapes: Sequence[tuple[int, ...]]) -> list[Any]:
         annotations = checked_annotations(y, shapes)
@@ -184,30 +195,33 @@ class GPStructAnnotators(GPStruct):
         return annotations
 
     def _completed(self, observed: Sequence[Annotations]) -> Self:
-        found = max(int(each.annotators.max(initial=0)) for each in observed) + 1
-        if found > (self.num_annotators or found):
-            raise ValueError(f"the model has {self.num_annotators} annotators, the data {found}")
-        model = super()._completed([each.highest for each in observed])
+        """A copy with the numbers of classes and annotators read from the data, or checked."""
+        num_seen = max(int(structure.annotators.max(initial=0)) for structure in observed) + 1
+        require_known_annotators(self.num_annotators, num_seen)
+        model = super()._completed([structure.highest for structure in observed])
         if self.fixed_tables is not None:
-            _check_tables(self.fixed_tables, found, model.num_classes or 2, runs=self.runs)
-            found = len(self.fixed_tables)
-        return model.replace(num_annotators=self.num_annotators or found)
+            _check_tables(self.fixed_tables, num_seen, model.num_classes or 2, runs=self.runs)
+            num_seen = len(self.fixed_tables)
+        return model.replace(num_annotators=self.num_annotators or num_seen)
 
     def _unobserved(self, structures: Sequence[Structure]) -> dict[str, Any]:
-        """To simulate, every annotator reports on every node."""
+        """The prepared data with which to simulate votes: every annotator reports on every node."""
         data = super()._unobserved(structures)
         everybody = np.arange(self.num_annotators or 1)
         annotators = np.tile(everybody, (math.prod(data["X"].shape[:-1]), 1))
         return data | {"annotators": annotators} | self._chain_starts(structures)
 
     def _whole(self, structures: Sequence[Structure]) -> dict[str, Any]:
-        annotations = [each.observed for each in structures]
-        if len(structures[0].graph.shape) == 2:  # the padding's pixels count among the nodes
+        """The exact likelihood's prepared data: the votes `y` by structure, the rest by node."""
+        annotations = [structure.observed for structure in structures]
+        if len(structures[0].graph.shape) == 2:
+            # Grids seat everybody: their padding counts among the nodes, unlike in `unseated`.
             seats, overflow = None, {}
         else:
             seats = enough_seats(annotations)
-            overflow = {"overflow": left} if len(left := unseated(annotations, seats)) else {}
-        ends = np.cumsum([each.graph.size for each in structures])[:-1]
+            left_out = unseated(annotations, seats)
+            overflow = {"overflow": left_out} if len(left_out) else {}
+        ends = np.cumsum([structure.graph.size for structure in structures])[:-1]
         data = whole_structures(structures)
         field = field_of(data.get("strengths"), data.get("trees"))
         for name, values in seated(annotations, seats).items():
@@ -216,8 +230,9 @@ class GPStructAnnotators(GPStruct):
         return data | overflow | self._chain_starts(structures)
 
     def _sampled(self, structures: Sequence[Structure], consensus: Any = None) -> dict[str, Any]:
-        annotations = [each.observed for each in structures]
-        nodes = sample_pixels([each.highest for each in annotations], self.pixels)
+        """The pseudo-likelihood's prepared data, in which neighbours count as their `consensus`."""
+        annotations = [structure.observed for structure in structures]
+        nodes = sample_pixels([structure.highest for structure in annotations], self.pixels)
         sample = [whole.at(chosen) for whole, chosen in zip(annotations, nodes, strict=True)]
         data = seated(sample)
         votes, classes = data.pop("votes"), self.num_classes or 2
@@ -230,9 +245,10 @@ class GPStructAnnotators(GPStruct):
     def _consensus(
         self, annotations: Sequence[Annotations], sample: Sequence[Annotations]
     ) -> Iterator[NDArray[np.float64]]:
-        """Each structure's main readings [n, K], under `Annotators` as fitted to a `sample`.
+        """Each structure's class probabilities [n, K], under `Annotators` fitted to a `sample`.
 
-        They are from each node's own votes alone, and are zeros where nothing is known.
+        They are those of the node's main reading, given its own votes alone. A gold label overrides
+        them, and they are zeros where nothing is known.
         """
         ballots, classes = as_ballots(sample)._replace(gold=None), self.num_classes or 2
         if has_votes := len(ballots.item):
@@ -251,17 +267,20 @@ class GPStructAnnotators(GPStruct):
             yield main * (structure.highest >= 0)[:, None]
 
     def _chain_starts(self, structures: Sequence[Structure]) -> dict[str, Any]:
+        """With `runs`, the argument `first` [n]: whether each node starts its chain."""
         if not self.runs:
             return {}
-        if any(len(each.graph.shape) > 1 or each.graph.pairs is not None for each in structures):
+        graphs = [structure.graph for structure in structures]
+        if any(len(graph.shape) > 1 or graph.pairs is not None for graph in graphs):
             raise ValueError("runs=True is for chains, in which each vote has one before it")
-        return {"first": np.concatenate([np.arange(each.graph.size) == 0 for each in structures])}
+        return {"first": np.concatenate([np.arange(graph.size) == 0 for graph in graphs])}
 
 
 def _check_tables(fixed: Any, annotators: int, classes: int, *, runs: bool) -> None:
-    each = [classes + 1] * runs + [classes, classes]
-    if not hasattr(fixed, "shape") or list(fixed.shape[1:]) != each or len(fixed) < annotators:
-        raise ValueError(f"fixed_tables must be an array of shape {[annotators, *each]}")
+    """Refuse `fixed` tables of the wrong shape, or whose rows are not positive probabilities."""
+    shape = [classes + 1, classes, classes] if runs else [classes, classes]
+    if not hasattr(fixed, "shape") or list(fixed.shape[1:]) != shape or len(fixed) < annotators:
+        raise ValueError(f"fixed_tables must be an array of shape {[annotators, *shape]}")
     if is_concrete(fixed) and not (
         np.all(np.asarray(fixed) > 0) and np.allclose(np.asarray(fixed).sum(axis=-1), 1)
     ):
@@ -271,9 +290,11 @@ def _check_tables(fixed: Any, annotators: int, classes: int, *, runs: bool) -> N
 def _checked_consensus(
     consensus: Sequence[ArrayLike], structures: Sequence[Structure], classes: int
 ) -> list[NDArray[Any]]:
-    found = [np.asarray(each) for each in consensus]
-    if [each.shape for each in found] != [(*each.graph.shape, classes) for each in structures]:
+    """A user's `consensus`, checked to be probabilities [*graph.shape, K] for each structure."""
+    arrays = [np.asarray(probabilities) for probabilities in consensus]
+    expected_shapes = [(*structure.graph.shape, classes) for structure in structures]
+    if [array.shape for array in arrays] != expected_shapes:
         raise ValueError(f"consensus must hold {classes} probabilities for each node of X")
-    if not all(np.all((each >= 0) & (each <= 1)) for each in found):
+    if not all(np.all((array >= 0) & (array <= 1)) for array in arrays):
         raise ValueError("consensus must hold probabilities, from 0 to 1")
-    return found
+    return arrays

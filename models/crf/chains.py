@@ -31,8 +31,8 @@ def log_normalisers(joined: Array, unary: Array, table: Array) -> Array:
 
     Args:
         joined: [L, B], 1 where a slot continues the chain above it, and otherwise 0.
-        unary: [L, K, B].
-        table: [K, K], with the earlier node's class first.
+        unary: [L, K, B], each slot's log-potentials.
+        table: [K, K], an edge's log-potentials, with the earlier node's class first.
     """
     return _upwards(joined, unary, table)[0]
 
@@ -60,9 +60,14 @@ def _log_normalisers_jvp(
 
 
 def _upwards(joined: Array, unary: Array, table: Array) -> tuple[Array, Array, Array]:
-    """log z [L, B], the beliefs b [L, K, B], and T [K, K] divided by its largest element."""
-    most_unary, most_edge = lax.stop_gradient((unary.max(axis=1), table.max()))
-    weights, transfer = jnp.exp(unary - most_unary[:, None]), jnp.exp(table - most_edge)
+    """The pass from each chain's end to its start.
+
+    Returns:
+        log z [L, B], the beliefs b [L, K, B], and T [K, K] divided by its largest element.
+    """
+    # The largest terms are taken out before exp, so nothing overflows, and put back in log z.
+    max_unary, max_edge = lax.stop_gradient((unary.max(axis=1), table.max()))
+    weights, transfer = jnp.exp(unary - max_unary[:, None]), jnp.exp(table - max_edge)
 
     def step(incoming: Array, row: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
         weight, is_joined = row
@@ -72,4 +77,4 @@ def _upwards(joined: Array, unary: Array, table: Array) -> tuple[Array, Array, A
 
     start = jnp.ones(unary.shape[1:], jnp.result_type(weights, transfer))
     beliefs, z = lax.scan(step, start, (weights, joined > 0), reverse=True)[1]
-    return jnp.log(z) + most_unary + joined * most_edge, beliefs, transfer
+    return jnp.log(z) + max_unary + joined * max_edge, beliefs, transfer

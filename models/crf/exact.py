@@ -29,7 +29,7 @@ IMPOSSIBLE = -1e20
 
 
 def is_narrow(height: int, width: int, num_classes: int) -> bool:
-    """Whether exact inference accepts a grid of this size."""
+    """Whether a grid's short side has at most `MAX_STATES` labellings, as exact inference needs."""
     return bool(int(num_classes) ** int(min(height, width)) <= MAX_STATES)
 
 
@@ -58,16 +58,24 @@ def marginals(crf: GridCRF) -> Array:
 
 
 def clamping(labels: ArrayLike, num_classes: int) -> Array:
-    """Unaries [..., K] that rule out all but each node's label [...], unless that is -1."""
+    """Unaries [..., K] that rule out every class but a node's label, for `labels` [...].
+
+    They are 0 at the label and `IMPOSSIBLE` elsewhere. The label -1 rules out nothing.
+    """
     y = jnp.asarray(labels)[..., None]
     return jnp.where((y < 0) | (y == jnp.arange(num_classes)), 0.0, IMPOSSIBLE)
 
 
 @jax.jit
 def log_expectation(crf: GridCRF, evidence: Array) -> Array:
-    """log E exp(Σ_i evidence[i, y_i]) = log Z(unary + evidence) - log Z(unary), for [H, W, K]."""
-    given = crf._replace(unary=crf.unary + evidence)
-    difference: Array = _filter(_upright(given))[1] - _filter(_upright(crf))[1]
+    """The log probability of some observations, with the labels y summed out.
+
+    With `evidence` [H, W, K] the log probability of each pixel's observations given its class,
+
+        log E exp(Σ_i evidence[i, y_i]) = log Z(unary + evidence) - log Z(unary).
+    """
+    conditioned = crf._replace(unary=crf.unary + evidence)
+    difference: Array = _filter(_upright(conditioned))[1] - _filter(_upright(crf))[1]
     return difference.sum()
 
 
@@ -81,7 +89,7 @@ def sample(key: Array, crf: GridCRF) -> Array:
     """An exact draw of a label map [H, W], by forward filtering and backward sampling."""
     upright = _upright(crf)
     height, width, _ = upright.unary.shape
-    states, _ = _filter(upright)
+    filtered, _ = _filter(upright)
 
     def draw_row(below: Array, row: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         row_key, state, strengths = row
@@ -92,7 +100,7 @@ def sample(key: Array, crf: GridCRF) -> Array:
         return labels, labels
 
     edges_below = jnp.pad(upright.vertical, ((0, 1), (0, 0)))
-    rows = jax.random.split(key, height), states, edges_below
+    rows = jax.random.split(key, height), filtered, edges_below
     _, labels = jax.lax.scan(draw_row, jnp.zeros(width, int), rows, reverse=True)
     return labels if upright is crf else labels.T
 
@@ -105,9 +113,11 @@ def _upright(crf: GridCRF) -> GridCRF:
 
 
 def _filter(crf: GridCRF) -> tuple[Array, Array]:
-    """Each row's log-probabilities [H, K, ..., K] in the grid cut off below it.
+    """The forward pass, over a grid whose rows are its short side.
 
-    The second result holds the rows' log-normalisers [H], which sum to log Z.
+    Returns:
+        Each row's log α, normalised, as [H, K, ..., K]: the log probabilities of its labellings if
+        the grid ended there. And the rows' log-normalisers [H], which sum to log Z.
     """
     _, width, num_classes = crf.unary.shape
 
@@ -123,6 +133,7 @@ def _filter(crf: GridCRF) -> tuple[Array, Array]:
         state = (state - log_normaliser).reshape((num_classes,) * width)
         return state, (state, log_normaliser)
 
+    # The first row follows an imaginary one, to which it has edges of strength 0.
     uniform = jnp.full((num_classes,) * width, -width * jnp.log(num_classes), jnp.result_type(*crf))
     edges_above = jnp.pad(crf.vertical, ((1, 0), (0, 0)))
     rows = crf.unary, crf.horizontal, edges_above

@@ -1,7 +1,12 @@
 """The training structures of an exact likelihood, in the two forms that can be summed over.
 
-Both take the unaries [n, K] of all N structures' nodes together, and hold labels as an array with
-a row for each structure, padded with -1.
+A `Field` is either `Grids` or `Trees`, which have the same methods. Values come in two layouts:
+
+    by node       [n, ...], the nodes of all N structures one after another, as the GP gives them
+    by structure  [N, H, W, ...] or [N, T, ...], padded to the largest, as NumPyro observes them
+
+In the methods, `unary` is [n, K] and `table` is [K, K]. `evidence` [n, K] is the log probability of
+what was observed at each node, given its class.
 """
 
 from collections.abc import Sequence
@@ -32,20 +37,22 @@ class Grids(NamedTuple):
         return tuple(self.strengths.shape[:3])
 
     def by_node(self, values: Any) -> Any:
-        """[n, ...] from [N, H, W, ...]."""
+        """`values` [N, H, W, ...] as [n, ...], in which the padding counts among the nodes."""
         return values.reshape(-1, *values.shape[3:])
 
     def by_structure(self, values: Array) -> Array:
-        """The inverse of `by_node`."""
+        """`values` [n, ...] as [N, H, W, ...]."""
         return values.reshape(*self.shape, *values.shape[1:])
 
     def log_expectation(self, unary: Array, table: Array, evidence: Array) -> Array:
         """log Z(unary + evidence) - log Z(unary) for each grid, which must be narrow."""
 
-        def one(unary: Array, strengths: Array, evidence: Array) -> Array:
+        def of_one_grid(unary: Array, strengths: Array, evidence: Array) -> Array:
             return jnp.asarray(exact.log_expectation(_crf(unary, table, strengths), evidence))
 
-        return jax.vmap(one)(self.by_structure(unary), self.strengths, self.by_structure(evidence))
+        return jax.vmap(of_one_grid)(
+            self.by_structure(unary), self.strengths, self.by_structure(evidence)
+        )
 
     def log_likelihood(self, unary: Array, table: Array, labels: Array) -> Array:
         """Each grid's log p(`labels` [n]), in which the pixels labelled -1 are summed out."""
@@ -56,20 +63,20 @@ class Grids(NamedTuple):
         _, height, width = self.shape
         draw = exact.sample if exact.is_narrow(height, width, len(table)) else gibbs_sample
 
-        def one(key: Array, unary: Array, strengths: Array) -> Array:
+        def of_one_grid(key: Array, unary: Array, strengths: Array) -> Array:
             return jnp.asarray(draw(key, _crf(unary, table, strengths)))
 
         keys = jax.random.split(key, self.shape[0])
-        return jax.vmap(one)(keys, self.by_structure(unary), self.strengths).ravel()
+        return jax.vmap(of_one_grid)(keys, self.by_structure(unary), self.strengths).ravel()
 
 
 class Trees(NamedTuple):
     """Chains, trees and forests [N, T], of which the largest has T nodes.
 
     Attributes:
-        layout: Of all of them together.
-        filled: [N, T], False for the padding.
-        structure, place: [n], each node's row and column there.
+        layout: All the structures as one forest, arranged for passing messages.
+        filled: [N, T], True for a node and False for the padding.
+        structure, place: [n], each node's row and column in `filled`.
         pairs, strengths: The edges' nodes [E, 2], and their strengths [E].
     """
 
@@ -85,18 +92,18 @@ class Trees(NamedTuple):
         return tuple(self.filled.shape)
 
     def by_node(self, values: Any) -> Any:
-        """[n, ...] from [N, T, ...]."""
+        """`values` [N, T, ...] as [n, ...], without the padding."""
         return values[self.structure, self.place]
 
     def by_structure(self, values: Array) -> Array:
-        """The inverse of `by_node`."""
+        """`values` [n, ...] as [N, T, ...], padded with -1."""
         blank = jnp.full(self.shape + values.shape[1:], -1, values.dtype)
         return blank.at[self.structure, self.place].set(values)
 
     def log_expectation(self, unary: Array, table: Array, evidence: Array) -> Array:
         """log Z(unary + evidence) - log Z(unary) for each structure."""
-        given, free = (self._log_normalisers(each, table) for each in (unary + evidence, unary))
-        return self._totals(given - free)
+        with_evidence = self._log_normalisers(unary + evidence, table)
+        return self._totals(with_evidence - self._log_normalisers(unary, table))
 
     def log_likelihood(self, unary: Array, table: Array, labels: Array) -> Array:
         """Each structure's log p(`labels` [n]), in which the nodes labelled -1 are summed out.
@@ -108,6 +115,7 @@ class Trees(NamedTuple):
         has_labels = self._totals(is_known.astype(int)) > 0
 
         def looked_up() -> Array:
+            """Each node's term [n] in the score of complete labels, with the edges into it."""
             first, second = self.pairs.T
             edges = self.strengths * table[labels[first], labels[second]]
             nodes = jnp.where(labels[:, None] == jnp.arange(len(table)), unary, 0).sum(axis=1)
@@ -115,10 +123,12 @@ class Trees(NamedTuple):
 
         @jax.checkpoint  # or a gradient would store this branch's values even when it is not taken
         def summed_out() -> Array:
+            """Each node's term [n] in the log Z of the labellings that agree with `labels`."""
             return self._log_normalisers(unary + exact.clamping(labels, len(table)), table)
 
-        given = lax.cond(jnp.all(is_known == has_labels[self.structure]), looked_up, summed_out)
-        return jnp.where(has_labels, self._totals(given - self._log_normalisers(unary, table)), 0)
+        none_in_part = jnp.all(is_known == has_labels[self.structure])
+        scores = lax.cond(none_in_part, looked_up, summed_out)
+        return jnp.where(has_labels, self._totals(scores - self._log_normalisers(unary, table)), 0)
 
     def sample(self, key: Array, unary: Array, table: Array) -> Array:
         """Labels [n], drawn exactly."""
@@ -141,12 +151,18 @@ class Trees(NamedTuple):
 type Field = Grids | Trees
 
 
-def described(graphs: Sequence[Graph]) -> dict[str, Any]:
-    """The argument of `GPStruct` that holds these graphs: `strengths` or `trees`."""
+def field_arguments(graphs: Sequence[Graph]) -> dict[str, Any]:
+    """The `graphs` as plain arrays, under the keyword by which `GPStruct` takes them.
+
+    That is `strengths` if all are 2-D grids. Otherwise it is `trees`, and they must have no loops.
+    """
     if all(len(graph.shape) == 2 for graph in graphs):
         strengths = np.zeros((len(graphs), *np.max([graph.shape for graph in graphs], axis=0), 2))
-        for own, ((height, width), _, each) in zip(strengths, graphs, strict=True):
-            own[: height - 1, :width, 1], own[:height, : width - 1, 0] = each or (1.0, 1.0)
+        for grid, graph in zip(strengths, graphs, strict=True):
+            height, width = graph.shape
+            downwards, rightwards = graph.strengths or (1.0, 1.0)
+            grid[: height - 1, :width, 1] = downwards
+            grid[:height, : width - 1, 0] = rightwards
         return {"strengths": strengths}
     whole = Graph.joined(graphs)
     if not whole.is_forest:
@@ -155,13 +171,13 @@ def described(graphs: Sequence[Graph]) -> dict[str, Any]:
             f"graph {first} has loops, and only chains, trees and narrow 2-D grids can be summed "
             "over or simulated exactly; fit it with likelihood='pseudo'"
         )
-    pairs, weights = whole.edges()
+    pairs, edge_strengths = whole.edges()
     sizes = np.array([graph.size for graph in graphs])
-    return {"trees": {"sizes": sizes, "pairs": pairs, "strengths": weights}}
+    return {"trees": {"sizes": sizes, "pairs": pairs, "strengths": edge_strengths}}
 
 
 def field_of(strengths: Any = None, trees: dict[str, Any] | None = None) -> Field:
-    """The inverse of `described`."""
+    """The `Field` for what `field_arguments` returned, which is `strengths` or `trees`."""
     if trees is None:
         return Grids(strengths)
     sizes = trees["sizes"]
@@ -171,11 +187,14 @@ def field_of(strengths: Any = None, trees: dict[str, Any] | None = None) -> Fiel
     return Trees(layout, filled, structure, place, trees["pairs"], trees["strengths"])
 
 
-def padded(arrays: Sequence[NDArray[Any]], **how: Any) -> NDArray[Any]:
-    """Arrays of several shapes as one, each filled out to the largest as `np.pad` does it."""
-    shape: Any = np.max([each.shape for each in arrays], axis=0)
-    return np.stack([np.pad(x, [(0, n) for n in shape - x.shape], **how) for x in arrays])
+def padded(arrays: Sequence[NDArray[Any]], **pad_options: Any) -> NDArray[Any]:
+    """`arrays` of several shapes stacked, each padded at its ends by `np.pad` to the largest."""
+    largest: Any = np.max([array.shape for array in arrays], axis=0)
+    return np.stack(
+        [np.pad(array, [(0, n) for n in largest - array.shape], **pad_options) for array in arrays]
+    )
 
 
 def _crf(unary: Array, table: Array, strengths: Array) -> GridCRF:
+    """One grid's CRF, from its `unary` [H, W, K] and its `strengths` [H, W, 2]."""
     return GridCRF(unary, table, strengths[:, :-1, 0], strengths[:-1, :, 1])

@@ -8,6 +8,10 @@ and log Z = Σ_i log z_i. Autodiff does the work of the second pass; plain chain
 in `chains`. All the trees go through one loop, side by side and end to end, so that sentences of
 very different lengths need little padding.
 
+For that, the nodes are placed in a table of *slots*, with L rows and B columns. Each tree takes a
+rectangle of it, with its root in the top row and every child one row below its parent. The loop
+then goes up the rows, and handles all the columns at once.
+
 References:
     [1] Kschischang, Frey and Loeliger. Factor graphs and the sum-product algorithm. IEEE
         Transactions on Information Theory 47(2), 2001.
@@ -20,6 +24,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.nn import logsumexp
+from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components, dijkstra
 
 from ambigp.models.crf import chains
@@ -47,6 +52,7 @@ class Forest(NamedTuple):
     Attributes:
         nodes: [L, B], the node in each slot; an empty one repeats node 0.
         slots: [n], each node's slot, as a flat index.
+        links: The edges between the slots.
     """
 
     nodes: Any
@@ -63,35 +69,47 @@ class Forest(NamedTuple):
 
 
 def lay_out(graph: Graph, *, coarse: bool = False) -> Forest:
-    """Root each tree at its first node. With `coarse`, similar forests get slots of one shape."""
-    adjacency, (pairs, strengths) = graph.adjacency(), graph.edges()
+    """Place the nodes of a `graph` without loops in slots. Each tree's root is its first node.
+
+    With `coarse`, L and B are rounded up to powers of two, so that similar forests get slots of
+    one shape, and share compiled code.
+    """
+    # 1. Find each node's tree, its depth, and its rank among that tree's nodes at that depth.
+    adjacency = graph.adjacency()
     _, tree = connected_components(adjacency)
     roots = np.unique(tree, return_index=True)[1]
     depth = dijkstra(adjacency, False, roots, unweighted=True, min_only=True).astype(np.intp)
     order = np.lexsort((depth, tree))
-    level = (tree.astype(np.intp) * graph.size + depth)[order]
-    rank = np.empty_like(order)  # among the nodes of one tree at one depth
-    rank[order] = np.arange(graph.size) - np.searchsorted(level, level)
+    tree_and_depth = (tree.astype(np.intp) * graph.size + depth)[order]
+    rank = np.empty_like(order)
+    rank[order] = np.arange(graph.size) - np.searchsorted(tree_and_depth, tree_and_depth)
+
+    # 2. Depth and rank are a node's row and column in its tree's rectangle. Pack the rectangles.
     extents = np.zeros((len(roots), 2), np.intp)
     np.maximum.at(extents, tree, np.column_stack([depth, rank]) + 1)
-    fitted = _rounded if coarse else int
-    height = fitted(int(extents[:, 0].max()))
+    round_up = _power_of_two if coarse else int
+    height = round_up(int(extents[:, 0].max()))
     row, column = (_corners(extents, height)[tree] + np.column_stack([depth, rank])).T
-    shape = height, fitted(int(column.max()) + 1)
+    shape = height, round_up(int(column.max()) + 1)
 
-    flipped = depth[pairs[:, 0]] > depth[pairs[:, 1]]
-    parent, child = np.where(flipped[:, None], pairs[:, ::-1], pairs).T
-
-    def placed(nodes: Indices, values: Any) -> Any:
+    def in_slots(nodes: Indices, values: NDArray[Any]) -> NDArray[Any]:
         slots = np.zeros(shape, values.dtype)
         slots[row[nodes], column[nodes]] = values
         return slots
 
-    links = Links(*(placed(child, each) for each in (strengths, column[parent], flipped)))
-    if not rank.any() and not flipped.any() and np.all(strengths == 1):
-        links = Links(links.strengths, None, None)
-    every = np.arange(graph.size)
-    return Forest(placed(every, every), row * shape[1] + column, links)
+    # 3. Record each edge in its child's slot.
+    pairs, strengths = graph.edges()
+    flipped = depth[pairs[:, 0]] > depth[pairs[:, 1]]
+    parent, child = np.where(flipped[:, None], pairs[:, ::-1], pairs).T
+    are_plain_chains = not rank.any() and not flipped.any() and np.all(strengths == 1)
+    if are_plain_chains:
+        links = Links(in_slots(child, strengths), None, None)
+    else:
+        links = Links(
+            in_slots(child, strengths), in_slots(child, column[parent]), in_slots(child, flipped)
+        )
+    nodes = np.arange(graph.size)
+    return Forest(in_slots(nodes, nodes), row * shape[1] + column, links)
 
 
 def log_normalisers(links: Links, unary: Array, table: Array) -> Array:
@@ -108,46 +126,57 @@ def marginals(links: Links, unary: Array, table: Array) -> Array:
 
 
 def sample(key: Array, links: Links, unary: Array, table: Array) -> Array:
-    """An exact draw of the slots' labels [L, B], from the roots down."""
+    """An exact draw of the slots' labels [L, B], from the roots down.
+
+    Args:
+        key: A JAX random key.
+        links: The edges between the slots.
+        unary: [L, K, B], as `Forest.spread` gives it.
+        table: [K, K], with the class of an edge's first node first.
+    """
     rows, _, columns = unary.shape
     if links.parents is None:
         straight = jnp.broadcast_to(jnp.arange(columns), (rows, columns))
         links = Links(links.strengths, straight, jnp.zeros((rows, columns), bool))
 
     def draw(above: Array, row: tuple[Array, Array, Links]) -> tuple[Array, Array]:
-        row_key, beliefs, link = row
+        row_key, log_beliefs, link = row
         edge = _edges(link, table)[above[link.parents], :, jnp.arange(columns)]
-        labels = jax.random.categorical(row_key, beliefs.T + edge).astype(above.dtype)
+        labels = jax.random.categorical(row_key, log_beliefs.T + edge).astype(above.dtype)
         return labels, labels
 
-    each = jax.random.split(key, rows), _upwards(links, unary, table)[0], links
-    return lax.scan(draw, jnp.zeros(columns, int), each)[1]
+    by_row = jax.random.split(key, rows), _upwards(links, unary, table)[0], links
+    return lax.scan(draw, jnp.zeros(columns, int), by_row)[1]
 
 
 def _upwards(links: Links, unary: Array, table: Array) -> tuple[Array, Array]:
-    """log(b / z) as [L, K, B], and log z as [L, B]."""
+    """The pass from the leaves to the roots: each slot's log(b / z) [L, K, B] and log z [L, B]."""
 
     def step(incoming: Array, row: tuple[Array, Links]) -> tuple[Array, tuple[Array, Array]]:
-        own, link = row
-        log_z = logsumexp(own + incoming, axis=0)
-        beliefs = own + incoming - log_z
-        messages = logsumexp(_edges(link, table) + beliefs, axis=1) * (link.strengths != 0)
-        return jnp.zeros_like(incoming).at[:, link.parents].add(messages), (beliefs, log_z)
+        row_unary, link = row
+        log_z = logsumexp(row_unary + incoming, axis=0)
+        log_beliefs = row_unary + incoming - log_z
+        messages = logsumexp(_edges(link, table) + log_beliefs, axis=1) * (link.strengths != 0)
+        return jnp.zeros_like(incoming).at[:, link.parents].add(messages), (log_beliefs, log_z)
 
     start = jnp.zeros(unary.shape[1:], jnp.result_type(unary, table, links.strengths))
-    found: tuple[Array, Array] = lax.scan(step, start, (unary, links), reverse=True)[1]
-    return found
+    by_row: tuple[Array, Array] = lax.scan(step, start, (unary, links), reverse=True)[1]
+    return by_row
 
 
 def _edges(link: Links, table: Array) -> Array:
-    """One row's edges, as [the parent's class, the child's class, B]."""
+    """The log-potentials [K, K, B] of one row's edges, by the parent's class, then the child's."""
     return jnp.multiply(
         jnp.where(link.flipped, table.T[..., None], table[..., None]), link.strengths
     )
 
 
 def _corners(extents: Indices, height: int) -> Indices:
-    """Where each rectangle [trees, 2] starts, when they fill columns of `height` in turn."""
+    """The top left slot [trees, 2] of each tree's rectangle, given its `extents` [trees, 2].
+
+    The widest go first. They are stacked downwards until one does not fit in `height`, and that one
+    starts a new stack to the right.
+    """
     corners, row, column, width = np.zeros_like(extents), 0, 0, 0
     for i in np.argsort(-extents[:, 1], kind="stable"):
         if row + extents[i, 0] > height:
@@ -157,5 +186,6 @@ def _corners(extents: Indices, height: int) -> Indices:
     return corners
 
 
-def _rounded(size: int) -> int:
+def _power_of_two(size: int) -> int:
+    """The smallest power of two that is at least `size`, and at least 8."""
     return 1 << max(3, int(size - 1).bit_length())

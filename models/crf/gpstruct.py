@@ -28,7 +28,7 @@ from ambigp.models.base.model import BuiltInModel, Training
 from ambigp.models.base.sparse import SparseRows
 from ambigp.models.crf.exact import clamping, require_narrow
 from ambigp.models.crf.fields import Field, field_of
-from ambigp.models.crf.likelihood import Labels
+from ambigp.models.crf.likelihood import CRFLabels
 from ambigp.models.crf.link import GraphLink
 from ambigp.models.crf.maps import as_labels_of, sample_pixels
 from ambigp.models.crf.pseudo import Neighbours, pseudo_logits
@@ -92,6 +92,7 @@ class GPStruct(BuiltInModel):
     pixels: int = 5000
     smoothing: Smoothing | None = None
 
+    # The keywords that only prepared data have, and those that a user may add to X, y and edges.
     _PREPARED: ClassVar = {"neighbours", "strengths", "trees"}
     _OPTIONS: ClassVar[set[str]] = set()
 
@@ -122,19 +123,29 @@ class GPStruct(BuiltInModel):
         trees: dict[str, Any] | None = None,
         **more: Any,
     ) -> None:
-        """Labels `y` of features `X`, in any of the class's forms. Without `y` they are simulated.
+        """The NumPyro program, for a user's data or for prepared data.
 
-        The arguments after `edges` are among those that `prepare` returns.
+        Prepared data have one of `neighbours`, `strengths` and `trees`, which settles the
+        likelihood.
+
+        Args:
+            X: Features, in any of the class's forms.
+            y: Labels in the matching form, or None to simulate them.
+            edges: For graphs other than chains and lattices, an array [E, 2] for each.
+            neighbours: For the pseudo-likelihood of m nodes, the two counts of `Neighbours` as
+                [m, 2, K].
+            strengths: For the exact likelihood of grids, as in `Grids`.
+            trees: For the exact likelihood of chains and trees, as `field_arguments` gives it.
+            **more: A subclass's further arguments.
         """
         if neighbours is None and strengths is None and trees is None:
             model, data = self._arguments(X, y, edges, **more)
             return model(**data)
         classes = self.num_classes or 2
-        unary = self.f.prior(
-            "f", X if len(X.shape) == 2 else X.reshape(-1, X.shape[-1]), outputs=classes
-        )
+        node_features = X if len(X.shape) == 2 else X.reshape(-1, X.shape[-1])
+        unary = self.f.prior("f", node_features, outputs=classes)
         table = self.table(self._sample_pairwise(classes))
-        if neighbours is not None and self.smoothing:
+        if neighbours is not None and self.smoothing:  # piecewise, so the neighbours play no part
             plate, likelihood = "item", self._of_nodes(unary, **more)
         elif neighbours is not None:
             logits = pseudo_logits(unary, table, Neighbours(neighbours[:, 0], neighbours[:, 1]))
@@ -154,12 +165,12 @@ class GPStruct(BuiltInModel):
         return jnp.eye(self.num_classes or 2) * (0.0 if self.pairwise == "none" else pairwise)
 
     def table_at(self, sites: Mapping[str, Any]) -> Array:
-        """The `table` at a draw of the sites."""
+        """The log-potentials [K, K] of an edge, at one draw of the `sites`."""
         return self.table(self.smoothing.strength if self.smoothing else sites.get("pairwise"))
 
     def observations(self, structures: Sequence[Structure]) -> Any:
-        """What is observed of all their nodes, as `evidence` takes it."""
-        return np.concatenate([each.observed for each in structures])
+        """The labels [n] of all the nodes of some `structures`, as `evidence` takes them."""
+        return np.concatenate([structure.observed for structure in structures])
 
     def evidence(self, sites: Mapping[str, Any], observed: Any) -> Array:
         """log p(what is `observed` of each of n nodes | its class), as [n, K]."""
@@ -175,15 +186,22 @@ class GPStruct(BuiltInModel):
         return None
 
     def structures(self, X: ArrayLike, y: Any = None, edges: Any = None) -> list[Structure]:
-        """Users' data, checked."""
-        found = as_structures(X, edges, contrast=self.pairwise == "contrast" and not self.smoothing)
+        """A user's features, labels and edges, checked, as one `Structure` for each graph."""
+        contrast = self.pairwise == "contrast" and not self.smoothing
+        structures = as_structures(X, edges, contrast=contrast)
         if self.smoothing:
-            found = [each._replace(graph=self.smoothing.graph(*each[:2])) for each in found]
+            structures = [
+                Structure(features, self.smoothing.graph(features, graph))
+                for features, graph, _ in structures
+            ]
         if y is None:
-            return found
-        observed = self._observed(y, [each.graph.shape for each in found])
-        self._completed(observed)
-        return [each._replace(observed=own) for each, own in zip(found, observed, strict=True)]
+            return structures
+        observed = self._observed(y, [structure.graph.shape for structure in structures])
+        self._completed(observed)  # only to refuse labels that the model has no room for
+        return [
+            structure._replace(observed=labels)
+            for structure, labels in zip(structures, observed, strict=True)
+        ]
 
     def prepare(
         self, X: Any, y: Any = None, *, edges: Any = None, **more: Any
@@ -193,7 +211,7 @@ class GPStruct(BuiltInModel):
             raise TypeError(f"{name} takes X, y and edges, not {min(unknown)}")
         if y is None:
             raise ValueError(f"{name} needs the label maps, as in y=labels")
-        if more.keys() & self._PREPARED:
+        if more.keys() & self._PREPARED:  # these data have been prepared before
             return self, {"X": X, "y": y, **more}
         return self._arguments(X, y, edges, **more)
 
@@ -225,6 +243,7 @@ class GPStruct(BuiltInModel):
         return self.dims | {"y": axes}
 
     def _sample_pairwise(self, classes: int) -> Array | None:
+        """Declare the site `pairwise`, and return its value: a number, a table [K, K], or None."""
         if self.pairwise == "none":
             return None
         if self.smoothing:
@@ -236,28 +255,30 @@ class GPStruct(BuiltInModel):
         return pairwise
 
     def _of_nodes(self, logits: Array) -> dist.Distribution:
-        """The distribution of what is observed of nodes whose classes have these `logits`."""
+        """The distribution of what is observed of single nodes, given their `logits` [m, K]."""
         return dist.Categorical(logits=logits)
 
     def _of_structures(self, unary: Array, table: Array, field: Field) -> dist.Distribution:
-        return Labels(unary, table, field)
+        """The distribution of what is observed of the whole structures in `field`."""
+        return CRFLabels(unary, table, field)
 
     def _observed(self, y: Any, shapes: Sequence[tuple[int, ...]]) -> list[Any]:
-        return [each.ravel() for each in as_labels_of(y, shapes)]
+        """A user's `y`, checked against the graphs' `shapes`: each structure's labels [n]."""
+        return [label_map.ravel() for label_map in as_labels_of(y, shapes)]
 
     def _completed(self, observed: Sequence[Any]) -> Self:
-        """The model with the sizes that were left to the data, which must fit the others."""
-        found = max(int(each.max(initial=0)) for each in observed) + 1
-        if found > (self.num_classes or found):
-            raise ValueError(f"the model has {self.num_classes} classes, but the labels {found}")
-        return self.replace(num_classes=self.num_classes or max(found, 2))
+        """A copy with `num_classes` read from the `observed` labels, or checked against them."""
+        num_seen = max(int(labels.max(initial=0)) for labels in observed) + 1
+        if self.num_classes and num_seen > self.num_classes:
+            raise ValueError(f"the model has {self.num_classes} classes, but the labels {num_seen}")
+        return self.replace(num_classes=self.num_classes or max(num_seen, 2))
 
     def _arguments(self, X: Any, y: Any, edges: Any, **options: Any) -> tuple[Self, dict[str, Any]]:
-        """The completed model, and the data in the form that its likelihood takes."""
+        """The completed model and the prepared data, from a user's data with or without labels."""
         structures = self.structures(X, y, edges)
         if y is None:
             return self, self._unobserved(structures)
-        model = self._completed([each.observed for each in structures])
+        model = self._completed([structure.observed for structure in structures])
         if self.likelihood == "pseudo":
             return model, model._sampled(structures, **options)
         if options:
@@ -268,15 +289,20 @@ class GPStruct(BuiltInModel):
         return model, data
 
     def _unobserved(self, structures: Sequence[Structure]) -> dict[str, Any]:
+        """The prepared data with which to simulate the labels of some `structures`."""
         return whole_structures(structures)
 
     def _whole(self, structures: Sequence[Structure]) -> dict[str, Any]:
-        labels = padded_labels(structures, [each.observed for each in structures])
+        """The exact likelihood's prepared data, which hold every node."""
+        labels = padded_labels(structures, [structure.observed for structure in structures])
         return whole_structures(structures) | {"y": labels}
 
     def _sampled(self, structures: Sequence[Structure]) -> dict[str, Any]:
-        labels = [each.observed for each in structures]
+        """The pseudo-likelihood's prepared data, for at most `pixels` of the labelled nodes."""
+        labels = [structure.observed for structure in structures]
         nodes = sample_pixels(labels, self.pixels)
-        y = np.concatenate([own[chosen] for own, chosen in zip(labels, nodes, strict=True)])
+        y = np.concatenate(
+            [label_map[chosen] for label_map, chosen in zip(labels, nodes, strict=True)]
+        )
         rows = conditional_rows(structures, labels, nodes, self.num_classes or 2)
         return rows | {"y": y.astype(np.int64)}

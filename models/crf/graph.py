@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.sparse import coo_array
+from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components
 
 from ambigp.models.base.checks import as_integers
@@ -22,7 +22,15 @@ type Indices = NDArray[np.intp]
 
 
 class Incident(NamedTuple):
-    """Some edges at given nodes: for each, its node's place among those, and its other end."""
+    """Some of the edges that touch a chosen set of nodes, each seen from its chosen end.
+
+    Attributes:
+        other_is_first: Whether the other end comes first in these edges, and so indexes the table's
+            rows.
+        places: [e], the position of each edge's chosen end in the list of chosen nodes.
+        others: [e], the node at its other end.
+        strengths: [e], its strength.
+    """
 
     other_is_first: bool
     places: Indices
@@ -34,7 +42,7 @@ class Graph(NamedTuple):
     """The nodes and the edges of one sequence, image, volume or network.
 
     Attributes:
-        shape: That of its labels: (T,), (H, W) or (Z, H, W) for a lattice, and otherwise (n,).
+        shape: The shape of its labels: (T,), (H, W) or (Z, H, W) for a lattice, and otherwise (n,).
         pairs: The edges [E, 2]; None for a lattice, which joins neighbours along each axis.
         strengths: An array for each axis of a lattice, which is one shorter along that axis; or
             one array [E] for `pairs`. None stands for ones.
@@ -68,7 +76,7 @@ class Graph(NamedTuple):
 
     @classmethod
     def chains(cls, lengths: Sequence[int]) -> Self:
-        """Plain chains of some positive `lengths`, numbered one after another."""
+        """One graph of separate chains with these positive `lengths`, and edges of strength 1."""
         is_last = np.zeros(sum(lengths), bool)
         is_last[np.cumsum(lengths) - 1] = True
         first = np.flatnonzero(~is_last)
@@ -81,8 +89,10 @@ class Graph(NamedTuple):
             return cls.chains([graph.size for graph in graphs])
         starts = np.cumsum([0, *(graph.size for graph in graphs)])
         pairs, strengths = zip(*(graph.edges() for graph in graphs), strict=True)
-        moved = [each + start for each, start in zip(pairs, starts[:-1], strict=True)]
-        return cls((int(starts[-1]),), np.concatenate(moved), (np.concatenate(strengths),))
+        renumbered = [
+            graph_pairs + start for graph_pairs, start in zip(pairs, starts[:-1], strict=True)
+        ]
+        return cls((int(starts[-1]),), np.concatenate(renumbered), (np.concatenate(strengths),))
 
     @property
     def size(self) -> int:
@@ -91,7 +101,7 @@ class Graph(NamedTuple):
 
     @property
     def is_forest(self) -> bool:
-        """Whether it has no loop, as a chain and a tree have none."""
+        """Whether the graph has no loop, which holds if edges + connected parts = nodes."""
         if self.pairs is None:
             return self.size == max(self.shape)
         return bool(len(self.pairs) + connected_components(self.adjacency())[0] == self.size)
@@ -99,37 +109,41 @@ class Graph(NamedTuple):
     def edges(self) -> tuple[Indices, NDArray[np.float64]]:
         """Every edge's two nodes [E, 2], and its strength [E]."""
         ends = self._ends(np.arange(self.size).reshape(self.shape))
-        pairs = np.concatenate([np.stack(each, axis=-1).reshape(-1, 2) for each in ends])
+        pairs = np.concatenate([np.stack(part, axis=-1).reshape(-1, 2) for part in ends])
         if self.strengths is None:
             return pairs, np.ones(len(pairs))
-        return pairs, np.concatenate([each.ravel() for each in self.strengths], dtype=float)
+        return pairs, np.concatenate([part.ravel() for part in self.strengths], dtype=float)
 
-    def adjacency(self) -> Any:
+    def adjacency(self) -> csr_array:
         """A sparse matrix [n, n] with an entry at (i, j) for each edge."""
         pairs = self.edges()[0].astype(np.int32)
         return coo_array((np.ones(len(pairs)), tuple(pairs.T)), (self.size, self.size)).tocsr()
 
     def incident(self, nodes: Indices) -> Iterator[Incident]:
-        """The edges at some distinct `nodes` [m]. On a lattice the others are never visited."""
+        """The edges that touch some distinct `nodes` [m], in groups of one direction each.
+
+        On a lattice the work goes with m, since the graph's other edges are never listed.
+        """
         if self.pairs is not None:
-            (pairs, strengths), places = self.edges(), np.full(self.size, -1)
+            pairs, strengths = self.edges()
+            places = np.full(self.size, -1)
             places[nodes] = np.arange(len(nodes))
-            for own in (0, 1):
-                kept = places[pairs[:, own]] >= 0
-                ends = pairs[kept]
-                yield Incident(own == 1, places[ends[:, own]], ends[:, 1 - own], strengths[kept])
+            for end in (0, 1):
+                touches = places[pairs[:, end]] >= 0
+                chosen, others = pairs[touches, end], pairs[touches, 1 - end]
+                yield Incident(end == 1, places[chosen], others, strengths[touches])
             return
-        where = np.array(np.unravel_index(nodes, self.shape))
+        coordinates = np.array(np.unravel_index(nodes, self.shape))
         for axis, length in enumerate(self.shape):
-            for step in (-1, 1):
-                (inside,) = np.nonzero(where[axis] != (0 if step < 0 else length - 1))
-                first = where[:, inside]
+            stride = math.prod(self.shape[axis + 1 :])
+            for step, border in ((-1, 0), (1, length - 1)):
+                (inside,) = np.nonzero(coordinates[axis] != border)
+                first = coordinates[:, inside]  # an edge's strength is stored at its first node
                 first[axis] += min(step, 0)
-                own_strengths = (
+                edge_strengths = (
                     self.strengths[axis][*first] if self.strengths else np.ones(len(inside))
                 )
-                others = nodes[inside] + step * math.prod(self.shape[axis + 1 :])
-                yield Incident(step < 0, inside, others, own_strengths)
+                yield Incident(step < 0, inside, nodes[inside] + step * stride, edge_strengths)
 
     def with_contrast(self, features: NDArray[np.number]) -> Self:
         """The graph with strengths that fall from 1 towards 0 where `features` [*shape, D] change.
@@ -137,11 +151,13 @@ class Graph(NamedTuple):
         With d² the squared distance between an edge's two ends, its strength is
         exp(-d² / (2 mean(d²))), so the features' units do not matter.
         """
-        steps = (b - a for a, b in self._ends(features.astype(np.float32, copy=False)))
-        squares = [np.einsum("...c,...c->...", step, step) for step in steps]
-        total = float(sum(each.sum() for each in squares))
-        rate = sum(each.size for each in squares) / (2 * total) if total > 0 else 0.0
-        return self._replace(strengths=tuple(np.exp(-rate * each) for each in squares))
+        differences = (b - a for a, b in self._ends(features.astype(np.float32, copy=False)))
+        squares = [
+            np.einsum("...c,...c->...", difference, difference) for difference in differences
+        ]
+        total = float(sum(square.sum() for square in squares))
+        rate = sum(square.size for square in squares) / (2 * total) if total > 0 else 0.0
+        return self._replace(strengths=tuple(np.exp(-rate * square) for square in squares))
 
     def _ends(self, values: NDArray[Any]) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
         """For each array of `strengths`, the `values` [*shape, ...] at its edges' two ends."""
@@ -149,5 +165,5 @@ class Graph(NamedTuple):
             yield values[self.pairs[:, 0]], values[self.pairs[:, 1]]
             return
         for axis in range(len(self.shape)):
-            others = (slice(None),) * axis
-            yield values[*others, :-1], values[*others, 1:]
+            earlier_axes = (slice(None),) * axis
+            yield values[*earlier_axes, :-1], values[*earlier_axes, 1:]

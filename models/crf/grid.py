@@ -28,10 +28,10 @@ class GridCRF(NamedTuple):
     """The log-potentials of one H×W grid with K classes.
 
     Attributes:
-        unary: [H, W, K].
+        unary: [H, W, K], each pixel's log-potential for each class.
         table: [K, K], shared by all edges. Its first index is the left or upper pixel's class.
         horizontal: [H, W - 1] non-negative strengths of the edges within rows; 0 is no edge.
-        vertical: [H - 1, W], likewise within columns.
+        vertical: [H - 1, W] strengths of the edges within columns.
     """
 
     unary: Array
@@ -64,6 +64,7 @@ def score(crf: GridCRF, labels: ArrayLike) -> Array:
 def conditional_logits(crf: GridCRF, labels: ArrayLike) -> Array:
     """Logits [H, W, K] of each pixel's class, given its neighbours' labels [H, W]."""
     one_hot = jax.nn.one_hot(labels, len(crf.table), dtype=crf.unary.dtype)
+    # What each pixel adds to a neighbour's logits, when it is their edge's first or second node.
     as_first, as_second = one_hot @ crf.table, one_hot @ crf.table.T
     horizontal, vertical = crf.horizontal[..., None], crf.vertical[..., None]
     logits = jnp.asarray(crf.unary)

@@ -19,13 +19,13 @@ class StructuredModel(Protocol):
         """Edges that were set on held-out pixels, for the posterior mean of f."""
 
     def structures(self, X: Any, y: Any = None, edges: Any = None) -> list[Structure]:
-        """Users' data, checked."""
+        """A user's features, labels and edges, checked, as one `Structure` for each graph."""
 
     def table_at(self, sites: Mapping[str, Any]) -> Array:
-        """The log-potentials [K, K] of an edge."""
+        """The log-potentials [K, K] of an edge, at one draw of the `sites`."""
 
     def observations(self, structures: Sequence[Structure]) -> Any:
-        """What is observed of all their nodes."""
+        """What is observed of all the nodes of some `structures`, as `evidence` takes it."""
 
     def evidence(self, sites: Mapping[str, Any], observed: Any) -> Array:
         """log p(what is observed at each of n nodes | its class), as [n, K]."""

@@ -32,20 +32,22 @@ def as_feature_maps(X: ArrayLike) -> list[FeatureMap]:
     )
     if not isinstance(X, list | tuple) and np.ndim(X) not in (4, 5):
         raise ValueError(f"{expected}, not of shape {list(np.shape(X))}")
-    maps = [np.asarray(each) for each in (X if isinstance(X, list | tuple) else np.asarray(X))]
+    maps = [
+        np.asarray(features) for features in (X if isinstance(X, list | tuple) else np.asarray(X))
+    ]
     if not maps:
         raise ValueError(f"{expected}, but it is empty")
-    for i, each in enumerate(maps):
-        alike = each.ndim == maps[0].ndim and each.shape[-1:] == maps[0].shape[-1:]
-        if not (alike and 2 <= each.ndim <= 4 and each.size):
-            raise ValueError(f"{expected}, but map {i} has shape {list(each.shape)}")
-        if each.dtype.kind not in "biuf" or not np.isfinite(each).all():
+    for i, features in enumerate(maps):
+        matches_first = features.ndim == maps[0].ndim and features.shape[-1:] == maps[0].shape[-1:]
+        if not (matches_first and 2 <= features.ndim <= 4 and features.size):
+            raise ValueError(f"{expected}, but map {i} has shape {list(features.shape)}")
+        if features.dtype.kind not in "biuf" or not np.isfinite(features).all():
             raise ValueError(f"feature map {i} must hold finite numbers only")
     return maps
 
 
 def as_labels_of(labels: ArrayLike, shapes: Sequence[tuple[int, ...]]) -> list[NDArray[np.int32]]:
-    """A map of labels of each of the `shapes`, of which at least one label is not -1."""
+    """A user's `labels` as one map for each of the `shapes`. Some label must be known."""
     if len(shapes[0]) == len(getattr(labels, "shape", ())):
         raise ValueError(
             f"labels is a single map {_AXES[len(shapes[0])]}; pass [image] and [labels]"
@@ -53,8 +55,10 @@ def as_labels_of(labels: ArrayLike, shapes: Sequence[tuple[int, ...]]) -> list[N
     items = as_list(labels, "labels")
     if len(items) != len(shapes):
         raise ValueError(f"there are {len(shapes)} images but {len(items)} label maps")
-    each = enumerate(zip(items, shapes, strict=True))
-    maps = [as_shaped(item, shape, f"label map {i}") for i, (item, shape) in each]
+    maps = [
+        as_shaped(item, shape, f"label map {i}")
+        for i, (item, shape) in enumerate(zip(items, shapes, strict=True))
+    ]
     if all(label_map.max() == UNKNOWN for label_map in maps):
         raise ValueError("no pixel is labelled: every label is -1")
     return maps
@@ -62,11 +66,11 @@ def as_labels_of(labels: ArrayLike, shapes: Sequence[tuple[int, ...]]) -> list[N
 
 def as_shaped(labels: ArrayLike, shape: tuple[int, ...], name: str) -> NDArray[np.int32]:
     """One label map, which must have that shape."""
-    found = as_label_map(labels, name, len(shape))
-    if found.shape != shape:
+    label_map = as_label_map(labels, name, len(shape))
+    if label_map.shape != shape:
         owner = "sequence" if len(shape) == 1 else "image"
-        raise ValueError(f"{name} has shape {found.shape}, but its {owner} has {shape}")
-    return found
+        raise ValueError(f"{name} has shape {label_map.shape}, but its {owner} has {shape}")
+    return label_map
 
 
 def as_label_map(labels: ArrayLike, name: str, ndim: int = 2) -> NDArray[np.int32]:
@@ -90,18 +94,33 @@ def as_label_map(labels: ArrayLike, name: str, ndim: int = 2) -> NDArray[np.int3
 
 
 def sample_pixels(labels: Sequence[LabelMap], most: int) -> list[NDArray[np.intp]]:
-    """For each map, the flat indices of its part of a fixed sample of all labelled pixels."""
-    known = [np.flatnonzero(each >= 0) for each in labels]
-    ends = np.cumsum([len(each) for each in known])
+    """A random sample of at `most` so many labelled pixels, as sorted flat indices for each map.
+
+    Every labelled pixel is as likely as any other, and the seed is fixed.
+    """
+    labelled = [np.flatnonzero(label_map >= 0) for label_map in labels]
+    ends = np.cumsum([len(pixels) for pixels in labelled])
+    # Number the labelled pixels through all the maps, sample those numbers, and hand them back.
     chosen = np.sort(np.random.default_rng(0).choice(ends[-1], min(most, ends[-1]), replace=False))
     parts = np.split(chosen, np.searchsorted(chosen, ends[:-1]))
-    return [own[part - end + len(own)] for own, part, end in zip(known, parts, ends, strict=True)]
+    return [
+        pixels[part - end + len(pixels)]
+        for pixels, part, end in zip(labelled, parts, ends, strict=True)
+    ]
 
 
 def pixel_rows(
     features: FeatureMap, labels: LabelMap, pixels: NDArray[np.intp], classes: int, contrast: bool
 ) -> PixelData:
-    """What the pseudo-likelihood needs of one image's `pixels` [n], which are flat indices."""
+    """The pseudo-likelihood's data on some pixels of one image.
+
+    Args:
+        features: The image's feature map.
+        labels: Its label map.
+        pixels: [n] distinct labelled pixels, as flat indices.
+        classes: K.
+        contrast: Whether edges weaken where the features change, as in `Graph.with_contrast`.
+    """
     graph = Graph(labels.shape)
     graph = graph.with_contrast(features) if contrast else graph
     return node_rows(features, graph, labels, pixels, classes)

@@ -38,16 +38,20 @@ class Neighbours(NamedTuple):
 def neighbour_counts(
     graph: Graph, labels: NDArray[np.number], nodes: Indices, num_classes: int
 ) -> Neighbours:
-    """Count the labelled neighbours of some distinct `nodes` [n], which are flat indices.
+    """Count the classes of the labelled neighbours of some nodes.
 
     Args:
+        graph: The edges, whose strengths weight the counts.
         labels: Classes [*graph.shape], of which -1 counts for nothing; or their probabilities
             [*graph.shape, K].
+        nodes: [n] distinct nodes, as flat indices.
+        num_classes: K.
     """
-    counts, soft = np.zeros((2, len(nodes), num_classes)), labels.ndim > len(graph.shape)
+    counts = np.zeros((2, len(nodes), num_classes))
+    is_soft = labels.ndim > len(graph.shape)
     labels = labels.reshape(graph.size, -1)
-    for is_before, places, others, strengths in graph.incident(np.asarray(nodes, np.intp)):
-        shares = labels[others] if soft else labels[others] == np.arange(num_classes)
+    for is_before, places, neighbours, strengths in graph.incident(np.asarray(nodes, np.intp)):
+        shares = labels[neighbours] if is_soft else labels[neighbours] == np.arange(num_classes)
         np.add.at(counts[0 if is_before else 1], places, strengths[:, None] * shares)
     return Neighbours(*counts)
 

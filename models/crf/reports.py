@@ -17,7 +17,7 @@ from numpyro.distributions import Distribution, constraints
 from ambigp.models.annotators.panels import Panels
 from ambigp.models.crf.exact import clamping
 from ambigp.models.crf.fields import Field
-from ambigp.models.crf.likelihood import Labels, over_samples
+from ambigp.models.crf.likelihood import CRFLabels, over_samples
 
 
 class Reporters(NamedTuple):
@@ -40,13 +40,19 @@ class Reporters(NamedTuple):
 
     def evidence(self, votes: Array) -> Array:
         """log p(the `votes` [n, R], the overflow and the gold | each node's class), as [n, K]."""
-        classes, voters, more = self.log_tables.shape[-1], self.annotators, self.overflow
+        classes = self.log_tables.shape[-1]
+        table_numbers, overflow = self.annotators, self.overflow
         if self.first is not None:
+            # To `Panels`, an annotator with each previous answer is an annotator of its own.
             previous = jnp.where(self.first[:, None], -1, jnp.roll(votes, 1, axis=0))
-            voters = self._table_of(voters, previous)
-            if more is not None:
-                more = jnp.asarray(more).at[:, 1].set(self._table_of(more[:, 1], more[:, 3]))
-        panels = Panels(votes, voters, None if more is None else more[:, :3])
+            table_numbers = self._table_of(table_numbers, previous)
+            if overflow is not None:
+                overflow = (
+                    jnp.asarray(overflow)
+                    .at[:, 1]
+                    .set(self._table_of(overflow[:, 1], overflow[:, 3]))
+                )
+        panels = Panels(votes, table_numbers, None if overflow is None else overflow[:, :3])
         log_tables = self.log_tables.reshape(-1, classes, classes)
         total = panels.log_likelihood(log_tables)
         return total if self.gold is None else total + clamping(self.gold, classes)
@@ -59,20 +65,21 @@ class Reporters(NamedTuple):
             return jnp.where(self.annotators >= 0, votes, -1)
 
         def step(previous: Array, node: tuple[Array, ...]) -> tuple[Array, Array]:
-            own_key, annotators, label, first = node
-            rows = log_tables[annotators, jnp.where(first, -1, previous), label]
-            votes = jnp.where(annotators >= 0, jax.random.categorical(own_key, rows), -1)
+            node_key, annotators, label, first = node
+            answer_logits = log_tables[annotators, jnp.where(first, -1, previous), label]
+            votes = jnp.where(annotators >= 0, jax.random.categorical(node_key, answer_logits), -1)
             return votes, votes
 
         nodes = jax.random.split(key, len(labels)), self.annotators, labels, self.first
         return lax.scan(step, jnp.zeros(self.annotators.shape[1], int), nodes)[1]
 
     def _table_of(self, annotators: Any, previous: Any) -> Any:
+        """The flat index of an annotator's table after a `previous` answer; -1 gives their last."""
         contexts = self.log_tables.shape[1]
         return annotators * contexts + previous % contexts
 
 
-class ReportedLabels(Labels):
+class ReportedLabels(CRFLabels):
     """Votes [N, ..., R] on N whole structures, whose true labels are summed out."""
 
     pytree_data_fields = ("reporters",)
@@ -106,17 +113,17 @@ class ReportedNodes(Distribution):
         )
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
-        def one(key: Array) -> Array:
+        def draw(key: Array) -> Array:
             label_key, vote_key = jax.random.split(key)
             return self.reporters.report(vote_key, jax.random.categorical(label_key, self.logits))
 
-        return over_samples(one, jax.random.split(key, sample_shape), sample_shape)
+        return over_samples(draw, jax.random.split(key, sample_shape), sample_shape)
 
     def log_prob(self, value: Array) -> Array:
         if self.logits.shape[1] == 2:  # one predictor, the log-odds, is far cheaper for EP than two
-            odds = self.logits[:, 1] - self.logits[:, 0]
-            prior = jnp.stack([log_sigmoid(-odds), log_sigmoid(odds)], axis=1)
+            log_odds = self.logits[:, 1] - self.logits[:, 0]
+            log_prior = jnp.stack([log_sigmoid(-log_odds), log_sigmoid(log_odds)], axis=1)
         else:
-            prior = log_softmax(self.logits)
+            log_prior = log_softmax(self.logits)
         evidence = over_samples(self.reporters.evidence, value, value.shape[:-2])
-        return logsumexp(prior + evidence, axis=-1)
+        return logsumexp(log_prior + evidence, axis=-1)

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from ambigp.models.base.checks import as_list
 from ambigp.models.base.sparse import SparseRows
-from ambigp.models.crf.fields import described, padded
+from ambigp.models.crf.fields import field_arguments, padded
 from ambigp.models.crf.graph import Graph, Indices
 from ambigp.models.crf.maps import as_feature_maps
 from ambigp.models.crf.pseudo import neighbour_counts
@@ -20,6 +20,7 @@ class Structure(NamedTuple):
 
     Attributes:
         features: [*graph.shape, D]; or for a chain or a list of edges, a sparse matrix [n, D].
+        graph: Its nodes and edges.
         observed: What is known of its labels, as arrays with a row for each node; or None.
     """
 
@@ -29,12 +30,18 @@ class Structure(NamedTuple):
 
 
 def as_structures(X: ArrayLike, edges: Any, *, contrast: bool) -> list[Structure]:
-    """Feature maps as lattices; or with `edges`, an array [E, 2] for each, as those graphs."""
+    """A user's features and edges, checked, as structures without labels.
+
+    Args:
+        X: Feature maps, as `as_feature_maps` takes them, or a list of sparse matrices [n, D].
+        edges: An array [E, 2] for each element of `X`; or None, for lattices of the maps' shapes.
+        contrast: Whether edges weaken where the features change, as in `Graph.with_contrast`.
+    """
     is_sparse = isinstance(X, list | tuple) and any(map(sparse.issparse, X))
     if is_sparse and contrast:
         raise ValueError("pairwise='contrast' needs dense features")
     maps = _as_sparse_maps(X) if is_sparse else as_feature_maps(X)
-    graphs = [Graph(each.shape[:-1]) for each in maps]
+    graphs = [Graph(features.shape[:-1]) for features in maps]
     if edges is not None:
         edges = as_list(edges, "edges")
         if len(edges) != len(maps) or maps[0].ndim != 2:
@@ -43,68 +50,91 @@ def as_structures(X: ArrayLike, edges: Any, *, contrast: bool) -> list[Structure
                 f"its [nodes, features]; there are {len(edges)} of the first, and {len(maps)} of "
                 f"the second with {maps[0].ndim} axes each"
             )
-        sized = enumerate(zip(graphs, edges, strict=True))
-        graphs = [Graph.from_pairs(graph.size, own, f"edges[{i}]") for i, (graph, own) in sized]
-    pairs = zip(maps, graphs, strict=True)
-    return [Structure(x, graph.with_contrast(x) if contrast else graph) for x, graph in pairs]
+        graphs = [
+            Graph.from_pairs(graph.size, pairs, f"edges[{i}]")
+            for i, (graph, pairs) in enumerate(zip(graphs, edges, strict=True))
+        ]
+    return [
+        Structure(features, graph.with_contrast(features) if contrast else graph)
+        for features, graph in zip(maps, graphs, strict=True)
+    ]
 
 
 def joined_features(structures: Sequence[Structure]) -> Any:
-    """All their nodes' features [n, D]."""
+    """The features [n, D] of all the nodes of some `structures`: an array, or `SparseRows`."""
     if sparse.issparse(structures[0].features):
-        return _stacked([each.features for each in structures])
-    return _stacked([each.features.reshape(each.graph.size, -1) for each in structures])
+        return _stacked([structure.features for structure in structures])
+    return _stacked([features.reshape(graph.size, -1) for features, graph, _ in structures])
 
 
 def whole_structures(structures: Sequence[Structure]) -> dict[str, Any]:
-    """The exact likelihood's `X`, with `strengths` or `trees` as `described` gives them."""
-    data = described([each.graph for each in structures])
+    """The exact likelihood's prepared data, but for the labels.
+
+    Chains and trees give `X` [n, D] and `trees`. Grids give `X` [N, H, W, D] and `strengths`, where
+    a smaller grid is padded with copies of its border.
+    """
+    data = field_arguments([structure.graph for structure in structures])
     if "trees" in data:
         return {"X": _floats(joined_features(structures)), **data}
-    return {"X": padded([each.features for each in structures], mode="edge").astype(float), **data}
+    X = padded([structure.features for structure in structures], mode="edge")
+    return {"X": X.astype(float), **data}
 
 
 def conditional_rows(
     structures: Sequence[Structure], labels: Iterable[Any], nodes: Sequence[Indices], classes: int
 ) -> dict[str, Any]:
-    """The pseudo-likelihood's `X` [m, D] and `neighbours` [m, 2, K] for some `nodes` of each.
+    """The pseudo-likelihood's `X` [m, D] and `neighbours` [m, 2, K], for m chosen nodes in all.
 
-    Their neighbours have the `labels`: classes [n], or probabilities [..., K].
+    Args:
+        structures: The graphs, with their features.
+        labels: For each structure, what its nodes count as when they are neighbours: classes [n],
+            or probabilities [n, K] or [*graph.shape, K].
+        nodes: For each structure, the numbers of its chosen nodes.
+        classes: K.
     """
     X, counts = [], []
-    for (features, graph, _), own, chosen in zip(structures, labels, nodes, strict=True):
+    for (features, graph, _), known, chosen in zip(structures, labels, nodes, strict=True):
         X.append(features[chosen if features.ndim == 2 else np.unravel_index(chosen, graph.shape)])
-        own = own.reshape(graph.shape + own.shape[1:][-1:])
-        counts.append(np.stack(neighbour_counts(graph, own, chosen, classes), axis=1))
+        class_axis = known.shape[-1:] if known.ndim > 1 else ()
+        label_map = known.reshape(graph.shape + class_axis)
+        counts.append(np.stack(neighbour_counts(graph, label_map, chosen, classes), axis=1))
     return {"X": _floats(_stacked(X)), "neighbours": np.concatenate(counts)}
 
 
-def padded_labels(structures: Sequence[Structure], labels: Sequence[Any]) -> Any:
-    """Each structure's `labels` [n, ...] as one array [N, H, W, ...] or [N, T, ...], with -1."""
-    pairs = zip(structures, labels, strict=True)
+def padded_labels(structures: Sequence[Structure], labels: Sequence[Any]) -> NDArray[np.int64]:
+    """Each structure's `labels` [n, ...] in one array [N, H, W, ...] or [N, T, ...].
+
+    The smaller structures are padded with -1.
+    """
     if len(structures[0].graph.shape) == 2:
-        labels = [own.reshape(*each.graph.shape, *own.shape[1:]) for each, own in pairs]
+        labels = [
+            flat.reshape(*structure.graph.shape, *flat.shape[1:])
+            for structure, flat in zip(structures, labels, strict=True)
+        ]
     return padded(labels, constant_values=-1).astype(np.int64)
 
 
 def _as_sparse_maps(X: Any) -> list[Any]:
-    maps = [sparse.csr_array(each) for each in X]
-    for i, each in enumerate(maps):
-        if each.ndim != 2 or 0 in each.shape or each.shape[1] != maps[0].shape[-1]:
+    """A list of sparse matrices [n, D], checked to be finite and of one width."""
+    maps = [sparse.csr_array(matrix) for matrix in X]
+    for i, matrix in enumerate(maps):
+        if matrix.ndim != 2 or 0 in matrix.shape or matrix.shape[1] != maps[0].shape[-1]:
             raise ValueError(
                 f"each sparse matrix must be [tokens, {maps[0].shape[-1]}], but X[{i}] has shape "
-                f"{list(each.shape)}"
+                f"{list(matrix.shape)}"
             )
-        if each.dtype.kind not in "biuf" or not np.isfinite(each.data).all():
+        if matrix.dtype.kind not in "biuf" or not np.isfinite(matrix.data).all():
             raise ValueError(f"X[{i}] must hold finite numbers only")
     return maps
 
 
 def _stacked(rows: Sequence[Any]) -> Any:
+    """Blocks of `rows` one below another: an array, or `SparseRows` if they are sparse."""
     if sparse.issparse(rows[0]):
         return SparseRows.of(sparse.vstack(rows, "csr"))
     return rows[0] if len(rows) == 1 else np.concatenate(rows)
 
 
 def _floats(X: Any) -> Any:
+    """Features `X` as floats, which `SparseRows` hold already."""
     return X if isinstance(X, SparseRows) else X.astype(float)

@@ -24,10 +24,12 @@ from numpy.typing import NDArray
 from ambigp.models.annotators import beside_gp
 from ambigp.models.annotators.ballots import Ballots
 from ambigp.models.annotators.panels import Panels
-from ambigp.models.base.checks import AnyArray, require_same_length
+from ambigp.models.base.checks import AnyArray, require_known_annotators, require_same_length
 from ambigp.models.base.immutable import is_concrete
 from ambigp.models.crowd.classifier import Classifier, LabelNoise, Training, items
 from ambigp.models.crowd.vote_likelihoods import ConfusedVotes
+
+_SIMULATED_PANELS = 20_000  # over all the true classes
 
 
 class GPAnnotators(Classifier):
@@ -79,10 +81,16 @@ class GPAnnotators(Classifier):
         gold: AnyArray | None = None,
         weight: AnyArray | None = None,
     ) -> None:
-        """Classes `votes` [N, R] given by `annotators` [N, R], with -1 for an empty place.
+        """The NumPyro program.
 
-        Without `annotators`, each column of `votes` is one annotator. To simulate votes, give
-        `annotators` alone. `overflow` [W, 3] lists further votes, as in `Panels`.
+        Args:
+            X: Features, [N, D].
+            votes: Classes [N, R], with -1 for an empty seat; or None to simulate them.
+            annotators: [N, R], who gave each vote. Without it each column of `votes` is one
+                annotator, so it is needed to simulate.
+            overflow: [W, 3], further votes, as in `Panels`.
+            gold: [N] known true classes, with -1 for none.
+            weight: [N], the number of times that each item counts.
         """
         if annotators is None:
             votes = self._required({"votes": votes}, "votes")
@@ -111,13 +119,13 @@ class GPAnnotators(Classifier):
 
     def prepare(self, *args: Any, **kwargs: Any) -> tuple["GPAnnotators", dict[str, Any]]:
         model, data = super().prepare(*args, **kwargs)
-        found = int(Panels.of(data).long()[1].max(initial=0)) + 1
-        if found > (self.num_annotators or found):
-            raise ValueError(f"the model has {self.num_annotators} annotators, the data {found}")
-        return model.replace(num_annotators=self.num_annotators or found), data
+        _, annotator, _ = Panels.of(data).long()
+        num_seen = int(annotator.max(initial=0)) + 1
+        require_known_annotators(self.num_annotators, num_seen)
+        return model.replace(num_annotators=self.num_annotators or num_seen), data
 
     def starts(self, data: dict[str, Any]) -> list[dict[str, Any]]:
-        """The tables that the votes alone suggest."""
+        """Two starts for the tables: their mode given the votes alone, and the votes as given."""
         tables = beside_gp.gp_tables(
             self.variation, self.num_annotators or 1, self.num_classes or 2
         )
@@ -132,20 +140,40 @@ class GPAnnotators(Classifier):
         return Panels.of(data).counts(self.num_classes or 2)
 
     def label_noise(self, training: Training, target: str) -> LabelNoise:
-        """The "clean" class is the true one, a "share" one vote, and a "label" a majority."""
+        """How f leads to each target.
+
+        The "clean" class is the true one. A "share" is one vote, by an annotator picked in
+        proportion to their votes in training. A "label" is the majority of one of the training
+        panels.
+        """
         scales, identity = super().label_noise(training, target)
         if target == "clean":
             return LabelNoise(scales, identity)
         confusion = np.exp(self.log_confusion(training.hyperparameters))
         if target == "share":
-            cast = np.bincount(Panels.of(training.data).long()[1], minlength=len(confusion))
-            return LabelNoise(scales, np.average(confusion, axis=0, weights=cast))
-        rng, classes = np.random.default_rng(0), len(identity)
-        panels = training.data["annotators"]
-        panels = rng.choice(panels[(panels >= 0).any(axis=1)], 20_000 // classes)
-        cumulative = confusion.cumsum(axis=2)[panels]
-        answers = np.sum(rng.random((*cumulative.shape[:3], 1)) > cumulative[..., :-1], axis=3)
-        counts = np.sum((answers[..., None] == range(classes)) & (panels >= 0)[..., None, None], 1)
-        winners = counts == counts.max(axis=2, keepdims=True)
-        wins = np.sum(winners / winners.sum(axis=2, keepdims=True), axis=0) + 0.5
-        return LabelNoise(scales, wins / wins.sum(axis=1, keepdims=True))
+            _, annotator, _ = Panels.of(training.data).long()
+            num_votes = np.bincount(annotator, minlength=len(confusion))
+            return LabelNoise(scales, np.average(confusion, axis=0, weights=num_votes))
+        return LabelNoise(scales, _majority_confusion(confusion, training.data["annotators"]))
+
+
+def _majority_confusion(
+    confusion: NDArray[np.float64], annotators: NDArray[np.integer]
+) -> NDArray[np.float64]:
+    """p(a panel's most frequent answer | true class) as [K, K], by simulation. Ties are split.
+
+    Args:
+        confusion: [A, K, K], each annotator's table.
+        annotators: [N, R] panels, with -1 for an empty seat. S of them are picked at random, and
+            each votes once on every true class.
+    """
+    rng, classes = np.random.default_rng(0), confusion.shape[-1]
+    panels = rng.choice(annotators[(annotators >= 0).any(axis=1)], _SIMULATED_PANELS // classes)
+    cumulative = confusion.cumsum(axis=2)[panels]  # [S, R, true class, answer]
+    answers = np.sum(rng.random((*cumulative.shape[:3], 1)) > cumulative[..., :-1], axis=3)
+    is_vote = (answers[..., None] == range(classes)) & (panels >= 0)[..., None, None]
+    counts = np.sum(is_vote, axis=1)  # [S, true class, answer]
+    winners = counts == counts.max(axis=2, keepdims=True)
+    # Half a win for every answer, so that none is impossible.
+    wins = np.sum(winners / winners.sum(axis=2, keepdims=True), axis=0) + 0.5
+    return np.asarray(wins / wins.sum(axis=1, keepdims=True))

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 import numpyro
 from jax import Array
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ambigp.models.annotators.panels import take_overflow
 from ambigp.models.base.ceiling import Ceiling
@@ -27,20 +27,30 @@ from ambigp.models.numerics.points import DRAWS, normal_points
 class LabelNoise(NamedTuple):
     """How a new item's label follows from f, when its votes and confidence are unknown.
 
-    f is divided by one of the equally likely `scales` [Q] and passed through the link. The
-    class that results is then reported through the rows of `confusion` [K, K].
+    f is divided by a scale, and passed through the probit or the softmax. The class that results
+    is then reported through a confusion matrix.
+
+    Attributes:
+        scales: [Q] equally likely scales.
+        confusion: [K, K], the probability that the row's class is reported as the column's.
     """
 
     scales: NDArray[np.float64]
     confusion: NDArray[np.float64]
 
     def __call__(self, f: Moments, index: Array, draws: int) -> Array:
-        """Class probabilities [N, K] at one of so many draws, which share the scales out."""
+        """Class probabilities [N, K], at one of the posterior's draws that the caller averages.
+
+        Args:
+            f: The moments of f at N items, given that draw.
+            index: The draw's number.
+            draws: The number of draws. If there are several, each takes only eight of the scales.
+        """
         if draws == 1 or self.scales.size == 1:
             return class_probabilities(f, self)
         order = np.random.default_rng(0).permutation(self.scales.size)
-        own: Any = xp.asarray(self.scales)[np.resize(order, (draws, 8))][index]
-        return class_probabilities(f, self._replace(scales=own))
+        scales_by_draw: Any = xp.asarray(self.scales)[np.resize(order, (draws, 8))]
+        return class_probabilities(f, self._replace(scales=scales_by_draw[index]))
 
 
 class Classifier(BuiltInModel):
@@ -48,7 +58,11 @@ class Classifier(BuiltInModel):
 
     With two classes f is one function with a probit link; with more it has an output for each
     class, a softmax link, and a mean of zero unless one is given. `num_classes` is read from the
-    data if left out. Each takes `weight` [N], the number of times that each item counts.
+    data if left out. Every classifier takes `weight` [N], the number of times that each item
+    counts.
+
+    A subclass writes `__call__`, `_checked` and `counts`. It also writes `label_noise`, unless all
+    its targets are simply the probit or the softmax of f.
     """
 
     f: GP = dataclasses.field(default_factory=GP)
@@ -58,7 +72,7 @@ class Classifier(BuiltInModel):
     """What `predict_proba` can predict; the first is its default."""
 
     def __post_init__(self) -> None:
-        for name in ("f", "g"):
+        for name in ("f", "g"):  # only the models of confidence have g
             if not isinstance(gp := getattr(self, name, self.f), GP):
                 raise TypeError(f"{name} must be a GP, such as GP(kernel), not {gp!r}")
         if self.num_classes is not None and self.num_classes < 2:
@@ -66,7 +80,10 @@ class Classifier(BuiltInModel):
 
     @abstractmethod
     def _checked(self, data: dict[str, Any]) -> dict[str, Any]:
-        """The arguments other than X, checked and in their standard form."""
+        """The subclass's own arguments among the user's `data`, checked and in standard form.
+
+        `prepare` sees to `X`, `weight` and `gold`.
+        """
 
     @abstractmethod
     def counts(self, data: dict[str, Any]) -> NDArray[np.int64]:
@@ -78,30 +95,35 @@ class Classifier(BuiltInModel):
         return self.label_noise(training, target)
 
     def label_noise(self, training: Training, target: str) -> LabelNoise:
-        """The noise between f and one of `targets`."""
+        """How f leads to `target`, which is one of `targets`. By default there is no noise."""
         return LabelNoise(np.ones(1), np.eye(self.num_classes or 2))
 
     def prepare(self, *args: Any, **kwargs: Any) -> tuple[Self, dict[str, Any]]:
         signature = inspect.signature(self.__call__)
         try:
-            given = signature.bind(*args, **kwargs).arguments
+            arguments = signature.bind(*args, **kwargs).arguments
         except TypeError as error:
             names = ", ".join(signature.parameters)
             raise TypeError(f"{type(self).__name__} takes {names}, but {error}") from None
-        data = {"X": as_matrix(np.asarray(given["X"]), "X"), **self._checked(given)}
-        if given.get("weight") is not None:
-            data["weight"] = as_weights(given["weight"], "weight")
-        if given.get("gold") is not None:
-            data["gold"] = as_integers(given["gold"], "gold", ndim=1, lowest=-1)
-        require_same_length(**{name: each for name, each in data.items() if name != "overflow"})
+        data = {"X": as_matrix(np.asarray(arguments["X"]), "X"), **self._checked(arguments)}
+        if arguments.get("weight") is not None:
+            data["weight"] = as_weights(arguments["weight"], "weight")
+        if arguments.get("gold") is not None:
+            data["gold"] = as_integers(arguments["gold"], "gold", ndim=1, lowest=-1)
+        # The overflow has a row for each vote without a seat; all else has one for each item.
+        require_same_length(**{name: array for name, array in data.items() if name != "overflow"})
         totals = self._totals(data)
-        found = len(totals)
-        if self.num_classes is None and found > 2 and not totals[0]:
-            message = f"classes are numbered from 0, so this model has {found}, the first unused"
+        num_classes = len(totals)
+        if self.num_classes is None and num_classes > 2 and not totals[0]:
+            message = (
+                f"classes are numbered from 0, so this model has {num_classes}, the first unused"
+            )
             warnings.warn(message, stacklevel=3)
-        if self.num_classes is not None and found > self.num_classes:
-            raise ValueError(f"the model has {self.num_classes} classes, but the data {found}")
-        return self.replace(num_classes=found), data
+        if self.num_classes is not None and num_classes > self.num_classes:
+            raise ValueError(
+                f"the model has {self.num_classes} classes, but the data {num_classes}"
+            )
+        return self.replace(num_classes=num_classes), data
 
     def require_learnable(self, data: dict[str, Any]) -> None:
         if np.count_nonzero(self._totals(data)) < 2:
@@ -112,16 +134,20 @@ class Classifier(BuiltInModel):
         return True
 
     def take(self, data: dict[str, Any], rows: NDArray[np.intp]) -> dict[str, Any]:
-        return {k: take_overflow(v, rows) if k == "overflow" else v[rows] for k, v in data.items()}
+        return {
+            name: take_overflow(array, rows) if name == "overflow" else array[rows]
+            for name, array in data.items()
+        }
 
     def _totals(self, data: dict[str, Any]) -> NDArray[np.int64]:
-        """The votes and the gold labels [K] that each class has."""
+        """The number [K] of votes and gold labels for each class, in prepared `data`."""
         votes, gold = self.counts(data).sum(axis=0), data.get("gold", np.zeros(0, int))
         totals = np.bincount(gold[gold >= 0], minlength=len(votes))
         totals[: len(votes)] += votes
         return totals
 
     def _required(self, data: dict[str, Any], name: str) -> Any:
+        """The argument `name` in `data`, which must have been given."""
         if data.get(name) is None:
             raise ValueError(f"{type(self).__name__} needs the argument {name}")
         return data[name]
@@ -138,10 +164,11 @@ class Classifier(BuiltInModel):
     def _variance_ceiling(
         self, X: AnyArray, weight: AnyArray | None
     ) -> AbstractContextManager[Any]:
-        """The block to declare f in. If its variance was left out, its sd stays near 2 + N / 8.
+        """A context to declare f in, which puts a `Ceiling` on a variance that was left out.
 
         On separable classes the evidence rises with the variance for ever, towards a step at the
-        boundary. But N items place a boundary to no better than 1 / N of their range.
+        boundary. But N items place a boundary to no better than 1 / N of their range. So under a
+        stationary kernel, f's standard deviation is kept from rising far above 2 + N / 8.
         """
         if not (isinstance(self.f.kernel, Stationary) and self.f.kernel.variance is None):
             return nullcontext()
@@ -151,14 +178,14 @@ class Classifier(BuiltInModel):
 
 @contextmanager
 def items(size: int, weight: AnyArray | None) -> Iterator[None]:
-    """The plate of the items, in which each observation counts `weight` [N] times."""
+    """The NumPyro plate of `size` items, each of whose observations counts `weight` [N] times."""
     scale = nullcontext() if weight is None else numpyro.handlers.scale(scale=weight)
     with numpyro.plate("item", size), scale:
         yield
 
 
-def as_weights(weight: Any, name: str) -> NDArray[np.float64]:
-    """Positive weights [N]."""
+def as_weights(weight: ArrayLike, name: str) -> NDArray[np.float64]:
+    """A user's `weight` as floats [N], which must be finite and positive."""
     matrix = np.asarray(as_matrix(np.asarray(weight), name))
     if matrix.shape[1] != 1 or (matrix <= 0).any():
         raise ValueError(f"{name} must hold one positive number for each item")
@@ -166,18 +193,18 @@ def as_weights(weight: Any, name: str) -> NDArray[np.float64]:
 
 
 def class_probabilities(f: Moments, noise: LabelNoise) -> Array:
-    """Probabilities [N, K] for items whose f has the given moments.
+    """Class probabilities [N, K] for items whose f has the given moments, after some `noise`.
 
-    With two classes, E Φ(f / s) = Φ(mean / sqrt(variance + s²)) exactly. With more, the softmax
-    is averaged over quasi-random draws.
+    With two classes and a scale s, E Φ(f / s) = Φ(mean / sqrt(variance + s²)) exactly. With more
+    classes, the softmax is averaged over quasi-random draws of f, each paired with one scale.
     """
     if f.mean.ndim == 1:
         z = f.mean[:, None] / xp.sqrt(f.variance[:, None] + noise.scales**2)
         clean = xp.stack([ndtr(-z).mean(axis=1), ndtr(z).mean(axis=1)], axis=1)
     else:
         draws = f.mean[None] if f.variance is None else gaussian_draws(f)
-        size = max(len(draws), len(noise.scales))
-        scales = xp.resize(noise.scales, (size,))[:, None]
+        num_pairs = max(len(draws), len(noise.scales))
+        scales = xp.resize(noise.scales, (num_pairs,))[:, None]
         logits = xp.moveaxis(draws, 2, 0).copy() / scales  # a short last axis is slow
         odds = xp.exp(logits - logits.max(axis=0))
         clean = (odds / odds.sum(axis=0)).mean(axis=1).T
@@ -185,26 +212,34 @@ def class_probabilities(f: Moments, noise: LabelNoise) -> Array:
 
 
 def gaussian_draws(f: Moments) -> Array:
-    """Quasi-random draws [DRAWS, N, K], given variances [N, K] or covariances [N, K, K]."""
+    """Quasi-random draws [DRAWS, N, K] of `f`, with variances [N, K] or covariances [N, K, K]."""
     outputs = f.mean.shape[1]
     if f.variance.ndim == 2:
         return xp.add(f.mean, xp.sqrt(f.variance) * normal_points(outputs)[:, None])
-    size = xp.trace(f.variance, axis1=1, axis2=2)[:, None, None]
-    root = xp.linalg.cholesky(f.variance + (1e-10 * size + 1e-30) * xp.eye(outputs))
-    draws: Array = f.mean + xp.einsum("nkl,sl->snk", root, normal_points(outputs))
+    total_variance = xp.trace(f.variance, axis1=1, axis2=2)[:, None, None]
+    cholesky = xp.linalg.cholesky(f.variance + (1e-10 * total_variance + 1e-30) * xp.eye(outputs))
+    draws: Array = f.mean + xp.einsum("nkl,sl->snk", cholesky, normal_points(outputs))
     return draws
 
 
 def mixture_draws(mixture: Moments) -> NDArray[np.float64]:
-    """Stratified draws [DRAWS] or [DRAWS, K] from an equal mixture of Gaussians."""
+    """Quasi-random draws [DRAWS] or [DRAWS, K] from an equal mixture of Gaussians.
+
+    The Gaussians are sorted by their largest mean, and each draw comes from one at an evenly spaced
+    rank, so that the draws cover the mixture's whole range.
+    """
     mean = mixture.mean.reshape(len(mixture.mean), -1)
     ranks = ((np.arange(DRAWS) + 0.5) * len(mean) / DRAWS).astype(int)
     rows = np.argsort(mean.max(axis=1))[ranks]
     outputs = mean.shape[1]
     if mixture.variance.ndim < 3:
-        steps = np.sqrt(mixture.variance[rows]).reshape(DRAWS, outputs) * normal_points(outputs)
-        return np.asarray(mean[rows] + steps).reshape(DRAWS, *mixture.mean.shape[1:])
-    values, vectors = np.linalg.eigh(mixture.variance[rows].reshape(DRAWS, outputs, outputs))
-    steps = np.sqrt(np.maximum(values, 0)) * normal_points(outputs)
-    draws = mean[rows] + np.einsum("skl,sl->sk", vectors, steps)
+        deviations = np.sqrt(mixture.variance[rows]).reshape(DRAWS, outputs) * normal_points(
+            outputs
+        )
+        return np.asarray(mean[rows] + deviations).reshape(DRAWS, *mixture.mean.shape[1:])
+    eigenvalues, eigenvectors = np.linalg.eigh(
+        mixture.variance[rows].reshape(DRAWS, outputs, outputs)
+    )
+    deviations = np.sqrt(np.maximum(eigenvalues, 0)) * normal_points(outputs)
+    draws = mean[rows] + np.einsum("skl,sl->sk", eigenvectors, deviations)
     return np.asarray(draws).reshape(DRAWS, *mixture.mean.shape[1:])

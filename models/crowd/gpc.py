@@ -34,6 +34,8 @@ from ambigp.models.crowd.likelihoods import CoinFlip, Probit
 from ambigp.models.gp.hyperparameters import Learn
 from ambigp.models.gp.prior import GP
 
+_MOST_LOG_SCALE = 40  # keeps GPC+'s noise, and its square, finite and above zero
+
 
 class _LabelModel(Classifier):
     """A classifier whose data hold one label `y` for each item."""
@@ -46,8 +48,9 @@ class _LabelModel(Classifier):
         return np.asarray(data["y"][:, None] == np.arange(classes), dtype=np.int64)
 
     def _classes(self, y: AnyArray | None) -> int:
-        seen = int(np.max(np.asarray(y))) + 1 if y is not None and is_concrete(y) else 2
-        return self.num_classes or max(seen, 2)
+        """The number of classes: the model's, or else what the labels `y` show, or else 2."""
+        num_seen = int(np.max(np.asarray(y))) + 1 if y is not None and is_concrete(y) else 2
+        return self.num_classes or max(num_seen, 2)
 
 
 class GPC(_LabelModel):
@@ -75,13 +78,17 @@ class GPC(_LabelModel):
         *,
         weight: AnyArray | None = None,
     ) -> None:
-        """Labels `y` [N] of items with features `X` [N, D].
+        """The NumPyro program.
 
-        `confidence` plays no part; it is taken so that one set of arguments fits every variant.
+        Args:
+            X: Features, [N, D].
+            y: Labels [N], or None to simulate them.
+            confidence: Unused. It is taken so that one set of arguments fits all three models.
+            weight: [N], the number of times that each item counts.
         """
         f = self._latent(X, self._classes(y), weight)
         with items(len(X), weight):
-            numpyro.sample("y", _link(f, 1.0), obs=y)
+            numpyro.sample("y", _label_distribution(f, 1.0), obs=y)
 
 
 class _ConfidenceModel(_LabelModel):
@@ -96,6 +103,7 @@ class _ConfidenceModel(_LabelModel):
     def _latents(
         self, X: AnyArray, y: AnyArray | None, confidence: AnyArray | None, weight: AnyArray | None
     ) -> tuple[Array, Array]:
+        """Declare f over the features and g over the confidence, and return their values."""
         confidence = self._required({"confidence": confidence}, "confidence")
         require_same_length(X=X, y=y, confidence=confidence)
         g = self.g if self.g.mean is not None else self.g.replace(mean=Learn(-1.0))
@@ -135,7 +143,14 @@ class GPCConf(_ConfidenceModel):
         *,
         weight: AnyArray | None = None,
     ) -> None:
-        """Labels `y` [N] of items with features `X` [N, D] and `confidence` [N] or [N, C]."""
+        """The NumPyro program.
+
+        Args:
+            X: Features, [N, D].
+            y: Labels [N], or None to simulate them.
+            confidence: [N] or [N, C], the inputs of g. It is required.
+            weight: [N], the number of times that each item counts.
+        """
         f, g = self._latents(X, y, confidence, weight)
         with items(len(X), weight):
             numpyro.sample("y", CoinFlip(f, g), obs=y)
@@ -146,7 +161,7 @@ class GPCConf(_ConfidenceModel):
         if target == "clean":
             return LabelNoise(scales, identity)
         g = training.latent("g")
-        flip = ndtr(g.mean / np.sqrt(1 + g.variance)).mean()
+        flip = ndtr(g.mean / np.sqrt(1 + g.variance)).mean()  # E Φ(g), over the training items
         return LabelNoise(scales, (1 - flip) * identity + flip / len(identity))
 
 
@@ -180,18 +195,20 @@ class GPCPlus(_ConfidenceModel):
         *,
         weight: AnyArray | None = None,
     ) -> None:
-        """Labels `y` [N] of items with features `X` [N, D] and `confidence` [N] or [N, C]."""
+        """The NumPyro program, whose arguments are those of `GPCConf`."""
         f, g = self._latents(X, y, confidence, weight)
         with items(len(X), weight):
-            numpyro.sample("y", _link(f, jnp.exp(jnp.clip(g / 2, -40, 40))), obs=y)
+            noise_scale = jnp.exp(jnp.clip(g / 2, -_MOST_LOG_SCALE, _MOST_LOG_SCALE))
+            numpyro.sample("y", _label_distribution(f, noise_scale), obs=y)
 
     def label_noise(self, training: Training, target: str) -> LabelNoise:
         """A new item's noise exp(g / 2) is that of a training item picked at random."""
         g = mixture_draws(training.latent("g"))
-        return LabelNoise(np.exp(np.clip(g / 2, -40, 40)), np.eye(self.num_classes or 2))
+        scales = np.exp(np.clip(g / 2, -_MOST_LOG_SCALE, _MOST_LOG_SCALE))
+        return LabelNoise(scales, np.eye(self.num_classes or 2))
 
 
-def _link(f: Array, scale: ArrayLike) -> dist.Distribution:
+def _label_distribution(f: Array, scale: ArrayLike) -> dist.Distribution:
     """A label's distribution: a probit of f [N] / scale, or a softmax of f [N, K] / scale."""
     if f.ndim == 1:
         return Probit(f, scale)

@@ -21,7 +21,7 @@ from ambigp.models.numerics.normal_cdf import log_ndtr
 
 
 class _Label(Distribution):
-    """One of `num_classes` classes, numbered from 0."""
+    """A distribution over `num_classes` classes, which are numbered from 0."""
 
     has_enumerate_support = True
     num_classes = 2
@@ -46,6 +46,7 @@ class Probit(_Label):
         super().__init__(lax.broadcast_shapes(jnp.shape(f), jnp.shape(scale)), validate_args=False)
 
     def smooth(self, f: Array) -> "Probit":
+        """The distribution when f is Gaussian around its value, with the variance `f`."""
         return Probit(self.f, jnp.sqrt(self.scale**2 + f))
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
@@ -72,6 +73,10 @@ class CoinFlip(_Label):
         super().__init__(jnp.shape(g), validate_args=False)
 
     def smooth(self, f: Array | None = None, g: Array | None = None) -> "CoinFlip":
+        """The distribution when f and g are Gaussian, with the variances `f` and `g`.
+
+        For f this holds only with two classes. None leaves a parameter as it is.
+        """
         return CoinFlip(shrink(self.f, f), shrink(self.g, g))
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
@@ -81,13 +86,13 @@ class CoinFlip(_Label):
     def log_prob(self, value: Array) -> Array:
         if jnp.ndim(self.f) > jnp.ndim(self.g):
             chosen = jax.nn.one_hot(value, self.num_classes)
-            follows = jnp.sum(chosen * jax.nn.log_softmax(self.f), axis=-1)
+            log_follows_f = jnp.sum(chosen * jax.nn.log_softmax(self.f), axis=-1)
         else:
-            follows = Probit(self.f).log_prob(value)
-        flip = log_ndtr(self.g) - math.log(self.num_classes)
-        return jnp.logaddexp(follows + log_ndtr(-self.g), flip)
+            log_follows_f = Probit(self.f).log_prob(value)
+        log_flip = log_ndtr(self.g) - math.log(self.num_classes)
+        return jnp.logaddexp(log_follows_f + log_ndtr(-self.g), log_flip)
 
 
 def shrink(mean: Array, variance: Array | None) -> Array:
-    """The x for which Φ(x) = E Φ(N(mean, variance))."""
+    """The x for which Φ(x) = E Φ(N(mean, variance)), which is mean / sqrt(1 + variance)."""
     return mean if variance is None else mean * lax.rsqrt(1 + variance)

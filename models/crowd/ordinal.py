@@ -23,7 +23,12 @@ import numpyro.distributions as dist
 from numpy.typing import NDArray
 
 from ambigp.models.annotators.panels import Panels
-from ambigp.models.base.checks import AnyArray, as_real, require_same_length
+from ambigp.models.base.checks import (
+    AnyArray,
+    as_real,
+    require_known_annotators,
+    require_same_length,
+)
 from ambigp.models.base.immutable import is_concrete
 from ambigp.models.crowd import rating_tables
 from ambigp.models.crowd.classifier import Classifier, Training, items
@@ -103,10 +108,17 @@ class GPOrdinal(Classifier):
         gold: AnyArray | None = None,
         weight: AnyArray | None = None,
     ) -> None:
-        """Levels `votes` [N, R] given by `annotators` [N, R], with -1 for an empty place.
+        """The NumPyro program.
 
-        Without `annotators`, each column of `votes` is one rater. To simulate ratings, give
-        `annotators` alone. `overflow` [W, 3] lists further ratings, as in `Panels`.
+        Args:
+            X: Features, [N, D].
+            votes: The numbers of levels [N, R], with -1 for an empty seat; or None to simulate
+                them.
+            annotators: [N, R], who gave each rating. Without it each column of `votes` is one
+                rater, so it is needed to simulate.
+            overflow: [W, 3], further ratings, as in `Panels`.
+            gold: [N] known true levels, with -1 for none.
+            weight: [N], the number of times that each item counts.
         """
         if annotators is None:
             votes = self._required({"votes": votes}, "votes")
@@ -115,7 +127,10 @@ class GPOrdinal(Classifier):
         model = self._completed(Panels(votes, annotators, overflow), gold)
         with self._variance_ceiling(X, weight):
             f = self.f.prior("f", X)
-        values = {k: hyperparameter(k, prior, at_mode=True) for k, prior in model._priors().items()}
+        values = {
+            name: hyperparameter(name, prior, at_mode=True)
+            for name, prior in model._priors().items()
+        }
         raters = model.raters(values)
         for name, value in zip(("cuts", "rater_shift", "rater_noise"), raters, strict=True):
             numpyro.deterministic(name, value)
@@ -125,20 +140,24 @@ class GPOrdinal(Classifier):
 
     def raters(self, hyperparameters: dict[str, Any]) -> Raters:
         """The `cuts` [K - 1], and each rater's `shift` and `noise` [A], from a fit's values."""
-        values, levels = self._priors() | hyperparameters, np.array(self.levels)
-        levels = 4 * (levels - levels[0]) / (levels[-1] - levels[0]) - 2
+        values = self._priors() | hyperparameters  # a fit does not list those that are fixed
+        levels = np.array(self.levels)
+        levels = 4 * (levels - levels[0]) / (levels[-1] - levels[0]) - 2  # from -2 to 2
         cuts: Any = (levels[:-1] + levels[1:]) / 2
         if "stretch" in values:
-            shares = jax.nn.softmax(np.log(np.diff(cuts)) + values["stretch"])
-            cuts = cuts[0] + (cuts[-1] - cuts[0]) * jnp.pad(jnp.cumsum(shares), (1, 0))
-        leaning, scatter = (self._variations * values.get(k, 0.0) for k in ("leaning", "scatter"))
+            # The outer cuts stay put, and the inner levels share out the room between them.
+            widths = jax.nn.softmax(np.log(np.diff(cuts)) + values["stretch"])
+            cuts = cuts[0] + (cuts[-1] - cuts[0]) * jnp.pad(jnp.cumsum(widths), (1, 0))
+        leaning = self._variations * values.get("leaning", 0.0)
+        scatter = self._variations * values.get("scatter", 0.0)
         noise = values["noise"]
         return Raters(cuts, values["bias"] + noise * leaning, noise * jnp.exp(scatter))
 
     def label_noise(self, training: Training, target: str) -> RatingNoise:  # type: ignore[override]
-        """The "label" is the most frequent rating of a panel like those seen.
+        """How f leads to each target.
 
-        The "share" is one rating, and "clean" is the level of the item's own value.
+        The "label" is the most frequent rating of a panel like those seen. The "share" is one
+        rating, and "clean" is the level of the item's own value.
         """
         panels = Panels.of(training.data)
         spread, raters = self._for_new_ratings(training.hyperparameters, panels)
@@ -152,15 +171,19 @@ class GPOrdinal(Classifier):
 
     @property
     def dims(self) -> dict[str, tuple[str, ...]]:
-        each = dict.fromkeys(["leaning", "scatter", "rater_shift", "rater_noise"], ("annotator",))
-        return {"votes": ("item", "vote"), "cuts": ("cut",), "stretch": ("inner_level",), **each}
+        by_rater = ["leaning", "scatter", "rater_shift", "rater_noise"]
+        return {
+            "votes": ("item", "vote"),
+            "cuts": ("cut",),
+            "stretch": ("inner_level",),
+            **dict.fromkeys(by_rater, ("annotator",)),
+        }
 
     def prepare(self, *args: Any, **kwargs: Any) -> tuple["GPOrdinal", dict[str, Any]]:
         model, data = super().prepare(*args, **kwargs)
         panels = Panels.of(data)
-        found = int(panels.long()[1].max(initial=0)) + 1
-        if found > (self.num_annotators or found):
-            raise ValueError(f"the model has {self.num_annotators} annotators, the data {found}")
+        _, rater, _ = panels.long()
+        require_known_annotators(self.num_annotators, int(rater.max(initial=0)) + 1)
         return model._completed(panels, data.get("gold")), data
 
     def _checked(self, data: dict[str, Any]) -> dict[str, Any]:
@@ -171,47 +194,58 @@ class GPOrdinal(Classifier):
         return Panels.of(data).counts(self.num_classes or 2)
 
     def _completed(self, panels: Panels, gold: AnyArray | None) -> "GPOrdinal":
-        """The model with what was left out read from the data."""
-        listed = [None] * 3 if panels.overflow is None else panels.overflow.T
-        classes = self.num_classes or max(2, _count("levels", panels.votes, listed[2], gold))
-        raters = self.num_annotators or _count("num_annotators", panels.annotators, listed[1])
-        measured = gold is not None and (not is_concrete(gold) or np.asarray(gold).max() >= 0)
+        """A copy with `levels`, `num_annotators` and `bias` set from the data, if left out."""
+        _, more_raters, more_votes = [None] * 3 if panels.overflow is None else panels.overflow.T
+        classes = self.num_classes or max(2, _count("levels", panels.votes, more_votes, gold))
+        raters = self.num_annotators or _count("num_annotators", panels.annotators, more_raters)
+        has_gold = gold is not None and (not is_concrete(gold) or np.asarray(gold).max() >= 0)
+        default_bias = dist.Normal() if has_gold else 0.0
         return self.replace(
             levels=self.levels or range(classes),
             num_annotators=max(raters, 1),
-            bias=(dist.Normal() if measured else 0.0) if self.bias is None else self.bias,
+            bias=default_bias if self.bias is None else self.bias,
         )
 
     def _priors(self) -> dict[str, Any]:
         """The prior, or the fixed value, of each hyperparameter outside the GP."""
-        found: dict[str, Any] = {"bias": self.bias}
+        priors: dict[str, Any] = {"bias": self.bias}
         for name in ("spread", "noise"):
-            found[name] = dist.Gamma(2.0, 2.0) if (own := getattr(self, name)) is None else own
-        if len(self.levels) > 3:
-            found["stretch"] = dist.Normal().expand([len(self.levels) - 2])
+            setting = getattr(self, name)
+            priors[name] = dist.Gamma(2.0, 2.0) if setting is None else setting
+        if len(self.levels) > 3:  # a lone inner level has no others to share room with
+            priors["stretch"] = dist.Normal().expand([len(self.levels) - 2])
         if self._variations.any():
-            found |= dict.fromkeys(
+            priors |= dict.fromkeys(
                 ["leaning", "scatter"], dist.Normal().expand([self.num_annotators])
             )
-        return found
+        return priors
 
     @property
     def _variations(self) -> Floats:
-        """How far each rater may be from the pool, [A]."""
+        """Each rater's `variation` [A], which is 0 for the anonymous one."""
         return np.where(np.arange(self.num_annotators or 1) == self.anonymous, 0.0, self.variation)
 
     def _for_new_ratings(self, values: dict[str, Any], panels: Panels) -> tuple[Floats, Raters]:
-        """The spread, and the raters with what is still unknown of their shifts as more noise."""
+        """The spread and the raters with which to predict ratings, from a fit's `values`.
+
+        A fit holds one shift for each rater, though few ratings in `panels` leave it uncertain. In
+        units of the rater's noise, a prior variance v and n ratings leave about v / (1 + n v). That
+        is added to the variance of their noise.
+        """
         with jax.enable_x64(True):
             cuts, shift, noise = map(np.asarray, self.raters(values))
-        cast, prior = np.bincount(panels.long()[1], minlength=len(noise)), self._variations**2
-        noise = noise * np.sqrt(1 + prior / (1 + cast * prior))
+        _, rater, _ = panels.long()
+        num_ratings, prior_variance = np.bincount(rater, minlength=len(noise)), self._variations**2
+        noise = noise * np.sqrt(1 + prior_variance / (1 + num_ratings * prior_variance))
         return np.asarray(values.get("spread", self.spread), float), Raters(cuts, shift, noise)
 
 
 def _count(setting: str, *codes: AnyArray | None) -> int:
-    """How many things the codes number, from 0."""
-    given = [each for each in codes if each is not None]
-    if not given or not all(map(is_concrete, given)):
+    """One more than the highest of the `codes`, which number levels or raters from 0.
+
+    If they cannot be read, the error asks for the model's `setting` instead.
+    """
+    arrays = [array for array in codes if array is not None]
+    if not arrays or not all(map(is_concrete, arrays)):
         raise ValueError(f"give {setting} to simulate ratings, or when JAX traces the data")
-    return max(int(np.max(np.asarray(each), initial=-1)) for each in given) + 1
+    return max(int(np.max(np.asarray(array), initial=-1)) for array in arrays) + 1

@@ -24,7 +24,13 @@ _FAR = 1e4  # a cut point beyond each end of the scale, which keeps derivatives 
 
 
 class Raters(NamedTuple):
-    """A scale's rising `cuts` [K - 1], and each rater's `shift` [A] and `noise` [A]."""
+    """A scale, and the people who rate on it, in the units of the items' values z.
+
+    Attributes:
+        cuts: [K - 1], the rising cut points between the levels.
+        shift: [A], what each rater adds to an item's value.
+        noise: [A], the standard deviation of each rater's noise.
+    """
 
     cuts: Any
     shift: Any
@@ -41,16 +47,24 @@ class Raters(NamedTuple):
         low, high = ((cut - shift - z) / noise for cut in self.bounds(rating))
         # Φ is accurate in its lower tail, so an interval in the upper one is reflected.
         reflect = low + high > 0
-        outer = log_ndtr(jnp.where(reflect, -high, low))
-        inner = log_ndtr(jnp.where(reflect, -low, high))
-        return inner + jnp.log(-jnp.expm1(outer - inner))
+        log_below_low = log_ndtr(jnp.where(reflect, -high, low))
+        log_below_high = log_ndtr(jnp.where(reflect, -low, high))
+        return log_below_high + jnp.log(-jnp.expm1(log_below_low - log_below_high))
 
 
 class Ratings(Distribution):
-    """Ratings [N, R] by `annotators` [N, R], with -1 for an empty seat; z is integrated out.
+    """Ratings [N, R] of N items, whose values z are integrated out. -1 is no rating.
 
-    The density is joint with that of the `overflow` [W, 3] of the panels, and of the true levels
-    in `gold` [N]. `ambigp.models.crowd.likelihoods` explains `smoothable` and `smooth`.
+    `ambigp.models.crowd.likelihoods` explains `smoothable` and `smooth`.
+
+    Args:
+        f: [N], the mean of each item's value.
+        spread: The standard deviation of that value.
+        raters: The cut points, shifts and noises.
+        annotators: [N, R], who gives each rating, with -1 for an empty seat.
+        overflow: [W, 3], further ratings, as in `Panels`. The density is joint with theirs.
+        gold: [N] known true levels, with -1 for none. The density is joint with theirs too, as z
+            is then integrated over that level alone.
     """
 
     pytree_data_fields = ("f", "spread", "raters", "annotators", "overflow", "gold")
@@ -82,20 +96,21 @@ class Ratings(Distribution):
         z = self.f + self.spread * jax.random.normal(item_key, sample_shape + self.batch_shape)
         cuts, shift, noise = map(jnp.asarray, self.raters)
         errors = noise[self.annotators] * jax.random.normal(rating_key, self.shape(sample_shape))
-        seen = z[..., None] + shift[self.annotators] + errors
-        return jnp.where(self.annotators >= 0, jnp.searchsorted(cuts, seen), -1)
+        perceived = z[..., None] + shift[self.annotators] + errors
+        return jnp.where(self.annotators >= 0, jnp.searchsorted(cuts, perceived), -1)
 
     def log_prob(self, value: Array) -> Array:
         def log_ratings(z: Array) -> Array:
-            each = self.raters.log_probability(
+            """log p(an item's ratings | z), at each item's nodes `z` [N, Q]."""
+            log_terms = self.raters.log_probability(
                 z[:, None], self.annotators[..., None], value[..., None]
             )
-            total = jnp.sum(jnp.where(value[..., None] >= 0, each, 0.0), axis=1)
+            total = jnp.sum(jnp.where(value[..., None] >= 0, log_terms, 0.0), axis=1)
             if self.overflow is None:
                 return total
             item, rater, rating = self.overflow.T
-            each = self.raters.log_probability(z[item], rater[:, None], rating[:, None])
-            return total.at[item].add(each)
+            log_terms = self.raters.log_probability(z[item], rater[:, None], rating[:, None])
+            return total.at[item].add(log_terms)
 
         if value.ndim > 2:
             return jax.vmap(self.log_prob)(value)

@@ -24,7 +24,8 @@ _IMPOSSIBLE = -1e30  # a log probability that keeps derivatives finite
 class ProbitBinomial(Distribution):
     """Counts [..., 2] of `panel` votes, each for class 1 with probability Φ(f + e).
 
-    The item's own offset e ~ N(0, spread²) is integrated out.
+    The item's own offset e ~ N(0, spread²) is integrated out, by quadrature. Gaussian uncertainty
+    in f acts as e does, so `smooth` adds its variance to spread².
     """
 
     arg_constraints: ClassVar = {
@@ -53,20 +54,25 @@ class ProbitBinomial(Distribution):
 
         def log_votes(x: Array) -> Array:
             # One log Φ serves both answers: that of the smaller probability, which is accurate.
-            unlikely = log_ndtr(-jnp.abs(x))
-            likely = jnp.log1p(-jnp.exp(unlikely))
-            return jnp.where(x > 0, yes * likely + no * unlikely, yes * unlikely + no * likely)
+            log_unlikely = log_ndtr(-jnp.abs(x))
+            log_likely = jnp.log1p(-jnp.exp(log_unlikely))
+            return jnp.where(
+                x > 0, yes * log_likely + no * log_unlikely, yes * log_unlikely + no * log_likely
+            )
 
         log_choose = gammaln(no + yes + 1.0) - gammaln(no + 1.0) - gammaln(yes + 1.0)
         return log_choose + log_expectation(log_votes, f, jnp.maximum(spread**2, 1e-6))
 
 
 class ConfusedVotes(Distribution):
-    """Votes [N, R] by `annotators` [N, R] on an unseen true class; -1 marks an empty place.
+    """Votes [N, R] on each item's unseen true class, which is summed out. -1 is no vote.
 
-    The class follows `f`: [N] through a probit link, or [N, K] through a softmax. Annotator a
-    answers l on class k with probability exp(log_confusion[a, k, l]). The density is joint
-    with that of the `overflow` of the panels, and of the true classes in `gold` [N].
+    Args:
+        f: [N] or [N, K]. The true class follows it through a probit or a softmax.
+        log_confusion: [A, K, K], log p(answer | annotator, true class), with the answer last.
+        annotators: [N, R], who gives each vote, with -1 for an empty seat.
+        overflow: [W, 3], further votes, as in `Panels`. The density is joint with theirs.
+        gold: [N] known true classes, with -1 for none. The density is joint with theirs too.
     """
 
     pytree_data_fields = ("f", "log_confusion", "annotators", "overflow", "gold")
@@ -98,8 +104,8 @@ class ConfusedVotes(Distribution):
         class_key, vote_key = jax.random.split(key)
         shape = sample_shape + self.batch_shape
         truth = jax.random.categorical(class_key, self._log_prior(), shape=shape)
-        rows = self.log_confusion[self.annotators, truth[..., None]]
-        return jnp.where(self.annotators >= 0, jax.random.categorical(vote_key, rows), -1)
+        answer_logits = self.log_confusion[self.annotators, truth[..., None]]
+        return jnp.where(self.annotators >= 0, jax.random.categorical(vote_key, answer_logits), -1)
 
     def log_prob(self, value: Array) -> Array:
         evidence = Panels(value, self.annotators, self.overflow).log_likelihood(self.log_confusion)
@@ -108,8 +114,8 @@ class ConfusedVotes(Distribution):
     def _log_prior(self) -> Array:
         """log p(true class, gold | f) as [N, K]."""
         f, gold = self.f, self.gold
-        prior = jax.nn.log_softmax(f) if f.ndim == 2 else log_ndtr(jnp.stack([-f, f], axis=-1))
+        log_prior = jax.nn.log_softmax(f) if f.ndim == 2 else log_ndtr(jnp.stack([-f, f], axis=-1))
         if gold is None:
-            return prior
-        possible = (gold[:, None] < 0) | (gold[:, None] == jnp.arange(prior.shape[1]))
-        return prior + jnp.where(possible, 0.0, _IMPOSSIBLE)
+            return log_prior
+        possible = (gold[:, None] < 0) | (gold[:, None] == jnp.arange(log_prior.shape[1]))
+        return log_prior + jnp.where(possible, 0.0, _IMPOSSIBLE)

@@ -24,7 +24,7 @@ from ambigp.models.crowd.classifier import Classifier, LabelNoise, Training, ite
 from ambigp.models.crowd.vote_likelihoods import ProbitBinomial
 from ambigp.models.gp.hyperparameters import Hyperparameter, hyperparameter, validate
 
-_VAST = 1001  # votes
+_VAST_PANEL = 1001  # votes, which stand in for infinitely many
 
 
 class GPVotes(Classifier):
@@ -65,12 +65,20 @@ class GPVotes(Classifier):
         *,
         weight: AnyArray | None = None,
     ) -> None:
-        """Votes for each class, `counts` [N, K]; to simulate them, give `panel`, their number."""
+        """The NumPyro program.
+
+        Args:
+            X: Features, [N, D].
+            counts: The votes for each class, [N, K], or None to simulate them.
+            panel: To simulate, the number of votes: one for all items, or [N].
+            weight: [N], the number of times that each item counts.
+        """
         if counts is not None:
             panel = counts.sum(axis=1)
         elif panel is not None:
             # NumPyro can draw a multinomial under `jit` only if its totals are NumPy's.
-            panel = (np if is_concrete(panel) else jnp).broadcast_to(panel, (len(X),))
+            broadcast_to = np.broadcast_to if is_concrete(panel) else jnp.broadcast_to
+            panel = broadcast_to(panel, (len(X),))
         else:
             raise ValueError("GPVotes needs counts, or a number of votes to simulate as panel")
         require_same_length(X=X, counts=counts)
@@ -98,29 +106,36 @@ class GPVotes(Classifier):
         return np.asarray(data["counts"])
 
     def label_noise(self, training: Training, target: str) -> LabelNoise:
-        """The "label" is the majority of a panel as large as those seen; ties are split.
+        """How f leads to each target, which is the winner of a panel of some size.
 
-        The "clean" class is that with the item's largest share, which a vast panel would find.
+        For "label" the panels are as large as those seen, and ties are split. For "share" there is
+        one vote. The "clean" class is that with the item's largest share, which a vast panel finds.
         """
         counts = self.counts(training.data)
         spread: Any = training.hyperparameters.get("spread", self.spread)
-        panels = counts.sum(axis=1)[counts.any(axis=1)]
-        panels = {"share": np.array([1]), "clean": np.array([_VAST])}.get(target, panels)
-        if counts.shape[1] == 2:
-            sizes = np.quantile(panels, (np.arange(32) + 0.5) / 32, method="nearest")
-            scales = np.sqrt(spread**2 + _median_variance(sizes))
-        elif target != "share":
-            scales = _plurality_scale(mixture_draws(training.latent("f")), spread, panels)
+        if target == "share":
+            panel_sizes = np.array([1])
+        elif target == "clean":
+            panel_sizes = np.array([_VAST_PANEL])
         else:
-            scales = np.ones(1)
+            panel_sizes = counts.sum(axis=1)[counts.any(axis=1)]
+        if counts.shape[1] == 2:
+            typical_sizes = np.quantile(panel_sizes, (np.arange(32) + 0.5) / 32, method="nearest")
+            scales = np.sqrt(spread**2 + _median_variance(typical_sizes))
+        elif target != "share":
+            scales = _plurality_scale(mixture_draws(training.latent("f")), spread, panel_sizes)
+        else:
+            scales = np.ones(1)  # the Dirichlet's mean is softmax(f)
         return LabelNoise(scales, np.eye(counts.shape[1]))
 
 
 def _median_variance(sizes: NDArray[np.number]) -> NDArray[np.float64]:
-    """The variance of the median of so many standard normals, which is itself nearly normal.
+    """For each of the `sizes` n, the variance of the median of n standard normals.
 
-    A majority says yes when f + e exceeds the median of the voters' thresholds. With ties
-    split, a panel of 2k votes does as one of 2k - 1.
+    Each voter says yes when f + e exceeds a standard normal threshold of their own, so a majority
+    does when it exceeds the thresholds' median. That median is nearly normal. For n = 2k + 1 its
+    density is proportional to (Φ(x) Φ(-x))^k φ(x), which is summed on a grid. With ties split, a
+    panel of 2k votes does as one of 2k - 1.
     """
     x = np.linspace(-10, 10, 401)[:, None] / np.sqrt(sizes)
     weights = softmax((sizes - 1) // 2 * (log_ndtr(x) + log_ndtr(-x)) - x**2 / 2, axis=0)
@@ -128,17 +143,25 @@ def _median_variance(sizes: NDArray[np.number]) -> NDArray[np.float64]:
 
 
 def _plurality_scale(
-    f: NDArray[np.float64], spread: float, panels: NDArray[np.int64]
+    f: NDArray[np.float64], spread: float, panel_sizes: NDArray[np.int64]
 ) -> NDArray[np.float64]:
-    """The s for which softmax(f / s) best predicts the winners of simulated panels."""
+    """The scale s, as [1], for which softmax(f / s) best predicts the winners of simulated panels.
+
+    Args:
+        f: [S, K], draws of f at typical items.
+        spread: The model's, by which an item's shares scatter around softmax(f).
+        panel_sizes: The numbers of votes from which each simulated panel's is picked.
+    """
     rng = np.random.default_rng(0)
     f = np.tile(-np.sort(-f, axis=1), (16, 1))  # sorted, so that class names play no part
     shares = rng.gamma(softmax(f, axis=1) / spread**2) + 1e-300
-    sizes = rng.choice(np.sort(panels), len(f))
+    sizes = rng.choice(np.sort(panel_sizes), len(f))
     votes = rng.multinomial(sizes, shares / shares.sum(axis=1, keepdims=True))
     winners = votes == votes.max(axis=1, keepdims=True)
-    weights = winners / winners.sum(axis=1, keepdims=True)
+    win_shares = winners / winners.sum(axis=1, keepdims=True)
     best = scipy.optimize.minimize_scalar(
-        lambda s: -np.sum(weights * log_softmax(f / s, axis=1)), bounds=(0.05, 1), method="bounded"
+        lambda s: -np.sum(win_shares * log_softmax(f / s, axis=1)),
+        bounds=(0.05, 1),
+        method="bounded",
     )
     return np.array([best.x])

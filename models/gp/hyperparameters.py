@@ -37,7 +37,7 @@ def hyperparameter(
     value: Hyperparameter,
     *,
     positive: bool = False,
-    start: Any = None,
+    start: ArrayLike | None = None,
     at_mode: bool = False,
 ) -> Array:
     """Declare a hyperparameter inside a NumPyro model, and return its value.
@@ -60,7 +60,10 @@ def hyperparameter(
     if isinstance(value, Distribution):
         result = numpyro.sample(name, value.to_event(), infer={MARK: True, AT_MODE: at_mode})
     elif value is None or isinstance(value, Learn):
-        start = (float(positive) if start is None else start) if value is None else value.start
+        if value is not None:
+            start = value.start
+        elif start is None:
+            start = 1.0 if positive else 0.0
         constraint = constraints.positive if positive else constraints.real
         result = numpyro.param(name, _as_floats(start), constraint=constraint)
     else:
@@ -69,9 +72,14 @@ def hyperparameter(
 
 
 def validate(name: str, value: Hyperparameter, *, positive: bool = False) -> None:
-    """Refuse a hyperparameter that is not finite, or that should be positive and is not."""
+    """Refuse a hyperparameter that is not finite, or that should be positive and is not.
+
+    `Learn` is judged by its start, and a prior by its support. None always passes, and so does a
+    value that JAX is tracing. `name` is for the error's message.
+    """
     if isinstance(value, Distribution):
-        lower = getattr(getattr(value.support, "base_constraint", value.support), "lower_bound", -1)
+        support = getattr(value.support, "base_constraint", value.support)  # of one element
+        lower = getattr(support, "lower_bound", -1)  # without a bound, it allows negative values
         if positive and is_concrete(lower) and np.any(np.asarray(lower) < 0):
             raise ValueError(
                 f"{name} must be positive, but its prior {type(value).__name__} allows "
@@ -87,9 +95,10 @@ def validate(name: str, value: Hyperparameter, *, positive: bool = False) -> Non
             f"{name} must be a number, Learn(start) or a NumPyro distribution, not {value!r}"
         )
     if not np.isfinite(array).all() or (positive and (array <= 0).any()):
-        raise ValueError(f"{name} must be {'positive and ' * positive}finite, not {number}")
+        requirement = "positive and finite" if positive else "finite"
+        raise ValueError(f"{name} must be {requirement}, not {number}")
 
 
 def _as_floats(value: Any) -> Any:
-    # JAX arrays pass untouched, so that a sample site can be recognised by its value.
+    """`value` as floats. A JAX array passes untouched, so a sample site is known by its value."""
     return value if isinstance(value, Array) else np.asarray(value, dtype=float)

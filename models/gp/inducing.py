@@ -1,4 +1,11 @@
-"""Where a sparse GP's inducing inputs go."""
+"""How many inducing inputs a GP gets, and where they go.
+
+With N training inputs and M inducing inputs, a fit costs about N M² a sweep. If the inducing inputs
+include every distinct training input, the prior is *exact*: it is the full GP's. Otherwise it is
+*sparse*, and they are the centres of k-means clusters.
+
+`place` makes the first choice. If a fit shows that to be too coarse, `more_inducing` enlarges it.
+"""
 
 import warnings
 from collections.abc import Callable
@@ -12,18 +19,21 @@ from ambigp.models.base.checks import AnyArray
 from ambigp.models.base.immutable import is_concrete
 from ambigp.models.base.sparse import SparseRows
 
-_MOST_SPARSE = 512
+_MOST_SPARSE = 512  # inducing inputs that a sparse prior is given at first
 _SWEEP_BUDGET = 3e9  # rows × inducing inputs², about a quarter of a second for one EP sweep
 _MOST_REFINED_WORK = 3e10  # likewise, where the data show that fewer would not do
 _MOST_EXACT_OUTPUTS = 1024  # distinct inputs of a vector-valued GP
-_ROWS_PER_CLUSTER = 40
+_ROWS_PER_CLUSTER = 40  # k-means sees a sample of so many distinct rows for each centre
 
 
 class Inducing(NamedTuple):
-    """Inducing inputs [M, D], and whether they include every training input.
+    """A GP's inducing inputs.
 
-    Where a GP's inputs are learned, the inducing inputs are some `rows` [M] of them, and so move
-    with them. `points` then holds their starting values.
+    Attributes:
+        points: The inducing inputs, [M, D].
+        exact: Whether they include every training input.
+        rows: None, unless the GP's inputs are themselves learned. The inducing inputs are then
+            these rows [M] of the inputs, and move with them; `points` holds their starting values.
     """
 
     points: AnyArray
@@ -39,12 +49,17 @@ def place(
     stay_exact: bool = False,
     require_memory: Callable[[int, int], None] = lambda rows, count: None,
 ) -> Inducing:
-    """The distinct rows of `X` [N, D] if `count` covers them all, else k-means centres.
+    """Choose inducing inputs: all distinct inputs if `count` covers them, else k-means centres.
 
-    A `count` of None is chosen from the shape of `X`. The order of the rows does not matter.
-    A method that factorises all outputs' weights together limits it to about `most_weights`.
-    One that is quick on exact scalar GPs asks that it `stay_exact` for longer.
-    `require_memory` may refuse a prior of so many rows and inducing inputs.
+    Args:
+        X: The training inputs [N, D]. The order of the rows does not matter.
+        count: The number of inducing inputs wanted; None to choose it from the shape of `X`.
+        outputs: The number of functions that share them.
+        most_weights: For a method that factorises all the outputs' weights together, about how many
+            it can afford. This limits a chosen `count`, if there are several outputs.
+        stay_exact: For a method that is quick on exact scalar GPs, whether to keep the prior exact
+            on more inputs than usual. This too applies only to a chosen `count`.
+        require_memory: Called with N and the count before clustering. It may raise an error.
     """
     if not is_concrete(X):
         raise ValueError(
@@ -52,11 +67,12 @@ def place(
             "GP an array of inducing inputs, or inducing=None"
         )
     X = np.asarray(X, dtype=float)
-    rows = np.unique(_keys(X), return_index=True)[1]
+    rows = np.unique(_keys(X), return_index=True)[1]  # one for each distinct input
     if count is None:
         count = _automatic_count(len(X), len(rows), X.shape[1], outputs)
         if most_weights is not None and outputs > 1:
-            count = min(count, _MOST_SPARSE, max(32, most_weights // outputs // 16 * 16))
+            affordable = most_weights // outputs // 16 * 16  # rounded down to a multiple of 16
+            count = min(count, _MOST_SPARSE, max(32, affordable))
         if stay_exact and outputs == 1 and len(rows) <= _most_exact(*X.shape):
             count = len(rows)
         if len(rows) <= count:
@@ -71,21 +87,36 @@ def place(
 
 
 def more_inducing(present: Inducing, X: AnyArray, outputs: int, factor: int) -> Inducing | None:
-    """About `factor` times the `present` inducing inputs for `X` [N, D]; None if that is too slow.
+    """A larger set of inducing inputs, for a GP whose `present` ones have proved too few.
 
-    From half of the distinct inputs on, the exact prior is worth its cost.
+    From half of the distinct inputs on, the exact prior is worth its cost, so all are taken.
+
+    Args:
+        present: The GP's inducing inputs so far.
+        X: Its training inputs, [N, D].
+        outputs: The number of functions that share them.
+        factor: About how many times as many are wanted.
+
+    Returns:
+        None if neither the exact prior nor a quarter more inducing inputs can be afforded.
     """
-    distinct = len(np.unique(_keys(np.asarray(X, dtype=float))))
-    most = int((_MOST_REFINED_WORK / (len(X) * outputs)) ** 0.5)
+    num_distinct = len(np.unique(_keys(np.asarray(X, dtype=float))))
+    affordable = int((_MOST_REFINED_WORK / (len(X) * outputs)) ** 0.5)
     count = factor * len(present.points)
-    count = distinct if distinct <= min(2 * count, most) else min(count, most)
-    if count < distinct and count < 1.25 * len(present.points):
+    can_be_exact = num_distinct <= min(2 * count, affordable)
+    count = num_distinct if can_be_exact else min(count, affordable)
+    if count < num_distinct and count < 1.25 * len(present.points):
         return None
-    return (place if present.rows is None else among_inputs)(X, count, outputs)
+    choose = place if present.rows is None else among_inputs
+    return choose(X, count, outputs)
 
 
 def used_columns(X: SparseRows, **_: object) -> Inducing:
-    """What stands for the inducing inputs of a linear GP on sparse `X`: the columns that occur."""
+    """The counterpart of `place` for a linear GP on sparse features `X`.
+
+    Such a GP has a weight for each column that occurs, so those columns' numbers [M] stand in for
+    inducing inputs. The options that inference passes to `place` are ignored.
+    """
     if not len(columns := X.used_columns()):
         raise ValueError("the sparse features are all zero")
     return Inducing(columns, exact=True)
@@ -97,41 +128,58 @@ def large_exact(inducing: Inducing) -> bool:
 
 
 def among_inputs(X: AnyArray, count: int | None, outputs: int = 1) -> Inducing:
-    """`place` for inputs that are learned: all rows if `count` covers them, else a random few."""
+    """The counterpart of `place` for inputs `X` [N, D] that are learned, and so will move.
+
+    The inducing inputs are a fixed random choice of `count` rows, or all rows if it covers them.
+    """
     count = count or _automatic_count(len(X), len(X), X.shape[1], outputs)
     rows = np.sort(np.random.default_rng(0).permutation(len(X))[:count])
     return Inducing(np.asarray(X)[rows], len(rows) == len(X), rows)
 
 
 def matching_rows(X: AnyArray, points: AnyArray) -> NDArray[np.intp] | None:
-    """For each row of `X` [N, D], an equal row of `points` [M, D]; None if any lacks one."""
+    """For each row of `X` [N, D], the number of an equal row of `points`; None if any lacks one."""
     X, points = np.asarray(X), np.asarray(points)
     if np.array_equal(X, points):
         return np.arange(len(X))
-    _, first, key = np.unique(_keys(np.r_[points, X]), return_index=True, return_inverse=True)
-    own = first[key[len(points) :]]
-    return own if own.max() < len(points) else None
+    # With the points stacked first, a row of X that equals one has its first occurrence there.
+    _, first, group = np.unique(_keys(np.r_[points, X]), return_index=True, return_inverse=True)
+    matches = first[group[len(points) :]]
+    return matches if matches.max() < len(points) else None
 
 
 def padded_size(size: int) -> int:
-    """The next of a few sizes, about eight to each doubling, for which code is compiled."""
+    """`size` rounded up to one of a few sizes, so that similar data share compiled code.
+
+    The sizes are multiples of 16. From 128 on, there are eight to each doubling.
+    """
     step = 1 << max(4, size.bit_length() - 4)
-    return -(-size // step) * step
+    return (size + step - 1) // step * step
 
 
 def _most_exact(rows: int, features: int) -> int:
-    """A few hundred inducing inputs lose most on wide inputs, so those are worth a longer wait."""
+    """The most distinct inputs on which `stay_exact` keeps a prior exact; 0 with too many `rows`.
+
+    A few hundred inducing inputs lose most on wide inputs, so those are worth a longer wait.
+    """
     most = 4096 if features > 64 else 1024
     return most if rows <= 2 * most else 0
 
 
 def _automatic_count(rows: int, distinct: int, features: int, outputs: int) -> int:
+    """The number of inducing inputs for `rows` training inputs, of which `distinct` differ.
+
+    It may exceed `distinct`, which means that the prior should be exact.
+    """
     if outputs > 1 and distinct <= _MOST_EXACT_OUTPUTS and rows * distinct**2 <= _SWEEP_BUDGET:
         return _MOST_EXACT_OUTPUTS
     # M inducing inputs span at most M directions, so wide inputs need more of them.
-    count = (
-        _MOST_SPARSE if distinct <= _MOST_SPARSE or features > 64 else 256 if features > 16 else 128
-    )
+    if distinct <= _MOST_SPARSE or features > 64:
+        count = _MOST_SPARSE
+    elif features > 16:
+        count = 256
+    else:
+        count = 128
     while count > 128 and rows * count**2 > _SWEEP_BUDGET:
         count //= 2
     return count
@@ -143,7 +191,11 @@ def canonical_order(X: NDArray[np.float64]) -> NDArray[np.intp]:
 
 
 def _keys(X: NDArray[np.float64]) -> NDArray[np.float64]:
-    """A number for each row: equal for equal rows, and otherwise almost surely not."""
+    """A number [N] for each row of `X`: equal for equal rows, and otherwise almost surely not.
+
+    It is the row's projection on a fixed random direction. Sorting these numbers is far quicker
+    than sorting whole rows.
+    """
     low, span = X.min(axis=0), np.ptp(X, axis=0)
     direction = np.random.default_rng(0).uniform(1, 2, X.shape[1]) / np.where(span > 0, span, 1)
     blocks = np.array_split(X, 1 + X.size // 2**20)
@@ -151,6 +203,7 @@ def _keys(X: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def _centres(X: NDArray[np.float64], count: int) -> NDArray[np.float64]:
+    """The centres [count, D] of k-means clusters of `X`, whose rows are in random order."""
     from sklearn.cluster import KMeans
     from sklearn.exceptions import ConvergenceWarning
 

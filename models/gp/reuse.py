@@ -27,22 +27,27 @@ _REMEDY = (
 
 
 def sample_checked(name: str, sample: Callable[[str], Array]) -> Array:
-    """The values `sample(name)` of a GP, once any weights that it is given are seen to suit it."""
+    """Declare a GP's values by calling `sample(name)`, and refuse weights from other inputs.
+
+    If `Predictive` gives the weights but not the site `<name>_check`, nothing can be compared, and
+    there is a warning instead.
+    """
     if numpyro.get_mask() is not False:  # NumPyro masks the density while it predicts
         values = sample(name)
         numpyro.deterministic(f"{name}_check", values)
         return values
     remedy = _REMEDY.format(name=name)
-    weights, check = _GivenSites(remedy), _GivenSites(remedy)
-    with weights:
+    weight_sites, check_site = _GivenSites(remedy), _GivenSites(remedy)
+    with weight_sites:
         values = sample(name)
-    with check:
+    with check_site:
         recorded = numpyro.sample(f"{name}_check", dist.Delta(values, event_dim=values.ndim))
-    if not any(weights.given):
+    if not any(weight_sites.was_given):
         return values
-    if not any(check.given):
+    if not any(check_site.was_given):
         warnings.warn(remedy, stacklevel=2)
         return values
+    # The values may differ by 5% of the function's variation, plus 0.1% of its size.
     norm = jnp.linalg.norm
     tolerance = 0.05 * norm(recorded - recorded.mean()) + 1e-3 * norm(recorded)
     checked: Array = eqx.error_if(values, norm(values - recorded) > tolerance, remedy)
@@ -55,11 +60,11 @@ class _GivenSites(Messenger):
     def __init__(self, complaint: str) -> None:
         super().__init__()
         self.complaint = complaint
-        self.given: list[bool] = []
+        self.was_given: list[bool] = []
 
     def postprocess_message(self, msg: dict[str, Any]) -> None:
         if msg["type"] != "sample":
             return
         if jnp.shape(msg["value"]) != msg["fn"].shape():
             raise ValueError(self.complaint)
-        self.given.append(msg["kwargs"]["rng_key"] is None)  # only a fresh draw is given a key
+        self.was_given.append(msg["kwargs"]["rng_key"] is None)  # only a fresh draw is given a key

@@ -17,14 +17,15 @@ import numpy as np
 
 from ambigp.models.base.checks import AnyArray
 
-type Method = Callable[..., Any]
+type KernelMethod = Callable[..., Any]
 
-_WRAPPED: WeakSet[Method] = WeakSet()  # which a subclass may inherit as they are
+# The methods that are wrapped already, which a subclass inherits without a second wrapper.
+_WRAPPED: WeakSet[KernelMethod] = WeakSet()
 
 
 @jax.tree_util.register_static
 class Columns(tuple[int, ...]):
-    """Indices that are part of a pytree's structure, so that JAX never traces them."""
+    """Column numbers that count as a pytree's structure, so that JAX never traces them."""
 
 
 def support_active_dims(kernel_class: type) -> None:
@@ -34,7 +35,7 @@ def support_active_dims(kernel_class: type) -> None:
             f"{kernel_class.__name__} declares active_dims, which every kernel has already; "
             "delete it, and the code that selects columns: the methods get only those columns"
         )
-    wrappers: dict[str, Callable[[Method], Method]] = {
+    wrappers: dict[str, Callable[[KernelMethod], KernelMethod]] = {
         "__post_init__": _checking,
         "declare": functools.partial(_selecting, inputs=(2,)),
         "__call__": functools.partial(_selecting, inputs=(1, 2)),
@@ -43,7 +44,8 @@ def support_active_dims(kernel_class: type) -> None:
     for name, wrap in wrappers.items():
         method = getattr(kernel_class, name)
         if method not in _WRAPPED and not getattr(method, "__isabstractmethod__", False):
-            _WRAPPED.add(wrapped := wrap(method))
+            wrapped = wrap(method)
+            _WRAPPED.add(wrapped)
             setattr(kernel_class, name, wrapped)
 
 
@@ -53,7 +55,7 @@ def _declared_by(cls: type) -> set[str]:
 
 
 def _as_columns(active_dims: object) -> Columns | None:
-    """Distinct indices from 0, in the order given; None stays None."""
+    """A user's `active_dims`, checked to be distinct numbers from 0. Their order is kept."""
     if active_dims is None:
         return None
     try:
@@ -74,8 +76,11 @@ def _as_columns(active_dims: object) -> Columns | None:
     return Columns(columns)
 
 
-def _checking(post_init: Method) -> Method:
-    """`__post_init__` after a check of `active_dims`, since it need not call its parent's."""
+def _checking(post_init: KernelMethod) -> KernelMethod:
+    """Wrap a `__post_init__` so that `active_dims` is checked first.
+
+    `Kernel.__post_init__` cannot do that itself, because a subclass need not call its parent's.
+    """
 
     @functools.wraps(post_init)
     def checked(self: Any, *args: Any) -> None:
@@ -85,8 +90,13 @@ def _checking(post_init: Method) -> Method:
     return checked
 
 
-def _selecting(method: Method, inputs: tuple[int, ...]) -> Method:
-    """`method` on the active columns of its arguments at the positions `inputs`."""
+def _selecting(method: KernelMethod, inputs: tuple[int, ...]) -> KernelMethod:
+    """Wrap a kernel's `method` so that it sees only the active columns.
+
+    Args:
+        method: `declare`, `__call__` or `diagonal`.
+        inputs: The positions of its arguments that are inputs [N, D], where `self` is at 0.
+    """
 
     @functools.wraps(method)
     def selected(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -104,6 +114,7 @@ def _selecting(method: Method, inputs: tuple[int, ...]) -> Method:
 
 
 def _select(X: AnyArray, kernel: Any) -> AnyArray:
+    """The columns of `X` [N, D] that the `kernel`'s `active_dims` lists, which must exist."""
     if (last := max(kernel.active_dims)) >= X.shape[1]:
         raise ValueError(
             f"active_dims of {type(kernel).__name__} has column {last}, but its inputs have only "
@@ -113,7 +124,10 @@ def _select(X: AnyArray, kernel: Any) -> AnyArray:
 
 
 def _with_columns[K](kernel: K, columns: Columns | None) -> K:
-    """A copy made without `__post_init__`, whose checks may not suit parameters that JAX traces."""
+    """A copy of a `kernel` with other `active_dims`.
+
+    Unlike `replace`, this skips `__post_init__`, whose checks may not suit traced parameters.
+    """
     kernel = copy.copy(kernel)
     object.__setattr__(kernel, "active_dims", columns)
     return kernel

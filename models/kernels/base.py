@@ -119,6 +119,8 @@ class Constant(VarianceOnly):
 
 
 class _Pair(Kernel):
+    """Two kernels combined. The names of the left one's sites gain `_0`, and the right's `_1`."""
+
     left: Kernel
     right: Kernel
 
@@ -127,6 +129,7 @@ class _Pair(Kernel):
         return self.replace(left=left, right=right)
 
     def _shown(self, symbol: str) -> str:
+        """The `repr`: an expression that joins the two kernels with the operator `symbol`."""
         text = f"{self.left} {symbol} {self.right}"
         if self.active_dims is not None:
             return f"({text}).replace(active_dims={self.active_dims})"

@@ -7,7 +7,7 @@ from jax import Array
 from ambigp.models.base.checks import AnyArray
 from ambigp.models.gp.hyperparameters import Hyperparameter, validate
 from ambigp.models.kernels.base import Kernel
-from ambigp.models.kernels.parameters import declare_scalar, number
+from ambigp.models.kernels.parameters import declare_scalar, number, one_if_zero
 from ambigp.models.numerics.arrays import matmul, xp
 
 
@@ -30,8 +30,7 @@ class Linear(Kernel):
         validate("variance", self.variance, positive=True)
 
     def declare(self, name: str, X: AnyArray) -> Self:
-        size = (X * X).sum(axis=1).mean()
-        start = 1 / (size + (size == 0))
+        start = 1 / one_if_zero((X * X).sum(axis=1).mean())
         return self.replace(variance=declare_scalar(name, "variance", self.variance, start))
 
     def __call__(self, X: Array, Z: Array) -> Array:

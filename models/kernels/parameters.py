@@ -1,5 +1,7 @@
 """Declaring a kernel's parameters as NumPyro sites, and reading their values."""
 
+from typing import Any
+
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -8,7 +10,14 @@ from ambigp.models.numerics.arrays import xp
 
 
 def declare_scalar(name: str, parameter: str, value: Hyperparameter, start: ArrayLike) -> Array:
-    """Declare one positive number, as the site `<name>_<parameter>`."""
+    """Declare a parameter that is one positive number, and return its value.
+
+    Args:
+        name: The kernel's name. The site is called `<name>_<parameter>`.
+        parameter: The parameter's name, such as "variance".
+        value: What the user gave for it: a number, `Learn`, a prior, or None.
+        start: Where learning starts if `value` is None.
+    """
     declared = hyperparameter(f"{name}_{parameter}", value, positive=True, start=start)
     if declared.shape:
         raise ValueError(f"{name}'s {parameter} must be one number, not of shape {declared.shape}")
@@ -24,7 +33,13 @@ def declare_scale(
     *,
     per_feature: bool = False,
 ) -> Array:
-    """Declare a positive number for each feature or, unless `per_feature`, one for them all."""
+    """Declare a positive parameter that may have a value for each feature, and return its value.
+
+    Args:
+        name, parameter, value, start: As for `declare_scalar`.
+        features: D, the number of features.
+        per_feature: Whether the shape must be [D]. Otherwise one number for all will do too.
+    """
     declared = hyperparameter(f"{name}_{parameter}", value, positive=True, start=start)
     if declared.shape not in ([(features,)] if per_feature else [(), (1,), (features,)]):
         raise ValueError(
@@ -32,6 +47,14 @@ def declare_scale(
             f"would have shape ({features},)"
         )
     return declared
+
+
+def one_if_zero(size: Any) -> Any:
+    """`size`, with 1 in place of 0, so that constant inputs still suggest a positive start.
+
+    It uses operators alone, so that a NumPy array stays one even while JAX traces the model.
+    """
+    return size + (size == 0)
 
 
 def number(value: object) -> Array:

@@ -16,7 +16,7 @@ from jax import Array
 from ambigp.models.base.checks import AnyArray
 from ambigp.models.gp.hyperparameters import Hyperparameter, validate
 from ambigp.models.kernels.base import Kernel
-from ambigp.models.kernels.parameters import declare_scalar, declare_scale, number
+from ambigp.models.kernels.parameters import declare_scalar, declare_scale, number, one_if_zero
 from ambigp.models.kernels.stationary import squared_distances
 from ambigp.models.numerics.arrays import xp
 
@@ -48,12 +48,15 @@ class Periodic(Kernel):
             validate(name, getattr(self, name), positive=True)
 
     def declare(self, name: str, X: AnyArray) -> Self:
-        features, spread = X.shape[1], X.var(axis=0).mean()
-        deviation, root = (spread + (spread == 0)) ** 0.5, math.sqrt(features)
+        features = X.shape[1]
+        first_lengthscale = math.sqrt(features)
+        first_period = one_if_zero(X.var(axis=0).mean()) ** 0.5
         return self.replace(
             variance=declare_scalar(name, "variance", self.variance, 1.0),
-            lengthscale=declare_scale(name, "lengthscale", self.lengthscale, root, features),
-            period=declare_scale(name, "period", self.period, deviation, features),
+            lengthscale=declare_scale(
+                name, "lengthscale", self.lengthscale, first_lengthscale, features
+            ),
+            period=declare_scale(name, "period", self.period, first_period, features),
         )
 
     def __call__(self, X: Array, Z: Array) -> Array:
@@ -64,6 +67,6 @@ class Periodic(Kernel):
         return xp.full(len(X), number(self.variance))
 
     def _on_circles(self, X: Array) -> Array:
-        """u(X) / lengthscale, [N, 2 D]."""
+        """The inputs `X` [N, D] wrapped around circles: u(X) / lengthscale, [N, 2 D]."""
         angle, radius = 2 * xp.pi * X / number(self.period), 1 / number(self.lengthscale)
         return xp.concatenate([radius * xp.cos(angle), radius * xp.sin(angle)], axis=1)

@@ -13,7 +13,7 @@ from jax import Array, lax
 from ambigp.models.base.checks import AnyArray
 from ambigp.models.gp.hyperparameters import Hyperparameter, validate
 from ambigp.models.kernels.base import Kernel
-from ambigp.models.kernels.parameters import declare_scalar, declare_scale, number
+from ambigp.models.kernels.parameters import declare_scalar, declare_scale, number, one_if_zero
 from ambigp.models.numerics.arrays import matmul, xp
 
 
@@ -53,8 +53,9 @@ class Stationary(Kernel):
 
     def declare(self, name: str, X: AnyArray) -> Self:
         features = X.shape[1]
-        spread = features * X.var(axis=0) if self.per_feature else X.var(axis=0).sum()
-        start = (spread + (spread == 0)) ** 0.5
+        # Either start puts the inputs at a mean r² of 1 from their centre.
+        squared_start = features * X.var(axis=0) if self.per_feature else X.var(axis=0).sum()
+        start = one_if_zero(squared_start) ** 0.5
         lengthscale = declare_scale(
             name, "lengthscale", self.lengthscale, start, features, per_feature=self.per_feature
         )
@@ -176,20 +177,24 @@ class RationalQuadratic(Stationary):
 
 
 def squared_distances(X: Array, Z: Array, lengthscale: Array) -> Array:
-    """r² [N, M] between `X` [N, D] and `Z` [M, D], as |x|² + |z|² - 2 x·z after centring."""
+    """The squared scaled distances r² [N, M] between inputs `X` [N, D] and `Z` [M, D].
+
+    They are computed as |x|² + |z|² - 2 x·z, which is one matrix product. The inputs are centred
+    first, so that fewer digits cancel. `lengthscale` is one number, or [D].
+    """
     centre = Z.mean(axis=0)
     X, Z = X - centre, Z - centre
     if lengthscale.size > 1:
         X, Z, lengthscale = X / lengthscale, Z / lengthscale, xp.ones(())
-    sizes = xp.sum(X * X, axis=1)[:, None] + xp.sum(Z * Z, axis=1)
-    r2 = sizes - 2 * matmul(X, Z.T)
+    squared_norms = xp.sum(X * X, axis=1)[:, None] + xp.sum(Z * Z, axis=1)
+    r2 = squared_norms - 2 * matmul(X, Z.T)
     # Below rounding error the points coincide, however short the lengthscale is.
-    return xp.where(r2 > 16 * np.finfo(r2.dtype).eps * sizes, r2, 0.0) / lengthscale**2
+    return xp.where(r2 > 16 * np.finfo(r2.dtype).eps * squared_norms, r2, 0.0) / lengthscale**2
 
 
 @jax.jit
 def _squared_differences(X: Array, Z: Array, lengthscale: Array) -> Array:
-    """r² [N, M] a column at a time: slower than `squared_distances`, but exact for near points."""
+    """r² [N, M], a column at a time: slower than `squared_distances`, but no digits cancel."""
 
     @jax.checkpoint  # or the gradient would store an array [D, N, M]
     def term(x: Array, z: Array, scale: Array) -> Array:

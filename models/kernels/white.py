@@ -34,17 +34,22 @@ class White(VarianceOnly):
     """
 
     def __call__(self, X: Array, Z: Array) -> Array:
-        equal = (
-            scipy.spatial.distance.cdist(X, Z, "hamming") == 0 if is_numpy() else _equal_rows(X, Z)
-        )
+        if is_numpy():
+            equal = scipy.spatial.distance.cdist(X, Z, "hamming") == 0
+        else:
+            equal = _equal_rows(X, Z)
         return xp.where(equal, number(self.variance), 0.0)
 
 
 @jax.jit
 def _equal_rows(X: Array, Z: Array) -> Array:
-    """[N, M], a column at a time, so that no array [N, M, D] is formed."""
+    """Whether each row of `X` [N, D] equals each row of `Z` [M, D], as [N, M].
+
+    The columns are compared one at a time, so that no array [N, M, D] is formed.
+    """
 
     def compare(equal: Array, columns: tuple[Array, Array]) -> tuple[Array, None]:
-        return equal & (columns[0][:, None] == columns[1]), None
+        x, z = columns
+        return equal & (x[:, None] == z), None
 
     return lax.scan(compare, jnp.ones((len(X), len(Z)), bool), (X.T, Z.T))[0]

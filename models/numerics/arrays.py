@@ -29,11 +29,13 @@ def in_numpy() -> Iterator[None]:
 
 
 def is_numpy() -> bool:
-    """Whether this is inside `in_numpy()`."""
+    """Whether the caller is running inside `in_numpy()`."""
     return _in_numpy.get()
 
 
 class _Namespace:
+    """Forwards each attribute to NumPy or to `jax.numpy`, whichever applies when it is read."""
+
     def __getattr__(self, name: str) -> Any:
         return getattr(np if is_numpy() else jnp, name)
 
@@ -45,7 +47,7 @@ else:
 
 
 def matmul(a: Array, b: Array) -> Array:
-    """a b in full precision, where a GPU would otherwise use TF32."""
+    """The matrix product `a @ b` in full precision, where a GPU would otherwise use TF32."""
     return a @ b if is_numpy() else jnp.matmul(a, b, precision="highest")
 
 

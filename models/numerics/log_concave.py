@@ -29,36 +29,51 @@ def log_truncated_expectation(
 
     Args:
         log_function: Maps [N, Q] to [N, Q] elementwise. It must be concave and finite.
-        mean, variance, low, high: Each [N], and finite.
+        mean, variance: Each item's Gaussian, both [N].
+        low, high: Each item's limits of integration, both [N] and finite.
     """
     mean, variance, low, high = (x[:, None] for x in (mean, variance, low, high))
 
     def log_integrand(x: Array) -> Array:
         return log_function(x) - (x - mean) ** 2 / (2 * variance)
 
-    start, spread, *limits = lax.stop_gradient((mean, variance, low, high))
-    peak = jnp.clip(_peak(log_integrand, start, spread), *limits)
+    # 1. Find the peak, and how far the integrand reaches on each side.
+    fixed_mean, fixed_variance, *limits = lax.stop_gradient((mean, variance, low, high))
+    peak = jnp.clip(_peak(log_integrand, fixed_mean, fixed_variance), *limits)
     # Only a limit that cuts the integrand off moves the nodes, as far as autodiff can see.
-    ends = _ends(log_integrand, peak, spread)
-    first = jnp.where(ends[:, :1] < low, low, ends[:, :1])
-    last = jnp.where(ends[:, 1:] > high, high, ends[:, 1:])
-    sides = jnp.concatenate([first, last], axis=1)[..., None] - peak[..., None]
-    x = (peak[..., None] + sides * (1 + _NODES) / 2).reshape(len(peak), -1)
-    weights = (sides * np.outer([-0.5, 0.5], _WEIGHTS)).reshape(x.shape)
-    values = log_integrand(x)
-    top = lax.stop_gradient(values.max(axis=1))
-    total = jnp.sum(weights * jnp.exp(values - top[:, None]), axis=1)
-    return top + jnp.log(total) - jnp.log(2 * math.pi * variance[:, 0]) / 2
+    ends = _ends(log_integrand, peak, fixed_variance)
+    left_end = jnp.where(ends[:, :1] < low, low, ends[:, :1])
+    right_end = jnp.where(ends[:, 1:] > high, high, ends[:, 1:])
+
+    # 2. Lay a rule from the peak to each end. The left side's length is negative, hence the -0.5.
+    side_lengths = jnp.concatenate([left_end, right_end], axis=1)[..., None] - peak[..., None]
+    x = (peak[..., None] + side_lengths * (1 + _NODES) / 2).reshape(len(peak), -1)
+    weights = (side_lengths * np.outer([-0.5, 0.5], _WEIGHTS)).reshape(x.shape)
+
+    # 3. Sum, with the largest term factored out so that nothing underflows.
+    log_values = log_integrand(x)
+    log_largest = lax.stop_gradient(log_values.max(axis=1))
+    total = jnp.sum(weights * jnp.exp(log_values - log_largest[:, None]), axis=1)
+    return log_largest + jnp.log(total) - jnp.log(2 * math.pi * variance[:, 0]) / 2
 
 
 def _with_slope(function: Elementwise, x: Array) -> tuple[Array, Array]:
-    found: tuple[Array, Array] = jax.jvp(function, (x,), (jnp.ones_like(x),))
-    return found
+    """The values of an elementwise `function` at `x`, and its derivatives there."""
+    value_and_slope: tuple[Array, Array] = jax.jvp(function, (x,), (jnp.ones_like(x),))
+    return value_and_slope
 
 
 def _peak(log_integrand: Elementwise, mean: Array, variance: Array) -> Array:
-    """The mode [N, 1], by Newton's steps, or by bisection where one would leave its bracket."""
+    """The integrand's mode [N, 1], searched for from the Gaussian's `mean`.
+
+    Each step narrows a bracket around the mode. It then takes Newton's step, or bisects the bracket
+    if that step would leave it.
+    """
     type State = tuple[Array, Array, Array, Array, int]
+
+    def unfinished(state: State) -> Array:
+        *_, is_moving, steps = state
+        return is_moving & (steps < _MOST_STEPS)
 
     def step(state: State) -> State:
         x, low, high, _, steps = state
@@ -73,15 +88,23 @@ def _peak(log_integrand: Elementwise, mean: Array, variance: Array) -> Array:
         x = jnp.where((low <= newton) & (newton <= high), newton, (low + high) / 2)
         return x, low, high, jnp.any(slope**2 > 1e-2 * precision), steps + 1
 
-    far = jnp.full_like(mean, jnp.inf)
-    start = mean, -far, far, jnp.array(True), 0
-    return lax.while_loop(lambda s: s[3] & (s[4] < _MOST_STEPS), step, start)[0]
+    infinity = jnp.full_like(mean, jnp.inf)
+    start = mean, -infinity, infinity, jnp.array(True), 0
+    return lax.while_loop(unfinished, step, start)[0]
 
 
 def _ends(log_integrand: Elementwise, peak: Array, variance: Array) -> Array:
-    """Where the integrand becomes negligible, [N, 2]. Newton's steps come there from outside."""
+    """The points [N, 2] left and right of the `peak` at which the integrand is negligible.
+
+    The search starts as far out as the Gaussian alone would need. The log of the integrand is
+    concave, so Newton's steps then move inwards without overshooting.
+    """
     type State = tuple[Array, Array, int]
     floor = lax.stop_gradient(log_integrand(peak)) - _NEGLIGIBLE
+
+    def unfinished(state: State) -> Array:
+        _, is_far_out, steps = state
+        return is_far_out & (steps < _MOST_STEPS)
 
     def step(state: State) -> State:
         x, _, steps = state
@@ -90,4 +113,4 @@ def _ends(log_integrand: Elementwise, peak: Array, variance: Array) -> Array:
         return x, jnp.any(value < floor - _NEGLIGIBLE), steps + 1
 
     start = peak + jnp.sqrt(2 * _NEGLIGIBLE * variance) * np.array([-1, 1]), jnp.array(True), 0
-    return lax.while_loop(lambda s: s[1] & (s[2] < _MOST_STEPS), step, start)[0]
+    return lax.while_loop(unfinished, step, start)[0]

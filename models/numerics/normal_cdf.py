@@ -14,7 +14,6 @@ References:
 """
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,16 +21,17 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 from numpy.polynomial import chebyshev
+from numpy.typing import NDArray
 from scipy.special import erfcx
 
-_PIVOT = 5.0
+_PIVOT = 5.0  # k above
 _SQRT_2PI = math.sqrt(2 * math.pi)
 
 
-def _scaled_mills_ratio(q: Any) -> Any:
+def _scaled_mills_ratio(q: NDArray[np.float64]) -> NDArray[np.float64]:
     """(1 + a) R(a), as a function of q."""
     a = _PIVOT * (1 + q) / (1 - q)
-    return (1 + a) * erfcx(a / math.sqrt(2)) * _SQRT_2PI / 2
+    return np.asarray((1 + a) * erfcx(a / math.sqrt(2)) * _SQRT_2PI / 2)
 
 
 _COEFFICIENTS = np.flip(
@@ -48,11 +48,13 @@ def log_ndtr(x: ArrayLike) -> Array:
 @jax.custom_jvp
 @jax.jit
 def _value_and_slope(x: Array) -> tuple[Array, Array]:
+    """log Φ(x), and its derivative φ(x) / Φ(x)."""
     a = jnp.abs(x)
-    q, total = 1 - 2 * _PIVOT / (a + _PIVOT), jnp.zeros_like(a)
+    q, polynomial = 1 - 2 * _PIVOT / (a + _PIVOT), jnp.zeros_like(a)
     for coefficient in _COEFFICIENTS:  # Horner's rule
-        total = total * q + coefficient
-    tail, gaussian = total / (_SQRT_2PI * (1 + a)), jnp.exp(-a * a / 2)
+        polynomial = polynomial * q + coefficient
+    # Φ(-a) is the product of these two.
+    tail, gaussian = polynomial / (_SQRT_2PI * (1 + a)), jnp.exp(-a * a / 2)
     mass = jnp.where(x > 0, 1 - tail * gaussian, tail)  # Φ(x), over `gaussian` where x ≤ 0
     value = jnp.log(mass) - jnp.where(x > 0, 0, a * a / 2)
     return value, jnp.where(x > 0, gaussian, 1) / (_SQRT_2PI * mass)

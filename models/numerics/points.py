@@ -12,7 +12,11 @@ DRAWS = 512
 
 @functools.cache
 def normal_points(dimensions: int) -> NDArray[np.float64]:
-    """Evenly spread standard normal points [DRAWS, dimensions]: Sobol's, and their negatives."""
+    """Evenly spread points [DRAWS, dimensions] that stand in for standard normal draws.
+
+    Half are a scrambled Sobol sequence with a fixed seed, passed through Φ⁻¹. The other half are
+    their negatives, so that the mean is zero. The array is cached, and must not be changed.
+    """
     from scipy.stats import qmc
 
     half = ndtri(qmc.Sobol(dimensions, rng=0).random(DRAWS // 2))
