@@ -1,5 +1,10 @@
-"""Fits side by side."""
+"""Fits side by side, in one table.
 
+The table has up to four groups of columns: how each fit went, its leave-one-out (LOO) density, its
+scores on held-out data, and its distance from an MCMC fit of the same model.
+"""
+
+import math
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -22,8 +27,16 @@ from ambigp.models.base.model import BuiltInModel
 from ambigp.models.crf.gpstruct import GPStruct
 from ambigp.models.gp.prior import Moments
 
-_MOST_INPUTS = 2000
+_MOST_INPUTS = 2000  # at which two posteriors are compared
+# The columns that can be compared only between fits to the same observations.
 _OF_OBSERVATIONS = ("loo", "loo_difference", "log_evidence")
+_HIGHER_IS_BETTER = (
+    *_OF_OBSERVATIONS,
+    "converged",
+    "accuracy",
+    "average_precision",
+    "log_predictive",
+)
 
 
 def compare(
@@ -67,86 +80,100 @@ def compare(
     """
     if not isinstance(fits, Mapping) or not fits:
         raise TypeError("fits must be a dict of fits by name, such as {'ep': fit}")
-    given, fits = fits, {name: as_fit(fit) for name, fit in fits.items()}
+    predictors = fits  # an estimator prepares held-out data itself, which its bare fit cannot
+    fits = {name: as_fit(fit) for name, fit in predictors.items()}
     if (conflict := _conflict(fits)) is not None and rank_by in _OF_OBSERVATIONS:
         raise ValueError(conflict)
     if conflict is not None and rank_by is None:
         warnings.warn(conflict, stacklevel=2)
-    rows = [(f.method.name, f.seconds, f.converged, f.log_evidence) for f in fits.values()]
+    rows = [
+        (fit.method.name, fit.seconds, fit.converged, fit.log_evidence) for fit in fits.values()
+    ]
     table = pd.DataFrame(rows, list(fits), ["method", "seconds", "converged", "log_evidence"])
     parts = [
         table.astype({"log_evidence": float}),
         _loo_table(fits, leave_out, paired=conflict is None),
     ]
     if X is not None:
-        parts.append(_held_out_table(given, X, data))
+        parts.append(_held_out_table(predictors, X, data))
     table = pd.concat([*parts, _distance_table(fits)], axis=1).rename_axis("fit")
     if rank_by is None:
         return table
-    higher = (*_OF_OBSERVATIONS, "converged", "accuracy", "average_precision", "log_predictive")
     if rank_by not in table:
         raise ValueError(f"rank_by must be one of {', '.join(table)}, not {rank_by!r}")
-    return table.sort_values(rank_by, ascending=rank_by not in higher, kind="stable")
+    return table.sort_values(rank_by, ascending=rank_by not in _HIGHER_IS_BETTER, kind="stable")
 
 
 def held_out(fits: Mapping[str, Any], X: Any, data: dict[str, Any]) -> dict[str, Predictions]:
-    """Each fit's class probabilities for held-out items, beside their labels."""
-    found = {}
-    for name, given in fits.items():
-        fit = as_fit(given)
+    """Each fit's class probabilities for held-out items, beside their labels.
+
+    Args:
+        fits: Fits or fitted estimators, by name.
+        X: The held-out features.
+        data: The labels as `y`, or under the name of the model's observed site; and any other
+            arguments of a user's own model.
+    """
+    predictions = {}
+    for name, predictor in fits.items():
+        fit = as_fit(predictor)
         built_in = isinstance(fit.model, BuiltInModel)
         site = "y" if built_in else class_site(fit.problem, fit.run())["name"]
         site = "y" if "y" in data else site
         if data.get(site) is None:  # a model of one's own may take its labels under any name
             error = ValueError if built_in else UnsupportedModelError
             raise error(f"held-out features need their labels, as {site}=...")
-        rest = {} if built_in else {key: value for key, value in data.items() if key != site}
-        found[name] = _predictions(given, X, data[site], rest)
-    return found
+        arguments = {} if built_in else {key: value for key, value in data.items() if key != site}
+        predictions[name] = _predictions(predictor, X, data[site], arguments)
+    return predictions
 
 
-def _predictions(fitted: Any, X: Any, y: Any, rest: dict[str, Any]) -> Predictions:
-    if isinstance(fitted, Fit):
-        labels = y if isinstance(fitted.model, GPStruct) else as_labels(y)
-        return Predictions(fitted.predict_proba(X, **rest), labels)
-    probabilities, labels = fitted.held_out(X, y)
+def _predictions(predictor: Any, X: Any, y: Any, arguments: dict[str, Any]) -> Predictions:
+    """One fit's or estimator's predictions of the labels `y`, given `X` and other `arguments`."""
+    if isinstance(predictor, Fit):
+        labels = y if isinstance(predictor.model, GPStruct) else as_labels(y)
+        return Predictions(predictor.predict_proba(X, **arguments), labels)
+    probabilities, labels = predictor.held_out(X, y)
     if isinstance(probabilities, list):  # whole structures, which are the independent units
         return Predictions(probabilities, labels)
     if not 0 <= labels.max() < probabilities.shape[1]:
-        raise ValueError(f"y must hold one of {fitted.classes_.tolist()} for each held-out item")
+        raise ValueError(f"y must hold one of {predictor.classes_.tolist()} for each held-out item")
     if unscored := np.sum(labels < 0):
         warnings.warn(f"{unscored:,} held-out items have no majority label to score", stacklevel=2)
     return Predictions(probabilities[labels >= 0], labels[labels >= 0])
 
 
 def references(fits: Mapping[str, Fit]) -> dict[str, str]:
-    """For each fit, the best-mixed MCMC fit of the same model to the same data, if any.
+    """For each fit's name, the name of an MCMC fit to judge it against, if there is one.
 
+    That is the best-mixed MCMC fit of the same model to the same data, which may be the fit itself.
     For a pseudo-likelihood fit, MCMC on the exact likelihood comes first.
     """
     sampled = [name for name, fit in fits.items() if isinstance(fit.result.posterior, Draws)]
     sampled.sort(key=lambda name: (not fits[name].converged, -fits[name].result.stats["ess"]))
-    found: dict[str, str] = {}
+    reference_of: dict[str, str] = {}
     for name, fit in fits.items():
         for other in sampled:
             if _stands_in_for(fit, fits[other]):
-                found.setdefault(name, other)
+                reference_of.setdefault(name, other)
         for other in sampled:
             if repr(fit.model) == repr(fits[other].model) and _same_data(fit, fits[other]):
-                found.setdefault(name, other)
-    return found
+                reference_of.setdefault(name, other)
+    return reference_of
 
 
 def marginals(fit: Fit, reference: Fit) -> Moments:
-    """The first GP's moments, flattened, at up to 2,000 of the reference's training inputs."""
+    """The means and variances of a `fit`'s GP at up to 2,000 of a `reference`'s training inputs.
+
+    The GP is "f", or else the first by name. With several outputs, the moments are flattened.
+    """
     name = "f" if "f" in fit.problem.gps else min(fit.problem.gps)
     inputs = reference.inputs(name)
-    mean, variance = fit.latent(name, inputs[:: -(-len(inputs) // _MOST_INPUTS)])
+    mean, variance = fit.latent(name, inputs[:: math.ceil(len(inputs) / _MOST_INPUTS)])
     return Moments(mean.ravel(), variance.ravel())
 
 
 def _stands_in_for(fit: Fit, other: Fit) -> bool:
-    """Whether `fit` has the pseudo-likelihood of the model and the maps that `other` has whole."""
+    """Whether `fit` has the pseudo-likelihood of a model and data for which `other` is exact."""
     pseudo, exact = fit.model, other.model
     if not (isinstance(pseudo, GPStruct) and isinstance(exact, GPStruct)):
         return False
@@ -154,45 +181,54 @@ def _stands_in_for(fit: Fit, other: Fit) -> bool:
     if pseudo.likelihood == "exact" or repr(twin) != repr(exact):
         return False
     if "trees" in other.kwargs or type(exact) is not GPStruct:
-        labels = [each.kwargs["y"][each.kwargs["y"] >= 0] for each in (fit, other)]
+        labels = [y[y >= 0] for y in (fit.kwargs["y"], other.kwargs["y"])]
         return _same(fit.inputs("f"), other.inputs("f")) and _same(*labels)
     rows = pseudo.prepare(other.kwargs["X"], other.kwargs["y"])[1]
     return all(np.array_equal(rows[name], fit.kwargs[name]) for name in ("X", "y"))
 
 
 def _seen(fit: Fit) -> dict[str, Any]:
-    """What a fit observed, and what else a built-in model was told about those observations."""
+    """What a fit observed, by site, with NaN where it was masked.
+
+    For a built-in model, this includes what else it was told about those observations.
+    """
     seen: dict[str, Any] = {}
     for name, site in fit.run().observed.items():
         mask, value = unmasked(site["fn"])[1], np.asarray(site["value"])
-        kept = np.reshape(
-            True if mask is None else mask, np.shape(mask) + (1,) * site["fn"].event_dim
-        )
-        seen[name.removesuffix("_observed")] = np.where(kept, value, np.nan)
+        mask_shape = np.shape(mask) + (1,) * site["fn"].event_dim
+        is_used = np.reshape(True if mask is None else mask, mask_shape)
+        seen[name.removesuffix("_observed")] = np.where(is_used, value, np.nan)
     if isinstance(fit.model, BuiltInModel):
-        seen |= {k: fit.kwargs[k] for k in ("confidence", "annotators") if k in fit.kwargs}
+        seen |= {key: fit.kwargs[key] for key in ("confidence", "annotators") if key in fit.kwargs}
         seen["likelihood"] = fit.model.likelihood_name
     return seen
 
 
-def _same_data(*fits: Fit) -> bool:
-    return _same(*([_seen(fit), [fit.inputs(name) for name in fit.problem.gps]] for fit in fits))
+def _same_data(fit: Fit, other: Fit) -> bool:
+    """Whether two fits have the same observations, and their GPs the same inputs."""
+
+    def data_of(fit: Fit) -> list[Any]:
+        return [_seen(fit), [fit.inputs(name) for name in fit.problem.gps]]
+
+    return _same(data_of(fit), data_of(other))
 
 
 def _same(a: Any, b: Any) -> bool:
+    """Whether two pytrees hold equal arrays in the same order, whatever their keys."""
     left, right = jax.tree.leaves(a), jax.tree.leaves(b)
     return len(left) == len(right) and all(map(_equal, left, right))
 
 
 def _equal(a: Any, b: Any) -> bool:
-    return np.array_equal(
-        a, b, equal_nan=np.asarray(a).dtype.kind == np.asarray(b).dtype.kind == "f"
-    )
+    """Whether two arrays are equal, counting NaN as equal to NaN."""
+    are_floats = np.asarray(a).dtype.kind == np.asarray(b).dtype.kind == "f"
+    return np.array_equal(a, b, equal_nan=are_floats)
 
 
 def _conflict(fits: Mapping[str, Fit]) -> str | None:
-    first, *rest = fits
-    for name in rest:
+    """Why the `fits` cannot be ranked by LOO or evidence, or None if they can."""
+    first, *later = fits
+    for name in later:
         if not _same(_seen(fits[first]), _seen(fits[name])):
             return (
                 f"{first!r} and {name!r} cannot be ranked by LOO or evidence, because their "
@@ -203,50 +239,67 @@ def _conflict(fits: Mapping[str, Fit]) -> str | None:
 
 
 def _loo_table(fits: Mapping[str, Fit], leave_out: Any, *, paired: bool) -> pd.DataFrame:
+    """The columns on LOO. Differences are given only if the fits' items can be `paired`."""
     columns = ["loo", "loo_se", "loo_difference", "loo_difference_se"]
-    table, kinds, each = pd.DataFrame(np.nan, list(fits), columns), {}, {}
+    table = pd.DataFrame(np.nan, list(fits), columns)
+    kinds, pointwise = {}, {}
     with progress.task("Leave-one-out", len(fits)) as advance:
         for name, fit in fits.items():
             try:
-                found = loo(fit, leave_out)
+                result = loo(fit, leave_out)
             except UnsupportedModelError:
                 kinds[name] = "none"
                 continue
-            assert found.elpd_i is not None
-            each[name] = found.elpd_i.to_numpy().ravel()
-            table.loc[name, columns[:2]] = found.elpd, found.se
+            assert result.elpd_i is not None
+            pointwise[name] = result.elpd_i.to_numpy().ravel()
+            table.loc[name, columns[:2]] = result.elpd, result.se
             kinds[name] = "cavity" if fit.has_cavities else "PSIS"
             if leave_out is not None:
-                refits = found.elpd_i.attrs["refits"]
-                kinds[name] = f"{found.n_data_points:,} groups, {refits:,} refitted"
+                refits = result.elpd_i.attrs["refits"]
+                kinds[name] = f"{result.n_data_points:,} groups, {refits:,} refitted"
             if (likelihood := getattr(fit.model, "likelihood_name", "exact")) != "exact":
                 kinds[name] += f", {likelihood}"
-            kinds[name] += ", unreliable" * bool(found.warning)
+            if result.warning:
+                kinds[name] += ", unreliable"
             advance(1, "")
-    for name in each if paired and len(set(map(len, each.values()))) == 1 else ():
-        shortfall = each[name] - max(each.values(), key=np.sum)
-        table.loc[name, columns[2:]] = shortfall.sum(), np.sqrt(len(shortfall) * shortfall.var())
+    if paired and len(set(map(len, pointwise.values()))) == 1:
+        best = max(pointwise.values(), key=np.sum)
+        for name, densities in pointwise.items():
+            shortfall = densities - best
+            standard_error = np.sqrt(len(shortfall) * shortfall.var())
+            table.loc[name, columns[2:]] = shortfall.sum(), standard_error
     return table.assign(loo_kind=pd.Series(kinds))
 
 
 def _held_out_table(fits: Mapping[str, Any], X: Any, data: dict[str, Any]) -> pd.DataFrame:
+    """The columns on held-out data: the scores of `metrics`, or else the mean log density."""
     try:
         return score_table(held_out(fits, X, data))
     except UnsupportedModelError:  # the observations are not classes
-        each = pd.DataFrame({name: fit.log_predictive(X, **data) for name, fit in fits.items()})
-    shortfall = each.sub(each[each.mean().idxmax()], axis=0)
-    return pd.DataFrame({"log_predictive": each.mean(), "log_predictive_se": shortfall.sem()})
+        by_item = pd.DataFrame({name: fit.log_predictive(X, **data) for name, fit in fits.items()})
+    shortfall = by_item.sub(by_item[by_item.mean().idxmax()], axis=0)
+    return pd.DataFrame({"log_predictive": by_item.mean(), "log_predictive_se": shortfall.sem()})
 
 
 def _distance_table(fits: Mapping[str, Fit]) -> pd.DataFrame:
-    """The root mean square 2-Wasserstein distance between marginals, in MCMC's deviations."""
+    """The columns that measure each fit's `marginals` against those of its MCMC reference.
+
+    At one input, let the fit have mean m and standard deviation s, and MCMC m₀ and s₀. The squared
+    2-Wasserstein distance between those two Gaussians, in units of s₀, is
+
+        ((m - m₀) / s₀)² + (s / s₀ - 1)².
+
+    `mcmc_distance` is the root of its mean over the inputs, and `sd_ratio` is the median of s / s₀.
+    """
     table = pd.DataFrame(np.nan, list(fits), ["mcmc_distance", "sd_ratio"])
-    against = {name: other for name, other in references(fits).items() if fits[name].problem.gps}
-    moments = {name: marginals(fits[name], fits[other]) for name, other in against.items()}
-    for name, other in against.items():
+    reference_of = {
+        name: other for name, other in references(fits).items() if fits[name].problem.gps
+    }
+    moments = {name: marginals(fits[name], fits[other]) for name, other in reference_of.items()}
+    for name, other in reference_of.items():
         varies = moments[other].variance > 0  # a linear kernel, say, fixes f where x is 0
         mean, variance, exact_mean, exact_variance = (
-            each[varies] for each in (*moments[name], *moments[other])
+            moment[varies] for moment in (*moments[name], *moments[other])
         )
         ratio = np.sqrt(variance / exact_variance)
         squares = (mean - exact_mean) ** 2 / exact_variance + (ratio - 1) ** 2

@@ -1,4 +1,8 @@
-"""Any fit as ArviZ's `DataTree`."""
+"""Any fit as ArviZ's `DataTree`.
+
+`draws` supplies the numbers. This module names their axes, and puts names and labels in forms that
+a netCDF file can hold.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,7 +22,7 @@ from ambigp.models.base.model import BuiltInModel
 
 _GAUSSIAN_DRAWS = 2000
 _MOST_VALUES = 10_000_000  # draws × items, which keeps each array to 80 MB
-_DRAWN = "sample", "deterministic"
+_DRAWN = "sample", "deterministic"  # the types of site that have a value in every draw
 _NOTE = "Independent draws from a Gaussian approximation: R-hat and ESS say nothing about it."
 
 
@@ -55,44 +59,45 @@ def to_arviz(
     """
     coords = coordinates(fit, coords)
     fit = as_fit(fit)
-    sampled = isinstance(fit.result.posterior, Draws)
+    is_mcmc = isinstance(fit.result.posterior, Draws)
     num_draws = default_draws(fit) if num_draws is None else num_draws
     if num_draws < 1:
         raise ValueError(f"num_draws must be at least 1, not {num_draws}")
-    found, sites = simulate(fit, num_draws, seed), fit.run().sites
+    draws, sites = simulate(fit, num_draws, seed), fit.run().sites
     groups = {
-        **found._asdict(),
-        "observed_data": {k: np.asarray(sites[k]["value"]) for k in found.posterior_predictive},
+        **draws._asdict(),
+        "observed_data": {k: np.asarray(sites[k]["value"]) for k in draws.posterior_predictive},
         "constant_data": fit.result.fixed,
         "predictions": {name: np.asarray(x)[None] for name, x in (predictions or {}).items()},
     }
     tree = {}
     for name, group in groups.items():
         per_draw = name not in ("observed_data", "constant_data")
-        dims = {key: _dims(fit, sites, key, np.ndim(x) - 2 * per_draw) for key, x in group.items()}
+        leading = 2 if per_draw else 0  # the axes of the chains and the draws
+        dims = {key: _dims(fit, sites, key, np.ndim(x) - leading) for key, x in group.items()}
         if name == "log_likelihood":
             by_row = (term.site for term in fit.problem.factors.terms if term.axis is not None)
             dims |= {site: [_item_dimension(fit, site)] for site in by_row}
         if group:
             tree[name] = arviz_base.dict_to_dataset(
                 {_plain(key): value for key, value in group.items()},
-                dims={_plain(key): list(map(_plain, own)) for key, own in dims.items()},
+                dims={_plain(key): list(map(_plain, axes)) for key, axes in dims.items()},
                 coords={} if name == "predictions" else coords,
                 sample_dims=["chain", "draw"] if per_draw else [],
-                attrs=_attributes(fit, sampled),
+                attrs=_attributes(fit, is_mcmc),
                 check_conventions=False,
             )
     return xr.DataTree.from_dict(_without_masked(fit, tree))
 
 
-def coordinates(fit: Any, given: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """An estimator's ids and labels, and those `given`, in forms that netCDF can hold."""
-    found = {**(fit.coords() if hasattr(fit, "coords") else {}), **(given or {})}
-    return {dimension: _storable(labels) for dimension, labels in found.items()}
+def coordinates(fit: Any, extra: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Labels by dimension, in forms that netCDF can hold: an estimator's, then any `extra` ones."""
+    coords = {**(fit.coords() if hasattr(fit, "coords") else {}), **(extra or {})}
+    return {dimension: _storable(labels) for dimension, labels in coords.items()}
 
 
 def _storable(labels: Any) -> Any:
-    """Numbers, text and dates stay. Others, such as a MultiIndex's tuples, become text."""
+    """`labels` as an array. Numbers, text and dates stay; others, such as tuples, become text."""
     index = pd.Index(list(labels), tupleize_cols=False)
     if isinstance(index.dtype, np.dtype) and index.dtype != object:
         return index.to_numpy()
@@ -100,21 +105,28 @@ def _storable(labels: Any) -> Any:
 
 
 def default_draws(fit: Fit) -> int:
-    """As many draws as keep each array small, and no more than 2,000 independent ones."""
-    size = max(1, *(np.size(s["value"]) for s in fit.run().sites.values() if s["type"] in _DRAWN))
+    """How many draws to make if the user does not say.
+
+    It is as many as keep each array small, but at least 400. A Gaussian approximation gets at most
+    2,000.
+    """
+    size = max(
+        1, *(np.size(site["value"]) for site in fit.run().sites.values() if site["type"] in _DRAWN)
+    )
     most = max(400, _MOST_VALUES // size)
     return most if isinstance(fit.result.posterior, Draws) else min(most, _GAUSSIAN_DRAWS)
 
 
 def _plain(name: str) -> str:
-    """A name that a `DataTree` can hold."""
+    """A site's name without any "/", which a `DataTree` would take for a path."""
     return name.replace("/", ".")
 
 
 def _without_masked(fit: Fit, tree: dict[str, xr.Dataset]) -> dict[str, xr.Dataset]:
-    """Drop the masked items of a site, as their log likelihood is a constant that LOO refuses.
+    """The `tree` without masked items, whose log likelihood is a constant that LOO refuses.
 
-    A site's items get a dimension of their own if other sites keep theirs, or if they had several.
+    If the model has one observed site, with one dimension, that dimension is simply shortened.
+    Otherwise the site's remaining items get a new dimension, `<site>_seen`.
     """
     for name, site in fit.run().observed.items():
         key, mask = _plain(name), unmasked(site["fn"])[1]
@@ -122,26 +134,33 @@ def _without_masked(fit: Fit, tree: dict[str, xr.Dataset]) -> dict[str, xr.Datas
             continue
         shape = fit.problem.program.sites[name].batch_shape
         seen, dims = np.broadcast_to(mask, shape), tree["log_likelihood"][key].dims[2:]
-        for term in (t for t in fit.problem.factors.terms if t.site == name and t.axis is not None):
+        for term in (
+            term
+            for term in fit.problem.factors.terms
+            if term.site == name and term.axis is not None
+        ):
             seen = term.by_item(seen).any(axis=1)
         if seen.all() or not dims:
             continue
-        alone = len(dims) == 1 and len(tree["log_likelihood"]) == 1
-        places = {
-            d: xr.DataArray(i, dims=f"{key}_seen")
-            for d, i in zip(dims, seen.nonzero(), strict=True)
+        can_shorten = len(dims) == 1 and len(tree["log_likelihood"]) == 1
+        positions = {
+            dimension: xr.DataArray(indices, dims=f"{key}_seen")
+            for dimension, indices in zip(dims, seen.nonzero(), strict=True)
         }
         for group in ("log_likelihood", "posterior_predictive", "observed_data"):
             if key in tree.get(group, ()) and set(dims) <= set(tree[group][key].dims):
-                if alone:
+                if can_shorten:
                     tree[group] = tree[group].isel({dims[0]: seen})
                 else:
-                    tree[group][key] = tree[group][key].isel(places).drop_vars(dims)
+                    tree[group][key] = tree[group][key].isel(positions).drop_vars(dims)
     return tree
 
 
 def _item_dimension(fit: Fit, site: str) -> str:
-    """The name of a site's items: "item", unless several sets of items differ in number."""
+    """The name of the dimension of a `site`'s items.
+
+    It is "item", unless the model has sets of items that differ in number, and then `<site>_item`.
+    """
     factors = fit.problem.factors
     lengths = {gp.values[0] for gp in fit.problem.gps.values()}
     lengths &= {term.last - term.first for term in factors.terms if term.axis is not None}
@@ -149,38 +168,43 @@ def _item_dimension(fit: Fit, site: str) -> str:
 
 
 def _dims(fit: Fit, sites: dict[str, Message], name: str, ndim: int) -> list[str]:
-    """Names for a site's axes: the model's own, its plates', and "item" for the GPs' rows."""
+    """Names for the `ndim` axes of one draw of the site `name`.
+
+    A built-in model's own names come first. Otherwise a GP's axes are its items and its outputs,
+    and another site's are named after its plates and its items. The rest are `<name>_dim_<axis>`.
+    """
     dims = [f"{name}_dim_{axis}" for axis in range(ndim)]
-    if isinstance(fit.model, BuiltInModel) and (
-        own_dims := fit.model.dims_for(fit.kwargs).get(name)
-    ):
-        return [*own_dims, *dims[len(own_dims) :]][:ndim]
+    is_built_in = isinstance(fit.model, BuiltInModel)
+    if is_built_in and (model_dims := fit.model.dims_for(fit.kwargs).get(name)):
+        return [*model_dims, *dims[len(model_dims) :]][:ndim]
     if name not in sites or ndim > np.ndim(sites[name]["value"]):
         return dims
     site, shape = sites[name], np.shape(sites[name]["value"])
-    lengths = {gp.values[0] for gp in fit.problem.gps.values()}
     if name in fit.problem.gps:
-        output = "class" if isinstance(fit.model, BuiltInModel) else f"{name}_output"
-        taken = any(
-            s["type"] == "plate" and k == "item" and s["args"][0] != shape[0]
-            for k, s in sites.items()
+        # "item" would clash with GPs of other lengths, or with a plate "item" of another size.
+        lengths = {gp.values[0] for gp in fit.problem.gps.values()}
+        plate_differs = any(
+            other["type"] == "plate" and key == "item" and other["args"][0] != shape[0]
+            for key, other in sites.items()
         )
-        own = len(lengths) > 1 or taken
-        return [f"{name}_item" if own else "item", output][:ndim]
-    batch = len(shape) - (site["fn"].event_dim if site["type"] == "sample" else 0)
+        item = f"{name}_item" if len(lengths) > 1 or plate_differs else "item"
+        return [item, "class" if is_built_in else f"{name}_output"][:ndim]
+    # A plate's `dim` is negative, and counts back from the end of the batch axes.
+    batch_ndim = len(shape) - (site["fn"].event_dim if site["type"] == "sample" else 0)
     for plate in site.get("cond_indep_stack", []):
-        if 0 <= batch + plate.dim < ndim and shape[batch + plate.dim] == plate.size:
-            dims[batch + plate.dim] = plate.name
+        axis = batch_ndim + plate.dim
+        if 0 <= axis < ndim and shape[axis] == plate.size:
+            dims[axis] = plate.name
     for term in fit.problem.factors.terms:
         if term.site == name and term.axis is not None:
-            axis = batch + term.axis - len(fit.problem.program.sites[name].batch_shape)
+            axis = batch_ndim + term.axis - len(fit.problem.program.sites[name].batch_shape)
             if axis >= 0:
                 dims[axis] = _item_dimension(fit, name)
     return dims[:ndim]
 
 
-def _attributes(fit: Fit, sampled: bool) -> dict[str, Any]:
-    """Numbers and text only, since netCDF takes no None or bool."""
+def _attributes(fit: Fit, is_mcmc: bool) -> dict[str, Any]:
+    """What each group records of the fit: numbers and text, as netCDF takes no None or bool."""
     attributes: dict[str, Any] = {
         "inference_library": "ambigp",
         "method": repr(fit.method),
@@ -191,4 +215,4 @@ def _attributes(fit: Fit, sampled: bool) -> dict[str, Any]:
         attributes["log_evidence"] = fit.log_evidence
     if isinstance(fit.model, BuiltInModel):
         attributes |= {"model": repr(fit.model), "likelihood": fit.model.likelihood_name}
-    return attributes if sampled else attributes | {"note": _NOTE}
+    return attributes if is_mcmc else attributes | {"note": _NOTE}

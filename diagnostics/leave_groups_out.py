@@ -33,9 +33,16 @@ class GroupScores(NamedTuple):
 
 @numerics()
 def group_scores(fit: Fit, labels: Any, ids: NDArray[Any] | None) -> GroupScores:
-    """Score each group of `labels` from EP's sites where they serve, and otherwise by a refit.
+    """Score each group's items under the posterior that has not seen that group.
 
-    `ids` name the fit's items, if they have names.
+    That posterior comes from EP's sites where they serve, and otherwise from a refit in which the
+    learned hyperparameters are held.
+
+    Args:
+        fit: The fit to all the items.
+        labels: The group of each training item.
+        ids: The names of the fit's items, if they have any. A pandas Series of `labels` that is
+            indexed by them is matched by name.
     """
     problem = fit.problem
     score = scorer(fit.trained, fit.call, dict.fromkeys(problem.roles.latent, "same"))
@@ -43,14 +50,15 @@ def group_scores(fit: Fit, labels: Any, ids: NDArray[Any] | None) -> GroupScores
     by_item = np.full(problem.factors.size, np.nan)
     if isinstance(fit.method, EP) and fit.has_cavities and has_scalar_sites(problem, fit.result):
         by_item = without_each_group(problem, fit.result, list(groups.values()))
-    unscored, converged = [rows for rows in groups.values() if np.isnan(by_item[rows]).any()], True
-    held = problem.replace(held=dict(fit.result.fixed), pilot=None, restarts=())
+    unscored = [rows for rows in groups.values() if np.isnan(by_item[rows]).any()]
+    converged = True
+    refit_problem = problem.replace(held=dict(fit.result.fixed), pilot=None, restarts=())
     with progress.task("Fitting without each group", len(unscored)) as advance:
         for rows in unscored:
             copies = np.array(problem.factors.copies)
             copies[rows] = 0  # the shapes stay, so nothing is compiled again
-            without = held.replace(factors=problem.factors.replace(copies=copies))
-            result = fit.method.run(without, seed=0)
+            without_group = refit_problem.replace(factors=problem.factors.replace(copies=copies))
+            result = fit.method.run(without_group, seed=0)
             by_item[rows] = score(result)[rows]
             converged &= not result.failures
             advance(1, "")
@@ -60,7 +68,7 @@ def group_scores(fit: Fit, labels: Any, ids: NDArray[Any] | None) -> GroupScores
 
 
 def _members(fit: Fit, labels: Any, ids: NDArray[Any] | None) -> dict[Hashable, NDArray[np.intp]]:
-    """The observed items of each group, in the order in which the groups first appear."""
+    """The numbers of each group's observed items, with the groups in order of first appearance."""
     if ids is not None and isinstance(labels, pd.Series) and pd.Index(ids).isin(labels.index).all():
         labels = labels.loc[ids]
     seen = np.flatnonzero(fit.problem.factors.seen)
@@ -74,7 +82,10 @@ def _members(fit: Fit, labels: Any, ids: NDArray[Any] | None) -> dict[Hashable, 
 
 
 def _by_item(fit: Fit, labels: NDArray[Any]) -> NDArray[Any]:
-    """A label for each item, from one for each item, or for each row of the observations."""
+    """The group of each item, from `labels` for the items or for the rows of the observations.
+
+    In the second case, a row's label is repeated for all the items in that row.
+    """
     factors = fit.problem.factors
     count = int(np.sum(factors.scored))
     if labels.size == count:

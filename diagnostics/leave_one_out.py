@@ -1,4 +1,9 @@
-"""Leave-one-out predictive density, in the form that `arviz.compare` takes."""
+"""Leave-one-out (LOO) predictive density, in the form that `arviz.compare` takes.
+
+It is Σ_i log p(item i | all the other items), and is found in one of two ways without refitting.
+An item's *cavity* is a Gaussian method's posterior with that item's own term taken out. For fits
+without cavities, Pareto-smoothed importance sampling (PSIS) reweights the posterior's draws.
+"""
 
 import warnings
 from typing import Any
@@ -16,7 +21,7 @@ from ambigp.inference.fitted import Fit
 from ambigp.inference.predict.scoring import require_items
 from ambigp.inference.runtime.compilation import numerics
 
-GOOD_K = 0.7
+GOOD_K = 0.7  # the highest Pareto k at which importance sampling counts as reliable
 
 
 class _FromCavities(ELPDDataLOO):
@@ -59,17 +64,18 @@ def loo(fit: Any, leave_out: Any = None) -> ELPDDataLOO:
     if not fit.has_cavities:
         return _importance_sampled(fit, ids)
     seen = np.flatnonzero(fit.problem.factors.seen)
-    each = fit.loo_log_predictive()[seen]
-    pointwise = xr.DataArray(each, coords={"item": seen if ids is None else ids[seen]})
+    left_out = fit.loo_log_predictive()[seen]
+    pointwise = xr.DataArray(left_out, coords={"item": seen if ids is None else ids[seen]})
+    # Score the training items once more, as the very units that the latent sites were fitted to.
     units = dict.fromkeys(fit.problem.roles.latent, "same")
     in_sample = fit.log_predictive(*fit.args, **{"units": units} | fit.kwargs)[seen]
     improper = any(part.stats.get("improper_cavities") for _, part in fit.result.parts)
     return _FromCavities(
-        elpd=float(each.sum()),
-        se=float(np.sqrt(len(each) * each.var())),
-        p=float(np.sum(in_sample - each)),
+        elpd=float(left_out.sum()),
+        se=float(np.sqrt(len(left_out) * left_out.var())),
+        p=float(np.sum(in_sample - left_out)),
         n_samples=0,
-        n_data_points=len(each),
+        n_data_points=len(left_out),
         scale="log",
         warning=improper or not fit.converged,
         good_k=GOOD_K,
@@ -78,6 +84,7 @@ def loo(fit: Any, leave_out: Any = None) -> ELPDDataLOO:
 
 
 def _by_group(scores: GroupScores) -> ELPDDataLOO:
+    """The `scores` of groups in ArviZ's form, with the number of refits as an attribute."""
     sums = scores.left_out.to_numpy()
     by_group = xr.DataArray(sums, coords={"group": scores.left_out.index.to_numpy()})
     return _ByGroup(
@@ -95,17 +102,18 @@ def _by_group(scores: GroupScores) -> ELPDDataLOO:
 
 @numerics()
 def _importance_sampled(fit: Fit, ids: NDArray[Any] | None) -> ELPDDataLOO:
+    """LOO by PSIS, with the log likelihoods of all the sites that observe an item summed."""
     require_items(fit.problem)
     factors, draws = fit.problem.factors, simulate(fit, default_draws(fit), seed=0).log_likelihood
     shape = next(iter(draws.values())).shape[:2]
-    each = np.zeros((*shape, fit.problem.items))
+    log_likelihood = np.zeros((*shape, fit.problem.items))
     for term in factors.terms:
-        each[..., term.first : term.last] += draws[term.site].reshape(*shape, -1)
+        log_likelihood[..., term.first : term.last] += draws[term.site].reshape(*shape, -1)
     seen = np.flatnonzero(factors.seen)
     coords = {"item": seen if ids is None else ids[seen]}
-    group = xr.Dataset({"all": (("chain", "draw", "item"), each[..., seen])}, coords)
+    group = xr.Dataset({"all": (("chain", "draw", "item"), log_likelihood[..., seen])}, coords)
     tree = xr.DataTree.from_dict({"posterior": group, "log_likelihood": group})
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # a high Pareto k is in the result's `warning`
-        found: ELPDDataLOO = arviz_stats.loo(tree, pointwise=True, reff=1.0)
-    return found
+        result: ELPDDataLOO = arviz_stats.loo(tree, pointwise=True, reff=1.0)
+    return result

@@ -1,4 +1,12 @@
-"""Scores of class probabilities, with paired standard errors."""
+"""Scores of class probabilities, with paired standard errors.
+
+log_loss           the mean of -log p(the true class)
+brier              the mean of Σ_k (p_k - [k is true])², halved if there are two classes
+calibration_error  the mean gap between stated and observed frequency, over ten bins
+accuracy           how often the likeliest class is the true one
+average_precision  the precision averaged over recall, of class 1 if there are two classes,
+                   and otherwise the mean over the classes that occur
+"""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -21,11 +29,31 @@ _RESAMPLES = 200
 
 
 class Reliability(NamedTuple):
-    """For each bin of predicted probability: its mean, the outcomes' mean, and the weight."""
+    """A reliability curve, with an entry for each bin of predicted probability that is not empty.
+
+    Attributes:
+        predicted: The mean probability that was stated.
+        observed: The share of those predictions that came true.
+        weight: Their number, or their total weight.
+    """
 
     predicted: Floats
     observed: Floats
     weight: Floats
+
+
+class _Ranking(NamedTuple):
+    """The n labels, sorted by the probability of one class, highest first.
+
+    Attributes:
+        order: [n], the indices that sort them.
+        is_hit: [n], in that order, whether the label is that class.
+        ends: The last position of each run of equal probabilities, which no threshold can split.
+    """
+
+    order: NDArray[np.intp]
+    is_hit: NDArray[np.bool_]
+    ends: NDArray[np.intp]
 
 
 class Predictions:
@@ -35,8 +63,9 @@ class Predictions:
 
     Attributes:
         p, y: The probabilities [n, K] and the classes [n] of the labels that are known.
-        unit: [n], which of the `units` each belongs to.
-        each: The scores [n] of each of them, by name.
+        units: The number of independent units.
+        unit: [n], the unit that each label belongs to.
+        each: Every label's own "log_loss", "brier" and "accuracy", as [n].
         stated, outcome: [n], the probability that calibration judges, and whether it came true.
     """
 
@@ -53,10 +82,10 @@ class Predictions:
         known = labels >= 0
         self.units, self.unit = len(labels), np.nonzero(known)[0]
         self.p, self.y = probabilities[known], labels[known].astype(int)
-        true = self.p[np.arange(len(self.y)), self.y].astype(float)
+        p_true = self.p[np.arange(len(self.y)), self.y].astype(float)
         self.each = {
-            "log_loss": -np.log(np.maximum(true, 1e-15)),
-            "brier": (1 - 2 * true + np.sum(self.p**2, axis=1)) / (2 if classes == 2 else 1),
+            "log_loss": -np.log(np.maximum(p_true, 1e-15)),
+            "brier": (1 - 2 * p_true + np.sum(self.p**2, axis=1)) / (2 if classes == 2 else 1),
             "accuracy": self.p.argmax(axis=1) == self.y,
         }
         binary = classes == 2
@@ -65,7 +94,10 @@ class Predictions:
         self.rankings = [self._ranking(k) for k in ([1] if binary else range(classes))]
 
     def reliability(self, weights: Floats | None = None) -> Reliability:
-        """Of the positive class's probability, or with more classes of the most probable one's."""
+        """The reliability curve of class 1, or with more than two classes of the likeliest one.
+
+        `weights` [n] says how often each label counts; by default once.
+        """
         weights = np.ones(len(self.y)) if weights is None else weights
         bins = np.minimum(self.stated * _BINS, _BINS - 1).astype(int)
         stated, outcome, total = (
@@ -75,27 +107,27 @@ class Predictions:
         return Reliability(stated[used] / total[used], outcome[used] / total[used], total[used])
 
     def scores(self, unit_weights: Floats | None = None) -> dict[str, float]:
-        """Each of `LOWER_IS_BETTER`. Average precision is the mean over classes that occur."""
+        """All five scores, by name. In a resample, each unit counts `unit_weights` times."""
         weights = np.ones(len(self.y)) if unit_weights is None else unit_weights[self.unit]
-        found = {name: np.average(each, weights=weights) for name, each in self.each.items()}
+        scores = {name: np.average(values, weights=weights) for name, values in self.each.items()}
         curve = self.reliability(weights)
         gaps = np.abs(curve.predicted - curve.observed)
-        found["calibration_error"] = np.average(gaps, weights=curve.weight)
+        scores["calibration_error"] = np.average(gaps, weights=curve.weight)
         precisions = []
-        for order, hit, ends in self.rankings:
-            ranked = weights[order]
-            hits, seen = np.cumsum(ranked * hit)[ends], np.cumsum(ranked)[ends]
+        for order, is_hit, ends in self.rankings:
+            ranked_weights = weights[order]
+            hits, seen = np.cumsum(ranked_weights * is_hit)[ends], np.cumsum(ranked_weights)[ends]
             if hits[-1] > 0:
-                gains = np.diff(hits, prepend=0) / hits[-1]
-                precisions.append(gains @ (hits / np.maximum(seen, 1e-300)))
-        found["average_precision"] = np.mean(precisions) if precisions else np.nan
-        return {name: float(found[name]) for name in LOWER_IS_BETTER}
+                recall_steps = np.diff(hits, prepend=0) / hits[-1]
+                precisions.append(recall_steps @ (hits / np.maximum(seen, 1e-300)))
+        scores["average_precision"] = np.mean(precisions) if precisions else np.nan
+        return {name: float(scores[name]) for name in LOWER_IS_BETTER}
 
-    def _ranking(self, k: int) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-        """Sorted once, so that each resample takes linear time."""
+    def _ranking(self, k: int) -> _Ranking:
+        """The ranking for class `k`. It is sorted once, so each resample takes linear time."""
         order = np.argsort(-self.p[:, k], kind="stable")
         ends = np.flatnonzero(np.diff(self.p[order, k], append=-1))
-        return order, self.y[order] == k, ends
+        return _Ranking(order, self.y[order] == k, ends)
 
 
 def score_table(predictions: Mapping[Any, Predictions]) -> pd.DataFrame:
@@ -105,29 +137,34 @@ def score_table(predictions: Mapping[Any, Predictions]) -> pd.DataFrame:
     from one bootstrap of the units that all rows share.
     """
     first = next(iter(predictions.values()))
-    scored = np.unique(first.unit)
+    scored_units = np.unique(first.unit)
     rng = np.random.default_rng(0)
-    count = _RESAMPLES if first.p.size < 1_000_000 else _RESAMPLES // 4
+    num_resamples = _RESAMPLES if first.p.size < 1_000_000 else _RESAMPLES // 4
     resamples = [
-        np.bincount(rng.choice(scored, len(scored)), minlength=first.units).astype(float)
-        for _ in range(count if len(predictions) > 1 else 0)
+        np.bincount(rng.choice(scored_units, len(scored_units)), minlength=first.units).astype(
+            float
+        )
+        for _ in range(num_resamples if len(predictions) > 1 else 0)
     ]
-    table = pd.DataFrame([p.scores() for p in predictions.values()], index=list(predictions))
-    again = [pd.DataFrame([p.scores(w) for w in resamples]) for p in predictions.values()]
+    table = pd.DataFrame([row.scores() for row in predictions.values()], index=list(predictions))
+    resampled = [
+        pd.DataFrame([row.scores(weights) for weights in resamples]) for row in predictions.values()
+    ]
     columns = {}
-    for name, lower in LOWER_IS_BETTER.items():
-        best = int(np.argsort(table[name].to_numpy() * (1 if lower else -1))[0])
+    for name, lower_is_better in LOWER_IS_BETTER.items():
+        best = int(np.argsort(table[name].to_numpy() * (1 if lower_is_better else -1))[0])
         columns[name] = table[name]
         columns[f"{name}_se"] = [
-            (a[name] - again[best][name]).std() if resamples else 0.0 for a in again
+            (scores[name] - resampled[best][name]).std() if resamples else 0.0
+            for scores in resampled
         ]
     return pd.DataFrame(columns)
 
 
 def _padded(maps: Any, fill: int) -> NDArray[Any]:
-    """Maps of several sizes as one array, filled out to the largest."""
-    shape = np.max([np.shape(each) for each in maps], axis=0)
-    whole = np.full((len(maps), *shape), fill, np.result_type(np.asarray(maps[0]), np.int8))
-    for out, each in zip(whole, maps, strict=True):
-        out[*map(slice, np.shape(each))] = each
-    return whole
+    """`maps` of several sizes as one array, each padded with `fill` to the largest."""
+    shape = np.max([np.shape(array) for array in maps], axis=0)
+    stack = np.full((len(maps), *shape), fill, np.result_type(np.asarray(maps[0]), np.int8))
+    for target, array in zip(stack, maps, strict=True):
+        target[*map(slice, np.shape(array))] = array
+    return stack

@@ -27,13 +27,19 @@ _STYLE: Any = {
 
 @contextmanager
 def panels(rows: int, columns: int, width: float, height: float) -> Iterator[tuple[Figure, Any]]:
-    """A figure with axes [rows, columns], each of that size in inches, in the project's style."""
+    """A new figure and its axes [rows, columns], to be drawn on in the project's style.
+
+    Args:
+        rows, columns: The numbers of panels.
+        width, height: The size of each panel, in inches.
+    """
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(width * columns, height * rows), layout="constrained")
         yield figure, figure.subplots(rows, columns, squeeze=False)
 
 
 def png(figure: Figure) -> bytes:
+    """The `figure` as the bytes of a PNG file."""
     buffer = io.BytesIO()
     with matplotlib.rc_context(_STYLE):
         figure.savefig(buffer, format="png", dpi=130, metadata={"Software": None})
@@ -42,19 +48,19 @@ def png(figure: Figure) -> bytes:
 
 def plot_coin_flips(fit: Fit) -> Figure:
     """GPC^conf's probability that a label is a coin flip, against a one-column confidence."""
-    seen, counts = np.unique(fit.inputs("g")[:, 0], return_counts=True)
-    grid = np.linspace(seen[0], seen[-1], 200)
-    (mean, variance), at_seen = fit.latent("g", grid), fit.latent("g", seen)
-    flip = ndtr(at_seen.mean / np.sqrt(1 + at_seen.variance))
+    confidences, counts = np.unique(fit.inputs("g")[:, 0], return_counts=True)
+    grid = np.linspace(confidences[0], confidences[-1], 200)
+    (mean, variance), at_confidences = fit.latent("g", grid), fit.latent("g", confidences)
+    flip = ndtr(at_confidences.mean / np.sqrt(1 + at_confidences.variance))
     with panels(1, 1, 6, 3.8) as (figure, ((ax,),)):
         low, high = (ndtr(mean + z * np.sqrt(variance)) for z in (-1.645, 1.645))
         ax.fill_between(grid, low, high, alpha=0.2, linewidth=0, label="90% interval")
         ax.plot(grid, ndtr(mean / np.sqrt(1 + variance)), label="posterior mean")
-        if len(seen) <= 12:
-            ax.plot(seen, flip, "o", color="C0")
-            for x, y, count in zip(seen, flip, counts, strict=True):
-                place = {"xytext": (4, 7), "textcoords": "offset points"}
-                ax.annotate(f"{count:,} items", (x, y), fontsize="small", **place)
+        if len(confidences) <= 12:
+            ax.plot(confidences, flip, "o", color="C0")
+            for x, y, count in zip(confidences, flip, counts, strict=True):
+                offset = {"xytext": (4, 7), "textcoords": "offset points"}
+                ax.annotate(f"{count:,} items", (x, y), fontsize="small", **offset)
         ax.set(xlabel="Annotators' agreement", ylabel="Chance that the label is a coin flip")
         ax.set_ylim(bottom=0)
         ax.margins(x=0.14)
@@ -65,38 +71,44 @@ def plot_coin_flips(fit: Fit) -> Figure:
 def plot_reliability(predictions: Mapping[str, Predictions]) -> Figure:
     """Observed frequency against predicted probability, and how many predictions each bin has."""
     binary = next(iter(predictions.values())).p.shape[1] == 2
-    stated = "Predicted probability of the " + ("positive class" if binary else "likeliest class")
+    x_label = "Predicted probability of the " + ("positive class" if binary else "likeliest class")
     with panels(1, 2, 4.8, 3.8) as (figure, ((curve, sizes),)):
         curve.plot([0, 1], [0, 1], ":", color="grey")
         lines = []
-        for each in predictions.values():
-            predicted, observed, weight = each.reliability()
+        for fit_predictions in predictions.values():
+            predicted, observed, weight = fit_predictions.reliability()
             lines += curve.plot(predicted, observed, "o-", markersize=4, alpha=0.8)
             sizes.plot(predicted, weight, "o-", markersize=4, alpha=0.8)
-        curve.set(xlabel=stated, ylabel="Observed frequency")
-        sizes.set(xlabel=stated, ylabel="Predictions in the bin", ylim=(0, None))
+        curve.set(xlabel=x_label, ylabel="Observed frequency")
+        sizes.set(xlabel=x_label, ylabel="Predictions in the bin", ylim=(0, None))
         curve.legend(lines, list(predictions))
     return figure
 
 
 def plot_marginals(fits: Mapping[str, Fit], references: Mapping[str, str]) -> Figure:
-    """Each fit's posterior means and deviations of f, against those of its reference."""
+    """Each fit's posterior means and standard deviations of f, against those of MCMC.
+
+    `references` maps the name of each fit that is to be drawn to the name of its MCMC fit.
+    """
     with panels(2, len(references), 3.2, 2.9) as (figure, axes):
         for column, (name, other) in zip(axes.T, references.items(), strict=True):
-            (mean, variance), exact = (marginals(fits[k], fits[other]) for k in (name, other))
+            (mean, variance), exact = (marginals(fits[key], fits[other]) for key in (name, other))
             pairs = {"mean": (exact.mean, mean), "sd": (exact.variance**0.5, variance**0.5)}
-            for ax, (what, (x, y)) in zip(column, pairs.items(), strict=True):
+            for ax, (statistic, (x, y)) in zip(column, pairs.items(), strict=True):
                 ax.axline((x.mean(), x.mean()), slope=1, linestyle=":", color="grey")
                 ax.plot(x, y, ".", markersize=3, alpha=0.5)
-                ax.set(xlabel=f"{what}, {other}", ylabel=f"{what}, {name}")
+                ax.set(xlabel=f"{statistic}, {other}", ylabel=f"{statistic}, {name}")
     return figure
 
 
 def plot_traces(fit: Fit) -> Figure:
-    """The chains of up to three sites; of an array, the element whose chains differ most."""
+    """An MCMC fit's chains for up to three sites, scalars first.
+
+    Of a site that is an array, the element whose chains differ most is drawn.
+    """
     posterior = fit.result.posterior
     assert isinstance(posterior, Draws)
-    names = sorted(posterior.values, key=lambda k: (posterior.values[k].ndim > 2, k))[:3]
+    names = sorted(posterior.values, key=lambda name: (posterior.values[name].ndim > 2, name))[:3]
     with panels(len(names), 1, 9, 1.9) as (figure, axes):
         for (ax,), name in zip(axes, names, strict=True):
             values = posterior.values[name]
@@ -125,6 +137,7 @@ def plot_audit(items: pd.DataFrame, annotators: pd.DataFrame) -> Figure:
             axes[1].set(xlabel="Annotators, least accurate first", ylabel="Accuracy, 90% interval")
             if few:
                 names = [str(name)[:14] for name in annotators.index]
-                crowded = {"rotation": 90, "fontsize": "xx-small"}
-                axes[1].set_xticks(places, names, **crowded if len("".join(names)) > 40 else {})
+                is_crowded = len("".join(names)) > 40
+                style = {"rotation": 90, "fontsize": "xx-small"} if is_crowded else {}
+                axes[1].set_xticks(places, names, **style)
     return figure

@@ -18,6 +18,7 @@ from ambigp.diagnostics.trust import diagnose
 from ambigp.inference.posterior import Draws
 from ambigp.io.atomic import atomic_write, require_writable
 
+# For each column of `compare` that is shown: its label, and its decimal places, or None for text.
 _ROWS = {
     "method": ("Method", None),
     "seconds": ("Seconds to fit, with compilation", 1),
@@ -45,10 +46,18 @@ def write_report(
     notes: Sequence[str] = (),
     **data: Any,
 ) -> pd.DataFrame:
-    """Write `compare`'s table with verdicts and plots, and return the table.
+    """Write `compare`'s table as an HTML page, with `diagnose`'s verdicts and plots.
 
-    `fits`, `X` and `data` are as for `compare`. `notes` are paragraphs for the top of the page.
-    The table gains the column `trusted`.
+    Args:
+        path: The file to write.
+        fits: Fits or fitted estimators by name, as for `compare`.
+        X: Held-out features, if there are any.
+        title: The page's heading.
+        notes: Paragraphs for the top of the page. Any warnings from `compare` follow them.
+        **data: The held-out observations, and anything else that `compare` takes.
+
+    Returns:
+        The table, with the further column `trusted`.
 
     Example:
         >>> import tempfile
@@ -63,21 +72,29 @@ def write_report(
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         table = compare(fits, X, **data)
-    given, fits = fits, {name: as_fit(fit) for name, fit in fits.items()}
+    predictors = fits  # an estimator prepares held-out data itself, which its bare fit cannot
+    fits = {name: as_fit(fit) for name, fit in predictors.items()}
     verdicts = {name: diagnose(fit) for name, fit in fits.items()}
-    against = {
-        k: other for k, other in references(fits).items() if k != other and fits[k].problem.gps
+    reference_of = {
+        name: other
+        for name, other in references(fits).items()
+        if name != other and fits[name].problem.gps
     }
-    classes = "log_loss" in table
+    reliability = None
+    if "log_loss" in table:  # there are held-out classes
+        reliability = _embedded(plots.plot_reliability(held_out(predictors, X, data)))
     source = files("ambigp.diagnostics").joinpath("report.html").read_text("utf-8")
     page = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined).render(
         title=title,
-        notes=[*notes, *(str(w.message) for w in caught if w.category is UserWarning)],
+        notes=[
+            *notes,
+            *(str(warning.message) for warning in caught if warning.category is UserWarning),
+        ],
         names=list(fits),
         rows=formatted(table).dropna(how="all").fillna("–").T.to_dict("list"),
         verdicts=verdicts,
-        reliability=classes and _embedded(plots.plot_reliability(held_out(given, X, data))),
-        marginals=against and _embedded(plots.plot_marginals(fits, against)),
+        reliability=reliability,
+        marginals=reference_of and _embedded(plots.plot_marginals(fits, reference_of)),
         traces={
             name: _embedded(plots.plot_traces(fit))
             for name, fit in fits.items()
@@ -93,8 +110,10 @@ def formatted(table: pd.DataFrame) -> pd.DataFrame:
     """A comparison as text, with a column for each fit and each standard error beside its score."""
 
     def cell(row: pd.Series, key: str, digits: int | None) -> str | None:
-        if pd.isna(row[key]) or digits is None:
-            return None if pd.isna(row[key]) else str(row[key])
+        if pd.isna(row[key]):
+            return None
+        if digits is None:
+            return str(row[key])
         error = row.get(f"{key}_se", 0)
         return f"{row[key]:.{digits}f}" + (f" ± {error:.{digits}f}" if error > 0 else "")
 
@@ -107,4 +126,5 @@ def formatted(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _embedded(figure: Figure) -> str:
+    """The `figure` as a data URL, so that the page needs no other file."""
     return "data:image/png;base64," + base64.b64encode(plots.png(figure)).decode()

@@ -1,5 +1,10 @@
-"""Whether a fit can be trusted, in plain words."""
+"""Whether a fit can be trusted, in plain words.
 
+Each check yields a `_Finding`, which is one sentence and whether the check passed. The `Verdict`
+lists them, and trusts the fit only if all did.
+"""
+
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -22,10 +27,13 @@ from ambigp.inference.resolution import MOST_LEFT_OUT, coarseness
 from ambigp.inference.runtime.compilation import numerics
 from ambigp.inference.variational.method import Variational
 
-_MOST_MOVED = 0.2  # of a mean in sds, or an sd's share, between two approximations
-_HIGHER_NATS = 1.0  # from which another optimum of the evidence is a better one
-_HIGHER_NATS_AN_ITEM = 2e-3  # beside that, since searches on many items stop earlier
-_WATCHED_INPUTS = 256
+# Two approximations agree if no mean or standard deviation differs by more than this many sds.
+_MOST_MOVED = 0.2
+# Another optimum of the evidence is a better one if it is higher by more than these together. The
+# second is there because searches on many items stop earlier.
+_HIGHER_NATS = 1.0
+_HIGHER_NATS_AN_ITEM = 2e-3
+_WATCHED_INPUTS = 256  # the most inputs of a GP at which two approximations are compared
 
 
 @dataclass(frozen=True)
@@ -67,7 +75,8 @@ def diagnose(fit: Any, *, num_draws: int = 4000, seed: int = 0) -> Verdict:
 
     Args:
         fit: A `Fit`, or a fitted `CrowdClassifier`.
-        num_draws, seed: For the comparison with the exact posterior.
+        num_draws: The number of draws in the comparison with the exact posterior.
+        seed: The seed of those draws.
 
     Example:
         >>> import ambigp as ag
@@ -99,10 +108,10 @@ def diagnose(fit: Any, *, num_draws: int = 4000, seed: int = 0) -> Verdict:
         )
         advice = "" if accuracy.passed else f" {_next_step(fit)}"
         findings.append(_Finding(accuracy.passed, _sentence(str(accuracy)) + advice))
-        findings += _of_hyperparameters(fit)
+        findings += _check_hyperparameters(fit)
         names = "pareto_k", "efficiency", "mean_error", "sd_error"
         statistics = {name: getattr(accuracy, name) for name in names}
-    findings += _of_priors(fit)
+    findings += _check_priors(fit)
     passed, sentences = zip(*findings, strict=True)
     return Verdict(all(passed), sentences, statistics)
 
@@ -112,12 +121,13 @@ def _sentence(clause: str) -> str:
 
 
 def _next_step(fit: Fit) -> str:
+    """Advice on which method to try, for a `fit` whose approximation is too far off."""
     if not isinstance(fit.method, EP) and obstacle(fit.problem) is None:
         return "EP() can fit this model, and is usually closer; MCMC() is exact."
     return "Fit it again with method=MCMC(), and pass both fits to compare()."
 
 
-def _of_hyperparameters(fit: Fit) -> Iterator[_Finding]:
+def _check_hyperparameters(fit: Fit) -> Iterator[_Finding]:
     """Whether a wider search, and integrating all priors, would change the fit."""
     result, problem = fit.result, fit.problem
     if (points := result.stats.get("effective_points")) is not None:
@@ -125,41 +135,44 @@ def _of_hyperparameters(fit: Fit) -> Iterator[_Finding]:
             True, f"The hyperparameters were averaged over {points:.0f} effective values."
         )
     sites = problem.program.sites
+    # The sites that have priors but were held at their mode, though the model did not ask for that.
     held = [
         name for name in problem.roles.sampled if name in result.fixed and not sites[name].at_mode
     ]
     if not fit.converged or not (held or problem.roles.learned):
         return
-    own_search = isinstance(fit.method, EP | Laplace | Variational)
-    method: Any = fit.method if own_search else default_method(problem)
+    can_search = isinstance(fit.method, EP | Laplace | Variational)
+    method: Any = fit.method if can_search else default_method(problem)
     try:
         wider = method.replace(hyperparameters="auto").run(problem.replace(thorough=True), 0)
     except (NumericalError, MemoryError) as error:
         yield _Finding(False, f"The hyperparameters could not be checked: {error}.")
         return
     if held:
-        yield _of_held_sites(fit, held, wider)
-    elif own_search and wider.log_evidence is not None and result.log_evidence is not None:
+        yield _check_held_sites(fit, held, wider)
+    elif can_search and wider.log_evidence is not None and result.log_evidence is not None:
         gain = wider.log_evidence - result.log_evidence
         if gain <= _HIGHER_NATS + _HIGHER_NATS_AN_ITEM * problem.items:
             yield _Finding(True, "A wider search found no higher optimum of the evidence.")
             return
-        small = (name for name in problem.roles.learned if sites[name].size == 1)
-        where = ", ".join(f"{name} = {np.asarray(wider.fixed[name]).item():.3g}" for name in small)
-        yield _Finding(False, f"The evidence is {gain:.1f} nats higher at {where}; start there.")
+        scalars = (name for name in problem.roles.learned if sites[name].size == 1)
+        values = ", ".join(
+            f"{name} = {np.asarray(wider.fixed[name]).item():.3g}" for name in scalars
+        )
+        yield _Finding(False, f"The evidence is {gain:.1f} nats higher at {values}; start there.")
 
 
-def _of_held_sites(fit: Fit, held: list[str], integrated: Result) -> _Finding:
+def _check_held_sites(fit: Fit, held: list[str], integrated: Result) -> _Finding:
     """Compare a fit with one in which its `held` sites were integrated."""
     subject = f"The sites {', '.join(held)} are held at their mode"
     if not isinstance(integrated.posterior, Mixture) or integrated.failures:
         return _Finding(False, f"{subject}, and could not be integrated to check that; use MCMC.")
-    ours, theirs = _moments(fit, fit.result), _moments(fit, integrated)
+    at_mode, when_integrated = _moments(fit, fit.result), _moments(fit, integrated)
     moves = {}
-    for name, (mean, sd) in theirs.items():
-        own_mean, own_sd = ours[name]
-        spread = 0.0 if own_sd is None else np.abs(own_sd / sd - 1)
-        moves[name] = float(np.nanmax(np.maximum(np.abs(own_mean - mean) / sd, spread)))
+    for name, (mean, sd) in when_integrated.items():
+        held_mean, held_sd = at_mode[name]
+        sd_change = 0.0 if held_sd is None else np.abs(held_sd / sd - 1)
+        moves[name] = float(np.nanmax(np.maximum(np.abs(held_mean - mean) / sd, sd_change)))
     worst = max(moves, key=moves.__getitem__)
     change = f"changes {worst} by {moves[worst]:.2f} of its sd"
     if moves[worst] <= _MOST_MOVED:
@@ -174,13 +187,13 @@ def _moments(fit: Fit, result: Result) -> dict[str, summary.Estimate]:
     moments = summary.estimates(problem, result, [*sampled, *problem.roles.latent])
     for name in problem.gps:
         inputs = fit.inputs(name)
-        rows = np.arange(0, len(inputs), -(-len(inputs) // _WATCHED_INPUTS))
+        rows = np.arange(0, len(inputs), math.ceil(len(inputs) / _WATCHED_INPUTS))
         mean, variance = marginals.latent(problem, result, name, inputs[rows])
         moments[name] = summary.Estimate(mean, np.sqrt(variance))
     return moments
 
 
-def _of_priors(fit: Fit) -> Iterator[_Finding]:
+def _check_priors(fit: Fit) -> Iterator[_Finding]:
     """Whether each GP's inducing inputs and jitter are fine enough for the noise."""
     for name, (left_out, jitter) in coarseness(fit.problem, fit.result).items():
         if left_out:

@@ -12,7 +12,7 @@ Read `classifier`, their base, and then any row of this table:
 Where people disagree, "the probability of a class" can mean three things, called *targets*:
 
     "label"  that the item is labelled so, in the way the training items were: by one label, or by
-             the majority of a like panel
+             the majority of a panel like theirs
     "share"  that one more vote is for it
     "clean"  that it is the class behind the labels, without the annotators' noise
 
