@@ -190,7 +190,8 @@ def _stands_in_for(fit: Fit, other: Fit) -> bool:
 def _seen(fit: Fit) -> dict[str, Any]:
     """What a fit observed, by site, with NaN where it was masked.
 
-    For a built-in model, this includes what else it was told about those observations.
+    For a built-in model, this includes what else it was told about those observations, and the
+    gold labels and unseated votes, which its likelihood covers although no site holds them.
     """
     seen: dict[str, Any] = {}
     for name, site in fit.run().observed.items():
@@ -200,6 +201,10 @@ def _seen(fit: Fit) -> dict[str, Any]:
         seen[name.removesuffix("_observed")] = np.where(is_used, value, np.nan)
     if isinstance(fit.model, BuiltInModel):
         seen |= {key: fit.kwargs[key] for key in ("confidence", "annotators") if key in fit.kwargs}
+        for key in ("gold", "overflow"):
+            codes = fit.kwargs.get(key)
+            if codes is not None and np.any(codes >= 0):  # all -1 is the same as none
+                seen[key] = codes
         seen["likelihood"] = fit.model.likelihood_name
     return seen
 

@@ -69,6 +69,19 @@ def test_fits_to_different_observations_are_not_ranked_by_loo(fits):
             assert ag.compare(pair)["loo_difference"].isna().all()
 
 
+@pytest.mark.parametrize("more", [{"gold": [0, -1, -1, 1]}, {"overflow": [[0, 1, 1]]}])
+def test_gold_and_unseated_votes_count_among_the_observations(more):
+    x, votes = [[-2.0], [-1.0], [1.0], [2.0]], [[0, 0], [0, 1], [1, 1], [1, 1]]
+    model = ag.GPAnnotators(ag.GP(ag.kernels.RBF(4.0, 1.0), mean=0.0))
+    one = ag.fit(model, x, votes=votes, annotators=[[0, 1]] * 4)
+    # Only the data are compared, so one posterior can serve for both.
+    other = replace(one, kwargs=one.kwargs | {name: np.array(v) for name, v in more.items()})
+    with pytest.raises(ValueError, match="observations differ"):
+        ag.compare({"one": one, "other": other}, rank_by="log_evidence")
+    no_gold = replace(one, kwargs=one.kwargs | {"gold": np.full(4, -1)})
+    assert len(ag.compare({"one": one, "other": no_gold}, rank_by="log_evidence")) == 2
+
+
 def test_the_report_is_self_contained_and_escapes_text(fits, tmp_path):
     named = {"<script>$\\ep$": fits["ep"], "nuts": fits["nuts"]}
     ag.diagnostics.write_report(tmp_path / "r.html", named, X, y=DATA["y"], title="<b>A & B</b>")
