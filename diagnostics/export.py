@@ -174,8 +174,8 @@ def _dims(fit: Fit, sites: dict[str, Message], name: str, ndim: int) -> list[str
     and another site's are named after its plates and its items. The rest are `<name>_dim_<axis>`.
     """
     dims = [f"{name}_dim_{axis}" for axis in range(ndim)]
-    is_built_in = isinstance(fit.model, BuiltInModel)
-    if is_built_in and (model_dims := fit.model.dims_for(fit.kwargs).get(name)):
+    model = fit.model
+    if isinstance(model, BuiltInModel) and (model_dims := model.dims_for(fit.kwargs).get(name)):
         return [*model_dims, *dims[len(model_dims) :]][:ndim]
     if name not in sites or ndim > np.ndim(sites[name]["value"]):
         return dims
@@ -188,7 +188,8 @@ def _dims(fit: Fit, sites: dict[str, Message], name: str, ndim: int) -> list[str
             for key, other in sites.items()
         )
         item = f"{name}_item" if len(lengths) > 1 or plate_differs else "item"
-        return [item, "class" if is_built_in else f"{name}_output"][:ndim]
+        output = "class" if isinstance(model, BuiltInModel) else f"{name}_output"
+        return [item, output][:ndim]
     # A plate's `dim` is negative, and counts back from the end of the batch axes.
     batch_ndim = len(shape) - (site["fn"].event_dim if site["type"] == "sample" else 0)
     for plate in site.get("cond_indep_stack", []):
