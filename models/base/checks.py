@@ -51,7 +51,14 @@ def _as_floats(values: ArrayLike) -> NDArray[np.float64]:
 
 
 def as_integers(values: ArrayLike, name: str, ndim: int, lowest: int) -> NDArray[np.int64]:
-    """`values` as int64. They must have `ndim` axes, and be whole numbers of at least `lowest`."""
+    """`values` as int64, which must be whole numbers.
+
+    Args:
+        values: Booleans, integers, or floats without a fraction.
+        name: What an error calls them.
+        ndim: The number of axes that they must have.
+        lowest: The least value allowed, which is -1 where a label may be missing.
+    """
     array = np.asarray(values)
     if array.ndim != ndim:
         raise ValueError(f"{name} must have {ndim} axes, but has shape {list(array.shape)}")

@@ -28,13 +28,13 @@ class Incident(NamedTuple):
         other_is_first: Whether the other end comes first in these edges, and so indexes the table's
             rows.
         places: [e], the position of each edge's chosen end in the list of chosen nodes.
-        others: [e], the node at its other end.
+        neighbours: [e], the node at its other end.
         strengths: [e], its strength.
     """
 
     other_is_first: bool
     places: Indices
-    others: Indices
+    neighbours: Indices
     strengths: NDArray[np.floating]
 
 
@@ -130,8 +130,8 @@ class Graph(NamedTuple):
             places[nodes] = np.arange(len(nodes))
             for end in (0, 1):
                 touches = places[pairs[:, end]] >= 0
-                chosen, others = pairs[touches, end], pairs[touches, 1 - end]
-                yield Incident(end == 1, places[chosen], others, strengths[touches])
+                chosen, neighbours = pairs[touches, end], pairs[touches, 1 - end]
+                yield Incident(end == 1, places[chosen], neighbours, strengths[touches])
             return
         coordinates = np.array(np.unravel_index(nodes, self.shape))
         for axis, length in enumerate(self.shape):

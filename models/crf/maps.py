@@ -123,18 +123,11 @@ def pixel_rows(
     """
     graph = Graph(labels.shape)
     graph = graph.with_contrast(features) if contrast else graph
-    return node_rows(features, graph, labels, pixels, classes)
-
-
-def node_rows(
-    features: FeatureMap, graph: Graph, labels: LabelMap, nodes: NDArray[np.intp], classes: int
-) -> PixelData:
-    """`pixel_rows` on any graph."""
-    where = np.unravel_index(nodes, graph.shape)
+    where = np.unravel_index(pixels, graph.shape)
     return {
         "X": features[where].astype(float),
         "y": labels[where].astype(np.int64),
-        "neighbours": np.stack(neighbour_counts(graph, labels, nodes, classes), axis=1),
+        "neighbours": np.stack(neighbour_counts(graph, labels, pixels, classes), axis=1),
     }
 
 
