@@ -1,5 +1,6 @@
 """The CRFs behind a tagger, and their fits to one list of tags for each sequence."""
 
+import hashlib
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -66,10 +67,15 @@ class Data(NamedTuple):
 
         The likelihood takes a step for each token of the longest sequence, and pads all the labels
         to that length. A cut drops one transition from it, and leaves every token its features.
+        A very few sequences are cut shorter still, so that some pieces can be held out.
         """
+        longest = _LONGEST_PIECE
+        if len(self.y) < tuning.FOLDS:
+            num_tokens = max(sum(map(len, self.y)), tuning.FEWEST_TOKENS)
+            longest = min(longest, num_tokens // tuning.FOLDS)
         X, y = [], []
         for features, tags in zip(self.X, self.y, strict=True):
-            count = math.ceil(len(tags) / _LONGEST_PIECE)
+            count = math.ceil(len(tags) / longest)
             for start, end in pairwise(np.arange(count + 1) * len(tags) // count):
                 X.append(features if count == 1 else features[start:end])
                 y.append(tags[start:end])
@@ -116,7 +122,7 @@ def trained(data: Data, kernel: Kernel | None, method: Method | None, seed: int)
     """
     data, kernels = data.in_pieces(), _kernels(data, kernel)
     middle = kernels[len(kernels) // 2]
-    if not (folds := tuning.held_out_folds(data.y, seed)):
+    if not (folds := tuning.held_out_folds(data.y, [*map(_content, data.X)], seed)):
         return Trained(_fit(data, middle, method or _FAST, seed), None, None)
 
     has_true_tags = not data.coding.annotators
@@ -148,6 +154,13 @@ def trained(data: Data, kernel: Kernel | None, method: Method | None, seed: int)
         by_fold = list(map(marginals, fits, features))
     held_out = HeldOut(labels, list(chain.from_iterable(by_fold)))
     return Trained(_fit(data, chosen, method or _FAST, seed, first), temperature, held_out)
+
+
+def _content(features: Any) -> bytes:
+    """A digest of one sequence's features [T, D], which copies of it share."""
+    is_sparse = sparse.issparse(features)
+    arrays = (features.indptr, features.indices, features.data) if is_sparse else (features,)
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).digest()
 
 
 def _best_fit(

@@ -5,7 +5,8 @@ then prefers a variance that is too small to tag well, and the posterior average
 posterior mean is too sure, so each variance is judged by its log-loss at the best temperature.
 """
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,25 +14,37 @@ from numpy.typing import NDArray
 from ambigp.estimators.calibration import Calibration
 from ambigp.estimators.tag.potentials import ChainPotentials
 
-_FOLDS = 4
+FOLDS = 4
 _ENOUGH_TOKENS = 2000  # held out, after which no more folds are needed
-_FEWEST_TOKENS = 200  # with fewer, any choice or score would be noise
+FEWEST_TOKENS = 200  # with fewer, any choice or score would be noise
 _TEMPERATURES = 1.0, 16.0  # below 1, tags that the data happen to separate would seem certain
 
 
-def held_out_folds(labels: Sequence[NDArray[np.integer]], seed: int) -> list[list[int]]:
+def held_out_folds(
+    labels: Sequence[NDArray[np.integer]], contents: Sequence[Hashable], seed: int
+) -> list[list[int]]:
     """Random quarters of the sequences' numbers: as many as it takes to hold enough known tags.
 
-    There are none if the `labels` [T] are too few, or if a fold might leave one class to train on.
+    There are none if the tags are too few, or if a fold might leave one class to train on.
+
+    Args:
+        labels: Each sequence's classes [T], with -1 for unknown.
+        contents: Equal for copies of a sequence. Those stay in one fold, since a copy left in
+            training would flatter the score.
+        seed: Fixes the quarters.
     """
     known = [tags[tags >= 0] for tags in labels]
-    if len(known) < _FOLDS or sum(map(len, known)) < _FEWEST_TOKENS:
+    by_content = defaultdict(list)
+    for i, content in enumerate(contents):
+        by_content[content].append(i)
+    copies = list(by_content.values())
+    if len(copies) < FOLDS or sum(map(len, known)) < FEWEST_TOKENS:
         return []
-    order = np.random.default_rng(seed).permutation(len(labels))
-    folds: list[list[int]] = [fold.tolist() for fold in np.array_split(order, _FOLDS)]
+    quarters = np.array_split(np.random.default_rng(seed).permutation(len(copies)), FOLDS)
+    folds = [[i for content in quarter for i in copies[content]] for quarter in quarters]
     by_fold = [np.concatenate([known[i] for i in fold]) for fold in folds]
     needed = 1 + int(np.searchsorted(np.cumsum([*map(len, by_fold)]), _ENOUGH_TOKENS))
-    for hidden in range(min(needed, _FOLDS)):
+    for hidden in range(min(needed, FOLDS)):
         if np.ptp(np.concatenate(by_fold[:hidden] + by_fold[hidden + 1 :])) == 0:
             return []
     return folds[:needed]
