@@ -1,6 +1,7 @@
 """The variational method for many classes."""
 
 import dataclasses
+import math
 from functools import partial
 from typing import Any
 
@@ -26,6 +27,7 @@ from ambigp.inference.variational.on_host import HostFamily
 from ambigp.inference.variational.solver import Solver, State
 
 _SEARCH_TOL = 5e-5  # nats an item
+_UNSETTLED = 2e-3  # nats an item, that further rounds may gain where the search ended
 _FAR = 2.0  # nats: a restart that gains more may also want another kernel
 
 
@@ -77,15 +79,25 @@ class Variational(Method):
         solver = Solver(
             expectation, family(expectation, outer | inner), *tolerances, self.max_rounds
         )
-        search = partial(
+        maximised = partial(
             maximise,
-            solver.step,
             items=size,
             logarithms=problem.constrained,
             max_steps=self.max_steps,
             stage="coarse",
             units=plan.units,
         )
+
+        def search(free: Values, state: State) -> Optimum[State]:
+            """Climb on two rounds a step; and again on settled ones, if those were far off."""
+            quick = maximised(solver.step, free, state)
+            if not free or not math.isfinite(quick.value):
+                return quick
+            settled = solver.evaluate(quick.free, quick.state)
+            if settled is not None and settled.value - quick.value <= _FAR + _UNSETTLED * size:
+                return quick._replace(state=settled.state, value=settled.value)
+            patient = maximised(solver.evaluate, quick.free, (settled or quick).state)
+            return patient._replace(steps=quick.steps + patient.steps)
 
         def climb(free: Values) -> Optimum[State]:
             return search(free, solver.cold_start(inner))

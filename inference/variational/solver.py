@@ -9,7 +9,8 @@ A round does three things:
 
 The *outer* hyperparameters, such as the kernel's, take a quasi-Newton step every second round:
 their search calls `Solver.step`, and does not wait for the rounds to settle. Once they stop, the
-rounds go on until they gain no more.
+rounds go on until they gain no more. If that gains much, as it may with heavily weighted items, the
+search was misled, and it goes on with `Solver.evaluate`.
 """
 
 from itertools import islice
@@ -176,7 +177,7 @@ class Solver(NamedTuple):
             posterior = _with_independent_sites(posterior, means, deviations)
             log_evidence += float(np.log(ravel(deviations) * np.sqrt(2 * np.pi)).sum())
         cavities, improper = best.covariance.cavities(best.mean, best.expected.slopes)
-        failure = f"the bound still rose by {gain:.1e} after {self.max_rounds} rounds"
+        failure = f"the bound had not settled within {self.max_rounds} rounds"
         return Result(
             posterior=posterior,
             fixed=values,

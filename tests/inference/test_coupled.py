@@ -68,7 +68,7 @@ def test_a_warm_start_reaches_the_same_fit_in_fewer_rounds():
     start = Start({}, {}, posterior=cold.result.posterior)
     warm = fit_from(start, MODEL, (rows,), {"y": list(Y)}, brief, seed=0)
     assert warm.log_evidence == pytest.approx(cold.log_evidence, abs=0.01)
-    with pytest.warns(ag.ConvergenceWarning, match="still rose"):
+    with pytest.warns(ag.ConvergenceWarning, match="had not settled"):
         ag.fit(MODEL, rows, y=list(Y), method=brief)
 
 
