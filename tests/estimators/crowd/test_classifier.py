@@ -153,6 +153,36 @@ def test_the_default_and_its_audit_share_one_fit(accuracies, model, monkeypatch)
     assert (names, fitted.scores_) == ([model], None)
 
 
+def separable(classes):
+    """Classes with straight boundaries: 200 items to train on, and 1,000 to test on."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1200, 4))
+    truth = (X @ rng.normal(size=(4, classes))).argmax(axis=1)
+    return X[:200], truth[:200], X[200:], truth[200:]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("classes", [2, 5])
+def test_random_slips_do_not_make_the_default_unsure(classes):
+    X, truth, new, expected = separable(classes)
+    shares = 0.8 * np.eye(classes)[truth] + 0.2 / classes
+    votes = ag.Votes.from_counts(np.random.default_rng(0).multinomial(10, shares))
+    default, informed = ag.CrowdClassifier().fit(X, votes), ag.CrowdClassifier().fit(X, truth)
+    assert list(default.scores_.index) == ["votes", "gpc"]
+    losses = [log_loss(expected, fitted.predict_proba(new)) for fitted in (default, informed)]
+    assert losses[0] < losses[1] + 0.02
+
+
+@pytest.mark.slow
+def test_the_kernel_is_learned_under_heavy_weights():
+    X, truth, _, _ = separable(5)
+    learned, fixed = (
+        ag.CrowdClassifier(kernel=kernel).fit(X, truth, sample_weight=np.full(200, 100)).fit_
+        for kernel in (None, ag.kernels.RBF(1e5, 20.0))
+    )
+    assert learned.log_evidence > fixed.log_evidence
+
+
 @pytest.mark.parametrize("ids", [True, False])
 def test_labels_and_confidence_follow_the_same_rows(ids):
     order = np.random.default_rng(0).permutation(len(X))

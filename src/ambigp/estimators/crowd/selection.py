@@ -28,6 +28,7 @@ FEWEST_GOLD = 30
 """With so many gold labels, models of the true class are compared on them."""
 
 _NEGLIGIBLE = 0.002  # nats an item: near-identical fits differ by little, however surely
+_NOTICEABLE_GAP = 0.02  # between the accuracy and the mean stated probability
 _USEFUL = 0.95  # of the loss of guessing: a better fit's kernel is where the next one starts
 _COMPLEXITY = {"gpc": 0, "votes": 0, "ordinal": 0, "gpc-conf": 1, "annotators": 2}
 """One GP; two GPs; a table for each annotator."""
@@ -37,10 +38,10 @@ _OF_THE_TRUTH = ("ordinal", "annotators")
 
 
 class Selection(NamedTuple):
-    """The chosen model's name, the table of scores, and the fits that converged."""
+    """The chosen model's name, the scores if two were compared, and the fits that converged."""
 
     name: str
-    scores: pd.DataFrame
+    scores: pd.DataFrame | None
     fits: dict[str, Fit]
 
 
@@ -64,6 +65,8 @@ def candidates(data: CrowdData, target: str | None, alone: VotesAlone) -> list[s
         return ["annotators", *rivals]
     if len(of_the_panel) == 1 and target in ("label", "share") and alone.is_spoilt:
         return [plain, "annotators"]
+    if of_the_panel == ["votes"] and labelled and target != "share":
+        return ["votes", "gpc"]  # `select` tries the second only if the first is too unsure
     return of_the_panel
 
 
@@ -110,12 +113,32 @@ def select(
             with suppress(NumericalError):  # the ordinal model's f has a scale of its own
                 fits[name] = fit(name, data, Start({}, {}) if name == "ordinal" else start)
                 losses[name] = _losses(fits[name], data, yardstick)
+            is_scored_votes = name == "votes" and losses[name] is not None
+            if is_scored_votes and "gpc" in names and not _is_too_unsure(fits[name], data):
+                return Selection(name, None, fits)
             if (loss := losses[name]) is not None and np.average(loss, weights=weights) < useful:
                 start = _shared_start(fits[name])
     scores = _table(losses, fits, weights)
     chosen = choose(scores, of_the_truth=yardstick == "clean")
     scores["chosen"] = scores.index == chosen
     return Selection(chosen, scores, {name: fit for name, fit in fits.items() if fit.converged})
+
+
+def _is_too_unsure(fit: Fit, data: CrowdData) -> bool:
+    """Whether a fit's left-out predictions of the majority are right more often than they say.
+
+    The model "votes" takes all disagreement for a sign of the item's ambiguity. If people merely
+    slip now and then, also on the clearest items, it can never become as sure as it should be.
+    """
+    labels = majority(data.counts())
+    probabilities = data.left_out(fit, "label")[labels >= 0]
+    stated, is_right = (
+        probabilities.max(axis=1),
+        probabilities.argmax(axis=1) == labels[labels >= 0],
+    )
+    excess = np.sum(is_right - stated)
+    standard_error = np.sqrt(np.sum(stated * (1 - stated)))
+    return bool(excess > max(2 * standard_error, _NOTICEABLE_GAP * len(stated)))
 
 
 def _shared_start(fit: Fit) -> Start:
