@@ -9,6 +9,7 @@ Read `classifier`, their base, and then any row of this table:
     named annotators' votes    `annotators`: GPAnnotators    `vote_likelihoods`
     ratings on a scale         `ordinal`: GPOrdinal          `rating_likelihood`, `rating_tables`
     several tags an item       `tags`: GPTags                `tags`
+
 Where people disagree, "the probability of a class" can mean three things, called *targets*:
 
     "label"  that the item is labelled so, in the way the training items were: by one label, or by

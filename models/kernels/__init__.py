@@ -7,6 +7,7 @@ the formulas, see chapter 4 of [1].
 Read `base` first, for what a kernel must do, and then `stationary`, which holds most of the
 kernels; `linear`, `periodic` and `white` hold one each. `parameters` has the helpers with which
 they declare their sites, and `active_dims` selects the columns for all of them.
+
 Example:
     >>> from ambigp import kernels
     >>> kernels.RBF(active_dims=[0, 2]) + kernels.Linear(active_dims=[1]) * 2.0
