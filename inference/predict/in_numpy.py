@@ -12,7 +12,7 @@ from scipy.linalg import solve_triangular
 
 from ambigp.inference.algebra.lapack import cholesky
 from ambigp.inference.posterior import Gaussian
-from ambigp.inference.predict.marginals import Link, Matrix, Spread, modelled
+from ambigp.inference.predict.marginals import ItemLink, Matrix, Spread, modelled
 from ambigp.inference.runtime import progress
 from ambigp.models.gp.prior import Moments, Prior
 from ambigp.models.numerics.arrays import in_numpy
@@ -35,7 +35,7 @@ class NumPyPredictor:
         self.spread = Spread(posterior.rows("f_weights"), posterior.by_column("f_weights"), None)
 
     @in_numpy()
-    def expectation(self, X: Matrix, link: Link, *, plug_in: bool) -> Matrix:
+    def expectation(self, X: Matrix, link: ItemLink, *, plug_in: bool) -> Matrix:
         """The posterior mean [N, ...] of a link at `X` [N, D], as in `marginals.expectation`."""
         results = []
         with progress.task("Predicting", len(X)) as advance:
@@ -63,7 +63,7 @@ class NumPyPredictor:
 
 
 @in_numpy()
-def through_link(f: Moments, link: Link) -> Matrix:
+def through_link(f: Moments, link: ItemLink) -> Matrix:
     """The mean [N, ...] of a link under the Gaussians `f`, a few rows at a time."""
     mean, variance = f
     block_size = max(1, _LINK_VALUES // (DRAWS * mean[0].size))

@@ -31,7 +31,7 @@ from ambigp.models.numerics.arrays import xp
 type Matrix = NDArray[np.float64]
 
 
-class Link(Protocol):
+class ItemLink(Protocol):
     """A built-in model's way from its GP to a prediction, such as class probabilities.
 
     It is a pytree, so that it can be an argument of compiled code. It is called once for each of
@@ -57,7 +57,7 @@ def latent(problem: Problem, result: Result, name: str, X: Matrix) -> Moments:
 
 
 def expectation(
-    problem: Problem, result: Result, name: str, X: Matrix, link: Link, *, plug_in: bool
+    problem: Problem, result: Result, name: str, X: Matrix, link: ItemLink, *, plug_in: bool
 ) -> Matrix:
     """The posterior mean [N, ...] of a link at new inputs.
 
@@ -315,7 +315,7 @@ def _expectation(
     spread: Spread | None,
     name: str,
     X: Array,
-    link: Link,
+    link: ItemLink,
     plug_in: bool,
 ) -> Array:
     """A link's mean [N, ...] over the components, for one block of inputs."""
