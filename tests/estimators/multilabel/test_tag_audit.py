@@ -37,6 +37,7 @@ def test_the_consensus_beats_the_majority_and_keeps_rare_tags(audit):
     np.testing.assert_allclose(audit.classes["share"], RATES, rtol=0.25)
     assert (audit.classes["lower"] <= RATES).all()
     assert (audit.classes["upper"] >= RATES).all()
+    assert f"tag03 {audit.classes['share'].iloc[3]:.4f}" in audit.summary()
 
 
 def test_wrong_majorities_and_poor_annotators_come_first(audit):

@@ -12,6 +12,7 @@ from ambigp.estimators.crowd.plan import Plan, Planner
 from ambigp.io.messages import printable
 
 _MOST_CLASSES = 12  # in the summary
+_RARE = 0.02  # a share that two decimals would blur
 
 
 @dataclass(frozen=True, repr=False)
@@ -125,8 +126,12 @@ class Audit:
             items, labelled = items[items["gold"].isna()], labelled[labelled["gold"].isna()]
         columns = ["votes", "majority", "consensus", "probability"]
         commonest = self.classes["share"].rank(ascending=False, method="first") <= _MOST_CLASSES
+        shares = self.classes[commonest]
+        if shares["share"].min() < _RARE:
+            shares = shares.assign(**shares[["share", "lower", "upper"]].map("{:.4f}".format))
+        kind = "with each tag" if self.multilabel else "in each class"
         tables = {
-            "Share of the items in each class (90% interval)": self.classes[commonest],
+            f"Share of the items {kind} (90% interval)": shares,
             "Most likely wrong": labelled.nsmallest(top, "wrong_rank")[
                 [*columns, "p_wrong", *inputs]
             ],
