@@ -111,6 +111,19 @@ def test_auto_stays_sparse_where_that_suffices():
     assert len(fit.placements["f"].points) == 128
 
 
+@pytest.mark.slow
+def test_a_sparse_prior_may_have_a_mean_for_each_output():
+    def two_curves(x, y=None):
+        f = ag.GP(RBF(1.0, 2.0), np.array([0.0, 5.0]), inducing=10).prior("f", x, outputs=2)
+        with numpyro.plate("item", len(x)):
+            numpyro.sample("y", dist.Normal(f, 0.1).to_event(1), obs=y)
+
+    x = np.linspace(0, 3, 30)
+    y = np.column_stack([np.sin(x), 5 + np.cos(x)])
+    fit = ag.fit(two_curves, x, y=y, method=ag.Laplace())
+    assert_allclose(fit.latent("f", x).mean, y, atol=0.1)
+
+
 def test_auto_warns_where_it_cannot_afford_enough(monkeypatch):
     monkeypatch.setattr("ambigp.models.gp.inducing._MOST_REFINED_WORK", 600 * 130**2)
     with pytest.warns(ag.ConvergenceWarning, match="inducing inputs of 'f' leave out"):
