@@ -3,7 +3,7 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
-from support import annotated, significant
+from support import DATA, annotated, significant
 from tool_exports import choice, task, write_json
 
 import ambigp as ag
@@ -131,3 +131,19 @@ def test_counts_are_asked_about_and_then_read(run):
     decided = counts["no"] != counts["yes"]
     consensus = read(io.StringIO(printed.out))["consensus"]
     assert consensus[decided].tolist() == counts[decided].idxmax(axis=1).tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "tags", "unticked"),
+    [
+        ("mturk_multi_select.csv", ["a", "b"], 1),
+        ("prodigy_none_ticked.jsonl", ["abuse", "spam"], 3),
+    ],
+)
+def test_a_tools_ticks_are_tags_and_none_is_a_vote(run, name, tags, unticked):
+    table = read(io.StringIO(run(str(DATA / "exports" / name), "--multilabel").out))
+    assert [column for column in table if column[2:] in (*tags, "(none)")] == [
+        f"p_{t}" for t in tags
+    ]
+    assert (table["votes"] == 1).all()
+    assert (table["consensus"].iloc[-unticked:] == "(none)").all()

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 from stand_in_encoders import stand_ins  # noqa: F401
+from support import DATA
 from tool_exports import annotation, write_json, write_lines
 
 import ambigp as ag
@@ -145,9 +146,12 @@ def test_several_texts_in_python_go_by_name_or_else_in_order():
 def test_images_keep_an_address_that_label_studio_can_load(run):
     Path("new").mkdir()
     for n, mood in enumerate(MOODS):
-        Image.new("RGB", (9, 9), (200 * (mood == "good"), n, n % 5)).save(f"my cat ({n}).png")
+        Image.new("RGB", (9, 9), (200 * (mood == "good"), n, n % 5)).save(
+            f"my cat ({n}).{'png' if n else 'webp'}"
+        )
     Image.new("RGB", (9, 9), (200, 3, 3)).save("new/a&b.png")
     data = [{"photo": f"/data/upload/1/0a1b2c3d-my_cat_{n}.png"} for n in range(24)]
+    data[0]["photo"] = data[0]["photo"].replace("png", "webp")
     run("fit", export(data, [result("choices", {"choices": [mood]}) for mood in MOODS]), *FIT)
     local = f"/data/local-files/?d={Path.cwd().resolve().as_posix()[1:]}/new/a%26b.png"
     Path("paths.csv").write_text("id,photo\nx,new/a&b.png\n")
@@ -178,3 +182,12 @@ def test_gold_is_taken_in_the_projects_own_spelling(run, names):
     Path("gold.csv").write_text("".join(["item,label,picked\n", *rows]))
     run("aggregate", "export.json", "--gold", "gold.csv", "-o", "out.json")
     assert [task["result"][0] for task in written()[1:4]] == results[:3]
+
+
+@pytest.mark.usefixtures("stand_ins")
+def test_a_pool_of_tasks_keeps_its_nested_fields(run):
+    results = [result("choices", {"choices": [mood]}) for mood in MOODS]
+    run("fit", export([{"text": f"A {mood} {n}"} for n, mood in enumerate(MOODS)], results), *FIT)
+    pool = DATA / "exports" / "ls_nested_data.json"
+    run("suggest", "m", str(pool), "-n", "1", "-o", "out.json")
+    assert written()[0]["data"] == json.loads(pool.read_text())[0]["data"]
