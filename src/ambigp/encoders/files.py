@@ -45,18 +45,22 @@ def locate(model: str | os.PathLike[str], revision: str | None) -> ModelFiles:
 
 
 def _in_folder(folder: Path, revision: str | None) -> ModelFiles:
+    """The model in a user's folder, whose weights must still have the digest `revision`."""
     network = _weights(folder, str(folder))
-    digest, of_network = (
-        _digest(tuple((path, path.stat().st_mtime_ns) for path in weights))
-        for weights in ([*network, *sorted(folder.glob(_LAYERS))], network)
-    )
+    layers = sorted(folder.glob(_LAYERS))
+    digest, network_digest = _digest(_dated(network + layers)), _digest(_dated(network))
     # An encoder that runs no layers after the network is held to the network alone.
-    if revision and revision.startswith(_DIGEST) and revision not in (digest, of_network):
+    if revision and revision.startswith(_DIGEST) and revision not in (digest, network_digest):
         raise ValueError(
             f"the weights in {folder} have changed since the model was trained on their "
             "features; restore them, or train again"
         )
     return ModelFiles(str(folder), digest, folder)
+
+
+def _dated(paths: list[Path]) -> tuple[tuple[Path, int], ...]:
+    """Each file with the time of its last change, so that a cached digest cannot be stale."""
+    return tuple((path, path.stat().st_mtime_ns) for path in paths)
 
 
 @cache
@@ -71,6 +75,7 @@ def _digest(weights: tuple[tuple[Path, int], ...]) -> str:
 
 @cache
 def _download(name: str, revision: str | None) -> ModelFiles:
+    """The model of that `name` on the Hub, from the local cache if it is there."""
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils import tqdm
 
@@ -98,6 +103,7 @@ def _download(name: str, revision: str | None) -> ModelFiles:
 
 
 def _weights(folder: Path, name: str) -> list[Path]:
+    """The network's safetensors files. A model without any is refused."""
     weights = sorted(folder.glob("model*.safetensors"))
     if not weights or not (folder / "config.json").is_file():
         raise ValueError(

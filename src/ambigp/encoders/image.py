@@ -134,6 +134,8 @@ class ImageEncoder(Encoder):
         return len(features)
 
     def _range_of(self, images: Named) -> Range | None:
+        """The values of black and white among `images`; None if all have 8 bits."""
+
         def stored() -> Iterator[pictures.Stored]:
             for name, image in images:
                 is_file = isinstance(image, str | os.PathLike)
@@ -191,7 +193,9 @@ class ImageEncoder(Encoder):
 
 def _named_images(X: Iterable[Picture]) -> Named:
     """Each of the images X [N] after its name, once it is known that their files exist."""
-    if isinstance(X, np.ndarray) and (X.ndim == 2 < X.shape[1] or X.shape[2:] in [(1,), (3,)]):
+    if isinstance(X, np.ndarray) and (
+        (X.ndim == 2 and X.shape[1] > 2) or X.shape[2:] in [(1,), (3,)]
+    ):
         raise ValueError(f"the shape {X.shape} looks like one image; pass [image]")
     images = named_inputs(X, "image")
     for name, image in images:  # before the long work, not in the middle of it

@@ -155,7 +155,13 @@ def grid_for(shape: tuple[int, ...], size: int, patch: int) -> tuple[int, int]:
 def resized(
     image: NDArray[np.float32], height: int, width: int, resample: Image.Resampling
 ) -> NDArray[np.float32]:
-    """An image [H, W, C] as [C, height, width], by one of Pillow's antialiased filters."""
+    """An image [H, W, C] as planes [C, height, width].
+
+    Args:
+        image: The colours, as floats.
+        height, width: The new size, in pixels.
+        resample: Which of Pillow's antialiased filters to use.
+    """
     planes = (Image.fromarray(np.ascontiguousarray(plane)) for plane in np.moveaxis(image, -1, 0))
     return np.array([plane.resize((width, height), resample) for plane in planes])
 
@@ -163,7 +169,13 @@ def resized(
 def interpolated(
     patches: NDArray[np.float32], height: int, width: int, rows: slice = slice(None)
 ) -> NDArray[np.float32]:
-    """Values at the patches' centres [h, w, D] at the pixels [rows, width, D], bilinearly."""
+    """Features [rows, width, D] for an image's pixels, bilinear between its patches' centres.
+
+    Args:
+        patches: [h, w, D] the features of patches that tile the image evenly.
+        height, width: The image's size, in pixels.
+        rows: The rows of pixels that are wanted, so that a large image can be done in bands.
+    """
 
     def weights(pixels: int, count: int) -> NDArray[np.float32]:
         position = np.clip((np.arange(pixels) + 0.5) * count / pixels - 0.5, 0, count - 1)

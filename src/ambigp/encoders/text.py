@@ -104,7 +104,7 @@ class TextEncoder(Encoder):
             An array [T, D] for each sentence.
 
         Example:
-            >>> [each.shape for each in TextEncoder().tokens([["Ada", "wrote", "."], ["Yes"]])]
+            >>> [words.shape for words in TextEncoder().tokens([["Ada", "wrote", "."], ["Yes"]])]
             [(3, 384), (1, 384)]
         """
         words = []
@@ -113,17 +113,17 @@ class TextEncoder(Encoder):
                 raise ValueError(f"{name} is one string; split it into a list of words")
             words.append([_checked(word, f"a word of {name}") for word in sentence])
         totals: list[Any] = [None] * len(words)
-        pieces = [np.zeros((len(sentence), 1), np.float32) for sentence in words]
+        num_pieces = [np.zeros((len(sentence), 1), np.float32) for sentence in words]
         texts, files = list(map(" ".join, words)), self._files()
         check_known(texts, self._tokenizer(files), files.name)
         for position, states, ends, _ in self._windows(texts, files, progress=self.progress):
             if totals[position] is None:
                 totals[position] = np.zeros((len(words[position]), states.shape[1]), np.float32)
             word_ends = np.cumsum([len(word) + 1 for word in words[position]]) - 1
-            owners = np.searchsorted(word_ends, ends[ends > 0])
-            np.add.at(totals[position], owners, states[ends > 0])
-            np.add.at(pieces[position], owners, 1)
-        for total, count in zip(totals, pieces, strict=True):
+            word_of_piece = np.searchsorted(word_ends, ends[ends > 0])
+            np.add.at(totals[position], word_of_piece, states[ends > 0])
+            np.add.at(num_pieces[position], word_of_piece, 1)
+        for total, count in zip(totals, num_pieces, strict=True):
             total /= np.maximum(count, 1)
         return totals
 
@@ -143,6 +143,7 @@ class TextEncoder(Encoder):
         return int(self._features([""], self._files(), progress=False).shape[1])
 
     def _network(self, files: ModelFiles) -> Any:
+        """The PyTorch module that reads tokens. A model of anything else is refused."""
         network = _load_network(files, self.device)
         if self._follows_makers and hasattr(network, "get_text_features"):
             raise ValueError(
@@ -201,8 +202,8 @@ class TextEncoder(Encoder):
                     return_overflowing_tokens=True,
                     return_offsets_mapping=True,
                 )
-                ids, owners = split["input_ids"], split["overflow_to_sample_mapping"]
-                opens_text = np.diff(owners, prepend=-1)
+                ids, text_of_window = split["input_ids"], split["overflow_to_sample_mapping"]
+                opens_text = np.diff(text_of_window, prepend=-1)
                 for window in np.flatnonzero(opens_text == 0):
                     ids[window][opening:opening] = prompt
                 order = np.argsort([-len(row) for row in ids], kind="stable")  # for less padding
@@ -210,7 +211,9 @@ class TextEncoder(Encoder):
                     rows = _states(network, [ids[window] or [0] for window in batch])
                     for window, states in zip(batch, rows, strict=True):
                         ends = [end for _, end in split["offset_mapping"][window]] or [0]
-                        yield _Window(first + owners[window], states, np.array(ends), leading)
+                        yield _Window(
+                            first + text_of_window[window], states, np.array(ends), leading
+                        )
                     advance(int(opens_text[list(batch)].sum()), "")
 
 

@@ -29,7 +29,15 @@ def _unknown_pieces(texts: list[str], tokenizer: Any) -> Iterator[list[str]]:
 
 
 def check_known(texts: list[str], tokenizer: Any, model: str, *, training: bool = False) -> None:
-    """Warn of unknown characters in `texts`; or, in `training`, refuse if most are unreadable."""
+    """Warn of the characters in `texts` that a model has no tokens for.
+
+    Args:
+        texts: What is about to be encoded.
+        tokenizer: The model's own.
+        model: What messages call the model.
+        training: Whether the encoder is being fitted. Then there is no warning, since `transform`
+            will give it, but an error if most of the texts are unreadable.
+    """
     examples: dict[str, None] = {}
     affected = unreadable = 0
     for text, pieces in zip(texts, _unknown_pieces(texts, tokenizer), strict=True):

@@ -134,6 +134,7 @@ def load_vision(files: ModelFiles, device: str | None, *, as_makers: bool) -> Vi
 
 
 def _makers_intake(files: ModelFiles, network: Any) -> Intake:
+    """How the model's image processor, or timm's settings, prepare an image."""
     from transformers import AutoImageProcessor
 
     is_timm = hasattr(network, "timm_model")

@@ -69,9 +69,13 @@ def features_in(
     columns: Sequence[str] | None = None,
     categorical: Iterable[int] | None = None,
 ) -> pd.DataFrame:
-    """The features in a file that has been read; see `read_features`.
+    """The features [N, D] in a file that has been read, as `read_features` gives them.
 
-    `categorical` gives the positions among `columns` that held categories in training.
+    Args:
+        table: The file's cells.
+        item_column: The column of ids, if the user named it.
+        columns: At prediction, the names of the features in training.
+        categorical: At prediction, the positions among `columns` that held categories.
     """
     trained = set() if columns is None else {name_key(name) for name in columns}
     usual = [name for name in table.matching(*USUAL_NAMES["item"]) if name_key(name) not in trained]
@@ -94,9 +98,11 @@ def features_in(
     if categorical is None:
         texts = _categories(table, names, training=not trained)
     else:
-        texts = {names[at]: _filled(table.frame[names[at]]) for at in categorical}
+        categorical_names = [names[column] for column in categorical]
+        texts = {name: _filled(table.frame[name]) for name in categorical_names}
     numeric = [name for name in names if name not in texts]
-    for name in filter(_NOT_A_FEATURE.fullmatch, () if trained else numeric):
+    doubtful = [name for name in numeric if not trained and _NOT_A_FEATURE.fullmatch(name)]
+    for name in doubtful:
         note(table.source, f"took {quote(name)} for a feature; if not, use {ignore_flag(name)}")
     values = as_numbers(table, numeric) if numeric else np.empty((len(index), 0))
     empty = np.all(
@@ -119,19 +125,23 @@ def features_in(
             "delete the row if it sums up the others",
         )
     frame = pd.DataFrame(values, index=index, columns=numeric, copy=False)
-    for name in filter(texts.__contains__, names):
-        frame.insert(names.index(name), name, texts[name].array)
+    for place, name in enumerate(names):
+        if name in texts:
+            frame.insert(place, name, texts[name].array)
     return frame.set_axis(list(columns), axis=1)
 
 
 def _categories(table: Table, names: list[str], *, training: bool) -> dict[str, pd.Series]:
-    """Those of the named columns that hold categories, with NA where a cell is missing."""
-    found = {}
+    """The columns among `names` that hold categories, as text with NA for a gap.
+
+    In `training`, text that is unlikely to be categories is an error.
+    """
+    categories = {}
     for name in names:
         if table.frame[name].dtype != TEXT or share_of_numbers(table.frame[name]) >= 0.5:
             continue
         refuse_failed_formulas(table, name)
-        text = found[name] = _filled(table.frame[name])
+        text = categories[name] = _filled(table.frame[name])
         problem = why_not_categories(text.dropna()) if training else None
         if training and (_NOT_A_FEATURE.fullmatch(name) or name_key(name) in _GIVES_IT_AWAY):
             problem = f"{quote(text.dropna().iloc[0])} is not a number, nor likely a feature"
@@ -141,21 +151,25 @@ def _categories(table: Table, names: list[str], *, training: bool) -> dict[str, 
                 "--item-column or --text-column if it holds the ids or the texts",
                 column=name,
             )
-    return found
+    return categories
 
 
 def _filled(column: pd.Series) -> pd.Series:
+    """A column [N] as text, with NA for an empty cell and for one such as "N/A"."""
     text = as_text(column)
     return text.mask(text.isin(GAPS))
 
 
 def _numbering(values: NDArray[np.float64]) -> int | None:
     """The first column of `values` [N, D] that has a different whole number in every row."""
-    whole = np.flatnonzero((values[:100] % 1 == 0).all(axis=0)) if len(values) >= 10 else ()
-    return next((int(i) for i in whole if pd.Index(values[:, i]).is_unique), None)
+    whole_columns = np.flatnonzero((values[:100] % 1 == 0).all(axis=0)) if len(values) >= 10 else ()
+    return next(
+        (int(column) for column in whole_columns if pd.Index(values[:, column]).is_unique), None
+    )
 
 
 def _ids(table: Table, column: Hashable) -> pd.Index:
+    """The items' ids [N] as text: those in `column`, or row numbers from 0 if it is None."""
     if column is None:
         if len(gaps := np.flatnonzero(np.diff(table.frame.index) > 1)):
             row = table.frame.index[gaps[0]] + 1
@@ -195,9 +209,9 @@ def _match(table: Table, names: list[str], trained: list[str]) -> list[str]:
         )
     matched: dict[str, None] = {}
     for name in trained:
-        found = by_key[name_key(name)]
-        column = name if name in found else found[0]
-        if column in matched or (len(found) > 1 and name not in found):
+        alike = by_key[name_key(name)]
+        column = name if name in alike else alike[0]
+        if column in matched or (len(alike) > 1 and name not in alike):
             raise table.error(
                 f"cannot tell which column is the feature {quote(name)}; spell it as in training"
             )

@@ -60,7 +60,7 @@ def read_export(
         ({'a': 'Yes', 'b': 'No'}, [[0, 1], [1, 0]], {'a': 'good'})
     """
     exports = []
-    for export in (read_source(each, raw=True) for each in distinct_paths(path)):
+    for export in (read_source(file, raw=True) for file in distinct_paths(path)):
         if not isinstance(export, Export):
             raise export.error(
                 "not an export of Label Studio, Mechanical Turk, Prodigy or Toloka; "
@@ -77,24 +77,25 @@ def inputs_of(exports: Sequence[Export], item_column: str | None) -> pd.DataFram
 
     A field that differs among the rows of most items is about the work, and is left out.
     """
-    whole = pd.DataFrame()
+    all_inputs = pd.DataFrame()
     for export in exports:
         ids = pd.Index(work.item_ids(export, item_column).astype(str), name="item")
         shown = export.table.frame[list(export.inputs.values())].set_axis(ids)
         rows = shown.set_axis(list(export.inputs), axis=1).groupby(level=0, sort=False)
         differs = rows.nunique() > 1
         for name in differs.columns[differs.any()]:
-            done = "it is not used" if differs[name].mean() > 0.5 else "the first is used"
+            remedy = "it is not used" if differs[name].mean() > 0.5 else "the first is used"
             item = quote(differs[name].idxmax())
             note(
-                export.table.source, f"{quote(name)} differs among the rows of item {item}; {done}"
+                export.table.source,
+                f"{quote(name)} differs among the rows of item {item}; {remedy}",
             )
         inputs = rows.first().loc[:, differs.mean() <= 0.5]
-        known = whole.reindex(inputs.index, columns=inputs.columns).astype(inputs.dtypes)
+        known = all_inputs.reindex(inputs.index, columns=inputs.columns).astype(inputs.dtypes)
         if len(changed := inputs.index[(known != inputs).fillna(False).any(axis=1)]):
             raise export.table.error(
                 f"item {quote(changed[0])} has other inputs than in an earlier file; if the files "
                 "number their items apart, name a column of your own ids with --item-column"
             )
-        whole = pd.concat([whole, inputs]).groupby(level=0, sort=False).first()
-    return whole.rename_axis("item")
+        all_inputs = pd.concat([all_inputs, inputs]).groupby(level=0, sort=False).first()
+    return all_inputs.rename_axis("item")

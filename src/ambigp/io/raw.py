@@ -41,16 +41,18 @@ def with_ids(table: Table, item_column: Hashable, repeats: Sequence[str] = ()) -
         ids = as_text(pd.Series(numbers, table.frame.index))
     else:
         ids = ids_in(table, item)
-    rest = table.without([*index, *table.matching(*USUAL_NAMES["item"])]).frame
-    return replace(table, frame=rest.assign(item=ids))
+    without_ids = table.without([*index, *table.matching(*USUAL_NAMES["item"])]).frame
+    return replace(table, frame=without_ids.assign(item=ids))
 
 
 def fields_of(sources: Sequence[Source], item_column: str | None) -> Table:
     """The inputs in an ordinary table or in exports, with their ids in a column "item"."""
     if isinstance(sources[0], Table):
         return with_ids(sources[0], item_column)
-    inputs = inputs_of([each for each in sources if isinstance(each, Export)], item_column)
-    frame = inputs.assign(item=inputs.index).set_axis([f"of item {quote(k)}" for k in inputs.index])
+    inputs = inputs_of([source for source in sources if isinstance(source, Export)], item_column)
+    frame = inputs.assign(item=inputs.index).set_axis(
+        [f"of item {quote(item_id)}" for item_id in inputs.index]
+    )
     return Table(frame, sources[0].table.source)
 
 
@@ -59,14 +61,14 @@ def raw_column(table: Table, requested: str | None, *likely: str) -> str:
     if requested is not None:
         bare = without_prefix(requested)
         return str(table.column(requested if table.matching(requested) else bare))
-    others = [name for name in table.frame if name_key(name) not in _NOT_INPUTS]
-    found = next(filter(None, map(table.matching, likely)), others)
-    if len(found) != 1:
+    possible = [name for name in table.frame if name_key(name) not in _NOT_INPUTS]
+    candidates = next(filter(None, map(table.matching, likely)), possible)
+    if len(candidates) != 1:
         raise table.error(
-            f"cannot tell which of {listing(others or table.frame.columns)} to read; "
+            f"cannot tell which of {listing(possible or table.frame.columns)} to read; "
             "name it with --text-column or --image-column"
         )
-    return str(found[0])
+    return str(candidates[0])
 
 
 def without_prefix(name: str) -> str:
@@ -89,18 +91,19 @@ def raw_inputs(table: Table, column: str, *, may_be_empty: bool = False) -> pd.S
     """Each item's cell in `column`, by id. An item may have several rows, if they agree."""
     refuse_failed_formulas(table, column)
     rows = pd.DataFrame({"item": table.frame["item"], "cell": as_text(table.frame[column])})
-    given = rows.dropna().drop_duplicates()
-    if not may_be_empty and (absent := ~rows["item"].isin(given["item"])).any():
+    filled = rows.dropna().drop_duplicates()
+    if not may_be_empty and (absent := ~rows["item"].isin(filled["item"])).any():
         raise table.error("is empty; fill it in or delete the item", int(absent.argmax()), column)
-    if (again := given["item"].duplicated()).any():
-        raise replace(table, frame=given).error(
-            f"item {quote(given['item'].iloc[again.argmax()])} is different in an earlier row; "
+    if (is_repeated := filled["item"].duplicated()).any():
+        row = int(is_repeated.argmax())
+        raise replace(table, frame=filled).error(
+            f"item {quote(filled['item'].iloc[row])} is different in an earlier row; "
             "name another column of ids with --item-column",
-            int(again.argmax()),
+            row,
             column,
         )
-    ids = pd.Index(given["item"].astype(str), name="item")
-    return pd.Series(given["cell"].to_numpy(object), ids, object, column)
+    ids = pd.Index(filled["item"].astype(str), name="item")
+    return pd.Series(filled["cell"].to_numpy(object), ids, object, column)
 
 
 def are_images(cells: pd.Series) -> bool:
@@ -110,8 +113,12 @@ def are_images(cells: pd.Series) -> bool:
 
 def images_in(folder: Path) -> pd.Series:
     """The names of the images in and below a folder, which are also their ids."""
-    found = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
-    names = sorted(n for n in found if re.fullmatch(_IMAGE_FILE, n) and "/." not in f"/{n}")
+    paths = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+    names = sorted(
+        relative
+        for relative in paths
+        if re.fullmatch(_IMAGE_FILE, relative) and "/." not in f"/{relative}"
+    )
     if not names:
         raise ValueError(f"{folder} holds no images; name a table or an export")
     return pd.Series(names, pd.Index(names, name="item"), object, "image")
@@ -122,8 +129,8 @@ def image_paths(cells: pd.Series, folder: Path) -> pd.Series:
 
     A path is relative to `folder`. Failing that, ever shorter ends of it are looked for there.
     """
-    found: dict[str, str] = {}
-    owners: dict[str, tuple[str, ...]] = {}
+    files: dict[str, str] = {}
+    parts_by_file: dict[str, tuple[str, ...]] = {}
     uploads: dict[str, list[Path]] = {}
     for item, cell in cells.drop_duplicates().items():
         if cell.startswith("data:"):
@@ -145,14 +152,14 @@ def image_paths(cells: pd.Series, folder: Path) -> pd.Series:
                 f"item {quote(item)}: found no file for {quote(cell)} in {folder}; "
                 "put the images in a folder, and name it with --images"
             )
-        if owners.setdefault(str(path), parts) != parts:
-            other = next(name for name, place in found.items() if place == str(path))
+        if parts_by_file.setdefault(str(path), parts) != parts:
+            other = next(name for name, place in files.items() if place == str(path))
             raise ValueError(
                 f"both {quote(other)} and {quote(cell)} lead to {path}; keep the images under "
                 "their own names and subfolders"
             )
-        found[cell] = str(path)
-    return cells.map(found).astype(object)
+        files[cell] = str(path)
+    return cells.map(files).astype(object)
 
 
 def image_address(cell: str, path: str) -> str:
@@ -168,6 +175,7 @@ def image_address(cell: str, path: str) -> str:
 
 
 def _parts(cell: str) -> tuple[str, ...]:
+    """The folders and the name in a path or a URL, whichever system it comes from."""
     if "://" in cell or cell.startswith("/data/"):  # Label Studio's own files are under /data/
         url = urlsplit(cell)
         cell = parse_qs(url.query).get("d", [unquote(url.path)])[0]
@@ -175,6 +183,7 @@ def _parts(cell: str) -> tuple[str, ...]:
 
 
 def _places(cell: str, parts: tuple[str, ...], folder: Path) -> Iterator[Path]:
+    """Where a `cell`'s image may be: at its path, and then at ever shorter ends of it."""
     yield folder / cell
     yield from (folder.joinpath(*parts[start:]) for start in range(len(parts)))
 

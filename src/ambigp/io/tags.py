@@ -83,15 +83,15 @@ def split_tags(labels: Iterable[str]) -> dict[str, list[str]]:
         {'b; a': ['b', 'a'], "['c']": ['c'], 'Yes, probably': ['Yes, probably']}
     """
     labels = list(labels)
-    words = [label for label in labels if isinstance(label_key(label), str)]  # not 1,5
+    texts = [label for label in labels if isinstance(label_key(label), str)]  # not 1,5
     known = {label_key(label) for label in labels}
-    orders = {tuple(map(label_key, _parts(label, ","))) for label in words if "," in label}
-    commas = len({frozenset(order) for order in orders}) < len(orders) or any(
+    orders = {tuple(map(label_key, _parts(label, ","))) for label in texts if "," in label}
+    commas_part_tags = len({frozenset(order) for order in orders}) < len(orders) or any(
         len(order) > 1 and known.issuperset(order) for order in orders
     )
-    listed = {tag for label in words if _LIST.fullmatch(label) for tag in _parts(label, ";|")}
-    separators = ";|," if commas else ";|"
-    parted = {label: _parts(label, separators) for label in words if label not in listed}
+    listed_tags = {tag for label in texts if _LIST.fullmatch(label) for tag in _parts(label, ";|")}
+    separators = ";|," if commas_part_tags else ";|"
+    parted = {label: _parts(label, separators) for label in texts if label not in listed_tags}
     return {label: parted.get(label, [label]) for label in labels}
 
 
@@ -104,16 +104,20 @@ def have_tag(labels: Iterable[object], tag: object) -> list[bool]:
     """Whether each of the distinct `labels` is `tag`, or holds it among others."""
     labels = list(labels)
     tags, key = split_tags(map(str, labels)), label_key(tag)
-    several = [
+    among_several = [
         len(tags[str(name)]) > 1 and key in map(label_key, tags[str(name)]) for name in labels
     ]
-    alone = [bool(name == tag) for name in labels]
-    if not any(alone):
-        alone = [label_key(name) == key for name in labels]
-    return [one or more for one, more in zip(alone, several, strict=True)]
+    is_the_tag = [bool(name == tag) for name in labels]
+    if not any(is_the_tag):
+        is_the_tag = [label_key(name) == key for name in labels]
+    return [
+        exactly or among_others
+        for exactly, among_others in zip(is_the_tag, among_several, strict=True)
+    ]
 
 
 def _parts(label: str, separators: str) -> list[str]:
+    """The tags in a `label` that is a list, or that any of the `separators` part."""
     if _LIST.fullmatch(label):
         try:
             return [str(tag) for tag in ast.literal_eval(label)]

@@ -156,8 +156,8 @@ def test_a_dash_among_words_needs_attention(read, recwarn):
 
 
 def test_a_table_in_markdown(read):
-    with logs("1 of 3 rows: a rule under the header"):
-        votes = read("| item | label |\n|:---|---:|\n| a | x |\n| b | y |\n")
+    with logs("2 of 5 rows: a rule around the data"):
+        votes = read("```\n| item | label |\n|:---|---:|\n| a | x |\n| b | y |\n```")
     assert (votes.item.tolist(), votes.classes.tolist()) == ([0, 1], ["x", "y"])
 
 

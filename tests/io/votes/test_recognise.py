@@ -6,7 +6,7 @@ from ambigp.io.tables.memory import as_table
 from ambigp.io.tables.reading import read_table
 from ambigp.io.tables.table import Table
 from ambigp.io.votes.build import build
-from ambigp.io.votes.forms import Labels, Long, Wide
+from ambigp.io.votes.forms import LabelsAlone, Long, Wide
 from ambigp.io.votes.memory import as_votes
 from ambigp.io.votes.recognise import recognise
 
@@ -18,7 +18,7 @@ ITEMS = pd.Index(["a", "b"])
 @pytest.mark.parametrize(
     ("columns", "kind", "rows"),
     [
-        ({"label": ["y", "n"]}, Labels, [0, 1]),
+        ({"label": ["y", "n"]}, LabelsAlone, [0, 1]),
         ({"item": ["b", "b"], "label": ["y", "n"]}, Long, [1, 1]),
         ({"task": ["b", "a"], "worker": ["al", "bo"], "answer": ["y", "n"]}, Long, [1, 0]),
         ({"item": ["b", "a"], "al": ["y", "n"], "bo": ["n", "y"]}, Wide, [1, 0]),

@@ -11,7 +11,7 @@ from ambigp.io.exports.answers import Answer, answer_cells, read_cells
 from ambigp.io.exports.export import Export, as_cells, first_column, lower_case, parsed, prefixed
 from ambigp.io.messages import note, plural, quote
 from ambigp.io.tables.cells import TEXT, cell_text
-from ambigp.io.tables.records import as_frame
+from ambigp.io.tables.records import as_frame, without_gaps
 from ambigp.io.tables.table import Table
 
 _TOOL = "Label Studio"
@@ -35,7 +35,7 @@ def from_tasks(stored: Table) -> Export | None:
     emails: dict[str, str] = {}
     records, numbers, tasks, keys = [], [], [], list(frame)
     for position, (number, *values) in enumerate(frame.itertuples(name=None)):
-        task = {key: value for key, value in zip(keys, values, strict=True) if value == value}
+        task = without_gaps(zip(keys, values, strict=True))
         try:
             rows = list(_rows(task, emails))
         except (AttributeError, KeyError, TypeError) as error:
@@ -222,6 +222,7 @@ def from_rows(stored: Table) -> Export | None:
 
 
 def _flat_answer(cell: str) -> Answer:
+    """The answer in a cell of a flat export, which holds a choice as it is, or JSON."""
     value = parsed(cell)
     match value:
         case dict() | [dict() | str(), *_]:

@@ -6,10 +6,10 @@ one line break. Versions of Label Studio have done each of those.
 
 import re
 from collections.abc import Iterator
-from itertools import product
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ambigp.io.exports.answers import Marks
 from ambigp.io.messages import plural, quote
@@ -38,13 +38,13 @@ def located(spans: Marks, text: str) -> list[tuple[int, int]]:
     raise ValueError(problems[0])
 
 
-def _readings(offsets: Any, text: str) -> Iterator[list[list[int]]]:
+def _readings(offsets: NDArray[np.int64], text: str) -> Iterator[list[list[int]]]:
     """The `offsets` [spans, 2] as positions in `text`, under each way of counting in turn."""
     yield offsets.tolist()
     codes = np.frombuffer(text.encode("utf-32-le"), "<u4")
     is_astral = codes > 0xFFFF
     is_return = np.append((codes[:-1] == ord("\r")) & (codes[1:] == ord("\n")), False)[: len(codes)]
-    for emoji_twice, returns_dropped in list(product([0, 1], repeat=2))[1:]:
+    for emoji_twice, returns_dropped in [(0, 1), (1, 0), (1, 1)]:
         widths = 1 + emoji_twice * is_astral - returns_dropped * is_return
         yield np.searchsorted(np.cumsum([0, *widths]), offsets).tolist()
 

@@ -8,7 +8,7 @@ from ambigp.io.exports.answers import Answer, answer_cells
 from ambigp.io.exports.export import Export, as_cells, first_column, lower_case, prefixed
 from ambigp.io.names import USUAL_NAMES
 from ambigp.io.tables.cells import cell_text
-from ambigp.io.tables.records import as_frame
+from ambigp.io.tables.records import as_frame, without_gaps
 from ambigp.io.tables.table import Table
 
 type Example = dict[str, Any]
@@ -34,7 +34,7 @@ def from_examples(stored: Table) -> Export | None:
     records, numbers = [], []
     for position, (number, fields) in enumerate(frame.to_dict("index").items()):
         try:
-            rows = list(_rows({key: value for key, value in fields.items() if value == value}))
+            rows = list(_rows(without_gaps(fields.items())))
         except (AttributeError, KeyError, TypeError) as error:
             problem = f"not an example as Prodigy writes it ({error!r}); export it again"
             raise stored.error(problem, position) from error
@@ -97,6 +97,7 @@ def _rows(example: Example) -> Iterator[dict[str, object]]:
 
 
 def _row(example: Example) -> dict[str, object]:
+    """An example's inputs, its answers as `answer.<question>`, and its `_status`."""
     answers, status = _answers(example)
     row = {key: value for key, value in example.items() if key not in _NOT_INPUTS}
     if "versions" in example:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -15,12 +16,19 @@ from ambigp.io.exports.answers import Marks
 from ambigp.io.exports.export import Export
 from ambigp.io.exports.offsets import located
 from ambigp.io.exports.recognise import MOST_BYTES, as_export
-from ambigp.io.exports.words import WORD
 from ambigp.io.messages import listing, quote
 from ambigp.io.tables.reading import read_stored
 from ambigp.io.tables.table import Table
 
 _ADDRESS = r"\w+://\S+|/data/(upload|local-files)/.+|(/data|upload/\d+)/\S+"
+_HAN_AND_KANA = "\u3040-\u30ff\u3400-\u9fff"  # written without spaces, so each is a word
+_MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff"  # which \w leaves out
+
+WORD = re.compile(rf"(?:[^\W{_HAN_AND_KANA}]|[{_MARKS}])++|\S")
+"""A run of letters and digits, or any other single character but a space.
+
+Text that is to be tagged is cut into the same words as text in which spans were marked.
+"""
 
 
 class Spans(NamedTuple):
@@ -144,14 +152,17 @@ def _text_column(
         raise export.table.error(f"has spans on {listing(fields)}; choose one with --text-column")
     else:
         named = [export.inputs[name] for name in [*fields, "text"] if name in export.inputs]
-        quoting = [row for row, spans in enumerate(marks) if any(s.get("text") for s in spans)]
+        quoting = [
+            row for row, spans in enumerate(marks) if any(span.get("text") for span in spans)
+        ]
         fitting = [
             name
             for name in (inputs if quoting else [])
             if all(_fits(marks[row], inputs[name].iloc[row]) for row in quoting)
         ]
-        likely = [name for name in named if name in fitting][:1] or fitting or named[:1]
-        if len(likely := likely or list(inputs)) != 1:
+        named_and_fitting = [name for name in named if name in fitting]
+        likely = named_and_fitting[:1] or fitting or named[:1] or list(inputs)
+        if len(likely) != 1:
             names = listing(export.inputs)
             raise export.table.error(f"has the inputs {names}; name the text with --text-column")
         [column] = likely
@@ -167,6 +178,7 @@ def _text_column(
 
 
 def _fits(spans: Marks, text: str) -> bool:
+    """Whether the spans' offsets and quotations agree with `text`."""
     try:
         located(spans, text)
     except (KeyError, OverflowError, TypeError, ValueError):

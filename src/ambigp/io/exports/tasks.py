@@ -25,12 +25,18 @@ def write_tasks(
     predictions: Mapping[str, Prediction],
     model_version: str,
 ) -> None:
-    """Write `tasks` by item, each with its prediction if it has one.
+    """Write a JSON file for Label Studio to import.
 
     Label Studio has two ways in. Importing tasks always makes new ones, and reads `data` and
     `predictions`. Importing predictions adds them to tasks that exist, and reads `task`, `result`,
     `score` and `model_version`. A task with an `id` is written so that both take it. Any other
     gets the item's id in its data, by which a later export is read.
+
+    Args:
+        path: The file.
+        tasks: By item, its task's `data`, and its `id` if the project has it already.
+        predictions: By item, for those that have one.
+        model_version: The name under which Label Studio shows the predictions.
     """
     entries = []
     for item, task in tasks.items():

@@ -17,7 +17,10 @@ from ambigp.io.tables.table import Table
 
 
 def column_of(export: Export, name: Hashable, short: Mapping[str, str]) -> str:
-    """The column that the user calls `name`, with or without the tool's prefix."""
+    """The column that the user calls `name`, with or without the tool's prefix.
+
+    `short` maps names without the prefix to columns, as an export's `inputs` and `questions` do.
+    """
     columns = [
         column for short_name, column in short.items() if name_key(short_name) == name_key(name)
     ]
@@ -75,9 +78,10 @@ def _id_columns(export: Export) -> list[str]:
     if id_inputs and export.item:  # a tool may add fields of its own to each piece of work
         shown = shown.loc[:, _constant(shown, frame[export.item])]
         id_inputs = [column for column in id_inputs if column in shown]
-    for columns in (
-        [*([column] for column in id_inputs), id_inputs, id_inputs + tools] if id_inputs else []
-    ):
+    if not id_inputs:
+        return tools
+    one_at_a_time = [[column] for column in id_inputs]
+    for columns in [*one_at_a_time, id_inputs, id_inputs + tools]:
         ids = _first_filled(frame[columns])
         if not ids.hasnans and _constant(shown, ids).all():
             return columns
@@ -94,8 +98,12 @@ def question(export: Export, requested: Hashable, *, spans: bool) -> str:
     frame = export.table.frame
     if requested is not None:
         return column_of(export, requested, export.questions)
-    answered = {name: col for name, col in export.questions.items() if frame[col].notna().any()}
-    fitting = {name: col for name, col in answered.items() if holds_spans(frame[col]) == spans}
+    answered = {
+        name: column for name, column in export.questions.items() if frame[column].notna().any()
+    }
+    fitting = {
+        name: column for name, column in answered.items() if holds_spans(frame[column]) == spans
+    }
     usual = set(map(name_key, USUAL_NAMES["label"]))
     named = [name for name in fitting if name_key(name) in usual]
     if len(fitting) > 1 and export.guessed:
@@ -125,15 +133,26 @@ def holds_spans(cells: pd.Series) -> bool:
 
 
 def counted(export: Export, item: Hashable, annotator: Hashable, answers: str) -> Table:
-    """The work that counts on the question in the column `answers`. The log accounts for the rest.
+    """The work that counts as votes on one question. The log accounts for the other rows.
+
+    Args:
+        export: The tool's file.
+        item, annotator: The columns that the user named for those roles, or None.
+        answers: The question's column.
 
     Returns:
         A table with the columns item, annotator and label, and time if the tool gives it.
     """
     frame, source, ids = export.table.frame, export.table.source, item_ids(export, item)
-    who = export.annotator if annotator is None else column_of(export, annotator, export.inputs)
+    annotators = (
+        export.annotator if annotator is None else column_of(export, annotator, export.inputs)
+    )
     nobody = pd.Series(pd.NA, frame.index, TEXT)
-    work = {"item": ids, "annotator": frame[who] if who else nobody, "label": frame[answers]}
+    work = {
+        "item": ids,
+        "annotator": frame[annotators] if annotators else nobody,
+        "label": frame[answers],
+    }
     work |= {"time": frame[export.time]} if export.time else {}
     summary = (
         f"read as {export.tool}'s export, with ids {ids.name} and answers from {quote(answers)}"

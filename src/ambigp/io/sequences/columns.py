@@ -8,7 +8,7 @@ from itertools import chain, islice
 from ambigp.io.messages import inform, listing, note, quote
 from ambigp.io.names import REMARKS
 from ambigp.io.sequences.corpus import GOLD
-from ambigp.io.sequences.layout import TAG_NAMES, WORD_NAMES, Layout
+from ambigp.io.sequences.layout import TAG_NAMES, WORD_NAMES, TokenLayout
 from ambigp.io.sequences.sheet import Sheet
 from ambigp.io.sequences.tagsets import NO_TAG, looks_like_a_tag, marks_a_span
 
@@ -18,7 +18,7 @@ _CONTESTED_TOKENS = 5000  # enough to measure agreement on
 _LEAST_AGREEMENT = 0.2  # far below that of any two people who tag the same thing
 
 
-def find_tag_columns(sheet: Sheet, layout: Layout, attributes: Sequence[int]) -> list[int]:
+def find_tag_columns(sheet: Sheet, layout: TokenLayout, attributes: Sequence[int]) -> list[int]:
     """The column that is named as the tags; or the last, and the others that hold its tags.
 
     So CoNLL-2003's parts of speech and chunks are left out, and several annotators are all found.
@@ -181,19 +181,21 @@ def _check_later_headers(
 def _check_first_line(sheet: Sheet, tagged: Sequence[int], tag_uses: Counter[str]) -> None:
     """Refuse, or warn of, a first token whose tag no other has, since it may be a header."""
     first_row = [cells[0] for cells in sheet.columns]
-    last = first_row[max(tagged)]
-    uses = sum(cells.count(last) for cells in sheet.columns)
-    if last in NO_TAG or marks_a_span(last) or uses > first_row.count(last):
+    first_tag = first_row[max(tagged)]
+    uses = sum(cells.count(first_tag) for cells in sheet.columns)
+    if first_tag in NO_TAG or marks_a_span(first_tag) or uses > first_row.count(first_tag):
         return
-    others = tag_uses.keys() - NO_TAG - set(first_row)
-    is_odd = last.lower() in TAG_NAMES or (bool(others) and all(map(marks_a_span, others)))
+    later_tags = tag_uses.keys() - NO_TAG - set(first_row)
+    is_odd = first_tag.lower() in TAG_NAMES or (
+        bool(later_tags) and all(map(marks_a_span, later_tags))
+    )
     if len(sheet.lines) <= _FEW_LINES and not is_odd:
         return
     problem = (
-        f"line {sheet.lines[0]} may be a header, since no other has {quote(last)}; "
+        f"line {sheet.lines[0]} may be a header, since no other has {quote(first_tag)}; "
         "if so, name the words' column with --words, or call it 'word'"
     )
-    if last.lower() in TAG_NAMES or uses == 1 < len(tagged):
+    if first_tag.lower() in TAG_NAMES or (uses == 1 and len(tagged) > 1):
         raise sheet.error(problem)
     note(sheet.source, problem)
 

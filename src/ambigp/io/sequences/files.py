@@ -10,7 +10,7 @@ from ambigp.io.atomic import atomic_write
 from ambigp.io.exports.spans import read_spans
 from ambigp.io.sequences.columns import check_tags, find_tag_columns
 from ambigp.io.sequences.corpus import MOST_TOKENS, Corpus, too_long
-from ambigp.io.sequences.layout import Layout
+from ambigp.io.sequences.layout import TokenLayout
 from ambigp.io.sequences.lines import read_lines
 from ambigp.io.sequences.plain import is_plain_text, read_plain_text
 from ambigp.io.sequences.sentences import as_corpus
@@ -83,6 +83,7 @@ def _from_export(
     tags: Sequence[str] | None,
     attributes: Sequence[str],
 ) -> Corpus:
+    """The spans in a tool's export, as tags. The arguments are those of `read_corpus`."""
     source = os.fspath(path)
     if tags and len(tags) > 1:
         raise ValueError(f"{source}: an export is read for one question; give --tags once")
@@ -107,12 +108,20 @@ def _from_text(
     attributes: Sequence[str],
     may_be_plain: bool,
 ) -> Corpus:
-    """The sentences in `data`, of which `head` holds the first lines that are not empty."""
+    """The sentences in CoNLL-U, in a file with a token on each line, or in plain text.
+
+    Args:
+        data: The file, as UTF-8.
+        head: Its first lines that are not empty.
+        source: What messages call it.
+        words, tags, attributes: As for `read_corpus`.
+        may_be_plain: Whether those options leave it open that the file is plain text.
+    """
     if fields := treebank_fields(head):
         sheet = read_treebank(data, source, fields)
         if not sheet.ids:
             raise sheet.error("holds no tokens; check that this is the right file")
-        layout = Layout(word=sheet.requested([words or "form"])[0])
+        layout = TokenLayout(word=sheet.requested([words or "form"])[0])
     else:
         uncommented = [line for line in head if not line.startswith(("#", "-DOCSTART-"))] or head
         delimiter = find_delimiter(uncommented, tokens=True)
@@ -142,11 +151,13 @@ def _holds_predictions(sheet: Sheet, tagged: Sequence[int]) -> bool:
 
 def write_conll(tokens: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     """Write a header and the rows, with an empty line where the index's first level changes."""
-    lines, last = ["\t".join(map(str, tokens.columns))], None
+    lines, last_sentence = ["\t".join(map(str, tokens.columns))], None
     for (sentence, _), *cells in tokens.itertuples():
-        lines += [""] * (last is not None and sentence != last)
-        lines.append("\t".join("_" if pd.isna(c) else str(c).replace("\t", " ") for c in cells))
-        last = sentence
+        lines += [""] * (last_sentence is not None and sentence != last_sentence)
+        lines.append(
+            "\t".join("_" if pd.isna(value) else str(value).replace("\t", " ") for value in cells)
+        )
+        last_sentence = sentence
     content = "\n".join([*lines, ""]).encode(errors="replace")
     if not has_stray_quote(content, "\t"):  # then a word in quotes, or a space, needs quotes
         in_quotes = re.compile(rb'(?<![^\t\n])[" ][^\t\n]*')

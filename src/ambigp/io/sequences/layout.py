@@ -21,7 +21,7 @@ _OTHER_NAMES = {name_key(name) for name in (*TAG_NAMES, GOLD, "pos", "upos", "le
 _NUMBERING = re.compile(r"(\d+)([-.]\d+)?")
 
 
-class Layout(NamedTuple):
+class TokenLayout(NamedTuple):
     """The columns that place each row.
 
     Attributes:
@@ -50,7 +50,7 @@ def is_usual_name(name: str) -> bool:
     return key in _OTHER_NAMES or any(p.fullmatch(key) for p in (_SENTENCE, _DOCUMENT, _POSITION))
 
 
-def find_layout(sample: Sheet, words: str | None) -> Layout:
+def find_layout(sample: Sheet, words: str | None) -> TokenLayout:
     """The layout that a file's first rows show. `words` is the column that the user named."""
     word = sample.requested([words])[0] if words else _word_column(sample)
     beside_words = [column for column in range(len(sample.names)) if column != word]
@@ -86,7 +86,7 @@ def find_layout(sample: Sheet, words: str | None) -> Layout:
         positions = [
             column for column in positions if len(set(sample.columns[column])) < len(sample.lines)
         ]
-    return Layout(
+    return TokenLayout(
         word,
         groups=tuple(sorted(sentences + documents + in_runs)),
         has_ids=bool(sentences or (in_runs and not positions)),
@@ -160,7 +160,9 @@ def _annotator_column(sample: Sheet, word: int) -> int | None:
     for column in sample.called(*USUAL_NAMES["annotator"]):
         names = set(sample.columns[column]) - NO_TAG
         beside = [other for other in range(word + 1, len(sample.names)) if other != column]
-        unlike_the_rest = beside and all(names.isdisjoint(sample.columns[j]) for j in beside)
+        unlike_the_rest = beside and all(
+            names.isdisjoint(sample.columns[neighbour]) for neighbour in beside
+        )
         if sample.called(*TAG_NAMES) or (unlike_the_rest and not any(map(marks_a_span, names))):
             return column
     return None
@@ -174,7 +176,9 @@ def _refuse_votes(sample: Sheet, word: int, spare: list[int]) -> None:
         return
     for column in spare:
         cells = sample.columns[column]
-        if 2 * len(set(cells)) <= len(cells) and all(cells[r] != cells[r - 1] for r in repeats):
+        if 2 * len(set(cells)) <= len(cells) and all(
+            cells[repeat] != cells[repeat - 1] for repeat in repeats
+        ):
             raise sample.error(
                 "the words repeat, so each row could be a token or one person's vote; call the "
                 f"column {quote(sample.names[column])} 'annotator' for votes, or delete it"

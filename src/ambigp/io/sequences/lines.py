@@ -10,7 +10,13 @@ from ambigp.io.account import Account
 from ambigp.io.messages import listing, plural, quote
 from ambigp.io.names import name_key
 from ambigp.io.sequences.corpus import MOST_TOKENS, too_long
-from ambigp.io.sequences.layout import WORD_NAMES, Layout, as_position, find_layout, is_usual_name
+from ambigp.io.sequences.layout import (
+    WORD_NAMES,
+    TokenLayout,
+    as_position,
+    find_layout,
+    is_usual_name,
+)
 from ambigp.io.sequences.sheet import Sheet
 from ambigp.io.sequences.tagsets import SPACE_TOKENS, looks_like_a_tag, marks_a_span
 from ambigp.io.tables.cells import unguard
@@ -23,7 +29,9 @@ _SAMPLE = 2000  # rows, from which the header and the layout are told
 _HEADER_WITHIN = 10  # rows
 
 
-def read_lines(data: bytes, source: str, delimiter: str, words: str | None) -> tuple[Sheet, Layout]:
+def read_lines(
+    data: bytes, source: str, delimiter: str, words: str | None
+) -> tuple[Sheet, TokenLayout]:
     """The tokens' cells, and the columns that place them.
 
     Args:
@@ -36,7 +44,7 @@ def read_lines(data: bytes, source: str, delimiter: str, words: str | None) -> t
     first_rows = list(islice(rows, _SAMPLE))
     shape = _find_shape(first_rows, source, delimiter, words)
 
-    def sheet_of(rows: Iterable[Row], layout: Layout, account: Account) -> tuple[Sheet, int]:
+    def sheet_of(rows: Iterable[Row], layout: TokenLayout, account: Account) -> tuple[Sheet, int]:
         sheet = Sheet(source, shape.header.names, named=shape.header.named)
         num_lines = 0
 
@@ -52,7 +60,7 @@ def read_lines(data: bytes, source: str, delimiter: str, words: str | None) -> t
             raise sheet.error("holds no tokens; check that this is the right file")
         return sheet, num_lines - shape.header.named
 
-    sample, _ = sheet_of(first_rows, Layout(word=0), Account(source, "line"))
+    sample, _ = sheet_of(first_rows, TokenLayout(word=0), Account(source, "line"))
     layout, account = find_layout(sample, words), Account(source, "line", "line")
     sheet, num_lines = sheet_of(chain(first_rows, rows), layout, account)
     account.close(total=num_lines, used=len(sheet.lines))
@@ -65,7 +73,7 @@ def _cells(data: bytes, source: str, delimiter: str) -> Iterator[Row]:
     def checked_lines() -> Iterator[str]:
         for number, line in enumerate(lines_of(data), 1):
             separator = None if delimiter == SPACES else delimiter
-            if len(line) > MOST_COLUMNS < len(line.split(separator, MOST_COLUMNS)):
+            if len(line) > MOST_COLUMNS and len(line.split(separator, MOST_COLUMNS)) > MOST_COLUMNS:
                 raise ValueError(f"{source}, line {number}: has over {MOST_COLUMNS:,} columns")
             yield line
 
@@ -173,13 +181,14 @@ class _Shape:
 
 
 def _find_shape(rows: Sequence[Row], source: str, delimiter: str, words: str | None) -> _Shape:
+    """What the first `rows` show: the header, and what a line of tokens looks like."""
     shape = _Shape(source, delimiter, Header([], 0, []), 0, set(), set(), False, False)
     filled = [shape.fields(cells) for _, cells in rows if cells and "-DOCSTART-" not in cells[:2]]
     if not filled:
         raise ValueError(f"{source}: holds no tokens; check that this is the right file")
     plain = [cells for cells in filled if not cells[0].startswith("#")] or filled
     num_filled = {sum(map(bool, cells)) for cells in plain}
-    if delimiter == "\t" and len(num_filled) == 1 < len(set(map(len, plain))):
+    if delimiter == "\t" and len(num_filled) == 1 and len(set(map(len, plain))) > 1:
         shape = replace(shape, aligned=True)
         plain = list(map(shape.fields, plain))
     widths = Counter(map(len, plain))
@@ -240,7 +249,9 @@ def _find_header(rows: Sequence[Row], source: str, words: str | None) -> Header 
     return known_header([row for row in rows if row[0] <= first_rows[-1][0]], names_columns)
 
 
-def _sentences(rows: Iterable[Row], layout: Layout, source: str) -> Iterator[tuple[str, list[Row]]]:
+def _sentences(
+    rows: Iterable[Row], layout: TokenLayout, source: str
+) -> Iterator[tuple[str, list[Row]]]:
     """Each sentence's id and rows. One that is too long is refused before more is read.
 
     A sentence ends where a column of `groups` changes, in which an empty cell repeats the last.
@@ -272,7 +283,8 @@ def _sentences(rows: Iterable[Row], layout: Layout, source: str) -> Iterator[tup
         yield "/".join(group) if layout.has_ids else "", sentence
 
 
-def _is_too_long(sentence: Sequence[Row], layout: Layout) -> bool:
+def _is_too_long(sentence: Sequence[Row], layout: TokenLayout) -> bool:
+    """Whether a sentence has too many tokens, counting them once if several people voted."""
     if layout.annotator is None:
         return len(sentence) > MOST_TOKENS
     return max(Counter(cells[layout.annotator] for _, cells in sentence).values()) > MOST_TOKENS

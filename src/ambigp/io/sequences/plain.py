@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from ambigp.io.exports.words import WORD
+from ambigp.io.exports.spans import WORD
 from ambigp.io.messages import inform, listing, plural
 from ambigp.io.sequences.corpus import MOST_TOKENS, Corpus, too_long
 from ambigp.io.sequences.layout import WORD_NAMES, is_usual_name
@@ -61,7 +61,8 @@ def is_plain_text(head: Sequence[str], delimiter: str, source: str, has_empty_li
         return 2 * sum(bool(_UNSPACED_PROSE.search(line)) for line in head) > len(head)
     if len(head) == 1 or 2 * sum(line.rstrip()[-1] in ".!?" for line in head) > len(head):
         return True
-    if len(last_cells) >= 10 * len(set(last_cells)) > 10:  # a few tags, in lower case
+    num_distinct = len(set(last_cells))
+    if num_distinct > 1 and len(last_cells) >= 10 * num_distinct:  # a few tags, in lower case
         return False
     raise ValueError(
         f"{source}: each line has {plural(width, 'word')}, so it could be a sentence, or a token "

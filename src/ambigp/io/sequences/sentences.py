@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ambigp.io.account import Account
 from ambigp.io.messages import inform, listing, note, plural, quote
 from ambigp.io.sequences.corpus import GOLD, MOST_TOKENS, Corpus, too_long
-from ambigp.io.sequences.layout import Layout, as_position
+from ambigp.io.sequences.layout import TokenLayout, as_position
 from ambigp.io.sequences.sheet import Sheet
 from ambigp.io.sequences.tagsets import NO_TAG, commonest_spellings, gaps_among
 from ambigp.io.tables.cells import FAILED_FORMULA
@@ -27,7 +27,12 @@ class _Sentence(NamedTuple):
 
 
 def as_corpus(
-    sheet: Sheet, layout: Layout, attributes: Sequence[int], tagged: Sequence[int], *, typed: bool
+    sheet: Sheet,
+    layout: TokenLayout,
+    attributes: Sequence[int],
+    tagged: Sequence[int],
+    *,
+    typed: bool,
 ) -> Corpus:
     """The sentences of `sheet`, with the tags in the columns `tagged`.
 
@@ -77,6 +82,7 @@ def as_corpus(
 
 
 def _check_words(sheet: Sheet, words: Sequence[str]) -> None:
+    """Refuse an empty word, and a column that holds whole texts."""
     if "" in words:
         raise sheet.error("there is no word in its column", words.index(""))
     phrases = [row for row, word in enumerate(words[:100]) if word.count(" ") > 1]
@@ -88,7 +94,7 @@ def _check_words(sheet: Sheet, words: Sequence[str]) -> None:
         )
 
 
-def _check_formulas(sheet: Sheet, layout: Layout, tagged: Sequence[int]) -> None:
+def _check_formulas(sheet: Sheet, layout: TokenLayout, tagged: Sequence[int]) -> None:
     """Refuse a spreadsheet's error as a tag or an id. A word such as -x becomes one, and stays."""
     for column in (layout.word, *layout.groups, *tagged):
         failed = [cell for cell in set(sheet.columns[column]) if re.fullmatch(FAILED_FORMULA, cell)]
@@ -115,7 +121,7 @@ def _spellings(sheet: Sheet, columns: Sequence[int], role: str) -> dict[str, str
     return spelling
 
 
-def _sentences(sheet: Sheet, layout: Layout, tagged: Sequence[int]) -> Iterator[_Sentence]:
+def _sentences(sheet: Sheet, layout: TokenLayout, tagged: Sequence[int]) -> Iterator[_Sentence]:
     """Where ids and positions or annotators place each row, the rows may come in any order."""
     stretches = zip(sheet.ids, sheet.sentences(), strict=True)
     if layout.annotator is None and not (layout.has_ids and layout.position is not None):
@@ -157,7 +163,7 @@ def _note_unnamed(sheet: Sheet, annotators: Sequence[str]) -> None:
 
 def _placed(
     sheet: Sheet,
-    layout: Layout,
+    layout: TokenLayout,
     tagged: Sequence[int],
     rows: Sequence[int],
     names: dict[str, str],

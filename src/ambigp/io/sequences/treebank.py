@@ -109,6 +109,7 @@ def _blocks(data: bytes, source: str) -> Iterator[list[tuple[int, str]]]:
 
 
 def _token(line: str, fields: list[str], place: str) -> conllu.Token:
+    """One line's fields, as `conllu` parses them. `place` is what an error calls the line."""
     line = _with_tabs(line)
     if (width := line.count("\t") + 1) != len(fields):
         raise ValueError(

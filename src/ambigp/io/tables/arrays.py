@@ -49,7 +49,7 @@ def read_npz(data: bytes, source: str) -> Table:
         if len(names) != frame.shape[1]:
             raise ValueError(f"{source}: {quote(header)} needs {frame.shape[1]} names; correct it")
         frame.columns = np.asarray(names, dtype=str)
-    length = len(frame) if matrices else max((a.size for a in arrays.values()), default=0)
+    length = len(frame) if matrices else max((vector.size for vector in arrays.values()), default=0)
     vectors = {name: array for name, array in arrays.items() if array.shape == (length,)}
     unused = [name for name in arrays if name not in vectors]
     for name in unused:

@@ -112,9 +112,9 @@ def as_numbers(table: Table, names: Sequence[Hashable]) -> NDArray[np.float64]:
     invalid = np.isinf(values)
     if invalid.any():
         row, position = divmod(int(invalid.argmax()), len(names))
-        others = f" (one of {invalid.sum():,} such cells)" if invalid.sum() > 1 else ""
+        how_many = f" (one of {invalid.sum():,} such cells)" if invalid.sum() > 1 else ""
         raise table.error(
-            f"the value is infinite{others}; correct it, empty the cell, "
+            f"the value is infinite{how_many}; correct it, empty the cell, "
             f"or leave the column out with {ignore_flag(names[position])}",
             row,
             names[position],
@@ -128,6 +128,7 @@ def ignore_flag(name: Hashable) -> str:
 
 
 def _cast(columns: Collection[pd.Series]) -> NDArray[np.float64]:
+    """Columns of numbers, or of text with decimal points, as floats [N, D]."""
     values = np.empty((len(next(iter(columns))), len(columns)), order="F")
     for position, column in enumerate(columns):
         if column.dtype == TEXT:
@@ -151,6 +152,7 @@ def _respell(text: pd.Series) -> pd.Series:
 
 
 def _decimal_marks(table: Table, texts: dict[Hashable, pd.Series]) -> dict[Hashable, str]:
+    """Each column's decimal mark: the only one that fits its cells, or else the table's."""
     possible = {name: _possible_marks(table, name, text) for name, text in texts.items()}
     certain = {marks for marks in possible.values() if len(marks) == 1}
     for name, text in texts.items():

@@ -41,7 +41,8 @@ def read_delimited(data: bytes, source: str) -> Table:
         header = replace(header, names=header.names[1:])  # as numpy.savetxt writes it
     table = None
     # Arrow takes a quotation mark after a space for text.
-    if len(sample) == SAMPLE_ROWS > header.start and delimiter != SPACES and quoted and not padded:
+    is_long = len(sample) == SAMPLE_ROWS and header.start < SAMPLE_ROWS
+    if is_long and delimiter != SPACES and quoted and not padded:
         table = _read_regular(data, delimiter, header, sample[header.start][0], source)
     if table is None:
         every_row = [*sample, *rows]

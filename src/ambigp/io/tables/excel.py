@@ -32,8 +32,8 @@ def read_excel(data: bytes, source: str) -> Table:
             "save the one to read as a file of its own"
         )
     if tables and len(filled) > 1:
-        others = listing(name for name in filled if name != tables[0])
-        inform(source, f"read the sheet {quote(tables[0])} and not {others}")
+        unread = listing(name for name in filled if name != tables[0])
+        inform(source, f"read the sheet {quote(tables[0])} and not {unread}")
     rows = sheets[tables[0]] if tables else []
     return table_from_rows(rows, find_header(rows[:SAMPLE_ROWS], source), source)
 
@@ -44,6 +44,7 @@ def _rows(sheet: Any) -> list[Row]:  # openpyxl keeps the class of a read-only s
 
 
 def _text(cell: ReadOnlyCell | EmptyCell) -> str:
+    """A cell's value as text. Only a date, and zeros in front, follow how it is shown."""
     text = cell_text(cell.value)
     if isinstance(cell.value, datetime) and cell.value.time() == time():
         return text if "h" in cell.number_format.lower() else str(cell.value.date())
@@ -53,4 +54,5 @@ def _text(cell: ReadOnlyCell | EmptyCell) -> str:
 
 
 def _holds_table(rows: list[Row]) -> bool:
+    """Whether a sheet has two rows of two cells, which a title page does not."""
     return sum(sum(map(bool, cells)) > 1 for _, cells in rows) > 1

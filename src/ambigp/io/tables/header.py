@@ -52,9 +52,11 @@ class Header:
             )
         num_same = sum(map(str.__eq__, row_keys, keys))
         if row_keys != keys and row_keys[:1] == keys[:1] and 2 * num_same > len(keys):
-            others = listing(cell for cell in cells if cell.strip() and name_key(cell) not in keys)
+            new_names = listing(
+                cell for cell in cells if cell.strip() and name_key(cell) not in keys
+            )
             raise ValueError(
-                f"{source}, row {number}: a second header has other columns, such as {others}; "
+                f"{source}, row {number}: a second header has other columns, such as {new_names}; "
                 "give all parts one header, or keep them in files of their own"
             )
         return row_keys == keys
@@ -133,7 +135,7 @@ def _wide_enough(cells: list[list[str]]) -> list[int]:
         for position, (row, size) in enumerate(zip(cells, sizes, strict=True))
         if (2 * size > typical and size >= min(2, typical))
         # pandas leaves the name of its index empty, as in ",label"
-        or (typical > 1 and len(row) == 2 and row[1] > row[0] == "")
+        or (typical > 1 and len(row) == 2 and not row[0] and row[1])
     ]
 
 
@@ -159,21 +161,21 @@ def below_header(frame: pd.DataFrame, header: Header, source: str) -> Table:
         for number, *cells in suspects.itertuples()
         if header.is_repeated_in((number, cells), source)
     ]
-    is_ruled = header.named and len(frame) > 0 and _is_rule(frame.iloc[0].tolist())
-    rules = [frame.index[0]] if is_ruled else []
+    outer_rows = frame.index[:1].union(frame.index[-1:])
+    rules = [number for number in outer_rows if _is_rule(frame.loc[number].tolist())]
     data_rows = frame.drop(index=rules + repeats) if rules or repeats else frame
     account = Account(source, "row")
     account.set_aside(TITLE, header.titles)
-    account.set_aside("a rule under the header", rules)
+    account.set_aside("a rule around the data", rules)
     account.set_aside(REPEATED_HEADER, repeats)
     account.close(total=len(header.titles) + len(frame), used=len(data_rows))
     return Table(data_rows, source, header.named, guarded=True)
 
 
 def _is_rule(row: list[str]) -> bool:
-    """Whether a row is only dashes, as Markdown and databases draw under a header."""
+    """Whether a row is only dashes or a fence, as Markdown and databases draw around a table."""
     text = "".join(row)
-    return "---" in text and not text.strip("-+:| ")
+    return text.strip() == "```" or ("---" in text and not text.strip("-+:| "))
 
 
 def has_usual_name(row: list[str]) -> bool:
@@ -193,13 +195,13 @@ def _is_data_below_names(cells: list[list[str]], position: int) -> bool:
     if not (as_wide := [above for above in as_wide if sum(map(bool, above)) > 1]):
         return False
     under_index = not as_wide[0][0] and not has_usual_name(row[:1])
-    others = [other for other in cells if other[:1] != row[:1] or not has_usual_name(row[:1])]
-    others = [other for other in others if other != row]
+    # A row that starts with the same usual name is a second header, in which names recur anyway.
+    data_rows = [other for other in cells if other[:1] != row[:1] or not has_usual_name(row[:1])]
     return (
         under_index
         or any(map(is_number, values))
         or len(set(values)) < len(values)
-        or _recurs(row, others)
+        or _recurs(row, data_rows)
     )
 
 
@@ -229,11 +231,11 @@ def _is_like_rows_below(row: list[str], below: list[list[str]]) -> bool:
     return not (follow_a_name or values.is_monotonic_increasing)
 
 
-def _recurs(row: list[str], others: list[list[str]]) -> bool:
-    """Whether any of a row's values stands in its own column in one of the `others` too."""
+def _recurs(row: list[str], rows: list[list[str]]) -> bool:
+    """Whether any of a row's values stands in its own column in another of the `rows` too."""
     return any(
         cell and cell == other_cell
-        for other in others
+        for other in rows
         if other != row
         for cell, other_cell in zip(row, other, strict=False)
     )
@@ -243,16 +245,18 @@ def _numbers_the_columns(row: list[str], below: list[list[str]]) -> bool:
     """Whether a row is rising whole numbers, as wavelengths are, above rows of other numbers."""
     if not all(cell.isdecimal() for cell in row) or len(below) < 5:
         return False
-    rising = all(int(a) < int(b) for a, b in pairwise(row))
+    rising = all(int(earlier) < int(later) for earlier, later in pairwise(row))
     are_whole = (all(cell.lstrip("+-").isdecimal() for cell in cells) for cells in below)
     return rising and not any(are_whole)
 
 
 def _is_data(row: list[str]) -> bool:
     """Whether a row is numbers, perhaps after an id, rather than names such as 0, 1, 2."""
-    first, *rest = row
+    first, *later_cells = row
     if row == [str(position) for position in range(len(row))] and len(row) > 2:
         return False
-    if has_usual_name(row) or not all(is_number(cell) for cell in rest if cell):
+    if has_usual_name(row) or not all(is_number(cell) for cell in later_cells if cell):
         return False
-    return is_number(first) or (bool(first) and not all(cell.isdigit() for cell in rest if cell))
+    return is_number(first) or (
+        bool(first) and not all(cell.isdigit() for cell in later_cells if cell)
+    )

@@ -74,6 +74,7 @@ def read_bytes(
 
 
 def _parse(data: bytes, source: str) -> Table:
+    """The cells of a file, in whichever format its first bytes show."""
     if data.startswith(b"PAR1") and b"\0" in data[:4096]:
         return read_parquet(data, source)
     if data.startswith(b"\x93NUMPY"):
@@ -135,5 +136,5 @@ def tidy(table: Table) -> Table:
         )
     frame = pd.DataFrame(columns, copy=False)
     # In a table without names, a row's position is its id, so even an empty row must stay.
-    kept = frame if filled.all() or not table.named else frame[filled]
-    return replace(table, frame=kept, guarded=False, short_rows=())
+    data_rows = frame if filled.all() or not table.named else frame[filled]
+    return replace(table, frame=data_rows, guarded=False, short_rows=())

@@ -2,9 +2,10 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -65,6 +66,11 @@ def as_frame(
             f"{MOST_GAPS:,} cells empty; give all rows the same fields"
         )
     return pd.DataFrame(records, rows, dtype=object)
+
+
+def without_gaps(fields: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
+    """A row of `as_frame` as the record that it was, without the NaN of the keys that it lacked."""
+    return {key: value for key, value in fields if value == value}  # only NaN differs from itself
 
 
 def depth(data: bytes) -> int:

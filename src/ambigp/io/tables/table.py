@@ -61,13 +61,13 @@ class Table:
         """The one column that `name` refers to."""
         if name in self.frame.columns:
             return name
-        found = self.matching(name)
-        if len(found) != 1:
+        alike = self.matching(name)
+        if len(alike) != 1:
             raise self.error(
                 f"no single column is named {quote(name)}; "
-                f"choose from {listing(found or self.frame.columns)}"
+                f"choose from {listing(alike or self.frame.columns)}"
             )
-        return found[0]
+        return alike[0]
 
     def without(self, names: Iterable[Hashable]) -> Self:
         """The table without those of the named columns that it has."""

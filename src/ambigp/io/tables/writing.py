@@ -54,4 +54,5 @@ def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str] | None) -> None:
 
 
 def _inert(value: object) -> object:
+    """A cell that no spreadsheet will run as a formula."""
     return guard(value) if isinstance(value, str) else value

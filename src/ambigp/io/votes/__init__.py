@@ -10,6 +10,7 @@ A vote travels one way:
 4. `container` defines `Votes`, which knows nothing of tables.
 
 An annotation tool's layout is known beforehand, so `exported` takes the place of step 2.
+`rounds` joins the votes of several files, and `alone` serves votes that come without features.
 """
 
 from ambigp.io.votes.container import Votes

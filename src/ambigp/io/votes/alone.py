@@ -46,7 +46,13 @@ def votes_alone_in(
     latest: bool = False,
     counts: bool | None = None,
 ) -> tuple[Votes, pd.Series | None]:
-    """The votes in files that have been read, on the items that those name; and exports' gold."""
+    """The votes in files that have been read, on the items that those files name.
+
+    The arguments are those of `files.votes_in`, which needs to be given the items.
+
+    Returns:
+        The votes, and any gold labels that exports hold, by item.
+    """
     require_columns(sources, ignore)
     named = [
         _items_of(source if isinstance(source, Export) else source.without(ignore), roles)

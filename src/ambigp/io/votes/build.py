@@ -12,7 +12,7 @@ from ambigp.io.messages import listing, note, plural, quote
 from ambigp.io.names import name_key
 from ambigp.io.tables.table import Table
 from ambigp.io.votes.container import Votes
-from ambigp.io.votes.forms import Form, Labels, Long, Wide
+from ambigp.io.votes.forms import LabelsAlone, Long, VotesForm, Wide
 from ambigp.io.votes.labels import Codes, Names, blank, encode, native
 
 _TIMES = (
@@ -27,13 +27,13 @@ _TIMES = (
 )
 
 
-def build(form: Form, items: pd.Index, *, latest: bool = False) -> Votes:
+def build(form: VotesForm, items: pd.Index, *, latest: bool = False) -> Votes:
     """The votes in `form`, on the features' index `items` [N], sorted by item and annotator.
 
     An annotator who changed a vote is an error, unless the `latest` one is to stand.
     """
     match form:
-        case Labels(table, rows):
+        case LabelsAlone(table, rows):
             return _from_long(Long(table, rows, table.frame.columns[0], None), items, latest)
         case Long():
             return _from_long(form, items, latest)
@@ -42,41 +42,47 @@ def build(form: Form, items: pd.Index, *, latest: bool = False) -> Votes:
 
 
 def _from_long(form: Long, items: pd.Index, latest: bool) -> Votes:
+    """The votes in a table with a row for each. Rows without a label are counted in the log."""
     table, rows, label, annotator = form.table, form.rows, form.label, form.annotator
     voted = ~blank(table.frame[label])
     account = Account(table.source, "row")
     account.set_aside("no label", table.frame.index[~voted])
     table = replace(table, frame=table.frame[voted])
     labels, classes = _encode_labels(table, table.frame[label], gaps=not voted.all())
-    who, annotators = np.full(len(labels), -1), np.array([], dtype=str)
+    annotator_codes, annotators = np.full(len(labels), -1), np.array([], dtype=str)
     if annotator is not None:
         names = table.frame[annotator]
-        who, annotators = encode(names.mask(blank(names)), gaps=not voted.all())
-    if len(annotators) and (who < 0).any():
+        annotator_codes, annotators = encode(names.mask(blank(names)), gaps=not voted.all())
+    if len(annotators) and (annotator_codes < 0).any():
         note(
             table.source,
-            f"kept {plural(int((who < 0).sum()), 'vote')} with no annotator as unnamed "
-            f"(the first is row {table.frame.index[who.argmin()]})",
+            f"kept {plural(int((annotator_codes < 0).sum()), 'vote')} with no annotator as unnamed "
+            f"(the first is row {table.frame.index[annotator_codes.argmin()]})",
         )
-    votes = Votes(rows[voted], who, labels, classes, annotators, native(items))
+    votes = Votes(rows[voted], annotator_codes, labels, classes, annotators, native(items))
     votes = _count_once(votes, table, np.arange(len(labels)), label, latest, account)
     account.close(total=len(form.table.frame), used=len(votes.label))
     return votes
 
 
 def _from_wide(form: Wide, items: pd.Index, latest: bool) -> Votes:
+    """The votes in a table with a column for each annotator: one for each cell that is filled."""
     table, rows = form.table, form.rows
     columns = [column for _, column in table.frame.items()]
     voted = [np.flatnonzero(~blank(column)) for column in columns]
-    cast = [column.iloc[at] for column, at in zip(columns, voted, strict=True) if len(at)]
-    values = pd.concat(cast, ignore_index=True) if cast else pd.Series([])
+    filled_cells = [
+        column.iloc[filled_rows]
+        for column, filled_rows in zip(columns, voted, strict=True)
+        if len(filled_rows)
+    ]
+    values = pd.concat(filled_cells, ignore_index=True) if filled_cells else pd.Series([])
     labels, classes = _encode_labels(table, values, gaps=len(values) < table.frame.size)
     if classes[:3].tolist() == [-1, 0, 1]:
         note(table.source, "took -1 for a class; if it means no vote, leave the cell empty")
     codes, annotators = encode(table.frame.columns)
-    who = np.repeat(codes, [len(at) for at in voted])
+    annotator_codes = np.repeat(codes, [len(filled_rows) for filled_rows in voted])
     origin = np.concatenate(voted)
-    votes = Votes(rows[origin], who, labels, classes, annotators, native(items))
+    votes = Votes(rows[origin], annotator_codes, labels, classes, annotators, native(items))
     account = Account(table.source, "vote")
     votes = _count_once(votes, table, origin, None, latest, account)
     account.close(total=len(values), used=len(votes.label))
@@ -86,6 +92,10 @@ def _from_wide(form: Wide, items: pd.Index, latest: bool) -> Votes:
 
 
 def _encode_labels(table: Table, values: pd.Series, *, gaps: bool) -> tuple[Codes, Names]:
+    """The codes [V] of the labels `values`, and the classes [K]. Mixed types are an error.
+
+    `gaps` says that empty cells were taken out, which may have made floats of whole numbers.
+    """
     if values.empty:
         raise table.error("there are no votes; give at least one label")
     if values.dtype == object and (distinct := native(pd.Index(values.unique()))).dtype == object:
@@ -103,14 +113,20 @@ def _encode_labels(table: Table, values: pd.Series, *, gaps: bool) -> tuple[Code
 def _count_once(
     votes: Votes, table: Table, origin: Codes, column: Hashable, latest: bool, account: Account
 ) -> Votes:
-    """Sort by item and annotator, and allow a named annotator one vote on each item.
+    """The votes sorted by item and annotator, with one vote on an item for each named annotator.
 
-    `origin` [V] is the position in `table` of the row that each vote came from.
+    Args:
+        votes: V votes, in any order.
+        table: Where they came from.
+        origin: [V] the position in `table` of each vote's row.
+        column: The labels' column, for an error to point at; None in a wide table.
+        latest: Whether a changed vote gives way to the later one, rather than being an error.
+        account: Gets the votes that are dropped.
     """
     pair = votes.item * (len(votes.annotators) + 1) + votes.annotator + 1
     order = np.argsort(pair, kind="stable")
-    again = (np.diff(pair[order]) == 0) & (votes.annotator[order[1:]] >= 0)
-    earlier, later = order[:-1][again], order[1:][again]
+    is_repeat = (np.diff(pair[order]) == 0) & (votes.annotator[order[1:]] >= 0)
+    earlier, later = order[:-1][is_repeat], order[1:][is_repeat]
     changed = votes.label[earlier] != votes.label[later]
     reason = "the annotator repeats it"
     if changed.any() and latest:
@@ -129,18 +145,21 @@ def _count_once(
             origin[second],
             column,
         )
-    account.set_aside(reason, table.frame.index[np.sort(origin[order[:-1][again]])])
-    kept = order[np.append(~again, True)]
+    account.set_aside(reason, table.frame.index[np.sort(origin[order[:-1][is_repeat]])])
+    standing = order[np.append(~is_repeat, True)]
     return replace(
-        votes, item=votes.item[kept], annotator=votes.annotator[kept], label=votes.label[kept]
+        votes,
+        item=votes.item[standing],
+        annotator=votes.annotator[standing],
+        label=votes.label[standing],
     )
 
 
 def _times(table: Table) -> tuple[NDArray[np.float64], str]:
     """The rank in time of each row, and what tells it."""
-    if not (found := table.matching(*_TIMES)):
+    if not (time_columns := table.matching(*_TIMES)):
         return np.arange(len(table.frame), dtype=float), "the order of the rows"
-    column = max(found, key=lambda name: name_key(name) == "updatedat")
+    column = max(time_columns, key=lambda name: name_key(name) == "updatedat")
     text = table.frame[column].astype(str)
     times = pd.to_numeric(text, errors="coerce")
     if times.isna().any():

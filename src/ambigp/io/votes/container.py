@@ -106,9 +106,9 @@ class Votes:
         """Each item's labels [N, R] and annotators [N, R], padded with -1 to the largest panel."""
         sizes = np.bincount(self.item, minlength=len(self.items))
         order = np.argsort(self.item, kind="stable")
-        seated = np.arange(sizes.max(initial=0)) < sizes[:, None]
-        labels, annotators = np.full((2, *seated.shape), -1)
-        labels[seated], annotators[seated] = self.label[order], self.annotator[order]
+        has_vote = np.arange(sizes.max(initial=0)) < sizes[:, None]
+        labels, annotators = np.full((2, *has_vote.shape), -1)
+        labels[has_vote], annotators[has_vote] = self.label[order], self.annotator[order]
         return labels, annotators
 
     def take(self, rows: ArrayLike | slice) -> Self:
@@ -125,13 +125,13 @@ class Votes:
         sizes = np.bincount(self.item, minlength=len(self.items))
         starts, sizes = (np.cumsum(sizes) - sizes)[chosen], sizes[chosen]
         item = np.repeat(np.arange(len(chosen)), sizes)
-        seat = np.arange(len(item)) - (np.cumsum(sizes) - sizes)[item]
-        kept = np.argsort(self.item, kind="stable")[starts[item] + seat]
+        place_in_panel = np.arange(len(item)) - (np.cumsum(sizes) - sizes)[item]
+        taken_votes = np.argsort(self.item, kind="stable")[starts[item] + place_in_panel]
         return replace(
             self,
             item=item,
-            annotator=self.annotator[kept],
-            label=self.label[kept],
+            annotator=self.annotator[taken_votes],
+            label=self.label[taken_votes],
             items=self.items[chosen],
         )
 

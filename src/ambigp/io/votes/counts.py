@@ -86,11 +86,11 @@ def as_counts(table: Table, roles: Roles, rows: Codes) -> Long | None:
         roles: The columns of the items, the labels and the annotators, as far as there are any.
         rows: [table rows] each row's item.
     """
-    others = only_annotators(table, roles).frame
-    numeric = [name for name in others if numbers_in(others[[name]]) is not None]
+    spare = only_annotators(table, roles).frame
+    numeric = [name for name in spare if numbers_in(spare[[name]]) is not None]
     if roles.label is None:
         remarks = [name for name in table.matching(*REMARKS) if name not in numeric]
-        classes = _without_total(table, [name for name in others if name not in remarks])
+        classes = _without_total(table, [name for name in spare if name not in remarks])
         return _counted_votes(_only(table, classes, roles), rows)
     if roles.annotator is not None or not numeric:
         note(table.source, "has no counts of unnamed votes, so each row was read as one vote")
@@ -153,6 +153,7 @@ def _counted_votes(table: Table, rows: Codes, label: Hashable = None) -> Long:
 
 
 def _counts_in(table: Table, name: Hashable) -> NDArray[np.float64]:
+    """A column's counts [rows], with 0 for a gap. Anything else is an error."""
     text = as_text(table.frame[name]).fillna("0")
     text = text.mask(text.isin(GAPS), "0")
     if not (whole := text.str.fullmatch(r"[0-9]+(\.0)?")).all():

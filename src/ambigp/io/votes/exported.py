@@ -88,6 +88,7 @@ def _typed(labels: pd.Series) -> pd.Series:
 
 
 def _answers(export: Export, roles: Roles) -> str:
+    """The column of the question whose answers are the votes."""
     column = work.question(export, roles.label, spans=False)
     if work.holds_spans(export.table.frame[column]):
         raise export.table.error("holds spans of text, which go to `ambigp tag`", column=column)

@@ -14,7 +14,7 @@ from ambigp.io.tags import tags_key
 from ambigp.io.votes.build import build
 from ambigp.io.votes.container import Votes
 from ambigp.io.votes.exported import exported_gold, exported_votes, with_common_annotators
-from ambigp.io.votes.forms import Form
+from ambigp.io.votes.forms import VotesForm
 from ambigp.io.votes.recognise import recognise
 from ambigp.io.votes.roles import Roles, usual_columns
 from ambigp.io.votes.rounds import joined
@@ -66,14 +66,14 @@ def read_votes(
         >>> ag.read_votes(ag.datasets.LIDC_NODULES / "votes.csv", X.index)
         <Votes: 5,070 on 1,389 items by 0 named annotators, among 0, 1>
     """
-    sources = [read_source(each) for each in distinct_paths(path)]
+    sources = [read_source(file) for file in distinct_paths(path)]
     ignore = [ignore] if isinstance(ignore, str) else list(ignore)
     require_columns(sources, ignore)
     roles = Roles(item_column, annotator_column, label_column)
     index = items if isinstance(items, pd.Index) else pd.Index(items)
     votes = votes_in(sources, index, roles, ignore=ignore, latest=latest, counts=counts)
     for export in sources:
-        if isinstance(export, Export) and any(each.count() for each in export.gold.values()):
+        if isinstance(export, Export) and any(map(pd.Series.count, export.gold.values())):
             inform(export.table.source, "also holds gold labels, which read_export gives")
     return votes
 
@@ -85,7 +85,7 @@ def distinct_paths(
     paths = [path] if isinstance(path, str | os.PathLike) else list(path)
     if not paths:
         raise ValueError("give at least one file of votes")
-    if len({Path(each).resolve() for each in paths}) < len(paths):
+    if len({Path(file).resolve() for file in paths}) < len(paths):
         raise ValueError("a file of votes is named twice, so its votes would count twice")
     return paths
 
@@ -99,11 +99,18 @@ def votes_in(
     latest: bool = False,
     counts: bool | None = None,
 ) -> Votes:
-    """The votes on `items` [N] in files that have been read, less any columns to `ignore`."""
+    """The votes in files that have been read.
+
+    Args:
+        sources: A table or an export for each round of annotation, the earliest first.
+        items: [N] the ids of the items that the votes may be on.
+        roles: The columns that the user named.
+        ignore, latest, counts: As for `read_votes`.
+    """
     rounds = {}
     for source in with_common_annotators(sources):
         if isinstance(source, Export):
-            form: Form = exported_votes(source, items, roles)
+            form: VotesForm = exported_votes(source, items, roles)
         else:
             form = recognise(source.without(ignore), items, roles, counts=counts)
         rounds[form.table.source] = build(form, items, latest=latest)
@@ -113,7 +120,8 @@ def votes_in(
 def gold_in(sources: Sequence[Source], votes: Votes, roles: Roles) -> pd.Series | None:
     """The exports' gold labels by id, spelled as among the `votes`. A later file's label stands."""
     items, classes = pd.Index(votes.items), votes.classes.tolist()
-    exact, alike = ({key(name): name for name in classes} for key in (str, tags_key))
+    exact = {str(name): name for name in classes}
+    alike = {tags_key(name): name for name in classes}
     gold: dict[object, object] = {}
     for export in sources:
         if isinstance(export, Export) and (form := exported_gold(export, items, roles)):
@@ -129,8 +137,8 @@ def gold_in(sources: Sequence[Source], votes: Votes, roles: Roles) -> pd.Series 
 def with_later_gold(earlier: pd.Series | None, later: Votes) -> pd.Series:
     """Gold labels by id: the `later` ones, and those of the `earlier` that they do not replace."""
     labels = pd.Series(later.classes[later.label], later.items[later.item], object)
-    kept = [] if earlier is None else [earlier.drop(labels.index, errors="ignore")]
-    return pd.concat([*kept, labels])
+    unreplaced = [] if earlier is None else [earlier.drop(labels.index, errors="ignore")]
+    return pd.concat([*unreplaced, labels])
 
 
 def gold_in_table(

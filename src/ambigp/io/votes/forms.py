@@ -15,7 +15,7 @@ from ambigp.io.votes.labels import Codes
 
 
 @dataclass(frozen=True, eq=False)
-class Labels:
+class LabelsAlone:
     """A row for each item. The only column holds its label, which is one unnamed vote."""
 
     table: Table
@@ -44,4 +44,4 @@ class Wide:
     doubts: tuple[str, ...] = ()
 
 
-type Form = Labels | Long | Wide
+type VotesForm = LabelsAlone | Long | Wide

@@ -22,23 +22,33 @@ def rows_by_index(index: pd.Index, items: pd.Index, source: str, *, vector: bool
     """The position in `items` of each row of a table that has one row for each item.
 
     Rows are matched by id if both sides have ids, and otherwise in order, as in scikit-learn,
-    whose pipelines strip the features of their index. Where ids suggest another order, that is
-    noted, except for a `vector`. A table with fewer rows can only be matched by id.
+    whose pipelines strip the features of their index. A table with fewer rows can only be matched
+    by id.
+
+    Args:
+        index: The table's index.
+        items: [N] the index of the features.
+        source: What messages call the table.
+        vector: Whether it is one label for each item, as scikit-learn's `y` is. Any other table
+            gets a warning if it is matched in order while its ids suggest another.
     """
     in_order = np.arange(len(items))
     if index.equals(items):
         return in_order
-    has_ids, both = not is_positional(index), not (is_positional(index) or is_positional(items))
+    has_ids, both_have_ids = (
+        not is_positional(index),
+        not (is_positional(index) or is_positional(items)),
+    )
     rows = positions(index, items) if index.is_unique and items.is_unique else None
-    known = rows is not None and bool((rows >= 0).all())
-    if len(index) == len(items) and not both:
-        doubtful = bool(np.any(rows != in_order)) and (known or index.name is not None)
+    all_known = rows is not None and bool((rows >= 0).all())
+    if len(index) == len(items) and not both_have_ids:
+        doubtful = bool(np.any(rows != in_order)) and (all_known or index.name is not None)
         if doubtful and not vector:
             note(source, "matched rows to X in order, as only one of the two has ids in its index")
         return in_order
-    if rows is not None and known and (both or (has_ids and not vector)):
+    if rows is not None and all_known and (both_have_ids or (has_ids and not vector)):
         return rows
-    if rows is not None and both:
+    if rows is not None and both_have_ids:
         raise ValueError(f"{source}: {unknown_items(index[rows < 0], items)}")
     if len(index) != len(items):
         raise ValueError(
@@ -61,6 +71,7 @@ def positions(ids: pd.Index, items: pd.Index) -> Codes:
 
 
 def _text(name: object) -> str:
+    """An id as text that is the same however a file stored its accents or its date."""
     text = unicodedata.normalize("NFC", str(name))
     if moment := _MOMENT.fullmatch(text):  # files store one date with a time or without
         return f"{moment[1]} {moment[2] or '00:00'}{moment[3] or ':00'}"

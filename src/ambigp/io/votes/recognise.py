@@ -13,7 +13,7 @@ from ambigp.io.names import label_key
 from ambigp.io.tables.cells import GAPS
 from ambigp.io.tables.table import Table
 from ambigp.io.votes.counts import as_counts, refuse_undeclared_counts
-from ambigp.io.votes.forms import Form, Labels, Long
+from ambigp.io.votes.forms import LabelsAlone, Long, VotesForm
 from ambigp.io.votes.roles import Roles, find_roles, only_annotators, report_unused
 from ambigp.io.votes.rows import locate
 from ambigp.io.votes.spelling import respell
@@ -27,7 +27,7 @@ def recognise(
     *,
     counts: bool | None = None,
     classes: Collection[object] = (),
-) -> Form:
+) -> VotesForm:
     """Describe a table of votes, or raise an error that says what is unclear about it.
 
     Args:
@@ -38,7 +38,7 @@ def recognise(
         classes: Labels that are known from elsewhere, and so are not respelled.
     """
     if table.vector:
-        return Labels(table, locate(table, None, items))
+        return LabelsAlone(table, locate(table, None, items))
     requested = requested or Roles()
     roles = find_roles(table, requested)
     rows = locate(table, roles.item, items)
@@ -58,7 +58,7 @@ def recognise(
         if roles.annotator is not None:
             table = respell(table, [roles.annotator], "annotator")
     if roles.item is None:
-        return Labels(table, rows)
+        return LabelsAlone(table, rows)
     if table.from_file and counts is None:
         refuse_undeclared_counts(table, roles)
     if table.from_file and requested.label is None:

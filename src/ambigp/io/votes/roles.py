@@ -57,8 +57,8 @@ def only_annotators(table: Table, roles: Roles) -> Table:
 
 def usual_columns(table: Table, role: str) -> list[Hashable]:
     """The columns with a usual name for `role`. Beside "item", "id" only numbers the votes."""
-    found = table.matching(*USUAL_NAMES[role])
-    return [column for column in found if name_key(column) != "id"] or found
+    columns = table.matching(*USUAL_NAMES[role])
+    return [column for column in columns if name_key(column) != "id"] or columns
 
 
 def missing_column(table: Table, role: str, although: str) -> ValueError:
@@ -71,22 +71,24 @@ def missing_column(table: Table, role: str, although: str) -> ValueError:
 
 
 def _find(table: Table, role: str, requested: Hashable, taken: list[Hashable]) -> Hashable:
+    """The column for `role` that was `requested` or has a usual name, and is not `taken`."""
     if requested is not None:
         if (column := table.column(requested)) in taken:
             raise table.error(f"already has another role; change --{role}-column", column=column)
         return column
-    found = [name for name in usual_columns(table, role) if name not in taken]
-    if len(found) > 1:
+    candidates = [name for name in usual_columns(table, role) if name not in taken]
+    if len(candidates) > 1:
         doubt = (
             f"hold the {role}s; choose one with --{role}-column"
             if table.from_file
             else f"be the {role} column; keep only one"
         )
-        raise table.error(f"each of {listing(found)} could {doubt}")
-    return found[0] if found else None
+        raise table.error(f"each of {listing(candidates)} could {doubt}")
+    return candidates[0] if candidates else None
 
 
 def _saved_index(table: Table) -> list[str]:
+    """The columns in which pandas or R saved an index to a file."""
     return index_columns(table) if table.from_file else []
 
 

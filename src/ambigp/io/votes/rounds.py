@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -21,55 +22,73 @@ def joined(rounds: Mapping[str, Votes], *, latest: bool) -> Votes:
         rounds: The earliest first. Spellings of a name are merged, as they are within a file.
         latest: Let an annotator's last vote on an item stand, in place of refusing a change.
     """
-    sources, each = list(rounds), list(rounds.values())
-    if len(each) == 1 and not latest:
-        return each[0]
-    label, classes = _merged([(v.label, v.classes) for v in each], tags_key)
-    who, annotators = _merged([(v.annotator, v.annotators) for v in each], text_key)
-    cast = pd.DataFrame(
-        {"item": np.concatenate([v.item for v in each]), "who": who, "label": label}
+    sources, by_round = list(rounds), list(rounds.values())
+    if len(by_round) == 1 and not latest:
+        return by_round[0]
+    items = by_round[0].items
+    label, classes = _merged([(part.label, part.classes) for part in by_round], tags_key)
+    annotator, annotators = _merged(
+        [(part.annotator, part.annotators) for part in by_round], text_key
     )
-    cast["round"] = np.repeat(np.arange(len(each)), [len(v.item) for v in each])
-    cast = cast.sort_values(["item", "who"], kind="stable", ignore_index=True)
+    cast = pd.DataFrame(
+        {
+            "item": np.concatenate([part.item for part in by_round]),
+            "annotator": annotator,
+            "label": label,
+        }
+    )
+    cast["round"] = np.repeat(np.arange(len(by_round)), [len(part.item) for part in by_round])
+    cast = cast.sort_values(["item", "annotator"], kind="stable", ignore_index=True)
 
-    replaced = cast.duplicated(["item", "who"], keep="last") & (cast["who"] >= 0)
+    replaced = cast.duplicated(["item", "annotator"], keep="last") & (cast["annotator"] >= 0)
     changed = replaced & (cast["label"] != cast["label"].shift(-1))
     if changed.any() and not latest:
         old, new = cast.iloc[changed.argmax()], cast.iloc[changed.argmax() + 1]
         raise ValueError(
-            f"{sources[new['round']]}: annotator {quote(annotators[new['who']])} gave item "
-            f"{quote(each[0].items[new['item']])} the label {quote(classes[new['label']])} here "
+            f"{sources[new['round']]}: annotator {quote(annotators[new['annotator']])} gave item "
+            f"{quote(items[new['item']])} the label {quote(classes[new['label']])} here "
             f"but {quote(classes[old['label']])} in {sources[old['round']]}; keep one of the two, "
             "or let the later one stand with --latest"
         )
-    standing, ids = cast[~replaced], each[0].items[cast["item"]]
+    standing, ids = cast[~replaced], items[cast["item"]]
     for number, (source, votes) in enumerate(rounds.items()):
         account, in_round = Account(source, "vote", "item"), cast["round"] == number
         account.set_aside("a later file changes it", ids[in_round & changed])
         account.set_aside("a later file repeats it", ids[in_round & replaced & ~changed])
         account.close(total=len(votes.label), used=int((standing["round"] == number).sum()))
-    if count := int((cast[cast["who"] < 0].groupby("item")["round"].nunique() > 1).sum()):
+    if count := int((cast[cast["annotator"] < 0].groupby("item")["round"].nunique() > 1).sum()):
         note(sources[-1], f"added up the files' unnamed votes on {plural(count, 'item')}")
 
-    item, who, label = standing[["item", "who", "label"]].to_numpy().T
+    item, annotator, label = standing[["item", "annotator", "label"]].to_numpy().T
     used, label = np.unique(label, return_inverse=True)
-    return Votes(item, who, label, classes[used], annotators, each[0].items)
+    return Votes(item, annotator, label, classes[used], annotators, items)
 
 
 def _merged(
     parts: Sequence[tuple[Codes, Names]], key: Callable[[object], Hashable]
 ) -> tuple[Codes, Names]:
-    """The codes [V] of all parts end to end, among names that keep their first spellings."""
-    first: dict[Hashable, object] = {}
+    """The codes [V] of all parts end to end, and the names [K] that they then index.
+
+    Args:
+        parts: Each round's codes, with -1 for none, and its own names for them.
+        key: What the spellings of one name share. The first spelling stands for all, unless one
+            part has two of them, as a tool's choices may. Those stay apart in every part.
+    """
     uses = [Counter(map(key, names.tolist())) for _, names in parts]
-    apart = {shared for part in uses for shared in part if part[shared] > 1}  # a tool's choices
-    spelled = [
-        [first.setdefault((str(k),) if key(k) in apart else key(k), k) for k in names.tolist()]
-        for _, names in parts
-    ]
-    if not first:
+    kept_apart = {shared for counts in uses for shared, count in counts.items() if count > 1}
+    first_spellings: dict[Hashable, object] = {}
+
+    def spelling(name: object) -> object:
+        identity = (str(name),) if key(name) in kept_apart else key(name)
+        return first_spellings.setdefault(identity, name)
+
+    spelled = [list(map(spelling, names.tolist())) for _, names in parts]
+    if not first_spellings:
         return np.concatenate([codes for codes, _ in parts]), parts[0][1]
-    new, merged = encode(pd.Series([name for names in spelled for name in names], dtype=object))
-    own = np.split(new, np.cumsum([len(names) for names in spelled])[:-1])
-    recoded = [np.append(to, -1)[codes] for to, (codes, _) in zip(own, parts, strict=True)]
+    new_codes, merged = encode(pd.Series(list(chain(*spelled)), dtype=object))
+    new_by_part = np.split(new_codes, np.cumsum([len(names) for names in spelled])[:-1])
+    recoded = [
+        np.append(new_by_old, -1)[codes]  # so that -1 stays -1
+        for new_by_old, (codes, _) in zip(new_by_part, parts, strict=True)
+    ]
     return np.concatenate(recoded), merged

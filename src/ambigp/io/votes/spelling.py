@@ -53,7 +53,9 @@ def respell(
         _note_placeholders(table, counts.index)
         _note_words_among_numbers(table, groups, counts)
     if merged := [spellings for spellings in groups.values() if len(spellings) > 1]:
-        shown = "; ".join(f"{listing(rest, 3)} as {quote(kept)}" for kept, *rest in merged[:5])
+        shown = "; ".join(
+            f"{listing(rarer, 3)} as {quote(commonest)}" for commonest, *rarer in merged[:5]
+        )
         more = f"; and {len(merged) - 5:,} more" if len(merged) > 5 else ""
         inform(table.source, f"merged spellings of {role}s: read {shown}{more}")
     integers = not verbatim and all(isinstance(name, int) for name in groups)
