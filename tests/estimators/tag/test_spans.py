@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from ambigp.estimators.tag.spans import Grammar, span_scores, spans
+from ambigp.estimators.tag.tags import TagCoding
 
 BIO = ["B-A", "B-B", "I-A", "I-B", "O"]
 
@@ -50,3 +51,8 @@ def test_m_is_another_spelling_of_i():
     )
     assert np.array_equal(with_m.allowed, with_i.allowed)
     assert not with_m.allowed[1, 4]
+
+
+def test_a_stray_tag_is_named_even_beside_one_type_of_span():
+    with pytest.warns(UserWarning, match="most tags mark spans, as B-PER does, but not 'PER'"):
+        TagCoding.of([["B-PER", "I-PER", "O", "PER"]])

@@ -66,7 +66,7 @@ class TagCoding(NamedTuple):
                 f"these are the tags: {listing(sorted(seen))}"
             )
         odd = sorted(tag for tag in seen if tag != "O" and not marks_spans([tag]))
-        if odd and 3 * len(odd) < len(seen) - ("O" in seen):
+        if odd and 2 * len(odd) < len(seen) - ("O" in seen):
             message = f"most tags mark spans, as B-PER does, but not {listing(odd)}"
             warnings.warn(f"{message}; so all are taken as plain classes", stacklevel=3)
         names = {name for item in tagged if isinstance(item, dict) for name in item}
