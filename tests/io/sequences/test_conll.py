@@ -1,6 +1,7 @@
 """CoNLL files as people save them."""
 
 import gzip
+import re
 
 import pytest
 from accounts import logs
@@ -276,7 +277,8 @@ def test_what_stands_beside_the_tokens_does_not_move_them(content, tmp_path):
     ("content", "options", "message"),
     [
         ("sentence,token_id,word,tag\n1,5,a,O\n1,17,b,O\n1,9,c,O\n", {}, "or a vocabulary's ids"),
-        (conll_u((1, "a"), (2, "b")).replace("\t", ","), {}, "CoNLL-U with ',' for its tabs"),
+        (conll_u((1, "a"), (2, "b")).replace("\t", ","), {}, "CoNLL-U in a spreadsheet's"),
+        (re.sub(r"\S+", r'"\g<0>"', conll_u((1, "a"), (2, "b"))), {}, "CoNLL-U in a spreadsheet's"),
         (conll_u((1, "a"), (2, "b")).replace("_\n", "\n"), {}, "has 9 fields"),
         ("word\tal\tbo\na\tO\tO\n\nword\tcy\tdee\nb\tO\tO\n", {}, "line 4: .* second header"),
         ("word\ttag\na\tO\n\ntoken\tlabel\nb\tO\n", {}, "line 4: .* second header"),

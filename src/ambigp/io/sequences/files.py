@@ -16,7 +16,7 @@ from ambigp.io.sequences.plain import is_plain_text, read_plain_text
 from ambigp.io.sequences.sentences import as_corpus
 from ambigp.io.sequences.sheet import Sheet
 from ambigp.io.sequences.tagsets import marks_a_span
-from ambigp.io.sequences.treebank import read_treebank, refuse_as_csv, treebank_fields
+from ambigp.io.sequences.treebank import read_treebank, refuse_resaved_treebank, treebank_fields
 from ambigp.io.tables.reading import read_bytes
 from ambigp.io.tables.splitting import find_delimiter, has_stray_quote
 from ambigp.io.tables.text import as_utf8
@@ -125,11 +125,12 @@ def _from_text(
     else:
         uncommented = [line for line in head if not line.startswith(("#", "-DOCSTART-"))] or head
         delimiter = find_delimiter(uncommented, tokens=True)
-        refuse_as_csv(uncommented, delimiter, source)
         has_empty_lines = _EMPTY_LINE.search(data[:_HEAD].strip()) is not None
         if may_be_plain and is_plain_text(uncommented, delimiter, source, has_empty_lines):
             return read_plain_text(data, source)
         sheet, layout = read_lines(data, source, delimiter, words)
+        if words is None:
+            refuse_resaved_treebank(sheet)
     described, tagged = sheet.requested(attributes), sheet.requested(tags or ())
     if tags is not None and not tagged:
         tagged = find_tag_columns(sheet, layout, described)

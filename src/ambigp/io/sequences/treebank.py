@@ -13,7 +13,7 @@ from ambigp.io.account import Account
 from ambigp.io.messages import note, plural
 from ambigp.io.sequences.corpus import MOST_TOKENS, too_long
 from ambigp.io.sequences.sheet import Sheet
-from ambigp.io.tables.header import Row
+from ambigp.io.tables.header import Row, is_number
 from ambigp.io.tables.splitting import lines_of
 
 _DECLARED = re.compile(r"\s*(?:#\s*global\.columns\s*=|(?=ID\s+FORM\s))(.*)", re.IGNORECASE)
@@ -33,11 +33,20 @@ def treebank_fields(head: Sequence[str]) -> list[str] | None:
     return list(DEFAULT_FIELDS) if 2 * sum(map(_is_word_line, rows)) > len(rows) else None
 
 
-def refuse_as_csv(head: Sequence[str], delimiter: str, source: str) -> None:
-    """Refuse CoNLL-U that was saved with commas or the like, and so has no header."""
-    with_tabs = [line.replace(delimiter, "\t") for line in head]
-    if delimiter in ",;" and head[0][0].isdecimal() and treebank_fields(with_tabs):
-        raise ValueError(f"{source}: is CoNLL-U with {delimiter!r} for its tabs; save it with tabs")
+def refuse_resaved_treebank(sheet: Sheet) -> None:
+    """Refuse cells without a header that are CoNLL-U, as a spreadsheet saves it again.
+
+    With commas, quotes or 1.0 for 1 it is no longer valid, and its last column is not its tags.
+    """
+    if sheet.named or len(sheet.columns) != len(DEFAULT_FIELDS):
+        return
+    ids, heads, relations = (sheet.columns[column][:100] for column in (0, 6, 7))
+    fitting = [
+        is_number(word_id) and is_number(head) and relation[:1].isalpha()
+        for word_id, head, relation in zip(ids, heads, relations, strict=True)
+    ]
+    if 2 * sum(fitting) > len(fitting):
+        raise sheet.error("is CoNLL-U in a spreadsheet's form; save it with tabs and no quotes")
 
 
 def _is_word_line(cells: list[str]) -> bool:
