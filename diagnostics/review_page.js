@@ -234,7 +234,7 @@ function draw(position) {
   article.querySelector(".undo").hidden = state === "open";
   article.querySelector(".confirm").hidden = review.kind === "classes" && !label.length;
   const wasTied = review.kind === "classes" && !review.questions[position].label.length;
-  const verdict = { open: "", confirmed: "✓ Confirmed", corrected: wasTied ? "✎ Chosen" : "✎ Corrected" }[state];
+  const verdict = { open: "", confirmed: "✓ Confirmed", corrected: wasTied ? "✎ Corrected from a tie" : "✎ Corrected" }[state];
   const names = marksWords ? "" : label.map((choice) => review.captions[choice]).join(", ") || "no tag";
   article.querySelector(".verdict").textContent = verdict && names ? `${verdict}: ${names}` : verdict;
   if (marksWords) return drawWords(article, label, position === current && selection);
@@ -317,7 +317,10 @@ if (articles.length) {
   restore();
   goTo(articles.findIndex((_, position) => !answers.has(position)));
   document.addEventListener("keydown", onKey);
-  document.getElementById("download").addEventListener("click", download);
+  document.getElementById("download").addEventListener("click", () => {
+    download();
+    articles[current].focus({ preventScroll: true }); // so that Enter confirms
+  });
   addEventListener("storage", restore);
   addEventListener("beforeunload", (event) => isKept || !answers.size || event.preventDefault());
 }

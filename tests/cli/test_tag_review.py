@@ -40,6 +40,8 @@ def test_spans_are_corrected_in_their_sentences(run, visit):  # noqa: F811
     page.reload()
     assert json.loads(downloaded(page, Path("gold.csv"))["label"][1]) == [[2, 4, "LOC", "<b> Rome"]]
 
+    refused = run("tag", "audit", "m", "crowd.conll", "--gold", "gold.csv", status=1).err
+    assert "never saw; run `ambigp tag fit` with --gold gold.csv first" in refused
     run("tag", "fit", "crowd.conll", "--gold", "gold.csv", "-o", "better")
     run("tag", "audit", "better", "crowd.conll", "--gold", "gold.csv", "-o", "tags.csv")
     tags = pd.read_csv("tags.csv").groupby("sentence")["tag"].agg(" ".join)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -92,6 +93,8 @@ def test_an_export_of_tags_is_reviewed_in_the_browser_and_goes_back(run, visit):
     assert "look first at" in first.inner_text()
     press(page, "1", "2", "Enter", "Enter", "Enter")
     gold = downloaded(page, Path("gold.csv"))
+    press(page, "Enter")
+    assert page.locator("#progress").inner_text().startswith("4 of")
     assert gold["label"][0] == "(none)"
     assert gold["picked"].tolist() == ["suspect", "suspect", "random"]
 
@@ -103,6 +106,24 @@ def test_an_export_of_tags_is_reviewed_in_the_browser_and_goes_back(run, visit):
         n: right[n] for n in range(32, 36)
     }
     assert sent_back("aggregate", "export.json", "--gold", "gold.csv")[0] == []
+
+
+def test_the_page_shows_an_exports_texts_though_nothing_encoded_them(run):
+    labels = VOTES.groupby("item")["label"].first()[:30]
+    tasks = [
+        task(n, f"Ticket <{n}>", choice("a", *label.split(";"))) for n, label in labels.items()
+    ]
+    write_json(Path("export.json"), tasks)
+    run("aggregate", "export.json", "--report", "command.html")
+    ag.aggregate("export.json", report="file.html")
+    ag.aggregate(
+        labels, report="given.html", texts=labels.index.to_series().map("Ticket <{}>".format)
+    )
+    run("fit", "x.csv", "export.json", "-o", "m")
+    run("audit", "m", "--report", "model.html")
+    for name in ("command", "file", "given", "model"):
+        page = Path(f"{name}.html").read_text()
+        assert re.search(r"<bdi>7</bdi>.*</h3>\s*<blockquote[^>]*>Ticket &lt;7&gt;", page)
 
 
 def test_a_projects_single_choices_are_never_parted_into_tags(run):

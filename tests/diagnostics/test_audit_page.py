@@ -80,7 +80,7 @@ def test_it_shows_the_items_their_evidence_and_each_annotators_own_table(tmp_pat
         "Of the 2 majority labels, about 1 may be wrong, and the consensus overturns 1.",
         "any features. Mind.",
         "1. a Woof Majority cat (80% likely to be wrong) Consensus dog (80%)",
-        "2 votes for cat: bob and 1 more 1 vote for dog: ann",
+        "2 votes for cat, by bob and 1 more 1 vote for dog, by ann",
         "training items c 1 vote for dog Consensus dog (>99%) b",
         "2. b The votes are tied",
         "3. d No votes",

@@ -67,7 +67,7 @@ class VoteOptions(NamedTuple):
         from ambigp.cli.inputs import on_scale
         from ambigp.estimators.aggregate import aggregate as aggregate_votes
         from ambigp.estimators.multilabel.reading import holds_tags
-        from ambigp.io.exports.project import project_of
+        from ambigp.io.exports.project import exported_tasks, project_of, task_texts
         from ambigp.io.messages import unreported
 
         labels, multilabel = files.votes, self.multilabel
@@ -78,6 +78,7 @@ class VoteOptions(NamedTuple):
             multilabel = False
         if multilabel is None and not self.ordered:
             multilabel = holds_tags(files.votes, project_of(files.sources, self.roles.label))
+        texts = task_texts(exported_tasks(files.sources, self.roles.item)) if report else None
         with unreported("votes"):  # reading the files gave these notes
             return aggregate_votes(
                 labels,
@@ -86,6 +87,7 @@ class VoteOptions(NamedTuple):
                 self.ordered,
                 multilabel=multilabel,
                 report=report,
+                texts=texts,
                 method=method,
                 random_state=seed,
             )

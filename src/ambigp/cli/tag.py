@@ -177,6 +177,12 @@ def audit(
     if not _converged(tagger):
         note("warning: the fit that gives the consensus did not converge")
     targets, reviewed = _with_gold(corpus, gold, crowd=True)
+    for position, sentence in reviewed.items():
+        if new_tags := sorted(set(sentence.tags) - set(tagger.classes_)):
+            raise ValueError(
+                f"{gold}: sentence {corpus.ids[position]} has the tag {new_tags[0]}, which {model} "
+                f"never saw; run `ambigp tag fit` with --gold {gold} first, and audit that model"
+            )
     found = tagger.audit(corpus.tokens, targets)
     if output:
         columns = dict(found.tokens.rename(columns={"consensus": "tag"}))

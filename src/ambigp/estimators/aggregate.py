@@ -28,7 +28,7 @@ from ambigp.inference.mcmc.method import MCMC
 from ambigp.inference.method import Method
 from ambigp.inference.runtime.progress import showing
 from ambigp.io.atomic import require_writable
-from ambigp.io.exports.project import project_of
+from ambigp.io.exports.project import exported_tasks, project_of, task_texts
 from ambigp.io.exports.recognise import read_source
 from ambigp.io.messages import quote
 from ambigp.io.reviews import read_review, split_review
@@ -49,6 +49,7 @@ def aggregate(
     *,
     multilabel: bool | None = None,
     report: File | None = None,
+    texts: pd.Series | pd.DataFrame | None = None,
     method: str | Method = "auto",
     random_state: RandomState = 0,
     progress: bool = True,
@@ -69,6 +70,7 @@ def aggregate(
             takes, and False if each label is one class. None reads them as sets if a label such as
             "a;b", or a list, holds several tags and another label has one of those too.
         report: An HTML page to write.
+        texts: By id, the items' texts for that page; by default, those in an export.
         method: "auto" for `EM`, or "nuts" or an `MCMC` to sample the same model.
         random_state: Seeds the draws behind the intervals.
         progress: Whether to show progress on standard error.
@@ -94,6 +96,8 @@ def aggregate(
     if _names_files(votes):
         sources = [read_source(path) for path in distinct_paths(votes)]  # type: ignore[arg-type]
         (named, in_exports), project = votes_alone_in(sources, Roles()), project_of(sources, None)
+        if report is not None and texts is None:
+            texts = task_texts(exported_tasks(sources, None))
     else:
         if multilabel:
             votes, tags = with_text_labels(votes)
@@ -134,7 +138,7 @@ def aggregate(
     if report is not None:
         from ambigp.estimators.crowd.audit.page import write_page
 
-        write_page(report, audit, data)
+        write_page(report, audit, data, texts=texts)
     return audit
 
 

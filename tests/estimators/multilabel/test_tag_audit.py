@@ -91,6 +91,7 @@ def test_gold_holds_and_only_a_random_sample_calibrates(audit):
     assert (corrected.items["consensus"][wrong.index] == wrong).all()
     assert not corrected.planner.crowd.evidence.any()
     sampled = ag.aggregate(VOTES, gold=GOLD[:200])
+    assert "of the 200 gold labels" in sampled.summary()
     assert sampled.items["probability"][200:].mean() > audit.items["probability"][200:].mean()
     ticked, present = ticks(VOTES["label"]), TRUTH.to_numpy()[VOTES["item"]]
     counts = {"right": ticked & present, "precision": ticked, "recall": present}

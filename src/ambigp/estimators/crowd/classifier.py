@@ -313,7 +313,7 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
         if report is not None:
             from ambigp.estimators.crowd.audit.page import write_page
 
-            write_page(report, audit, data, self.fit_, shown)
+            write_page(report, audit, data, self.fit_, shown, self._task_texts())
         return audit
 
     def coords(self) -> dict[str, Names]:

@@ -1,5 +1,6 @@
 """From what a user has, be it a table, texts or images, to the features that the GP sees."""
 
+import json
 from itertools import combinations
 from typing import Any
 
@@ -15,7 +16,7 @@ from ambigp.estimators.crowd.shown import Shown, as_series, has_several_texts
 from ambigp.estimators.preparation import Cells, Floats, Preparation
 from ambigp.estimators.scaling import Scaling
 from ambigp.inference.runtime.progress import showing
-from ambigp.io.exports.project import Project
+from ambigp.io.exports.project import Project, task_texts
 from ambigp.io.messages import listing, plural
 
 type Checked = Cells | pd.Series
@@ -89,6 +90,10 @@ class TakesInputs(BaseEstimator):
         scaled = _without_gaps(self.scaling_(preparation.matrix(cells)))
         preparation.note_far(cells, scaled)
         return scaled, cells.items
+
+    def _task_texts(self) -> pd.DataFrame:
+        """By id, the texts in the export that the votes came from; empty without one."""
+        return task_texts(json.loads(self.tasks_ or "{}"))
 
     def _raw_as_trained(self, X: Features) -> pd.Series:
         """New texts or images [N]. Several texts are put in the order that they had in training."""

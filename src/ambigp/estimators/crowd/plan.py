@@ -65,9 +65,12 @@ class Plan:
         if not len(self.requests):
             return f"{errors} Nobody who may be asked has a vote to give that would help."
         loads = self.requests["annotator"].astype(object).fillna("anyone new").value_counts()
-        asked = [f"{name} for {count:,}" for name, count in loads[:_MOST_NAMED].items()]
-        if len(rest := loads[_MOST_NAMED:]):
-            asked.append(f"{plural(len(rest), 'other')} for {rest.sum():,}")
+        asked = [
+            f"{f'annotator {name}' if str(name).isdecimal() else name} for {count:,}"
+            for name, count in loads.iloc[:_MOST_NAMED].items()
+        ]
+        if len(unlisted := loads.iloc[_MOST_NAMED:]):
+            asked.append(f"{plural(len(unlisted), 'other')} for {unlisted.sum():,}")
         table = self.forecast[1:].reset_index().to_string(index=False, float_format="{:.1f}".format)
         return printable(
             f"{errors} This round has {plural(len(self.requests), 'vote')}: ask {', '.join(asked)}."

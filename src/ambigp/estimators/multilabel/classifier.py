@@ -200,7 +200,7 @@ class MultiLabelClassifier(ClassifierMixin, TakesInputs):
         if report is not None:
             from ambigp.estimators.crowd.audit.page import write_page
 
-            write_page(report, audit, data.sets, self.fit_, shown)
+            write_page(report, audit, data.sets, self.fit_, shown, self._task_texts())
         return audit
 
     def coords(self) -> dict[str, Names]:

@@ -4,8 +4,10 @@ An export does not hold the project's labelling configuration, but each result i
 control (`from_name`), the object that the control is about (`to_name`), and its `type`.
 """
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
+
+import pandas as pd
 
 from ambigp.io.exports import work
 from ambigp.io.exports.export import Export
@@ -124,6 +126,15 @@ def exported_tasks(sources: Sequence[object], item_column: Hashable) -> dict[str
         for item, task in zip(ids[is_first], stored, strict=True):
             tasks[item] = {key: task[key] for key in ("id", "data") if key in task}
     return tasks
+
+
+def task_texts(tasks: Mapping[str, Json]) -> pd.DataFrame:
+    """By item, the fields of the `tasks` that hold text, less the id that `suggest` put there."""
+    texts = [
+        {name: cell for name, cell in task.get("data", {}).items() if isinstance(cell, str)}
+        for task in tasks.values()
+    ]
+    return pd.DataFrame(texts, list(tasks)).drop(columns="item", errors="ignore")
 
 
 def _has_answers(export: Export) -> bool:

@@ -36,9 +36,11 @@ def calibration(crowd: Crowd) -> str:
         )
     which = " that can calibrate" if np.any(voted & (ballots.gold >= 0) & ~checked) else ""
     consensus = crowd.truth.mean_readings.main.argmax(axis=1)
+    is_right = consensus[checked] == ballots.gold[checked]
+    matches = is_right.reshape(-1, crowd.posterior.model.num_tags).all(axis=1)
     return (
-        f"The votes' consensus matches {np.sum(consensus[checked] == ballots.gold[checked]):,} of "
-        f"the {checked.sum():,} gold labels{which}, and the probabilities allow for that."
+        f"The votes' consensus matches {matches.sum():,} of the {len(matches):,} gold "
+        f"labels{which}, and the probabilities allow for that."
     )
 
 

@@ -3,6 +3,7 @@
 import os
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from ambigp.diagnostics.audit_page import write_audit_page
@@ -23,8 +24,16 @@ def write_page(
     data: CrowdData,
     fit: Fit | None = None,
     shown: Shown | None = None,
+    texts: pd.DataFrame | pd.Series | None = None,
 ) -> None:
-    """Write the page of an `audit` of `data`. The kernel of any `fit` finds similar items."""
+    """Write the page of an `audit` of `data`.
+
+    Args:
+        path, audit, data: The page, and what it is about.
+        fit: A classifier's, whose kernel finds similar items.
+        shown: The texts or images that it encoded.
+        texts: By id, what to show of the items if nothing was encoded.
+    """
     order = np.argsort(audit.items["wrong_rank"].to_numpy())
     unchecked = ~data.trusted & (audit.items["votes"].to_numpy() > 0)
     ways = review_order(order[unchecked[order]])
@@ -49,9 +58,19 @@ def write_page(
         pairs=audit.pairs,
         judges=audit.judges,
         notes=audit.notes,
-        texts=None if shown is None else shown.texts(rows),
+        texts=_texts_at(texts, audit.items.index, rows) if shown is None else shown.texts(rows),
         pictures=None if shown is None else shown.pictures(rows),
     )
+
+
+def _texts_at(
+    texts: pd.DataFrame | pd.Series | None, items: pd.Index, rows: list[int]
+) -> dict[int, dict[str, str]]:
+    """The `texts` of the `items` at some `rows`, by their columns' names."""
+    table = pd.DataFrame(texts).rename(index=str, columns=str)
+    table = table[~table.index.duplicated()].reindex([str(item) for item in items[rows]])
+    cells = table.astype(object).fillna("").map(str)
+    return {row: dict(cells.iloc[place]) for place, row in enumerate(rows)}
 
 
 @numerics()
