@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 type Report = dict[str, pd.DataFrame | Figure | bytes]
+"""Contents by file name. A table is written as CSV, a figure as PNG, and bytes as they are."""
 
 _PACKAGES = (
     *("ambigp", "jax", "numpyro", "arviz", "numpy", "scipy", "scikit-learn", "piqp"),
@@ -50,7 +51,7 @@ def run_experiment(
 
     Args:
         name: One of `NAMES`.
-        data: A folder that holds crowd/ and images/.
+        data: The folder of data sets; see docs/experiments.md. None is for `quick` runs only.
         output: Gets runs.csv, the tables and figures, provenance.json, and the finished runs.
         quick: Start from the small settings.
         changes: Settings to replace, by name.
@@ -85,26 +86,31 @@ def run_experiment(
 
 
 def _changed(settings: Any, changes: Mapping[str, Any]) -> Any:
-    """Each change must have the type of the value that it replaces; a list stands for a tuple."""
-    present = dataclasses.asdict(settings)
-    changes = {k: tuple(v) if isinstance(v, list) else v for k, v in changes.items()}
+    """A copy of the dataclass `settings`, with the user's `changes` checked and applied.
+
+    A change must have the type of the value that it replaces, and a whole number must not be
+    negative. A list stands for a tuple, since TOML has none.
+    """
+    current = dataclasses.asdict(settings)
+    changes = {name: tuple(new) if isinstance(new, list) else new for name, new in changes.items()}
     for name, value in changes.items():
-        if name not in present:
-            raise ValueError(f"there is no setting {name!r}; there are {', '.join(present)}")
-        if type(value) is not type(present[name]) or (type(value) is int and value < 0):
-            example = json.dumps(present[name])
+        if name not in current:
+            raise ValueError(f"there is no setting {name!r}; there are {', '.join(current)}")
+        if type(value) is not type(current[name]) or (type(value) is int and value < 0):
+            example = json.dumps(current[name])
             raise ValueError(f"the setting {name} must be like {example}, not {value!r}")
     return dataclasses.replace(settings, **changes)
 
 
 def _environment() -> dict[str, Any]:
-    installed = {each.name.lower(): each.version for each in metadata.distributions()}
+    """The versions of Python and of the installed `_PACKAGES`, and the kind of machine."""
+    installed = {package.name.lower(): package.version for package in metadata.distributions()}
     versions = {name: installed[name.lower()] for name in _PACKAGES if name.lower() in installed}
     machine = {"system": platform.system(), "processor": platform.machine(), "cpus": os.cpu_count()}
     return {"versions": {"python": platform.python_version(), **versions}, "machine": machine}
 
 
 def require_known(setting: str, names: tuple[str, ...], known: Collection[str]) -> None:
-    """Refuse a setting that names anything outside `known`."""
+    """Raise a ValueError if any of `names`, the value of `setting`, is not among the `known`."""
     if unknown := [name for name in names if name not in known]:
         raise ValueError(f"{setting} must be among {', '.join(known)}, not {unknown[0]!r}")

@@ -5,7 +5,7 @@ import warnings
 import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import joblib
 import numpy as np
@@ -18,41 +18,64 @@ from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.workers import map_jobs
 from ambigp.io.atomic import atomic_write
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 _UNCONVERGED = ConvergenceWarning, exceptions.ConvergenceWarning
 
 type Row = dict[str, Any]
+"""One row of a table of results: numbers and text, by column."""
 
 
 class Outcome(NamedTuple):
-    """Rows of numbers and text, and any arrays that figures need."""
+    """What one run returns: `rows` for the table, and any named `arrays` that the report needs."""
 
     rows: list[Row]
     arrays: dict[str, NDArray[Any]] | None = None
 
 
 class Run(NamedTuple):
-    """`work(*arguments)`, whose rows all get the columns `labels`. It carries its own data."""
+    """One independent piece of an experiment: the call `work(*arguments)`.
+
+    Attributes:
+        labels: Columns that identify the run, such as its method and seed. All its rows get them.
+        work: The function that does the run.
+        arguments: They include the data, so that a worker on another machine needs no files.
+    """
 
     labels: Row
     work: Callable[..., Outcome]
     arguments: tuple[Any, ...]
 
     def fingerprint(self) -> str:
+        """A hash that names the run's file.
+
+        It covers ambigp's version, the labels, the work's name and the arguments, but not the code.
+        """
         return str(joblib.hash((__version__, self.labels, self.work.__name__, self.arguments)))
 
 
 class Results(NamedTuple):
-    """All rows, and the arrays of those runs that have any, beside their labels."""
+    """What all the runs of an experiment returned.
+
+    Attributes:
+        table: Every run's rows, with its labels as the first columns.
+        arrays: The labels and the arrays of each run that returned any arrays.
+    """
 
     table: pd.DataFrame
     arrays: list[tuple[Row, dict[str, NDArray[Any]]]]
 
 
-def execute(runs: Sequence[Run], folder: Path, client: Any = None) -> Results:
-    """Do the runs that `folder` lacks, here or through a Dask `client`."""
+def execute(runs: Sequence[Run], folder: Path, client: "Client | None" = None) -> Results:
+    """Do the `runs` that `folder` has no readable file for, and return the results of them all.
+
+    Each run is saved as its outcome arrives. The work is done in this process, or by the workers of
+    a Dask `client`.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     paths = [folder / f"{run.fingerprint()}.npz" for run in runs]
-    done = {path: found for path in paths if (found := _read(path)) is not None}
+    done = {path: saved for path in paths if (saved := _read(path)) is not None}
     missing = {path: run for path, run in zip(paths, runs, strict=True) if path not in done}
     with progress.task("Runs", len(runs)) as advance:
         advance(len(done), "")
@@ -61,22 +84,29 @@ def execute(runs: Sequence[Run], folder: Path, client: Any = None) -> Results:
             _write(path, outcome)
             done[path] = outcome
             advance(1, ", ".join(map(str, run.labels.values())))
-    pairs = [(run.labels, done[path]) for run, path in zip(runs, paths, strict=True)]
-    table = pd.DataFrame([labels | row for labels, outcome in pairs for row in outcome.rows])
-    return Results(table, [(labels, outcome.arrays) for labels, outcome in pairs if outcome.arrays])
+    labelled = [(run.labels, done[path]) for run, path in zip(runs, paths, strict=True)]
+    table = pd.DataFrame([labels | row for labels, outcome in labelled for row in outcome.rows])
+    return Results(
+        table, [(labels, outcome.arrays) for labels, outcome in labelled if outcome.arrays]
+    )
 
 
 def perform(run: Run) -> Outcome:
-    """Do a run. A row without a `converged` of its own gets whether the run had no such warning."""
+    """Do one run, and give each of its rows the column `converged`.
+
+    A row that lacks it counts as converged if the run gave no convergence warning, either ambigp's
+    or scikit-learn's. The run's warnings are not shown.
+    """
     with warnings.catch_warnings(record=True) as caught:
         for category in _UNCONVERGED:
             warnings.simplefilter("always", category)
         rows, arrays = run.work(*run.arguments)
-    converged = not any(each.category in _UNCONVERGED for each in caught)
+    converged = not any(warning.category in _UNCONVERGED for warning in caught)
     return Outcome([row | {"converged": row.get("converged", converged)} for row in rows], arrays)
 
 
 def _write(path: Path, outcome: Outcome) -> None:
+    """Save an outcome as an .npz file, in which the array `rows` is the rows' JSON text."""
     rows = json.dumps(outcome.rows, default=lambda number: number.item())
     arrays: dict[str, Any] = outcome.arrays or {}
     with atomic_write(path) as stream:
@@ -84,6 +114,7 @@ def _write(path: Path, outcome: Outcome) -> None:
 
 
 def _read(path: Path) -> Outcome | None:
+    """The outcome that `_write` saved, or None if the file is missing or damaged."""
     try:
         with path.open("rb") as stream, np.load(stream) as archive:
             arrays = dict(archive)

@@ -6,7 +6,11 @@ import pandas as pd
 
 
 def means(table: pd.DataFrame, by: Sequence[str], scores: Sequence[str]) -> pd.DataFrame:
-    """Each score's mean and standard error, `<score>_se`, over the rows of each group."""
+    """Summarise repeated runs, with a row for each combination of the columns `by`.
+
+    The columns are `runs` and `unconverged`, which count rows of `table`; and for each of the
+    `scores` its mean, under its own name, and the standard error of that mean, `<score>_se`.
+    """
     groups = table.groupby(list(by), sort=False)
     columns = {"runs": groups.size(), "unconverged": groups.size() - groups["converged"].sum()}
     for score in scores:
@@ -17,7 +21,14 @@ def means(table: pd.DataFrame, by: Sequence[str], scores: Sequence[str]) -> pd.D
 def with_gaps(
     table: pd.DataFrame, method: str, pairing: Sequence[str], scores: Sequence[str]
 ) -> pd.DataFrame:
-    """The rows with `<score>_gap`: each score less that of `method` on the same `pairing`."""
+    """Add the columns `<score>_gap`: a row's score minus a reference method's in the same trial.
+
+    Args:
+        table: A row for each method and trial, with a column "method".
+        method: The reference. Where it has no row for a trial, the gaps are NaN.
+        pairing: The columns that identify a trial, such as the data set and the seed.
+        scores: The columns to take differences of.
+    """
     baseline = table[table["method"] == method].set_index(list(pairing))[list(scores)]
     paired = table[list(pairing)].join(baseline, on=list(pairing))
     return table.assign(**{f"{score}_gap": table[score] - paired[score] for score in scores})

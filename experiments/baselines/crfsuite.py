@@ -8,48 +8,74 @@ from typing import Any
 import numpy as np
 import pycrfsuite
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 from sklearn.model_selection import KFold
 
 _PENALTIES = 0.01, 0.03, 0.1, 0.3, 1.0, 3.0
 
 
 def predicted(
-    X: Sequence[Any], y: Sequence[Any], new: Sequence[Any], classes: Sequence[Any], penalty: float
+    X: Sequence[csr_array],
+    y: Sequence[Any],
+    X_new: Sequence[csr_array],
+    classes: Sequence[Any],
+    penalty: float,
 ) -> tuple[list[NDArray[Any]], list[NDArray[np.float64]]]:
-    """Train on sparse rows [T, D], and give each `new` one's best path and marginals [T, K]."""
+    """Train a CRF, and tag new sequences with it.
+
+    Args:
+        X: Each training sequence's features [T, D].
+        y: Each training sequence's tags [T].
+        X_new: Each new sequence's features [T, D].
+        classes: The K tags, in the order of the marginals' columns.
+        penalty: The weight of the L2 penalty, CRFsuite's `c2`.
+
+    Returns:
+        Each new sequence's most probable tags [T], and its marginals [T, K]. A tag that `y` lacks
+        has probability 0.
+    """
     settings = {"c2": penalty, "feature.possible_states": 1, "feature.possible_transitions": 1}
     trainer, tagger = pycrfsuite.Trainer(params=settings, verbose=False), pycrfsuite.Tagger()
-    for rows, tags in zip(X, y, strict=True):
-        trainer.append(_items(rows), [str(list(classes).index(tag)) for tag in tags])
+    for features, tags in zip(X, y, strict=True):
+        trainer.append(_attributes(features), [str(list(classes).index(tag)) for tag in tags])
     paths, marginals = [], []
     with tempfile.TemporaryDirectory() as folder:
-        trainer.train(file := str(Path(folder, "model")))
-        with tagger.open(file):
-            for rows in new:
-                paths.append(np.asarray(classes)[[*map(int, tagger.tag(_items(rows)))]])
-                marginals.append(found := np.zeros((rows.shape[0], len(classes))))
-                for label in tagger.labels():
-                    found[:, int(label)] = [tagger.marginal(label, t) for t in range(len(found))]
+        model_file = str(Path(folder, "model"))
+        trainer.train(model_file)
+        with tagger.open(model_file):
+            for features in X_new:
+                length = features.shape[0]
+                codes = [int(label) for label in tagger.tag(_attributes(features))]
+                paths.append(np.asarray(classes)[codes])
+                marginal = np.zeros((length, len(classes)))
+                for label in tagger.labels():  # `marginal` is of the sequence last tagged
+                    marginal[:, int(label)] = [tagger.marginal(label, t) for t in range(length)]
+                marginals.append(marginal)
     return paths, marginals
 
 
-def cross_validated(X: Sequence[Any], y: Sequence[NDArray[np.integer]]) -> float:
-    """The penalty with the least log-loss over four folds."""
+def cross_validated(X: Sequence[csr_array], y: Sequence[NDArray[np.integer]]) -> float:
+    """The one of `_PENALTIES` with the least log-loss over four folds. Tags are numbered from 0."""
     classes = list(range(1 + max(map(np.max, y))))
 
     def loss(penalty: float) -> float:
         total = 0.0
         for seen, held in KFold(4, shuffle=True, random_state=0).split(np.arange(len(y))):
             train = [X[i] for i in seen], [y[i] for i in seen]
-            found = np.concatenate(predicted(*train, [X[i] for i in held], classes, penalty)[1])
-            given = found[np.arange(len(found)), np.concatenate([y[i] for i in held])]
-            total -= np.log(given[given > 0]).sum()  # a tag that training lacks has no loss
+            _, marginals = predicted(*train, [X[i] for i in held], classes, penalty)
+            truth = np.concatenate([y[i] for i in held])
+            p_true = np.concatenate(marginals)[np.arange(len(truth)), truth]
+            total -= np.log(p_true[p_true > 0]).sum()  # a tag that training lacks has no loss
         return total
 
     return min(_PENALTIES, key=loss)
 
 
-def _items(rows: Any) -> list[dict[str, float]]:
-    columns, values = (np.split(each, rows.indptr[1:-1]) for each in (rows.indices, rows.data))
-    pairs = zip(columns, values, strict=True)
-    return [dict(zip(map(str, c.tolist()), map(float, v), strict=True)) for c, v in pairs]
+def _attributes(features: csr_array) -> list[dict[str, float]]:
+    """Features [T, D] as CRFsuite takes them: for each token, its stored values by column."""
+    cuts = features.indptr[1:-1]
+    tokens = zip(np.split(features.indices, cuts), np.split(features.data, cuts), strict=True)
+    return [
+        dict(zip(map(str, columns.tolist()), map(float, values), strict=True))
+        for columns, values in tokens
+    ]

@@ -22,12 +22,21 @@ def numpy_trw(
     tol: float = 1e-3,
     max_iterations: int = 1000,
 ) -> tuple[Floats, int]:
-    """The marginals [H, W, K] of a grid with moderate edges, and the iterations that they took.
+    """The marginals [H, W, K] of a grid CRF, and the number of iterations that they took.
 
-    The arguments are the fields of a `GridCRF`. It stops once no logit moves by more than `tol`.
+    The first four arguments are the fields of a `GridCRF`. The edges' potentials are exponentiated,
+    so they must be moderate.
+
+    Args:
+        unary: Each pixel's log-potentials [H, W, K].
+        table: The log-potentials [K, K] of an edge of strength 1.
+        horizontal: The strengths [H, W - 1] of the edges within rows.
+        vertical: The strengths [H - 1, W] of the edges within columns.
+        tol: It stops once no logit moves by more than this in an iteration.
+        max_iterations: It stops after so many in any case.
     """
     theta = np.ascontiguousarray(np.moveaxis(unary, -1, 0))
-    table = (2 * (table - table.min())).astype(theta.dtype)
+    table = (2 * (table - table.min())).astype(theta.dtype)  # over the edge probability, ½
     head, tail, every = slice(None, -1), slice(1, None), slice(None)
     left, right = (every, every, head), (every, every, tail)
     upper, lower = (every, head, every), (every, tail, every)
@@ -41,9 +50,10 @@ def numpy_trw(
     messages, renewed = np.zeros((2, 4, *theta.shape), theta.dtype)
     belief, change, iterations = theta, np.inf, 0
     while change > tol and iterations < max_iterations:
-        for i, (senders, receivers, cross) in enumerate(directions):
-            cavity = belief[senders] - messages[i ^ 1][senders]
-            np.log(cross(_softmax(cavity)), out=renewed[i][receivers])
+        for i, (senders, receivers, send) in enumerate(directions):
+            opposite = i ^ 1
+            cavity = belief[senders] - messages[opposite][senders]
+            np.log(send(_softmax(cavity)), out=renewed[i][receivers])
         messages, renewed = renewed, messages
         previous, belief = belief, theta + messages.sum(axis=0) / 2
         change, iterations = np.abs(belief - previous).max(), iterations + 1
@@ -51,7 +61,11 @@ def numpy_trw(
 
 
 def _edge(table: Floats, strengths: Floats) -> Callable[[Floats], Floats]:
-    """The map from senders' probabilities [K, h, w] to their messages."""
+    """The function from senders' probabilities [K, h, w] to their messages, not in logs.
+
+    The message is m(b) = Σ_a p(a) exp(strength · table[a, b]). A Potts table, and strengths that
+    are all 1, each have a cheaper form.
+    """
     strengths = strengths.astype(table.dtype)
     if np.array_equal(table, table[0, 0] * np.eye(len(table))):
         gain = np.expm1(table[0, 0] * strengths)
@@ -63,6 +77,7 @@ def _edge(table: Floats, strengths: Floats) -> Callable[[Floats], Floats]:
 
 
 def _softmax(logits: Floats) -> Floats:
+    """The softmax over the first axis, with only one new array of the full size."""
     weights: Floats = logits - logits.max(axis=0)
     np.exp(weights, out=weights)
     weights /= weights.sum(axis=0)

@@ -1,14 +1,18 @@
 """Other libraries' Gaussian-process classifiers, each at the fastest sound setting that we found.
 
-Each takes standardised features `X` [N, D] and labels `y` [N] of 0 and 1, learns an RBF kernel
-from the start that ambigp uses, and returns a function from new features to p(y = 1).
+Each takes standardised features `X` [N, D] and labels `y` [N] of 0 and 1, learns an RBF kernel from
+the start that ambigp uses, and returns a function from new features to p(y = 1). `logistic` is the
+plain classifier that several experiments compare with.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from sklearn.pipeline import Pipeline
 
 type Floats = NDArray[np.float64]
 type Predict = Callable[[Floats], Floats]
@@ -23,7 +27,7 @@ MODULES = {
 
 
 def scikit_learn(X: Floats, y: NDArray[np.integer]) -> Predict:
-    """Laplace's method, each Newton search starting from the last mode."""
+    """scikit-learn's classifier: Laplace's method, each Newton search from the last mode."""
     from sklearn.gaussian_process import GaussianProcessClassifier, kernels
 
     kernel = kernels.ConstantKernel() * kernels.RBF(np.sqrt(X.shape[1]))
@@ -32,7 +36,7 @@ def scikit_learn(X: Floats, y: NDArray[np.integer]) -> Predict:
 
 
 def gpy(X: Floats, y: NDArray[np.integer]) -> Predict:
-    """Parallel EP, nested in the optimiser so that the evidence is maximised.
+    """GPy's classifier: parallel EP, nested in the optimiser so that the evidence is maximised.
 
     GPy's own distances build an [N, N, D] array, so its kernel is given a matrix product instead.
     """
@@ -51,7 +55,14 @@ def gpy(X: Floats, y: NDArray[np.integer]) -> Predict:
 
 
 def gpjax(X: Floats, y: NDArray[np.integer], inducing: int, steps: int) -> Predict:
-    """The whitened sparse variational classifier, inducing inputs and all, by minibatch Adam."""
+    """GPJax's whitened sparse variational classifier, trained by Adam on minibatches of 1,024.
+
+    Args:
+        X, y: The training features and labels.
+        inducing: The number of inducing inputs. They start at the first rows of `X`, and are
+            optimised with the rest.
+        steps: The number of Adam's steps, over which its rate decays from 0.05.
+    """
     import gpjax as gpx
     import jax
     import optax
@@ -79,8 +90,8 @@ def gpjax(X: Floats, y: NDArray[np.integer], inducing: int, steps: int) -> Predi
     return predict
 
 
-def logistic() -> Any:
-    """Logistic regression on standardised features, with 7 penalties and 5 folds."""
+def logistic() -> "Pipeline":
+    """Unfitted logistic regression on standardised features; 5 folds choose among 7 penalties."""
     from sklearn.linear_model import LogisticRegressionCV
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler

@@ -13,7 +13,7 @@ References:
         Networks, 2009.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -37,7 +37,13 @@ _FOLDS = 3
 
 
 class Machine(NamedTuple):
-    """The decision function kernel(x, X) @ coefficients + bias, and SVM+'s slacks [N]."""
+    """A trained SVM or SVM+, whose decision function is kernel(x, X) @ coefficients + bias.
+
+    Attributes:
+        coefficients: [N] α_i y_i for each training item.
+        bias: The decision function's constant.
+        slacks: [N] each training item's ξ_i, for SVM+ only.
+    """
 
     coefficients: Floats
     bias: float
@@ -45,7 +51,7 @@ class Machine(NamedTuple):
 
 
 def svm(kernel: Floats, y: Floats, cost: float) -> Machine:
-    """scikit-learn's SVM, for a `kernel` matrix [N, N] and labels ±1 [N]."""
+    """scikit-learn's SVM, for a `kernel` matrix [N, N], labels `y` [N] of ±1, and C = `cost`."""
     fitted = SVC(C=cost, kernel="precomputed").fit(kernel, y)
     coefficients = np.zeros(len(y))
     coefficients[fitted.support_] = fitted.dual_coef_[0]
@@ -64,17 +70,22 @@ def svm_plus(
         cost: C, the price of a unit of slack.
         stiffness: The penalty on |w*|²; the larger it is, the less the slacks vary.
     """
-    # Items with equal rows of K* share their slack, so one β serves them all.
-    key = np.round(correcting @ np.random.default_rng(0).uniform(size=len(y)), 9)
-    _, first, group = np.unique(key, return_index=True, return_inverse=True)
-    size, groups = len(y), len(first)
-    member = np.concatenate([group, np.arange(groups)])  # of each α, then of each β
-    shared = correcting[np.ix_(first, first)] / stiffness
-    cost_term = shared @ (cost * np.bincount(group))  # the part of K* δ / stiffness that C gives
-    quadratic = block_diag(kernel * np.outer(y, y), np.zeros((groups, groups)))
-    quadratic += shared[np.ix_(member, member)]
-    linear = -cost_term[member] - (np.arange(len(member)) < size)
-    equalities = np.stack([np.pad(y, (0, groups)), np.ones(len(member))])
+    # Items with equal rows of K* share their slack, so one β serves them all. A row's
+    # product with a random vector tells equal rows from different ones.
+    row_hash = np.round(correcting @ np.random.default_rng(0).uniform(size=len(y)), 9)
+    _, representatives, group = np.unique(row_hash, return_index=True, return_inverse=True)
+    num_items, num_groups = len(y), len(representatives)
+    group_of_variable = np.concatenate([group, np.arange(num_groups)])  # of each α, then of each β
+    group_kernel = correcting[np.ix_(representatives, representatives)] / stiffness
+    cost_term = group_kernel @ (
+        cost * np.bincount(group)
+    )  # the part of K* δ / stiffness that C gives
+    quadratic = block_diag(kernel * np.outer(y, y), np.zeros((num_groups, num_groups)))
+    quadratic += group_kernel[np.ix_(group_of_variable, group_of_variable)]
+    is_alpha = np.arange(len(group_of_variable)) < num_items
+    linear = -cost_term[group_of_variable] - is_alpha
+    # The rows are α·y = 0 and Σ (α + β) = C N.
+    equalities = np.stack([np.pad(y, (0, num_groups)), np.ones(len(group_of_variable))])
 
     solver = piqp.DenseSolver()
     solver.settings.eps_abs = solver.settings.eps_duality_gap_abs = 1e-6
@@ -82,61 +93,73 @@ def svm_plus(
         np.asfortranarray(quadratic),
         linear,
         np.asfortranarray(equalities),
-        np.array([0.0, cost * size]),
-        x_l=np.zeros(len(member)),
+        np.array([0.0, cost * num_items]),
+        x_l=np.zeros(len(group_of_variable)),
     )
     if (status := solver.solve()) != piqp.PIQP_SOLVED:
         raise NumericalError(f"SVM+'s quadratic programme was not solved ({status.name})")
-    x, (bias, offset) = solver.result.x, solver.result.y
-    slacks = shared @ np.bincount(member, x) - cost_term + offset
-    return Machine(x[:size] * y, float(bias), slacks[group])
+    solution = solver.result.x
+    bias, offset = solver.result.y  # the equalities' multipliers: f's constant, and d
+    slacks = group_kernel @ np.bincount(group_of_variable, solution) - cost_term + offset
+    return Machine(solution[:num_items] * y, float(bias), slacks[group])
 
 
 def tuned_decisions(
     X: Floats, labels: ArrayLike, X_new: Floats, confidence: Floats | None, seed: int
 ) -> Floats:
-    """Decision values [N_new] of the cross-validated SVM or, given `confidence` [N, C], SVM+.
+    """The decision values [N_new] of a tuned SVM or SVM+; a positive one means class 1.
 
-    SVM+ takes the SVM's kernel and tunes its own three settings, then the kernel again.
+    Cross-validation chooses the SVM's kernel rate and cost. SVM+ starts from that rate, chooses its
+    cost, stiffness and nugget, and then the rate again.
+
+    Args:
+        X: Standardised training features [N, D].
+        labels: [N], of 0 and 1.
+        X_new: The features to decide on [N_new, D].
+        confidence: SVM+'s privileged information [N, C], or None for the plain SVM.
+        seed: For the folds.
     """
     y = 2.0 * np.asarray(labels) - 1
     distances = euclidean_distances(X, squared=True) / X.shape[1]
     kernels = {rate: np.exp(-rate * distances) for rate in _RATES}
 
-    def plain(rows: NDArray[np.intp], rate: float, cost: float) -> Machine:
+    def train_svm(rows: NDArray[np.intp], rate: float, cost: float) -> Machine:
         return svm(kernels[rate][np.ix_(rows, rows)], y[rows], cost)
 
-    train: Callable[..., Machine] = plain
+    train: Callable[..., Machine] = train_svm
     best = _best(train, list(product(_RATES, _COSTS)), kernels, y, seed)
     if confidence is not None:
         spread = confidence.std(axis=0)
         scaled = confidence / np.where(spread > 0, spread, 1.0)
         privileged = np.exp(-euclidean_distances(scaled, squared=True) / (2 * scaled.shape[1]))
 
-        def plus(
+        def train_svm_plus(
             rows: NDArray[np.intp], rate: float, cost: float, stiffness: float, nugget: float
         ) -> Machine:
             correcting = privileged[np.ix_(rows, rows)] + nugget * np.eye(len(rows))
             return svm_plus(kernels[rate][np.ix_(rows, rows)], correcting, y[rows], cost, stiffness)
 
-        train = plus
-        best = _best(
-            train, list(product(best[:1], _COSTS, _STIFFNESSES, _NUGGETS)), kernels, y, seed
-        )
+        train = train_svm_plus
+        grid = list(product(best[:1], _COSTS, _STIFFNESSES, _NUGGETS))
+        best = _best(train, grid, kernels, y, seed)
         best = _best(train, [(rate, *best[1:]) for rate in _RATES], kernels, y, seed)
     machine = train(np.arange(len(y)), *best)
-    cross = np.exp(-best[0] * euclidean_distances(X_new, X, squared=True) / X.shape[1])
-    return np.asarray(cross @ machine.coefficients + machine.bias)
+    cross_kernel = np.exp(-best[0] * euclidean_distances(X_new, X, squared=True) / X.shape[1])
+    return np.asarray(cross_kernel @ machine.coefficients + machine.bias)
 
 
 def _best(
     train: Callable[..., Machine],
-    grid: list[tuple[float, ...]],
+    grid: Sequence[tuple[float, ...]],
     kernels: dict[float, Floats],
     y: Floats,
     seed: int,
 ) -> tuple[float, ...]:
-    """The setting with the fewest cross-validated errors; the hinge loss breaks ties."""
+    """The setting in `grid` with the fewest cross-validated errors; the hinge loss breaks ties.
+
+    `train(rows, *setting)` trains on some rows. A setting's first number is its rate, which picks
+    its matrix [N, N] from `kernels`. A setting that the solver fails on comes last.
+    """
     folds = list(StratifiedKFold(_FOLDS, shuffle=True, random_state=seed).split(y, y))
 
     def loss(setting: tuple[float, ...]) -> tuple[float, float]:
@@ -146,9 +169,8 @@ def _best(
                 coefficients, bias, _ = train(seen, *setting)
             except NumericalError:
                 return np.inf, np.inf
-            margins[held] = y[held] * (
-                kernels[setting[0]][np.ix_(held, seen)] @ coefficients + bias
-            )
+            decisions = kernels[setting[0]][np.ix_(held, seen)] @ coefficients + bias
+            margins[held] = y[held] * decisions
         return float(np.mean(margins <= 0)), float(np.maximum(1 - margins, 0).mean())
 
     return min(grid, key=loss)

@@ -1,1 +1,8 @@
-"""The experiment that measures time and memory."""
+"""The experiment `speed`, which measures time and memory.
+
+Start with `speed`. It lists the cases, each a piece of work done by one contender, and runs each in
+a new process. `measurements` has the stopwatch, `timed`, and most of the functions that are timed.
+The other files each hold one part with its own cases, such as `defaults` (what a new user waits
+for), `small` (fits that are mostly compilation), `classes` (many classes) and `groups` (a model
+with many group effects).
+"""

@@ -14,14 +14,15 @@ import ambigp as ag
 from ambigp.experiments.baselines import peers
 from ambigp.experiments.benchmarks.measurements import timed
 from ambigp.experiments.data.crowds import load_crowd
+from ambigp.experiments.isolation import Benchmark
 from ambigp.experiments.runs import Row
 from ambigp.io.votes import Votes
 
 _TEST_ITEMS = 2000
 
 
-class Task(NamedTuple):
-    """Features [N, D] with votes, and test features with their true classes."""
+class VotedTask(NamedTuple):
+    """Features `X` [N, D] with `votes`, and `test` features [M, D] with their classes, `gold`."""
 
     X: NDArray[np.float64]
     votes: Votes
@@ -30,43 +31,51 @@ class Task(NamedTuple):
 
 
 class Simulation(NamedTuple):
-    """The size of a simulated crowd. Without annotators, each item has its true label."""
+    """The size of a simulated crowd, whose data are drawn in the process that is measured.
+
+    Without `annotators`, each item has one unnamed vote, which is its true class.
+    """
 
     items: int
     features: int
     classes: int
     annotators: int = 0
 
-    def task(self, seed: int = 0) -> Task:
-        """Overlapping clusters, and three votes an item from annotators who are 55 to 95% right."""
+    def task(self, seed: int = 0) -> VotedTask:
+        """Draw the items, and three votes on each by annotators who are 55% to 95% right.
+
+        The classes are overlapping clusters in 32 dimensions, which are mixed linearly into the
+        features, with more noise.
+        """
         rng, size = np.random.default_rng(seed), self.items + _TEST_ITEMS
         centres = 0.6 * rng.normal(size=(self.classes, 32))
         gold = rng.integers(self.classes, size=size)
         signal = centres[gold] + rng.normal(size=(size, 32))
-        X = signal @ rng.normal(size=(32, self.features)) + 3 * rng.normal(
-            size=(size, self.features)
-        )
+        mixing = rng.normal(size=(32, self.features))
+        X = signal @ mixing + 3 * rng.normal(size=(size, self.features))
         item, label = np.arange(self.items), gold[: self.items]
-        annotator: Any = np.full(self.items, -1)
+        annotator: NDArray[np.intp] = np.full(self.items, -1)
         if self.annotators:
             first = rng.integers(self.annotators, size=self.items)
-            item, annotator = (
-                np.repeat(item, 3),
-                (first[:, None] + np.array([0, 1, 3])).ravel() % self.annotators,
-            )
-            right = rng.random(len(item)) < rng.uniform(0.55, 0.95, self.annotators)[annotator]
-            wrong = (gold[item] + rng.integers(1, self.classes, len(item))) % self.classes
-            label = np.where(right, gold[item], wrong)
+            item = np.repeat(item, 3)
+            annotator = (first[:, None] + np.array([0, 1, 3])).ravel() % self.annotators
+            is_right = rng.random(len(item)) < rng.uniform(0.55, 0.95, self.annotators)[annotator]
+            wrong_label = (gold[item] + rng.integers(1, self.classes, len(item))) % self.classes
+            label = np.where(is_right, gold[item], wrong_label)
         names = map(np.arange, (self.classes, self.annotators, self.items))
         votes = Votes(item, annotator, label, *names)
-        return Task(X[: self.items], votes, X[self.items :], gold[self.items :])
+        return VotedTask(X[: self.items], votes, X[self.items :], gold[self.items :])
 
 
 def cases(
     data: Path | None, name: str, items: int
-) -> Iterator[tuple[str, str, Any, tuple[Any, ...]]]:
-    """A real crowd, if `data` has it; a large simulated one; and ten against a hundred classes."""
-    works: list[tuple[str, Task | Simulation, list[str]]] = []
+) -> Iterator[tuple[str, str, Benchmark, tuple[Any, ...]]]:
+    """The cases of the part "classes", in the form that `speed` takes.
+
+    They are the real crowd `name`, if there is `data`; a simulated crowd with 700 annotators; and
+    true labels of ten and of a hundred classes. Each simulation has so many `items`.
+    """
+    works: list[tuple[str, VotedTask | Simulation, list[str]]] = []
     if data is not None:
         works.append((name, real_task(data, name), ["annotators", "auto"]))
     works.append(("simulated crowd, 10 classes", Simulation(items, 512, 10, 700), ["annotators"]))
@@ -76,37 +85,35 @@ def cases(
             yield work, model if model == "logistic" else f"ambigp, {model}", measure, (model, task)
 
 
-def measure(model: str, work: Task | Simulation) -> list[Row]:
+def measure(model: str, work: VotedTask | Simulation) -> list[Row]:
     """One fit of a `CrowdClassifier`, or of "logistic" regression to the most-voted labels.
 
     The time of the model "auto" includes its audit. Logistic regression has one BLAS thread, on
     which it is quickest.
     """
     X, votes, test, gold = work.task() if isinstance(work, Simulation) else work
-    own = model != "logistic"
-    estimator = ag.CrowdClassifier(model) if own else peers.logistic()
+    is_ambigp = model != "logistic"
+    estimator = ag.CrowdClassifier(model) if is_ambigp else peers.logistic()
 
     def fit() -> None:
-        estimator.fit(X, votes if own else votes.counts().argmax(axis=1))
+        estimator.fit(X, votes if is_ambigp else votes.counts().argmax(axis=1))
         if model == "auto":
             estimator.audit()
 
-    with threadpool_limits(None if own else 1):
+    with threadpool_limits(None if is_ambigp else 1):
         _, row = timed(fit)
-    found = estimator.predict_proba(test)
-    row |= {
-        "accuracy": 100 * np.mean(found.argmax(axis=1) == gold),
-        "log_loss": log_loss(gold, found),
-    }
-    return [
-        row | ({"model": estimator.model_, "converged": estimator.fit_.converged} if own else {})
-    ]
+    probabilities = estimator.predict_proba(test)
+    row["accuracy"] = 100 * np.mean(probabilities.argmax(axis=1) == gold)
+    row["log_loss"] = log_loss(gold, probabilities)
+    if is_ambigp:
+        row |= {"model": estimator.model_, "converged": estimator.fit_.converged}
+    return [row]
 
 
-def real_task(data: Path, name: str) -> Task:
+def real_task(data: Path, name: str) -> VotedTask:
     """The items with votes to train on, and those that gold.csv marks as "test" to test on."""
     crowd = load_crowd(data, name)
     splits = pd.read_csv(data / "crowd" / name / "gold.csv", dtype=str).set_index("item")["split"]
     train = crowd.take(crowd.votes.counts().any(axis=1))
     test = crowd.take((splits.reindex(crowd.side.index) == "test").to_numpy())
-    return Task(train.X, train.votes, test.X, test.side["gold"].to_numpy())
+    return VotedTask(train.X, train.votes, test.X, test.side["gold"].to_numpy())

@@ -3,6 +3,10 @@
     logit p(y = 1) = f(x) + covariates · β + effect[group],    effect ~ N(0, sd²)
 
 f has an RBF kernel and a grid of inducing inputs. Its variance, its lengthscale and sd have priors.
+
+The contenders are `approximation` (ambigp), `gpboost` and `nuts`. Each returns its times, and for
+each site an array [2, ...] of the posterior mean and sd, with NaN for an sd that it does not give.
+The site "f" is the function at a grid of probes. `errors` compares those arrays with NUTS's.
 """
 
 from collections.abc import Callable, Iterator
@@ -29,8 +33,10 @@ from ambigp.inference.runtime.compilation import numerics
 from ambigp.inference.summary import estimates
 
 type Arrays = dict[str, NDArray[Any]]
+type Floats = NDArray[np.float64]
+type Ints = NDArray[np.int64]
 
-_NEIGHBOURS = 10
+_NEIGHBOURS = 10  # in GPBoost's Vecchia approximation
 _ROWS_IN_A_GROUP = 20
 _COEFFICIENTS = np.array([-0.3, 0.8, -0.5, 0.2])  # the first is the intercept
 _PRIORS = {
@@ -40,7 +46,8 @@ _PRIORS = {
 }
 
 
-def _grid(side: int, margin: float) -> NDArray[np.float64]:
+def _grid(side: int, margin: float) -> Floats:
+    """A square grid [side², 2] in the unit square, `margin` away from its edges."""
     ticks = np.linspace(margin, 1 - margin, side)
     return np.stack(np.meshgrid(ticks, ticks), axis=-1).reshape(-1, 2)
 
@@ -49,42 +56,63 @@ _INDUCING, _PROBES = _grid(6, 0.0), _grid(10, 0.05)
 
 
 def simulate(groups: int, seed: int) -> Arrays:
-    """The model's arguments. f has variance 1 and lengthscale 0.25, by random Fourier features."""
-    rng, rows = np.random.default_rng(seed), groups * _ROWS_IN_A_GROUP
+    """The data of `model`, by name, with `_ROWS_IN_A_GROUP` rows in each of the `groups`.
+
+    f has variance 1 and lengthscale 0.25, by random Fourier features. The effects' sd is 0.7.
+    """
+    rng, num_rows = np.random.default_rng(seed), groups * _ROWS_IN_A_GROUP
     frequencies, phases = rng.normal(size=(200, 2)) / 0.25, rng.uniform(0, 2 * np.pi, 200)
-    X, group = rng.random((rows, 2)), rng.permutation(rows) % groups
+    X, group = rng.random((num_rows, 2)), rng.permutation(num_rows) % groups
     f = sum(np.cos(X @ w + phase) for w, phase in zip(frequencies, phases, strict=True)) / 10
-    covariates = np.column_stack([np.ones(rows), rng.normal(size=(rows, len(_COEFFICIENTS) - 1))])
+    covariates = np.column_stack(
+        [np.ones(num_rows), rng.normal(size=(num_rows, len(_COEFFICIENTS) - 1))]
+    )
     logits = f + covariates @ _COEFFICIENTS + rng.normal(0, 0.7, groups)[group]
-    y = (rng.random(rows) < expit(logits)).astype(int)
+    y = (rng.random(num_rows) < expit(logits)).astype(int)
     return {"X": X, "covariates": covariates, "group": group, "y": y}
 
 
-def model(X: Any, covariates: Any, group: Any, y: Any = None) -> None:
-    """With `outputs`, f is of low rank: it has no residual, which would slow NUTS."""
+def model(X: Floats, covariates: Floats, group: Ints, y: Ints | None = None) -> None:
+    """The model as a user of ambigp writes it.
+
+    With `outputs`, f is of low rank: it has no residual, which would slow NUTS.
+
+    Args:
+        X: [N, 2] the inputs of f, in the unit square.
+        covariates: [N, P] the fixed effects' design, whose first column is ones.
+        group: [N] each row's group, counted from 0.
+        y: [N] labels of 0 and 1.
+    """
     kernel = ag.kernels.RBF(_PRIORS["f_variance"], _PRIORS["f_lengthscale"])
     _observe(ag.GP(kernel, 0.0, _INDUCING).prior("f", X, outputs=1)[:, 0], covariates, group, y)
 
 
-def centred(X: Any, covariates: Any, group: Any, y: Any = None) -> None:
-    """`model` as NUTS likes it: in f's values at the inducing inputs, which the data pin down."""
+def centred(X: Floats, covariates: Floats, group: Ints, y: Ints | None = None) -> None:
+    """`model`, with the same arguments, in the form that suits NUTS.
+
+    It samples u, the values of f at the inducing inputs Z, which the data pin down. Then
+    f(X) = k(X, Z) k(Z, Z)⁻¹ u.
+    """
     variance, lengthscale = (numpyro.sample(k, _PRIORS[k]) for k in ("f_variance", "f_lengthscale"))
     root = _root(lengthscale)
     u = numpyro.sample("u", dist.MultivariateNormal(scale_tril=jnp.sqrt(variance) * root))
     _observe(_correlation(X, lengthscale) @ cho_solve((root, True), u), covariates, group, y)
 
 
-def _correlation(X: Any, lengthscale: Array) -> Array:
+def _correlation(X: Floats, lengthscale: Array) -> Array:
+    """The RBF kernel [N, M] of variance 1, between `X` [N, 2] and the inducing inputs."""
     return jnp.exp(np.sum((X[:, None] - _INDUCING) ** 2, axis=2) * (-0.5 / lengthscale**2))
 
 
 def _root(lengthscale: Array) -> Array:
+    """The lower Cholesky factor [M, M] of the inducing inputs' correlation."""
     jitter = 1e-8 * np.eye(len(_INDUCING))
     root: Array = jnp.linalg.cholesky(_correlation(_INDUCING, lengthscale) + jitter)
     return root
 
 
-def _observe(f: Array, covariates: Any, group: Any, y: Any) -> None:
+def _observe(f: Array, covariates: Floats, group: Ints, y: Ints | None) -> None:
+    """What `model` and `centred` share: the fixed and group effects, and the labels given `f`."""
     beta = numpyro.sample("beta", dist.Normal().expand([covariates.shape[1]]).to_event())
     sd = numpyro.sample("sd", _PRIORS["sd"])
     with numpyro.plate("group", int(group.max()) + 1):
@@ -104,33 +132,44 @@ def nuts(groups: int, draws: int, seed: int) -> Outcome:
         init_strategy=init_to_value(values=start),
     )
     mcmc = MCMC(kernel, num_warmup=min(draws, 400), num_samples=draws, progress_bar=False)
-    found, row = timed(lambda: mcmc.run(jax.random.key(seed)) or jax.device_get(mcmc.get_samples()))
+
+    def sample() -> dict[str, Any]:
+        mcmc.run(jax.random.key(seed))
+        return dict(jax.device_get(mcmc.get_samples()))  # waits for the chain to end
+
+    samples, row = timed(sample)
 
     def at_probes(u: Array, lengthscale: Array) -> Array:
         return _correlation(_PROBES, lengthscale) @ cho_solve((_root(lengthscale), True), u)
 
-    found["f"] = np.asarray(jax.vmap(at_probes)(found.pop("u"), found["f_lengthscale"]))
-    row["ess"] = min(np.abs(effective_sample_size(x[None])).min() for x in found.values())
+    samples["f"] = np.asarray(jax.vmap(at_probes)(samples.pop("u"), samples["f_lengthscale"]))
+    row["ess"] = min(np.abs(effective_sample_size(x[None])).min() for x in samples.values())
     row["divergences"] = int(mcmc.get_extra_fields()["diverging"].sum())
-    return Outcome([row], {k: np.array([x.mean(axis=0), x.std(axis=0)]) for k, x in found.items()})
+    return Outcome(
+        [row], {site: np.array([x.mean(axis=0), x.std(axis=0)]) for site, x in samples.items()}
+    )
 
 
 def approximation(groups: int, method: ag.EP | ag.Laplace, seed: int) -> Outcome:
-    """One fit by ambigp."""
+    """One fit of `model` by ambigp's `method`, to so many simulated `groups`."""
     data = simulate(groups, seed)
     fit, row = timed(partial(ag.fit, model, *data.values(), method=method, progress=False))
     row["converged"] = fit.converged
     with numerics():
-        found = estimates(fit.problem, fit.result, ["beta", "effect", *_PRIORS])
+        by_site = estimates(fit.problem, fit.result, ["beta", "effect", *_PRIORS])
     mean, variance = np.squeeze(fit.latent("f", _PROBES))
-    moments = {k: np.array([x, np.nan * x if sd is None else sd]) for k, (x, sd) in found.items()}
+    moments = {
+        site: np.array([estimate, np.nan * estimate if sd is None else sd])
+        for site, (estimate, sd) in by_site.items()
+    }
     return Outcome([row], moments | {"f": np.array([mean, np.sqrt(variance)])})
 
 
 def gpboost(groups: int, neighbours: int, seed: int) -> Outcome:
-    """Laplace's method, at the maximum likelihood of the coefficients and the hyperparameters.
+    """GPBoost's Laplace method, at the maximum likelihood of coefficients and hyperparameters.
 
-    GPBoost cannot combine inducing inputs with group effects, so f has Vecchia's approximation.
+    GPBoost cannot combine inducing inputs with group effects, so f has Vecchia's approximation,
+    with so many `neighbours`.
     """
     from gpboost import GPModel
 
@@ -153,6 +192,7 @@ def gpboost(groups: int, neighbours: int, seed: int) -> Outcome:
     fitted, row = timed(fit)
     group_variance, variance, reach = np.ravel(fitted.get_cov_pars())
     effects = np.asarray(fitted.predict_training_data_random_effects())[:, 0]
+    _, first_row_of_group = np.unique(data["group"], return_index=True)
     means = {
         "f": fitted.predict(
             gp_coords_pred=_PROBES,
@@ -161,18 +201,20 @@ def gpboost(groups: int, neighbours: int, seed: int) -> Outcome:
             predict_response=False,
         )["mu"],
         "beta": np.ravel(fitted.get_coef()),
-        "effect": effects[np.unique(data["group"], return_index=True)[1]],
+        "effect": effects[first_row_of_group],
         "f_variance": variance,
         "f_lengthscale": reach / np.sqrt(2),  # its kernel is exp(-(distance / reach)²)
         "sd": np.sqrt(group_variance),
     }
-    return Outcome([row], {k: np.array([x, np.full_like(x, np.nan)]) for k, x in means.items()})
+    return Outcome(
+        [row], {site: np.array([mean, np.full_like(mean, np.nan)]) for site, mean in means.items()}
+    )
 
 
 def cases(
     groups: int, draws: int, seed: int
 ) -> Iterator[tuple[str, str, Callable[..., Outcome], tuple[Any, ...]]]:
-    """Every contender, and then ambigp's on ten times the groups and rows."""
+    """Every contender on so many `groups`, and then ambigp's on ten times the groups and rows."""
     methods: dict[str, ag.EP | ag.Laplace] = {
         "EP, integrated": ag.EP(hyperparameters="integrate"),
         "Laplace, integrated": ag.Laplace(hyperparameters="integrate"),
@@ -188,18 +230,21 @@ def cases(
 
 
 def errors(arrays: list[tuple[Row, Arrays]]) -> pd.DataFrame:
-    """Each site's distance from NUTS's means, in NUTS's sd, and the range of the ratio of sds.
+    """For each contender and site, how far the posterior is from NUTS's on the same data.
+
+    The distances are between the means, in NUTS's sd: their root mean square and their largest over
+    the site's elements. The ratios are the least and the greatest of the sd to NUTS's.
 
     Args:
         arrays: Each run's labels, and each site's mean and sd, stacked.
     """
-    reference, exact = next(pair for pair in arrays if pair[0]["contender"] == "NUTS")
+    nuts_labels, nuts_moments = next(pair for pair in arrays if pair[0]["contender"] == "NUTS")
     rows = []
-    for labels, found in arrays:
-        if labels["work"] != reference["work"] or labels == reference:
+    for labels, moments in arrays:
+        if labels["work"] != nuts_labels["work"] or labels == nuts_labels:
             continue
-        for site, (mean, sd) in exact.items():
-            distance, ratio = np.abs(found[site][0] - mean) / sd, found[site][1] / sd
+        for site, (mean, sd) in nuts_moments.items():
+            distance, ratio = np.abs(moments[site][0] - mean) / sd, moments[site][1] / sd
             row = {"rms_distance": np.sqrt(np.mean(distance**2)), "max_distance": distance.max()}
             row |= {"min_sd_ratio": ratio.min(), "max_sd_ratio": ratio.max()}
             rows.append({"contender": labels["contender"], "site": site} | row)

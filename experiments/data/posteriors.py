@@ -14,8 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from jax import lax
+from jax import Array, lax
 from jax.scipy.special import expit as logistic
+from numpy.typing import NDArray
 from numpyro import deterministic, plate, sample
 from numpyro.contrib.control_flow import scan
 from numpyro.distributions import constraints
@@ -25,12 +26,16 @@ from ambigp.models.gp.prior import GP
 from ambigp.models.kernels import RBF
 
 type Data = dict[str, Any]
+type Floats = NDArray[np.floating]
+type Ints = NDArray[np.integer]
 
 
 class Case(NamedTuple):
     """A model, its keyword arguments, and what is known of its posterior.
 
     Attributes:
+        model: A NumPyro model.
+        data: The model's arguments, by name.
         sites: The sites to compare.
         published: The mean, sd, q05 and q95 of each element, by names such as "theta[1]", which
             count from 1; or None if there is no published reference.
@@ -42,43 +47,49 @@ class Case(NamedTuple):
     published: dict[str, dict[str, float]] | None = None
 
 
-def eight_schools(sigma: Any, y: Any) -> None:
-    """Coaching effects in eight schools, with a non-centred hierarchical prior."""
+def eight_schools(sigma: Floats, y: Floats) -> None:
+    """Coaching effects in eight schools, with a non-centred hierarchical prior.
+
+    `y` [8] are the estimated effects, and `sigma` [8] their standard errors.
+    """
     mu, tau = sample("mu", dist.Normal(0, 5)), sample("tau", dist.HalfCauchy(5))
     with plate("school", len(sigma)):
         theta = deterministic("theta", mu + tau * sample("z", dist.Normal()))
         sample("y", dist.Normal(theta, sigma), obs=y)
 
 
-def gp_poisson(x: Any, k: Any) -> None:
-    """Counts whose log rate is a GP, with priors on its kernel."""
+def gp_poisson(x: Floats, k: Ints) -> None:
+    """Counts `k` [N] whose log rate is a GP over `x` [N], with priors on its kernel."""
     rho, alpha = sample("rho", dist.Gamma(25, 4)), sample("alpha", dist.HalfNormal(2))
     f = GP(RBF(alpha**2, rho), mean=0.0).prior("f", x)
     sample("k", dist.Poisson(jnp.exp(f)), obs=k)
 
 
-def kidiq(X: Any, y: Any) -> None:
+def kidiq(X: Floats, y: Floats) -> None:
     """Linear regression with an interaction, under a flat prior."""
     beta = sample("beta", dist.ImproperUniform(constraints.real, (), X.shape[1:]))
     sample("y", dist.Normal(X @ beta, sample("sigma", dist.HalfCauchy(2.5))), obs=y)
 
 
-def garch(first_sd: float, y: Any) -> None:
-    """GARCH(1, 1), under flat priors on its stationary region."""
+def garch(first_sd: float, y: Floats) -> None:
+    """GARCH(1, 1) for a series `y`, under flat priors on its stationary region.
+
+    The first variance is `first_sd`², and the next is alpha0 + alpha1 (y - mu)² + beta1 · variance.
+    """
     mu = sample("mu", dist.ImproperUniform(constraints.real, (), ()))
     alpha0 = sample("alpha0", dist.ImproperUniform(constraints.positive, (), ()))
     alpha1 = sample("alpha1", dist.Uniform(0, 1))
     beta1 = sample("beta1", dist.ImproperUniform(constraints.interval(0, 1 - alpha1), (), ()))
 
-    def step(variance: Any, observed: Any) -> tuple[Any, Any]:
+    def step(variance: Array, observed: Array | Floats) -> tuple[Array, Array]:
         return alpha0 + alpha1 * (observed - mu) ** 2 + beta1 * variance, variance
 
     _, variances = lax.scan(step, jnp.asarray(first_sd**2, float), y)
     sample("y", dist.Normal(mu, jnp.sqrt(variances)), obs=y)
 
 
-def seeds(X: Any, trials: Any, n: Any) -> None:
-    """Germination on 21 plates, each with an effect of its own."""
+def seeds(X: Floats, trials: Ints, n: Ints) -> None:
+    """Germination of `n` out of `trials` seeds on 21 plates, each with an effect of its own."""
     alpha = sample("alpha", dist.Normal(0, 1000).expand(X.shape[1:]).to_event())
     sd = deterministic("sd", sample("tau", dist.Gamma(0.001, 0.001)) ** -0.5)
     with plate("plate", len(X)):
@@ -86,8 +97,11 @@ def seeds(X: Any, trials: Any, n: Any) -> None:
         sample("n", dist.Binomial(trials, logits=X @ alpha + b), obs=n)
 
 
-def glmm_poisson(powers: Any, counts: Any) -> None:
-    """A cubic trend in yearly counts, with an effect for each year and uniform priors."""
+def glmm_poisson(powers: Floats, counts: Ints) -> None:
+    """A cubic trend in yearly `counts` [N], with an effect for each year and uniform priors.
+
+    `powers` [N, 3] are the year, its square and its cube.
+    """
     alpha = sample("alpha", dist.Uniform(-20, 20))
     beta = sample("beta", dist.Uniform(-10, 10).expand([3]).to_event())
     sigma = sample("sigma", dist.Uniform(0, 5))
@@ -96,8 +110,8 @@ def glmm_poisson(powers: Any, counts: Any) -> None:
         sample("counts", dist.Poisson(jnp.exp(alpha + powers @ beta + eps)), obs=counts)
 
 
-def radon(county: Any, floor: Any, y: Any) -> None:
-    """Radon in homes, with an intercept and a slope for each county."""
+def radon(county: Ints, floor: Floats, y: Floats) -> None:
+    """Log radon `y` in homes, with an intercept and a slope on `floor` for each `county`."""
     mu_a, mu_b = (sample(name, dist.Normal(0, 10)) for name in ("mu_a", "mu_b"))
     s_a, s_b, s = (sample(name, dist.HalfNormal(1)) for name in ("s_a", "s_b", "s"))
     with plate("county", county.max() + 1):
@@ -106,7 +120,7 @@ def radon(county: Any, floor: Any, y: Any) -> None:
     sample("y", dist.Normal(a[county] + b[county] * floor, s), obs=y)
 
 
-def irt_2pl(y: Any) -> None:
+def irt_2pl(y: Ints) -> None:
     """The two-parameter logistic model of answers y [questions, persons]."""
     s_theta, s_a, s_b = (sample(name, dist.HalfCauchy(2)) for name in ("s_theta", "s_a", "s_b"))
     mu_b = sample("mu_b", dist.Normal(0, 5))
@@ -117,8 +131,15 @@ def irt_2pl(y: Any) -> None:
     sample("y", dist.Bernoulli(logits=a[:, None] * (theta - b[:, None])), obs=y)
 
 
-def scotland(X: Any, expected: Any, neighbours: Any, y: Any) -> None:
-    """Lip cancer in 56 districts, with a conditional autoregression over their neighbours."""
+def scotland(X: Floats, expected: Floats, neighbours: Floats, y: Ints) -> None:
+    """Lip cancer in 56 districts, with a conditional autoregression over their neighbours.
+
+    Args:
+        X: [56, 2] a column of ones, and a standardised covariate.
+        expected: [56] each district's expected number of cases.
+        neighbours: [56, 56], 1 where two districts are adjacent, and otherwise 0.
+        y: [56] each district's observed number of cases.
+    """
     beta = sample("beta", dist.Normal().expand([2]).to_event())
     precision = sample("precision", dist.Gamma(2, 2))
     correlation = sample("correlation", dist.Uniform(0, 1))
@@ -126,8 +147,8 @@ def scotland(X: Any, expected: Any, neighbours: Any, y: Any) -> None:
     sample("y", dist.Poisson(expected * jnp.exp(X @ beta + phi)), obs=y)
 
 
-def robust_coefficients(X: Any, group: Any, y: Any) -> None:
-    """Student-t coefficients beside a group effect."""
+def robust_coefficients(X: Floats, group: Ints, y: Floats) -> None:
+    """Linear regression with Student-t priors on its coefficients, beside a group effect."""
     b = sample("b", dist.StudentT(3.0, 0.0, 2.5).expand(X.shape[1:]).to_event())
     sd, noise = (sample(name, dist.HalfNormal(1.0)) for name in ("sd", "noise"))
     with plate("groups", group.max() + 1):
@@ -135,7 +156,7 @@ def robust_coefficients(X: Any, group: Any, y: Any) -> None:
     sample("y", dist.Normal(X @ b + u[group], noise), obs=y)
 
 
-def robust_groups(group: Any, y: Any) -> None:
+def robust_groups(group: Ints, y: Floats) -> None:
     """Non-centred Student-t group effects."""
     sd, noise = (sample(name, dist.HalfNormal(1.0)) for name in ("sd", "noise"))
     with plate("groups", group.max() + 1):
@@ -143,21 +164,21 @@ def robust_groups(group: Any, y: Any) -> None:
     sample("y", dist.Normal(u[group], noise), obs=y)
 
 
-def local_level(y: Any) -> None:
+def local_level(y: Floats) -> None:
     """A random walk that is seen through noise."""
     step, noise = (sample(name, dist.HalfNormal(1.0)) for name in ("step", "noise"))
     level = sample("level", dist.GaussianRandomWalk(step, len(y)))
     sample("y", dist.Normal(level, noise), obs=y)
 
 
-def cloglog(x: Any, days: Any, y: Any) -> None:
-    """Whether an event came within so many days, at a constant hazard."""
+def cloglog(x: Floats, days: Floats, y: Ints) -> None:
+    """Whether an event came within so many `days`, at a hazard that is log-linear in `x`."""
     intercept, slope = sample("intercept", dist.Normal(0, 10)), sample("slope", dist.Normal())
     hazard = jnp.exp(intercept + slope * x + jnp.log(days))
     sample("y", dist.Bernoulli(1 - jnp.exp(-hazard)), obs=y)
 
 
-def zero_inflated(X: Any, y: Any) -> None:
+def zero_inflated(X: Floats, y: Ints) -> None:
     """Poisson regression with extra zeros, whose chance has a regression of its own."""
     prior = dist.Normal().expand(X.shape[1:]).to_event()
     gate, rate = logistic(X @ sample("b_gate", prior)), jnp.exp(X @ sample("b_rate", prior))
@@ -165,12 +186,12 @@ def zero_inflated(X: Any, y: Any) -> None:
         sample("y", dist.ZeroInflatedPoisson(gate, rate), obs=y)
 
 
-def autoregression(y: Any) -> None:
+def autoregression(y: Array) -> None:
     """An AR(2) series, observed inside NumPyro's `scan`."""
     first, second, shift = (sample(name, dist.Normal()) for name in ("first", "second", "shift"))
     noise = sample("noise", dist.HalfNormal(1.0))
 
-    def step(last_two: tuple[Any, Any], _: None) -> tuple[tuple[Any, Any], None]:
+    def step(last_two: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
         last, before = last_two
         return (sample("y", dist.Normal(shift + first * last + second * before, noise)), last), None
 
@@ -230,7 +251,8 @@ def _arranged(name: str, raw: Data) -> tuple[Callable[..., None], Data, str]:
     raise ValueError(f"there is no published case {name!r}")
 
 
-def _with_interaction(first: Any, second: Any) -> Any:
+def _with_interaction(first: Floats, second: Floats) -> Floats:
+    """The design matrix [N, 4] of an intercept, two covariates [N], and their product."""
     return np.column_stack([np.ones(len(first)), first, second, first * second])
 
 

@@ -14,10 +14,18 @@ _NAMES = "Ada Alan Grace Edsger Barbara Donald Frances Niklaus Paris Rose Mark W
 _PLACES = "Lima Oslo Cairo Quito Hanoi Dakar Paris Sofia"
 _OTHERS = "the a and saw met left for then today again near with rose mark will"
 _TAGS = "O", "B-PER", "I-PER", "B-LOC"
+_MISS_RATES = {"a": 0.1, "b": 0.3, "c": 0.5, "d": 0.8}  # of the simulated annotators
 
 
-class Split(NamedTuple):
-    """Sequences and their true tags. `votes` has each training sequence's tags by annotator."""
+class TaggedSplit(NamedTuple):
+    """Sequences to train on and to test on, with their true tags.
+
+    Attributes:
+        X, X_test: For each sequence, its T words or its sparse features [T, D].
+        y, y_test: For each sequence, its T true tags.
+        votes: If a crowd tagged the training sequences: for each, T tags by annotator, with None
+            for a token that the annotator did not tag.
+    """
 
     X: list[Any]
     y: list[Any]
@@ -26,26 +34,37 @@ class Split(NamedTuple):
     votes: list[dict[Any, list[Any]]] | None = None
 
 
-def load_task(data: Path | None, name: str, fold: int) -> Split:
-    """One of the authors' folds, with their sparse features and numbered tags."""
+def load_task(data: Path | None, name: str, fold: int) -> TaggedSplit:
+    """One fold of a task of GPstruct's authors, with their sparse features and numbered tags.
+
+    Without `data`, the split is of 30 and 30 simulated sentences, with `fold` as the seed.
+    """
     if data is None:
         X, y, X_test, y_test, _ = simulated(30, fold)
-        rows = [word_features([[(word,) for word in each]]) for each in X + X_test]
-        codes = [np.array([*map(_TAGS.index, each)]) for each in y + y_test]
-        return Split(rows[:30], codes[:30], rows[30:], codes[30:])
+        features = [word_features([[(word,) for word in sentence]]) for sentence in X + X_test]
+        codes = [np.array([_TAGS.index(tag) for tag in tags]) for tags in y + y_test]
+        return TaggedSplit(features[:30], codes[:30], features[30:], codes[30:])
     with np.load(data / "sequences" / name / "data.npz") as file:
         parts = file["data"], file["indices"], file["indptr"]
-        matrix, ends = sparse.csr_array(parts, tuple(file["shape"])), np.cumsum(file["lengths"])
-        rows = [
-            matrix[end - length : end] for end, length in zip(ends, file["lengths"], strict=True)
-        ]
+        all_tokens = sparse.csr_array(parts, tuple(file["shape"]))
+        lengths = file["lengths"]
+        ends = np.cumsum(lengths)
+        features = [all_tokens[start:end] for start, end in zip(ends - lengths, ends, strict=True)]
         codes = np.split(file["y"].astype(int), ends[:-1])
         train, test = file["train"][fold], file["test"][fold]
-    return Split(*([each[i] for i in chosen] for chosen in (train, test) for each in (rows, codes)))
+    return TaggedSplit(
+        X=[features[i] for i in train],
+        y=[codes[i] for i in train],
+        X_test=[features[i] for i in test],
+        y_test=[codes[i] for i in test],
+    )
 
 
-def load_treebank(data: Path | None, name: str) -> Split:
-    """Words and their parts of speech: a treebank's `dev` file to train on, and its `test` file."""
+def load_treebank(data: Path | None, name: str) -> TaggedSplit:
+    """Words and their parts of speech: a treebank's `dev` file to train on, and its `test` file.
+
+    Without `data`, the sentences are simulated.
+    """
     if data is None:
         return simulated(60, 0)._replace(votes=None)
     parts = []
@@ -53,34 +72,45 @@ def load_treebank(data: Path | None, name: str) -> Split:
         corpus = read_corpus(data / "sequences" / name / f"{file}.conllu.gz")
         words = [[token[0] for token in sentence] for sentence in corpus.tokens]
         parts += [words, corpus.targets(crowd=False)]
-    return Split(*parts)
+    return TaggedSplit(*parts)
 
 
-def load_crowd(data: Path | None, name: str) -> Split:
-    """Sentences as words, with several people's tags."""
+def load_crowd_tags(data: Path | None, name: str) -> TaggedSplit:
+    """Sentences of words with their gold tags, and several people's tags of the training ones.
+
+    In votes.csv.gz, an item is a row number of tokens.csv.gz. Without `data`, all is simulated.
+    """
     if data is None:
         return simulated(60, 0)
     tokens, votes, test = (
         pd.read_csv(data / "sequences" / name / f"{file}.csv.gz", keep_default_na=False)
         for file in ("tokens", "votes", "test")
     )
-    sentences, others = tokens.groupby(["doc", "sentence"], sort=False), test.groupby("sentence")
+    sentences, test_sentences = (
+        tokens.groupby(["doc", "sentence"], sort=False),
+        test.groupby("sentence"),
+    )
     X, y, X_test, y_test = (
-        each[column].agg(list).tolist()
-        for each in (sentences, others)
+        grouped[column].agg(list).tolist()
+        for grouped in (sentences, test_sentences)
         for column in ("token", "gold")
     )
-    given: list[dict[Any, list[Any]]] = [{} for _ in X]
-    places = zip(
-        sentences.ngroup()[votes["item"]], sentences.cumcount()[votes["item"]], strict=True
-    )
-    for (i, t), annotator, tag in zip(places, votes["annotator"], votes["label"], strict=True):
-        given[i].setdefault(annotator, [None] * len(X[i]))[t] = tag
-    return Split(X, y, X_test, y_test, given)
+    crowd_tags: list[dict[Any, list[Any]]] = [{} for _ in X]
+    sentence, position = sentences.ngroup()[votes["item"]], sentences.cumcount()[votes["item"]]
+    for i, t, annotator, tag in zip(
+        sentence, position, votes["annotator"], votes["label"], strict=True
+    ):
+        tags = crowd_tags[i].setdefault(annotator, [None] * len(X[i]))
+        tags[t] = tag
+    return TaggedSplit(X, y, X_test, y_test, crowd_tags)
 
 
-def simulated(size: int, seed: int) -> Split:
-    """Made-up sentences. Four simulated annotators each miss a share of the names, whole."""
+def simulated(size: int, seed: int) -> TaggedSplit:
+    """`size` made-up sentences to train on, and as many to test on, tagged for names.
+
+    A sentence is three to six phrases, each an ordinary word, or "and" and a name. Four simulated
+    annotators tag the training sentences, and each misses a share of the names, whole.
+    """
     rng, X, y, votes = np.random.default_rng(seed), [], [], []
     for _ in range(2 * size):
         phrases = []
@@ -90,12 +120,11 @@ def simulated(size: int, seed: int) -> Split:
             phrases.append((["and", *words], ["O", *tags]) if kind else (words, tags))
         X.append([word for words, _ in phrases for word in words])
         y.append([tag for _, tags in phrases for tag in tags])
-        votes.append(
-            {
-                name: [
-                    t for _, own in phrases for t in (own, ["O"] * len(own))[rng.random() < missed]
-                ]
-                for name, missed in {"a": 0.1, "b": 0.3, "c": 0.5, "d": 0.8}.items()
-            }
-        )
-    return Split(X[:size], y[:size], X[size:], y[size:], votes[:size])
+        by_annotator: dict[str, list[str]] = {}
+        for annotator, miss_rate in _MISS_RATES.items():
+            by_annotator[annotator] = []
+            for _, tags in phrases:
+                missed = rng.random() < miss_rate
+                by_annotator[annotator] += ["O"] * len(tags) if missed else tags
+        votes.append(by_annotator)
+    return TaggedSplit(X[:size], y[:size], X[size:], y[size:], votes[:size])

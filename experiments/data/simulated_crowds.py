@@ -1,4 +1,8 @@
-"""Simulated annotators of the kinds that real projects meet."""
+"""Simulated annotators of the kinds that real projects meet.
+
+An annotator is a confusion `Table`. The first functions make the tables of each kind, given the
+number of `classes`; `CROWDS` mixes the kinds; and `simulate` draws items and a crowd's votes.
+"""
 
 from collections.abc import Callable
 
@@ -10,34 +14,34 @@ from ambigp.experiments.data.crowds import CrowdSet
 from ambigp.io.votes.memory import as_votes
 
 type Table = NDArray[np.float64]
-"""[K, K]: p(answer | true class)."""
+"""[K, K]: p(answer | true class), with a row for each true class."""
 
 _PANEL = 3  # votes an item, where the annotators are many
 
 
 def honest(classes: int, accuracy: float) -> Table:
-    """Errs towards all other classes alike."""
+    """An annotator who is right with the probability `accuracy`, and errs to all classes alike."""
     wrong = (1 - accuracy) / (classes - 1)
     return wrong + (accuracy - wrong) * np.eye(classes)
 
 
 def spammer(classes: int, habit: float) -> Table:
-    """Answers 1 with the probability `habit`, whatever the item."""
+    """An annotator who answers class 1 with the probability `habit`, whatever the item."""
     return np.asarray(np.tile(honest(classes, habit)[1], (classes, 1)))
 
 
 def biased(classes: int) -> Table:
-    """Answers 0 half of the time, and is otherwise nearly always right."""
+    """An annotator who answers class 0 half of the time, and is otherwise 95% right."""
     return (honest(classes, 0.95) + np.eye(1, classes)) / 2
 
 
 def adversary(classes: int) -> Table:
-    """Knows the class nine times in ten, and names the next one."""
+    """An annotator who knows the class nine times in ten, and names the next one."""
     return np.roll(honest(classes, 0.9), 1, axis=1)
 
 
 def never_last(classes: int) -> Table:
-    """Is nearly always right, but takes the last class for the first."""
+    """An annotator who is nearly always right, but answers the first class for the last."""
     table = honest(classes, 0.99)
     table[:, 0] += table[:, -1]
     table[:, -1] = 0
@@ -67,20 +71,38 @@ UNSETTLED = {"two camps", "all guess"}
 
 
 def competent(crowd: str, classes: int) -> NDArray[np.bool_]:
-    """Which of a crowd's annotators are right four times in five, on the classes that they use."""
+    """Whether each of a crowd's annotators [A] is competent.
+
+    A competent one uses at least two answers, and is right at least four times in five on each
+    class that they ever name.
+    """
     tables = np.array(CROWDS[crowd](classes))
-    used = tables.max(axis=1) > 0
-    right = np.einsum("akk->ak", tables)
-    return np.asarray((used.sum(axis=1) > 1) & ((right >= 0.8) | ~used).all(axis=1))
+    ever_answered = tables.max(axis=1) > 0
+    accuracy = np.einsum("akk->ak", tables)
+    return np.asarray(
+        (ever_answered.sum(axis=1) > 1) & ((accuracy >= 0.8) | ~ever_answered).all(axis=1)
+    )
 
 
 def simulate(crowd: str, size: int, classes: int, seed: int) -> CrowdSet:
-    """`size` items from overlapping clusters in five dimensions, with one of the `CROWDS`.
+    """Draw items from overlapping clusters in five dimensions, and a crowd's votes on them.
 
-    In the "long tail" an item has three votes, and the n-th annotator votes 1 / n as often as the
-    first. Elsewhere everyone votes on every item. With "rare classes", the n-th class is 1 / n² as
-    common as the first. With a "stray class", one vote names a class that no item has. Of the
-    "hard items", a third seem to be of one other class to between 20% and 70% of the annotators.
+    Everyone votes on every item, and the classes are equally common, except in these crowds:
+
+    - "long tail": an item has three votes, and the n-th annotator is picked with weight 1 / n;
+    - "rare classes": the n-th class is 1 / n² as common as the first;
+    - "stray class": one vote names a class that no item has;
+    - "hard items": a third of the items seem to be of one other class, to between 20% and 70% of
+      the annotators.
+
+    Args:
+        crowd: A key of `CROWDS`.
+        size: The number of items.
+        classes: The number of true classes.
+        seed: For all the draws.
+
+    Returns:
+        The items, with their true classes in `side["gold"]`.
     """
     rng, tables = np.random.default_rng(seed), np.array(CROWDS[crowd](classes))
     shares = np.arange(1.0, classes + 1) ** (-2 if crowd == "rare classes" else 0)
@@ -91,19 +113,25 @@ def simulate(crowd: str, size: int, classes: int, seed: int) -> CrowdSet:
     X += rng.normal(size=X.shape)
     perceived = np.broadcast_to(gold, (len(tables), size))
     if crowd == "hard items":
-        misleading = rng.uniform(0.2, 0.7, size) * (rng.random(size) < 1 / 3)
+        p_misled = rng.uniform(0.2, 0.7, size) * (rng.random(size) < 1 / 3)
         lure = (gold + rng.integers(1, classes, size)) % classes
-        perceived = np.where(rng.random(perceived.shape) < misleading, lure, gold)
+        perceived = np.where(rng.random(perceived.shape) < p_misled, lure, gold)
+    # Draw each answer by inverting the distribution function of the perceived class's row.
     cumulative = tables.cumsum(axis=2)[np.arange(len(tables))[:, None], perceived, :-1]
-    wide = np.sum(rng.random((len(tables), size, 1)) > cumulative, axis=2).T.astype(float)
+    answers = np.sum(rng.random((len(tables), size, 1)) > cumulative, axis=2).T.astype(float)
     if crowd == "long tail":
-        keenness = rng.gumbel(size=wide.shape) - np.log(np.arange(1, len(tables) + 1))
-        wide[keenness < np.sort(keenness, axis=1)[:, [-_PANEL]]] = np.nan
+        # Keeping the largest of log weights plus Gumbel noise samples without replacement.
+        keenness = rng.gumbel(size=answers.shape) - np.log(np.arange(1, len(tables) + 1))
+        answers[keenness < np.sort(keenness, axis=1)[:, [-_PANEL]]] = np.nan
     if crowd == "stray class":
-        wide[0, 0] = classes
+        answers[0, 0] = classes
     names = np.array([f"class {code:02}" for code in range(classes + 1)])
-    item, who = np.nonzero(~np.isnan(wide))
-    cast = {"item": item, "annotator": who, "label": names[wide[item, who].astype(int)]}
-    votes = as_votes(pd.DataFrame(cast), pd.RangeIndex(size))
+    item, annotator = np.nonzero(~np.isnan(answers))
+    columns = {
+        "item": item,
+        "annotator": annotator,
+        "label": names[answers[item, annotator].astype(int)],
+    }
+    votes = as_votes(pd.DataFrame(columns), pd.RangeIndex(size))
     gold = pd.Index(votes.classes).get_indexer(names[gold])
     return CrowdSet(X, votes, pd.DataFrame({"gold": gold}))

@@ -13,12 +13,12 @@ from ambigp.io.votes.alone import votes_alone
 
 
 class VoteSet(NamedTuple):
-    """Votes, and what is known of their items.
+    """Votes without features, and what is known of their items.
 
     Attributes:
-        votes: On N items.
-        gold: [N] their true classes, with -1 for none.
-        listed: The rows that have gold, in the order of the set's file.
+        votes: The votes on N items.
+        gold: [N] the items' true classes, with -1 for none.
+        listed: The positions of the items that the set's gold file lists, in that file's order.
         groups: The group of each annotator that is a language model.
     """
 
@@ -42,35 +42,46 @@ def vote_sets(data: Path | None) -> dict[str, VoteSet]:
 
 
 def judged_sets(data: Path | None) -> dict[str, VoteSet]:
-    """The sets in `data/judges` that have gold, with the people's votes and the models'."""
+    """The sets in `data/judges` that have gold labels, by name; none without a folder.
+
+    Each has the votes of people and of language models. The models form one group, "models".
+    """
     sets = {}
-    for gold in sorted(data.glob("judges/*/gold.csv")) if data else ():
-        people, models = (_read(gold.with_name(name)) for name in ("people.csv", "models.csv"))
+    for gold_file in sorted(data.glob("judges/*/gold.csv")) if data else ():
+        people, models = (_read(gold_file.with_name(name)) for name in ("people.csv", "models.csv"))
         groups = dict.fromkeys(models["annotator"], "models")
-        together = _with_gold(pd.concat([people, models]), gold.parent)
-        sets[gold.parent.name] = together._replace(groups=groups)
+        together = _with_gold(pd.concat([people, models]), gold_file.parent)
+        sets[gold_file.parent.name] = together._replace(groups=groups)
     return sets
 
 
 def many_votes(num_votes: int, num_classes: int, seed: int) -> pd.DataFrame:
-    """Simulated votes, five to an item, by annotators of mixed skill who cast about 200 each."""
+    """A long table (item, annotator, label) of simulated votes, for timing.
+
+    An item has five votes, and an annotator casts about 200. Each annotator knows the class with a
+    probability drawn from Beta(4, 2), and otherwise guesses uniformly.
+    """
     rng = np.random.default_rng(seed)
-    item, num_annotators = np.arange(num_votes) // 5, max(num_votes // 200, 5)
-    first = rng.integers(num_annotators, size=item[-1] + 1)
-    annotator = (first[item] + np.arange(num_votes) % 5) % num_annotators
+    item = np.arange(num_votes) // 5
+    num_items, num_annotators = item[-1] + 1, max(num_votes // 200, 5)
+    first_annotator = rng.integers(num_annotators, size=num_items)
+    annotator = (first_annotator[item] + np.arange(num_votes) % 5) % num_annotators
     knows = rng.random(num_votes) < rng.beta(4, 2, num_annotators)[annotator]
-    truth = rng.integers(num_classes, size=item[-1] + 1)
+    truth = rng.integers(num_classes, size=num_items)
     label = np.where(knows, truth[item], rng.integers(num_classes, size=num_votes))
     return pd.DataFrame({"item": item, "annotator": annotator, "label": label})
 
 
 def _read(path: Path) -> pd.DataFrame:
+    """A CSV file with every cell as text, so that a label such as "NA" stays a label."""
     return pd.read_csv(path, dtype=str, keep_default_na=False)
 
 
 def _with_gold(table: pd.DataFrame, folder: Path) -> VoteSet:
+    """A long `table` of votes, with the labels that `folder`/gold.csv has for its items."""
     votes, trusted = votes_alone(table), _read(folder / "gold.csv")
     rows = pd.Index(votes.items).get_indexer(trusted["item"])
+    has_votes = rows >= 0
     gold = np.full(len(votes.items), -1)
-    gold[rows[rows >= 0]] = pd.Index(votes.classes).get_indexer(trusted.iloc[rows >= 0, 1])
-    return VoteSet(votes, gold, rows[rows >= 0])
+    gold[rows[has_votes]] = pd.Index(votes.classes).get_indexer(trusted.iloc[has_votes, 1])
+    return VoteSet(votes, gold, rows[has_votes])

@@ -26,16 +26,18 @@ from ambigp.models.annotators.priors import CrowdPrior
 _SCORES = ["accuracy", "log_loss", "gap"]
 _FEWEST_ITEMS = 100  # of the larger sets; the others are quizzes
 _FEWEST_VOTES = 20  # of an annotator, for their share of right votes to say much
-_JUDGES_GOLD = 50
+_JUDGES_GOLD = 50  # the gold labels that a set with language models' votes may be given
 
 
 @dataclass(frozen=True)
 class Settings:
-    """Each set with each number of random `gold` labels, `repeats` times, and under each prior.
+    """Each set is aggregated without gold labels, with some, and under each prior of a grid.
 
-    The priors take every combination of `accuracy`, `variation`, `ambiguous` (the expected share of
-    such items) and `slip_rate`. `sizes` are the numbers of simulated votes that are timed, on each
-    number of `classes`.
+    Attributes:
+        gold: The numbers of random gold labels that each larger set is given, `repeats` times.
+        accuracy, variation, slip_rate: The grid's values of these fields of `CrowdPrior`.
+        ambiguous: The grid's values of the expected share of ambiguous items.
+        sizes, classes: The numbers of simulated votes and of classes; each pair is timed.
     """
 
     gold: tuple[int, ...] = (50, 100)
@@ -53,26 +55,30 @@ QUICK = Settings((50,), 1, (0.9, 0.97), (0.55,), (0.5,), (0.2,), (10_000,), (2,)
 
 
 def plan(settings: Settings, data: Path | None) -> list[Run]:
+    """The runs of five parts: "methods", "priors", "gold", "judges" and "speed"."""
     priors = [
         CrowdPrior(
-            accuracy, variation, ambiguity=(1 - rate, 0.6 * rate, 0.4 * rate), slip_rate=slip
+            accuracy,
+            variation,
+            ambiguity=(1 - ambiguous, 0.6 * ambiguous, 0.4 * ambiguous),
+            slip_rate=slip,
         )
-        for accuracy, variation, rate, slip in itertools.product(
+        for accuracy, variation, ambiguous, slip in itertools.product(
             settings.accuracy, settings.variation, settings.ambiguous, settings.slip_rate
         )
     ]
     runs, seeds = [], range(settings.seed, settings.seed + settings.repeats)
-    for name, votes in vote_sets(data).items():
-        larger = len(votes.gold) >= _FEWEST_ITEMS
-        labels = {"set": name, "kind": "larger" if larger else "quiz"}
-        runs.append(Run(labels | {"part": "methods"}, _methods, (votes,)))
-        runs.append(Run(labels | {"part": "priors"}, _under_priors, (votes, priors)))
-        for num_gold, seed in itertools.product(settings.gold if larger else (), seeds):
-            given = np.random.default_rng(seed).permutation(votes.listed)[:num_gold]
+    for name, vote_set in vote_sets(data).items():
+        is_larger = len(vote_set.gold) >= _FEWEST_ITEMS
+        labels = {"set": name, "kind": "larger" if is_larger else "quiz"}
+        runs.append(Run(labels | {"part": "methods"}, _methods, (vote_set,)))
+        runs.append(Run(labels | {"part": "priors"}, _under_priors, (vote_set, priors)))
+        for num_gold, seed in itertools.product(settings.gold if is_larger else (), seeds):
+            revealed = np.random.default_rng(seed).permutation(vote_set.listed)[:num_gold]
             gold_labels = labels | {"part": "gold", "gold": num_gold, "seed": seed}
-            runs.append(Run(gold_labels, _with_gold, (votes, given)))
-    for name, votes in judged_sets(data).items():
-        runs.append(Run({"set": name, "part": "judges"}, _judges, (votes,)))
+            runs.append(Run(gold_labels, _with_gold, (vote_set, revealed)))
+    for name, vote_set in judged_sets(data).items():
+        runs.append(Run({"set": name, "part": "judges"}, _judges, (vote_set,)))
     for size, classes in itertools.product(settings.sizes, settings.classes):
         timing = _timed, (size, classes, settings.seed)
         runs.append(Run({"part": "speed", "votes": size, "classes": classes}, isolated, timing))
@@ -80,7 +86,10 @@ def plan(settings: Settings, data: Path | None) -> list[Run]:
 
 
 def report(results: Results) -> Report:
-    """`gap` is the mean stated probability less the accuracy; its mean is over absolute values."""
+    """Scores by set (sets.csv), their means by kind of set, and the judges' and speed's rows.
+
+    `gap` is the mean stated probability minus the accuracy. Its means are of absolute values.
+    """
     parts = {part: rows.dropna(axis=1, how="all") for part, rows in results.table.groupby("part")}
     by_set = pd.concat([parts["methods"], _left_out(parts["priors"])])
     if "gold" in parts:
@@ -90,26 +99,31 @@ def report(results: Results) -> Report:
         by_set = pd.concat([by_set, means.assign(method=method)])
     columns = [*_SCORES, "annotators_held", "busy_annotators_held", "shares_held"]
     summary = by_set.assign(gap=by_set["gap"].abs()).groupby(["kind", "method"], sort=False)
-    tables: Report = {
+    files: Report = {
         "summary.csv": summary[columns].mean(),
         "sets.csv": by_set.set_index(["set", "method"]).sort_index()[[*columns, "prior"]],
     }
     for part in parts.keys() & {"judges", "speed"}:
-        tables[f"{part}.csv"] = parts[part].drop(columns="part").reset_index(drop=True)
-    return tables
+        files[f"{part}.csv"] = parts[part].drop(columns="part").reset_index(drop=True)
+    return files
 
 
-def _left_out(priors: pd.DataFrame) -> pd.DataFrame:
-    """Each set's row under the prior that the others chose. Names such as CF and CF_amt are kin."""
-    family = priors["set"].where(priors["kind"] == "quiz", priors["set"].str.split("_").str[0])
+def _left_out(table: pd.DataFrame) -> pd.DataFrame:
+    """Each set's row under the prior with the least mean log-loss on the other families of sets.
+
+    Larger sets whose names agree up to the first "_", such as CF and CF_amt, are one family. Each
+    quiz is a family of its own.
+    """
+    family = table["set"].where(table["kind"] == "quiz", table["set"].str.split("_").str[0])
     chosen = []
     for name in family.unique():
-        best = priors[family != name].groupby("prior")["log_loss"].mean().idxmin()
-        chosen.append(priors[(family == name) & (priors["prior"] == best)])
+        best = table[family != name].groupby("prior")["log_loss"].mean().idxmin()
+        chosen.append(table[(family == name) & (table["prior"] == best)])
     return pd.concat(chosen).assign(method="ambigp, left out")
 
 
 def _methods(data: VoteSet) -> Outcome:
+    """Score the majority, with ties shared, and Dawid-Skene, MACE and `aggregate`."""
     counts = data.votes.counts()
     leaders = counts == counts.max(axis=1, keepdims=True)
     majority = _scores(leaders / leaders.sum(axis=1, keepdims=True), data.gold)
@@ -118,12 +132,13 @@ def _methods(data: VoteSet) -> Outcome:
             {"method": "majority", "accuracy": majority["accuracy"]},
             {"method": "Dawid-Skene"} | _scores(baselines.dawid_skene(data.votes), data.gold),
             {"method": "MACE"} | _scores(baselines.mace(data.votes), data.gold),
-            {"method": "ambigp"} | _aggregated(data, data.listed[:0]),
+            {"method": "ambigp"} | _aggregated(data, revealed=data.listed[:0]),
         ]
     )
 
 
 def _under_priors(data: VoteSet, priors: list[CrowdPrior]) -> Outcome:
+    """Score the model of annotators under each of the `priors`, given no gold labels."""
     ballots, rows = Ballots(data.votes.item, data.votes.annotator, data.votes.label), []
     for prior in priors:
         truth = CrowdPosterior.fitted(ag.Annotators(prior=prior), ballots).truth(ballots)
@@ -132,64 +147,91 @@ def _under_priors(data: VoteSet, priors: list[CrowdPrior]) -> Outcome:
     return Outcome(rows)
 
 
-def _with_gold(data: VoteSet, given: NDArray[np.intp]) -> Outcome:
-    return Outcome([_aggregated(data, given)])
+def _with_gold(data: VoteSet, revealed: NDArray[np.intp]) -> Outcome:
+    """Score `aggregate` on the other items, given the gold labels of the rows `revealed`."""
+    return Outcome([_aggregated(data, revealed)])
 
 
 def _judges(data: VoteSet) -> Outcome:
-    """The first gold labels are given or not, and the others are scored either way."""
-    first = data.listed[:_JUDGES_GOLD]
-    rows = [
-        {"grouped": grouped, "gold": len(given), "ordered": ordered}
-        | _aggregated(data if grouped else data._replace(groups=None), given, first, ordered)
-        for ordered in (False, True)[: 1 + data.votes.classes[0].isdigit()]
-        for grouped, given in ((False, first[:0]), (True, first[:0]), (True, first))
-    ]
-    return Outcome([{name: row[name] for name in list(row)[:6]} for row in rows])
+    """Score `aggregate` on people's and language models' votes, under three conditions.
+
+    The models count as independent; or as one group; or as one group, with the first gold labels
+    given. Those first items are never scored, so all conditions are scored on the same ones. If
+    the classes are numbers, each condition is also run with them as ordered ratings.
+    """
+    first, none = data.listed[:_JUDGES_GOLD], data.listed[:0]
+    orderings = (False, True) if data.votes.classes[0].isdigit() else (False,)
+    rows = []
+    for ordered in orderings:
+        for grouped, revealed in ((False, none), (True, none), (True, first)):
+            vote_set = data if grouped else data._replace(groups=None)
+            scores = _aggregated(vote_set, revealed, unscored=first, ordered=ordered)
+            condition: Row = {"grouped": grouped, "gold": len(revealed), "ordered": ordered}
+            rows.append(condition | {name: scores[name] for name in _SCORES})
+    return Outcome(rows)
 
 
 def _aggregated(
     data: VoteSet,
-    given: NDArray[np.intp],
+    revealed: NDArray[np.intp],
     unscored: NDArray[np.intp] | None = None,
     ordered: bool = False,
 ) -> Row:
-    """The scores of `aggregate`, with gold at the rows `given`, on all rows but the `unscored`.
+    """The `_scores` of `aggregate`, and how often its intervals hold the figures that gold gives.
 
-    Those are by default the given ones. An interval holds if it has the figure that gold gives.
+    `annotators_held` is the share of the annotators whose interval holds their accuracy against
+    gold, and `busy_annotators_held` that among those with many votes on items with gold.
+    `shares_held` is the share of the classes whose interval holds their share of the gold labels.
+
+    Args:
+        data: The votes and the gold labels.
+        revealed: The rows whose gold labels `aggregate` is given.
+        unscored: The rows that `_scores` leaves out; by default the revealed ones.
+        ordered: Whether the classes are ratings.
     """
     votes, gold = data.votes, data.gold
-    trusted = pd.Series(votes.classes[gold[given]], votes.items[given]) if len(given) else None
+    trusted = (
+        pd.Series(votes.classes[gold[revealed]], votes.items[revealed]) if len(revealed) else None
+    )
     audit = ag.aggregate(votes, trusted, data.groups, ordered, progress=False)
     scored = gold.copy()
-    scored[given if unscored is None else unscored] = -1
+    scored[revealed if unscored is None else unscored] = -1
 
-    known = gold[votes.item] >= 0
-    num_votes = np.bincount(votes.annotator, known)
+    on_gold = gold[votes.item] >= 0
+    num_votes = np.bincount(votes.annotator, on_gold)
     accuracy = np.bincount(votes.annotator, gold[votes.item] == votes.label) / num_votes.clip(1)
-    people = audit.annotators.loc[votes.annotators]
-    held = ((people["lower"] <= accuracy) & (accuracy <= people["upper"])).to_numpy()
+    annotators = audit.annotators.loc[votes.annotators]
+    is_held = ((annotators["lower"] <= accuracy) & (accuracy <= annotators["upper"])).to_numpy()
     shares = np.bincount(gold[gold >= 0], minlength=len(votes.classes)) / np.sum(gold >= 0)
     classes = audit.classes.loc[votes.classes]
     return _scores(audit.probabilities[votes.classes].to_numpy(), scored) | {
-        "annotators_held": held[num_votes > 0].mean(),
-        "busy_annotators_held": held[num_votes >= _FEWEST_VOTES].mean(),
+        "annotators_held": is_held[num_votes > 0].mean(),
+        "busy_annotators_held": is_held[num_votes >= _FEWEST_VOTES].mean(),
         "shares_held": ((classes["lower"] <= shares) & (shares <= classes["upper"])).mean(),
     }
 
 
 def _scores(probabilities: NDArray[np.float64], gold: NDArray[np.intp]) -> Row:
-    """Accuracy in %, with ties shared; log-loss; and the gap in points, on the items with gold."""
+    """Scores of `probabilities` [N, K] on the items whose `gold` [N] is not -1.
+
+    Accuracy is in per cent, with a tie shared among its classes. `gap` is the mean probability of
+    the likeliest class minus the accuracy, in points.
+    """
     probabilities, gold = probabilities[gold >= 0], gold[gold >= 0]
-    rows, best = np.arange(len(gold)), probabilities == probabilities.max(axis=1, keepdims=True)
-    accuracy = 100 * np.mean(best[rows, gold] / best.sum(axis=1))
+    rows, is_likeliest = (
+        np.arange(len(gold)),
+        probabilities == probabilities.max(axis=1, keepdims=True),
+    )
+    accuracy = 100 * np.mean(is_likeliest[rows, gold] / is_likeliest.sum(axis=1))
     log_loss = -np.log(np.maximum(probabilities[rows, gold], 1e-15)).mean()
     gap = 100 * probabilities.max(axis=1).mean() - accuracy
     return {"accuracy": accuracy, "log_loss": log_loss, "gap": gap}
 
 
 def _timed(num_votes: int, num_classes: int, seed: int) -> list[Row]:
-    votes, aggregate = many_votes(num_votes, num_classes, seed), ag.aggregate
+    """The CPU time of `aggregate` on simulated votes."""
+    votes = many_votes(num_votes, num_classes, seed)
+    aggregate = ag.aggregate  # `ag` imports it at first use, which is not to be timed
     started = time.process_time()
     aggregate(votes, progress=False)
     return [{"cpu_seconds": time.process_time() - started}]

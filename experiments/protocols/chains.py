@@ -1,4 +1,12 @@
-"""GPstruct on sequences: beside CRFsuite, from a crowd's tags, and under each way of fitting it."""
+"""GPstruct on sequences: beside CRFsuite, from a crowd's tags, and under each way of fitting it.
+
+There are four parts:
+
+- "tasks": `Tagger` and CRFsuite on the tasks of GPstruct's authors, with their features and folds;
+- "treebank": the same two on parts of speech, from the words;
+- "crowd": `Tagger` on several people's tags, and CRFsuite on their majority or Dawid-Skene's tags;
+- "calibration": one model fitted variationally, by MCMC, and by its pseudo-likelihood.
+"""
 
 import resource
 import tempfile
@@ -10,6 +18,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 import ambigp as ag
 from ambigp.diagnostics import write_report
@@ -18,14 +28,14 @@ from ambigp.estimators.tag.scores import coded, token_scores
 from ambigp.estimators.tag.spans import spans
 from ambigp.experiments.baselines import crfsuite
 from ambigp.experiments.baselines.aggregation import dawid_skene
-from ambigp.experiments.data.sequences import Split, load_crowd, load_task, load_treebank
+from ambigp.experiments.data.sequences import TaggedSplit, load_crowd_tags, load_task, load_treebank
 from ambigp.experiments.runner import Report, require_known
 from ambigp.experiments.runs import Outcome, Results, Run
 from ambigp.experiments.tables import means, with_gaps
 
 _WORDS_PENALTY = 0.1  # CRFsuite's on the features of words, where it is fitted once
 _BLOCKS = 50  # of neighbouring sentences, since those of one document are alike
-_SURE = 0.99
+_SURE = 0.99  # a token's consensus counts as sure above this probability
 
 
 @dataclass(frozen=True)
@@ -36,9 +46,10 @@ class Settings:
         tasks, folds: The authors' tasks, and how many of their folds to run.
         treebank: Sentences with parts of speech. They are also learned as one long document.
         crowd: Sentences with several people's tags.
-        encoder: A pretrained model for one more tagger of those, or "" for none.
+        encoder: A pretrained model for one more tagger of the crowd's sentences, or "" for none.
         calibration: The task on whose first fold the ways of fitting are compared.
-        draws: For each of `chains`, after half as many for warm-up.
+        samplers: The samplers of `MCMC` in that comparison.
+        draws: MCMC's draws in each of `chains`, after half as many for warm-up.
     """
 
     parts: tuple[str, ...] = ("tasks", "treebank", "crowd", "calibration")
@@ -65,6 +76,7 @@ QUICK = Settings(
 
 
 def plan(settings: Settings, data: Path | None) -> list[Run]:
+    """The runs of the chosen parts. Without `data`, the sentences are simulated."""
     require_known("parts", settings.parts, Settings.parts)
     require_known("samplers", settings.samplers, Settings.samplers)
     if settings.folds > Settings.folds:
@@ -79,11 +91,13 @@ def plan(settings: Settings, data: Path | None) -> list[Run]:
     if "treebank" in settings.parts:
         split = load_treebank(data, settings.treebank)
         document = split._replace(X=[[*chain(*split.X)]], y=[[*chain(*split.y)]])
-        for name, given in {"Tagger": split, "Tagger, one document": document}.items():
-            runs.append(Run({"part": "treebank", "method": name}, _tagger, (given, settings.seed)))
+        for name, sequences in {"Tagger": split, "Tagger, one document": document}.items():
+            runs.append(
+                Run({"part": "treebank", "method": name}, _tagger, (sequences, settings.seed))
+            )
         runs.append(Run({"part": "treebank", "method": "CRFsuite"}, _crfsuite_once, (split,)))
     if "crowd" in settings.parts:
-        split = load_crowd(data, settings.crowd)
+        split = load_crowd_tags(data, settings.crowd)
         for name in ("Majority", "Dawid-Skene"):
             runs.append(Run({"part": "crowd", "method": name}, _aggregated, (split, name)))
         for encoder in dict.fromkeys(["", settings.encoder]):
@@ -96,112 +110,147 @@ def plan(settings: Settings, data: Path | None) -> list[Run]:
 
 
 def report(results: Results) -> Report:
-    found: Report = {}
+    """A table for each part, and the calibration's page. The part "tasks" gives summary.csv.
+
+    There, `<score>_gap` is a method's score minus CRFsuite's on the same fold.
+    """
+    files: Report = {}
     for part, rows in results.table.groupby("part", sort=False):
         if part == "tasks":
             gaps = with_gaps(rows, "CRFsuite", ["task", "fold"], ["error", "log_loss"])
             scores = ["error", "error_gap", "log_loss", "log_loss_gap", "cpu_seconds"]
-            found["summary.csv"] = means(gaps, ["task", "method"], scores)
+            files["summary.csv"] = means(gaps, ["task", "method"], scores)
         else:
             table = rows.set_index("method").drop(columns="part").dropna(axis=1, how="all")
-            found[f"{part}.csv"] = _f1_table(results).join(table) if part == "crowd" else table
+            files[f"{part}.csv"] = _f1_table(results).join(table) if part == "crowd" else table
     for _, arrays in results.arrays:
         if "page" in arrays:
-            found["report.html"] = arrays["page"].tobytes()
-    return found
+            files["report.html"] = arrays["page"].tobytes()
+    return files
 
 
 def _f1_table(results: Results) -> pd.DataFrame:
-    """Each method's span F1, and its lead over the row above, with a jackknife's standard error."""
-    counts = {labels["method"]: own for labels, own in results.arrays if labels["part"] == "crowd"}
+    """Each method's span F1 on the crowd's sentences (`consensus_f1`) and on new ones (`test_f1`).
+
+    `_gap` is a method's lead over the one in the row above. Its standard error is the jackknife's,
+    which leaves out each of `_BLOCKS` blocks of neighbouring sentences in turn.
+    """
+    by_method = {
+        labels["method"]: arrays for labels, arrays in results.arrays if labels["part"] == "crowd"
+    }
     columns = {}
     for name in ("consensus", "test"):
-        each = np.stack([own[name] for own in counts.values()], axis=1)
-        blocks = np.array([block.sum(axis=0) for block in np.array_split(each, _BLOCKS)])
-        whole, left_out = (_f1(blocks.sum(axis=0) - some) for some in (0, blocks))
-        error = np.sqrt((_BLOCKS - 1) * np.diff(left_out, axis=1, prepend=np.nan).var(axis=0))
-        columns[f"{name}_f1"] = whole
-        columns |= {f"{name}_gap": np.diff(whole, prepend=np.nan), f"{name}_gap_se": error}
-    return pd.DataFrame(columns, pd.Index(list(counts), name="method"))
+        # The counts are [sentences, methods, 2], and then [blocks, methods, 2].
+        counts = np.stack([arrays[name] for arrays in by_method.values()], axis=1)
+        blocks = np.array([block.sum(axis=0) for block in np.array_split(counts, _BLOCKS)])
+        total = blocks.sum(axis=0)
+        f1, f1_without_block = _f1(total), _f1(total - blocks)
+        gaps_without_block = np.diff(f1_without_block, axis=1, prepend=np.nan)
+        columns[f"{name}_f1"] = f1
+        columns[f"{name}_gap"] = np.diff(f1, prepend=np.nan)
+        columns[f"{name}_gap_se"] = np.sqrt((_BLOCKS - 1) * gaps_without_block.var(axis=0))
+    return pd.DataFrame(columns, pd.Index(list(by_method), name="method"))
 
 
-def _tagger(split: Split, seed: int) -> Outcome:
+def _tagger(split: TaggedSplit, seed: int) -> Outcome:
+    """Fit the default `Tagger` to the true tags, and score it on the test sequences."""
     started = time.process_time()
     tagger = ag.Tagger(random_state=seed, progress=False).fit(split.X, split.y)
     row = _scored(split, tagger.predict_proba(split.X_test), tagger.classes_, started)
     return Outcome([row | {"temperature": tagger.temperature_}])
 
 
-def _crfsuite(split: Split) -> Outcome:
+def _crfsuite(split: TaggedSplit) -> Outcome:
+    """Fit CRFsuite to a task's own features, with a cross-validated penalty, and score it."""
     started, classes = time.process_time(), np.unique(np.concatenate(split.y))
     penalty = crfsuite.cross_validated(split.X, split.y)
-    found = crfsuite.predicted(split.X, split.y, split.X_test, classes.tolist(), penalty)[1]
-    return Outcome([_scored(split, found, classes, started) | {"penalty": penalty}])
+    probabilities = crfsuite.predicted(split.X, split.y, split.X_test, classes.tolist(), penalty)[1]
+    return Outcome([_scored(split, probabilities, classes, started) | {"penalty": penalty}])
 
 
-def _crfsuite_once(split: Split) -> Outcome:
-    """One fit to sentences of words, with the tagger's own features."""
+def _crfsuite_once(split: TaggedSplit) -> Outcome:
+    """Fit CRFsuite to the tagger's features of words, with a fixed penalty, and score it."""
     started, classes = time.process_time(), np.unique(np.concatenate(split.y))
-    X, new = _word_rows(split.X), _word_rows(split.X_test)
-    probabilities = crfsuite.predicted(X, split.y, new, classes.tolist(), _WORDS_PENALTY)[1]
+    X, X_test = _word_rows(split.X), _word_rows(split.X_test)
+    probabilities = crfsuite.predicted(X, split.y, X_test, classes.tolist(), _WORDS_PENALTY)[1]
     return Outcome([_scored(split, probabilities, classes, started)])
 
 
-def _word_rows(sentences: list[Any]) -> list[Any]:
+def _word_rows(sentences: list[list[str]]) -> list[csr_array]:
     """The tagger's built-in features [T, D] of each list of words."""
     return TokenFeatures("words", 1)(Sequences.checked(sentences), None)
 
 
-def _scored(split: Split, found: list[Any], classes: Any, started: float) -> dict[str, float]:
-    best = [classes[each.argmax(axis=1)] for each in found]
-    scores = token_scores(split.y_test, best, found, classes)
+def _scored(
+    split: TaggedSplit, marginals: list[NDArray[Any]], classes: NDArray[Any], started: float
+) -> dict[str, float]:
+    """The test tokens' error in per cent and log-loss, and the CPU seconds since `started`.
+
+    `marginals` has each test sequence's probabilities [T, K] of the `classes`.
+    """
+    likeliest = [classes[marginal.argmax(axis=1)] for marginal in marginals]
+    scores = token_scores(split.y_test, likeliest, marginals, classes)
     row = {"error": 100 * (1 - scores["accuracy"]), "log_loss": scores["log_loss"]}
     return row | {"cpu_seconds": time.process_time() - started}
 
 
-def _aggregated(split: Split, name: str) -> Outcome:
-    """Each token's votes by themselves, and then CRFsuite on the tagger's own features."""
+def _aggregated(split: TaggedSplit, name: str) -> Outcome:
+    """Merge each token's votes by "Majority" or "Dawid-Skene", and train CRFsuite on the result.
+
+    A token without votes gets the tag "O", and equal probabilities. CRFsuite has the tagger's own
+    features.
+    """
     assert split.votes is not None
     starts = np.cumsum([0, *map(len, split.X)])
-    cast = [
+    # Every token is an item, numbered through all the sentences.
+    votes = [
         (start + t, annotator, tag)
-        for start, own in zip(starts, split.votes, strict=False)
-        for annotator, tags in own.items()
+        for start, by_annotator in zip(starts, split.votes, strict=False)
+        for annotator, tags in by_annotator.items()
         for t, tag in enumerate(tags)
         if tag is not None
     ]
-    item, who, said = map(np.array, zip(*cast, strict=True))
-    (people, who), (classes, said) = (np.unique(x, return_inverse=True) for x in (who, said))
+    item, who, label = map(np.array, zip(*votes, strict=True))
+    people, who = np.unique(who, return_inverse=True)
+    classes, label = np.unique(label, return_inverse=True)
     weights = np.zeros((starts[-1], len(classes)))
-    np.add.at(weights, (item, said), 1)
+    np.add.at(weights, (item, label), 1)
     unvoted = weights.sum(axis=1) == 0
     if name == "Dawid-Skene":
-        weights = dawid_skene(ag.Votes(item, who, said, classes, people, np.arange(starts[-1])))
+        weights = dawid_skene(ag.Votes(item, who, label, classes, people, np.arange(starts[-1])))
     consensus = np.split(np.where(unvoted, "O", classes[weights.argmax(axis=1)]), starts[1:-1])
-    X, new = _word_rows(split.X), _word_rows(split.X_test)
-    paths = crfsuite.predicted(X, consensus, new, classes.tolist(), _WORDS_PENALTY)[0]
+    X, X_test = _word_rows(split.X), _word_rows(split.X_test)
+    paths = crfsuite.predicted(X, consensus, X_test, classes.tolist(), _WORDS_PENALTY)[0]
     weights[unvoted] = 1
     row = _sureness(split.y, weights / weights.sum(axis=1, keepdims=True), classes)
     return Outcome([row], _span_counts(split, consensus, paths))
 
 
-def _crowd_tagger(split: Split, encoder: str, seed: int) -> Outcome:
+def _crowd_tagger(split: TaggedSplit, encoder: str, seed: int) -> Outcome:
+    """Fit a `Tagger` to the crowd's tags, and score its consensus and its predictions.
+
+    `peak_gib` is the peak of the whole process so far, which may have done other runs.
+    """
     assert split.votes is not None
     started = time.process_time()
     tagger = ag.Tagger(encoder=ag.TextEncoder(encoder) if encoder else None, random_state=seed)
     tagger.fit(split.X, split.votes)
     row = {"cpu_seconds": time.process_time() - started}
     row["peak_gib"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    found = tagger.consensus(split.X, split.votes)
-    row |= _sureness(split.y, np.concatenate(found), tagger.classes_)
-    return Outcome([row], _span_counts(split, tagger.decode(found), tagger.predict(split.X_test)))
+    consensus = tagger.consensus(split.X, split.votes)
+    row |= _sureness(split.y, np.concatenate(consensus), tagger.classes_)
+    return Outcome(
+        [row], _span_counts(split, tagger.decode(consensus), tagger.predict(split.X_test))
+    )
 
 
-def _sureness(truth: list[Any], probabilities: Any, classes: Any) -> dict[str, float]:
-    """How sure a consensus [n, K] is, in per cent.
+def _sureness(
+    truth: list[Any], probabilities: NDArray[Any], classes: NDArray[Any]
+) -> dict[str, float]:
+    """How sure and how right a consensus's `probabilities` [tokens, K] are, in per cent.
 
     `sure` is the share of tokens above `_SURE`, and `sure_but_wrong` the wrong among those. The
-    `calibration_gap` is the mean stated probability less the accuracy.
+    `calibration_gap` is the mean stated probability minus the accuracy.
     """
     stated, wrong = probabilities.max(axis=1), probabilities.argmax(axis=1) != coded(truth, classes)
     is_sure = stated > _SURE
@@ -212,27 +261,35 @@ def _sureness(truth: list[Any], probabilities: Any, classes: Any) -> dict[str, f
     }
 
 
-def _span_counts(split: Split, consensus: list[Any], predicted: list[Any]) -> dict[str, Any]:
-    """For each sentence, its right spans, and its true and claimed ones together: [N, 2]."""
+def _span_counts(
+    split: TaggedSplit, consensus: list[Any], predicted: list[Any]
+) -> dict[str, NDArray[np.int64]]:
+    """The counts [sentences, 2] behind the span F1 of the `consensus` and of the `predicted` tags.
 
-    def counted(truth: list[Any], found: list[Any]) -> Any:
-        pairs = ((set(spans(a)), set(spans(b))) for a, b in zip(truth, found, strict=True))
+    The first is a sentence's right spans, and the second its true and its claimed spans together.
+    """
+
+    def counted(truth: list[Any], claimed: list[Any]) -> NDArray[np.int64]:
+        pairs = ((set(spans(a)), set(spans(b))) for a, b in zip(truth, claimed, strict=True))
         return np.array([(len(a & b), len(a) + len(b)) for a, b in pairs])
 
     return {"consensus": counted(split.y, consensus), "test": counted(split.y_test, predicted)}
 
 
-def _f1(counts: Any) -> Any:
+def _f1(counts: NDArray[np.int64]) -> NDArray[np.float64]:
+    """F1 in per cent, 2 · right / (true + claimed), from sums of `_span_counts` [..., 2]."""
     return 200 * counts[..., 0] / counts[..., 1]
 
 
-def _calibration(split: Split, settings: Settings) -> Outcome:
-    """All the fits have the prior that the tagger chose."""
+def _calibration(split: TaggedSplit, settings: Settings) -> Outcome:
+    """Compare the ways of fitting one model, all with the prior that the tagger chose."""
     tagger = ag.Tagger(random_state=settings.seed).fit(split.X, split.y)
     exact, draws = tagger.fit_.model, settings.draws
     assert isinstance(exact, ag.GPStruct)
     pseudo = exact.replace(likelihood="pseudo", pixels=10**6)
-    variants: dict[str, tuple[Any, Any]] = {"pseudo-likelihood, variational": (pseudo, None)}
+    variants: dict[str, tuple[ag.GPStruct, ag.MCMC | None]] = {
+        "pseudo-likelihood, variational": (pseudo, None)
+    }
     for name in settings.samplers:
         method = ag.MCMC(
             name,  # type: ignore[arg-type]
@@ -243,9 +300,9 @@ def _calibration(split: Split, settings: Settings) -> Outcome:
         variants[f"exact, {method.name}"] = exact, method
     fits: dict[str, Any] = {"Tagger": tagger, "exact, variational": tagger.fit_}
     cpu_seconds = {}
-    for name, (model, chosen) in variants.items():
+    for name, (model, fit_method) in variants.items():
         started = time.process_time()
-        fits[name] = ag.fit(model, split.X, y=split.y, method=chosen, seed=settings.seed)
+        fits[name] = ag.fit(model, split.X, y=split.y, method=fit_method, seed=settings.seed)
         cpu_seconds[name] = time.process_time() - started
     with tempfile.TemporaryDirectory() as folder:
         path, title = Path(folder, "report.html"), "Ways of fitting GPstruct to sequences"

@@ -9,18 +9,22 @@ from ambigp.experiments.protocols.images.methods import Effort
 from ambigp.experiments.runner import Report, require_known
 from ambigp.experiments.runs import Results, Run
 
-_RICH = "CRF LBMO, built-in features"
-_METHODS = ("independent", "CRF PL", "CRF LBMO", "GPstruct, paper", _RICH, "default")
+_LBMO_BUILT_IN = "CRF LBMO, built-in features"
+_METHODS = ("independent", "CRF PL", "CRF LBMO", "GPstruct, paper", _LBMO_BUILT_IN, "default")
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The paper's four methods see a pixel's own value; the last two, `Segmenter`'s features.
+    """Binarised images get noise, and each method restores their pixels' labels.
+
+    The paper's four methods see only a pixel's own value. The last two see `Segmenter`'s features.
 
     Attributes:
         images: A folder of images/.
+        sigmas: The levels of noise, as for `data.images.noisy`; a lower one is more noise.
         train, test: The numbers of images.
-        pixels_per_image: For each of the paper's `learners`.
+        learners: The number of weak learners in the paper's GPstruct.
+        pixels_per_image: The pixels that each learner trains on, for each training image.
         steps, small: As for `Effort`.
     """
 
@@ -42,9 +46,10 @@ QUICK = Settings(
 
 
 def plan(settings: Settings, data: Path | None) -> list[Run]:
+    """A run for each level of noise and method. Without `data`, the images are simulated."""
     require_known("methods", settings.methods, _METHODS)
     pixels = settings.pixels_per_image * settings.train
-    plain = Effort(
+    papers_effort = Effort(
         "given",
         ("potts",),
         settings.learners,
@@ -59,17 +64,22 @@ def plan(settings: Settings, data: Path | None) -> list[Run]:
         test = slice(settings.train, settings.train + settings.test)
         split = Split(whole.take(slice(settings.train)), whole.take(test))
         for method in settings.methods:
-            name, effort = method, plain
-            if method == _RICH:
-                name, effort = "CRF LBMO", plain._replace(features="built-in")
+            name, effort = method, papers_effort
+            if method == _LBMO_BUILT_IN:
+                name, effort = "CRF LBMO", papers_effort._replace(features="built-in")
             labels = {"images": settings.images if data else "simulated", "sigma": sigma}
             runs.append(Run(labels | {"method": method}, scores.score, (name, split, effort)))
     return runs
 
 
 def report(results: Results) -> Report:
-    found: Report = {"summary.csv": scores.summary(results, ["images", "sigma"])}
+    """A summary by level of noise and method, and a figure of examples for each level."""
+    files: Report = {"summary.csv": scores.summary(results, ["images", "sigma"])}
     for sigma in results.table["sigma"].unique():
-        own = {key["method"]: arrays for key, arrays in results.arrays if key["sigma"] == sigma}
-        found[f"examples-{sigma:g}.png"] = scores.examples(own)
-    return found
+        arrays_by_method = {
+            labels["method"]: arrays
+            for labels, arrays in results.arrays
+            if labels["sigma"] == sigma
+        }
+        files[f"examples-{sigma:g}.png"] = scores.examples(arrays_by_method)
+    return files

@@ -1,4 +1,9 @@
-"""What each approximation costs: methods for GPC^conf, and GPStruct's pseudo-likelihood."""
+"""What each approximation costs: methods for GPC^conf, and GPStruct's pseudo-likelihood.
+
+The part "crowd" fits one GPC^conf by each method of inference. The other parts fit GPStruct to
+grids narrow enough for its exact likelihood, and compare that with the pseudo-likelihood. The
+simulated grids follow the model; strips of binarised photographs do not.
+"""
 
 import tempfile
 from dataclasses import dataclass
@@ -34,14 +39,16 @@ _COLUMNS = {
 
 @dataclass(frozen=True)
 class Settings:
-    """The simulated grids follow the model; strips of binarised photographs do not.
+    """The sizes of the three `parts`.
 
     Attributes:
+        methods: The methods of inference in the part "crowd".
         crowd, images: Folders of crowd/ and images/.
-        items: The most training items, with `inducing` inducing inputs.
-        grids, height, width: The training grids. Four times as many are for testing.
-        draws: For each of `chains`, after half as many for warm-up.
-        thinning: Of GPC^conf's elliptical slice chains.
+        items: The most training items of the crowd, with `inducing` inducing inputs.
+        grids, height, width: The number and the shape of the training grids. Four times as many are
+            for testing.
+        draws: MCMC's draws in each of `chains`, after half as many for warm-up.
+        thinning: The transitions for each draw of GPC^conf's elliptical slice chains.
     """
 
     parts: tuple[str, ...] = _PARTS
@@ -73,6 +80,7 @@ QUICK = Settings(
 
 
 def plan(settings: Settings, data: Path | None) -> list[Run]:
+    """A run for each part, which makes all of that part's fits and compares them."""
     require_known("parts", settings.parts, _PARTS)
     require_known("methods", settings.methods, Settings.methods)
     runs = []
@@ -86,16 +94,18 @@ def plan(settings: Settings, data: Path | None) -> list[Run]:
 
 
 def report(results: Results) -> Report:
+    """A row for each part and fit, a page of diagnostics for each part, and a figure."""
     table = results.table.set_index(["part", "fit"])
     shown = [*_COLUMNS, "log_loss_se", "accuracy", "sd_ratio", "strength", "strength_sd"]
     shown += ["pareto_k", "r_hat", "ess", "trusted"]
-    found: Report = {"summary.csv": table[[name for name in shown if name in table]]}
+    files: Report = {"summary.csv": table[[name for name in shown if name in table]]}
     for labels, arrays in results.arrays:
-        found[f"report-{labels['part'].replace(' ', '-')}.html"] = arrays["page"].tobytes()
-    return found | {"costs.png": _plot_costs(table)}
+        files[f"report-{labels['part'].replace(' ', '-')}.html"] = arrays["page"].tobytes()
+    return files | {"costs.png": _plot_costs(table)}
 
 
 def _crowd(whole: CrowdSet, settings: Settings) -> Outcome:
+    """Fit GPC^conf by each method to a crowd's majority labels, and test on held-out items."""
     whole = whole.take(np.flatnonzero(whole.labels >= 0))
     seen, held = whole.split(0.7, settings.seed)
     train, test = whole.take(seen[: settings.items]), whole.take(held)
@@ -126,24 +136,33 @@ def _crowd(whole: CrowdSet, settings: Settings) -> Outcome:
 
 
 def _grids(strips: Labelled | None, settings: Settings) -> Outcome:
+    """Fit GPStruct in three ways to the `strips` or, given None, to grids that it simulates.
+
+    Each row also has the posterior mean and sd of the edges' `strength`.
+    """
     model = ag.GPStruct(ag.GP(ag.kernels.RBF(2.0, 0.5), 0.0, 8), pairwise_scale=1.0, pixels=10**6)
     title = "Strips of binarised photographs" if strips else f"Simulated grids, edges {_STRENGTH}"
     X, y = strips or _simulate(model, settings)
-    count = settings.grids
+    num_train = settings.grids
     variants = {
         "exact, MCMC": (model.replace(likelihood="exact"), _mcmc("elliptical", settings)),
         "pseudo-likelihood, MCMC": (model, _mcmc("elliptical", settings)),
         "pseudo-likelihood, EP": (model, ag.EP()),
     }
     fits = {
-        name: _second_fit(variant, X[:count], y=y[:count], method=method, seed=settings.seed)
+        name: _second_fit(
+            variant, X[:num_train], y=y[:num_train], method=method, seed=settings.seed
+        )
         for name, (variant, method) in variants.items()
     }
-    edges = {}
+    strengths = {}
     for name, fit in fits.items():
-        found = az.summary(ag.to_arviz(fit), var_names="pairwise", kind="stats", round_to="none")
-        edges[name] = {"strength": found["mean"].item(), "strength_sd": found["sd"].item()}
-    return _compared(fits, X[count:], y[count:], title, edges)
+        pairwise = az.summary(ag.to_arviz(fit), var_names="pairwise", kind="stats", round_to="none")
+        strengths[name] = {
+            "strength": pairwise["mean"].item(),
+            "strength_sd": pairwise["sd"].item(),
+        }
+    return _compared(fits, X[num_train:], y[num_train:], title, strengths)
 
 
 def _second_fit(*args: Any, **kwargs: Any) -> ag.Fit:
@@ -153,20 +172,26 @@ def _second_fit(*args: Any, **kwargs: Any) -> ag.Fit:
 
 
 def _simulate(model: ag.GPStruct, settings: Settings) -> Labelled:
+    """Training and test grids from the `model`'s prior, with edges of strength `_STRENGTH`."""
     shape = 5 * settings.grids, settings.height, settings.width, 1
     X = np.random.default_rng(settings.seed).uniform(size=shape)
-    known = numpyro.handlers.condition(model, {"pairwise": _STRENGTH})
-    draw = numpyro.infer.Predictive(known, num_samples=1)(jax.random.key(settings.seed), X)
+    with_known_edges = numpyro.handlers.condition(model, {"pairwise": _STRENGTH})
+    draw = numpyro.infer.Predictive(with_known_edges, num_samples=1)(
+        jax.random.key(settings.seed), X
+    )
     return Labelled(X, np.asarray(draw["y"][0]))
 
 
 def _strips(data: Path | None, settings: Settings) -> Labelled:
     """One strip from the middle of each image, under the lighter noise of `denoising`."""
-    images, labels = noisy(data, settings.images, 2.5, settings.seed).take(
-        slice(5 * settings.grids)
+    whole = noisy(data, settings.images, 2.5, settings.seed)
+    images, labels = whole.take(slice(5 * settings.grids))
+    first_row, first_column = (
+        np.subtract(labels.shape[1:], (settings.height, settings.width)).clip(0) // 2
     )
-    top, left = np.subtract(labels.shape[1:], (settings.height, settings.width)).clip(0) // 2
-    window = np.s_[:, top : top + settings.height, left : left + settings.width]
+    window = np.s_[
+        :, first_row : first_row + settings.height, first_column : first_column + settings.width
+    ]
     return Labelled(images[window][..., None], labels[window])
 
 
@@ -180,29 +205,35 @@ def _compared(
     X: ArrayLike,
     y: ArrayLike,
     title: str,
-    more: dict[str, dict[str, float]],
+    extra_columns: dict[str, dict[str, float]],
 ) -> Outcome:
+    """Compare `fits` on the test data `X` and `y`, with a row for each.
+
+    `extra_columns` has further values for the rows, by fit. The report's HTML is returned as the
+    array of bytes "page", so that it is saved with the run.
+    """
     with tempfile.TemporaryDirectory() as folder:
         table = write_report(path := Path(folder, "report.html"), fits, X, y=y, title=title)
         page = np.frombuffer(path.read_bytes(), np.uint8)
     rows = [
-        {"fit": name, **row, **ag.diagnose(fits[name]).statistics, **more.get(name, {})}
+        {"fit": name, **row, **ag.diagnose(fits[name]).statistics, **extra_columns.get(name, {})}
         for name, row in table.drop(columns="method").to_dict("index").items()
     ]
     return Outcome(rows, {"page": page})
 
 
 def _plot_costs(table: pd.DataFrame) -> Figure:
+    """Bars for each fit, in a row of panels for each part and a column for each of `_COLUMNS`."""
     parts = table.groupby("part", sort=False)
     with panels(len(parts), len(_COLUMNS), 3.0, 2.0) as (figure, axes):
-        for line, (part, rows) in zip(axes, parts, strict=True):
-            for ax, (column, title) in zip(line, _COLUMNS.items(), strict=True):
+        for row_axes, (part, rows) in zip(axes, parts, strict=True):
+            for ax, (column, title) in zip(row_axes, _COLUMNS.items(), strict=True):
                 bars = ax.barh(rows.index.get_level_values("fit"), rows[column].fillna(0))
                 ax.bar_label(bars, fmt="%.3g", padding=2, fontsize="small")
-                ax.set(title=title if line[0] is axes[0, 0] else "", xticks=[])
-                ax.tick_params(labelleft=ax is line[0], left=False)
+                ax.set(title=title if row_axes[0] is axes[0, 0] else "", xticks=[])
+                ax.tick_params(labelleft=ax is row_axes[0], left=False)
                 ax.spines["bottom"].set_visible(False)
                 ax.margins(x=0.3)
                 ax.invert_yaxis()
-            line[0].set_ylabel(part, fontweight="bold")
+            row_axes[0].set_ylabel(part, fontweight="bold")
     return figure

@@ -1,5 +1,6 @@
 """Replaying sets of votes from one vote an item: planned votes beside the same number for all."""
 
+import math
 import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -45,6 +46,7 @@ QUICK = Settings(round_size=0.5, rounds=2, checked=2, repeats=1)
 
 
 def plan(settings: Settings, data: Path | None) -> list[Run]:
+    """A run for each set and seed, which replays both ways of collecting votes."""
     return [
         Run({"set": name, "seed": seed}, _replay, (vote_set, settings, seed))
         for name, vote_set in vote_sets(data).items()
@@ -91,8 +93,10 @@ def _votes_to_reach(curve: pd.DataFrame, accuracy: float) -> float:
 
 
 def _plot(curves: pd.DataFrame) -> Figure:
+    """A panel for each set: accuracy by votes, with a dotted line at three even votes'."""
     sets = curves.groupby("set", sort=False)
-    with panels(-(-len(sets) // _COLUMNS), min(len(sets), _COLUMNS), 2.3, 2.4) as (figure, grid):
+    num_rows = math.ceil(len(sets) / _COLUMNS)
+    with panels(num_rows, min(len(sets), _COLUMNS), 2.3, 2.4) as (figure, grid):
         for axis, (name, set_curves) in zip(grid.flat, sets, strict=False):
             for method, curve in set_curves.groupby("method"):
                 x, y, error = curve["votes"], curve["accuracy"], curve["accuracy_se"]
@@ -110,22 +114,27 @@ def _plot(curves: pd.DataFrame) -> Figure:
 
 
 def _replay(vote_set: VoteSet, settings: Settings, seed: int) -> Outcome:
-    """The `forecast` is the first accuracy, plus what the first plan says that it will gain."""
+    """Replay one set, evenly and by plan, with a row for each method and round.
+
+    The `forecast` is the first accuracy, plus what the first plan says that it will gain.
+    """
     votes, num_items = vote_set.votes, len(vote_set.gold)
+    # Each vote's place, from 1, in a random order of its item's votes.
     turn = pd.Series(np.random.default_rng(seed).random(len(votes.item))).groupby(votes.item).rank()
     offered = pd.MultiIndex.from_arrays(
         [votes.items[votes.item], votes.annotators[votes.annotator]], names=["item", "annotator"]
     )
     rows: list[Row] = []
 
-    def scored(cast: NDArray[np.bool_], method: str, step: int) -> Audit:
-        kept = {name: getattr(votes, name)[cast] for name in ("item", "annotator", "label")}
+    def scored(is_cast: NDArray[np.bool_], method: str, step: int) -> Audit:
+        """Aggregate the votes that `is_cast` [V] marks, and add their scores to `rows`."""
+        columns = {name: getattr(votes, name)[is_cast] for name in ("item", "annotator", "label")}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "votes: ")
-            audit = ag.aggregate(replace(votes, **kept), ordered=False, progress=False)
+            audit = ag.aggregate(replace(votes, **columns), ordered=False, progress=False)
         is_right = audit.probabilities.to_numpy().argmax(axis=1) == vote_set.gold
         scores = {
-            "votes": cast.sum() / num_items,
+            "votes": is_cast.sum() / num_items,
             "accuracy": 100 * is_right[vote_set.gold >= 0].mean(),
         }
         rows.append({"method": method, "round": step, **scores, "forecast": np.nan})
@@ -133,14 +142,14 @@ def _replay(vote_set: VoteSet, settings: Settings, seed: int) -> Outcome:
 
     for step in range(_PANEL):
         scored(turn.to_numpy() <= step + 1, "even", step)
-    cast, size = turn.to_numpy() == 1, round(settings.round_size * num_items)
+    is_cast, size = turn.to_numpy() == 1, round(settings.round_size * num_items)
     for step in range(settings.rounds + 1):
-        audit = scored(cast, "planned", step)
+        audit = scored(is_cast, "planned", step)
         rounds = settings.checked if step == 0 else 1
         next_round = audit.plan(size, among=offered.to_frame(index=False), rounds=rounds)
         if step == 0:
             gains = 100 * next_round.forecast["errors_removed"] / num_items
         if step <= settings.checked:
             rows[-1]["forecast"] = rows[0]["accuracy"] + gains[step]
-        cast |= offered.isin(next_round.requests.set_index("annotator", append=True).index)
+        is_cast |= offered.isin(next_round.requests.set_index("annotator", append=True).index)
     return Outcome(rows)

@@ -30,7 +30,13 @@ _MOST_DENSE = 100  # compared elements, for which the reference adapts a full ma
 
 @dataclass(frozen=True)
 class Settings:
-    """The `models` to fit by the `methods`, and the draws of a reference that is not published."""
+    """Each model is fitted by each method.
+
+    Attributes:
+        models: Names from `data.posteriors`. The published ones need the data folder.
+        methods: Among "default" and "NUTS".
+        reference_draws: The draws of a reference that is not published.
+    """
 
     models: tuple[str, ...] = PUBLISHED + SIMULATED
     methods: tuple[str, ...] = tuple(_METHODS)
@@ -42,6 +48,7 @@ QUICK = Settings(("robust_groups", "cloglog"), ("default",), reference_draws=600
 
 
 def plan(settings: Settings, data: Path | None) -> list[Run]:
+    """For each model, a run for its reference posterior, and one for each method."""
     require_known("models", settings.models, SIMULATED if data is None else PUBLISHED + SIMULATED)
     require_known("methods", settings.methods, _METHODS)
     runs = []
@@ -57,12 +64,17 @@ def plan(settings: Settings, data: Path | None) -> list[Run]:
 
 
 def report(results: Results) -> Report:
-    """For each fit, its largest errors over all elements, in the reference's sds."""
+    """For each fit, its largest errors over all elements, in the reference's standard deviations.
+
+    The errors are those of the mean, of the sd, and of the 5% and 95% quantiles.
+    """
     moments = {(labels["model"], labels["fit"]): arrays for labels, arrays in results.arrays}
     rows = []
     for row in results.table.query("fit != 'reference'").to_dict("records"):
-        ours, exact = moments[row["model"], row["fit"]], moments[row["model"], "reference"]
-        error = {name: np.abs(ours[name] - exact[name]) / exact["sd"] for name in _STATISTICS}
+        fitted, reference = moments[row["model"], row["fit"]], moments[row["model"], "reference"]
+        error = {
+            name: np.abs(fitted[name] - reference[name]) / reference["sd"] for name in _STATISTICS
+        }
         errors = {"mean_error": error["mean"].max(), "sd_error": error["sd"].max()}
         rows.append(row | errors | {"quantile_error": np.maximum(error["q05"], error["q95"]).max()})
     summary = pd.DataFrame(rows).drop(columns="reference_ess", errors="ignore")
@@ -70,7 +82,7 @@ def report(results: Results) -> Report:
 
 
 def _fit(case: Case, method: str, seed: int) -> Outcome:
-    """Fit twice, for the CPU time with and without compilation."""
+    """Fit a case twice, for the CPU time with and without compilation; summarise the second."""
     jax.clear_caches()
     seconds = []
     for _ in range(2):
@@ -83,18 +95,23 @@ def _fit(case: Case, method: str, seed: int) -> Outcome:
     return Outcome([row | {"seconds": seconds[0], "seconds_again": seconds[1]}], _moments(draws))
 
 
-def _reference(case: Case, count: int, seed: int) -> Outcome:
+def _reference(case: Case, num_draws: int, seed: int) -> Outcome:
+    """The reference's `_STATISTICS`: the published ones, or those of one chain of NUTS."""
     if case.published is not None:
-        by_site = (
-            [v for k, v in case.published.items() if k.split("[")[0] == s] for s in case.sites
+        elements = [
+            statistics
+            for site in case.sites
+            for element_name, statistics in case.published.items()
+            if element_name.split("[")[0] == site
+        ]
+        return Outcome(
+            [{}], {name: np.array([element[name] for element in elements]) for name in _STATISTICS}
         )
-        elements = [element for site in by_site for element in site]
-        return Outcome([{}], {name: np.array([e[name] for e in elements]) for name in _STATISTICS})
     with jax.enable_x64(True), validation_enabled(False):  # a vague prior's draw may overflow
         sites = handlers.trace(handlers.seed(case.model, seed)).get_trace(**case.data)
-        size = sum(np.size(sites[name]["value"]) for name in case.sites)
-        kernel = NUTS(case.model, target_accept_prob=0.9, dense_mass=size <= _MOST_DENSE)
-        sampler = MCMC(kernel, num_warmup=count // 5, num_samples=count, progress_bar=False)
+        num_elements = sum(np.size(sites[name]["value"]) for name in case.sites)
+        kernel = NUTS(case.model, target_accept_prob=0.9, dense_mass=num_elements <= _MOST_DENSE)
+        sampler = MCMC(kernel, num_warmup=num_draws // 5, num_samples=num_draws, progress_bar=False)
         sampler.run(jax.random.key(seed), **case.data)
         draws = _columns(sampler.get_samples(group_by_chain=True), case)
     return Outcome([{"reference_ess": effective_sample_size(draws[None]).min()}], _moments(draws))
@@ -107,5 +124,6 @@ def _columns(draws: dict[str, Any], case: Case) -> NDArray[np.float64]:
 
 
 def _moments(draws: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
+    """Each of the `_STATISTICS` [elements] of `draws` [draws, elements]."""
     values = draws.mean(axis=0), draws.std(axis=0), *np.quantile(draws, [0.05, 0.95], axis=0)
     return dict(zip(_STATISTICS, values, strict=True))

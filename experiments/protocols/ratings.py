@@ -50,10 +50,12 @@ class _Rated(NamedTuple):
     patient: NDArray[np.intp]
 
     def take(self, rows: NDArray[np.intp]) -> Self:
+        """Some of the items, by position."""
         return type(self)(self.X[rows], self.panels.take(rows), self.patient[rows])
 
 
 def plan(settings: Settings, data: Path | None) -> list[Run]:
+    """A run for each fold, training size and method. `data` is not used."""
     nodules, table = load_crowd(None, LIDC_NODULES.name), pd.read_csv(LIDC_NODULES / "ratings.csv")
     item = nodules.side.index.get_indexer(table["item"])
     ratings = Panels.seating(item, np.zeros_like(item), table["rating"] - 1, len(nodules.X))
@@ -75,23 +77,34 @@ def plan(settings: Settings, data: Path | None) -> list[Run]:
 
 
 def report(results: Results) -> Report:
-    """Scores are means over ratings. `_gap` is less the ordinal model's; errors are by patient."""
-    patients = pd.concat(pd.DataFrame(arrays).assign(**labels) for labels, arrays in results.arrays)
-    sums = patients.groupby(["train", "method", "patient"], sort=False).sum()
+    """Scores for each training size and method, as means over all held-out ratings.
+
+    `<score>_gap` is a method's score minus the ordinal model's. One patient's ratings are not
+    independent, so the standard errors are over patients.
+    """
+    items = pd.concat(pd.DataFrame(arrays).assign(**labels) for labels, arrays in results.arrays)
+    by_patient = items.groupby(["train", "method", "patient"], sort=False).sum()
     runs = results.table.groupby(["train", "method"], sort=False)
     summary = runs.agg(seconds=("seconds", "mean"), converged=("converged", "all"))
     for train, method in summary.index:
-        own, ordinal = sums.loc[train].loc[method], sums.loc[train].loc["ordinal"]
+        of_method, of_ordinal = (
+            by_patient.loc[train].loc[method],
+            by_patient.loc[train].loc["ordinal"],
+        )
         for score in ("log_loss", "squared_error"):
-            for name, total in ((score, own[score]), (f"{score}_gap", own[score] - ordinal[score])):
-                mean = total.sum() / own["ratings"].sum()
-                error = (total - mean * own["ratings"]).sem() / own["ratings"].mean()
+            for name, total in (
+                (score, of_method[score]),
+                (f"{score}_gap", of_method[score] - of_ordinal[score]),
+            ):
+                # The mean is a ratio of two sums over patients; its error is the delta method's.
+                mean = total.sum() / of_method["ratings"].sum()
+                error = (total - mean * of_method["ratings"]).sem() / of_method["ratings"].mean()
                 summary.loc[(train, method), [name, f"{name}_se"]] = mean, error
-    return {"summary.csv": summary, "log-loss.png": _gaps(summary)}
+    return {"summary.csv": summary, "log-loss.png": _plot_gaps(summary)}
 
 
-def _gaps(summary: pd.DataFrame) -> Figure:
-    """Each rival's log-loss less the ordinal model's, by the number of training items."""
+def _plot_gaps(summary: pd.DataFrame) -> Figure:
+    """Each rival's log-loss minus the ordinal model's, by the number of training items."""
     rivals = summary.drop("ordinal", level="method").groupby("method", sort=False)
     sizes = summary.index.unique("train")
     with panels(1, 1, 5.5, 3.4) as (figure, ((ax,),)):
@@ -106,36 +119,48 @@ def _gaps(summary: pd.DataFrame) -> Figure:
 
 
 def _score(method: str, train: _Rated, test: _Rated) -> Outcome:
+    """Fit one method, and score its probabilities of each level on every rating in `test`.
+
+    The squared error is that of the expected rating. The arrays [N] hold each test item's sums over
+    its ratings, the number of those, and its patient, for `report`.
+    """
     started, scale = time.process_time(), StandardScaler().fit(train.X).transform
-    found = _METHODS[method](train._replace(X=scale(train.X)), scale(test.X))
+    probabilities = _METHODS[method](train._replace(X=scale(train.X)), scale(test.X))
     seconds, counts = time.process_time() - started, test.panels.counts(len(_LEVELS))
     totals = {
-        "log_loss": -np.sum(counts * np.log(found), axis=1),
-        "squared_error": np.sum(counts * (_LEVELS - (found @ _LEVELS)[:, None]) ** 2, axis=1),
+        "log_loss": -np.sum(counts * np.log(probabilities), axis=1),
+        "squared_error": np.sum(
+            counts * (_LEVELS - (probabilities @ _LEVELS)[:, None]) ** 2, axis=1
+        ),
     }
-    row = {"seconds": seconds} | {name: x.sum() / counts.sum() for name, x in totals.items()}
+    row = {"seconds": seconds} | {
+        name: total.sum() / counts.sum() for name, total in totals.items()
+    }
     return Outcome([row], totals | {"ratings": counts.sum(axis=1), "patient": test.patient})
 
 
 def _ordinal(train: _Rated, X: Floats) -> Floats:
+    """`CrowdClassifier`'s ordinal model. Each method gives probabilities [N, 5] at `X`."""
     votes = ag.Votes.from_counts(train.panels.counts(len(_LEVELS)))
     classifier = ag.CrowdClassifier("ordinal", progress=False).fit(train.X, votes)
     return classifier.predict_proba(X, target="share")
 
 
 def _uncorrected(train: _Rated, X: Floats) -> Floats:
+    """`GPOrdinal` fitted directly, without the classifier's recalibration."""
     model = ag.GPOrdinal(levels=_LEVELS, anonymous=0)
     fit = ag.fit(model, train.X, **train.panels.arguments(), progress=False)
     return fit.predict_proba(X, target="share")
 
 
 def _votes(train: _Rated, X: Floats) -> Floats:
+    """`GPVotes`, which takes the levels as classes with no order."""
     fit = ag.fit(ag.GPVotes(), train.X, counts=train.panels.counts(len(_LEVELS)), progress=False)
     return fit.predict_proba(X, target="share")
 
 
 def _logistic(train: _Rated, X: Floats) -> Floats:
-    """Multinomial, on every rating, with the penalty that does best on held-out patients."""
+    """Multinomial regression on every rating, with the best penalty on held-out patients."""
     item, _, rating = train.panels.long()
     grid = {"C": np.logspace(-4, 2, 13)}
     model = LogisticRegression(max_iter=2000)
@@ -145,12 +170,13 @@ def _logistic(train: _Rated, X: Floats) -> Floats:
 
 def _every_level(model: LogisticRegression, X: Floats) -> Floats:
     """Probabilities [N, 5], with a thousandth for any level that the model has not seen."""
-    found = np.full((len(X), len(_LEVELS)), 1e-3)
-    found[:, model.classes_] = model.predict_proba(X)
-    return np.asarray(found / found.sum(axis=1, keepdims=True))
+    probabilities = np.full((len(X), len(_LEVELS)), 1e-3)
+    probabilities[:, model.classes_] = model.predict_proba(X)
+    return np.asarray(probabilities / probabilities.sum(axis=1, keepdims=True))
 
 
 def _log_score(model: LogisticRegression, X: Floats, y: NDArray[np.intp]) -> float:
+    """The mean log probability of the levels `y`, as a scorer for `GridSearchCV`."""
     return float(np.log(_every_level(model, X)[np.arange(len(y)), y]).mean())
 
 

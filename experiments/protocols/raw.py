@@ -25,8 +25,8 @@ class Settings:
     """Each set is split as its source splits it. Needs the extra `pretrained`.
 
     Attributes:
-        sets: Of labelme, polarity and digits, whose votes are simulated.
-        size: The image encoder's.
+        sets: Among labelme (images), polarity (texts) and digits, whose votes are simulated.
+        size: The `size` of the `ImageEncoder`.
     """
 
     sets: tuple[str, ...] = ("labelme", "polarity")
@@ -38,9 +38,12 @@ QUICK = Settings(sets=("digits",), size=56)
 
 
 class _Raw(NamedTuple):
-    """Texts, or images' files as bytes: N to `train` on, with `votes`, then M to test on.
+    """A set before encoding: N items to train on, followed by M to test on.
 
-    `gold` [N + M] is each one's true class among those of the votes.
+    Attributes:
+        inputs: [N + M] texts, or the bytes of image files.
+        votes: The votes on the first N.
+        gold: [N + M] the true classes, as indices into the votes' classes.
     """
 
     inputs: list[Any]
@@ -49,6 +52,7 @@ class _Raw(NamedTuple):
 
 
 def plan(settings: Settings, data: Path | None) -> list[Run]:
+    """A run for each set, in which all the methods share one encoding."""
     require_known("sets", settings.sets, ("labelme", "polarity", "digits"))
     return [
         Run({"set": name}, _compare, (_load(name, data, settings.seed), settings))
@@ -57,45 +61,53 @@ def plan(settings: Settings, data: Path | None) -> list[Run]:
 
 
 def report(results: Results) -> Report:
-    """Accuracy is in per cent. `_gap` is less the classifier's, with its standard error."""
+    """A row for each set and method.
+
+    Accuracy is in per cent. `accuracy_gap` is a method's accuracy minus ambigp's, and
+    `accuracy_gap_se` is its standard error over the test items. Times are CPU seconds.
+    """
     return {"summary.csv": results.table.set_index(["set", "method"])}
 
 
 def _compare(raw: _Raw, settings: Settings) -> Outcome:
     """Encode once, which is all that `CrowdClassifier(encoder=)` adds, and fit every method."""
-    started, votes, size = time.process_time(), raw.votes, len(raw.votes.items)
+    votes, num_train = raw.votes, len(raw.votes.items)
+    started = time.process_time()
     if isinstance(raw.inputs[0], str):
         X = ag.TextEncoder().transform(raw.inputs)
     else:
-        images = [Image.open(io.BytesIO(each)) for each in raw.inputs]
+        images = [Image.open(io.BytesIO(file)) for file in raw.inputs]
         X = ag.ImageEncoder(size=settings.size).transform(images)
-    encoding = time.process_time() - started
+    encoding_seconds = time.process_time() - started
     methods = {
         "ambigp": (ag.CrowdClassifier(target="clean", random_state=settings.seed), votes),
         "logistic, majority": (logistic(), plurality(votes)),
         "logistic, Dawid-Skene": (logistic(), dawid_skene(votes).argmax(axis=1)),
-        "logistic, gold": (logistic(), raw.gold[:size]),
+        "logistic, gold": (logistic(), raw.gold[:num_train]),
     }
-    rows, right, truth = [], [], raw.gold[size:]
+    truth = raw.gold[num_train:]
+    rows, right = [], {}  # `right` has 100 or 0 for each test item, by method
     for method, (classifier, labels) in methods.items():
         started = time.process_time()
-        found = classifier.fit(X[:size], labels).predict_proba(X[size:])
-        right.append(100.0 * (found.argmax(axis=1) == truth))
+        probabilities = classifier.fit(X[:num_train], labels).predict_proba(X[num_train:])
+        right[method] = 100.0 * (probabilities.argmax(axis=1) == truth)
+        gaps = right[method] - right["ambigp"]
         rows.append(
             {
                 "method": method,
-                "accuracy": right[-1].mean(),
-                "accuracy_gap": np.mean(right[-1] - right[0]),
-                "accuracy_gap_se": pd.Series(right[-1] - right[0]).sem(),
-                "log_loss": -np.log(found[np.arange(len(truth)), truth]).mean(),
+                "accuracy": right[method].mean(),
+                "accuracy_gap": np.mean(gaps),
+                "accuracy_gap_se": pd.Series(gaps).sem(),
+                "log_loss": -np.log(probabilities[np.arange(len(truth)), truth]).mean(),
                 "seconds": time.process_time() - started,
-                "encoding_seconds": encoding,
+                "encoding_seconds": encoding_seconds,
             }
         )
     return Outcome(rows)
 
 
 def _load(name: str, data: Path | None, seed: int) -> _Raw:
+    """Read the texts of polarity or the images of labelme, or simulate votes on digits."""
     if name == "digits":
         return _digits(seed)
     if data is None:
@@ -103,9 +115,8 @@ def _load(name: str, data: Path | None, seed: int) -> _Raw:
     folder = data / ("texts" if name == "polarity" else "crowd") / name
     gold = pd.read_csv(folder / "gold.csv", dtype=str, index_col="item")
     if name == "polarity":
-        inputs = pd.read_csv(folder / "texts.csv", dtype=str, index_col="item", na_filter=False)[
-            "text"
-        ]
+        texts = pd.read_csv(folder / "texts.csv", dtype=str, index_col="item", na_filter=False)
+        inputs = texts["text"]
     else:
         with np.load(folder / "images.npz") as arrays:
             files = np.split(arrays["jpeg"], arrays["offsets"][1:-1])
@@ -118,7 +129,7 @@ def _load(name: str, data: Path | None, seed: int) -> _Raw:
 
 
 def _digits(seed: int) -> _Raw:
-    """scikit-learn's noughts and ones, with three simulated voters on the first 100."""
+    """200 of scikit-learn's noughts and ones, with three simulated voters on the first 100."""
     digits, files = load_digits(n_class=2), []
     for image in digits.images[:200]:
         Image.fromarray(np.uint8(15 * image)).save(stream := io.BytesIO(), "PNG")

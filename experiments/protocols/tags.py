@@ -49,6 +49,7 @@ QUICK = Settings(fewest=20, num_items=150, num_tags=3)
 
 
 def plan(settings: Settings, data: Path | None) -> list[Run]:
+    """One run that compares the two classifiers, and three that are timed."""
     rates = np.geomspace(0.3, 0.02, settings.num_tags)
     X, _, votes = simulate_tags(2 * settings.num_items, rates, _RECALLS, _PANEL, settings.seed)
     is_training = X.index < settings.num_items
@@ -76,6 +77,7 @@ def report(results: Results) -> Report:
 
 
 def _compare(X: pd.DataFrame, votes: pd.DataFrame, is_training: Flags, fewest: int) -> Outcome:
+    """Score both classifiers on each tag that at least `fewest` training majorities have."""
     train, test = X[is_training], X[~is_training]
     fitted = ag.MultiLabelClassifier().fit(train, votes[votes["item"].isin(train.index)])
     majority = _majorities(votes, fitted.classes_.tolist()).reindex(X.index)
@@ -143,6 +145,7 @@ def _timed_runs(X: pd.DataFrame, votes: pd.DataFrame) -> list[Run]:
 def _timed(
     classifier: ag.CrowdClassifier | ag.MultiLabelClassifier, X: pd.DataFrame, votes: pd.DataFrame
 ) -> list[Row]:
+    """The CPU seconds of a first fit, which compiles, and of the same fit again."""
     seconds = {}
     for turn in ("first", "again"):
         started = time.process_time()

@@ -1,1 +1,5 @@
-"""What the image experiments share."""
+"""What the image experiments share.
+
+Read `methods` first, for the ways of labelling pixels that are compared; then `scores`, which runs
+one of them on a split and reports the results.
+"""
