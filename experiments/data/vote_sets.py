@@ -18,7 +18,7 @@ class VoteSet(NamedTuple):
     Attributes:
         votes: The votes on N items.
         gold: [N] the items' true classes, with -1 for none.
-        listed: The positions of the items that the set's gold file lists, in that file's order.
+        listed: The positions of the items that have gold, in the order of the set's gold file.
         groups: The group of each annotator that is a language model.
     """
 
@@ -78,10 +78,13 @@ def _read(path: Path) -> pd.DataFrame:
 
 
 def _with_gold(table: pd.DataFrame, folder: Path) -> VoteSet:
-    """A long `table` of votes, with the labels that `folder`/gold.csv has for its items."""
+    """A long `table` of votes, with the labels that `folder`/gold.csv has for its items.
+
+    A gold label that no vote names is no class of the votes, and counts as none.
+    """
     votes, trusted = votes_alone(table), _read(folder / "gold.csv")
     rows = pd.Index(votes.items).get_indexer(trusted["item"])
     has_votes = rows >= 0
     gold = np.full(len(votes.items), -1)
     gold[rows[has_votes]] = pd.Index(votes.classes).get_indexer(trusted.iloc[has_votes, 1])
-    return VoteSet(votes, gold, rows[has_votes])
+    return VoteSet(votes, gold, rows[has_votes & (gold[rows] >= 0)])

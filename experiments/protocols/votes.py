@@ -68,12 +68,12 @@ def plan(settings: Settings, data: Path | None) -> list[Run]:
             whole = whole.with_few_votes(settings.votes[name], settings.seed)
         voted, gold = whole.agreement > 0, np.asarray(whole.side.get("gold", -1))
         if len(test := whole.own_test):
-            train = whole.take(voted)
-            arguments = train, whole.X[test], gold[test], peers
+            arguments = whole.take(voted), whole.X[test], gold[test], peers
             runs.append(Run({"set": name, "seed": settings.seed}, _classify, arguments))
-            for seed in range(settings.seed, settings.seed + settings.gold_repeats):
-                arguments = train, settings.gold, seed
-                runs.append(Run({"set": name, "seed": seed}, score_with_gold, arguments))
+            if (has_both := voted & (gold >= 0)).any():
+                for seed in range(settings.seed, settings.seed + settings.gold_repeats):
+                    arguments = whole.take(has_both), settings.gold, seed
+                    runs.append(Run({"set": name, "seed": seed}, score_with_gold, arguments))
             continue
         for seed in range(settings.seed, settings.seed + settings.repeats):
             seen, held = whole.split(0.5, seed)
@@ -116,7 +116,8 @@ def _classify(
     """Fit each classifier to `train`, and score it on the test features `X` and classes `y`.
 
     `peers` is None where `y` is the majority. Where `y` is gold, it names the libraries for
-    `score_audit`: a classifier of the true class, "clean", is then added, and its audit is scored.
+    `score_audit`: a classifier of the true class, "clean", is then added, and the training items
+    that have gold labels are audited.
     """
     default = ag.CrowdClassifier().fit(train.X, train.votes)
     untied = train.take(train.labels >= 0)
@@ -145,5 +146,9 @@ def _classify(
         row |= {f"{score}_gap_se": gap_errors[score] for score in _SCORES}
         rows.append(row)
     if peers is not None:
-        rows += score_audit(train, peers, classifiers["clean"]).rows
+        has_gold = train.side["gold"].to_numpy() >= 0
+        if has_gold.all():
+            rows += score_audit(train, peers, classifiers["clean"]).rows
+        elif has_gold.any():
+            rows += score_audit(train.take(has_gold), peers).rows
     return Outcome(rows)
