@@ -47,6 +47,28 @@ def test_votes(tmp_path):
 
 
 @pytest.mark.slow
+def test_annotators(tmp_path):
+    summary = quick("annotators", tmp_path).set_index("crowd")
+    assert list(summary.index) == ["spammers", "constant"]
+    assert (summary["majority"] < 0.75).all()  # three of the five ignore the item
+    assert (summary["consensus"] > 0.85).all()  # the other two are each 90% right
+    better_baseline = summary[["majority", "dawid_skene"]].max(axis=1)
+    np.testing.assert_allclose(summary["gap"], summary["consensus"] - better_baseline, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_pools(tmp_path):
+    summary = quick("pools", tmp_path, "curves.csv", "pools.png").set_index("method")
+    runs = pd.read_csv(tmp_path / "runs.csv")
+    loss = runs.pivot_table("log_loss", ["labelled", "seed"], "method")
+    assert loss.index.unique("labelled").tolist() == [10, 20, 30]
+    assert (loss.loc[10].nunique(axis=1) == 1).all()  # all start from the same batch
+    assert (loss.loc[30, "suggest"] != loss.loc[30, "random"]).all()
+    gaps = loss.loc[30].mean() - loss.loc[30, "random"].mean()
+    np.testing.assert_allclose(summary["log_loss_gap"], gaps[summary.index], atol=1e-4)
+
+
+@pytest.mark.slow
 def test_ratings(tmp_path):
     summary = quick("ratings", tmp_path, "log-loss.png").set_index("method")
     loss = summary["log_loss"]
