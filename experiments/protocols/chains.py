@@ -8,7 +8,6 @@ There are four parts:
 - "calibration": one model fitted variationally, by MCMC, and by its pseudo-likelihood.
 """
 
-import resource
 import tempfile
 import time
 from dataclasses import dataclass
@@ -29,6 +28,7 @@ from ambigp.estimators.tag.spans import spans
 from ambigp.experiments.baselines import crfsuite
 from ambigp.experiments.baselines.aggregation import dawid_skene
 from ambigp.experiments.data.sequences import TaggedSplit, load_crowd_tags, load_task, load_treebank
+from ambigp.experiments.isolation import peak_bytes
 from ambigp.experiments.runner import Report, require_known
 from ambigp.experiments.runs import Outcome, Results, Run
 from ambigp.experiments.tables import means, with_gaps
@@ -236,7 +236,7 @@ def _crowd_tagger(split: TaggedSplit, encoder: str, seed: int) -> Outcome:
     tagger = ag.Tagger(encoder=ag.TextEncoder(encoder) if encoder else None, random_state=seed)
     tagger.fit(split.X, split.votes)
     row = {"cpu_seconds": time.process_time() - started}
-    row["peak_gib"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    row["peak_gib"] = peak_bytes() / 2**30
     consensus = tagger.consensus(split.X, split.votes)
     row |= _sureness(split.y, np.concatenate(consensus), tagger.classes_)
     return Outcome(
