@@ -12,18 +12,20 @@ import jax
 from ambigp.experiments.runs import Outcome, Row, Run, perform
 
 type Benchmark = Callable[..., list[Row] | Outcome]
+"""A function to measure. It is sent to the new process by pickle, as are its arguments."""
 
 
 def isolated(function: Benchmark, arguments: tuple[Any, ...]) -> Outcome:
-    """The rows of `function(*arguments)`, each with the process's `peak_gib`."""
+    """Call `function(*arguments)` in a new process; its rows gain that process's `peak_gib`."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(perform, Run({}, _measured, (function, arguments))).result()
 
 
 def _measured(function: Benchmark, arguments: tuple[Any, ...]) -> Outcome:
+    """The new process's side of `isolated`."""
     jax.config.update("jax_enable_compilation_cache", False)
-    found = function(*arguments)
-    rows, arrays = found if isinstance(found, Outcome) else (found, None)
+    returned = function(*arguments)
+    rows, arrays = returned if isinstance(returned, Outcome) else (returned, None)
     return Outcome([row | {"peak_gib": peak_bytes() / 2**30} for row in rows], arrays)
 
 

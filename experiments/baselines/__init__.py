@@ -4,6 +4,6 @@
 - For classifiers: `svm` (the SVM and SVM+), and `peers` (other libraries' GP classifiers, and
   logistic regression).
 - For sequences: `crfsuite`.
-- For images: `linear_crf`, which one of its losses trains through `differentiable_trw`; and
-  `numpy_trw`, against which message passing is timed.
+- For images: `linear_crf`, one of whose losses needs `differentiable_trw`; `pixel_forest`, a random
+  forest; and `numpy_trw`, against which message passing is timed.
 """

@@ -93,7 +93,7 @@ def _votes_to_reach(curve: pd.DataFrame, accuracy: float) -> float:
 
 
 def _plot(curves: pd.DataFrame) -> Figure:
-    """A panel for each set: accuracy by votes, with a dotted line at three even votes'."""
+    """Each set's accuracy by votes an item, with a dotted line at that of three votes for all."""
     sets = curves.groupby("set", sort=False)
     num_rows = math.ceil(len(sets) / _COLUMNS)
     with panels(num_rows, min(len(sets), _COLUMNS), 2.3, 2.4) as (figure, grid):
