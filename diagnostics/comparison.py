@@ -205,6 +205,8 @@ def _seen(fit: Fit) -> dict[str, Any]:
             codes = fit.kwargs.get(key)
             if codes is not None and np.any(codes >= 0):  # all -1 is the same as none
                 seen[key] = codes
+        if (weight := fit.kwargs.get("weight")) is not None and np.any(weight != 1):
+            seen["weight"] = weight
         seen["likelihood"] = fit.model.likelihood_name
     return seen
 

@@ -69,8 +69,10 @@ def test_fits_to_different_observations_are_not_ranked_by_loo(fits):
             assert ag.compare(pair)["loo_difference"].isna().all()
 
 
-@pytest.mark.parametrize("more", [{"gold": [0, -1, -1, 1]}, {"overflow": [[0, 1, 1]]}])
-def test_gold_and_unseated_votes_count_among_the_observations(more):
+@pytest.mark.parametrize(
+    "more", [{"gold": [0, -1, -1, 1]}, {"overflow": [[0, 1, 1]]}, {"weight": [1.0, 2.0, 1.0, 1.0]}]
+)
+def test_gold_weights_and_unseated_votes_count_among_the_observations(more):
     x, votes = [[-2.0], [-1.0], [1.0], [2.0]], [[0, 0], [0, 1], [1, 1], [1, 1]]
     model = ag.GPAnnotators(ag.GP(ag.kernels.RBF(4.0, 1.0), mean=0.0))
     one = ag.fit(model, x, votes=votes, annotators=[[0, 1]] * 4)
