@@ -48,6 +48,11 @@ def fitted():
     frame = pd.DataFrame(X, [f"{i:03}" for i in range(32)], ["a", "b"])
     classifier = ag.CrowdClassifier(inducing=4).fit(frame, np.array(["no", "yes"])[votes])
     found["classifier"] = classifier, X[:4] + 0.1
+    wide = pd.DataFrame(many, frame.index)
+    rated = ag.CrowdClassifier("ordinal", inducing=4).fit(frame, wide + 1)
+    found["classifier-ratings"] = rated, X[:4] + 0.1
+    ticked = wide.map(["", "late", "late;rude"].__getitem__)
+    found["classifier-tags"] = ag.MultiLabelClassifier(inducing=4).fit(frame, ticked), X[:4] + 0.1
     for recipe in ("default", "paper"):
         segmenter = ag.Segmenter(recipe, num_learners=2, pixels=200, inducing=4, random_state=0)
         found[f"segmenter-{recipe}"] = segmenter.fit(images, maps), images[:1]

@@ -1,4 +1,4 @@
-"""Replaying labelled sets as pools: `suggest` beside plain uncertainty and random choice."""
+"""Replaying labelled sets as pools: `suggest` beside random choice."""
 
 import warnings
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ from ambigp.experiments.data.crowds import CrowdSet, load_crowd
 from ambigp.experiments.runner import Report, require_known
 from ambigp.experiments.runs import Outcome, Results, Row, Run
 
-_METHODS = ("suggest", "uncertainty", "random")
+_METHODS = ("suggest", "random")
 _SCORES = ("accuracy", "log_loss")
 
 
@@ -153,12 +153,8 @@ def _choose(
 ) -> NDArray[np.intp]:
     """The `size` rows of `X` that a method would have labelled next.
 
-    The rows are in a random order, so "random" takes the first. "uncertainty" takes those with the
-    least margins between their two likeliest classes.
+    The rows are in a random order, so "random" takes the first.
     """
     if method == "random":
         return np.arange(size)
-    if method == "suggest":
-        return np.asarray(fitted.suggest(X, size).index)
-    leading = np.sort(fitted.predict_proba(X), axis=1)[:, -2:]
-    return np.argsort(leading[:, 1] - leading[:, 0])[:size]
+    return np.asarray(fitted.suggest(X, size).index)

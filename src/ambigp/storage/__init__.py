@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ambigp import __version__
-from ambigp.estimators.segment.bagging.ensemble import Learner
 from ambigp.inference.fitted import Fit
 from ambigp.models.kernels import Kernel
 from ambigp.storage import decoding, encoding, kinds, own_code, pairs
@@ -98,7 +97,8 @@ def load(
     written_by = contents.written_by
     try:
         loaded = decoding.decode(contents, model, kernels, missing)
-        if not (isinstance(loaded, Fit | Predictor | Learner) or kinds.is_estimator(loaded)):
+        is_learner = kinds.name_of(type(loaded)) == "Learner"  # a segmenter's checkpoint
+        if not (isinstance(loaded, Fit | Predictor) or is_learner or kinds.is_estimator(loaded)):
             raise ValueError("it holds neither a fit nor an estimator")
         return loaded
     except own_code.MismatchError as error:

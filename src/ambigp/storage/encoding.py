@@ -169,7 +169,7 @@ def _is_built_in(model: object) -> bool:
 
 def _fingerprint(value: object, node: Node) -> object:
     """The record of the user's own code in an object that holds a posterior, if it has any."""
-    if not isinstance(value, fingerprints.HasPosterior):
+    if not fingerprints.has_posterior(value):
         return None
     inner_kinds = {inner["kind"] for inner in nodes.walk(node)}
     if inner_kinds.isdisjoint(["own model", "own kernel"]):

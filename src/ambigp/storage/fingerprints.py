@@ -8,27 +8,30 @@ so only a change to the user's code can change them.
 
 import math
 from collections.abc import Callable
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict, TypeGuard
 
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 from numpyro.distributions import biject_to
 
-from ambigp.estimators.segment.bagging.potentials import Potentials
 from ambigp.inference.fitted import Fit
 from ambigp.inference.posterior import Draws, Gaussian
 from ambigp.inference.runtime.compilation import numerics
 from ambigp.inference.trace.call import Message, Run
 from ambigp.models.gp.prior import Prior, WeightPrior
 from ambigp.models.kernels import Kernel
+from ambigp.storage import kinds
 from ambigp.storage.own_code import MismatchError
 from ambigp.storage.predictors import Predictor
+
+if TYPE_CHECKING:  # loading a fit imports no estimator
+    from ambigp.estimators.segment.bagging.potentials import Potentials
 
 _KERNEL_POINTS = 8
 _TOLERANCE = 1e-5  # relative; a model may compute in single precision, on another machine
 
-HasPosterior = Fit | Predictor | Potentials
+type HasPosterior = Fit | Predictor | Potentials
 type Numbers = dict[str, NDArray[np.float64]]
 
 
@@ -48,10 +51,15 @@ class Fingerprint(TypedDict):
     numbers: Numbers
 
 
+def has_posterior(value: object) -> TypeGuard[HasPosterior]:
+    """Whether `value` holds a posterior, whose model or kernel may be the user's own."""
+    return isinstance(value, Fit | Predictor) or kinds.name_of(type(value)) == "Potentials"
+
+
 @numerics()
 def take(fitted: HasPosterior, *, whole_model: bool) -> Fingerprint:
     """Run the user's code at values that are typical of the posterior."""
-    if isinstance(fitted, Potentials):
+    if not isinstance(fitted, Fit | Predictor):
         points = {"f": _spread_points(fitted.inducing)}
         numbers = _kernel_numbers("f", fitted.kernel, points["f"])
         return Fingerprint(whole_model=False, values={}, points=points, numbers=numbers)
@@ -68,7 +76,7 @@ def take(fitted: HasPosterior, *, whole_model: bool) -> Fingerprint:
 @numerics()
 def require_match(fitted: HasPosterior, saved: Fingerprint) -> None:
     """Refuse a loaded posterior whose model does not compute what it did when it was saved."""
-    if isinstance(fitted, Potentials):
+    if not isinstance(fitted, Fit | Predictor):
         numbers = _kernel_numbers("f", fitted.kernel, saved["points"]["f"])
     else:
         numbers = _run_again(fitted.stand_in if isinstance(fitted, Predictor) else fitted, saved)
