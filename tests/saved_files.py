@@ -14,6 +14,7 @@ from support import DATA, annotated
 from toy_images import blobs
 
 import ambigp as ag
+from ambigp.io.exports.project import Project
 from ambigp.storage.migrations import FORMAT_VERSION
 
 COLOURS = np.array([[0, 0, 255], [255, 0, 0]], np.uint8)
@@ -47,6 +48,9 @@ def fitted():
     found["gpstruct"] = ag.fit(grid, images[..., None], y=maps), images[:1, ..., None]
     frame = pd.DataFrame(X, [f"{i:03}" for i in range(32)], ["a", "b"])
     classifier = ag.CrowdClassifier(inducing=4).fit(frame, np.array(["no", "yes"])[votes])
+    classifier.project_ = Project(
+        "ok", "text", "choices", {"no": "no", "yes": "yes"}, {"text": True}
+    )
     found["classifier"] = classifier, X[:4] + 0.1
     wide = pd.DataFrame(many, frame.index)
     rated = ag.CrowdClassifier("ordinal", inducing=4).fit(frame, wide + 1)

@@ -76,7 +76,7 @@ def test_every_kind_is_in_a_committed_file_or_comes_from_saving_one_again(tmp_pa
     of_votes = ag.fit(ag.Annotators(), [0, 0, 1], [0, 1, 0], [0, 0, 1], method=ag.EM())
     ag.save(of_votes, tmp_path / "votes.ambigp")  # no release has had this method
     found = set()
-    for path in [*DATA.glob("*/*.ambigp"), *tmp_path.iterdir()]:
+    for path in [*DATA.glob("*/*.ambigp*"), *tmp_path.iterdir()]:
         with zipfile.ZipFile(path) as archive:
             manifest = archive.read("manifest.json").decode()
         found.update(re.findall(r'"kind": ?"(\w+)"', manifest))
