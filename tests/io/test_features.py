@@ -142,7 +142,6 @@ def test_options(read):
         ("patient,x\n" + "".join(f"{12 - i},0.5\n" for i in range(12)), "'patient' for a feature"),
         ("image_id,x\n1,0.5\n", "--ignore image_id"),
         ("item,x,label\na,0.5,1\n", "--ignore label"),
-        (CLEAN + "Total,1.75,1232.5\n", "'Total' in row 4"),
     ],
 )
 def test_what_may_not_belong_is_reported(read, content, note):
@@ -254,3 +253,11 @@ def test_a_table_below_a_long_preamble_is_no_column_of_texts(read):
     with logs("6 of 7 rows: a title"):
         features = read("Survey\nBy us; 2024\nOne\nTwo\nThree\nFour\n\nitem;x\na;1\n")
     assert features.to_dict() == {"x": {"a": 1}}
+
+
+@pytest.mark.parametrize("last_row", ["Total,4,", "Mean,2,25.1"])
+def test_a_row_that_sums_up_the_others_is_no_item(read, last_row):
+    with pytest.raises(ValueError, match=r"row 4: .* sums up the rows above it"):
+        read(f"item,size,mass\na,1,20\nb,3,30.25\n{last_row}\n")
+    with pytest.warns(UserWarning, match="took 'Total' in row 4 for an item"):
+        assert len(read("item,size,mass\na,1,20\nb,3,30\nTotal,7,9\n")) == 3

@@ -119,6 +119,9 @@ def features_in(
             "if it holds the ids, name it with --item-column",
         )
     if _SUMMARY.fullmatch(index[-1]):
+        if _sums_up(values):
+            problem = f"{quote(index[-1])} sums up the rows above it; delete the row"
+            raise table.error(problem, len(index) - 1)
         note(
             table.source,
             f"took {quote(index[-1])} in row {table.frame.index[-1]} for an item; "
@@ -158,6 +161,17 @@ def _filled(column: pd.Series) -> pd.Series:
     """A column [N] as text, with NA for an empty cell and for one such as "N/A"."""
     text = as_text(column)
     return text.mask(text.isin(GAPS))
+
+
+def _sums_up(values: NDArray[np.float64]) -> bool:
+    """Whether the last row of `values` [N, D] has the others' sums or means, but for rounding."""
+    last, above = values[-1], values[:-1]
+    filled = np.isfinite(last)
+    if len(above) < 2 or not filled.any():
+        return False
+    sums = np.nansum(above, axis=0)
+    means = sums / np.maximum(np.isfinite(above).sum(axis=0), 1)
+    return any(np.allclose(last[filled], summary[filled], rtol=0.01) for summary in (sums, means))
 
 
 def _numbering(values: NDArray[np.float64]) -> int | None:
