@@ -113,7 +113,7 @@ class Annotators(BuiltInModel):
         answers: Array = numpyro.sample("answer", votes, obs=answer)
 
         by_state = jax.nn.softmax(votes.log_joint(answers))
-        afresh = with_features(by_state @ states.shares, ballots.floored_expected, self.prior)
+        afresh = with_features(by_state @ states.shares, self.foretold(ballots), self.prior)
         truth = Link.at(sites).truth(by_state @ states.main_one_hot, afresh)
         numpyro.deterministic("truth", truth)
         if gold is not None and len(checked := np.flatnonzero(gold >= 0)):
@@ -171,6 +171,17 @@ class Annotators(BuiltInModel):
         """The prior of the sites that tie the truth to the readings."""
         typical = softmax(self.tables.anchor[self.tables.middles], axis=1)
         return LinkPrior.of(self.prior, self.coincidences, typical)
+
+    def foretold(self, ballots: Ballots) -> Any:
+        """What the truth follows [N, K] where it takes no person's reading; None without features.
+
+        For a tag that is its rate. Its features have learned the misses that everyone shares, and
+        would hide those from the gold labels.
+        """
+        if self.tag_rates is None:
+            return ballots.floored_expected
+        present = np.resize(self.tag_rates, ballots.num_items)
+        return np.column_stack([1 - present, present])
 
     def prepare(self, *args: Any, **kwargs: Any) -> tuple[Self, dict[str, Any]]:
         ballots = Ballots(*args, **kwargs).checked()

@@ -43,6 +43,7 @@ def written():
         ("choices", [{"choices": ["Yes; probably"]}, {"choices": ["Yes; surely"]}]),
         ("choices", [{"choices": ["1.1", "2"]}, {"choices": ["1.10", "2"]}, {"choices": ["1.1"]}]),
         ("choices", [{"choices": ["a; b", "c, d"]}, {"choices": ["a; b"]}, {"choices": ["c, d"]}]),
+        ("choices", [{"choices": ["a", "b"]}, {"choices": ["a"]}, {"choices": ["None"]}]),
         ("choices", [{"choices": ["1"]}, {"choices": ["0"]}]),
         ("choices", [{"choices": ["a", "b"]}, {"choices": ["a"]}]),
         ("rating", [{"rating": 1}, {"rating": 2}, {"rating": 3}]),
@@ -125,6 +126,10 @@ def test_features_find_their_tasks_by_id_and_the_rest_ticks_nothing(run):
     assert (good["task"], good["data"]) == (100, data[0])
     assert (good["result"], bad["result"]) == ([result("choices", {"choices": ["good"]})], [])
     assert (new["data"]["item"], "task" in new) == ("124", False)
+
+    pd.DataFrame({"id": [100, 101], "x": [x[0], 0.9]}).to_csv("pool.csv", index=False)
+    assert "'101' had other features" in run("predict", "m", "pool.csv", "-o", "out.json").err
+    assert [task.get("task") for task in written()] == [100, None]
 
 
 @pytest.mark.usefixtures("stand_ins")

@@ -43,7 +43,9 @@ def test_spans_are_corrected_in_their_sentences(run, visit):  # noqa: F811
     refused = run("tag", "audit", "m", "crowd.conll", "--gold", "gold.csv", status=1).err
     assert "never saw; run `ambigp tag fit` with --gold gold.csv first" in refused
     run("tag", "fit", "crowd.conll", "--gold", "gold.csv", "-o", "better")
-    run("tag", "audit", "better", "crowd.conll", "--gold", "gold.csv", "-o", "tags.csv")
+    run("tag", "audit", "better", "crowd.conll", "--report", "next.html", "-o", "tags.csv")
+    assert visit(Path("next.html")).locator("#progress").inner_text().startswith("0 of 6")
+    assert b"Rome" not in Path("better").read_bytes()
     tags = pd.read_csv("tags.csv").groupby("sentence")["tag"].agg(" ".join)
     assert tags[int(first)] == "B-PER I-PER I-PER B-LOC"
     assert tags[int(second)] == "O O B-LOC I-LOC"

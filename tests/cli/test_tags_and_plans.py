@@ -108,6 +108,7 @@ def test_an_export_of_tags_is_reviewed_in_the_browser_and_goes_back(run, visit):
     assert sent_back("aggregate", "export.json", "--gold", "gold.csv")[0] == []
 
 
+@pytest.mark.slow
 def test_the_page_shows_an_exports_texts_though_nothing_encoded_them(run):
     labels = VOTES.groupby("item")["label"].first()[:30]
     tasks = [

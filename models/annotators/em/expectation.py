@@ -77,7 +77,7 @@ class Expectation:
     def __init__(self, model: Annotators, ballots: Ballots) -> None:
         self.model, self.ballots = model, ballots
         self.states, self.tables = model.states, model.tables
-        self._expected = ballots.floored_expected
+        self._expected, self._foretold = ballots.floored_expected, model.foretold(ballots)
         self.voices = voices = Voices.of(ballots, model.groups, model.num_tags)
         num_classes, num_contexts = len(model.coincidences), model.num_contexts or 1
         self.shape = self.tables.effects["skill"].shape[0], num_contexts, *self.tables.anchor.shape
@@ -153,7 +153,7 @@ class Expectation:
         """What the votes, without the gold, say of each item's readings."""
         both = np.hstack([self.states.main_one_hot, self.states.shares])
         main, shares = np.hsplit(np.vstack([block @ both for block in self.posteriors(sites)]), 2)
-        return Readings(main, with_features(shares, self._expected, self.model.prior))
+        return Readings(main, with_features(shares, self._foretold, self.model.prior))
 
     def _weigh_by_gold(self, joint: Floats, items: slice, link: Link) -> Floats:
         """Multiply p(gold | state) into `joint` [n, S], in place, and give its `Counts.gold`."""
@@ -161,7 +161,7 @@ class Expectation:
         states, prior = self.states, self.model.prior
         checked = np.flatnonzero(self.ballots.gold[items] >= 0)
         gold, before = self.ballots.gold[items][checked], joint[checked]
-        expected = None if self._expected is None else self._expected[items][checked]
+        expected = None if self._foretold is None else self._foretold[items][checked]
         by_reading = link.table.T[gold]
         from_main, afresh = by_reading @ states.main_one_hot.T, by_reading @ states.shares.T
         if expected is not None:

@@ -35,6 +35,8 @@ def link_draws(
     prior: LinkPrior,
     num_draws: int,
     rng: np.random.Generator,
+    *,
+    from_slips: bool = False,
 ) -> Link:
     """Draws [num_draws, ...] from the posterior of the link, with the tables held fixed.
 
@@ -46,12 +48,16 @@ def link_draws(
         prior: The link's prior.
         num_draws: How many to keep.
         rng: The source of randomness.
+        from_slips: Whether to start where slips are common. Under a prior that expects next to
+            none, the chain soon leaves there if the gold has none, but would never arrive.
     """
     num_classes, readings = main.shape[1], np.stack([shares, main], axis=1)
     # Stratified quantiles for the two rates make their means precise with few draws.
     strata = np.column_stack([rng.permutation(num_draws), rng.permutation(num_draws)])
     quantiles = np.vstack([rng.random((_WARMUP, 2)), (strata + 0.5) / num_draws])
     link, draws = _drawn(prior, np.full(2, 0.5), rng), []
+    if from_slips:
+        link = Link(np.array(0.5), np.array(0.5), np.full_like(link.slips, 1 / num_classes))
     for pair in quantiles:
         chances = np.moveaxis(_routes(link)[..., gold], -1, 0) * readings[:, :, None]
         route = categorical(chances.reshape(len(gold), 4 * num_classes), rng)

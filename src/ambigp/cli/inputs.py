@@ -188,8 +188,9 @@ def read_new(
     elif as_tasks:
         in_rows = inputs.X.index if kind == "features" else table.frame["item"]
         ids = pd.Series(in_rows.to_numpy(), table.frame.index)
+        features = inputs.X if kind == "features" else None
         tasks = pool_tasks.of_table(
-            stored.without(layout.ignore), ids, classifier, layout.item, fields
+            stored.without(layout.ignore), ids, classifier, layout.item, fields, features
         )
         if kind == "image":
             pool_tasks.give_addresses(tasks, inputs.X, trained[0])

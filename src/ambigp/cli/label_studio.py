@@ -53,9 +53,13 @@ def write_labels(
         multilabel: Whether the labels are known to be sets of tags.
     """
     from ambigp.io.exports.tasks import Prediction
-    from ambigp.io.tags import tags_of
+    from ambigp.io.tags import NO_TAGS, tag_sets, tags_of
+
+    for_no_tags = [choice for choice, tags in tag_sets(project.answers or ()).items() if not tags]
 
     def ticked(label: str) -> list[str]:
+        if multilabel and label == NO_TAGS:
+            return for_no_tags[:1]  # the project may have a choice such as "None"
         is_choice = project.offers([label])  # such as "Yes; probably"
         may_be_set = multilabel or not project.is_assumed
         return tags_of(label) if may_be_set and not is_choice else [label]

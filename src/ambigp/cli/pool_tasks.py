@@ -4,17 +4,22 @@ import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
 from ambigp.io.columns import index_columns
 from ambigp.io.exports.project import Json
 from ambigp.io.exports.tasks import data_of_row
+from ambigp.io.messages import listing, note, unreported
 from ambigp.io.names import USUAL_NAMES
 from ambigp.io.raw import image_address
 from ambigp.io.tables.table import Table
+from ambigp.io.votes.items import positions
 
 if TYPE_CHECKING:
     from ambigp.cli.model_files import AnyClassifier
+
+_ROUNDING = 0.05  # in standard deviations of a feature
 
 
 def of_table(
@@ -23,6 +28,7 @@ def of_table(
     classifier: "AnyClassifier",
     item_column: str | None,
     fields: Mapping[str, str],
+    features: pd.DataFrame | None,
 ) -> dict[str, Json]:
     """A task for each item of a table, with all its fields but the ids and any votes.
 
@@ -33,6 +39,7 @@ def of_table(
             ids are those of its votes, so an item that has a task in the project gets that one.
         item_column: The column of ids, if the user named it.
         fields: For each column of texts or images, its name in training.
+        features: [N, D] by id, if the classifier takes features.
     """
     project = classifier.project_
     holds_text = project.fields if project else {}
@@ -48,9 +55,24 @@ def of_table(
         str(item): {"data": data_of_row(cells, holds_text)}
         for item, cells in zip(ids, rows, strict=True)
     }
-    if not fields and id_columns and isinstance(classifier.tasks_, str):
-        return tasks | json.loads(classifier.tasks_)  # type: ignore[no-any-return]
-    return tasks
+    if features is None or not id_columns or not isinstance(classifier.tasks_, str):
+        return tasks
+    exported = json.loads(classifier.tasks_)
+    if changed := [item for item in _with_other_features(classifier, features) if item in exported]:
+        note(
+            stored.source,
+            f"{listing(changed, 3)} had other features in training, so they become new tasks",
+        )
+    return tasks | exported | {item: tasks[item] for item in changed}  # type: ignore[no-any-return]
+
+
+def _with_other_features(classifier: "AnyClassifier", features: pd.DataFrame) -> list[str]:
+    """The ids that training had too, but for items with other features, beyond rounding."""
+    with unreported():  # predicting gives the same notes
+        scaled, ids = classifier._scaled(features)
+    rows = positions(ids, pd.Index(classifier.training_.votes.items))
+    differs = np.abs(scaled - classifier.training_.X[rows]).max(axis=1) > _ROUNDING
+    return [str(item) for item in ids[(rows >= 0) & differs]]
 
 
 def give_texts(tasks: Mapping[str, Json], texts: pd.DataFrame) -> None:

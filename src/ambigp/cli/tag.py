@@ -73,6 +73,7 @@ def fit(
     """Train a tagger on a column of tags, or on a column for each annotator."""
     model_files.require_room(output, file, *filter(None, [gold]))
     from ambigp.encoders.text import TextEncoder
+    from ambigp.estimators.tag.review import remembered
     from ambigp.estimators.tag.tagger import Tagger
     from ambigp.io.exports.project import project_of
     from ambigp.io.messages import plural
@@ -85,8 +86,9 @@ def fit(
     tagger = Tagger(encoder=pretrained, method=method, random_state=seed)
     if len(corpus.annotators) > 1 and not corpus.overlaps:
         note("note: no sentence was tagged twice, so every annotator's tags are taken as true")
-    targets, _ = _with_gold(corpus, gold, crowd=corpus.overlaps)
+    targets, reviewed = _with_gold(corpus, gold, crowd=corpus.overlaps)
     tagger.fit(corpus.tokens, targets)
+    tagger.reviewed_ = remembered(reviewed, corpus.ids, _words(corpus))
     tagger.project_ = project_of([corpus.export], tags[0] if tags else None, spans=True)
     model_files.write(tagger, output, _HASHES)
     sizes = [plural(len(corpus.ids), "sentence"), plural(sum(map(len, corpus.tokens)), "token")]
@@ -176,7 +178,7 @@ def audit(
         )
     if not _converged(tagger):
         note("warning: the fit that gives the consensus did not converge")
-    targets, reviewed = _with_gold(corpus, gold, crowd=True)
+    targets, reviewed = _with_gold(corpus, gold, tagger.reviewed_, crowd=True)
     for position, sentence in reviewed.items():
         if new_tags := sorted(set(sentence.tags) - set(tagger.classes_)):
             raise ValueError(
@@ -213,13 +215,17 @@ def _held_out_summary(tagger: "Tagger") -> str:
 
 
 def _with_gold(
-    corpus: "Corpus", gold: Path | None, *, crowd: bool
+    corpus: "Corpus", gold: Path | None, earlier: str | None = None, *, crowd: bool
 ) -> tuple[list[Any], dict[int, "Reviewed"]]:
-    """A tagger's `y`, in which the sentences of the file `gold` are trusted; and those."""
-    from ambigp.estimators.tag.review import read_reviewed
+    """A tagger's `y`, in which reviewed sentences are trusted; and those, by position.
+
+    They are those of the file `gold`, and those that a tagger remembers from an `earlier` one.
+    """
+    from ambigp.estimators.tag.review import read_reviewed, recalled
 
     examples = (tags for by_annotator in corpus.tags for tags in by_annotator.values())
     reviewed = read_reviewed(gold, corpus.ids, _words(corpus), examples) if gold else {}
+    reviewed = recalled(earlier, corpus.ids, _words(corpus)) | reviewed
     targets = corpus.targets(crowd=crowd)
     for position, sentence in reviewed.items():
         targets[position] = sentence.tags

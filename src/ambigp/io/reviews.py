@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ambigp.io.messages import listing, quote
+from ambigp.io.tables.cells import unguard
 from ambigp.io.tables.reading import read_table
 from ambigp.io.votes.alone import with_unvoted
 from ambigp.io.votes.files import gold_in_table, with_later_gold
@@ -65,7 +66,7 @@ def split_review(gold: Any, items: pd.Index) -> tuple[Any, Names | None]:
     """
     if not (isinstance(gold, pd.DataFrame) and PICKED in gold):
         return gold, None
-    review = gold.set_index("item") if "item" in gold else gold
+    review = _as_on_the_page(gold).set_index("item") if "item" in gold else gold
     if review.shape[1] != 2:
         raise ValueError(f"gold: expected the columns item, label and picked, not {listing(gold)}")
     ways = review[PICKED].astype(object).fillna("").astype(str).str.strip().str.lower()
@@ -78,3 +79,14 @@ def split_review(gold: Any, items: pd.Index) -> tuple[Any, Names | None]:
     picked = np.full(len(items), "", object)
     picked[rows[rows >= 0]] = ways[rows >= 0]
     return review.drop(columns=PICKED).iloc[:, 0], picked
+
+
+def _as_on_the_page(rows: pd.DataFrame) -> pd.DataFrame:
+    """The page's file as pandas read it, less the apostrophes that guard formulas."""
+    is_lost = rows.drop(columns=PICKED).isna().any(axis=1) & rows[PICKED].isin([RANDOM, SUSPECT])
+    if is_lost.any():
+        raise ValueError(
+            f"gold: row {quote(is_lost.idxmax())} was reviewed, but has a gap. pandas reads labels "
+            "such as NA and None as gaps, unless read_csv is given keep_default_na=False"
+        )
+    return rows.map(lambda cell: unguard(cell) if isinstance(cell, str) else cell)

@@ -1,5 +1,7 @@
 """Gold labels that say whether their items were picked at random or as suspects."""
 
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -72,3 +74,12 @@ def test_against_the_rest_gold_may_name_either_side():
     votes = ag.Votes.from_counts(pd.DataFrame(np.eye(4, 3, dtype=int), columns=["a", "b", "c"]))
     gold = checked_gold(["not b", "b", "c", None], pd.RangeIndex(4), votes, "b")
     assert gold.tolist() == [0, 1, 0, -1]
+
+
+def test_the_pages_file_loses_nothing_on_its_way_through_pandas():
+    votes = pd.DataFrame([["NA"] * 2, ["=b"] * 2, ["NA", "=b"]], ["=x", "y", "z"], ["al", "bo"])
+    text = "item,label,picked\n'=x,'=b,suspect\ny,NA,random\n"
+    audit = ag.aggregate(votes, pd.read_csv(io.StringIO(text), keep_default_na=False))
+    assert audit.items["gold"].dropna().to_dict() == {"=x": "=b", "y": "NA"}
+    with pytest.raises(ValueError, match="keep_default_na=False"):
+        ag.aggregate(votes, pd.read_csv(io.StringIO(text)))

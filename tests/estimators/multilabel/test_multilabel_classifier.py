@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy.special import log_ndtr
 from sklearn.base import clone
-from sklearn.metrics import accuracy_score, get_scorer, log_loss
+from sklearn.metrics import accuracy_score, get_scorer, log_loss, roc_auc_score
 
 import ambigp as ag
 from ambigp.experiments.data.simulated_tags import simulate_tags
@@ -46,6 +46,7 @@ def test_predictions_beat_the_base_rates_and_suit_scikit_learn(fitted):
     np.testing.assert_array_equal(predicted, fitted.predict_proba(TEST) > 0.5)
     assert predicted.dtype == bool
     assert fitted.score(TEST, TRUTH[200:]) == accuracy_score(TEST_TRUTH, predicted)
+    assert fitted.score(TEST, TEST_TRUTH) == accuracy_score(TEST_TRUTH, predicted)
     assert get_scorer("average_precision")(fitted, TEST, TEST_TRUTH) > 0.6
     assert clone(fitted).get_params() == fitted.get_params()
 
@@ -91,3 +92,26 @@ def test_bad_arguments_are_refused_before_any_fit():
 def test_sets_that_are_fitted_as_classes_are_pointed_out():
     with pytest.warns(UserWarning, match="several tags, as 'a;b' does.*MultiLabelClassifier"):
         ag.CrowdClassifier("gpc").fit(TRAIN[:20], ["a;b", "a"] * 10)
+
+
+def test_two_tags_are_not_scored_as_two_classes():
+    ticks = TRUTH.to_numpy()[:, :2]
+    fitted = ag.MultiLabelClassifier().fit(TRAIN, ticks[:200])
+    expected = roc_auc_score(ticks[200:], fitted.predict_proba(TEST))
+    assert get_scorer("roc_auc")(fitted, TEST, ticks[200:]) == pytest.approx(expected)
+
+
+@pytest.mark.slow
+def test_random_gold_reveals_the_tags_that_everyone_misses():
+    """The majority is wrong on 39 of the items with gold, and on 41 of the others."""
+    rng = np.random.default_rng(0)
+    truth = TRUTH[:300].to_numpy()
+    noticed = truth & (rng.random(truth.shape) < 0.6)
+    votes = pd.DataFrame(
+        {name: [as_label(TRUTH.columns[row]) for row in noticed] for name in "abc"}
+    )
+    gold = {item: as_label(TRUTH.columns[truth[item]]) for item in range(150)}
+    fitted = ag.MultiLabelClassifier().fit(X[:300], votes, gold=gold)
+    num_wrong = np.sum((noticed != truth).any(axis=1)[150:])
+    assert fitted.audit().items["p_wrong"][150:].sum() == pytest.approx(num_wrong, rel=0.25)
+    assert fitted.predict_proba(X[300:]).mean() == pytest.approx(RATES.mean(), rel=0.1)

@@ -52,6 +52,8 @@ def test_rows_of_equal_length_are_tags_unless_annotators_could_have_written_them
 
 
 def test_tags_keep_their_names():
+    roles = ["task", "answer", "worker"]
+    assert read(pd.DataFrame(np.tile(TICKS, (2, 1)), columns=roles), size=8)[1] == roles
     assert read([[10, 2], [2], [], [1]])[1] == [1, 2, 10]
     assert read([{"x;y"}, {"x"}, {"x;y", "z"}, set()])[1] == ["x", "x;y", "z"]
     table = pd.DataFrame(TICKS, columns=["z", "none", "a"])

@@ -75,6 +75,7 @@ class EM(Method):
             model.link_prior,
             self.num_draws,
             np.random.default_rng(seed),
+            from_slips=model.tag_rates is not None,
         )
         unfinished = f"the posterior was still rising after {mode.rounds} rounds"
         return Result(

@@ -8,6 +8,7 @@ from typing import ClassVar, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.special import logit
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -39,6 +40,7 @@ from ambigp.models.gp.hyperparameters import Learn
 from ambigp.models.gp.prior import GP
 from ambigp.models.kernels import RBF, Kernel
 
+_SUREST = 1e-15
 _LEAST_DISPERSION = 0.25  # votes that say nothing give labels with no variance at all
 
 
@@ -142,6 +144,10 @@ class MultiLabelClassifier(ClassifierMixin, TakesInputs):
         """
         return self._probabilities(self._scaled(X)[0], target)
 
+    def decision_function(self, X: Features) -> Floats:
+        """The log odds [N, T] of each tag, by which scikit-learn's scorers rank the items `X`."""
+        return np.asarray(logit(self.predict_proba(X).clip(_SUREST, 1 - _SUREST)))
+
     def predict(self, X: Features) -> Flags:
         """Which tags [N, T] of items with the features `X` [N, D] are likelier than not."""
         return self.predict_proba(X) > 0.5
@@ -152,14 +158,16 @@ class MultiLabelClassifier(ClassifierMixin, TakesInputs):
         Args:
             X: [N, D] the features of new items.
             y: Votes on them, in any form that `fit` takes. A tied tag is right either way, and
-                items without votes are not scored.
+                items without votes are not scored. A matrix's columns are those of `classes_`.
             sample_weight: [N] the weight of each item.
         """
         scaled, items = self._scaled(X)
-        labels = with_text_labels(y)[0]
+        labels, columns = with_text_labels(y)
+        is_unnamed = columns is not None and columns.tolist() == list(range(len(self.classes_)))
+        tags = np.arange(len(self.classes_)) if is_unnamed else self.classes_
         matching.require_ids(X, labels, None, items)
-        votes = read_sets(as_votes(labels, items), (), self.classes_)[0]
-        data = TagData.of(CrowdData(scaled, votes, None), self.classes_)
+        votes = read_sets(as_votes(labels, items), (), tags)[0]
+        data = TagData.of(CrowdData(scaled, votes, None), tags)
         is_wrong = (self._probabilities(scaled, None) > 0.5) == 1 - data.majority()
         weights = (data.num_votes > 0) * np.asarray(1.0 if sample_weight is None else sample_weight)
         return float(np.average(~is_wrong.any(axis=1), weights=weights))

@@ -14,7 +14,7 @@ from ambigp.models.annotators.model import Annotators
 from ambigp.models.annotators.priors import CrowdPrior
 
 # A slip would be as likely for every tag, and would swamp a rare one. So where everyone is wrong,
-# the truth follows what is expected of that tag instead.
+# the truth follows that tag's rate instead.
 _PRIOR = CrowdPrior(accuracy=0.9, slip_rate=0.02, from_features=0.2)
 _LEAST_SAY = 0.01  # of an inattentive annotator in the first rates, beside the most attentive
 _MOST_PASSES = 4

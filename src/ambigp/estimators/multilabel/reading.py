@@ -21,6 +21,7 @@ from ambigp.io.votes.labels import Codes, Names, blank, native
 from ambigp.io.votes.roles import usual_columns
 
 _COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
+_MOST_BINARY_KEYS = 4  # the rows of a long table whose items and annotators are all 0 or 1
 
 
 def holds_tags(votes: Votes, project: Project | None = None) -> bool:
@@ -88,8 +89,11 @@ def _from_frame(table: pd.DataFrame) -> tuple[pd.DataFrame | pd.Series, Names | 
     """`with_text_labels` of a table, which may have ids and annotators beside its ticks."""
     cells = as_table(table, "votes", "[items, tags]")
     keys = [*usual_columns(cells, "item"), *usual_columns(cells, "annotator")]
+    has_labels = bool(usual_columns(cells, "label"))
+    if len(table) > _MOST_BINARY_KEYS and _are_ticks(table):  # tags may be called "task" or "label"
+        keys, has_labels = [], False
     ticks = table.drop(columns=keys)
-    if usual_columns(cells, "label") or not _are_ticks(ticks):
+    if has_labels or not _are_ticks(ticks):
         return with_text_cells(table), None
     unvoted, gaps = ticks.isna().all(axis=1).to_numpy(), ticks.isna().any(axis=1).to_numpy()
     if (gaps & ~unvoted).any():

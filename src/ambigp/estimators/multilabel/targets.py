@@ -14,7 +14,6 @@ from scipy.special import logit
 
 from ambigp.estimators.calibration import Calibration
 from ambigp.estimators.crowd.audit.crowd import Crowd
-from ambigp.estimators.multilabel.crowd import readings
 from ambigp.estimators.multilabel.data import TagData
 from ambigp.models.annotators.ballots import Floats
 
@@ -35,8 +34,9 @@ class Targets(NamedTuple):
         """From the GP's predictions `left_out` [N, T], and a `crowd` that was given those too."""
         rates, weights = crowd.posterior.model.tag_rates, {}
         shares = data.tick_counts() / np.maximum(data.num_votes, 1)[:, None]
+        truth = crowd.truth.probabilities[:, 1].reshape(shares.shape)
         terms, offset = _terms(left_out, rates)
-        for target, held in zip(TARGETS, (data.majority(), readings(crowd), shares), strict=True):
+        for target, held in zip(TARGETS, (data.majority(), truth, shares), strict=True):
             counts = np.stack([1 - held, held], axis=-1) * data.item_weight[:, None, None]
             weights[target] = Calibration.fitted(
                 terms, counts.reshape(-1, 2), offset=offset, prior_scale=_PRIOR_SCALE

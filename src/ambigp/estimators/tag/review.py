@@ -141,6 +141,23 @@ def read_reviewed(
     return reviewed
 
 
+def remembered(
+    reviewed: dict[int, Reviewed], ids: Sequence[object], words: Sequence[Sequence[str]]
+) -> str | None:
+    """The `reviewed` sentences as JSON, each with its id and its words; None if there are none."""
+    rows = [[str(ids[row]), list(words[row]), sentence] for row, sentence in reviewed.items()]
+    return json.dumps(rows) if rows else None
+
+
+def recalled(
+    record: str | None, ids: Sequence[object], words: Sequence[Sequence[str]]
+) -> dict[int, Reviewed]:
+    """By position, the sentences of a `remembered` record whose `ids` and `words` are here too."""
+    known = {(name, *text): Reviewed(*row) for name, text, row in json.loads(record or "[]")}
+    keys = ((str(name), *text) for name, text in zip(ids, words, strict=True))
+    return {position: known[key] for position, key in enumerate(keys) if key in known}
+
+
 class _Scheme(NamedTuple):
     """How a corpus writes its spans.
 

@@ -111,6 +111,7 @@ class Tagger(BaseEstimator):
         self.classes_, self.annotators_ = coding
         self.encoder_, self.features_ = encoder, features
         self.project_: Any = None  # the Label Studio project whose export `ambigp tag fit` read
+        self.reviewed_: str | None = None  # the sentences of that command's --gold, as JSON
         self.grammar_, self.annotator_fit_, self.crowd_ = grammar, prior, crowd
         self.validation_ = held_out and self._validation(held_out)
         return self

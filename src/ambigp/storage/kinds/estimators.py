@@ -91,8 +91,8 @@ KINDS = {
         "estimators.tag.tagger:Tagger",
         "encoder kernel method random_state progress "
         "classes_ annotators_ encoder_ features_ fit_ annotator_fit_ grammar_ temperature_",
-        added={"project_": None, "crowd_": None, "validation_": None},
-        private="annotators_ annotator_fit_ crowd_",
+        added={"project_": None, "crowd_": None, "validation_": None, "reviewed_": None},
+        private="annotators_ annotator_fit_ crowd_ reviewed_",
     ),
     "Grammar": Kind("estimators.tag.spans:Grammar", "allowed"),
     "TokenFeatures": Kind("estimators.tag.features:TokenFeatures", "form width scaling directions"),
