@@ -98,13 +98,13 @@ def volume_marginals(
         strengths: The rewards for equal neighbours along each axis, as in `Graph`.
         tol, max_iterations: As for `predict_marginals`.
     """
-    order = np.argsort(unary.shape[:3])[::-1]  # of the axes, the longest first
+    order: list[int] = np.argsort(unary.shape[:3])[::-1].tolist()  # of the axes, the longest first
     depth, height, width = (unary.shape[axis] for axis in order)
     padded = depth, height | 1, width | 1
     size = math.prod(padded)
 
     def flat(values: NDArray[np.floating]) -> Any:
-        values = np.moveaxis(values, order.tolist(), range(3))
+        values = np.moveaxis(values, order, range(3))
         line = np.zeros((bucket(size), *values.shape[3:]), np.float32)
         line[:size].reshape(*padded, *values.shape[3:])[*map(slice, values.shape[:3])] = values
         return line
@@ -117,7 +117,7 @@ def volume_marginals(
         _loopy_marginals(grid, size, tol, max_iterations, "potts" if is_weak else "general")
     )
     marginals = pixels[:size].reshape(*padded, -1)[:, :height, :width]
-    return np.moveaxis(marginals, range(3), order.tolist()), bool(residual <= tol)
+    return np.moveaxis(marginals, range(3), order), bool(residual <= tol)
 
 
 def bucket(size: int) -> int:

@@ -75,7 +75,7 @@ class Source(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """That of its labels."""
+        """The shape of the image without its channels, which is that of its labels."""
         return self.image.shape[:-1]
 
     @property

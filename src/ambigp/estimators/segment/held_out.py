@@ -58,7 +58,15 @@ def predict_windows(
     folds: Folds,
     validators: Sequence[Learner],
 ) -> list[HeldOut]:
-    """The `windows` in order, as predicted by the `validators`: a learner for each used fold."""
+    """Each of the `windows`, in order, as predicted without the labels of its fold.
+
+    Args:
+        windows: From `choose_windows`.
+        sources, labels: All the training images, and their labels.
+        features: As fitted to those.
+        folds: The split of the pixels.
+        validators: A learner for each of `folds.used`, which was trained on the other folds.
+    """
     parts = []
     with progress.task("Predicting held-out pixels", len(windows)) as advance:
         for number, boxes in windows.items():

@@ -50,7 +50,14 @@ class Shape(NamedTuple):
 
 
 def choose_kernel(start: Shape, pool: Pool, folds: Folds, num_inducing: int) -> RBF:
-    """The best kernel near `start`, for learners with so many inducing inputs."""
+    """The kernel with the least held-out log-loss.
+
+    Args:
+        start: Where the search begins. Its variance stays.
+        pool: The labelled pixels, in a random order.
+        folds: Their split.
+        num_inducing: Of the learners that will use the kernel.
+    """
     count, num_classes = min(num_inducing, _MOST_INDUCING), folds.knows.shape[1]
     inducing = np.asarray(place(pool.X[: _ROWS_PER_INPUT * _MOST_INDUCING], count).points)
     of_rows, used = folds.of_rows(pool), folds.used[:_MOST_FOLDS]

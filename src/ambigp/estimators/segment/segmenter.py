@@ -47,7 +47,7 @@ _MOST_COLOUR_CHANNELS = 4
 type Target = Literal["clean", "share"] | None
 
 
-class _Kept(NamedTuple):
+class _WarmStart(NamedTuple):
     """What a `warm_start` keeps of a fit, with the `settings` for which it holds."""
 
     settings: dict[str, Any]
@@ -170,28 +170,25 @@ class Segmenter(BaseEstimator):
         store: ensemble.Store = {} if checkpoints is None else Checkpoints(checkpoints, self.kernel)
         train = partial(ensemble.train, store=store, client=client)
         with progress.showing(self.progress):
-            kept, encoder = self._prepared(data)
+            start, encoder = self._prepared(data)
             if recipe.calibrated:
-                arguments = recipe, data, kept.material, kept.choices, seed, train, client
+                arguments = recipe, data, start.material, start.choices, seed, train, client
                 bag = training.train_calibrated(*arguments)
             else:
-                bag = training.train_as_in_paper(recipe, data, kept.material, seed, train)
+                bag = training.train_as_in_paper(recipe, data, start.material, seed, train)
         if unlabelled is None and bag.scores is not None:
             inputs.note_blank_canvas(data, bag.scores)
 
         self.classes_, self.coding_, self.unlabelled_ = data.classes, data.coding, data.unlabelled
         self.n_channels_ = data.sources[0].image.shape[-1]
-        self.features_, self.encoder_ = kept.material.features, encoder
+        self.features_, self.encoder_ = start.material.features, encoder
         self.learners_, self.smoothing_, self._fits = bag.learners, bag.smoothing, bag.fits
         self.held_out_, self.held_out_images_ = bag.scores, bag.whole_images
-        self.familiarity_, self.panel_, self.vote_share_ = (
-            bag.familiarity,
-            bag.panel,
-            bag.vote_share,
-        )
+        self.familiarity_ = bag.familiarity
+        self.panel_, self.vote_share_ = bag.panel, bag.vote_share
         failures = [learner.failures for learner in bag.learners]
         self.converged_ = not any(failures) and not (bag.panel and bag.panel.crowd.failures)
-        self._kept = kept._replace(choices=bag.choices) if self.warm_start else None
+        self._warm_start = start._replace(choices=bag.choices) if self.warm_start else None
         return self
 
     @property
@@ -209,7 +206,9 @@ class Segmenter(BaseEstimator):
         for i, job in enumerate(fits):
             if isinstance(job, ensemble.Job):
                 method = RECIPES["default"].method
-                fits[i] = fit(job.model, **job.rows, method=method, progress=self.progress)
+                fits[i] = fit(
+                    job.model, **job.rows, method=method, seed=job.seed, progress=self.progress
+                )
         return [_with_edges(learner, self.smoothing_) for learner in fits]
 
     @property
@@ -254,8 +253,8 @@ class Segmenter(BaseEstimator):
         Returns:
             [N, H, W], or a list of [H, W] if the sizes differ.
         """
-        each = self.iter_proba(images, client=client)
-        return stacked([self.classes_[probabilities.argmax(axis=-1)] for probabilities in each])
+        maps = self.iter_proba(images, client=client)
+        return stacked([self.classes_[probabilities.argmax(axis=-1)] for probabilities in maps])
 
     def iter_proba(
         self, images: inputs.Images, *, target: Target = None, client: "Client | None" = None
@@ -296,7 +295,7 @@ class Segmenter(BaseEstimator):
         """
         panel = self._panel(ValueError)
         sources, drawn = self._labelled(images, labels, unlabelled)
-        if any(mask.max() == len(self.classes_) for own in drawn for _, mask in own):
+        if any(mask.max() == len(self.classes_) for masks in drawn for _, mask in masks):
             raise ValueError(f"a mask has a class that is not among {self.classes_.tolist()}")
         jobs = (
             (self._source(source), inputs.as_annotations(masks, source.image, panel.names))
@@ -374,14 +373,14 @@ class Segmenter(BaseEstimator):
             )
         return self.panel_
 
-    def _prepared(self, data: inputs.TrainingData) -> tuple[_Kept, ImageEncoder | None]:
+    def _prepared(self, data: inputs.TrainingData) -> tuple[_WarmStart, ImageEncoder | None]:
         """The training images' features and their encoder; the last fit's, if they still hold."""
         sources = list(map(self._spaced, data.sources))
         settings = self.get_params() | {"progress": None, "maps": data.are_feature_maps}
-        kept: _Kept | None = vars(self).get("_kept") if self.warm_start else None
-        if kept and repr(kept.settings) == repr(settings) and kept.material.is_of(sources):
+        start: _WarmStart | None = vars(self).get("_warm_start") if self.warm_start else None
+        if start and repr(start.settings) == repr(settings) and start.material.is_of(sources):
             same_task = np.array_equal(self.classes_, data.classes) and self.kernel is None
-            return kept if same_task else kept._replace(choices=None), self.encoder_
+            return start if same_task else start._replace(choices=None), self.encoder_
 
         encoder, channels = None, sources[0].image.shape[-1]
         are_features = data.are_feature_maps or channels > _MOST_COLOUR_CHANNELS
@@ -392,7 +391,7 @@ class Segmenter(BaseEstimator):
         if self.warm_start:  # the user may go on to change the arrays
             sources = [source._replace(image=source.image.copy()) for source in sources]
         material = Material.of(sources, encoder, built_in=built_in, keep=self.warm_start)
-        return _Kept(settings, material, None), encoder
+        return _WarmStart(settings, material, None), encoder
 
     def _spaced(self, source: Source) -> Source:
         if self.spacing is not None and not 0 < self.spacing < np.inf:
@@ -401,15 +400,15 @@ class Segmenter(BaseEstimator):
 
     def _source(self, source: Source) -> Source:
         """A new image, checked and encoded."""
-        source, kept = self._spaced(source), vars(self).get("_kept")
+        source, start = self._spaced(source), vars(self).get("_warm_start")
         self.features_.checked(source.image)
-        return (kept and kept.material.recalled(source)) or source.encoded(self.encoder_)
+        return (start and start.material.recalled(source)) or source.encoded(self.encoder_)
 
     def _labelled(
         self, images: inputs.Images, labels: inputs.Labels, unlabelled: int | str | None
     ) -> tuple[list[Source], list[inputs.Drawn]]:
         check_is_fitted(self, "learners_")
-        unknown = [each for each in (self.unlabelled_, unlabelled) if each is not None]
+        unknown = [value for value in (self.unlabelled_, unlabelled) if value is not None]
         volumes = self.features_.volumes
         return inputs.labelled_like(
             images, labels, self.mask_coding, unknown, self.n_channels_, volumes=volumes

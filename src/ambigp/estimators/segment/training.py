@@ -90,7 +90,14 @@ def train_calibrated(
 ) -> Bag:
     """Fit a bag to all the images, and set its edges by validators that each lack a fold.
 
-    `earlier` choices stand until twice as many pixels are labelled as they were made on.
+    Args:
+        recipe: The sizes and the method.
+        data: The labels.
+        material: The images and their features.
+        earlier: The last fit's choices. They stand until twice as many pixels are labelled.
+        seed: Fixes the choice of pixels.
+        train: Fits the learners.
+        client: Its workers compare any annotators with the consensus.
     """
     labelled = sum(int(np.sum(mask >= 0)) for mask in data.labels)
     earlier = earlier if earlier and labelled < 2 * earlier.labelled else None

@@ -57,17 +57,15 @@ class Mode(NamedTuple):
             gradient = (np.exp(log_p) - targets) @ basis.T + position / curvatures
             return float(value), gradient.ravel()
 
-        start, limits = (
-            np.zeros(num_classes * len(inducing)),
-            {"maxiter": _MOST_STEPS, "ftol": _TOL},
-        )
+        start = np.zeros(num_classes * len(inducing))
+        limits = {"maxiter": _MOST_STEPS, "ftol": _TOL}
         best = scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=limits)
         weights = to_weights @ best.x.reshape(num_classes, -1).T
         return cls(kernel, inducing, solve_triangular(root.T, weights), best.nit < _MOST_STEPS)
 
     def __call__(self, X: Floats) -> Floats:
         """f [n, K] at `X` [n, D]."""
-        return _covariances(self.kernel, X, self.inducing) @ self.coefficients
+        return np.asarray(_covariances(self.kernel, X, self.inducing) @ self.coefficients)
 
     def sensitivities(self, X: Floats) -> Floats:
         """How much each feature [D] moves the prediction at `X` [n, D]: its Fisher information.
@@ -107,4 +105,4 @@ def _covariances(kernel: RBF, X: Floats, Z: Floats) -> Floats:
     exponent = X @ Z.T
     exponent += np.log(np.asarray(kernel.variance)) - np.sum(X**2, axis=1, keepdims=True) / 2
     exponent -= np.sum(Z**2, axis=1) / 2
-    return np.exp(exponent, out=exponent)
+    return np.asarray(np.exp(exponent, out=exponent))

@@ -111,9 +111,8 @@ def average_unaries(
     weights = weights / weights.sum(axis=0)
     for group in _merged(groups):
         own = weights[first : (first := first + len(group.tables))]
-        if (
-            weights.shape[1] == 1 < len(X)
-        ):  # f is linear in a draw, so their mean costs as little as one
+        if weights.shape[1] == 1 < len(X):
+            # f is linear in a draw, so their mean costs as little as one.
             means = {k: np.average(getattr(group, k), 0, own[:, 0])[None] for k in _BY_DRAW}
             group, own = group.replace(**means), np.full((1, len(X)), own.sum())
         for rows, found in _in_blocks(_unaries, group, X):
