@@ -138,6 +138,8 @@ def test_pixels_that_hold_no_data_spoil_nothing_and_get_no_class(segment):
     chances, is_valid = np.load("out/a_probabilities.npy"), images[0] > -9999
     assert np.mean((chances.argmax(axis=-1) == LABELS[0])[is_valid]) > 0.99
     assert (chances[~is_valid] == 0.5).all()
+    is_white = (np.asarray(Image.open("out/a_predicted.png").convert("RGB")) == 255).all(axis=-1)
+    assert (is_white == ~is_valid).all()
 
 
 def test_a_folder_for_each_annotator(segment):

@@ -37,6 +37,7 @@ Spacing = Annotated[
     Option(help="Between a stack's slices, in pixel widths; by default, as its header says."),
 ]
 Outlines = Annotated[bool, Option("--outlines", help="In overlays, outline regions; do not tint.")]
+_PIXELS = "It does hold the features of a few hundred training pixels, or of their clusters."
 _RECIPE = "by default, as the recipe says"
 
 
@@ -94,7 +95,7 @@ def fit(
     folder = checkpoints or output.with_name(f"{output.name}.checkpoints")
     with connected(scheduler) as client:
         segmenter.fit(images, labels, unlabelled=unlabelled, checkpoints=folder, client=client)
-    model_files.write(segmenter, output)
+    model_files.write(segmenter, output, _PIXELS)
     if checkpoints is None:
         Checkpoints(folder).remove()
     print(_summary(segmenter))
@@ -219,6 +220,8 @@ def _loaded(model: Path, spacing: float | None) -> "Segmenter":
         raise ValueError(f"{model} holds a {kind}, not a segmenter that `ambigp segment fit` wrote")
     if not segmenter.converged_:
         note("warning: some of this model's learners did not converge")
+    if spacing is None and segmenter.spacing is not None:
+        note(f"Using the model's --spacing {segmenter.spacing:g}, whatever a header says.")
     return segmenter if spacing is None else segmenter.set_params(spacing=spacing)
 
 
@@ -281,20 +284,22 @@ def _write_predictions(
 ) -> None:
     from ambigp.cli import segment_outputs as outputs
     from ambigp.io.images.files import find_images, read_new
+    from ambigp.io.messages import plural
 
     paths, coding = find_images(images), segmenter.mask_coding
     names = names or coding.names
     outputs.make_folder(output, images)
     each = segmenter.iter_proba(paths, target=target, client=client)
     for path, probabilities in zip(paths, each, strict=True):
-        image = read_new(path, segmenter.n_channels_, volume=segmenter.features_.volumes).values
-        stem = output / path.stem
-        outputs.write_maps(
-            stem, "predicted", image, probabilities, coding, names, outlines=outlines
+        image, missing, _ = read_new(
+            path, segmenter.n_channels_, volume=segmenter.features_.volumes
         )
+        maps = output / path.stem, "predicted", image, probabilities
+        outputs.write_maps(*maps, coding, names, outlines=outlines, missing=missing)
     note(
-        f"Wrote a mask, probabilities, the uncertainty and an overlay for {len(paths):,} images "
-        f"to {output}. The probabilities' classes are {', '.join(names)}."
+        f"Wrote a mask, probabilities, the uncertainty and an overlay for "
+        f"{plural(len(paths), 'image')} to {output}. "
+        f"The probabilities' classes are {', '.join(names)}."
     )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ambigp.cli.process import note
 from ambigp.io.atomic import atomic_write
 from ambigp.io.images.files import LabelledImages
 from ambigp.io.images.formats import write_png, write_tiff
@@ -31,11 +32,19 @@ def write_maps(
     names: Sequence[str],
     *,
     outlines: bool = False,
+    missing: NDArray[np.bool_] | None = None,
 ) -> None:
-    """The mask, whose name ends in `kind`; the probabilities; the uncertainty; and a picture."""
+    """The mask, whose name ends in `kind`; the probabilities; the uncertainty; and a picture.
+
+    Where the image's data are `missing`, the mask gets a value that is no class's.
+    """
     doubt, is_volume = uncertainty(probabilities), probabilities.ndim == 4
     suffix = "tif" if is_volume else "png"
-    write_mask(f"{stem}_{kind}.{suffix}", probabilities.argmax(axis=-1), coding)
+    path, labels, written = f"{stem}_{kind}.{suffix}", probabilities.argmax(axis=-1), coding
+    if missing is not None and missing.any():
+        labels[missing], written = len(coding.values), coding.with_spare()
+        note(f"{path} has {written.names[-1]} where its image holds no data.")
+    write_mask(path, labels, written)
     with atomic_write(f"{stem}_probabilities.npy") as stream:
         np.save(stream, probabilities)
     write_shares(f"{stem}_uncertainty.tif", doubt)

@@ -328,12 +328,24 @@ def test_an_image_of_another_kind_is_named(on_faint_blobs, tmp_path):
     images = 0.3 + 0.4 * blobs(3, (48, 64), noise=0.1, seed=1)[0]
     images[1] = np.arange(64) // 2 % 2
     ag.save(on_faint_blobs, tmp_path / "model")
-    with pytest.warns(UserWarning, match="1 of 3 images are unlike the training.*'image 1'"):
+    with pytest.warns(UserWarning, match=r"unlike the training.*'image 1' \(1 of 3"):
         ag.load(tmp_path / "model").predict(images)
 
 
 @pytest.mark.parametrize("features", ["built-in", "given"])
-def test_an_unlabelled_fill_value_does_not_set_the_range(features):
-    images, labels = blobs(4, noise=0.02)
-    images[:, :4, :4], labels[:, :4, :4] = -9999, -1
-    assert segmenter(features=features).fit(images, labels).score(*blobs(4, noise=0.02)) > 0.98
+def test_a_fill_value_changes_nothing_where_there_are_data(features):
+    (images, labels), (new, truth) = blobs(5, noise=0.02), blobs(4, noise=0.02, seed=1)
+    images[:, :4, :4] = images[4] = new[:, :, :20] = -9999
+    gapped = segmenter(features=features).fit(images, labels)
+    assert gapped.score(*blobs(4, noise=0.02)) > 0.98
+    predicted = gapped.predict(new)
+    assert (predicted[:, :, :20] == -1).all()
+    assert np.mean((predicted == truth)[:, :, 20:]) == pytest.approx(gapped.score(new, truth))
+    assert gapped.score(new, truth) > 0.97
+    with pytest.raises(ValueError, match="must hold 2"):
+        gapped.fit(images[4:], labels[4:])
+
+
+def test_an_object_that_saturates_the_sensor_is_data():
+    images = np.where(LABELS, 65535, np.random.default_rng(0).poisson(100, LABELS.shape))
+    assert segmenter().fit(images.astype("u2"), LABELS).score(images.astype("u2"), LABELS) > 0.99

@@ -85,7 +85,9 @@ class Source(NamedTuple):
 
     def plane(self, z: int) -> "Source":
         """One slice, as a flat image."""
-        return Source(self.planes[z], None if self.patches is None else self.patches[z : z + 1])
+        patches = None if self.patches is None else self.patches[z : z + 1]
+        missing = None if self.missing is None else self.missing[z]
+        return Source(self.planes[z], patches, missing=missing)
 
 
 class Featuriser(NamedTuple):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,8 +12,15 @@ from numpy.typing import ArrayLike, NDArray
 from ambigp.estimators.segment.featuriser import Image, Source
 from ambigp.estimators.segment.scores import Scores
 from ambigp.io.images.arrays import as_images
-from ambigp.io.images.files import find_images, read_labelled, read_labelled_like, read_new
+from ambigp.io.images.files import (
+    LabelledImages,
+    find_images,
+    read_labelled,
+    read_labelled_like,
+    read_new,
+)
 from ambigp.io.images.formats import MAX_CLASSES
+from ambigp.io.images.gaps import filled
 from ambigp.io.images.masks import VOID, MaskCoding
 from ambigp.io.messages import note
 from ambigp.models.base.checks import as_list, as_real
@@ -29,7 +37,7 @@ type Drawn = list[tuple[Hashable, Mask]]
 
 _NOT_A_NUMBER = "with arrays, unlabelled must be a number, not {!r}"
 _NEARLY_ALL = 0.9
-_SELDOM = 0.2
+_SELDOM = 0.05
 _BLANKS = 0, VOID, 0xFFFFFF  # what an empty canvas holds
 
 
@@ -57,8 +65,7 @@ def training_data(images: Any, labels: Any, unlabelled: int | str | None) -> Tra
     """Read and check everything, so that no mistake surfaces after training has begun."""
     if _are_paths(images, labels):
         read = read_labelled(images, labels, unlabelled=unlabelled)
-        arrays, drawn = read.images, [_named(each) for each in read.labels]
-        sources = [Source(x, spacing=s) for x, s in zip(arrays, read.spacings, strict=True)]
+        sources, drawn = _sources(read), [_named(masks) for masks in read.labels]
         classes = np.array(read.coding.values, np.int32)
         void = VOID if unlabelled is None and VOID not in classes else None
         void = int(unlabelled or 0) if str(unlabelled).isdecimal() else void
@@ -68,9 +75,15 @@ def training_data(images: Any, labels: Any, unlabelled: int | str | None) -> Tra
     else:
         _require_several(images, labels)
         arrays = as_images(images, volumes=_are_volumes(images, labels))
-        drawn, void, origin = _checked(labels, arrays), unlabelled, (None, False)
-        sources, classes = list(map(Source, arrays)), _classes(drawn, unlabelled)
+        sources = [_without_gaps(image, f"image {i}") for i, image in enumerate(arrays)]
+        drawn = _where_data(_checked(labels, arrays), sources)
+        classes, void, origin = _classes(drawn, unlabelled), unlabelled, (None, False)
         drawn = _numbered(drawn, classes, [] if unlabelled is None else [unlabelled])
+    has_data = [source.missing is None or not source.missing.all() for source in sources]
+    sources, drawn = list(compress(sources, has_data)), list(compress(drawn, has_data))
+    if not any(mask.max() >= 0 for masks in drawn for _, mask in masks):
+        raise ValueError("no labelled pixel holds data")
+    arrays = [source.image for source in sources]
     if len({image.ndim for image in arrays}) > 1:
         raise ValueError("some images are flat and some are stacks; train on one kind")
     names = list(dict.fromkeys(name for own in drawn for name, _ in own if name is not None))
@@ -89,21 +102,20 @@ def labelled_like(
     channels: int,
     *,
     volumes: bool,
-) -> tuple[list[Source], list[Drawn]]:
-    """Images for a fitted segmenter, and their masks as indices of its classes."""
+) -> tuple[list[str], list[Source], list[Drawn]]:
+    """What to call some images for a fitted segmenter; the images; their masks as class indices."""
     if _are_paths(images, labels):
         read = read_labelled_like(images, labels, coding, unlabelled, channels)
-        sources = [
-            Source(_of_kind(image, path, volumes), spacing=spacing)
-            for image, path, spacing in zip(read.images, read.paths, read.spacings, strict=True)
-        ]
-        return sources, [_named(masks) for masks in read.labels]
+        for image, path in zip(read.images, read.paths, strict=True):
+            _of_kind(image, path, volumes)
+        return [path.name for path in read.paths], _sources(read), list(map(_named, read.labels))
     if texts := [each for each in unlabelled if isinstance(each, str)]:
         raise TypeError(_NOT_A_NUMBER.format(texts[0]))
     _require_several(images, labels)
-    sources = list(new_images(images, channels, volumes=volumes)[1])
-    drawn = _checked(labels, [source.image for source in sources])
-    return sources, _numbered(drawn, np.array(coding.values), unlabelled)
+    names, lazy_sources = new_images(images, channels, volumes=volumes)
+    sources = list(lazy_sources)
+    drawn = _where_data(_checked(labels, [source.image for source in sources]), sources)
+    return names, sources, _numbered(drawn, np.array(coding.values), unlabelled)
 
 
 def new_images(images: Any, channels: int, *, volumes: bool) -> tuple[list[str], Iterator[Source]]:
@@ -119,9 +131,8 @@ def new_images(images: Any, channels: int, *, volumes: bool) -> tuple[list[str],
         return [Path(path).name for path in images], map(read, images)
     arrays = as_images(images, channels, volumes=volumes)
     names = [f"image {i}" for i in range(len(arrays))]
-    return names, iter(
-        [Source(_of_kind(*pair, volumes)) for pair in zip(arrays, names, strict=True)]
-    )
+    checked = [_of_kind(*pair, volumes) for pair in zip(arrays, names, strict=True)]
+    return names, map(_without_gaps, checked, names)
 
 
 def as_annotations(drawn: Drawn, image: Image, names: Sequence[Hashable]) -> Annotations:
@@ -203,6 +214,28 @@ def _checked(labels: Any, images: Sequence[Image]) -> list[Drawn]:
     if all(mask.max() == UNKNOWN for own in drawn for _, mask in own):
         raise ValueError("no pixel is labelled: every label is -1")
     return drawn
+
+
+def _sources(read: LabelledImages) -> list[Source]:
+    return [
+        Source(image, spacing=spacing, missing=missing)
+        for image, spacing, missing in zip(read.images, read.spacings, read.missing, strict=True)
+    ]
+
+
+def _without_gaps(image: Image, name: str) -> Source:
+    values, missing = filled(image, name)
+    return Source(values, missing=missing)
+
+
+def _where_data(drawn: Sequence[Drawn], sources: Sequence[Source]) -> list[Drawn]:
+    """The masks, with no label where their image holds no data."""
+    return [
+        masks
+        if source.missing is None
+        else [(name, np.where(source.missing, UNKNOWN, mask)) for name, mask in masks]
+        for masks, source in zip(drawn, sources, strict=True)
+    ]
 
 
 def _classes(drawn: Sequence[Drawn], unlabelled: int | None) -> NDArray[np.int32]:

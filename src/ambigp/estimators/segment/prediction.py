@@ -44,7 +44,7 @@ class Predictor(NamedTuple):
             prediction = _shaped(source, *smoothed(smoothing, graph, f))._replace(strange=strange)
         if source.missing is not None:
             prediction.probabilities[source.missing] = 1 / prediction.probabilities.shape[-1]
-        return prediction
+        return prediction._replace(missing=source.missing)
 
     def given(
         self, crowd: CrowdPosterior, edges: bool, job: tuple[Source, Annotations]
@@ -77,24 +77,27 @@ class Predictor(NamedTuple):
         return self.smoothing._replace(spacing=self.features.spacing_of(source))
 
     def _logits(self, source: Source) -> tuple[NDArray[np.float32], float]:
-        """The bag's f [n, K], and the share of the pixels that are not familiar."""
+        """The bag's f [n, K], and the share of the pixels with data that are not familiar."""
         assert self.smoothing is not None
         f = np.empty((math.prod(source.shape), len(self.learners[0].draws[0].mean)), np.float32)
-        rng, num_strange = np.random.default_rng(0), 0.0
+        has_data = np.ones(len(f), bool) if source.missing is None else ~source.missing.ravel()
+        checked = np.flatnonzero(has_data)
+        checked = np.random.default_rng(0).choice(checked, min(len(checked), _CHECKED_PIXELS))
+        num_strange = 0
         for first, X in self.features.blocks(source):
             if self.familiarity is not None:
-                checked = rng.integers(len(X), size=math.ceil(_CHECKED_PIXELS * len(X) / len(f)))
-                num_strange += len(X) * float(self.familiarity.is_strange(X[checked]).mean())
+                rows = checked[(first <= checked) & (checked < first + len(X))] - first
+                num_strange += int(self.familiarity.is_strange(X[rows]).sum())
             if self.smoothing.average == "logits":
                 f[first : first + len(X)] = bagged_logits(self.learners, X)
             else:
                 mean = bagged_marginals(self.learners, X).probabilities
                 f[first : first + len(X)] = floored_log(mean)
-        return f, num_strange / len(f)
+        return f, num_strange / max(len(checked), 1)
 
 
 def _stacked(slices: Sequence[Prediction]) -> Prediction:
-    probabilities, converged, strange = zip(*slices, strict=True)
+    probabilities, converged, strange, _ = zip(*slices, strict=True)
     return Prediction(np.stack(probabilities), all(converged), float(np.mean(strange)))
 
 

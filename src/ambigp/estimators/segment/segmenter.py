@@ -35,6 +35,7 @@ from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.workers import map_jobs, require_client
 from ambigp.io.images.masks import MaskCoding
 from ambigp.io.messages import listing
+from ambigp.models.crf.maps import UNKNOWN
 from ambigp.models.crf.smoothing import Smoothing
 from ambigp.models.kernels import Kernel
 from ambigp.storage.checkpoints import Checkpoints
@@ -251,10 +252,14 @@ class Segmenter(BaseEstimator):
             images, client: As for `predict_proba`.
 
         Returns:
-            [N, H, W], or a list of [H, W] if the sizes differ.
+            [N, H, W], or a list of [H, W] if the sizes differ; -1 where an image holds no data.
         """
-        maps = self.iter_proba(images, client=client)
-        return stacked([self.classes_[probabilities.argmax(axis=-1)] for probabilities in maps])
+        maps = []
+        for prediction in self._predictions(images, client):
+            maps.append(self.classes_[prediction.probabilities.argmax(axis=-1)])
+            if prediction.missing is not None:
+                maps[-1][prediction.missing] = UNKNOWN
+        return stacked(maps)
 
     def iter_proba(
         self, images: inputs.Images, *, target: Target = None, client: "Client | None" = None
@@ -270,9 +275,8 @@ class Segmenter(BaseEstimator):
         check_is_fitted(self, "learners_")
         if target not in (None, "clean", "share"):
             raise ValueError(f"target must be 'clean' or 'share', not {target!r}")
-        names, sources = inputs.new_images(images, self.n_channels_, volumes=self.features_.volumes)
         share = self.vote_share_ if target == "share" else None
-        for clean in self._solved(self._predictor.alone, map(self._source, sources), names, client):
+        for clean, *_ in self._predictions(images, client):
             yield clean if share is None else share([floored_log(clean)]).astype(np.float32)
 
     def consensus(
@@ -294,7 +298,7 @@ class Segmenter(BaseEstimator):
             [H, W, classes] for each image.
         """
         panel = self._panel(ValueError)
-        sources, drawn = self._labelled(images, labels, unlabelled)
+        names, sources, drawn = self._labelled(images, labels, unlabelled)
         if any(mask.max() == len(self.classes_) for masks in drawn for _, mask in masks):
             raise ValueError(f"a mask has a class that is not among {self.classes_.tolist()}")
         jobs = (
@@ -302,7 +306,7 @@ class Segmenter(BaseEstimator):
             for source, masks in zip(sources, drawn, strict=True)
         )
         given = partial(self._predictor.given, panel.crowd, self.edges)
-        return list(self._solved(given, jobs, _numbers(sources), client))
+        return [merged.probabilities for merged in self._solved(given, jobs, names, client)]
 
     def score(self, images: inputs.Images, labels: inputs.Labels) -> float:
         """The share of labelled pixels that are predicted correctly.
@@ -324,12 +328,12 @@ class Segmenter(BaseEstimator):
             An object with the `accuracy`, the `log_loss`, the mean `confidence` in the predicted
             class and the `calibration_error`, whose `by_class()` gives the table of `class_scores`.
         """
-        sources, drawn = self._labelled(images, labels, unlabelled)
+        names, sources, drawn = self._labelled(images, labels, unlabelled)
         jobs = map(self._source, sources)
-        predictions = self._solved(self._predictor.alone, jobs, _numbers(sources), None)
+        predictions = self._solved(self._predictor.alone, jobs, names, None)
         pairs = (
-            (probabilities, mask)
-            for probabilities, masks in zip(predictions, drawn, strict=True)
+            (prediction.probabilities, mask)
+            for prediction, masks in zip(predictions, drawn, strict=True)
             for _, mask in masks
         )
         return Scores.of(pairs, self.classes_)
@@ -406,7 +410,7 @@ class Segmenter(BaseEstimator):
 
     def _labelled(
         self, images: inputs.Images, labels: inputs.Labels, unlabelled: int | str | None
-    ) -> tuple[list[Source], list[inputs.Drawn]]:
+    ) -> tuple[list[str], list[Source], list[inputs.Drawn]]:
         check_is_fitted(self, "learners_")
         unknown = [value for value in (self.unlabelled_, unlabelled) if value is not None]
         volumes = self.features_.volumes
@@ -414,10 +418,15 @@ class Segmenter(BaseEstimator):
             images, labels, self.mask_coding, unknown, self.n_channels_, volumes=volumes
         )
 
+    def _predictions(self, images: inputs.Images, client: "Client | None") -> Iterator[Prediction]:
+        check_is_fitted(self, "learners_")
+        names, sources = inputs.new_images(images, self.n_channels_, volumes=self.features_.volumes)
+        return self._solved(self._predictor.alone, map(self._source, sources), names, client)
+
     def _solved[T](
         self, solve: Callable[[T], Prediction], jobs: Iterable[T], names: list[str], client: Any
-    ) -> Iterator[NDArray[np.float32]]:
-        """The probabilities of the images of these `names`, one at a time, with progress."""
+    ) -> Iterator[Prediction]:
+        """The predictions for the images of these `names`, one at a time, with progress."""
         require_client(client)
         converged, strange = [], []
         with ExitStack() as stack:
@@ -430,7 +439,7 @@ class Segmenter(BaseEstimator):
                 if len(strange) == len(names):  # since a caller may ask for no more than the last
                     warn_unless_converged(converged)
                     _warn_of_unlike(names, strange)
-                yield prediction.probabilities
+                yield prediction
 
     def _recipe(self) -> Recipe:
         """The named recipe, with the user's settings checked and put in place of its own."""
@@ -459,16 +468,12 @@ class Segmenter(BaseEstimator):
         )
 
 
-def _numbers(sources: Sequence[Source]) -> list[str]:
-    return [f"image {i}" for i in range(len(sources))]
-
-
 def _warn_of_unlike(names: Sequence[str], strange: Sequence[float]) -> None:
     """Name the images in which the share of `strange` pixels is large."""
     if unlike := [name for name, share in zip(names, strange, strict=True) if share > UNLIKE]:
         warnings.warn(
-            f"{len(unlike)} of {len(names)} images are unlike the training images, so their "
-            f"probabilities may be wrong: {listing(unlike)}; label part of one and fit again",
+            f"unlike the training images, so the probabilities may be wrong: {listing(unlike)} "
+            f"({len(unlike)} of {len(names)}); label part of such an image and fit again",
             stacklevel=4,
         )
 

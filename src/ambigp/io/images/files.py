@@ -26,7 +26,7 @@ type Labels = NDArray[np.int32] | dict[str, NDArray[np.int32]]
 class LabelledImages(NamedTuple):
     """Images [H, W, C] or [Z, H, W, C] with their files, their labels and the coding.
 
-    Their `spacings` are as in `Picture`. A pixel that holds no data has no label.
+    Their `spacings` and `missing` are as in `Picture`. A pixel that holds no data has no label.
     """
 
     paths: list[Path]
@@ -34,6 +34,7 @@ class LabelledImages(NamedTuple):
     labels: list[Labels]
     coding: MaskCoding
     spacings: list[float | None]
+    missing: list[NDArray[np.bool_] | None]
 
     @property
     def are_feature_maps(self) -> bool:
@@ -102,9 +103,8 @@ def _read(
         if picture.missing is not None:
             named = {name: np.where(picture.missing, UNKNOWN, mask) for name, mask in named.items()}
         labels.append(named.get(None, named))
-    return LabelledImages(
-        list(files), arrays, labels, coding, [picture.spacing for picture in read]
-    )
+    spacings, missing = [picture.spacing for picture in read], [picture.missing for picture in read]
+    return LabelledImages(list(files), arrays, labels, coding, spacings, missing)
 
 
 def _read_like(path: Path, masks: Sequence[Mask], channels: int | None) -> Picture:

@@ -9,13 +9,13 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 from PIL import Image
-from scipy.ndimage import distance_transform_edt
 
 from ambigp.io.atomic import atomic_write
 from ambigp.io.images.arrays import as_image, as_mask
+from ambigp.io.images.gaps import filled
 from ambigp.io.images.loading import load_array, load_stack
 from ambigp.io.images.tiff import Stack, turned_over
-from ambigp.io.messages import inform, note, plural
+from ambigp.io.messages import inform, note
 from ambigp.models.crf.maps import UNKNOWN
 
 type MaskKind = Literal["indexed", "grey", "colour"]
@@ -35,8 +35,8 @@ class Picture(NamedTuple):
 
     Attributes:
         values: [H, W, C], or [Z, H, W, C] for a stack.
-        missing: [H, W] or [Z, H, W], if the file declares that some pixels hold no data. Their
-            `values` are those of the nearest pixel that does.
+        missing: [H, W] or [Z, H, W], if some pixels hold no data. Their `values` are those of
+            the nearest pixel that does.
         spacing: The distance between two slices in widths of a pixel, if the file gives it.
     """
 
@@ -79,10 +79,10 @@ def read_picture(path: str | os.PathLike[str], *fits: Fits) -> Picture:
     fitting = (reading for test in fits for reading in readings if test(reading.shape))
     values, missing = next(fitting, readings[0]), None
     if isinstance(values, np.ma.MaskedArray):
-        no_data = np.ma.getmaskarray(values)
-        values, missing = _filled(values.data, no_data), np.asarray(no_data.all(axis=-1))
-        inform(str(path), f"{plural(int(missing.sum()), 'pixel')} declared to hold no data")
+        values, missing = filled(values.data, str(path), np.ma.getmaskarray(values))
     image = as_image(values, str(path), volume=values.ndim == 4)
+    if missing is None:
+        image, missing = filled(image, str(path))
     return Picture(image, missing, stack.spacing if stack else None)
 
 
@@ -136,16 +136,6 @@ def _array_readings(path: Path) -> Iterator[NDArray[Any]]:
     yield array[..., None] if array.ndim == 2 else array
     if array.ndim == 3:
         yield array[..., None]
-
-
-def _filled(values: NDArray[Any], no_data: NDArray[np.bool_]) -> NDArray[Any]:
-    """`values` [..., C], with the nearest value of the same channel where there is `no_data`."""
-    filled = np.zeros_like(values)
-    for channel in np.flatnonzero(~no_data.reshape(-1, values.shape[-1]).all(axis=0)):
-        gaps = no_data[..., channel]
-        nearest = distance_transform_edt(gaps, return_distances=False, return_indices=True)
-        filled[..., channel] = values[..., channel][*nearest]
-    return filled
 
 
 def _picture_readings(stack: Stack, path: Path) -> Iterator[NDArray[Any]]:

@@ -45,6 +45,14 @@ class MaskCoding(NamedTuple):
         """A name for each class, such as "3" or "#ff8000"."""
         return [f"#{v:06x}" if self.kind == "colour" else str(v) for v in self.values]
 
+    def with_spare(self) -> "MaskCoding":
+        """The coding with one more value, for pixels of no class: 255 or white if that is free."""
+        step = GREY_TO_COLOUR if self.kind == "colour" else 1
+        levels = VOID, *range(128, VOID)
+        spare = next(step * level for level in levels if step * level not in self.values)
+        palette = (*self.palette, *[0x808080] * (256 - len(self.palette))) if self.palette else ()
+        return MaskCoding(self.kind, (*self.values, spare), palette)
+
     @property
     def colours(self) -> NDArray[np.uint8] | None:
         """The classes' own colours [K, 3], if the masks gave each a different one."""

@@ -34,7 +34,7 @@ def slice_spacing(file: tifffile.TiffFile, path: Path) -> float | None:
             f"width of {width.size:g} {width.unit}; give the ratio as --spacing",
         )
         return None
-    inform(str(path), f"its slices are {ratio:.3g} pixel widths apart")
+    inform(str(path), f"its header gives a slice spacing of {ratio:.3g}, in widths of a pixel")
     return ratio
 
 

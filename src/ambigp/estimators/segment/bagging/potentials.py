@@ -54,12 +54,14 @@ class Potentials(Immutable):
 class Prediction(NamedTuple):
     """Class probabilities [*shape, K], and whether every run of TRW behind them converged.
 
-    `strange` is the share of the pixels that are unlike those of the training images.
+    `strange` is the share of the pixels that are unlike those of the training images, and
+    `missing` [*shape] is where the image holds no data, if anywhere.
     """
 
     probabilities: NDArray[np.float32]
     converged: bool
     strange: float = 0.0
+    missing: NDArray[np.bool_] | None = None
 
 
 def draw_potentials(
