@@ -255,7 +255,7 @@ def _show_held_out(segmenter: "Segmenter") -> None:
     if segmenter.held_out_images_:
         print("On labelled pixels of training images, each held out whole:")
     else:
-        print("On held-out tiles, which flatter the model; label every class in a second image:")
+        print("On held-out tiles, which make the model too sure; label each class in two images:")
     table = _show_scores(scores, segmenter)
     if len(unscored := table.index[table["pixels"] == 0]):
         print(f"Too seldom labelled to be scored: {', '.join(unscored)}. Label them elsewhere too.")

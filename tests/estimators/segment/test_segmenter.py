@@ -297,6 +297,7 @@ def test_a_refit_computes_no_features_and_learns_the_new_strokes(monkeypatch):
         patch.delattr(featuriser, "feature_strips")
         assert loop.fit(images, strokes).score(images, truth) > 0.99
     assert len(loop.learners_) == 1
+    assert loop.smoothing_ == clone(loop).fit(images, strokes).smoothing_  # nothing stale was kept
 
     images[1] = images[1, ::-1]
     cold = clone(loop).fit(images, strokes)
@@ -314,7 +315,7 @@ def on_faint_blobs():
     [
         lambda x: x + np.random.default_rng(0).normal(0, 0.055, x.shape),
         lambda x: gaussian_filter(x, 0.8, axes=(1, 2)),
-        lambda x: 0.8 * x,
+        lambda x: 0.9 * x,
     ],
     ids=["noise", "focus", "brightness"],
 )
@@ -322,6 +323,15 @@ def on_faint_blobs():
 def test_other_conditions_cost_little(on_faint_blobs, change):
     images, labels = blobs(6, (48, 64), noise=0.1, seed=1)
     assert on_faint_blobs.score(change(0.3 + 0.4 * images), labels) > 0.9
+
+
+@pytest.mark.parametrize("label", [0, 1])
+def test_an_empty_field_and_a_full_one_are_judged_by_their_level(label):
+    _, labels = blobs(4, (64, 64))
+    rng = np.random.default_rng(0)
+    model = segmenter(inducing=64).fit(rng.normal(0.3 + 0.2 * labels, 0.08), labels)
+    field = np.full((2, 64, 64), label)
+    assert model.score(rng.normal(0.3 + 0.2 * field, 0.08), field) > 0.9
 
 
 def test_an_image_of_another_kind_is_named(on_faint_blobs, tmp_path):
@@ -342,6 +352,8 @@ def test_a_fill_value_changes_nothing_where_there_are_data(features):
     assert (predicted[:, :, :20] == -1).all()
     assert np.mean((predicted == truth)[:, :, 20:]) == pytest.approx(gapped.score(new, truth))
     assert gapped.score(new, truth) > 0.97
+    masked = np.ma.masked_equal(new.clip(-1), -1)
+    assert_array_equal(gapped.predict(masked), predicted)
     with pytest.raises(ValueError, match="must hold 2"):
         gapped.fit(images[4:], labels[4:])
 

@@ -74,8 +74,9 @@ def training_data(images: Any, labels: Any, unlabelled: int | str | None) -> Tra
         raise TypeError(_NOT_A_NUMBER.format(unlabelled))
     else:
         _require_several(images, labels)
+        images = list(images) if isinstance(images, Iterator) else images
         arrays = as_images(images, volumes=_are_volumes(images, labels))
-        sources = [_without_gaps(image, f"image {i}") for i, image in enumerate(arrays)]
+        sources = list(_without_gaps(arrays, images))
         drawn = _where_data(_checked(labels, arrays), sources)
         classes, void, origin = _classes(drawn, unlabelled), unlabelled, (None, False)
         drawn = _numbered(drawn, classes, [] if unlabelled is None else [unlabelled])
@@ -127,12 +128,13 @@ def new_images(images: Any, channels: int, *, volumes: bool) -> tuple[list[str],
 
     if _is_path(images):
         images = find_images(images)
+    images = list(images) if isinstance(images, Iterator) else images
     if isinstance(images, list | tuple) and images and all(map(_is_path, images)):
         return [Path(path).name for path in images], map(read, images)
     arrays = as_images(images, channels, volumes=volumes)
     names = [f"image {i}" for i in range(len(arrays))]
     checked = [_of_kind(*pair, volumes) for pair in zip(arrays, names, strict=True)]
-    return names, map(_without_gaps, checked, names)
+    return names, _without_gaps(checked, images)
 
 
 def as_annotations(drawn: Drawn, image: Image, names: Sequence[Hashable]) -> Annotations:
@@ -223,9 +225,15 @@ def _sources(read: LabelledImages) -> list[Source]:
     ]
 
 
-def _without_gaps(image: Image, name: str) -> Source:
-    values, missing = filled(image, name)
-    return Source(values, missing=missing)
+def _without_gaps(arrays: Sequence[Image], originals: Iterable[Any]) -> Iterator[Source]:
+    """The `arrays` with their gaps filled. Any of their `originals` may be a masked array."""
+    for number, (image, original) in enumerate(zip(arrays, originals, strict=True)):
+        declared = None
+        if np.ma.is_masked(original):
+            by_pixel = np.ma.getmaskarray(original).reshape(*image.shape[:-1], -1)
+            declared = np.broadcast_to(by_pixel.any(axis=-1, keepdims=True), image.shape)
+        values, missing = filled(image, f"image {number}", declared)
+        yield Source(values, missing=missing)
 
 
 def _where_data(drawn: Sequence[Drawn], sources: Sequence[Source]) -> list[Drawn]:

@@ -12,7 +12,9 @@ from ambigp.estimators.segment.featuriser import Image
 
 _MOST_NOISE = 2.0  # that is added, in multiples of the image's own fine detail
 _MOST_BLUR = 1.0  # pixels
-_LOG_GAINS = 0.1, 0.25
+# Larger gains would teach the model to judge a pixel only against the rest of its image, which
+# fails in an empty field, and in one that an object fills.
+_LOG_GAINS = 0.02, 0.06
 _CONDITIONS = 0.7, -1.0, 1.0, -0.5, 0.35  # shares of the most noise; below zero, of the most blur
 _BAND = 128  # pixels: wide enough for most features to see a single condition
 _QUARTILE = 0.6745  # of the standard normal

@@ -44,16 +44,18 @@ if TYPE_CHECKING:
     from distributed import Client
 
 _MOST_COLOUR_CHANNELS = 4
+_LEAST_UNCHANGED = 0.9  # of a fit's labels, for its kernel and edges to serve the next
 
 type Target = Literal["clean", "share"] | None
 
 
 class _WarmStart(NamedTuple):
-    """What a `warm_start` keeps of a fit, with the `settings` for which it holds."""
+    """What a `warm_start` keeps of a fit, with the `settings` and `labels` that gave it."""
 
     settings: dict[str, Any]
     material: Material
-    choices: training.Choices | None
+    choices: training.Choices | None = None
+    labels: Sequence[NDArray[np.int32]] = ()
 
 
 class Segmenter(BaseEstimator):
@@ -189,7 +191,8 @@ class Segmenter(BaseEstimator):
         self.panel_, self.vote_share_ = bag.panel, bag.vote_share
         failures = [learner.failures for learner in bag.learners]
         self.converged_ = not any(failures) and not (bag.panel and bag.panel.crowd.failures)
-        self._warm_start = start._replace(choices=bag.choices) if self.warm_start else None
+        start = start._replace(choices=bag.choices, labels=data.labels)
+        self._warm_start = start if self.warm_start else None
         return self
 
     @property
@@ -384,6 +387,7 @@ class Segmenter(BaseEstimator):
         start: _WarmStart | None = vars(self).get("_warm_start") if self.warm_start else None
         if start and repr(start.settings) == repr(settings) and start.material.is_of(sources):
             same_task = np.array_equal(self.classes_, data.classes) and self.kernel is None
+            same_task &= _share_unchanged(start.labels, data.labels) >= _LEAST_UNCHANGED
             return start if same_task else start._replace(choices=None), self.encoder_
 
         encoder, channels = None, sources[0].image.shape[-1]
@@ -395,7 +399,7 @@ class Segmenter(BaseEstimator):
         if self.warm_start:  # the user may go on to change the arrays
             sources = [source._replace(image=source.image.copy()) for source in sources]
         material = Material.of(sources, encoder, built_in=built_in, keep=self.warm_start)
-        return _WarmStart(settings, material, None), encoder
+        return _WarmStart(settings, material), encoder
 
     def _spaced(self, source: Source) -> Source:
         if self.spacing is not None and not 0 < self.spacing < np.inf:
@@ -466,6 +470,14 @@ class Segmenter(BaseEstimator):
             method=method or recipe.method,
             at_mode=recipe.at_mode and method is None,
         )
+
+
+def _share_unchanged(
+    before: Sequence[NDArray[np.int32]], after: Sequence[NDArray[np.int32]]
+) -> float:
+    """The share of the labels in the masks `before` that the masks `after` still have."""
+    pairs = zip(before, after, strict=True)
+    return float(np.concatenate([(old == new)[old >= 0] for old, new in pairs]).mean())
 
 
 def _warn_of_unlike(names: Sequence[str], strange: Sequence[float]) -> None:
