@@ -114,11 +114,10 @@ def test_an_image_gets_its_makers_features(family, tmp_path):
 
 @needs_extra
 def test_a_model_whose_makers_stretch_images_gets_them_stretched(tmp_path):
-    makers = tiny_model("SigLIP", tmp_path)  # which rounds the resized colours to 8 bits
+    makers = tiny_model("SigLIP", tmp_path)
     image = PHOTO // 2 + 64
-    np.testing.assert_allclose(
-        ag.ImageEncoder(tmp_path).transform([image]), makers(image), atol=0.02
-    )
+    expected = makers(image.astype(np.float32))  # or the resized colours are rounded to 8 bits
+    np.testing.assert_allclose(ag.ImageEncoder(tmp_path).transform([image]), expected, atol=1e-4)
 
 
 @needs_extra
