@@ -25,7 +25,8 @@ def as_posteriors(split: Split, seed: int) -> Split:
     train, test = split
     sources = [Source(image) for image in as_images(train.images)]
     features = Featuriser.fitted(sources, built_in=True)
-    maps, num_classes = np.stack(list(map(features, sources))), int(train.labels.max()) + 1
+    maps: NDArray[Any] = np.stack([features(source) for source in sources])
+    num_classes = int(train.labels.max()) + 1
 
     def forest(images: NDArray[np.bool_]) -> RandomForestClassifier:
         known = np.flatnonzero((train.labels >= 0) & images[:, None, None])
