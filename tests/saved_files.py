@@ -14,6 +14,7 @@ from support import DATA, annotated
 from toy_images import blobs
 
 import ambigp as ag
+from ambigp.experiments.data.sequences import simulated
 from ambigp.io.exports.project import Project
 from ambigp.storage.migrations import FORMAT_VERSION
 
@@ -69,7 +70,15 @@ def fitted():
             Image.fromarray(image).save(f"{folder}/{i}.png")
             Image.fromarray(COLOURS[labels]).save(f"{folder}/{i}_mask.png")
         found["segmenter-files"] = ag.Segmenter(**small).fit(folder, folder), colour[:1]
-    return found
+    return found | taggers()
+
+
+def taggers():
+    X, y, new, _, votes = simulated(30, 0)
+    return {
+        name: (ag.Tagger(random_state=0).fit(X, tags), np.array(new[:1]))
+        for name, tags in {"tagger": y, "tagger-crowd": votes}.items()
+    }
 
 
 def predict(fit, new):

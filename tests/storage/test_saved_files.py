@@ -12,9 +12,9 @@ from ambigp.storage.migrations import FORMAT_VERSION
 FILES = sorted(DATA.glob("format-*/*.ambigp"))
 
 
-def test_every_earlier_format_has_its_files():
-    earlier = {f"format-{version}" for version in range(1, FORMAT_VERSION)}
-    assert earlier <= {path.parent.name for path in FILES}
+def test_every_format_has_its_files():
+    formats = {f"format-{version}" for version in range(1, FORMAT_VERSION + 1)}
+    assert formats == {path.parent.name for path in FILES}
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
