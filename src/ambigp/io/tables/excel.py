@@ -9,6 +9,7 @@ from typing import Any
 
 import openpyxl
 from openpyxl.cell.read_only import EmptyCell, ReadOnlyCell
+from openpyxl.worksheet.cell_range import CellRange
 
 from ambigp.io.messages import inform, listing, quote
 from ambigp.io.tables.cells import cell_text
@@ -22,6 +23,7 @@ def read_excel(data: bytes, source: str) -> Table:
         warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions
         with closing(openpyxl.load_workbook(io.BytesIO(data), True, data_only=True)) as book:
             sheets = {sheet.title: _rows(sheet) for sheet in book.worksheets}
+            merged = {sheet.title: _merged_ranges(sheet) for sheet in book.worksheets}
             hidden = {sheet.title for sheet in book.worksheets if sheet.sheet_state != "visible"}
     filled = [name for name, rows in sheets.items() if any(any(cells) for _, cells in rows)]
     visible = [name for name in filled if name not in hidden]
@@ -35,7 +37,29 @@ def read_excel(data: bytes, source: str) -> Table:
         unread = listing(name for name in filled if name != tables[0])
         inform(source, f"read the sheet {quote(tables[0])} and not {unread}")
     rows = sheets[tables[0]] if tables else []
-    return table_from_rows(rows, find_header(rows[:SAMPLE_ROWS], source), source)
+    header = find_header(rows[:SAMPLE_ROWS], source)
+    for cells in merged[tables[0]]:
+        is_banner = cells.min_col == 1 and cells.max_col > 1  # as a note below the data is
+        if cells.min_row > header.start and not is_banner:
+            _fill(rows, cells)
+    return table_from_rows(rows, header, source)
+
+
+def _merged_ranges(sheet: Any) -> list[CellRange]:
+    """A sheet's merged cells, which openpyxl does not list when it only reads."""
+    with sheet._get_source() as xml:
+        references = re.findall(rb'<(?:\w+:)?mergeCell ref="([A-Z0-9:]+)"', xml.read())
+    return [CellRange(reference.decode()) for reference in references]
+
+
+def _fill(rows: list[Row], merged: CellRange) -> None:
+    """Give each of some merged cells the value that they show, which only the first one holds."""
+    block = [cells for _, cells in rows[merged.min_row - 1 : merged.max_row]]
+    first, end = merged.min_col - 1, merged.max_col
+    if block and len(block[0]) > first and (value := block[0][first]):
+        for cells in block:
+            cells.extend([""] * (end - len(cells)))
+            cells[first:end] = [value] * (end - first)
 
 
 def _rows(sheet: Any) -> list[Row]:  # openpyxl keeps the class of a read-only sheet private

@@ -1,0 +1,27 @@
+"""Workbooks are read as they look."""
+
+import openpyxl
+
+from ambigp.io.tables.reading import read_table
+
+
+def test_merged_cells_each_hold_their_value_but_a_title_stays_a_title(tmp_path):
+    book = openpyxl.Workbook()
+    rows = [
+        ["Round 1"],
+        ["item", "ann", "bo"],
+        ["a", "cat", "dog"],
+        ["b", None, "cat"],
+        ["c", "dog"],
+    ]
+    for row in rows:
+        book.active.append(row)
+    for cells in ("A1:C1", "B3:B4", "B5:C5"):
+        book.active.merge_cells(cells)
+    book.save(tmp_path / "votes.xlsx")
+    frame = read_table(tmp_path / "votes.xlsx").frame
+    assert frame.to_dict("list") == {
+        "item": ["a", "b", "c"],
+        "ann": ["cat", "cat", "dog"],
+        "bo": ["dog", "cat", "dog"],
+    }
