@@ -32,15 +32,15 @@ from ambigp.models.crf.grid import GridCRF
 
 
 class TRWResult(NamedTuple):
-    """What TRW found.
+    """The marginals of a grid under TRW, its bound on log Z, and how the iterations ended.
 
     Attributes:
         log_marginals: [H, W, K], normalised.
-        bound: an upper bound on log Z. It holds after any number of iterations, and is tightest
+        bound: An upper bound on log Z. It holds after any number of iterations, and is tightest
             at convergence, where its gradient in the unaries is the marginals.
-        converged: whether the residual is within the tolerance.
-        residual: the largest change of a logit in the last iteration, at every other pixel.
-        iterations: how many were run; none for chains.
+        converged: Whether the residual is within the tolerance.
+        residual: The largest change of a logit in the last iteration, at every other pixel.
+        iterations: How many were run; none for chains.
     """
 
     log_marginals: Array

@@ -44,7 +44,14 @@ class Grid(NamedTuple):
 
 
 class Parameters(NamedTuple):
-    """`weights` [D, K], `bias` [K], `table` [K, K], and `mixture`, a weight for each sharpness."""
+    """What a linear CRF learns. Its unaries are features @ weights + bias.
+
+    Attributes:
+        weights: [D, K].
+        bias: [K].
+        table: [K, K], the edges' log-potentials. LBMO squashes them to keep them bounded.
+        mixture: A logit for each sharpness, from which LBMO makes the strengths of Potts edges.
+    """
 
     weights: Array
     bias: Array
@@ -65,9 +72,9 @@ class LinearCRF(NamedTuple):
             return np.exp(np.asarray(_log_marginals(self.parameters, grid, self.edges)))
         unary = grid.features @ self.parameters.weights + self.parameters.bias
         table = np.asarray(_table(self.parameters, self.edges))
-        found = predict_marginals(unary, table, tol=TRW_TOL, max_iterations=TRW_ITERATIONS)
-        warn_unless_converged([bool(found.converged)])
-        return found.probabilities
+        marginals = predict_marginals(unary, table, tol=TRW_TOL, max_iterations=TRW_ITERATIONS)
+        warn_unless_converged([bool(marginals.converged)])
+        return marginals.probabilities
 
 
 def by_pseudo_likelihood(
@@ -76,7 +83,8 @@ def by_pseudo_likelihood(
     """Maximise the mean log pseudo-likelihood of a sample of pixels, less a ridge penalty."""
     chosen = sample_pixels([grid.labels for grid in grids], _PIXELS)
     parts = (
-        pixel_rows(*grid[:2], own, classes, False) for grid, own in zip(grids, chosen, strict=True)
+        pixel_rows(*grid[:2], pixels, classes, False)
+        for grid, pixels in zip(grids, chosen, strict=True)
     )
     rows = jax.device_put(join_rows(list(parts)))
     shapes = (rows["X"].shape[1], classes), classes, (classes, classes), len(_SHARPNESSES)
@@ -86,14 +94,23 @@ def by_pseudo_likelihood(
         value, gradient = _pseudo_loss(unravel(jnp.asarray(x, float)), rows, ridge, edges)
         return float(value), np.asarray(ravel_pytree(gradient)[0], float)
 
-    found = minimize(loss, start, jac=True, method="L-BFGS-B", options={"ftol": 1e-6})
-    return LinearCRF(jax.device_get(unravel(jnp.asarray(found.x, float))), edges, truncated=False)
+    optimum = minimize(loss, start, jac=True, method="L-BFGS-B", options={"ftol": 1e-6})
+    return LinearCRF(jax.device_get(unravel(jnp.asarray(optimum.x, float))), edges, truncated=False)
 
 
 def by_marginal_loss(
     start: LinearCRF, grids: Sequence[Grid], edges: Edges, ridge: float, steps: int, seed: int
 ) -> LinearCRF:
-    """Adam on one image at a time, with a learning rate that decays to zero."""
+    """Train by LBMO: Adam on the marginals' log-loss, one image at a time.
+
+    Args:
+        start: The model whose parameters the training starts from.
+        grids: The training images.
+        edges: The kind of edges to learn.
+        ridge: The weight of the penalty on the squared `weights`.
+        steps: Of Adam, over which its learning rate decays to zero.
+        seed: Fixes the order of the images.
+    """
     parameters, rng = start.parameters, np.random.default_rng(seed)
     state = _ADAM.init(parameters)
     order = np.concatenate([rng.permutation(len(grids)) for _ in range(1 + steps // len(grids))])
@@ -112,16 +129,17 @@ def _table(parameters: Parameters, edges: Edges) -> Array:
 @jax.value_and_grad
 def _pseudo_loss(parameters: Parameters, rows: PixelData, ridge: float, edges: Edges) -> Array:
     unary = rows["X"] @ parameters.weights + parameters.bias
-    around = Neighbours(rows["neighbours"][:, 0], rows["neighbours"][:, 1])
-    logits = pseudo_logits(unary, _table(parameters, edges), around)
-    each = optax.softmax_cross_entropy_with_integer_labels(logits, rows["y"])
-    return jnp.mean(each) + ridge * (
+    neighbours = Neighbours(rows["neighbours"][:, 0], rows["neighbours"][:, 1])
+    logits = pseudo_logits(unary, _table(parameters, edges), neighbours)
+    losses = optax.softmax_cross_entropy_with_integer_labels(logits, rows["y"])
+    return jnp.mean(losses) + ridge * (
         jnp.sum(parameters.weights**2) + jnp.sum(parameters.table**2) / 100
     )
 
 
 @partial(jax.jit, static_argnames="edges")
 def _log_marginals(parameters: Parameters, grid: Grid, edges: Edges) -> Array:
+    """The log-marginals [H, W, K] after the few iterations of TRW that LBMO trains through."""
     unary = grid.features @ parameters.weights + parameters.bias
     if edges == "table":
         table = _MOST_EDGE / 2 * jnp.tanh(2 * parameters.table / _MOST_EDGE * 2)
@@ -130,8 +148,8 @@ def _log_marginals(parameters: Parameters, grid: Grid, edges: Edges) -> Array:
     powers = _SHARPNESSES * (edges == "contrast")
     shares = _MOST_EDGE * jax.nn.softmax(jnp.append(2 * parameters.mixture - 3, 0.0))[:-1]
     across, down = (
-        jnp.stack([each ** int(power) for power in powers], axis=-1) @ shares
-        for each in grid.contrast
+        jnp.stack([contrast ** int(power) for power in powers], axis=-1) @ shares
+        for contrast in grid.contrast
     )
     crf = GridCRF(unary, jnp.eye(unary.shape[-1]), across, down)
     return truncated_trw(crf, _ITERATIONS, rule="potts").log_marginals  # type: ignore[no-any-return]
@@ -148,8 +166,8 @@ def _step(
 ) -> tuple[Parameters, optax.OptState]:
     def loss(parameters: Parameters) -> Array:
         log_p = _log_marginals(parameters, grid, edges)
-        chosen = jax.nn.one_hot(grid.labels, log_p.shape[-1])
-        return -jnp.sum(chosen * log_p, axis=-1).mean() + ridge * jnp.sum(parameters.weights**2)
+        one_hot = jax.nn.one_hot(grid.labels, log_p.shape[-1])
+        return -jnp.sum(one_hot * log_p, axis=-1).mean() + ridge * jnp.sum(parameters.weights**2)
 
     updates, state = _ADAM.update(jax.grad(loss)(parameters), state)
     return jax.tree.map(lambda x, update: x - rate * update, parameters, updates), state

@@ -109,44 +109,55 @@ def report(results: Results) -> Report:
     return {"summary.csv": table.set_index(["work", "contender"]), **errors}
 
 
-def _cases(part: str, s: Settings, data: Path | None) -> Iterator[Case]:
+def _cases(part: str, settings: Settings, data: Path | None) -> Iterator[Case]:
+    """The measurements that make up one `part` of the benchmark."""
     fit = measurements.classifier
-    name = s.crowd if data else SIMULATED
+    name = settings.crowd if data else SIMULATED
     if part == "defaults":
-        yield from defaults.cases(name, load_crowd(data, name), s.default_items, s.seed)
+        yield from defaults.cases(
+            name, load_crowd(data, name), settings.default_items, settings.seed
+        )
     elif part == "dense":
-        for size in s.dense_items:
+        for size in settings.dense_items:
             task, work = (
-                measurements.task(load_crowd(data, name), size, s.seed),
+                measurements.task(load_crowd(data, name), size, settings.seed),
                 f"{name}, {size:,}",
             )
             yield work, "ambigp", fit, ("GPC", task, "auto")
             yield work, "scikit-learn", fit, ("scikit-learn", task, None)
-            if size == s.dense_items[0] and data:
+            if size == settings.dense_items[0] and data:
                 yield work, "ambigp, dense", fit, ("GPC", task, None)
-            if size == s.dense_items[0] and "GPy" in s.peers:
+            if size == settings.dense_items[0] and "GPy" in settings.peers:
                 yield work, "GPy", fit, ("GPy", task, None)
     elif part == "sparse":
-        work = f"simulated, {s.items:,}"
-        yield work, "ambigp", fit, ("GPC", s.items, "auto")
-        yield work, "ambigp, k-means inputs", fit, ("GPC", s.items, s.inducing)
-        for steps in s.steps:
-            arguments = "GPC", s.items, ag.Learn(s.inducing), steps
+        work = f"simulated, {settings.items:,}"
+        yield work, "ambigp", fit, ("GPC", settings.items, "auto")
+        yield work, "ambigp, k-means inputs", fit, ("GPC", settings.items, settings.inducing)
+        for steps in settings.steps:
+            arguments = "GPC", settings.items, ag.Learn(settings.inducing), steps
             yield work, f"ambigp, optimised inputs, {steps} steps", fit, arguments
-        for steps in s.gpjax_steps:
-            yield work, f"GPJax, {steps} steps", fit, ("GPJax", s.items, s.inducing, steps)
+        for steps in settings.gpjax_steps:
+            yield (
+                work,
+                f"GPJax, {steps} steps",
+                fit,
+                ("GPJax", settings.items, settings.inducing, steps),
+            )
     elif part == "small":
-        yield from small.cases(load_crowd(data, s.crowd if data else SIMULATED), s.seed)
+        yield from small.cases(
+            load_crowd(data, settings.crowd if data else SIMULATED), settings.seed
+        )
     elif part == "sweep":
-        yield "one sweep", "ambigp", measurements.sweeping, (s.items, s.inducing)
+        yield "one sweep", "ambigp", measurements.sweeping, (settings.items, settings.inducing)
     elif part == "confidence":
         tasks = [
-            measurements.task(load_crowd(data, s.small_crowd), 400, s.seed + i) for i in (0, 1)
+            measurements.task(load_crowd(data, settings.small_crowd), 400, settings.seed + i)
+            for i in (0, 1)
         ]
         for name in ("GPC", "GPC^conf"):
-            yield f"{s.small_crowd}, 400", name, measurements.refitting, (name, *tasks, 100)
+            yield f"{settings.small_crowd}, 400", name, measurements.refitting, (name, *tasks, 100)
     elif part == "trw":
-        for shape in s.grids:
+        for shape in settings.grids:
             yield (
                 f"TRW, {'x'.join(map(str, shape))}",
                 "ambigp",
@@ -154,28 +165,37 @@ def _cases(part: str, s: Settings, data: Path | None) -> Iterator[Case]:
                 (*shape,),
             )
     elif part == "scale":
-        for size in (s.items, 10 * s.items):
-            yield "GPC^conf, simulated", f"{size:,} items", fit, ("GPC^conf", size, s.inducing)
-        pinned = fit, "GPC^conf", size, s.inducing
+        for size in (settings.items, 10 * settings.items):
+            yield (
+                "GPC^conf, simulated",
+                f"{size:,} items",
+                fit,
+                ("GPC^conf", size, settings.inducing),
+            )
+        pinned = fit, "GPC^conf", size, settings.inducing
         yield "GPC^conf, simulated", f"{size:,} items, one core", measurements.on_one_core, pinned
     elif part == "classes":
-        yield from classes.cases(data, s.many_classes, s.class_items)
+        yield from classes.cases(data, settings.many_classes, settings.class_items)
     elif part == "groups":
-        yield from groups.cases(s.groups, s.group_draws, s.seed)
+        yield from groups.cases(settings.groups, settings.group_draws, settings.seed)
     elif part == "reading":
-        yield from reading.cases(s.export_megabytes, s.token_megabytes, s.seed)
+        yield from reading.cases(settings.export_megabytes, settings.token_megabytes, settings.seed)
     elif part == "samplers":
-        task = measurements.task(load_crowd(data, s.small_crowd), sys.maxsize, s.seed)
+        task = measurements.task(load_crowd(data, settings.small_crowd), sys.maxsize, settings.seed)
         samplers = {
-            "guided ellipse": ag.MCMC(num_samples=s.draws),
-            "plain ellipse": ag.MCMC(guide=None, num_samples=s.draws, num_warmup=s.draws // 4),
-            "NUTS": ag.MCMC("nuts", num_samples=s.draws // 10, target_accept=0.8),
+            "guided ellipse": ag.MCMC(num_samples=settings.draws),
+            "plain ellipse": ag.MCMC(
+                guide=None, num_samples=settings.draws, num_warmup=settings.draws // 4
+            ),
+            "NUTS": ag.MCMC("nuts", num_samples=settings.draws // 10, target_accept=0.8),
         }
         for name in ("GPC", "GPC^conf"):
             for sampler, method in samplers.items():
                 yield f"sampling {name}", sampler, measurements.sampling, (name, task, 64, method)
         for sampler, share in (("guided ellipse", 0.4), ("NUTS", 0.08)):
-            method = samplers[sampler].replace(num_samples=int(share * s.draws), num_chains=2)
+            method = samplers[sampler].replace(
+                num_samples=int(share * settings.draws), num_chains=2
+            )
             yield (
                 "sampling GPC, 2 chains",
                 sampler,
@@ -183,12 +203,12 @@ def _cases(part: str, s: Settings, data: Path | None) -> Iterator[Case]:
                 ("GPC", task, 64, method),
             )
     else:
-        train, test = labelled(data, s.images, 0, s.seed)
+        train, test = labelled(data, settings.images, 0, settings.seed)
         split = Split(train.take(slice(50)), test)
-        yield "segmenter", "default", measurements.segmenting, (split, s.large_side)
+        yield "segmenter", "default", measurements.segmenting, (split, settings.large_side)
         yield (
             "three scribbled images",
             "default",
             measurements.scribbling,
-            scribbled(data, s.images, s.seed),
+            scribbled(data, settings.images, settings.seed),
         )

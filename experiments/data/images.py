@@ -94,10 +94,13 @@ def outlined(data: Path | None, name: str, part: str, seed: int) -> list[Outline
         ]
     with np.load(path := data / "images" / name / f"{part}.npz") as archive:
         ids = sorted({key.rpartition("/")[0] for key in archive})
-        keys = [[f"{each}/{field}" for field in Outlined._fields] for each in ids]
-        if missing := [key for own in keys for key in own if key not in archive]:
+        keys = [[f"{image_id}/{field}" for field in Outlined._fields] for image_id in ids]
+        if missing := [key for image_keys in keys for key in image_keys if key not in archive]:
             raise ValueError(f"{path} has no array named {missing[0]!r}")
-        return [Outlined(archive[x], archive[y] > 0, archive[gold] > 0) for x, y, gold in keys]
+        return [
+            Outlined(archive[image], archive[crowd] > 0, archive[gold] > 0)
+            for image, crowd, gold in keys
+        ]
 
 
 def scribbled(data: Path | None, name: str, seed: int) -> tuple[list[Any], list[Any]]:
@@ -105,13 +108,13 @@ def scribbled(data: Path | None, name: str, seed: int) -> tuple[list[Any], list[
     images: list[Any]
     labels: list[Any]
     if data is None:
-        images, labels = (list(each[:3]) for each in labelled(None, name, 0, seed).train)
+        images, labels = (list(array[:3]) for array in labelled(None, name, 0, seed).train)
     else:
-        read = read_labelled(*[data / "images" / name / "full_size"] * 2)
-        images, labels = read.images[:3], read.labels[:3]
-    scribbles = [np.full_like(each, -1) for each in labels]
-    for drawn, each in zip(scribbles, labels, strict=True):
-        drawn[_SCRIBBLED_ROWS] = np.asarray(each)[_SCRIBBLED_ROWS]
+        files = read_labelled(*[data / "images" / name / "full_size"] * 2)
+        images, labels = files.images[:3], files.labels[:3]
+    scribbles = [np.full_like(array, -1) for array in labels]
+    for scribble, array in zip(scribbles, labels, strict=True):
+        scribble[_SCRIBBLED_ROWS] = np.asarray(array)[_SCRIBBLED_ROWS]
     return images, scribbles
 
 
@@ -140,6 +143,7 @@ def membranes(data: Path | None, seed: int) -> Membranes:
 
 
 def _fields(shape: tuple[int, ...], seed: int) -> NDArray[np.float64]:
+    """Smooth random fields over the last two axes, from which images are simulated."""
     noise = np.random.default_rng([seed, 1]).normal(size=shape)
     return np.asarray(gaussian_filter(noise, 4, axes=(-2, -1)))
 

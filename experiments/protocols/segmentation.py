@@ -70,10 +70,16 @@ def plan(settings: Settings, data: Path | None) -> list[Run]:
 
 def report(results: Results) -> Report:
     by, first = ["images", "train_images"], results.arrays[0][0]
-    own = [(key, arrays) for key, arrays in results.arrays if key["fold"] == first["fold"]]
-    one_fold = Results(results.table[results.table["fold"] == first["fold"]], own)
-    shown = {key["method"]: x for key, x in own if key["train_images"] == first["train_images"]}
-    found: Report = {
+    first_fold_arrays = [
+        (key, arrays) for key, arrays in results.arrays if key["fold"] == first["fold"]
+    ]
+    one_fold = Results(results.table[results.table["fold"] == first["fold"]], first_fold_arrays)
+    shown = {
+        key["method"]: arrays
+        for key, arrays in first_fold_arrays
+        if key["train_images"] == first["train_images"]
+    }
+    files: Report = {
         "summary.csv": scores.summary(results, by),
         "first-fold.csv": scores.summary(one_fold, by),
         "examples.png": scores.examples(shown),
@@ -87,8 +93,8 @@ def report(results: Results) -> Report:
         groups = pd.concat(curves).astype({"learners": int}).groupby(["method", "learners"])
         curve = groups["log_loss"].agg(log_loss="mean", log_loss_se="sem", folds="size")
         table = results.table[results.table["train_images"] == first["train_images"]]
-        found |= {"learners.csv": curve, "learners.png": _plot_curves(curve, table)}
-    return found
+        files |= {"learners.csv": curve, "learners.png": _plot_curves(curve, table)}
+    return files
 
 
 def _plot_curves(curve: pd.DataFrame, table: pd.DataFrame) -> Figure:

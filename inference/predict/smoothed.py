@@ -25,10 +25,16 @@ _VOLUME_TOL = TRW_TOL / 4  # messages settle more slowly than in a plane, so a s
 def smoothed(
     smoothing: Smoothing, graph: Graph, f: NDArray[Any], evidence: NDArray[Any] | None = None
 ) -> Beliefs:
-    """Calibrated probabilities [n, K] from `f` [n, K], on a graph that is already sharpened.
+    """Calibrated probabilities [n, K]: softmax(own_weight · f + smoothed_weight · log q).
+
+    Here q is the Potts field's marginals, from `log_marginals`.
 
     Args:
-        evidence: [n, K], the log likelihood of what is observed at each node.
+        smoothing: The field's settings and the two weights.
+        graph: The field's graph, from `Smoothing.sharpened`.
+        f: [n, K], the nodes' logits before smoothing.
+        evidence: [n, K], the log likelihood of what is observed at each node. It joins the field's
+            unaries, and is topped up afterwards so that it counts at least once.
     """
     logits, converged = smoothing.own_weight * f, True
     if smoothing.smoothed_weight:
@@ -42,7 +48,10 @@ def smoothed(
 def log_marginals(
     smoothing: Smoothing, graph: Graph, f: NDArray[Any], evidence: NDArray[Any] | None = None
 ) -> tuple[NDArray[Any], bool]:
-    """The Potts field's own log q [n, K], and whether belief propagation converged."""
+    """The Potts field's log-marginals log q [n, K], and whether belief propagation converged.
+
+    The arguments are as for `smoothed`. A large volume is solved in overlapping tiles.
+    """
     unary = smoothing.unary_weight * f + (0 if evidence is None else evidence)
     if len(graph.shape) < 3 or 1 in graph.shape:
         tables = smoothing.strength * np.eye(f.shape[-1], dtype=f.dtype)[None]
@@ -60,17 +69,17 @@ def log_marginals(
 
 
 def cropped(graph: Graph, box: Box) -> Graph:
-    """The part of a lattice within a slice along each axis."""
+    """The part of a lattice inside a `box`, which is a slice along each axis."""
     assert graph.strengths is not None
     strengths = tuple(
-        each[*box[:axis], box[axis].start : box[axis].stop - 1, *box[axis + 1 :]].copy()
-        for axis, each in enumerate(graph.strengths)
+        axis_strengths[*box[:axis], box[axis].start : box[axis].stop - 1, *box[axis + 1 :]].copy()
+        for axis, axis_strengths in enumerate(graph.strengths)
     )
     return Graph(tuple(side.stop - side.start for side in box), strengths=strengths)
 
 
 def floored_log(probabilities: NDArray[Any]) -> NDArray[Any]:
-    """Logarithms that stay finite."""
+    """The logarithms of `probabilities`, which are first raised to 1e-30 to stay finite."""
     return np.asarray(np.log(np.maximum(probabilities, _TINY)))
 
 

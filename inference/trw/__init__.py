@@ -9,9 +9,13 @@ With unaries θ_i and edge log-potentials θ_ij, the beliefs and the messages ar
 
 At the fixed point, the beliefs b are the approximate marginals.
 
-`prediction` is the entry point. `checkerboard` orders the updates, on the
-`layout` of a grid as a line; `messages` computes one update; `chains` is exact without loops.
-`edges` runs TRW on any other graph.
+Read `edges` first: it runs these two updates plainly, on any graph. The rest makes them fast
+on a grid. `layout` lays the grid out as one line of pixels, `messages` sends a message across an
+edge, and `checkerboard` orders the updates. `chains` is exact for a grid with edges in only one
+direction. `prediction` is the entry point for grids and volumes, and chooses among those.
+
+In shapes, K counts classes, E edges, and n or N pixels. An edge's log-potentials θ_ij are its
+strength times a `table` [K, K] that all edges share.
 
 References:
     [1] Wainwright, Jaakkola and Willsky. A new class of upper bounds on the log partition

@@ -31,11 +31,13 @@ def _forward(unary: Array, table: Array, strengths: Array) -> tuple[Array, Array
     def step(incoming: Array, column: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
         unary, strengths = column
         joint = unary + incoming
-        total = logsumexp(joint, axis=0)
-        outgoing = logsumexp((joint - total)[:, None] + strengths * table[..., None], axis=0)
-        return outgoing, (incoming, total)
+        log_normaliser = logsumexp(joint, axis=0)
+        outgoing = logsumexp(
+            (joint - log_normaliser)[:, None] + strengths * table[..., None], axis=0
+        )
+        return outgoing, (incoming, log_normaliser)
 
     columns = unary.transpose(1, 2, 0), jnp.pad(strengths, ((0, 0), (0, 1))).T
     history: tuple[Array, Array] = jax.lax.scan(step, jnp.zeros_like(columns[0][0]), columns)[1]
-    messages, totals = history
-    return messages.transpose(2, 0, 1), totals
+    messages, log_normalisers = history
+    return messages.transpose(2, 0, 1), log_normalisers

@@ -86,9 +86,15 @@ def start(rule: Rule, grid: FlatGrid) -> tuple[Board, State]:
     for strengths, offset in axes:
         sides += [(strengths, table), (jnp.roll(strengths, offset), table.T)]
         to_white += [offset // 2, -(offset // 2) - 1]
-    edges = tuple(prepare(rule, jnp.pad(s[BLACK::2], margin), t) for s, t in sides)
+    edges = tuple(
+        prepare(rule, jnp.pad(side_strengths[BLACK::2], margin), side_table)
+        for side_strengths, side_table in sides
+    )
     logits = grid.unary.reshape(-1, 2, len(table)).transpose(1, 2, 0)
-    unary = tuple(domain.from_log(x - reduce(jnp.maximum, lax.stop_gradient(x))) for x in logits)
+    unary = tuple(
+        domain.from_log(colour_logits - reduce(jnp.maximum, lax.stop_gradient(colour_logits)))
+        for colour_logits in logits
+    )
     field = jnp.full_like(unary[WHITE], domain.one)
     slots = (jnp.pad(field, ((0, 0), (margin, margin)), constant_values=domain.one),) * len(sides)
     state = State(slots, field, jnp.array(jnp.inf, field.dtype), jnp.zeros((), int))
@@ -96,19 +102,23 @@ def start(rule: Rule, grid: FlatGrid) -> tuple[Board, State]:
 
 
 def step(rule: Rule, board: Board, state: State, blocks: Blocks | None = None) -> State:
-    """Renew every message once. Reverse-mode autodiff needs `blocks` to be left out."""
+    """One iteration: renew every message once, from the black pixels and then from the white.
+
+    With `blocks`, the pixels are visited a block at a time, which is faster on a CPU. Reverse-mode
+    autodiff needs them to be left out.
+    """
     domain, size = DOMAINS[rule], blocks.size if blocks else state.field.shape[1]
 
     def black(block: int | Array, carry: _Carry) -> _Carry:
         return carry._replace(slots=_relay(rule, board, BLACK, carry.slots, block * size, size)[0])
 
     def white(block: int | Array, carry: _Carry) -> _Carry:
-        slots, new = _relay(rule, board, WHITE, carry.slots, block * size, size)
-        old = _cut(carry.field, block * size, size)
-        change = reduce(jnp.maximum, map(domain.change, new, old), carry.change)
+        slots, new_field = _relay(rule, board, WHITE, carry.slots, block * size, size)
+        old_field = _cut(carry.field, block * size, size)
+        change = reduce(jnp.maximum, map(domain.change, new_field, old_field), carry.change)
         if blocks:  # unless the write depends on the read, XLA copies the whole field each time
-            new = jnp.where(jnp.isnan(change), jnp.nan, new)
-        return _Carry(slots, _paste(carry.field, new, block * size), change)
+            new_field = jnp.where(jnp.isnan(change), jnp.nan, new_field)
+        return _Carry(slots, _paste(carry.field, new_field, block * size), change)
 
     carry = _Carry(state.slots, state.field, jnp.zeros(size, state.field.dtype))
     if blocks is None:
@@ -149,7 +159,11 @@ def log_field(rule: Rule, board: Board, state: State) -> Array:
 
 
 def log_tilt(rule: Rule, board: Board, state: State) -> Array:
-    """The part of `log_field` from across the flat grid's rows, less that from within; [N, K]."""
+    """The log-field [N, K] from the vertical edges, less that from the horizontal ones.
+
+    The directions are those of the `FlatGrid`, which may have been turned. The bound on log Z uses
+    this difference to split the unaries between the rows and the columns.
+    """
     size = state.field.shape[1]
     slots = state.slots, _relay(rule, board, BLACK, state.slots, 0, size)[0]
     inboxes = (_inbox(board, colour, slots[colour], 0, size) for colour in (BLACK, WHITE))
@@ -215,14 +229,17 @@ def _field(rule: Rule, inbox: list[Array]) -> Array:
 
 
 def _fields(rule: Rule, board: Board, state: State) -> tuple[Array, Array]:
+    """The fields [K, n] of the black pixels and of the white ones."""
     return _field(rule, _inbox(board, BLACK, state.slots, 0, state.field.shape[1])), state.field
 
 
 def _cut(array: Array, first: int | Array, size: int) -> Array:
+    """The `size` entries from `first` along the last axis."""
     return lax.dynamic_slice_in_dim(array, first, size, -1, allow_negative_indices=False)
 
 
 def _paste(array: Array, block: Array, first: int | Array) -> Array:
+    """The `array` with `block` written into its last axis from `first`."""
     return lax.dynamic_update_slice_in_dim(array, block, first, -1, allow_negative_indices=False)
 
 

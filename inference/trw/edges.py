@@ -46,10 +46,11 @@ def marginals(
     """The beliefs [n, K], and whether no log-message moved by more than `tol` in the end.
 
     Args:
-        unary: [n, K].
-        table: [K, K].
-        pairs: [E, 2].
-        strengths, rho: [E].
+        unary: [n, K] each node's log-potentials.
+        table: [K, K] an edge's log-potentials, by the classes of its first and its second end.
+        pairs: [E, 2] the nodes that each edge joins.
+        strengths: [E] each edge's multiple of the table.
+        rho: [E] the edges' probabilities of `appearance`.
     """
     targets, scale = pairs.T, (strengths / rho).astype(unary.dtype)
     tables = jnp.stack([table.T, table])[..., None]  # [end, the sender's class, the target's, 1]
@@ -60,11 +61,11 @@ def marginals(
         return unary.T.at[:, targets[0]].add(weighted[0]).at[:, targets[1]].add(weighted[1])
 
     def update(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        messages, _, count = state
+        messages, _, iterations = state
         cavities = (beliefs(messages)[:, targets].swapaxes(0, 1) - messages)[::-1]
         sent = logsumexp(cavities[:, :, None] + scale * tables, axis=1)
         step = log_softmax(sent, axis=1) - messages
-        return messages + (1 - _DAMPING) * step, jnp.abs(step).max(), count + 1
+        return messages + (1 - _DAMPING) * step, jnp.abs(step).max(), iterations + 1
 
     blank = jnp.zeros((2, len(table), len(pairs)), unary.dtype)
     start = blank, jnp.array(jnp.inf, unary.dtype), jnp.array(0)

@@ -112,7 +112,14 @@ def prepare(rule: Rule, strengths: Array, table: Array) -> Edges:
 def send(rule: Rule, belief: Array, back: Array, edges: Edges) -> Array:
     """Messages [K, n] proportional to Σ_a cavity[a] potential[a, b]; one where no edge is.
 
-    The cavity is `belief` × `back`, the reciprocal of the message that came the other way.
+    The cavity, `belief` × `back`, is the sender's belief without the receiver's message. Beliefs
+    and messages are logarithms under the "general" rule, and plain numbers under the others.
+
+    Args:
+        rule: How the sum is computed.
+        belief: [K, n] the senders' beliefs.
+        back: [K, n] the reciprocals of the messages that came the other way.
+        edges: From `prepare`, under the same rule.
     """
     (weights, table), cavity = edges, DOMAINS[rule].times(belief, back)
     match rule:
@@ -125,8 +132,8 @@ def send(rule: Rule, belief: Array, back: Array, edges: Edges) -> Array:
         case "general":
             cavity = cavity - cavity.max(axis=0)
             terms = [x + row[:, None] * weights for x, row in zip(cavity, table, strict=True)]
-            top = jax.lax.stop_gradient(reduce(jnp.maximum, terms))
-            message = top + jnp.log(_sum(jnp.exp(term - top) for term in terms))
+            largest = jax.lax.stop_gradient(reduce(jnp.maximum, terms))
+            message = largest + jnp.log(_sum(jnp.exp(term - largest) for term in terms))
             return message - message.min(axis=0)
 
 

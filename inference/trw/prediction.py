@@ -121,13 +121,14 @@ def volume_marginals(
 
 
 def bucket(size: int) -> int:
-    """One of a few sizes, each a whole number of blocks of both colours, that holds `size` pixels.
+    """Round `size` pixels up to one of a few sizes, so that similar grids share a compilation.
 
-    There are two to each doubling, and eight once padding costs more than compiling does.
+    Each size is a whole number of blocks of both colours. There are two sizes to each doubling,
+    and eight once padding costs more than compiling does.
     """
-    pairs = -(-size // (2 * BLOCK))
-    step = 1 << max(0, pairs.bit_length() - (2 if pairs <= 128 else 4))
-    return 2 * BLOCK * -(-pairs // step) * step
+    num_block_pairs = -(-size // (2 * BLOCK))
+    step = 1 << max(0, num_block_pairs.bit_length() - (2 if num_block_pairs <= 128 else 4))
+    return 2 * BLOCK * -(-num_block_pairs // step) * step
 
 
 @partial(jax.jit, static_argnames="rule")
@@ -135,6 +136,10 @@ def _loopy_marginals(
     flat: FlatGrid, size: int, tol: float, max_iterations: int, rule: Rule
 ) -> tuple[Array, Array, Array]:
     # XLA cannot write the general rule's messages in place, and would copy them for every block.
+    """Run TRW on a `flat` grid, whose pixels beyond the first `size` are padding.
+
+    Returns the marginals [N, K], the last residual and the number of iterations.
+    """
     blocked = jax.default_backend() == "cpu" and rule != "general"
     blocks = checkerboard.Blocks(BLOCK, -(-size // (2 * BLOCK))) if blocked else None
     board, state = checkerboard.start(rule, flat)

@@ -23,6 +23,10 @@ class Smoothing(NamedTuple):
     q are too sure. The prediction is softmax(own_weight · f + smoothed_weight · log q).
 
     Attributes:
+        strength: The reward for equal classes at two neighbours that look alike; 0 for no edges.
+        sharpness: How fast that reward falls as the neighbours differ; at 0 it does not.
+        unary_weight: The multiple of f that the field gets.
+        own_weight, smoothed_weight: The weights of f and of log q in the prediction.
         contrast_dims: The contrast is that of so many leading features; None for all.
         average: What a bag averages over its learners. Earlier releases took "probabilities".
         spacing: The distance between a volume's slices, in widths of a pixel. The edges between

@@ -65,19 +65,23 @@ class _Baselines(NamedTuple):
 
     def tuned[T](self, train: Callable[[list[Grid], T], LinearCRF], choices: Sequence[T]) -> T:
         """The choice with the least log-loss on a fifth of the images, when trained on the rest."""
-        count = int(np.clip(len(self.grids) // 5, 1, _MOST_HELD_OUT))
-        held, rest = self.grids[:count], self.grids[count:]
+        num_held_out = int(np.clip(len(self.grids) // 5, 1, _MOST_HELD_OUT))
+        held_out, trained_on = self.grids[:num_held_out], self.grids[num_held_out:]
 
         def loss(choice: T) -> float:
-            crf = train(rest, choice)
-            found = Predictions([crf.predict(grid) for grid in held], [g.labels for g in held])
-            return float(found.each["log_loss"].mean())
+            crf = train(trained_on, choice)
+            predictions = Predictions(
+                [crf.predict(grid) for grid in held_out], [g.labels for g in held_out]
+            )
+            return float(predictions.each["log_loss"].mean())
 
         return min(choices, key=loss) if len(choices) > 1 else choices[0]
 
     def pseudo_likelihood(
         self, edges: Edges, ridges: Sequence[float] = _RIDGES
     ) -> tuple[LinearCRF, float]:
+        """A CRF trained by pseudo-likelihood, and the best of the `ridges`, which it uses."""
+
         def train(grids: list[Grid], ridge: float) -> LinearCRF:
             return linear_crf.by_pseudo_likelihood(grids, self.classes, edges, ridge)
 
@@ -85,7 +89,7 @@ class _Baselines(NamedTuple):
         return train(self.grids, ridge), ridge
 
     def marginal_loss(self, effort: Effort) -> tuple[LinearCRF, float]:
-        """It starts from the independent model, and takes that model's ridge."""
+        """A CRF trained by LBMO from the independent model, and the ridge that both use."""
         _, ridge = self.pseudo_likelihood("none")
 
         def train(grids: list[Grid], edges: Edges) -> LinearCRF:
@@ -109,16 +113,19 @@ def _grid(features: Featuriser, image: NDArray[Any], labels: NDArray[Any] | None
 
 
 def independent(train: Labelled, effort: Effort) -> Predictor:
+    """Multinomial logistic regression on each pixel by itself."""
     data = _Baselines.of(train, effort)
     return data.predictor([data.pseudo_likelihood("none")[0]])
 
 
 def crf_pl(train: Labelled, effort: Effort) -> Predictor:
+    """A linear CRF, trained by pseudo-likelihood."""
     data = _Baselines.of(train, effort)
     return data.predictor([data.pseudo_likelihood(effort.edges[0])[0]])
 
 
 def crf_lbmo(train: Labelled, effort: Effort) -> Predictor:
+    """A linear CRF, trained by the log-loss of its marginals."""
     data = _Baselines.of(train, effort)
     return data.predictor([data.marginal_loss(effort)[0]])
 
@@ -135,6 +142,7 @@ def bagged_crf_lbmo(train: Labelled, effort: Effort) -> Predictor:
 
 
 def forest(train: Labelled, effort: Effort) -> Predictor:
+    """A random forest on each pixel by itself."""
     features, grids, _ = _Baselines.of(train, effort)
     X = np.concatenate([grid.features[grid.labels >= 0] for grid in grids])
     y = train.labels[train.labels >= 0]
@@ -143,26 +151,30 @@ def forest(train: Labelled, effort: Effort) -> Predictor:
     trees.set_params(random_state=effort.seed).fit(X[rows], y[rows])
 
     def predict(image: NDArray[Any]) -> list[NDArray[np.float32]]:
-        found = trees.predict_proba(features(Source(image)).reshape(-1, X.shape[1]))
-        return [_floored(found.reshape(*image.shape[:2], -1), trees.classes_)]
+        probabilities = trees.predict_proba(features(Source(image)).reshape(-1, X.shape[1]))
+        return [_floored(probabilities.reshape(*image.shape[:2], -1), trees.classes_)]
 
     return predict
 
 
 def paper(train: Labelled, effort: Effort) -> Predictor:
+    """`Segmenter` under the paper's recipe, with each learner's prediction kept apart."""
     segmenter = ag.Segmenter("paper", num_learners=effort.learners, pixels=effort.pixels)
     _fit(segmenter.set_params(features=effort.features), train, effort)
 
     def predict(image: NDArray[Any]) -> list[NDArray[np.float32]]:
         (features,) = segmenter.feature_maps([image])
-        found = [bagged_marginals([learner], features) for learner in segmenter.learners_]
-        warn_unless_converged([all(each.converged for each in found)])
-        return [_by_class(each.probabilities, segmenter.classes_) for each in found]
+        predictions = [bagged_marginals([learner], features) for learner in segmenter.learners_]
+        warn_unless_converged([all(prediction.converged for prediction in predictions)])
+        return [
+            _by_class(prediction.probabilities, segmenter.classes_) for prediction in predictions
+        ]
 
     return predict
 
 
 def default(train: Labelled, effort: Effort, **options: Any) -> Predictor:
+    """`Segmenter` under its default recipe, with any further `options`."""
     small: Any = {"num_learners": effort.learners, "pixels": effort.pixels} if effort.small else {}
     segmenter = _fit(ag.Segmenter(**options, **small), train, effort)
     return lambda image: [_by_class(segmenter.predict_proba([image])[0], segmenter.classes_)]
@@ -190,15 +202,16 @@ def _fit(segmenter: ag.Segmenter, train: Labelled, effort: Effort) -> ag.Segment
     return segmenter.fit(*train)
 
 
-def _by_class(found: NDArray[Any], classes: NDArray[Any]) -> NDArray[np.float32]:
-    """Column k for class k, from `found` [H, W, classes]; a few images may lack some classes."""
-    return found if len(classes) == classes.max() + 1 else _floored(found, classes)
+def _by_class(probabilities: NDArray[Any], classes: NDArray[Any]) -> NDArray[np.float32]:
+    """The `probabilities` [H, W, classes] with column k for class k, though some were unseen."""
+    return probabilities if len(classes) == classes.max() + 1 else _floored(probabilities, classes)
 
 
-def _floored(found: NDArray[Any], classes: NDArray[Any]) -> NDArray[np.float32]:
+def _floored(of_seen_classes: NDArray[Any], classes: NDArray[Any]) -> NDArray[np.float32]:
+    """Probabilities with a column for every class up to the highest seen, and none at zero."""
     size = int(classes.max()) + 1
-    probabilities = np.full((*found.shape[:-1], size), _FLOOR / size, np.float32)
-    probabilities[..., classes] += (1 - _FLOOR) * found
+    probabilities = np.full((*of_seen_classes.shape[:-1], size), _FLOOR / size, np.float32)
+    probabilities[..., classes] += (1 - _FLOOR) * of_seen_classes
     return probabilities
 
 

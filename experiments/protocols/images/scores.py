@@ -28,44 +28,55 @@ def score(method: str, split: Split, effort: Effort) -> Outcome:
     """
     (train, test), started = split, time.process_time()
     predict = METHODS[method](train, effort)
-    trained, classes = time.process_time(), int(max(train.labels.max(), test.labels.max())) + 1
+    trained_at, classes = time.process_time(), int(max(train.labels.max(), test.labels.max())) + 1
     maps, curve = np.zeros((*test.labels.shape, classes), np.float32), []
     with progress.task(f"Testing {method}", len(maps)) as advance:
-        for image, labels, out in zip(as_images(test.images), test.labels, maps, strict=True):
+        for image, labels, image_map in zip(as_images(test.images), test.labels, maps, strict=True):
             members = np.stack(predict(image))
-            out[..., : members.shape[-1]] = members.mean(axis=0)
+            image_map[..., : members.shape[-1]] = members.mean(axis=0)
             if len(members) > 1 and members.shape[-1] == classes:
                 curve.append(_bag_losses(members[:, *np.nonzero(labels >= 0), labels[labels >= 0]]))
             advance(1, "")
-    seconds = {"train_seconds": trained - started, "test_seconds": time.process_time() - trained}
-    found = Predictions(maps, test.labels)
-    each = {"error": 100.0 * ~found.each["accuracy"], "log_loss": found.each["log_loss"]}
-    row = {name: values.mean() for name, values in each.items()}
-    row["calibration_error"] = found.scores()["calibration_error"]
-    arrays = {name: np.bincount(found.unit, values, len(maps)) for name, values in each.items()}
-    arrays["pixels"] = np.bincount(found.unit, minlength=len(maps))
+    seconds = {
+        "train_seconds": trained_at - started,
+        "test_seconds": time.process_time() - trained_at,
+    }
+    predictions = Predictions(maps, test.labels)
+    by_pixel = {
+        "error": 100.0 * ~predictions.each["accuracy"],
+        "log_loss": predictions.each["log_loss"],
+    }
+    row = {name: values.mean() for name, values in by_pixel.items()}
+    row["calibration_error"] = predictions.scores()["calibration_error"]
+    arrays = {
+        name: np.bincount(predictions.unit, values, len(maps)) for name, values in by_pixel.items()
+    }
+    arrays["pixels"] = np.bincount(predictions.unit, minlength=len(maps))
     arrays |= {"images": test.images[:_EXAMPLES], "labels": test.labels[:_EXAMPLES]}
     arrays["examples"] = maps[:_EXAMPLES].astype(np.float16)
     if curve:
-        losses = np.sum(curve, axis=0) / len(found.y)
+        losses = np.sum(curve, axis=0) / len(predictions.y)
         arrays["curve"] = np.column_stack([_sizes(len(members)), losses])
     return Outcome([row | seconds], arrays)
 
 
 def _sizes(members: int) -> list[int]:
+    """The sizes of bag at which the curve of a bag with so many `members` is measured."""
     return [size for size in _BAG_SIZES if size < members] + [members]
 
 
-def _bag_losses(true: NDArray[np.float32]) -> list[float]:
+def _bag_losses(p_of_truth: NDArray[np.float32]) -> list[float]:
     """Summed log-losses of smaller bags, from the members' probabilities [L, n] of the truth.
 
     As in the paper, a size s is the mean of max(5, L / s) bags. Size 1 takes each member once.
     """
     rng, losses = np.random.default_rng(0), []
-    for size in _sizes(len(true)):
-        bags = rng.permutation(len(true))[: len(true) // size * size].reshape(-1, size)
-        more = [rng.permutation(len(true))[:size] for _ in range(5 - len(bags)) if size > 1]
-        probabilities = np.stack([true[bag].mean(axis=0) for bag in [*bags, *more]])
+    for size in _sizes(len(p_of_truth)):
+        bags = rng.permutation(len(p_of_truth))[: len(p_of_truth) // size * size].reshape(-1, size)
+        extra_bags = [
+            rng.permutation(len(p_of_truth))[:size] for _ in range(5 - len(bags)) if size > 1
+        ]
+        probabilities = np.stack([p_of_truth[bag].mean(axis=0) for bag in [*bags, *extra_bags]])
         losses.append(
             -float(np.log(np.maximum(probabilities, 1e-15)).sum(dtype=float)) / len(probabilities)
         )
@@ -85,19 +96,26 @@ def summary(results: Results, by: Sequence[str]) -> pd.DataFrame:
         for labels, arrays in results.arrays
     ).set_index(["fold", "image"] if "fold" in results.table else "image")
     groups = dict(iter(images.groupby(keys, sort=False)))
-    for key, own in groups.items():
-        rows[key], other = {}, groups.get((*key[:-1], "default"))
+    for key, totals in groups.items():
+        rows[key], default_totals = {}, groups.get((*key[:-1], "default"))
         for name in ("error", "log_loss"):
-            rows[key][name], rows[key][f"{name}_se"] = _ratio(own[name], own["pixels"])
-            if other is not None:
-                gap = _ratio(own[name] - other[name].reindex(own.index), own["pixels"])
+            rows[key][name], rows[key][f"{name}_se"] = _ratio(totals[name], totals["pixels"])
+            if default_totals is not None:
+                gap = _ratio(
+                    totals[name] - default_totals[name].reindex(totals.index), totals["pixels"]
+                )
                 rows[key][f"{name}_gap"], rows[key][f"{name}_gap_se"] = gap
-    rest = ["calibration_error", "train_seconds", "test_seconds", "converged"]
-    means = results.table.groupby(keys, sort=False)[rest].mean()
-    return pd.DataFrame(rows).T.rename_axis(keys).join(means.assign(converged=means[rest[-1]] == 1))
+    run_columns = ["calibration_error", "train_seconds", "test_seconds", "converged"]
+    means = results.table.groupby(keys, sort=False)[run_columns].mean()
+    return (
+        pd.DataFrame(rows)
+        .T.rename_axis(keys)
+        .join(means.assign(converged=means[run_columns[-1]] == 1))
+    )
 
 
 def _ratio(totals: pd.Series, pixels: pd.Series) -> tuple[float, float]:
+    """The mean per pixel of the images' `totals`, and its standard error over the images."""
     mean = totals.sum() / pixels.sum()
     return mean, (totals - mean * pixels).sem() / pixels.mean()
 

@@ -53,16 +53,22 @@ class PixelSample(NamedTuple):
 
     @classmethod
     def of(cls, images: Sequence[Annotations], seed: int) -> Self:
-        """Equally many from each stratum: an image, a highest vote, and contested or not."""
+        """Sample equally many pixels from each stratum, or all those of a small one.
+
+        A stratum is the pixels of one image that have the same highest class among their votes,
+        and that are all contested or all not.
+        """
         rng, sample = np.random.default_rng(seed), cls([], [], [])
         for image in images:
             stratum = 2 * image.votes.max(axis=1, initial=-1).astype(np.int16)
             stratum += is_contested(image.votes)
             strata = np.unique(stratum[stratum >= 0])
-            most = max(_SAMPLED_PIXELS // len(images) // max(len(strata), 1), _FEWEST_PER_STRATUM)
+            per_stratum = max(
+                _SAMPLED_PIXELS // len(images) // max(len(strata), 1), _FEWEST_PER_STRATUM
+            )
             pixels, stands_for = [np.zeros(0, np.intp)], [np.zeros(0)]
             for members in (np.flatnonzero(stratum == value) for value in strata):
-                size = min(most, len(members))
+                size = min(per_stratum, len(members))
                 pixels.append(rng.choice(members, size, replace=False))
                 stands_for.append(np.full(size, len(members) / size))
             sample.pixels.append(np.concatenate(pixels))
@@ -83,12 +89,16 @@ class PixelSample(NamedTuple):
     def crowd(
         self, num_annotators: int, num_classes: int, method: Method, seed: int
     ) -> CrowdPosterior:
-        """`Annotators`, fitted to the votes. One more annotator, who cast none, is anybody else."""
+        """The posterior of the model `Annotators`, given the sampled votes.
+
+        Pixels of an image that have the same votes are merged into one weighted item. The model has
+        one extra annotator, who cast no votes and stands for anybody who is met later.
+        """
         patterns, num_pixels = [], []
         for image, stands_for in zip(self.annotations, self.stands_for, strict=True):
-            _, first, pattern = np.unique(image.votes, True, True, axis=0)
-            patterns.append(image.at(first))
-            num_pixels.append(np.bincount(pattern, stands_for))
+            _, representatives, pattern_of_pixel = np.unique(image.votes, True, True, axis=0)
+            patterns.append(image.at(representatives))
+            num_pixels.append(np.bincount(pattern_of_pixel, stands_for))
         weight = self.items_per_pixel * np.concatenate(num_pixels)
         ballots = as_ballots(patterns)._replace(gold=None, weight=weight)
         anonymous = anonymous_annotator(self.annotations)
@@ -103,7 +113,7 @@ class PixelSample(NamedTuple):
 
 
 class Panel(NamedTuple):
-    """A annotators, and how they compare with the consensus of the training images.
+    """How each of the A annotators compares with the consensus of the training images.
 
     Attributes:
         names: [A].
@@ -130,7 +140,15 @@ class Panel(NamedTuple):
         expected: Iterable[NDArray[np.floating]],
         seed: int,
     ) -> Self:
-        """From a `sample`, and for each image the readings [n, K] `expected` of its pixels."""
+        """Compare each annotator's votes with the posterior of the true classes.
+
+        Args:
+            names: The annotators' names, in the order of their numbers.
+            crowd: The fitted model of annotators.
+            sample: The pixels on which they are compared.
+            expected: For each image with sampled pixels, the `Expected.readings` [n, K] of those.
+            seed: Fixes the draws behind the intervals of accuracy.
+        """
         images, stands_for = sample.annotations, np.concatenate(sample.stands_for)
         ballots = as_ballots(images)._replace(
             expected=np.concatenate(list(expected), dtype=float),

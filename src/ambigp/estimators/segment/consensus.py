@@ -36,7 +36,15 @@ class Expected(NamedTuple):
         *,
         edges: bool,
     ) -> Self:
-        """From one image's masks, its graph with the contrast, and the bag's logits `f` [n, K]."""
+        """Spread the votes over the image, to find what each pixel's surroundings say of it.
+
+        Args:
+            crowd: The fitted model of annotators.
+            annotations: The votes on the image's n pixels.
+            graph: The image's lattice, whose strengths are the contrast.
+            f: The bag's logits [n, K].
+            edges: Whether neighbours are joined. If not, only `f` informs a pixel.
+        """
         field = _FIELD if edges else _FIELD._replace(strength=0.0)
         evidence = np.empty_like(f)
         for block, ballots in _blocks(annotations):

@@ -67,11 +67,11 @@ def choose_smoothing(
     if isinstance(edges, Smoothing):
         candidates.append(edges)
     elif edges:
-        pixels = sum(len(part.labels) for part in held_out)
-        step = min(math.ceil(pixels / _SEARCHED_PIXELS), _MOST_STEP)
+        num_pixels = sum(len(part.labels) for part in held_out)
+        stride = min(math.ceil(num_pixels / _SEARCHED_PIXELS), _MOST_STEP)
 
         def loss(smoothing: Smoothing) -> float:
-            return _calibration(smoothing, held_out[::step], noise).loss
+            return _calibration(smoothing, held_out[::stride], noise).loss
 
         candidates.append(descend(_START, _CHOICES, loss, "Choosing the edges"))
     calibrations = {candidate: _calibration(candidate, held_out, noise) for candidate in candidates}
@@ -92,9 +92,11 @@ def choose_share(held_out: Sequence[HeldOut], smoothing: Smoothing, noise: Float
 
 
 def soft_counts(labels: LabelMap, num_classes: int, out_of: int | None = None) -> Floats:
-    """Targets [n, K] for `labels` [n], which may be a sample `out_of` more.
+    """Nearly one-hot targets [n, K] for the `labels` [n], to fit a calibration to.
 
-    As in Platt's scaling they are soft, so that few labels cannot buy certainty.
+    As in Platt's scaling they are soft, so that few labels cannot buy certainty: a share of
+    1 / (m + 2) is spread over all classes, where the labels are worth m independent observations.
+    If the labels are a sample, `out_of` is the number that they were drawn from.
     """
     doubt = 1 / ((out_of or len(labels)) / _PIXELS_PER_OBSERVATION + 2)
     return np.asarray((1 - doubt) * np.eye(num_classes)[labels] + doubt / num_classes)
@@ -103,7 +105,10 @@ def soft_counts(labels: LabelMap, num_classes: int, out_of: int | None = None) -
 def _calibration(
     smoothing: Smoothing, parts: Sequence[HeldOut], noise: Floats | None
 ) -> Calibration:
-    """The weights of the learners' logits and, if there are edges, of the field's log-marginals."""
+    """Fit the weights of the logits f and, if there are edges, of the field's log-marginals.
+
+    The result's `loss` is the held-out log-loss by which smoothings are compared.
+    """
     terms = [[part.logits for part in parts]]
     if smoothing.strength:
         terms.append([log_marginals(smoothing, p.field(smoothing), p.logits)[0] for p in parts])
@@ -115,6 +120,8 @@ def _calibration(
 def _scored(parts: Sequence[HeldOut]) -> tuple[NDArray[np.intp], Floats]:
     """A sample [n] of the labelled pixels of all the parts, and its `soft_counts` [n, K]."""
     labels, num_classes = np.concatenate([part.labels for part in parts]), parts[0].logits.shape[1]
-    known = np.flatnonzero(labels >= 0)
-    scored = np.sort(np.random.default_rng(0).permutation(known)[: _SCORED_VALUES // num_classes])
-    return scored, soft_counts(labels[scored], num_classes, len(known))
+    labelled = np.flatnonzero(labels >= 0)
+    scored = np.sort(
+        np.random.default_rng(0).permutation(labelled)[: _SCORED_VALUES // num_classes]
+    )
+    return scored, soft_counts(labels[scored], num_classes, len(labelled))

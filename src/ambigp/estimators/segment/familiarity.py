@@ -18,7 +18,13 @@ UNLIKE = 0.5
 
 
 class Familiarity(NamedTuple):
-    """The pixels within a `radius` of some `centres` [M, D], in units of a `lengthscale` [D]."""
+    """The region of feature space that the training images' pixels occupy.
+
+    Attributes:
+        centres: The inducing inputs [M, D].
+        lengthscale: [D] the unit in which distances are measured along each feature.
+        radius: A pixel that is further than this from every centre is strange.
+    """
 
     centres: Floats
     lengthscale: Floats
@@ -35,7 +41,7 @@ class Familiarity(NamedTuple):
         return self._squared_distances(X) > self.radius**2 + 1e-6
 
     def _squared_distances(self, X: Features) -> Floats:
-        """From each row of `X` [n, D] to the nearest centre."""
+        """The squared distance [n] from each row of `X` [n, D] to the nearest centre."""
         rows, centres = X / self.lengthscale, self.centres / self.lengthscale
         nearest = np.min(np.sum(centres**2, axis=1) - 2 * rows @ centres.T, axis=1)
         return np.asarray(np.maximum(nearest + np.sum(rows**2, axis=1), 0))

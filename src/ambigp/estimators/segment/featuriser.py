@@ -45,7 +45,12 @@ type Strips = Iterable[tuple[slice, Features]]
 
 @dataclass
 class Memo:
-    """The raw features of an image's slices, kept for as long as there is `room` for values."""
+    """A cache of one image's unscaled features.
+
+    Attributes:
+        room: How many more values it may hold. A slice that does not fit is not kept.
+        slices: The strips of each slice that was kept, by the slice's number.
+    """
 
     room: int
     slices: dict[int, Strips] = field(default_factory=dict)
@@ -119,7 +124,7 @@ class Featuriser(NamedTuple):
 
     @classmethod
     def unscaled(cls, sources: Sequence[Source], built_in: bool) -> Self:
-        """As `fitted`, but without the scaling."""
+        """A featuriser whose range and projection suit the `sources`, but which has no scaling."""
         patches = [source.patches for source in sources if source.patches is not None]
         return cls(
             find_value_range(source.image for source in sources) if built_in else None,
@@ -140,13 +145,15 @@ class Featuriser(NamedTuple):
         """The features [n, D] of random pixels, labelled or not, from some of the slices."""
         planes = [(source, z) for source in sources for z in range(len(source.planes))]
         area = sum(math.prod(source.shape) for source in sources) / len(planes)
-        count = min(int(np.clip(_AREA / area, _FEWEST_PLANES, _MOST_PLANES)), len(planes))
+        num_planes = min(int(np.clip(_AREA / area, _FEWEST_PLANES, _MOST_PLANES)), len(planes))
         rng, rows = np.random.default_rng(0), []
-        with progress.task("Sampling features", count) as advance:
-            for index in rng.permutation(len(planes))[:count]:
+        with progress.task("Sampling features", num_planes) as advance:
+            for index in rng.permutation(len(planes))[:num_planes]:
                 source, z = planes[index]
                 size = math.prod(source.shape[-2:])
-                rows.append(self.at(source, z * size + rng.integers(size, size=_PIXELS // count)))
+                rows.append(
+                    self.at(source, z * size + rng.integers(size, size=_PIXELS // num_planes))
+                )
                 advance(1, "")
         return np.concatenate(rows)
 
@@ -155,7 +162,7 @@ class Featuriser(NamedTuple):
         return 1.0 if self.spacing is None else source.spacing or self.spacing
 
     def __call__(self, source: Source) -> Features:
-        """All features [*shape, D]."""
+        """The standardised features [*shape, D] of all the image's pixels."""
         return self.at(source, np.arange(math.prod(source.shape))).reshape(*source.shape, -1)
 
     def at(self, source: Source, pixels: Indices) -> Features:
@@ -169,7 +176,7 @@ class Featuriser(NamedTuple):
         return self.scaled(rows)
 
     def blocks(self, source: Source) -> Iterator[tuple[int, Features]]:
-        """The features [n, D] of a strip at a time, each after its first pixel's flat index."""
+        """Yield, for each strip of rows, its first pixel's flat index and its features [n, D]."""
         for first, block in self._unscaled(source, range(len(source.planes))):
             yield first, self.scaled(block)
 
@@ -178,12 +185,12 @@ class Featuriser(NamedTuple):
         assert self.scaling is not None
         sample = image.reshape(-1, image.shape[-1])[:: 1 + image[..., 0].size // 2**16]
         if self.value_range is None:
-            foreign = np.median(np.abs(self.scaling(sample))) > _FAR
+            is_off_scale = np.median(np.abs(self.scaling(sample))) > _FAR
         else:
             low, high = self.value_range
             share = (sample - low) / (high - low)
-            foreign = np.median(np.abs(share)) > 2 or 0 < share.max() < 1 / 128
-        if foreign:
+            is_off_scale = np.median(np.abs(share)) > 2 or 0 < share.max() < 1 / 128
+        if is_off_scale:
             warnings.warn(
                 "an image's values are on another scale than the training images'; 8-bit and "
                 "16-bit unsigned images are scaled to [0, 1], and others are taken as they are",
@@ -199,7 +206,9 @@ class Featuriser(NamedTuple):
             colours = [colour_space(plane, self.value_range)[1] for plane in source.planes]
             values = np.moveaxis(np.stack(colours), 1, -1).reshape(values.shape)
         if self.value_range is None or self.version > 1:
-            centre, factor = (each[: values.shape[-1]].astype("f4") for each in self.scaling[:2])
+            centre, factor = (
+                statistic[: values.shape[-1]].astype("f4") for statistic in self.scaling[:2]
+            )
             values = (values - centre) * factor
         return Graph(source.shape).with_contrast(values)
 
@@ -207,9 +216,9 @@ class Featuriser(NamedTuple):
         """Standardise `rows` [n, D], but for an encoder's components, which come last."""
         if self.scaling is None:
             return rows
-        scaled, count = np.array(rows), len(self.scaling.centre)
+        scaled, num_scaled = np.array(rows), len(self.scaling.centre)
         for first in range(0, len(rows), _SCALED_AT_ONCE):
-            part = scaled[first : first + _SCALED_AT_ONCE, :count]
+            part = scaled[first : first + _SCALED_AT_ONCE, :num_scaled]
             part[:] = self.scaling(part)
         return scaled
 
@@ -228,22 +237,28 @@ class Featuriser(NamedTuple):
         if (memo := source.memo) is None:
             return self._strips(source, z)
         if z not in memo.slices:
-            first = next(strips := self._strips(source, z))
-            size = math.prod(source.shape[-2:]) * first[1].shape[-1]
+            first_strip = next(strips := self._strips(source, z))
+            size = math.prod(source.shape[-2:]) * first_strip[1].shape[-1]
             if size > memo.room:
-                return itertools.chain([first], strips)
-            memo.slices[z], memo.room = [first, *strips], memo.room - size
+                return itertools.chain([first_strip], strips)
+            memo.slices[z], memo.room = [first_strip, *strips], memo.room - size
         return memo.slices[z]
 
     def _strips(self, source: Source, z: int) -> Iterator[tuple[slice, Features]]:
+        """Compute the features [h, W, D] of slice `z` by strips, unscaled and without patches."""
         planes = source.planes
         if self.value_range is None:
-            step = max(_STRIP // planes.shape[2], 1)
-            parts = (slice(top, top + step) for top in range(0, planes.shape[1], step))
+            strip_height = max(_STRIP // planes.shape[2], 1)
+            parts = (
+                slice(first_row, first_row + strip_height)
+                for first_row in range(0, planes.shape[1], strip_height)
+            )
             return ((rows, planes[z, rows]) for rows in parts)
         strips = feature_strips(planes[z], self.value_range, self.version, max_pixels=_STRIP)
         if not self.volumes:
             return strips
-        deep = across_slices(planes, z, self.value_range, self.spacing_of(source))
-        deep = np.moveaxis(deep, 0, -1)
-        return ((rows, np.concatenate([strip, deep[rows]], axis=-1)) for rows, strip in strips)
+        depth_features = across_slices(planes, z, self.value_range, self.spacing_of(source))
+        depth_features = np.moveaxis(depth_features, 0, -1)
+        return (
+            (rows, np.concatenate([strip, depth_features[rows]], axis=-1)) for rows, strip in strips
+        )

@@ -28,11 +28,15 @@ type Windows = dict[int, list[Box]]
 
 
 def choose_windows(labels: Sequence[LabelMap], folds: Folds) -> Windows:
-    """Random windows that hold labels which can be scored."""
+    """Choose the parts of the training images on which the smoothing is set and scored.
+
+    Each image is cut into windows. Those that hold a label which can be scored are taken in a
+    random order, until the budget of pixels is spent.
+    """
     num_axes, labelled = labels[0].ndim, [mask for mask in labels if mask.max() >= 0]
-    sides, room = _WINDOW[num_axes], _HELD_OUT_PIXELS[num_axes]
+    sides, pixels_left = _WINDOW[num_axes], _HELD_OUT_PIXELS[num_axes]
     if np.mean([np.mean(mask >= 0) for mask in labelled]) < _SPARSE_SHARE:
-        sides, room = tuple(min(side, _SPARSE_SIDE) for side in sides), _SPARSE_PIXELS
+        sides, pixels_left = tuple(min(side, _SPARSE_SIDE) for side in sides), _SPARSE_PIXELS
     candidates = [
         (number, window)
         for number, mask in enumerate(labels)
@@ -44,7 +48,7 @@ def choose_windows(labels: Sequence[LabelMap], folds: Folds) -> Windows:
         number, window = candidates[index]
         mask = labels[number]
         if _scored(mask, number, flat_indices(window, mask.shape), folds).max() >= 0:
-            if (room := room - mask[window].size) < 0:
+            if (pixels_left := pixels_left - mask[window].size) < 0:
                 break
             windows.setdefault(number, []).append(window)
     return windows
@@ -80,8 +84,8 @@ def predict_windows(
             )
             scored = np.split(_scored(mask, number, pixels, folds), len(boxes))
             graph, spacing = features.contrast(source), features.spacing_of(source)
-            for box, f, y in zip(boxes, logits, scored, strict=True):
-                parts.append(HeldOut(f, y, cropped(graph, box), spacing))
+            for box, window_logits, window_labels in zip(boxes, logits, scored, strict=True):
+                parts.append(HeldOut(window_logits, window_labels, cropped(graph, box), spacing))
             advance(1, "")
     return parts
 

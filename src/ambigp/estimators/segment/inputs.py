@@ -64,12 +64,12 @@ class TrainingData(NamedTuple):
 def training_data(images: Any, labels: Any, unlabelled: int | str | None) -> TrainingData:
     """Read and check everything, so that no mistake surfaces after training has begun."""
     if _are_paths(images, labels):
-        read = read_labelled(images, labels, unlabelled=unlabelled)
-        sources, drawn = _sources(read), [_named(masks) for masks in read.labels]
-        classes = np.array(read.coding.values, np.int32)
+        files = read_labelled(images, labels, unlabelled=unlabelled)
+        sources, drawn = _sources(files), [_named(masks) for masks in files.labels]
+        classes = np.array(files.coding.values, np.int32)
         void = VOID if unlabelled is None and VOID not in classes else None
         void = int(unlabelled or 0) if str(unlabelled).isdecimal() else void
-        origin: tuple[MaskCoding | None, bool] = read.coding, read.are_feature_maps
+        origin: tuple[MaskCoding | None, bool] = files.coding, files.are_feature_maps
     elif isinstance(unlabelled, str):
         raise TypeError(_NOT_A_NUMBER.format(unlabelled))
     else:
@@ -87,11 +87,18 @@ def training_data(images: Any, labels: Any, unlabelled: int | str | None) -> Tra
     arrays = [source.image for source in sources]
     if len({image.ndim for image in arrays}) > 1:
         raise ValueError("some images are flat and some are stacks; train on one kind")
-    names = list(dict.fromkeys(name for own in drawn for name, _ in own if name is not None))
-    if not any(mask.max() >= 0 for own in drawn for name, mask in own if name is not None):
-        return TrainingData(sources, [own[0][1] for own in drawn], classes, void, *origin, [], None)
-    annotations = [as_annotations(own, x, names) for own, x in zip(drawn, arrays, strict=True)]
-    votes = [_one_vote(a).reshape(x.shape[:-1]) for a, x in zip(annotations, arrays, strict=True)]
+    names = list(dict.fromkeys(name for masks in drawn for name, _ in masks if name is not None))
+    if not any(mask.max() >= 0 for masks in drawn for name, mask in masks if name is not None):
+        return TrainingData(
+            sources, [masks[0][1] for masks in drawn], classes, void, *origin, [], None
+        )
+    annotations = [
+        as_annotations(masks, image, names) for masks, image in zip(drawn, arrays, strict=True)
+    ]
+    votes = [
+        _one_vote(image_votes).reshape(image.shape[:-1])
+        for image_votes, image in zip(annotations, arrays, strict=True)
+    ]
     return TrainingData(sources, votes, classes, void, *origin, names, annotations)
 
 
@@ -104,13 +111,24 @@ def labelled_like(
     *,
     volumes: bool,
 ) -> tuple[list[str], list[Source], list[Drawn]]:
-    """What to call some images for a fitted segmenter; the images; their masks as class indices."""
+    """Read images and masks for a segmenter that is already fitted.
+
+    Args:
+        images, labels: As for `Segmenter.fit`.
+        coding: The mask values of the segmenter's classes.
+        unlabelled: The mask values that mean unknown.
+        channels: How many the training images had.
+        volumes: Whether the training images were volumes.
+
+    Returns:
+        The images' names for messages, the images, and each one's masks as indices of the classes.
+    """
     if _are_paths(images, labels):
-        read = read_labelled_like(images, labels, coding, unlabelled, channels)
-        for image, path in zip(read.images, read.paths, strict=True):
+        files = read_labelled_like(images, labels, coding, unlabelled, channels)
+        for image, path in zip(files.images, files.paths, strict=True):
             _of_kind(image, path, volumes)
-        return [path.name for path in read.paths], _sources(read), list(map(_named, read.labels))
-    if texts := [each for each in unlabelled if isinstance(each, str)]:
+        return [path.name for path in files.paths], _sources(files), list(map(_named, files.labels))
+    if texts := [value for value in unlabelled if isinstance(value, str)]:
         raise TypeError(_NOT_A_NUMBER.format(texts[0]))
     _require_several(images, labels)
     names, lazy_sources = new_images(images, channels, volumes=volumes)
@@ -120,7 +138,13 @@ def labelled_like(
 
 
 def new_images(images: Any, channels: int, *, volumes: bool) -> tuple[list[str], Iterator[Source]]:
-    """What to call each image of an array, a list, a folder or a list of files; and the images."""
+    """The names and the contents of images to predict; a file is read when its turn comes.
+
+    Args:
+        images: An array, a list of arrays or of files, or a folder.
+        channels: How many the training images had.
+        volumes: Whether the training images were volumes.
+    """
 
     def read(path: Any) -> Source:
         values, missing, spacing = read_new(Path(path), channels, volume=volumes)
@@ -142,8 +166,10 @@ def as_annotations(drawn: Drawn, image: Image, names: Sequence[Hashable]) -> Ann
     size, numbers = image[..., 0].size, {name: i for i, name in enumerate(names)}
     gold = next((mask for name, mask in drawn if name is None), np.full(size, UNKNOWN, np.int32))
     votes: Any = np.array([mask for name, mask in drawn if name is not None], np.int8)
-    who = [numbers.get(name, len(names)) for name, _ in drawn if name is not None]
-    return Annotations(votes.reshape(len(who), size).T, np.array(who, np.intp), gold.ravel())
+    annotators = [numbers.get(name, len(names)) for name, _ in drawn if name is not None]
+    return Annotations(
+        votes.reshape(len(annotators), size).T, np.array(annotators, np.intp), gold.ravel()
+    )
 
 
 def _are_paths(images: Any, labels: Any) -> bool:
@@ -157,6 +183,7 @@ def _is_path(value: object) -> bool:
 
 
 def _named(labels: Any) -> list[tuple[Hashable, Any]]:
+    """One image's labels as pairs of annotator and mask. A plain mask's annotator is None."""
     return list(labels.items()) if isinstance(labels, Mapping) else [(None, labels)]
 
 
@@ -168,31 +195,33 @@ def _of_kind(image: Image, name: object, volumes: bool) -> Image:
 
 def _require_several(images: Any, labels: Any) -> None:
     """Refuse flattened pixels and a lone image, with advice that mends both arguments at once."""
-    shape, of_labels = (tuple(getattr(each, "shape", ())) for each in (images, labels))
-    found = f"images has shape {shape}"
-    first = next(iter(labels), None) if isinstance(labels, Iterable) else None
-    if len(shape) in (1, 2) and (np.isscalar(first) or of_labels[1:] == (1,)):
+    shape, labels_shape = (tuple(getattr(argument, "shape", ())) for argument in (images, labels))
+    problem = f"images has shape {shape}"
+    first_label = next(iter(labels), None) if isinstance(labels, Iterable) else None
+    if len(shape) in (1, 2) and (np.isscalar(first_label) or labels_shape[1:] == (1,)):
         raise ValueError(
-            f"{found}, which looks like a row for each pixel; a segmenter needs their places, so "
+            f"{problem}, which looks like a row for each pixel; a segmenter needs their places, so "
             "reshape images to [images, height, width, channels] and labels to [images, height, "
             "width]; CrowdClassifier takes rows that have no neighbours"
         )
-    if len(of_labels) == 2 and shape[:2] == of_labels:
+    if len(labels_shape) == 2 and shape[:2] == labels_shape:
         raise ValueError(
-            f"{found} and labels is a single map; for one image pass [image] and [labels]; if "
+            f"{problem} and labels is a single map; for one image pass [image] and [labels]; if "
             "each row is a flattened image, reshape images to [images, height, width, channels] "
             "and labels to [images, height, width]"
         )
 
 
 def _are_volumes(images: Any, labels: Any) -> bool:
-    """Whether three axes are [Z, H, W] rather than [H, W, C]: so if the masks have the same."""
+    """Whether an image of three axes is [Z, H, W], as it is if its mask has that shape too."""
     if _is_path(images):
         raise TypeError("images and labels must both be folders, or both be arrays")
     if len(getattr(labels, "shape", ())) == 2 or isinstance(labels, Mapping):
         return False
-    for image, own in zip(as_list(images, "images"), as_list(labels, "labels"), strict=False):
-        for _, mask in _named(own):
+    for image, image_labels in zip(
+        as_list(images, "images"), as_list(labels, "labels"), strict=False
+    ):
+        for _, mask in _named(image_labels):
             shape = as_real(image, "an image").shape
             return len(shape) == 3 and shape[-1] > 1 and as_real(mask, "a mask").shape[-3:] == shape
     return False
@@ -208,12 +237,12 @@ def _checked(labels: Any, images: Sequence[Image]) -> list[Drawn]:
         raise ValueError(f"there are {len(images)} images but {len(items)} label maps")
     drawn: list[Drawn] = [[] for _ in images]
     for i, (item, image) in enumerate(zip(items, images, strict=True)):
-        for name, given in _named(item):
+        for name, user_masks in _named(item):
             label = f"label map {i}" + ("" if name is None else f" by {name!r}")
-            array, shape = as_real(given, label), image.shape[:-1]
+            array, shape = as_real(user_masks, label), image.shape[:-1]
             masks = array if name is not None and array.shape[1:] == shape else [array]
             drawn[i] += [(name, as_shaped(mask, shape, label)) for mask in masks]
-    if all(mask.max() == UNKNOWN for own in drawn for _, mask in own):
+    if all(mask.max() == UNKNOWN for image_masks in drawn for _, mask in image_masks):
         raise ValueError("no pixel is labelled: every label is -1")
     return drawn
 
@@ -247,7 +276,8 @@ def _where_data(drawn: Sequence[Drawn], sources: Sequence[Source]) -> list[Drawn
 
 
 def _classes(drawn: Sequence[Drawn], unlabelled: int | None) -> NDArray[np.int32]:
-    used = np.unique(np.concatenate([np.unique(mask) for own in drawn for _, mask in own]))
+    """The distinct values of the masks, in order, without those that mean unknown."""
+    used = np.unique(np.concatenate([np.unique(mask) for masks in drawn for _, mask in masks]))
     classes: NDArray[np.int32] = used[(used != UNKNOWN) & (used != unlabelled)]
     if not 2 <= len(classes) <= MAX_CLASSES:
         raise ValueError(f"the labels must hold 2 to {MAX_CLASSES} classes, not {len(classes)}")
@@ -262,18 +292,19 @@ def _numbered(
     """The masks as indices of the `classes`, with len(classes) for a value that is none of them."""
 
     def indices(mask: Mask) -> Mask:
-        found = np.where(np.isin(mask, classes), np.searchsorted(classes, mask), len(classes))
-        return np.where(np.isin(mask, [UNKNOWN, *unlabelled]), UNKNOWN, found).astype(np.int32)
+        positions = np.where(np.isin(mask, classes), np.searchsorted(classes, mask), len(classes))
+        return np.where(np.isin(mask, [UNKNOWN, *unlabelled]), UNKNOWN, positions).astype(np.int32)
 
-    return [[(name, indices(mask)) for name, mask in own] for own in drawn]
+    return [[(name, indices(mask)) for name, mask in masks] for masks in drawn]
 
 
 def _one_vote(annotations: Annotations) -> Mask:
+    """For each pixel, one of its votes at random; where it has none, its trusted label or -1."""
     rng, picked = np.random.default_rng(0), annotations.gold.copy()
-    cast = np.zeros(len(picked), np.int32)
+    num_votes = np.zeros(len(picked), np.int32)
     for votes in annotations.votes.T:  # reservoir sampling
-        cast += votes >= 0
-        taken = (votes >= 0) & (rng.random(len(votes), np.float32) * cast < 1)
+        num_votes += votes >= 0
+        taken = (votes >= 0) & (rng.random(len(votes), np.float32) * num_votes < 1)
         picked[taken] = votes[taken]
     return picked
 
@@ -286,19 +317,21 @@ def note_blank_canvas(data: TrainingData, held_out: Scores) -> None:
     """
     classes, coding = data.classes, data.coding
     counts = sum(np.bincount(mask[mask >= 0], minlength=len(classes)) for mask in data.labels)
-    top, share = int(np.argmax(counts)), np.max(counts) / np.sum(counts)
-    drawn = np.delete(held_out.counts, top, axis=0)
-    is_found = drawn[:, top].sum() <= (1 - _SELDOM) * drawn.sum()
-    if share < _NEARLY_ALL or classes[top] not in _BLANKS or is_found:
+    commonest, share = int(np.argmax(counts)), np.max(counts) / np.sum(counts)
+    other_rows = np.delete(held_out.counts, commonest, axis=0)
+    others_are_found = other_rows[:, commonest].sum() <= (1 - _SELDOM) * other_rows.sum()
+    if share < _NEARLY_ALL or classes[commonest] not in _BLANKS or others_are_found:
         return
-    name = coding.names[top] if coding else str(classes[top])
+    name = coding.names[commonest] if coding else str(classes[commonest])
     typed = repr(name) if name.startswith("#") else name
     option = (
         f"--unlabelled {typed} (unlabelled={typed} in Python)" if coding else f"unlabelled={name}"
     )
-    first = "draw on the background too, in a value of its own, and " if len(classes) == 2 else ""
+    first_step = (
+        "draw on the background too, in a value of its own, and " if len(classes) == 2 else ""
+    )
     note(
         "masks",
         f"{share:.0%} of the pixels are {name}, which is taken for a class; if these are scribbles "
-        f"and {name} means not drawn, {first}pass {option}",
+        f"and {name} means not drawn, {first_step}pass {option}",
     )

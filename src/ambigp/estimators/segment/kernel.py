@@ -35,7 +35,12 @@ _LEAST_RELEVANCE = 0.01
 
 
 class Shape(NamedTuple):
-    """The kernel variance · exp(-rate · mean_d w_d (x_d - x'_d)²), where w ∝ relevance^focus."""
+    """The three numbers that, with the features' relevance, define an RBF kernel.
+
+        k(x, x') = variance · exp(-rate · mean_d w_d (x_d - x'_d)²),    w ∝ relevance^focus
+
+    A higher `rate` makes the kernel shorter. At a `focus` of zero all features count equally.
+    """
 
     variance: float
     rate: float
@@ -58,13 +63,15 @@ def choose_kernel(start: Shape, pool: Pool, folds: Folds, num_inducing: int) -> 
         folds: Their split.
         num_inducing: Of the learners that will use the kernel.
     """
-    count, num_classes = min(num_inducing, _MOST_INDUCING), folds.knows.shape[1]
-    inducing = np.asarray(place(pool.X[: _ROWS_PER_INPUT * _MOST_INDUCING], count).points)
-    of_rows, used = folds.of_rows(pool), folds.used[:_MOST_FOLDS]
-    is_scored = folds.knows[of_rows, pool.labels]
-    trained_on = [np.flatnonzero(of_rows != fold)[:_ROWS] for fold in used]
-    scored_on = [np.flatnonzero((of_rows == fold) & is_scored)[:_ROWS] for fold in used]
-    counts = soft_counts(pool.labels[np.concatenate(scored_on)], num_classes)
+    num_pilot_inducing, num_classes = min(num_inducing, _MOST_INDUCING), folds.knows.shape[1]
+    inducing = np.asarray(
+        place(pool.X[: _ROWS_PER_INPUT * _MOST_INDUCING], num_pilot_inducing).points
+    )
+    fold_of_row, pilot_folds = folds.of_rows(pool), folds.used[:_MOST_FOLDS]
+    is_scored = folds.knows[fold_of_row, pool.labels]
+    trained_on = [np.flatnonzero(fold_of_row != fold)[:_ROWS] for fold in pilot_folds]
+    scored_on = [np.flatnonzero((fold_of_row == fold) & is_scored)[:_ROWS] for fold in pilot_folds]
+    targets = soft_counts(pool.labels[np.concatenate(scored_on)], num_classes)
 
     def pilot(kernel: RBF, rows: Indices) -> Mode:
         return Mode.found(kernel, inducing, pool.X[rows], pool.labels[rows], num_classes)
@@ -77,7 +84,7 @@ def choose_kernel(start: Shape, pool: Pool, folds: Folds, num_inducing: int) -> 
             pilot(shape.kernel(relevance), trained)(pool.X[scored])
             for relevance, trained, scored in zip(relevances, trained_on, scored_on, strict=True)
         ]
-        return Calibration.fitted([np.concatenate(logits)], counts, bounds=WEIGHTS).loss
+        return Calibration.fitted([np.concatenate(logits)], targets, bounds=WEIGHTS).loss
 
     best = descend(start._replace(focus=0.5), _CHOICES, loss, "Choosing the kernel", _MARGIN)
     return best.kernel(np.mean(relevances, axis=0))

@@ -44,7 +44,14 @@ class Material:
         built_in: bool,
         keep: bool,
     ) -> Self:
-        """Encode the images and fit their features. `keep` says that a refit may follow."""
+        """Encode the images, and fit a featuriser to them.
+
+        Args:
+            sources: The training images.
+            encoder: A fitted encoder whose patches add features, if any.
+            built_in: Whether to compute the built-in features, or to take the channels as they are.
+            keep: Whether another fit may follow, for which all the images' copies are then kept.
+        """
         prepared = []
         with progress.task("Preparing images", len(sources)) as advance:
             for source in sources:
@@ -71,8 +78,8 @@ class Material:
 
     def recalled(self, source: Source) -> Source | None:
         """The training image that is the same as `source`, if any, with all that is known of it."""
-        same = (known for known in self.sources if _is_same(known, source))
-        return next((known._replace(missing=source.missing) for known in same), None)
+        matches = (known for known in self.sources if _is_same(known, source))
+        return next((known._replace(missing=source.missing) for known in matches), None)
 
     def is_of(self, sources: Sequence[Source]) -> bool:
         """Whether these are the same images, in the same order."""

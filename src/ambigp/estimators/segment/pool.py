@@ -27,7 +27,7 @@ class Draw(NamedTuple):
 
 
 class Pool(NamedTuple):
-    """N labelled pixels.
+    """The N labelled pixels from which the learners get their training data.
 
     Attributes:
         columns: What `GPStruct` takes of them, by name, each with a row for every pixel.
@@ -88,9 +88,9 @@ def draw_pixels(
     labels: Sequence[LabelMap], sources: Sequence[Source], size: int, rng: np.random.Generator
 ) -> list[Draw]:
     """About `size` of the labelled pixels, or all of them, from each image in proportion."""
-    counts = [int(np.sum(mask >= 0)) for mask in labels]
-    share, draws = size / sum(counts), []
-    for number, (mask, count) in enumerate(zip(labels, counts, strict=True)):
+    num_labelled = [int(np.sum(mask >= 0)) for mask in labels]
+    share, draws = size / sum(num_labelled), []
+    for number, (mask, count) in enumerate(zip(labels, num_labelled, strict=True)):
         wanted = min(math.ceil(share * count), count)
         pixels = rng.choice(np.flatnonzero(mask >= 0), wanted, replace=False)
         draws.append(Draw(number, sources[number], pixels))
@@ -114,7 +114,11 @@ class Folds(NamedTuple):
 
     @classmethod
     def of(cls, pool: Pool, num_images: int, num_classes: int, count: int) -> Self | None:
-        """`count` folds of a shuffled pool; None if too little is labelled."""
+        """Split a shuffled `pool` into `count` folds: by image if that will do, and else by tile.
+
+        A split will do if at least two classes occur both inside a fold and outside it, so that
+        they can be scored. The result is None if neither split does.
+        """
         images, first_rows = np.unique(pool.images, return_index=True)
         by_image = np.zeros(num_images, np.intp)
         by_image[images[np.argsort(first_rows)]] = np.arange(len(images)) % count

@@ -30,9 +30,10 @@ class Predictor(NamedTuple):
     familiarity: Familiarity | None = None
 
     def alone(self, source: Source) -> Prediction:
-        """Probabilities [*shape, K], which are equal where the image holds no data.
+        """Predict from the image alone, without anybody's masks.
 
-        A model of flat images takes a stack slice by slice.
+        The probabilities are [*shape, K], and are equal where the image holds no data. A model of
+        flat images takes a stack slice by slice.
         """
         if len(source.shape) == 3 and not self.features.volumes:
             prediction = _stacked([self.alone(source.plane(z)) for z in range(source.shape[0])])
@@ -49,7 +50,15 @@ class Predictor(NamedTuple):
     def given(
         self, crowd: CrowdPosterior, edges: bool, job: tuple[Source, Annotations]
     ) -> Prediction:
-        """The probabilities given annotators' masks too. Where they are silent, the prediction."""
+        """The probabilities [*shape, K] of the true classes, given annotators' masks too.
+
+        A pixel that nobody labelled gets the prediction from the image alone.
+
+        Args:
+            crowd: The fitted model of annotators.
+            edges: Whether the votes on a pixel inform its neighbours.
+            job: The image and its masks, as one argument so that it can be mapped over workers.
+        """
         source, annotations = job
         if len(source.shape) == 3 and not self.features.volumes:
             planes = enumerate(np.arange(len(annotations.gold)).reshape(source.shape[0], -1))

@@ -31,6 +31,7 @@ class Recipe(NamedTuple):
 
     Attributes:
         num_learners: The most there are, unless the user gave them a `fixed_size`.
+        pixels: The most training pixels of one learner.
         shape: The kernel's, or where the search for it starts.
         inducing: For each learner, unless there are too many classes for the method.
         num_draws: Kept from each learner's posterior, where its mean will not do.
@@ -64,9 +65,13 @@ class Recipe(NamedTuple):
         return self.own_inducing or min(self.inducing, room)
 
     def placed(self, data: TrainingData, X: Features, kernel: Kernel) -> tuple[Floats, Floats]:
-        """Inducing inputs [M, D] for shuffled rows `X` [N, D], and the units [D] of their k-means.
+        """Place inducing inputs [M, D] by k-means among the shuffled features `X` [N, D].
 
         A calibrated bag averages f, so with shared inputs it predicts at the cost of one learner.
+
+        Returns:
+            The inputs, and the units [D] in which k-means measured distances: the kernel's
+            lengthscales, or ones if the kernel is the user's.
         """
         count, units = self.num_inducing(data), np.ones(X.shape[1])
         if self.kernel is None and isinstance(kernel, RBF):
@@ -82,7 +87,16 @@ class Recipe(NamedTuple):
         inducing: int | Floats,
         seed: int,
     ) -> list[Job]:
-        """A learner's job for each set of `rows` of the `pool`."""
+        """A job for each learner.
+
+        Args:
+            data: Gives the numbers of classes and of annotators.
+            pool: The training pixels.
+            rows: For each learner, its rows of the `pool`.
+            kernel: That of every learner's GP.
+            inducing: Inducing inputs [M, D] for all to share, or how many each is to place.
+            seed: Each learner's own seed is derived from it.
+        """
         f = GP(kernel, mean=0.0, inducing=inducing)
         settings: dict[str, Any] = {"num_classes": len(data.classes), "pixels": self.pixels}
         settings["pairwise"] = "table" if self.edges and not self.calibrated else "none"

@@ -36,8 +36,8 @@ def retaken(image: Image, value_range: ValueRange, number: int) -> Image:
     detail = image - ndimage.gaussian_filter(image, _MOST_BLUR, axes=(-3, -2))
     # Resampling and compression spread a camera's noise over neighbouring pixels, so the level is
     # that of all the fine detail, and not of the differences between neighbours alone.
-    level = np.median(np.abs(detail).reshape(-1, image.shape[-1]), axis=0) / _QUARTILE
-    noise = _MOST_NOISE * level * rng.standard_normal(image.shape, np.float32)
+    noise_level = np.median(np.abs(detail).reshape(-1, image.shape[-1]), axis=0) / _QUARTILE
+    noise = _MOST_NOISE * noise_level * rng.standard_normal(image.shape, np.float32)
     copy = image + condition * np.where(condition < 0, detail, noise)
     gain = float(np.exp((-1) ** ((number + 1) // 2) * rng.uniform(*_LOG_GAINS)))
     return np.asarray(black + gain * (copy - black), np.float32)

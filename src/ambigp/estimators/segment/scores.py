@@ -32,22 +32,24 @@ class Scores(NamedTuple):
 
     @classmethod
     def of(cls, pairs: Iterable[tuple[NDArray[Any], NDArray[Any]]], classes: NDArray[Any]) -> Self:
-        """From `pairs` of probabilities [..., K] and labels [...], with -1 for unknown."""
-        size = len(classes)
-        counts, excess = np.zeros((size + 1) * size, np.int64), np.zeros(_BINS)
-        losses, stated = np.zeros(size + 1), np.zeros(size)
+        """Add up `pairs` of probabilities [..., K] and class indices [...], with -1 for unknown."""
+        num_classes = len(classes)
+        counts, excess = np.zeros((num_classes + 1) * num_classes, np.int64), np.zeros(_BINS)
+        losses, stated = np.zeros(num_classes + 1), np.zeros(num_classes)
         for probabilities, mask in pairs:
             p, labels = probabilities[mask >= 0], mask[mask >= 0]
-            predicted, top = p.argmax(axis=1), p.max(axis=1)
-            of_truth = p[np.arange(len(p)), np.minimum(labels, size - 1)]
-            counts += np.bincount(labels * size + predicted, minlength=len(counts))
-            losses -= np.bincount(labels, np.log(of_truth.clip(_LEAST_PROBABILITY)), size + 1)
-            stated += np.bincount(predicted, top, size)
-            bins = np.minimum(top * _BINS, _BINS - 1).astype(int)
-            excess += np.bincount(bins, top - (predicted == labels), _BINS)
+            predicted, confidence = p.argmax(axis=1), p.max(axis=1)
+            p_of_label = p[np.arange(len(p)), np.minimum(labels, num_classes - 1)]
+            counts += np.bincount(labels * num_classes + predicted, minlength=len(counts))
+            losses -= np.bincount(
+                labels, np.log(p_of_label.clip(_LEAST_PROBABILITY)), num_classes + 1
+            )
+            stated += np.bincount(predicted, confidence, num_classes)
+            bins = np.minimum(confidence * _BINS, _BINS - 1).astype(int)
+            excess += np.bincount(bins, confidence - (predicted == labels), _BINS)
         if not counts.any():
             raise ValueError("no pixel is labelled, so there is nothing to score")
-        return cls(classes, counts.reshape(-1, size), losses[:size], stated, excess)
+        return cls(classes, counts.reshape(-1, num_classes), losses[:num_classes], stated, excess)
 
     @property
     def accuracy(self) -> float:
@@ -71,16 +73,16 @@ class Scores(NamedTuple):
 
     def by_class(self, names: Sequence[Any] | None = None) -> pd.DataFrame:
         """A row for each class, as `Segmenter.class_scores` describes; NaN for no pixels."""
-        both, true = np.diag(self.counts), self.counts[:-1].sum(axis=1)
+        correct, labelled = np.diag(self.counts), self.counts[:-1].sum(axis=1)
         predicted = self.counts.sum(axis=0)
         with np.errstate(invalid="ignore"):
             columns = {
-                "iou": both / (true + predicted - both),
-                "dice": 2 * both / (true + predicted),
-                "precision": both / predicted,
-                "recall": both / true,
-                "pixels": true,
+                "iou": correct / (labelled + predicted - correct),
+                "dice": 2 * correct / (labelled + predicted),
+                "precision": correct / predicted,
+                "recall": correct / labelled,
+                "pixels": labelled,
                 "confidence": self.stated / predicted,
-                "log_loss": self.losses / true,
+                "log_loss": self.losses / labelled,
             }
         return pd.DataFrame(columns, pd.Index(names or self.classes.tolist(), name="class"))

@@ -14,9 +14,16 @@ def descend[S: NamedTuple](
     title: str,
     margin: float = 0.0,
 ) -> S:
-    """Move one field of `start` at a time to a neighbour among its `choices`, while `loss` falls.
+    """Coordinate descent over a few settings, each of which has a short list of values.
 
-    A move must gain more than the share `margin` of the loss. `title` heads the progress bar.
+    One setting at a time moves to a neighbour in its list, until no move lowers the loss enough.
+
+    Args:
+        start: The settings to begin from. Each searched value must be in its list.
+        choices: The ordered values of each field that is searched.
+        loss: A positive loss, which is computed at most once for the same settings.
+        title: Heads the progress bar.
+        margin: The share of the loss that a move must gain.
     """
     losses: dict[S, float] = {}
 
@@ -31,8 +38,8 @@ def descend[S: NamedTuple](
         while best != previous:
             previous = best
             for name, values in choices.items():
-                place = values.index(getattr(best, name))
-                nearby = values[max(place - 1, 0) : place + 2]
+                index = values.index(getattr(best, name))
+                nearby = values[max(index - 1, 0) : index + 2]
                 rival = min((best._replace(**{name: value}) for value in nearby), key=remembered)
                 if remembered(rival) < (1 - margin) * remembered(best):
                     best = rival

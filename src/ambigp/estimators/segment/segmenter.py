@@ -308,8 +308,8 @@ class Segmenter(BaseEstimator):
             (self._source(source), inputs.as_annotations(masks, source.image, panel.names))
             for source, masks in zip(sources, drawn, strict=True)
         )
-        given = partial(self._predictor.given, panel.crowd, self.edges)
-        return [merged.probabilities for merged in self._solved(given, jobs, names, client)]
+        merge = partial(self._predictor.given, panel.crowd, self.edges)
+        return [merged.probabilities for merged in self._solved(merge, jobs, names, client)]
 
     def score(self, images: inputs.Images, labels: inputs.Labels) -> float:
         """The share of labelled pixels that are predicted correctly.
@@ -451,14 +451,14 @@ class Segmenter(BaseEstimator):
             value = getattr(self, name)
             if value not in valid and not (name == "features" and isinstance(value, ImageEncoder)):
                 raise ValueError(f"{name} must be one of {', '.join(valid)}, not {value!r}")
-        for name, least, unset in (
+        for name, minimum, unset in (
             ("num_learners", 1, None),
             ("pixels", 2, None),
             ("inducing", 1, "auto"),
         ):
             value = getattr(self, name)
-            if value != unset and not (isinstance(value, int | np.integer) and value >= least):
-                raise ValueError(f"{name} must be a whole number from {least}, not {value!r}")
+            if value != unset and not (isinstance(value, int | np.integer) and value >= minimum):
+                raise ValueError(f"{name} must be a whole number from {minimum}, not {value!r}")
         recipe, method = RECIPES[self.recipe], as_method(self.method)
         return recipe._replace(
             num_learners=int(self.num_learners or recipe.num_learners),

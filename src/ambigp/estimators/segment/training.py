@@ -39,7 +39,11 @@ type Train = Callable[[Sequence[Job]], list[Learner]]
 
 
 class Choices(NamedTuple):
-    """The `kernel` and the `edges` that were chosen when so many pixels were `labelled`."""
+    """What a fit chose on held-out pixels, which a warm start can use again.
+
+    Attributes:
+        labelled: How many pixels were labelled when the `kernel` and the `edges` were chosen.
+    """
 
     kernel: Kernel
     edges: Smoothing
@@ -69,11 +73,16 @@ class Bag(NamedTuple):
 def train_as_in_paper(
     recipe: Recipe, data: TrainingData, material: Material, seed: int, train: Train
 ) -> Bag:
-    """Fit each learner to its own bootstrap of the images."""
+    """Fit each learner to its own bootstrap of the images, with nothing held out.
+
+    The arguments are as for `train_calibrated`.
+    """
     hands = bootstrap(data.labels, recipe.num_learners, recipe.pixels, seed)
     draws = [Draw(i, material.sources[i], np.concatenate(dealt)) for i, dealt in enumerate(hands)]
     pool = Pool.of(data, material.features, draws)
-    owners = np.concatenate([np.full(len(h), i) for dealt in hands for i, h in enumerate(dealt)])
+    owners = np.concatenate(
+        [np.full(len(hand), i) for dealt in hands for i, hand in enumerate(dealt)]
+    )
     rows = [np.flatnonzero(owners == learner) for learner in range(recipe.num_learners)]
     kernel = recipe.kernel or recipe.shape.kernel(np.ones(pool.X.shape[1]))
     return Bag(train(recipe.jobs(data, pool, rows, kernel, recipe.num_inducing(data), seed)))
@@ -99,24 +108,28 @@ def train_calibrated(
         train: Fits the learners.
         client: Its workers compare any annotators with the consensus.
     """
-    labelled = sum(int(np.sum(mask >= 0)) for mask in data.labels)
-    earlier = earlier if earlier and labelled < 2 * earlier.labelled else None
+    num_labelled = sum(int(np.sum(mask >= 0)) for mask in data.labels)
+    earlier = earlier if earlier and num_labelled < 2 * earlier.labelled else None
     pool = _pool(data, material, max(recipe.num_learners, 2) * recipe.pixels, seed)
     num_folds = _FOLDS if recipe.needs_only_modes(data) else _DEAR_FOLDS
     folds = Folds.of(pool, len(data.labels), len(data.classes), num_folds)
     kernel = earlier.kernel if earlier else _kernel(recipe, data, pool, folds)
     inducing, lengthscale = recipe.placed(data, pool.X, kernel)
 
+    # The bag's learners come first, and then a validator for each fold, trained on the others.
     rows = _dealt(recipe, len(pool.labels))
     num_learners = len(rows)
     if folds:
-        rows += [np.flatnonzero(folds.of_rows(pool) != f)[: recipe.pixels] for f in folds.used]
+        rows += [
+            np.flatnonzero(folds.of_rows(pool) != fold)[: recipe.pixels] for fold in folds.used
+        ]
     jobs = recipe.jobs(data, pool, rows, kernel, inducing, seed)
     trained = train(jobs)
     learners = [learner._replace(fit=None) for learner in trained[:num_learners]]
     fits = [learner.fit or job for learner, job in zip(trained, jobs[:num_learners], strict=False)]
     vote_table = _vote_table(fits) if data.annotators else None
 
+    # The validators' predictions choose the smoothing, and give the held-out scores.
     bag, features = Bag(learners, fits), material.features
     smoothing, parts = Smoothing(), []
     if folds:
@@ -137,7 +150,7 @@ def train_calibrated(
     seen = np.concatenate([material.sample, pool.X[: len(material.sample)]])
     bag = bag._replace(
         smoothing=smoothing,
-        choices=earlier or Choices(kernel, smoothing, labelled),
+        choices=earlier or Choices(kernel, smoothing, num_labelled),
         familiarity=Familiarity.of(inducing, lengthscale, seen),
     )
     if vote_table is None:

@@ -21,19 +21,19 @@ def as_image(
 
     Unsigned 8-bit and 16-bit values are scaled to [0, 1]; all others are kept as they are.
     """
-    array, axes = as_real(image, name), 3 if volume else 2
-    if array.ndim not in (axes, axes + 1) or array.size == 0:
+    array, num_axes = as_real(image, name), 3 if volume else 2
+    if array.ndim not in (num_axes, num_axes + 1) or array.size == 0:
         sides = "Z, H, W" if volume else "H, W"
         raise ValueError(
             f"{name} has shape {array.shape}; expected [{sides}] or [{sides}, C], not empty"
         )
     with np.errstate(over="ignore"):
-        values = array.reshape(*array.shape[:axes], -1).astype(np.float32, "C", copy=False)
+        values = array.reshape(*array.shape[:num_axes], -1).astype(np.float32, "C", copy=False)
     if array.dtype.kind == "u" and array.itemsize <= 2:
         values /= np.iinfo(array.dtype).max
     if not np.isfinite(values).all():
-        where = zip(_AXES[-axes:], np.argwhere(~np.isfinite(values))[0], strict=False)
-        place = ", ".join(f"{axis} {index}" for axis, index in where)
+        coordinates = zip(_AXES[-num_axes:], np.argwhere(~np.isfinite(values))[0], strict=False)
+        place = ", ".join(f"{axis} {index}" for axis, index in coordinates)
         raise ValueError(f"{name} has a NaN or infinite value at {place}")
     return values
 
@@ -54,13 +54,13 @@ def as_images(
         volumes: Whether one with three axes is a grey volume [Z, H, W]. One with four axes is
             always a volume [Z, H, W, C].
     """
-    shape, axes = list(getattr(images, "shape", ())), 3 if volumes else 2
+    shape, num_axes = list(getattr(images, "shape", ())), 3 if volumes else 2
     if len(shape) == 2 and shape[-1] == channels:
         raise ValueError(
             f"images has shape {tuple(shape)}, which looks like a row for each pixel; reshape it "
             f"to [images, {'slices, ' * volumes}height, width, channels]"
         )
-    if len(shape) in (2, axes) or (len(shape) == axes + 1 and shape[-1] == channels != 1):
+    if len(shape) in (2, num_axes) or (len(shape) == num_axes + 1 and shape[-1] == channels != 1):
         raise ValueError(
             f"images has shape {tuple(shape)}, which looks like one image; pass [image]"
         )
@@ -84,13 +84,14 @@ def as_mask(labels: ArrayLike, name: str) -> NDArray[np.int32]:
 
 
 def _with_channels(image: NDArray[np.float32], channels: int, name: str) -> NDArray[np.float32]:
-    found = image.shape[-1]
-    if found == channels:
+    """The `image` with so many `channels`. Only grey and RGB are converted to each other."""
+    num_channels = image.shape[-1]
+    if num_channels == channels:
         return image
-    if (found, channels) == (1, 3):
+    if (num_channels, channels) == (1, 3):
         return image.repeat(3, axis=-1)
-    if (found, channels) == (3, 1):
+    if (num_channels, channels) == (3, 1):
         if np.ptp(image, axis=-1).any():
             warnings.warn(f"{name} is in colour, and was turned grey for this model", stacklevel=3)
         return np.asarray(image @ np.array([[0.299], [0.587], [0.114]]), np.float32)
-    raise ValueError(f"{name} has {found} channels where {channels} are expected")
+    raise ValueError(f"{name} has {num_channels} channels where {channels} are expected")

@@ -59,7 +59,7 @@ def read_labelled(
     `masks` may instead hold a folder for each annotator, who need not have drawn every image.
     `unlabelled` is the mask value that stands for no label; see `decode_masks`.
     """
-    return _read(Path(images), Path(masks), lambda each: decode_masks(each, unlabelled), None)
+    return _read(Path(images), Path(masks), lambda stored: decode_masks(stored, unlabelled), None)
 
 
 def read_labelled_like(
@@ -78,7 +78,13 @@ def read_labelled_like(
 
 
 def read_new(path: Path, channels: int, *, volume: bool) -> Picture:
-    """An image for a model that was trained on so many `channels`, of volumes or flat images."""
+    """Read an image that a fitted model is to predict.
+
+    Args:
+        path: The file.
+        channels: How many the training images had.
+        volume: Whether they were volumes. With `channels`, this settles a file's unnamed axes.
+    """
     picture = read_picture(path, lambda shape: (len(shape), shape[-1]) == (3 + volume, channels))
     return picture._replace(values=as_images([picture.values], channels, [str(path)])[0])
 
@@ -89,21 +95,33 @@ def _read(
     decode: Callable[[Sequence[Mask]], tuple[list[NDArray[np.int32]], MaskCoding]],
     channels: int | None,
 ) -> LabelledImages:
+    """Pair, read and check the files.
+
+    Args:
+        decode: Numbers the classes of all the masks together, and gives their coding.
+        channels: Those that a fitted model expects; None takes the most that any image has.
+    """
     files = _pair(image_folder, mask_folder)
-    stored = {path: [read_mask(each) for each in own.values()] for path, own in files.items()}
-    read = [_read_like(path, masks, channels) for path, masks in stored.items()]
+    stored = {
+        path: [read_mask(mask_path) for mask_path in mask_paths.values()]
+        for path, mask_paths in files.items()
+    }
+    pictures = [_read_like(path, masks, channels) for path, masks in stored.items()]
     arrays = as_images(
-        [picture.values for picture in read], channels, [str(path) for path in files]
+        [picture.values for picture in pictures], channels, [str(path) for path in files]
     )
     decoded, coding = decode([mask for masks in stored.values() for mask in masks])
     maps = iter(decoded)
     labels: list[Labels] = []
-    for picture, drawn_by in zip(read, files.values(), strict=True):
+    for picture, drawn_by in zip(pictures, files.values(), strict=True):
         named: Any = {name: next(maps) for name in drawn_by}
         if picture.missing is not None:
             named = {name: np.where(picture.missing, UNKNOWN, mask) for name, mask in named.items()}
         labels.append(named.get(None, named))
-    spacings, missing = [picture.spacing for picture in read], [picture.missing for picture in read]
+    spacings, missing = (
+        [picture.spacing for picture in pictures],
+        [picture.missing for picture in pictures],
+    )
     return LabelledImages(list(files), arrays, labels, coding, spacings, missing)
 
 
@@ -132,46 +150,54 @@ def _pair(image_folder: Path, mask_folder: Path) -> dict[Path, dict[str | None, 
         images = find_images(image_folder)
         folders = _annotators(mask_folder, image_folder)
         by_annotator = {name: _listing(folder) for name, folder in folders.items()}
-    found = {name: _named_after(images, masks) for name, masks in by_annotator.items()}
-    paired = {x: {name: own[x] for name, own in found.items() if x in own} for x in images}
-    if bare := next((image for image, own in paired.items() if not own), None):
+    masks_by_annotator = {name: _named_after(images, masks) for name, masks in by_annotator.items()}
+    paired = {
+        image: {
+            name: mask_of[image] for name, mask_of in masks_by_annotator.items() if image in mask_of
+        }
+        for image in images
+    }
+    if unmasked := next((image for image, masks_of in paired.items() if not masks_of), None):
         raise FileNotFoundError(
-            f"{bare} has no mask in {mask_folder}; expected one like {bare.stem}_labels.png"
+            f"{unmasked} has no mask in {mask_folder}; expected one like {unmasked.stem}_labels.png"
         )
     return paired
 
 
 def _annotators(folder: Path, image_folder: Path) -> dict[str | None, Path]:
-    """The folders of masks in one that has no mask of its own; otherwise that one, under None."""
+    """Each annotator's folder of masks, by name.
+
+    If `folder` holds masks itself, or no folder of them, there are no annotators: {None: folder}.
+    """
     entries = sorted(folder.iterdir()) if folder.is_dir() else []
     visible = [path for path in entries if not path.name.startswith((".", "__MACOSX"))]
-    inner = [
+    subfolders = [
         path
         for path in visible
         if path.is_dir() and not path.samefile(image_folder) and any(map(_is_image, path.iterdir()))
     ]
-    if not inner or any(map(_is_image, entries)):
+    if not subfolders or any(map(_is_image, entries)):
         return {None: folder}
-    _skip("as not being annotators' folders of masks", sorted(set(entries) - set(inner)))
-    return {path.name: path for path in inner}
+    _skip("as not being annotators' folders of masks", sorted(set(entries) - set(subfolders)))
+    return {path.name: path for path in subfolders}
 
 
 def _named_after(images: Sequence[Path], masks: Sequence[Path]) -> dict[Path, Path]:
-    """The one mask of each image that has any."""
+    """Match `masks` to `images` by their files' names. An image without a mask is left out."""
     candidates: dict[str, list[Path]] = {_key(image): [] for image in images}
     for mask in masks:
         key = _key(mask) if _key(mask) in candidates else MASK_ENDING.sub("", _key(mask))
         candidates.setdefault(key, []).append(mask)
     paired = {}
     for image in images:
-        found = candidates.pop(_key(image))
+        matches = candidates.pop(_key(image))
         # cat_labels.png wins over cat.png, which may then be a copy of the picture.
-        found = [mask for mask in found if _key(mask) != _key(image)] or found
-        if len(found) > 1:
-            raise ValueError(f"{image} has more than one mask: {found[0]} and {found[1]}")
-        if found:
-            paired[image] = found[0]
-    unpaired = [mask for rest in candidates.values() for mask in rest]
+        matches = [mask for mask in matches if _key(mask) != _key(image)] or matches
+        if len(matches) > 1:
+            raise ValueError(f"{image} has more than one mask: {matches[0]} and {matches[1]}")
+        if matches:
+            paired[image] = matches[0]
+    unpaired = [mask for leftovers in candidates.values() for mask in leftovers]
     _skip("as masks without an image", unpaired, note)
     return paired
 
@@ -224,5 +250,6 @@ def _size(shape: tuple[int, ...]) -> str:
 
 
 def _skip(reason: str, paths: Iterable[Path], tell: Callable[[str, str], None] = inform) -> None:
+    """Tell the user which `paths` were left out, if any, and for what `reason`."""
     if skipped := list(paths):
         tell(str(skipped[0].parent), f"skipped {listing((p.name for p in skipped), 3)} {reason}")

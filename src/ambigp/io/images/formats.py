@@ -71,7 +71,9 @@ def read_picture(path: str | os.PathLike[str], *fits: Fits) -> Picture:
     """A PNG, JPEG or TIFF picture at its full depth, upright and without alpha, or a .npy map.
 
     Args:
-        fits: In turn, they decide where a file does not say if an axis holds slices or channels.
+        fits: Tests of a shape, for a file that does not say if an axis holds slices or channels.
+            The first test that some reading of the file passes chooses that reading. If there is
+            none, the likeliest reading is taken.
     """
     path = Path(path)
     stack = None if is_array_file(path) else load_stack(path)
@@ -131,7 +133,7 @@ def unpack(colours: NDArray[np.integer]) -> NDArray[np.uint8]:
 
 
 def _array_readings(path: Path) -> Iterator[NDArray[Any]]:
-    """A .npy file as a map of features, and else as a grey volume."""
+    """The ways to read a .npy file: as a map of features, and else as a grey volume."""
     array = load_array(path)
     yield array[..., None] if array.ndim == 2 else array
     if array.ndim == 3:
@@ -149,14 +151,14 @@ def _picture_readings(stack: Stack, path: Path) -> Iterator[NDArray[Any]]:
     if stack.no_data is not None:
         values = np.ma.masked_array(values, np.broadcast_to(stack.no_data, values.shape))
     # Programs also call a fourth channel of measurements alpha, so look at what it holds.
-    kept = [values[..., :-1], values] if alpha else [values]
+    choices = [values[..., :-1], values] if alpha else [values]
     if alpha and not _is_transparency(np.asarray(values[..., -1])):
         if path.suffix.lower() == ".png":
             note(str(path.parent), "dropped the alpha of a PNG; TIFF keeps a fourth channel")
         else:
-            kept.reverse()
-    for each in kept:
-        yield each[0] if len(each) == 1 else each
+            choices.reverse()
+    for channel_choice in choices:
+        yield channel_choice[0] if len(channel_choice) == 1 else channel_choice
     if stack.named:
         return
     slices, _, _, channels = values.shape
@@ -177,7 +179,7 @@ def _is_transparency(channel: NDArray[Any]) -> bool:
 
 
 def _mask_of(stack: Stack, path: Path) -> Mask:
-    """The values that a mask stores, however they are displayed, and without `used`."""
+    """The values that a mask stores, however they are displayed. `used` is left empty."""
     values, alpha, palette = stack.values, stack.alpha, stack.palette
     values = turned_over(values) if stack.inverted else values
     no_data = np.zeros(values.shape, bool) if stack.no_data is None else stack.no_data

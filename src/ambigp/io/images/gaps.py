@@ -27,14 +27,16 @@ def filled[T: np.generic](
     no_data = _fill_values(values) if declared is None else declared
     if no_data is None:
         return values, None
-    whole = np.zeros_like(values)
+    completed = np.zeros_like(values)
     for channel in np.flatnonzero(~no_data.reshape(-1, values.shape[-1]).all(axis=0)):
         gaps = no_data[..., channel]
         nearest = distance_transform_edt(gaps, return_distances=False, return_indices=True)
-        whole[..., channel] = values[..., channel][*nearest] if gaps.any() else values[..., channel]
+        completed[..., channel] = (
+            values[..., channel][*nearest] if gaps.any() else values[..., channel]
+        )
     reason = "as declared" if declared is not None else f"being {values.min():g}"
     inform(name, f"took {plural(int(no_data.any(axis=-1).sum()), 'pixel')} for no data, {reason}")
-    return whole, np.asarray(no_data.all(axis=-1))
+    return completed, np.asarray(no_data.all(axis=-1))
 
 
 def _fill_values(values: NDArray[np.generic]) -> NDArray[np.bool_] | None:
@@ -42,11 +44,11 @@ def _fill_values(values: NDArray[np.generic]) -> NDArray[np.bool_] | None:
 
     A value far above the others is left alone, since it may be an object that saturates the sensor.
     """
-    if not -np.inf < (least := float(values.min())) <= _HIGHEST_FILL:
+    if not -np.inf < (lowest := float(values.min())) <= _HIGHEST_FILL:
         return None
     is_fill = np.asarray(values == values.min())
-    if (others := values[~is_fill]).size:
-        low, high = float(others.min()), float(others.max())
-        if low <= _HIGHEST_FILL or low - least <= _APART * (high - low):
+    if (other_values := values[~is_fill]).size:
+        low, high = float(other_values.min()), float(other_values.max())
+        if low <= _HIGHEST_FILL or low - lowest <= _APART * (high - low):
             return None
     return is_fill

@@ -19,7 +19,7 @@ _DAMAGE = OSError, SyntaxError, ValueError, RuntimeError, LookupError, struct.er
 
 
 def load_stack(path: Path) -> Stack:
-    """A PNG, JPEG or TIFF file, whatever its suffix says."""
+    """Decode a PNG, JPEG or TIFF file. Its contents decide the format, and not its suffix."""
     try:
         with path.open("rb") as stream:
             header = stream.read(_PNG_DEPTH + 1)
@@ -45,6 +45,7 @@ def load_array(path: Path) -> NDArray[Any]:
 
 def _by_pillow(path: Path, header: bytes) -> Stack:
     # Given a path, Pillow memory-maps a raw TIFF, and scrambles one that is to be rotated.
+    """Decode a picture of one slice, upright. `header` holds the first bytes of its file."""
     with path.open("rb") as stream, Image.open(stream, formats=_FORMATS) as opened:
         if opened.format == "PNG" and header[_PNG_DEPTH] == 16 and opened.mode.startswith("RGB"):
             values = imagecodecs.png_decode(path.read_bytes())[None]  # Pillow would keep 8 bits

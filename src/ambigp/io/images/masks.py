@@ -93,18 +93,19 @@ def decode_like(
 ) -> list[NDArray[np.int32]]:
     """Number further masks by an earlier `coding`. A value that it lacks must be `unlabelled`."""
     values, palette = tuple(coding.values), tuple(coding.palette)
-    known = Mask(Path("the model"), coding.kind, np.array(values, np.int32), values, palette)
-    known, *masks = _in_one_kind([known, *masks])
-    palette = _shared_palette([known, *masks]) or ()
-    unknown = set[int]().union(*(_matching(each, known.kind, palette) for each in unlabelled))
+    # The coding poses as one more mask, so that it is brought into one kind with the others.
+    reference = Mask(Path("the model"), coding.kind, np.array(values, np.int32), values, palette)
+    reference, *masks = _in_one_kind([reference, *masks])
+    palette = _shared_palette([reference, *masks]) or ()
+    unknown = set[int]().union(*(_matching(value, reference.kind, palette) for value in unlabelled))
     for mask in masks:
-        if foreign := sorted({*mask.used} - {*known.used} - unknown):
-            (name,) = MaskCoding(known.kind, foreign[:1]).names
+        if foreign := sorted({*mask.used} - {*reference.used} - unknown):
+            (name,) = MaskCoding(reference.kind, foreign[:1]).names
             raise ValueError(
                 f"{mask.path} holds {name}, but the model's classes are {', '.join(coding.names)}; "
                 "recode it, or name it as the unlabelled value"
             )
-    classes = np.where(np.isin(known.values, [*unknown]), UNKNOWN - 1, known.values)
+    classes = np.where(np.isin(reference.values, [*unknown]), UNKNOWN - 1, reference.values)
     return [_indices(mask, classes) for mask in masks]
 
 
@@ -183,14 +184,20 @@ def _as_shown(mask: Mask, kind: MaskKind) -> Mask:
 
 
 def _void(masks: Sequence[Mask], used: set[int]) -> set[int]:
-    """{255} if it marks unknown pixels, and otherwise the empty set."""
+    """The values to take as unlabelled when the user names none: {255}, or the empty set.
+
+    Raises:
+        ValueError: If the masks leave it open whether 255 is a class.
+    """
     kind, classes = masks[0].kind, used - {VOID}
     if kind == "colour" or VOID not in used or len(classes) < 2:
         return set()
     if classes == {0, 1} and not any({1, VOID} <= set(mask.used) for mask in masks):
-        one, void = (next(m.path for m in masks if value in m.used) for value in (1, VOID))
+        uses_one, uses_255 = (
+            next(mask.path for mask in masks if value in mask.used) for value in (1, VOID)
+        )
         raise ValueError(
-            f"{one} uses 0 and 1, but {void} uses 0 and 255; recode them alike, "
+            f"{uses_one} uses 0 and 1, but {uses_255} uses 0 and 255; recode them alike, "
             "or name 255 as the unlabelled value"
         )
     if kind == "grey":

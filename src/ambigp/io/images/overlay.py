@@ -121,6 +121,7 @@ def _class_colours(count: int) -> NDArray[np.uint8]:
 
 
 def _heat(values: NDArray[np.floating]) -> NDArray[np.floating]:
+    """The colours [..., 3] of `values` in [0, 1], from black to yellow."""
     stops = np.linspace(0, 1, len(HEAT))
     return np.stack([np.interp(values, stops, c) for c in unpack(np.array(HEAT)).T], axis=-1)
 

@@ -52,19 +52,19 @@ class Stack(NamedTuple):
 def read_tiff(path: Path) -> Stack | None:
     """The file's image at full resolution, upright; None if its colours are CMYK or the like."""
     with _refusing_lost_pages(), tifffile.TiffFile(path) as file:
-        first, *others = parts = _full_resolution(file, path)
+        first, *later_parts = parts = _full_resolution(file, path)
         page = first.keyframe
         is_jpeg = page.photometric == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG
         if page.photometric not in _PLAIN and not is_jpeg:
-            if others or len(first.pages) > 1:
+            if later_parts or len(first.pages) > 1:
                 raise ValueError("a stack must be grey or RGB, not CMYK or another colour space")
             return None
         if (size := len(parts) * math.prod(first.shape)) > MAX_VALUES:
             raise ValueError(
                 f"it holds {size:,} values, and the limit is {MAX_VALUES:,}; cut it into tiles"
             )
-        values = np.stack([part.asarray() for part in parts]) if others else first.asarray()
-        axes = "I" * bool(others) + first.axes
+        values = np.stack([part.asarray() for part in parts]) if later_parts else first.asarray()
+        axes = "I" * bool(later_parts) + first.axes
         orientation = page.tags.valueof("Orientation", 1)
         palette: Any = page.colormap if page.photometric == PHOTOMETRIC.PALETTE else None
         spacing = slice_spacing(file, path) if "Z" in axes else None
@@ -118,28 +118,32 @@ def _refusing_lost_pages() -> Iterator[None]:
 
 def _full_resolution(file: tifffile.TiffFile, path: Path) -> list[tifffile.TiffPageSeries]:
     """The largest series, without its overviews; or several, if it was written a page at a time."""
-    whole = [each for each in file.series if not each.keyframe.is_reduced] or file.series
-    if not whole:
+    full_size = [series for series in file.series if not series.keyframe.is_reduced] or file.series
+    if not full_size:
         raise ValueError("it holds no image")
-    largest = max(whole, key=lambda each: each.keyframe.imagelength * each.keyframe.imagewidth)
-    same = [each for each in whole if each.keyframe.shape == largest.keyframe.shape]
-    if len(same) > 1 and (file.is_ome or any(each.shape != each.keyframe.shape for each in same)):
-        raise ValueError(f"it holds {len(same)} separate images; save each as its own file")
-    if smaller := len(whole) - len(same):
-        note(str(path), f"read its largest image, and skipped {plural(smaller, 'other')}")
-    return same
+    largest = max(
+        full_size, key=lambda series: series.keyframe.imagelength * series.keyframe.imagewidth
+    )
+    same_shape = [series for series in full_size if series.keyframe.shape == largest.keyframe.shape]
+    if len(same_shape) > 1 and (
+        file.is_ome or any(series.shape != series.keyframe.shape for series in same_shape)
+    ):
+        raise ValueError(f"it holds {len(same_shape)} separate images; save each as its own file")
+    if num_skipped := len(full_size) - len(same_shape):
+        note(str(path), f"read its largest image, and skipped {plural(num_skipped, 'other')}")
+    return same_shape
 
 
 def _arranged(values: NDArray[Any], axes: str, path: Path) -> NDArray[Any]:
     """An array whose `axes` have tifffile's letters, as [slices, H, W, channels]."""
-    others = [i for i, axis in enumerate(axes) if axis not in "YX" and values.shape[i] > 1]
-    channels = [i for i in others if axes[i] in "CSE"]
-    slices = [i for i in others if i not in channels]
+    extra_axes = [i for i, axis in enumerate(axes) if axis not in "YX" and values.shape[i] > 1]
+    channels = [i for i in extra_axes if axes[i] in "CSE"]
+    slices = [i for i in extra_axes if i not in channels]
     if len(slices) == 2 and not channels and all(axes[i] in _UNNAMED for i in slices):
         channels = [slices.pop()]
     if len(slices) > 1:
-        found = " and ".join(f"{values.shape[i]} along {axes[i]}" for i in slices)
-        raise ValueError(f"it has {found}; save each time point or position as its own file")
+        description = " and ".join(f"{values.shape[i]} along {axes[i]}" for i in slices)
+        raise ValueError(f"it has {description}; save each time point or position as its own file")
     if slices and axes[slices[0]] == "T":
         inform(str(path), f"took its {values.shape[slices[0]]} time points for slices")
     order = [*slices, axes.index("Y"), axes.index("X"), *channels]

@@ -45,12 +45,15 @@ def bootstrap(
     class_counts = np.concatenate([_class_counts(mask, tiles, classes) for mask in labels])
     sizes = class_counts.sum(axis=1)
     regions = np.flatnonzero(sizes)
-    drawn = (rng.choice(regions, len(regions)) for _ in range(learners))
-    counts = np.stack([_completed(draw, class_counts > 0, rng) for draw in drawn])
-    total = min(pixels, int(((counts > 0) @ sizes).min()))
-    quotas = np.stack([_share(total, times * sizes, sizes) for times in counts])
+    resamples = (rng.choice(regions, len(regions)) for _ in range(learners))
+    times_drawn = np.stack([_completed(draw, class_counts > 0, rng) for draw in resamples])
+    pixels_per_learner = min(pixels, int(((times_drawn > 0) @ sizes).min()))
+    quotas = np.stack([_share(pixels_per_learner, times * sizes, sizes) for times in times_drawn])
     quotas = quotas.reshape(learners, len(labels), -1).swapaxes(0, 1)
-    return [_deal(mask, due, tiles, rng) for mask, due in zip(labels, quotas, strict=True)]
+    return [
+        _deal(mask, image_quotas, tiles, rng)
+        for mask, image_quotas in zip(labels, quotas, strict=True)
+    ]
 
 
 def _regions(shape: tuple[int, ...], tiles: int) -> LabelMap:
@@ -73,18 +76,18 @@ def _completed(
     A class that the draw missed gets one region more.
     """
     counts = np.bincount(drawn, minlength=len(holds))
-    for where in holds.T:
-        if where.any() and not counts[where].any():
-            counts[rng.choice(np.flatnonzero(where))] = 1
+    for has_class in holds.T:
+        if has_class.any() and not counts[has_class].any():
+            counts[rng.choice(np.flatnonzero(has_class))] = 1
     return counts
 
 
 def _share(total: int, weights: NDArray[np.intp], limits: NDArray[np.intp]) -> NDArray[np.intp]:
     """Whole numbers within `limits` that sum to `total`, and otherwise follow `weights`."""
     shares = np.zeros_like(limits)
-    while left := total - shares.sum():
+    while remaining := total - shares.sum():
         claims = np.cumsum(weights * (shares < limits))
-        shares = np.minimum(shares + np.diff(claims * left // claims[-1], prepend=0), limits)
+        shares = np.minimum(shares + np.diff(claims * remaining // claims[-1], prepend=0), limits)
     return shares
 
 
@@ -95,9 +98,9 @@ def _deal(
 
     A region's labelled pixels are shuffled and handed out in turn, and reused if they run out.
     """
-    regions, by_learner = _regions(labels.shape, tiles), []
+    regions, by_region = _regions(labels.shape, tiles), []
     for region, wanted in enumerate(quotas.T):
-        known = np.flatnonzero((regions == region) & (labels >= 0))
-        shuffled = rng.choice(known, min(len(known), wanted.sum()), replace=False)
-        by_learner.append(np.split(np.resize(shuffled, wanted.sum()), np.cumsum(wanted)[:-1]))
-    return [np.concatenate(own) for own in zip(*by_learner, strict=True)]
+        labelled = np.flatnonzero((regions == region) & (labels >= 0))
+        shuffled = rng.choice(labelled, min(len(labelled), wanted.sum()), replace=False)
+        by_region.append(np.split(np.resize(shuffled, wanted.sum()), np.cumsum(wanted)[:-1]))
+    return [np.concatenate(hands) for hands in zip(*by_region, strict=True)]

@@ -74,16 +74,24 @@ def train(jobs: Sequence[Job], store: Store | None = None, client: Any = None) -
         ConvergenceWarning: If any learner did not converge.
     """
     store = {} if store is None else store
-    names = [job.fingerprint() for job in jobs]
-    done = {name: found for name in names if (found := store.get(name)) is not None}
-    missing = {name: job for name, job in zip(names, jobs, strict=True) if name not in done}
+    fingerprints = [job.fingerprint() for job in jobs]
+    done = {
+        fingerprint: stored
+        for fingerprint in fingerprints
+        if (stored := store.get(fingerprint)) is not None
+    }
+    missing = {
+        fingerprint: job
+        for fingerprint, job in zip(fingerprints, jobs, strict=True)
+        if fingerprint not in done
+    }
     with progress.task("Training learners", len(jobs)) as advance:
         advance(len(done), "")
         fitted = map_jobs(train_one, missing.values(), client)
-        for name, learner in zip(missing, fitted, strict=True):
-            store[name] = done[name] = learner
+        for fingerprint, learner in zip(missing, fitted, strict=True):
+            store[fingerprint] = done[fingerprint] = learner
             advance(1, "")
-    learners = [done[name] for name in names]
+    learners = [done[fingerprint] for fingerprint in fingerprints]
     if failed := [learner.failures[0] for learner in learners if learner.failures]:
         message = f"{len(failed)} of {len(jobs)} learners did not converge; in one, {failed[0]}"
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -102,10 +110,10 @@ def train_one(job: Job) -> Learner:
         return Learner([mode.potentials], () if mode.converged else ("no mode was found",), {})
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # `train` reports them all at once
-        found = fit(job.model, **job.rows, method=job.method, seed=job.seed, progress=False)
-    draws = draw_potentials(job.model, found.problem, found.result, job.num_draws)
-    kept = dataclasses.replace(found) if job.model.smoothing else None  # without its trace
-    return Learner(draws, found.result.failures, found.result.stats, kept)
+        fitted = fit(job.model, **job.rows, method=job.method, seed=job.seed, progress=False)
+    draws = draw_potentials(job.model, fitted.problem, fitted.result, job.num_draws)
+    kept_fit = dataclasses.replace(fitted) if job.model.smoothing else None  # without its trace
+    return Learner(draws, fitted.result.failures, fitted.result.stats, kept_fit)
 
 
 def bagged_marginals(learners: Sequence[Learner], features: FeatureMap) -> Prediction:
@@ -116,8 +124,14 @@ def bagged_marginals(learners: Sequence[Learner], features: FeatureMap) -> Predi
 def bagged_logits(
     learners: Sequence[Learner], X: FeatureMap, asked: NDArray[np.bool_] | None = None
 ) -> NDArray[np.float32]:
-    """The mean [n, K] of the learners' f at `X` [n, D], or of those that are `asked` [L, n]."""
-    draws = np.array([sum(len(group.tables) for group in each.draws) for each in learners])
-    weights = np.repeat((1 if asked is None else asked) / draws[:, None], draws, axis=0)
+    """The logits f [n, K] at the features `X` [n, D], averaged over the learners.
+
+    The L learners count equally, however many draws each has. With `asked` [L, n], a pixel's mean
+    is over only those learners that are marked for it.
+    """
+    num_draws = np.array(
+        [sum(len(group.tables) for group in learner.draws) for learner in learners]
+    )
+    weights = np.repeat((1 if asked is None else asked) / num_draws[:, None], num_draws, axis=0)
     groups = [group for learner in learners for group in learner.draws]
     return average_unaries(groups, X, weights.astype(np.float32))

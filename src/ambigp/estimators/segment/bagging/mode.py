@@ -29,7 +29,13 @@ _MOST_STEPS = 500
 
 
 class Mode(NamedTuple):
-    """f(x) = kernel(x, inducing) @ coefficients [M, K], and whether the climb `converged`."""
+    """The most probable f of one learner: f(x) = kernel(x, inducing) @ coefficients.
+
+    Attributes:
+        inducing: The inducing inputs Z [M, D].
+        coefficients: L⁻ᵀ u [M, K], at the mode of the weights u.
+        converged: Whether L-BFGS stopped before it ran out of steps.
+    """
 
     kernel: RBF
     inducing: Floats
@@ -40,10 +46,12 @@ class Mode(NamedTuple):
     def found(
         cls, kernel: RBF, inducing: Floats, X: Floats, y: NDArray[np.integer], num_classes: int
     ) -> Self:
-        """The mode, given the classes `y` [N] at the inputs `X` [N, D]."""
-        identity, prior = np.eye(len(inducing)), _covariances(kernel, inducing, inducing)
-        root = cholesky(prior + JITTER * prior[0, 0] * identity, lower=True)
-        basis = solve_triangular(root, _covariances(kernel, X, inducing).T, lower=True)
+        """Find the mode, given the classes `y` [N] of the pixels whose features are `X` [N, D]."""
+        identity, prior_covariance = np.eye(len(inducing)), _covariances(kernel, inducing, inducing)
+        prior_cholesky = cholesky(
+            prior_covariance + JITTER * prior_covariance[0, 0] * identity, lower=True
+        )
+        basis = solve_triangular(prior_cholesky, _covariances(kernel, X, inducing).T, lower=True)
         basis = basis.astype(np.float32)  # which is enough once the prior is whitened
         curvatures, axes = np.linalg.eigh(identity + _CURVATURE * (basis @ basis.T))
         to_weights = axes / np.sqrt(curvatures)
@@ -59,12 +67,14 @@ class Mode(NamedTuple):
 
         start = np.zeros(num_classes * len(inducing))
         limits = {"maxiter": _MOST_STEPS, "ftol": _TOL}
-        best = scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=limits)
-        weights = to_weights @ best.x.reshape(num_classes, -1).T
-        return cls(kernel, inducing, solve_triangular(root.T, weights), best.nit < _MOST_STEPS)
+        optimum = scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=limits)
+        weights = to_weights @ optimum.x.reshape(num_classes, -1).T
+        return cls(
+            kernel, inducing, solve_triangular(prior_cholesky.T, weights), optimum.nit < _MOST_STEPS
+        )
 
     def __call__(self, X: Floats) -> Floats:
-        """f [n, K] at `X` [n, D]."""
+        """The logits f [n, K] at the features `X` [n, D]."""
         return np.asarray(_covariances(self.kernel, X, self.inducing) @ self.coefficients)
 
     def sensitivities(self, X: Floats) -> Floats:
@@ -74,14 +84,16 @@ class Mode(NamedTuple):
         """
         covariances = _covariances(self.kernel, X, self.inducing)
         f = covariances @ self.coefficients
-        slopes = np.stack(
+        gradients = np.stack(
             [
-                covariances @ (coefficients[:, None] * self.inducing) - values[:, None] * X
-                for coefficients, values in zip(self.coefficients.T, f.T, strict=True)
+                covariances @ (coefficients[:, None] * self.inducing) - class_f[:, None] * X
+                for coefficients, class_f in zip(self.coefficients.T, f.T, strict=True)
             ]
         ) / np.square(np.asarray(self.kernel.lengthscale))
         p = softmax(f.T, axis=0)[..., None]
-        return np.asarray(np.sum(p * (slopes - np.sum(p * slopes, axis=0)) ** 2, axis=0).mean(0))
+        return np.asarray(
+            np.sum(p * (gradients - np.sum(p * gradients, axis=0)) ** 2, axis=0).mean(0)
+        )
 
     @property
     def potentials(self) -> Potentials:

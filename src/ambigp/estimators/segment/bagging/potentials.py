@@ -67,18 +67,26 @@ class Prediction(NamedTuple):
 def draw_potentials(
     model: GPStruct, problem: Problem, result: Result, count: int
 ) -> list[Potentials]:
-    """About `count` draws, in groups that share a kernel; with `smoothing`, the mean may do."""
+    """Draw about `count` sets of potentials from a learner's posterior, grouped by kernel.
+
+    Where the kernel varies from draw to draw, each draw is a group of its own. For a model with
+    `smoothing` only the mean of f is needed, so the posterior's mean may stand in for the draws.
+    """
     (name,), for_mean = problem.gps, model.smoothing is not None
     mixtures = posterior_draws(problem, result, count, for_mean=for_mean)
-    half = np.random.default_rng(0).normal(size=(max(count, 2), problem.gps[name].weights[1]))
-    half *= not for_mean
-    residuals, groups = np.stack([half, -half], axis=1).reshape(-1, half.shape[1]), []
+    normals = np.random.default_rng(0).normal(size=(max(count, 2), problem.gps[name].weights[1]))
+    normals *= not for_mean
+    residuals, groups = np.stack([normals, -normals], axis=1).reshape(-1, normals.shape[1]), []
     for mixture in mixtures:
-        step = mixture.size if problem.fixes_priors(mixture.fixed) else 1
-        for first in range(0, mixture.size, step):
-            draws = {k: values[first : first + step] for k, values in mixture.varying.items()}
-            own, residuals = residuals[:step], residuals[step:]
-            groups.append(to_numpy(_potentials(model, problem, mixture.fixed, draws, own)))
+        group_size = mixture.size if problem.fixes_priors(mixture.fixed) else 1
+        for first in range(0, mixture.size, group_size):
+            draws = {
+                site: values[first : first + group_size] for site, values in mixture.varying.items()
+            }
+            group_residuals, residuals = residuals[:group_size], residuals[group_size:]
+            groups.append(
+                to_numpy(_potentials(model, problem, mixture.fixed, draws, group_residuals))
+            )
     return groups
 
 
@@ -89,17 +97,17 @@ def average_marginals(groups: Sequence[Potentials], features: FeatureMap) -> Pre
     total, converged = np.zeros((len(pixels), len(groups[0].mean)), np.float32), True
     for group in groups:
         if not group.tables.any():
-            for rows, found in _in_blocks(_summed_softmax, group, pixels):
-                total[rows] += found
+            for rows, block_values in _in_blocks(_summed_softmax, group, pixels):
+                total[rows] += block_values
             continue
-        own = graph.with_contrast(features) if group.contrast else graph
+        group_graph = graph.with_contrast(features) if group.contrast else graph
         for part in _split(group, max(_MOST_UNARIES // total.size, 1)):
             unaries = np.empty((len(part.tables), *total.shape), np.float32)
-            for rows, found in _in_blocks(_unaries, part, pixels):
-                unaries[:, rows] = found
-            solved = graph_marginals(own, unaries, part.tables)
-            total += len(unaries) * solved.probabilities
-            converged &= solved.converged
+            for rows, block_values in _in_blocks(_unaries, part, pixels):
+                unaries[:, rows] = block_values
+            beliefs = graph_marginals(group_graph, unaries, part.tables)
+            total += len(unaries) * beliefs.probabilities
+            converged &= beliefs.converged
     total /= _finite(total).sum(axis=1, keepdims=True)
     return Prediction(total.reshape(*graph.shape, -1), converged)
 
@@ -112,13 +120,16 @@ def average_unaries(
     total, first = np.zeros((len(X), len(groups[0].mean)), np.float32), 0
     weights = weights / weights.sum(axis=0)
     for group in _merged(groups):
-        own = weights[first : (first := first + len(group.tables))]
+        group_weights = weights[first : (first := first + len(group.tables))]
         if weights.shape[1] == 1 < len(X):
             # f is linear in a draw, so their mean costs as little as one.
-            means = {k: np.average(getattr(group, k), 0, own[:, 0])[None] for k in _BY_DRAW}
-            group, own = group.replace(**means), np.full((1, len(X)), own.sum())
-        for rows, found in _in_blocks(_unaries, group, X):
-            total[rows] += np.einsum("sn,snk->nk", own[:, rows], found)
+            means = {
+                name: np.average(getattr(group, name), 0, group_weights[:, 0])[None]
+                for name in _BY_DRAW
+            }
+            group, group_weights = group.replace(**means), np.full((1, len(X)), group_weights.sum())
+        for rows, unaries in _in_blocks(_unaries, group, X):
+            total[rows] += np.einsum("sn,snk->nk", group_weights[:, rows], unaries)
     return _finite(total)
 
 
@@ -147,13 +158,14 @@ def _finite(values: NDArray[np.float32]) -> NDArray[np.float32]:
 
 def stacked(maps: list[NDArray[Any]]) -> Any:
     """One array if the maps have one shape, and otherwise the list."""
-    return np.stack(maps) if len({each.shape for each in maps}) == 1 else maps
+    return np.stack(maps) if len({image_map.shape for image_map in maps}) == 1 else maps
 
 
 @jit
 def _potentials(
     model: GPStruct, problem: Problem, fixed: Values, draws: Values, residuals: Any
 ) -> Potentials:
+    """Turn S `draws` of the model's sites, which must share a kernel, into `Potentials`."""
     (name,), first = problem.gps, {**fixed, **{site: x[0] for site, x in draws.items()}}
     prior = problem.replay(first).prior(name)
     whitening = prior.whitening()
@@ -170,32 +182,43 @@ def _potentials(
 
 
 def _split(group: Potentials, size: int) -> Iterator[Potentials]:
+    """The draws of a `group`, in groups of at most `size`."""
     for first in range(0, len(group.tables), size):
         yield group.replace(**{k: getattr(group, k)[first : first + size] for k in _BY_DRAW})
 
 
 def _in_blocks(function: Any, group: Potentials, pixels: Any) -> Iterator[tuple[slice, Any]]:
-    """Each block's rows and results [..., rows, K]. Images of all sizes share a compilation."""
+    """Apply `function(group, block)` to the features `pixels` [n, D], a block at a time.
+
+    Yields each block's rows and its results [..., rows, K]. Blocks are padded to one size, so that
+    images of all sizes share a compilation.
+    """
     group = to_device(group)
     for first in range(0, len(pixels), _BLOCK):
         block = pixels[first : first + _BLOCK]
         padded = np.zeros((_BLOCK, block.shape[1]))
         padded[: len(block)] = block
-        found = np.asarray(function(group, padded))[..., : len(block)]
-        yield slice(first, first + len(block)), found.swapaxes(-1, -2)
+        values = np.asarray(function(group, padded))[..., : len(block)]
+        yield slice(first, first + len(block)), values.swapaxes(-1, -2)
 
 
 @jit
 def _unaries(group: Potentials, X: Array) -> Array:
-    """[S, K, pixels], since loops over a last axis as short as K do not vectorise."""
+    """Each draw of f at the features `X` [n, D], as [S, K, n].
+
+    The pixels come last, since loops over a last axis as short as K do not vectorise.
+    """
     covariance = group.kernel(X, group.inducing)
     unaries: Array = group.mean[:, None] + jnp.einsum("skm,nm->skn", group.coefficients, covariance)
     if group.whitening is not None:
-        left = group.kernel.diagonal(X) - jnp.sum((covariance @ group.whitening) ** 2, axis=1)
-        unaries += group.residuals[..., None] * jnp.sqrt(jnp.maximum(left, 0))
+        residual_variance = group.kernel.diagonal(X) - jnp.sum(
+            (covariance @ group.whitening) ** 2, axis=1
+        )
+        unaries += group.residuals[..., None] * jnp.sqrt(jnp.maximum(residual_variance, 0))
     return unaries.astype(jnp.float32)
 
 
 @jit
 def _summed_softmax(group: Potentials, X: Array) -> Array:
+    """The class probabilities [K, n] of pixels without edges, summed over the draws."""
     return jax.nn.softmax(_unaries(group, X), axis=1).sum(axis=0)

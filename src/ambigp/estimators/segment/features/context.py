@@ -27,7 +27,12 @@ class Context(NamedTuple):
 
     @classmethod
     def of(cls, image: NDArray[np.float32], value_range: ValueRange) -> Self:
-        """Summarise an image [H, W, C]."""
+        """Compute the context of an image [H, W, C].
+
+        The nine maps are the mean texture above a pixel, below it and along its row (two each), the
+        share of its column's edges that lie above it, and how far its colour is from that of its
+        row and from that of the bottom sixth of the image.
+        """
         intensity, colour = colour_space(_thumbnail(image), value_range)
         smooth, texture = blur(colour, 1), log_slopes(intensity)
         height = colour.shape[DOWN]
@@ -61,6 +66,7 @@ class Context(NamedTuple):
 
 
 def _mean_from_top(maps: Maps) -> Maps:
+    """At each pixel, the mean of its column from the top row down to the pixel."""
     counts = np.arange(1, maps.shape[DOWN] + 1)[:, None]
     return np.asarray(maps.cumsum(DOWN) / counts, np.float32)
 
@@ -79,7 +85,7 @@ def _thumbnail(image: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 def _interpolate(maps: Maps, pixels: NDArray[np.integer], size: int, axis: int) -> Maps:
-    """Values at `pixels` along an axis that is stretched to `size`."""
+    """The `maps`, stretched linearly to `size` along an `axis`, at the `pixels` of that axis."""
     coarse = maps.shape[axis]
     if coarse == size:
         return np.asarray(maps.take(pixels, axis))

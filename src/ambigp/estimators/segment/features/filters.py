@@ -23,7 +23,7 @@ def colour_space(image: NDArray[np.float32], value_range: ValueRange) -> tuple[M
     The first colour channel is the logit of the intensity, which spreads out shadows and
     highlights. The others are opponent contrasts relative to the intensity, compressed likewise.
     """
-    low, high = (np.reshape(each, (-1, 1, 1)).astype(np.float32) for each in value_range)
+    low, high = (np.reshape(bound, (-1, 1, 1)).astype(np.float32) for bound in value_range)
     channels = np.clip((np.moveaxis(image, -1, 0) - low) / (high - low), 0, 1).astype("f4", "C")
     intensity = channels.mean(axis=0, keepdims=True)
     contrasts = linalg.helmert(len(channels)).astype(np.float32)

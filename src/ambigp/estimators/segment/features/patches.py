@@ -14,11 +14,13 @@ _PATCHES = 50_000  # that the components are estimated from
 
 
 class Projection(NamedTuple):
-    """(patches - centre) @ axes. The components keep their relative sizes, about `_WEIGHT`.
+    """The leading principal components of an encoder's patches: (patches - centre) @ axes.
+
+    The components keep their relative sizes, and their root mean square is `_WEIGHT`.
 
     Attributes:
-        centre: [D].
-        axes: [D, components].
+        centre: [D] the mean patch.
+        axes: [D, components] the principal axes, scaled.
     """
 
     centre: NDArray[np.float32]
@@ -26,13 +28,16 @@ class Projection(NamedTuple):
 
     @classmethod
     def fitted(cls, patches: Sequence[NDArray[np.float32]]) -> Self:
-        """From each training image's patches [..., D]."""
-        rng, most = np.random.default_rng(0), -(-_PATCHES // len(patches))
-        rows = [rng.permutation(each.reshape(-1, each.shape[-1]))[:most] for each in patches]
+        """Estimate the components from a sample of each training image's patches [..., D]."""
+        rng, per_image = np.random.default_rng(0), -(-_PATCHES // len(patches))
+        rows = [
+            rng.permutation(image_patches.reshape(-1, image_patches.shape[-1]))[:per_image]
+            for image_patches in patches
+        ]
         X = np.concatenate(rows, dtype=float)
         variances, axes = np.linalg.eigh(np.cov(X.T, ddof=0))
-        size = np.sqrt(variances[-_COMPONENTS:].mean()) / _WEIGHT or 1.0
-        return cls(X.mean(axis=0).astype(np.float32), (axes[:, -_COMPONENTS:] / size).astype("f4"))
+        scale = np.sqrt(variances[-_COMPONENTS:].mean()) / _WEIGHT or 1.0
+        return cls(X.mean(axis=0).astype(np.float32), (axes[:, -_COMPONENTS:] / scale).astype("f4"))
 
     def __call__(
         self, patches: NDArray[np.float32], rows: slice, height: int, width: int

@@ -53,11 +53,11 @@ def feature_strips(
     image = np.atleast_3d(image)
     height, width, _ = image.shape
     context = Context.of(image, value_range)
-    step = max(max_pixels // width, 1)
-    for top in range(0, height, step):
-        rows = slice(top, min(top + step, height))
-        first = max(top - REACH, 0)
-        intensity, colour = colour_space(image[first : rows.stop + REACH], value_range)
+    strip_height = max(max_pixels // width, 1)
+    for first_row in range(0, height, strip_height):
+        rows = slice(first_row, min(first_row + strip_height, height))
+        first_read = max(first_row - REACH, 0)
+        intensity, colour = colour_space(image[first_read : rows.stop + REACH], value_range)
         texture = list(_texture(intensity))
         local = [*_colour(colour, context), *texture, *_orientation(intensity)]
         if version > 1:
@@ -65,7 +65,9 @@ def feature_strips(
             local += surroundings(colour, np.concatenate([texture[0], texture[2], texture[4]]))
         if version > 2:
             local += relief(colour[:1], context.spread[:1])
-        maps = [m[:, top - first : rows.stop - first] for m in local]
+        maps = [
+            local_map[:, first_row - first_read : rows.stop - first_read] for local_map in local
+        ]
         maps += [context.enlarged(rows, height, width), _position(rows, height, width)]
         yield rows, np.ascontiguousarray(np.moveaxis(np.concatenate(maps), 0, -1))
 
@@ -81,9 +83,9 @@ def find_value_range(images: Iterable[NDArray[np.float32]]) -> ValueRange:
     bounds = np.stack([_bounds(without_fill(x.reshape(-1, x.shape[-1]))) for x in images])
     lows, highs = bounds[:, 0].min(axis=0), bounds[:, 1].max(axis=0)
     shared = _range(lows.min(), highs.max())
-    own = np.array([_range(low, high) for low, high in zip(lows, highs, strict=True)])
-    is_faint = (_FAINT * np.ptp(own, axis=1) <= shared[1] - shared[0]) & (lows < highs)
-    return (own[:, 0], own[:, 1]) if is_faint.any() else shared
+    by_channel = np.array([_range(low, high) for low, high in zip(lows, highs, strict=True)])
+    is_faint = (_FAINT * np.ptp(by_channel, axis=1) <= shared[1] - shared[0]) & (lows < highs)
+    return (by_channel[:, 0], by_channel[:, 1]) if is_faint.any() else shared
 
 
 def without_fill(pixels: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -95,8 +97,8 @@ def without_fill(pixels: NDArray[np.float32]) -> NDArray[np.float32]:
     is_fill = np.zeros(len(pixels), bool)
     for values in pixels.T:
         for extreme in values.min(), values.max():
-            if len(others := values[values != extreme]):
-                low, high = float(others.min()), float(others.max())
+            if len(other_values := values[values != extreme]):
+                low, high = float(other_values.min()), float(other_values.max())
                 gap = max(low - float(extreme), float(extreme) - high)
                 if 0 < _APART * (high - low) < gap:
                     is_fill |= values == extreme
@@ -115,6 +117,7 @@ def _bounds(pixels: NDArray[np.float32]) -> NDArray[np.float64]:
 
 
 def _range(low: float, high: float) -> tuple[float, float]:
+    """Black and white for values from `low` to `high`, by the rules of `find_value_range`."""
     if 0 <= low <= high / 2 and high > 0:
         return 0.0, float(2 ** np.ceil(np.log2(high)))
     room = (high - low) / 2 or max(abs(high), 1.0)
@@ -122,6 +125,7 @@ def _range(low: float, high: float) -> tuple[float, float]:
 
 
 def _colour(colour: Maps, context: Context) -> Iterator[Maps]:
+    """The colours at several blurs, their local contrast, and how they differ from the image's."""
     fine, coarse = blur(colour, 1), blur(colour, 4)
     lightness, middle = colour[:1], blur(colour[:1], 2)
     yield colour

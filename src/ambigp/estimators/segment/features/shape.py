@@ -23,40 +23,40 @@ _MOST_SLICES = 24  # that a blur reaches on either side
 
 
 def outlines(lightness: Maps, spread: Maps) -> Iterator[Maps]:
-    """Where [1, H, W] lies between the extremes nearby, and its principal curvatures.
+    """Where the `lightness` [1, H, W] lies between its extremes nearby, and its curvatures.
 
     People draw an object's outline about half-way between its level and its background's.
     """
     for sigma, width in (0, 3), (0.7, 7), (1, 15):
-        level = blur(lightness, sigma)
+        blurred = blur(lightness, sigma)
         low, high = (
-            blur(extreme(level, width, axes=(DOWN, ACROSS)), width / 4)
+            blur(extreme(blurred, width, axes=(DOWN, ACROSS)), width / 4)
             for extreme in (ndimage.minimum_filter, ndimage.maximum_filter)
         )
-        yield np.asarray((level - (low + high) / 2) / (high - low + 0.3 * spread), np.float32)
+        yield np.asarray((blurred - (low + high) / 2) / (high - low + 0.3 * spread), np.float32)
     for sigma in 1, 2:
         yield from _curvatures(blur(lightness, sigma) * np.float32(4 * sigma**2) / spread)
 
 
 def relief(lightness: Maps, spread: Maps) -> Iterator[Maps]:
-    """The steepness of [1, H, W] at four scales, and its principal curvatures at the two widest.
+    """The steepness of the `lightness` [1, H, W] at four scales, and its curvatures at two.
 
     All are taken after a blur and relative to the image's `spread`, so noise and brightness
     change them little.
     """
     for sigma in 1, 2, 3.5, 7:
-        level = blur(lightness, sigma) / spread
-        steepness = np.sqrt(slope(level, DOWN) ** 2 + slope(level, ACROSS) ** 2)
+        blurred = blur(lightness, sigma) / spread
+        steepness = np.sqrt(slope(blurred, DOWN) ** 2 + slope(blurred, ACROSS) ** 2)
         yield np.log(sigma * steepness + 0.02)
         if sigma > 2:
-            yield from _curvatures(level * np.float32(4 * sigma**2))
+            yield from _curvatures(blurred * np.float32(4 * sigma**2))
 
 
-def _curvatures(level: Maps) -> tuple[Maps, Maps]:
+def _curvatures(blurred: Maps) -> tuple[Maps, Maps]:
     """The greater and the lesser eigenvalue of the Hessian of [1, H, W], compressed."""
-    down, across = curvature(level, DOWN), curvature(level, ACROSS)
-    mean, gap = (down + across) / 2, (down - across) / 2
-    radius = np.sqrt(gap**2 + slope(slope(level, DOWN), ACROSS) ** 2)
+    down, across = curvature(blurred, DOWN), curvature(blurred, ACROSS)
+    mean, half_difference = (down + across) / 2, (down - across) / 2
+    radius = np.sqrt(half_difference**2 + slope(slope(blurred, DOWN), ACROSS) ** 2)
     return np.arcsinh(mean + radius), np.arcsinh(mean - radius)
 
 
@@ -65,17 +65,22 @@ def surroundings(colour: Maps, texture: Maps) -> Iterator[Maps]:
     yield blur(texture, 8)
     mean = blur(colour, 3)
     yield np.log(np.maximum(blur(colour**2, 3) - mean**2, 0) + 0.003)
-    level, rows = np.concatenate([mean[:2], blur(texture[:1], 3)]), np.arange(colour.shape[DOWN])
+    appearance, rows = (
+        np.concatenate([mean[:2], blur(texture[:1], 3)]),
+        np.arange(colour.shape[DOWN]),
+    )
     for offset in -_OFFSET, _OFFSET:
-        yield level.take(rows + offset, DOWN, mode="clip") - level
+        yield appearance.take(rows + offset, DOWN, mode="clip") - appearance
 
 
 def across_slices(
     volume: NDArray[np.float32], z: int, value_range: ValueRange, spacing: float = 1.0
 ) -> Maps:
-    """For slice `z` of [Z, H, W, C]: the colours blurred in three dimensions, and their change.
+    """Features [2 C + 2, H, W] of slice `z` of a `volume` [Z, H, W, C], from the slices around it.
 
-    The slices are `spacing` pixel widths apart, and the blurs are as deep as they are wide.
+    They are the colours under two blurs in three dimensions, and the lesser and the greater
+    lightness of a slice before and a slice after. The slices are `spacing` pixel widths apart, and
+    the blurs' depths are measured in pixel widths too.
     """
     maps = []
     for sigma in 1, 2.5:
@@ -86,7 +91,7 @@ def across_slices(
         maps.append(blur(colour_space(mean, value_range)[1], 0.7 * sigma))
     step = max(round(1 / spacing), 1)
     before, after = (
-        blur(colour_space(each, value_range)[1][:1], 1)
-        for each in volume.take([z - step, z + step], 0, mode="clip")
+        blur(colour_space(plane, value_range)[1][:1], 1)
+        for plane in volume.take([z - step, z + step], 0, mode="clip")
     )
     return np.concatenate([*maps, np.minimum(before, after), np.maximum(before, after)])
