@@ -33,6 +33,16 @@ class _Tally(NamedTuple):
 
 
 class _Item(NamedTuple):
+    """What the page shows of one item.
+
+    Attributes:
+        id: The item's id.
+        found: Its row of the audit's table of items, by column.
+        tallies: Its votes by class, the most frequent first.
+        texts: Its texts, by name.
+        picture: Its thumbnail as a data URL, or None.
+    """
+
     id: Any
     found: dict[str, Any]
     tallies: list[_Tally]
@@ -54,7 +64,7 @@ class _Confusion(NamedTuple):
         return [divmod(int(cell), len(expected)) for cell in worst if expected.flat[cell] >= 0.5]
 
     def picture(self) -> str:
-        """A pixel for each cell. The rows of classes that they never saw are grey."""
+        """The table as a PNG's data URL, with a pixel for each cell and unseen classes grey."""
         shades = np.round(self.table * (len(_SHADES) - 1))
         image = Image.fromarray(
             np.where(self.seen[:, None] > 0, shades, len(_SHADES)).astype(np.uint8)
@@ -113,7 +123,7 @@ def write_audit_page(
     rows = np.union1d(list(listed), similar[similar >= 0]).astype(np.intp)
     shown = _items(items, votes, rows, {} if texts is None else texts, pictures or {})
     tables = {} if confusion is None else _confusions(np.asarray(confusion), items, votes)
-    size = len(votes.classes)
+    num_classes = len(votes.classes)
     questions = [
         _question(shown[row], way, probabilities.iloc[row], multilabel)
         for row, way in listed.items()
@@ -129,8 +139,8 @@ def write_audit_page(
         votes=votes,
         labelled=items[items["majority"].notna()],
         listed=[
-            (shown[row], [shown[other] for other in others if other >= 0])
-            for row, others in zip(listed, similar, strict=True)
+            (shown[row], [shown[other] for other in similar_rows if other >= 0])
+            for row, similar_rows in zip(listed, similar, strict=True)
         ],
         annotators=rows_of(annotators),
         classes=rows_of(classes),
@@ -139,7 +149,7 @@ def write_audit_page(
         judges=rows_of(judges),
         further=annotators.columns.drop(["votes", "accuracy", "lower", "upper"]),
         tables=tables,
-        in_numbers=size <= _MOST_CLASSES and len(tables) * size**2 <= _MOST_CELLS,
+        in_numbers=num_classes <= _MOST_CLASSES and len(tables) * num_classes**2 <= _MOST_CELLS,
     )
 
 
@@ -182,7 +192,7 @@ def _items(
     pictures: Mapping[int, NDArray[np.uint8]],
 ) -> dict[int, _Item]:
     """What the page shows of the items at `rows`. Each one's most frequent answer comes first."""
-    own, table = votes.take(rows), items.iloc[rows]
+    subset, table = votes.take(rows), items.iloc[rows]
     records = table.astype(object).where(table.notna(), None).to_dict("records")
     # Missing values make pandas turn the class 1 into 1.0, so labels are spelled as in `votes`.
     classes = {label: label for label in votes.classes.tolist()}
@@ -190,13 +200,13 @@ def _items(
         for key in ("majority", "consensus", "gold"):
             record[key] = classes.get(record.get(key), record.get(key))
     shown = {}
-    for place, (row, counts) in enumerate(zip(rows.tolist(), own.counts(), strict=True)):
-        named = (own.item == place) & (own.annotator >= 0)
+    for place, (row, counts) in enumerate(zip(rows.tolist(), subset.counts(), strict=True)):
+        named = (subset.item == place) & (subset.annotator >= 0)
         tallies = [
             _Tally(
-                own.classes[label],
+                subset.classes[label],
                 counts[label],
-                own.annotators[own.annotator[named & (own.label == label)]].tolist(),
+                subset.annotators[subset.annotator[named & (subset.label == label)]].tolist(),
             )
             for label in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
         ]
@@ -209,23 +219,25 @@ def _confusions(
     confusion: NDArray[np.float64], items: pd.DataFrame, votes: Votes
 ) -> dict[Any, _Confusion]:
     """The table of each annotator who voted, by name."""
-    count, size = len(votes.annotators), len(votes.classes)
-    if confusion[:count].shape != (count, size, size):
-        raise ValueError(f"confusion must be of shape {(count, size, size)}, not {confusion.shape}")
+    A, K = len(votes.annotators), len(votes.classes)
+    if confusion[:A].shape != (A, K, K):
+        raise ValueError(f"confusion must be of shape {(A, K, K)}, not {confusion.shape}")
     consensus, named = pd.Index(votes.classes).get_indexer(items["consensus"]), votes.annotator >= 0
-    seen = np.zeros((count, size), np.intp)
+    seen = np.zeros((A, K), np.intp)
     np.add.at(seen, (votes.annotator[named], consensus[votes.item[named]]), 1)
     names = pd.Index(votes.annotators)
     return {names[a]: _Confusion(confusion[a], seen[a]) for a in np.flatnonzero(seen.any(axis=1))}
 
 
 def _thumbnail(pixels: NDArray[np.uint8]) -> str:
+    """An image's `pixels`, shrunk to fit `_THUMBNAIL`, as a data URL."""
     image = Image.fromarray(pixels).convert("RGB")
     image.thumbnail(_THUMBNAIL)
     return _embedded(image, "jpeg" if max(image.size) > 64 else "png")
 
 
 def _embedded(image: Image.Image, kind: str) -> str:
+    """An `image` as a data URL, in the format `kind`: "png" or "jpeg"."""
     stream = io.BytesIO()
     image.save(stream, kind)
     return f"data:image/{kind};base64,{base64.b64encode(stream.getvalue()).decode()}"

@@ -74,8 +74,8 @@ def review_order(by_doubt: NDArray[np.intp]) -> dict[int, str]:
     streams = {SUSPECT: iter(by_doubt.tolist()), RANDOM: iter(shuffled.tolist())}
     order: dict[int, str] = {}
     for place in range(1, min(_LISTED, len(by_doubt)) + 1):
-        way = SUSPECT if place % _RANDOM_EVERY else RANDOM
-        order[next(row for row in streams[way] if row not in order)] = way
+        how_picked = SUSPECT if place % _RANDOM_EVERY else RANDOM
+        order[next(row for row in streams[how_picked] if row not in order)] = how_picked
     return order
 
 
@@ -134,15 +134,15 @@ def _for_script(review: Review) -> dict[str, Any]:
     return content | {"key": hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]}
 
 
-def _plain(value: object, most: int = 80) -> str:
-    """A user's value as text of `most` characters, with control characters spelled out."""
+def _plain(value: object, max_length: int = 80) -> str:
+    """A user's value as text, cut to `max_length`, with control characters then spelled out."""
     text = str(value)
-    text = text if len(text) <= most else f"{text[: most - 1]}…"
+    text = text if len(text) <= max_length else f"{text[: max_length - 1]}…"
     return _UNPRINTABLE.sub(lambda control: ascii(control[0])[1:-1], text)
 
 
 def _percent(probability: float | None) -> str:
-    """A probability, which is never rounded to a certainty."""
+    """A probability as a percentage, which is never rounded to a certainty; a dash for None."""
     if probability is None:
         return "–"
     if 0 < probability < 0.005:

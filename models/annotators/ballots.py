@@ -72,7 +72,7 @@ class Ballots(NamedTuple):
 
     @property
     def floored_expected(self) -> Any:
-        """`expected` with no reading quite ruled out, or None."""
+        """`expected` [N, K] plus 1e-12, so that its logarithm is finite; None if it is None."""
         return None if self.expected is None else self.expected + 1e-12
 
     def counts(self, num_classes: int, vote_weight: Floats | None = None) -> sparse.csr_array:

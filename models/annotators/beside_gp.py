@@ -40,7 +40,12 @@ DIMS = {
 def gp_tables(
     variation: float, num_annotators: int, num_classes: int, num_contexts: int = 1
 ) -> Tables:
-    """The form of the tables, with the mistakes that everyone is prone to."""
+    """The form of a GP model's confusion tables, including the table `pool` that all share.
+
+    Args:
+        variation: How far annotators differ; see `CrowdPrior`.
+        num_annotators, num_classes, num_contexts: A, K and C of the logits [A, C, K, K].
+    """
     prior = _PRIOR._replace(variation=variation)
     return tables_of(prior, num_annotators, num_classes, num_contexts=num_contexts, pooled=True)
 

@@ -12,19 +12,19 @@ _IMPUTATIONS = 300
 
 
 def coincidences(ballots: Ballots, num_classes: int, vote_weight: Floats | None = None) -> Floats:
-    """How often [K, K] two votes on one item are for each two classes.
+    """The table [K, K] of how often one vote on an item is for class k, and another for l.
 
     Each item with two votes or more counts once in all, or as often as its weight says. With
     `vote_weight` [V], a pair counts as the product of its votes' weights, up to a common factor.
     """
     worth = np.ones(len(ballots.item)) if vote_weight is None else vote_weight
-    panel = np.bincount(ballots.item, minlength=ballots.num_items)
-    item_weight = (panel > 1) * (1.0 if ballots.weight is None else ballots.weight)
-    per_pair = item_weight / np.maximum(panel * (panel - 1), 1)
+    panel_size = np.bincount(ballots.item, minlength=ballots.num_items)
+    item_weight = (panel_size > 1) * (1.0 if ballots.weight is None else ballots.weight)
+    pair_weight = item_weight / np.maximum(panel_size * (panel_size - 1), 1)
     counts = ballots.counts(num_classes, worth)
-    with_itself = np.bincount(ballots.answer, worth**2 * per_pair[ballots.item], num_classes)
-    pairs = (counts.T @ counts.multiply(per_pair[:, None])).toarray() - np.diag(with_itself)
-    pairs[pairs < 1e-9 * with_itself.sum()] = 0  # what rounding leaves of a vote with itself
+    self_pairs = np.bincount(ballots.answer, worth**2 * pair_weight[ballots.item], num_classes)
+    pairs = (counts.T @ counts.multiply(pair_weight[:, None])).toarray() - np.diag(self_pairs)
+    pairs[pairs < 1e-9 * self_pairs.sum()] = 0  # what rounding leaves of a vote with itself
     return np.asarray(pairs * item_weight.sum() / max(pairs.sum(), 1e-300))
 
 
@@ -40,8 +40,8 @@ def attention(ballots: Ballots, num_classes: int) -> Floats:
 
     Any who plainly contradict the rest are not counted among the others.
     """
-    with_all = _excess_agreement(ballots, num_classes, np.ones(len(ballots.item), bool))
-    counted = (with_all > _CONTRARY)[ballots.annotator]
+    agreement_with_all = _excess_agreement(ballots, num_classes, np.ones(len(ballots.item), bool))
+    counted = (agreement_with_all > _CONTRARY)[ballots.annotator]
     return np.asarray(np.maximum(_excess_agreement(ballots, num_classes, counted), 0))
 
 
@@ -50,8 +50,8 @@ def attentive_coincidences(ballots: Ballots, num_classes: int) -> Floats:
 
     An annotator's votes weigh the square of their `attention`, or next to nothing without any.
     """
-    answers = np.unique(ballots.annotator * num_classes + ballots.answer) // num_classes
-    is_constant = (np.bincount(answers) == 1) & (np.bincount(ballots.annotator) > _PRIOR_VOTES)
+    answerers = np.unique(ballots.annotator * num_classes + ballots.answer) // num_classes
+    is_constant = (np.bincount(answerers) == 1) & (np.bincount(ballots.annotator) > _PRIOR_VOTES)
     weight = attention(ballots, num_classes) ** 2 + _LEAST_ATTENTION * ~is_constant
     pairs = coincidences(ballots, num_classes, weight[ballots.annotator])
     return _with_lone_votes(pairs, _lone_votes(ballots, num_classes, ~is_constant))
@@ -94,9 +94,11 @@ def _excess_agreement(ballots: Ballots, num_classes: int, counted: NDArray[np.bo
     agreement = np.bincount(annotator, (counts[item, answer] - counted) * per_other)
 
     cell, size = annotator * num_classes + answer, len(agreement) * num_classes
-    answered = np.bincount(cell, worth, size).reshape(-1, num_classes)
-    met = np.column_stack([np.bincount(annotator, column[item] * per_other) for column in counts.T])
-    met -= np.bincount(cell, counted * per_other, size).reshape(-1, num_classes)
-    num_shared = answered.sum(axis=1)
-    by_chance = np.sum(answered * met, axis=1) / np.maximum(num_shared, 1)
+    answer_counts = np.bincount(cell, worth, size).reshape(-1, num_classes)
+    others_answers = np.column_stack(
+        [np.bincount(annotator, column[item] * per_other) for column in counts.T]
+    )
+    others_answers -= np.bincount(cell, counted * per_other, size).reshape(-1, num_classes)
+    num_shared = answer_counts.sum(axis=1)
+    by_chance = np.sum(answer_counts * others_answers, axis=1) / np.maximum(num_shared, 1)
     return np.asarray((agreement - by_chance) / (num_shared + _PRIOR_VOTES))

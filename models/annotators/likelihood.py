@@ -45,20 +45,24 @@ class CrowdVotes(Distribution):
         return constraints.independent(constraints.integer_interval(0, num_classes - 1), 1)
 
     def log_joint(self, answer: Array) -> Array:
-        """log p(state, the item's votes) as [N, S], if the votes are `answer` [V]."""
+        """log p(state, the item's votes) as [N, S], if the votes are `answer` [V].
+
+        A vote by an annotator in no group is summed over the shades that they may have perceived. A
+        group's votes are summed over the group's reading too, by the formula in `voices`.
+        """
         voices, item = self.voices, self.ballots.item
-        by_reading = self._rows()[np.arange(len(item)), :, answer]
-        alone = jnp.log(jnp.exp(by_reading[voices.alone]) @ self.perceived.T)
-        log_joint = self.log_states.at[item[voices.alone]].add(alone)
+        log_given_shade = self._rows()[np.arange(len(item)), :, answer]
+        log_ungrouped = jnp.log(jnp.exp(log_given_shade[voices.alone]) @ self.perceived.T)
+        log_joint = self.log_states.at[item[voices.alone]].add(log_ungrouped)
         if not len(voices.grouped):
             return log_joint
-        members = jax.ops.segment_sum(
-            by_reading[voices.grouped][:, self.middles], voices.joint, len(voices.joint_item)
+        log_members = jax.ops.segment_sum(
+            log_given_shade[voices.grouped][:, self.middles], voices.joint, len(voices.joint_item)
         )
-        largest = jax.lax.stop_gradient(members.max(axis=1, keepdims=True))
+        largest = jax.lax.stop_gradient(log_members.max(axis=1, keepdims=True))
         group_tables = jnp.exp(self.log_tables[voices.joint_table, voices.joint_context])
-        together = jnp.einsum("grj,gj->gr", group_tables, jnp.exp(members - largest))
-        return log_joint.at[voices.joint_item].add(jnp.log(together @ self.perceived.T) + largest)
+        of_group = jnp.einsum("grj,gj->gr", group_tables, jnp.exp(log_members - largest))
+        return log_joint.at[voices.joint_item].add(jnp.log(of_group @ self.perceived.T) + largest)
 
     def log_prob(self, value: Array) -> Array:
         weight = 1.0 if self.ballots.weight is None else self.ballots.weight
@@ -80,9 +84,9 @@ class CrowdVotes(Distribution):
             if len(voices.grouped):
                 perceived = jax.random.categorical(keys[2], log_shares[voices.joint_item])
                 rows = self.log_tables[voices.joint_table, voices.joint_context, perceived]
-                of_group = jax.random.categorical(keys[3], rows)
+                group_reading = jax.random.categorical(keys[3], rows)
                 reading = reading.at[voices.grouped].set(
-                    jnp.asarray(self.middles)[of_group[voices.joint]]
+                    jnp.asarray(self.middles)[group_reading[voices.joint]]
                 )
             return jax.random.categorical(keys[4], self._rows()[np.arange(len(item)), reading])
 

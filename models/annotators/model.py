@@ -97,11 +97,11 @@ class Annotators(BuiltInModel):
         sites = {name: numpyro.sample(name, prior) for name, prior in model.priors(ballots).items()}
 
         states = model.states
-        of_main = sites["base_rates"] if expected is None else ballots.floored_expected
+        main_prior = sites["base_rates"] if expected is None else ballots.floored_expected
         given_main = states.given_main(sites["ambiguity"], sites["lures"])
         if self.tag_rates is not None:
-            given_main = states.given_main_of_tag(sites["ambiguity"], sites["lures"], of_main)
-        log_states = jnp.log(of_main[..., states.main] * given_main)
+            given_main = states.given_main_of_tag(sites["ambiguity"], sites["lures"], main_prior)
+        log_states = jnp.log(main_prior[..., states.main] * given_main)
         votes = CrowdVotes(
             jnp.broadcast_to(log_states, (ballots.num_items, len(states.main))),
             states.perceived,
@@ -149,7 +149,7 @@ class Annotators(BuiltInModel):
 
     @property
     def tables(self) -> Tables:
-        """The form of the annotators' tables, which the groups' follow."""
+        """The form of the confusion tables: one for each annotator, then one for each group."""
         return tables_of(
             self.prior,
             len(self.groups) + int(self.groups.max()) + 1,
@@ -173,7 +173,7 @@ class Annotators(BuiltInModel):
         return LinkPrior.of(self.prior, self.coincidences, typical)
 
     def foretold(self, ballots: Ballots) -> Any:
-        """What the truth follows [N, K] where it takes no person's reading; None without features.
+        """The class probabilities [N, K] that `with_features` mixes in, or None without features.
 
         For a tag that is its rate. Its features have learned the misses that everyone shares, and
         would hide those from the gold labels.
@@ -195,16 +195,19 @@ class Annotators(BuiltInModel):
         )
 
     def completed(self, ballots: Ballots) -> Self:
-        """The model with all that was left out read from `ballots`."""
-        named = [codes for codes in (ballots.answer, ballots.gold) if codes is not None]
+        """A copy of the model, with its sizes and other open settings filled in from `ballots`.
+
+        Those settings are `pooled`, `groups` and `coincidences`.
+        """
+        class_codes = [codes for codes in (ballots.answer, ballots.gold) if codes is not None]
         if ballots.expected is not None:
-            named.append(np.arange(ballots.expected.shape[1]))
-        num_classes = _size("classes", self.num_classes, [np.arange(2), *named])
+            class_codes.append(np.arange(ballots.expected.shape[1]))
+        num_classes = _size("classes", self.num_classes, [np.arange(2), *class_codes])
         contexts = [] if ballots.context is None else [ballots.context]
         if self.tag_rates is not None and (ballots.expected is None or ballots.context is None):
             raise ValueError("with tag_rates, Annotators needs the arguments context and expected")
-        given = self.num_annotators if self.groups is None else len(self.groups)
-        num_annotators = _size("annotators", given, [ballots.annotator])
+        declared_annotators = self.num_annotators if self.groups is None else len(self.groups)
+        num_annotators = _size("annotators", declared_annotators, [ballots.annotator])
         model = self.replace(
             pooled=ballots.expected is not None if self.pooled is None else self.pooled,
             num_classes=num_classes,
@@ -220,6 +223,7 @@ class Annotators(BuiltInModel):
 
     @property
     def _lures(self) -> tuple[Codes, Floats]:
+        """Each class's possible second readings [K, J], and their expected shares [K, J]."""
         return likely_lures(self.coincidences, self.tables.closeness[self.tables.middles])
 
     @property
@@ -241,9 +245,12 @@ class Annotators(BuiltInModel):
         }
 
 
-def _size(noun: str, given: int | None, codes: list[Codes]) -> int:
-    """How many `noun` there are: as `given`, or as many as the `codes` number from 0."""
+def _size(noun: str, declared: int | None, codes: list[Codes]) -> int:
+    """The number of classes, annotators or contexts: as `declared`, or else what the `codes` need.
+
+    Codes count from 0. `noun` names what is counted, for the error if `declared` is too few.
+    """
     needed = max((int(np.max(array)) + 1 for array in codes), default=1)
-    if given is not None and needed > given:
-        raise ValueError(f"the model has {given} {noun}, but the data {needed}")
-    return given or needed
+    if declared is not None and needed > declared:
+        raise ValueError(f"the model has {declared} {noun}, but the data {needed}")
+    return declared or needed

@@ -40,20 +40,28 @@ class Panels(NamedTuple):
 
     @classmethod
     def seating(cls, item: ArrayLike, annotator: ArrayLike, answer: ArrayLike, size: int) -> Self:
-        """The panels of `size` items, from the three codes [V] of each vote."""
-        cast = np.column_stack([item, annotator, answer]).astype(np.intp)
-        cast = cast[np.argsort(cast[:, 0], kind="stable")]
-        sizes = np.bincount(cast[:, 0], minlength=size)
+        """Arrange a list of votes as panels. Votes that do not fit in their item's row overflow.
+
+        Args:
+            item, annotator, answer: [V] the three codes of each vote.
+            size: The number of items, N.
+        """
+        triples = np.column_stack([item, annotator, answer]).astype(np.intp)
+        triples = triples[np.argsort(triples[:, 0], kind="stable")]
+        sizes = np.bincount(triples[:, 0], minlength=size)
         width = min(int(sizes.max()), max(_FEWEST_SEATS, math.ceil(_ROOM * sizes.mean())))
-        seated = np.arange(len(cast)) - (np.cumsum(sizes) - sizes)[cast[:, 0]] < width
-        taken = np.arange(max(width, 1)) < sizes[:, None]
-        annotators, votes = np.full((2, *taken.shape), -1)
-        annotators[taken], votes[taken] = cast[seated, 1], cast[seated, 2]
-        return cls(votes, annotators, None if seated.all() else cast[~seated])
+        seated = np.arange(len(triples)) - (np.cumsum(sizes) - sizes)[triples[:, 0]] < width
+        is_taken = np.arange(max(width, 1)) < sizes[:, None]
+        annotators, votes = np.full((2, *is_taken.shape), -1)
+        annotators[is_taken], votes[is_taken] = triples[seated, 1], triples[seated, 2]
+        return cls(votes, annotators, None if seated.all() else triples[~seated])
 
     @classmethod
     def checked(cls, votes: Any, annotators: Any = None, overflow: Any = None) -> Self:
-        """From a user's arrays. Without `annotators`, each column of `votes` is one annotator."""
+        """Check a user's arrays, which are as in the class's attributes; NaN is an empty seat too.
+
+        Without `annotators`, each column of `votes` is one annotator.
+        """
         votes = np.asarray(votes)
         votes = np.nan_to_num(votes, nan=-1) if votes.dtype.kind == "f" else votes
         votes = as_integers(votes, "votes", ndim=2, lowest=-1)
@@ -75,15 +83,15 @@ class Panels(NamedTuple):
         return cls(data["votes"], data["annotators"], data.get("overflow"))
 
     def arguments(self) -> dict[str, Any]:
-        """The inverse of `of`."""
+        """The fields that are not None, by name, as a model takes them and `of` reads them."""
         return {name: array for name, array in self._asdict().items() if array is not None}
 
     def long(self) -> tuple[Codes, Codes, Codes]:
         """The item, the annotator and the answer [V] of each vote."""
         seats = np.nonzero(self.votes >= 0)
-        cast = np.column_stack([seats[0], self.annotators[seats], self.votes[seats]])
+        triples = np.column_stack([seats[0], self.annotators[seats], self.votes[seats]])
         item, annotator, answer = (
-            cast if self.overflow is None else np.vstack([cast, self.overflow])
+            triples if self.overflow is None else np.vstack([triples, self.overflow])
         ).T
         return item, annotator, answer
 
@@ -107,8 +115,8 @@ class Panels(NamedTuple):
             log_tables: [A, Z, K] log p(answer | annotator, hidden state).
         """
         by_answer = jnp.swapaxes(log_tables, 1, 2)
-        each = by_answer[self.annotators, self.votes]
-        total = jnp.sum(jnp.where((self.votes >= 0)[..., None], each, 0.0), axis=-2)
+        log_by_seat = by_answer[self.annotators, self.votes]
+        total = jnp.sum(jnp.where((self.votes >= 0)[..., None], log_by_seat, 0.0), axis=-2)
         if self.overflow is None:
             return total
         item, annotator, answer = self.overflow.T

@@ -76,15 +76,19 @@ class States(NamedTuple):
     def given_main(self, ambiguity: Any, lures: Any) -> Any:
         """p(state | its main reading's class) [S], at the sites `ambiguity` and `lures` [K, J]."""
         is_clear, num_shades = self.level == 0, self.perceived.shape[1] // self.shares.shape[1]
-        of_lure = is_clear + ~is_clear * lures[self.main, self.lure]
-        return ambiguity[self.level] * of_lure / num_shades
+        lure_probability = is_clear + ~is_clear * lures[self.main, self.lure]
+        return ambiguity[self.level] * lure_probability / num_shades
 
     def differing(self, expected: Any) -> Any:
         """The chance [n, S] that a tag's reading, drawn from `expected` [n, 2], is not the main."""
         return expected[:, 1 - self.main] / expected.sum(axis=1, keepdims=True)
 
     def given_main_of_tag(self, ambiguity: Any, lures: Any, expected: Any) -> Any:
-        """`given_main` [n, S] for tags, of which the readings `expected` [n, 2] are known."""
+        """p(state | its main reading) [n, S] for tags, given the `expected` readings [n, 2].
+
+        Where the second draw differs from the main reading, this is `given_main`. Where the two
+        agree, the item is clear.
+        """
         differing = self.differing(expected)
         return differing * self.given_main(ambiguity, lures) + (1 - differing) * (self.level == 0)
 

@@ -56,7 +56,7 @@ class Effect(NamedTuple):
 
     @property
     def prior(self) -> dist.Distribution:
-        """The site's prior."""
+        """The site's prior: an independent Student-t for each of its values."""
         return dist.StudentT(DEGREES_OF_FREEDOM).expand(self.shape)
 
 
@@ -82,7 +82,7 @@ class Tables(NamedTuple):
 
     @property
     def middles(self) -> slice:
-        """The K rows of the classes' middle shades."""
+        """The slice of the R rows that picks each class's middle shade, which gives K rows."""
         return slice(self.num_shades // 2, None, self.num_shades)
 
     def logits(self, sites: Mapping[str, Any]) -> Any:
@@ -117,10 +117,10 @@ def tables_of(
     steps = _steps_above(num_classes)
     closeness = _closeness_at(steps) if ordered else np.eye(num_classes)
     A, C, (R, K) = num_annotators, num_contexts, closeness.shape
-    rivals = min(K - 1, 2) if ordered else K - 1
-    lead = math.log(prior.accuracy / (1 - prior.accuracy) * rivals)
-    scale = prior.variation * gap(rivals + 1)
-    personal = scale * (np.arange(A) != anonymous).reshape(A, 1, 1, 1)
+    num_rivals = min(K - 1, 2) if ordered else K - 1
+    lead = math.log(prior.accuracy / (1 - prior.accuracy) * num_rivals)
+    scale = prior.variation * gap(num_rivals + 1)
+    personal_scale = scale * (np.arange(A) != anonymous).reshape(A, 1, 1, 1)
     effects = {}
     if C > 1:
         effects["runs"] = Effect(
@@ -130,13 +130,13 @@ def tables_of(
         effects["pool"] = Effect((1, 1, R, K), (R, K), _POOL_SCALE)
     if ordered:
         tilt = np.clip(steps, -_QUADRATIC_STEPS, _QUADRATIC_STEPS)
-        effects["shift"] = Effect((A, 1, 1, 1), (A,), personal * tilt)
+        effects["shift"] = Effect((A, 1, 1, 1), (A,), personal_scale * tilt)
     effects["skill"] = Effect((A, 1, 1, 1), (A,), scale * closeness)
-    effects["leaning"] = Effect((A, 1, 1, K), (A, K), personal)
-    effects["habits"] = Effect((A, 1, R, K), (A, R, K), personal * prior.habits)
+    effects["leaning"] = Effect((A, 1, 1, K), (A, K), personal_scale)
+    effects["habits"] = Effect((A, 1, R, K), (A, R, K), personal_scale * prior.habits)
     if tag_rates is None:
         return Tables(closeness, lead * closeness, effects)
-    effects["tag_leaning"] = Effect((A, C, 1, K), (A, C, K), personal * prior.habits)
+    effects["tag_leaning"] = Effect((A, C, 1, K), (A, C, K), personal_scale * prior.habits)
     log_odds, by_tag = logit(tag_rates), np.zeros((C, 2, 2))
     by_tag[:, 0, 1], by_tag[:, 1, 1] = np.minimum(log_odds, 0), np.maximum(log_odds, 0)
     return Tables(closeness, lead * closeness, effects, by_tag)

@@ -54,7 +54,7 @@ class Link(NamedTuple):
         return ((1 - self.open_share) * main + self.open_share * shares) @ self.table
 
     def mean_truth(self, main: Floats, shares: Floats) -> Floats:
-        """`truth`, averaged over the link's draws."""
+        """p(truth) [N, K] as in `truth`, averaged over the link's leading axis of draws."""
         tables, is_open = self.table, self.open_share[:, None, None]
         from_main, from_shares = ((1 - is_open) * tables).mean(0), (is_open * tables).mean(0)
         return np.asarray(main @ from_main + shares @ from_shares)
@@ -73,7 +73,12 @@ def with_features(shares: Any, expected: Any, prior: CrowdPrior) -> Any:
 
 
 class LinkPrior(NamedTuple):
-    """The concentrations of the sites' priors: two Betas' [2], for and against, and [K, K]."""
+    """The concentrations of the priors on the three sites of a `Link`.
+
+    Attributes:
+        open_share, slip_rate: [2] each, a Beta's concentrations for the event and against it.
+        slips: [K, K] a Dirichlet's concentrations for each row of the table.
+    """
 
     open_share: Floats
     slip_rate: Floats
@@ -91,8 +96,8 @@ class LinkPrior(NamedTuple):
         """
         typical_pairs = anchor_table @ anchor_table
         pairs = coincidences + _PRIOR_ITEMS * typical_pairs
-        met = pairs / pairs.sum(axis=1, keepdims=True)
-        slips = (1 - _ANY_CLASS) * met + _ANY_CLASS / len(pairs)
+        other_vote_shares = pairs / pairs.sum(axis=1, keepdims=True)
+        slips = (1 - _ANY_CLASS) * other_vote_shares + _ANY_CLASS / len(pairs)
 
         agreement = kappa(coincidences + typical_pairs / typical_pairs.sum())
         nearness_to_chance = (1 - max(agreement, 0)) ** _STEEPNESS

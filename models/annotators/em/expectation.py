@@ -88,25 +88,25 @@ class Expectation:
         self._num_single = num_single = self.shape[0] * num_contexts * num_classes
         num_joint = len(voices.joint_item)
         self._members = _tally(voices.joint, report[voices.grouped], (num_joint, num_single))
-        cast = _tally(
+        reports_by_item = _tally(
             np.concatenate([ballots.item[voices.alone], voices.joint_item]),
             np.concatenate([report[voices.alone], num_single + np.arange(num_joint)]),
             (ballots.num_items, num_single + num_joint),
         )
-        step = max(_BLOCK_CELLS // len(self.states.main), 1)
+        block_size = max(_BLOCK_CELLS // len(self.states.main), 1)
         self._blocks = []
-        for first in range(0, ballots.num_items, step):
-            rows = cast[first : first + step]
+        for start in range(0, ballots.num_items, block_size):
+            rows = reports_by_item[start : start + block_size]
             reports, columns = np.unique(rows.indices, return_inverse=True)
             compact = sparse.csr_array(
                 (rows.data, columns, rows.indptr), (rows.shape[0], len(reports))
             )
-            self._blocks.append(_Block(slice(first, first + step), reports, compact))
+            self._blocks.append(_Block(slice(start, start + block_size), reports, compact))
 
     def counts(self, sites: Sites) -> Counts:
         """The expected counts at the values of all `sites`."""
         reports, shares = self._reports(sites), self.states.perceived
-        perceived = np.zeros_like(reports.likelihood)
+        shade_counts = np.zeros_like(reports.likelihood)
         state_counts, gold_counts = (
             np.zeros(len(shares)),
             np.zeros((2, self.shape[-1], self.shape[-1])),
@@ -114,16 +114,16 @@ class Expectation:
         log_likelihood = reports.log_factor
         for block in self._blocks:
             likelihood, weight = reports.likelihood[block.reports], self.weight[block.items]
-            by_state = likelihood @ shares.T
-            joint, log_scale = self._joint(sites, block, by_state)
+            p_report = likelihood @ shares.T
+            joint, log_scale = self._joint(sites, block, p_report)
             if self.ballots.gold is not None:
                 gold_counts += self._weigh_by_gold(joint, block.items, Link.at(sites))
             total = joint.sum(axis=1)
             log_likelihood += weight @ (np.log(total) + log_scale)
             joint *= (weight / total)[:, None]
-            perceived[block.reports] += likelihood * ((block.cast.T @ joint / by_state) @ shares)
+            shade_counts[block.reports] += likelihood * ((block.cast.T @ joint / p_report) @ shares)
             state_counts += self._telling_of_ambiguity(joint, sites, block.items).sum(axis=0)
-        table_counts = self._table_counts(perceived, reports)
+        table_counts = self._table_counts(shade_counts, reports)
         return Counts(table_counts, state_counts, gold_counts, float(log_likelihood))
 
     def counts_if(self, readings: Floats) -> Floats:
@@ -131,22 +131,26 @@ class Expectation:
         ballots, voices = self.ballots, self.voices
         num_shades = self.tables.num_shades
         weighted = np.repeat(self.weight[:, None] * readings / num_shades, num_shades, axis=1)
-        perceived = np.zeros((self._num_single, weighted.shape[1]))
+        shade_counts = np.zeros((self._num_single, weighted.shape[1]))
         for block in self._blocks:
-            single = block.reports < self._num_single
-            perceived[block.reports[single]] += (block.cast.T @ weighted[block.items])[single]
+            is_single = block.reports < self._num_single
+            shade_counts[block.reports[is_single]] += (block.cast.T @ weighted[block.items])[
+                is_single
+            ]
         # A group's reading is taken to follow its members' votes.
         shape = len(voices.joint_item), readings.shape[1]
-        of_group = _tally(voices.joint, ballots.answer[voices.grouped], shape).toarray()
-        of_group /= of_group.sum(axis=1, keepdims=True)
-        return self._as_tables(perceived, weighted[voices.joint_item, :, None] * of_group[:, None])
+        group_reading = _tally(voices.joint, ballots.answer[voices.grouped], shape).toarray()
+        group_reading /= group_reading.sum(axis=1, keepdims=True)
+        return self._as_tables(
+            shade_counts, weighted[voices.joint_item, :, None] * group_reading[:, None]
+        )
 
     def posteriors(self, sites: Sites) -> Iterator[Floats]:
         """p(state | votes) [n, S] for consecutive blocks of items; their own gold is left out."""
         likelihood = self._reports(sites).likelihood
         for block in self._blocks:
-            by_state = likelihood[block.reports] @ self.states.perceived.T
-            joint, _ = self._joint(sites, block, by_state)
+            p_report = likelihood[block.reports] @ self.states.perceived.T
+            joint, _ = self._joint(sites, block, p_report)
             yield joint / joint.sum(axis=1, keepdims=True)
 
     def readings(self, sites: Sites) -> Readings:
@@ -156,27 +160,34 @@ class Expectation:
         return Readings(main, with_features(shares, self._foretold, self.model.prior))
 
     def _weigh_by_gold(self, joint: Floats, items: slice, link: Link) -> Floats:
-        """Multiply p(gold | state) into `joint` [n, S], in place, and give its `Counts.gold`."""
+        """Multiply p(gold | state) into `joint` [n, S], in place, for the n `items` of a block.
+
+        Returns:
+            These items' part of `Counts.gold` [2, K, K].
+        """
         assert self.ballots.gold is not None
         states, prior = self.states, self.model.prior
         checked = np.flatnonzero(self.ballots.gold[items] >= 0)
-        gold, before = self.ballots.gold[items][checked], joint[checked]
+        gold, without_gold = self.ballots.gold[items][checked], joint[checked]
         expected = None if self._foretold is None else self._foretold[items][checked]
-        by_reading = link.table.T[gold]
-        from_main, afresh = by_reading @ states.main_one_hot.T, by_reading @ states.shares.T
+        p_gold = link.table.T[gold]
+        from_main, afresh = p_gold @ states.main_one_hot.T, p_gold @ states.shares.T
         if expected is not None:
-            from_features = np.average(by_reading, axis=1, weights=expected, keepdims=True)
+            from_features = np.average(p_gold, axis=1, weights=expected, keepdims=True)
             afresh += prior.from_features * (from_features - afresh)
         joint[checked] *= (1 - link.open_share) * from_main + link.open_share * afresh
 
-        odds = before * (self.weight[items][checked] / joint[checked].sum(axis=1))[:, None]
+        odds = without_gold * (self.weight[items][checked] / joint[checked].sum(axis=1))[:, None]
         readings = with_features(odds @ states.shares, expected, prior), odds @ states.main_one_hot
         return np.asarray(np.stack(readings).mT @ np.eye(len(link.slips))[gold])
 
-    def _joint(self, sites: Sites, block: _Block, by_state: Floats) -> tuple[Floats, Floats]:
-        """p(state, votes) [n, S] up to a factor for each item, and the log factors [n]."""
+    def _joint(self, sites: Sites, block: _Block, p_report: Floats) -> tuple[Floats, Floats]:
+        """p(state, votes) [n, S] up to a factor for each item, and those factors' logarithms [n].
+
+        `p_report` [reports, S] is the likelihood of each of the `block`'s reports.
+        """
         states, expected = self.states, self._expected
-        log_joint = block.cast @ np.log(by_state)
+        log_joint = block.cast @ np.log(p_report)
         log_prior = np.log(self._given_main(sites, block.items))
         if expected is None:
             log_prior += np.log(sites["base_rates"])[states.main]
@@ -203,6 +214,7 @@ class Expectation:
         return np.asarray(joint * differing * if_differing / self._given_main(sites, items))
 
     def _reports(self, sites: Sites) -> _Reports:
+        """The likelihood of every report, at the tables that the `sites` give."""
         tables = np.maximum(softmax(self.tables.logits(sites), axis=-1), _LEAST_LIKELIHOOD)
         single = tables.swapaxes(2, 3).reshape(self._num_single, -1)
         group_tables = tables[self.voices.joint_table, self.voices.joint_context]
@@ -215,12 +227,16 @@ class Expectation:
         log_factor = float(self.weight[self.voices.joint_item] @ log_factors)
         return _Reports(np.vstack([single, joint]), log_factor, members, group_tables)
 
-    def _table_counts(self, perceived: Floats, reports: _Reports) -> Floats:
-        """From how often each report [reports, R] was made on perceiving each shade."""
-        first = self._num_single
-        odds = perceived[first:] / reports.likelihood[first:]
+    def _table_counts(self, shade_counts: Floats, reports: _Reports) -> Floats:
+        """`Counts.tables`, from how often each report was made on perceiving each shade.
+
+        `shade_counts` [reports, R] has the single votes first, and then the groups' joint votes,
+        whose counts are shared out here among the readings that the group may have had.
+        """
+        num_single = self._num_single
+        odds = shade_counts[num_single:] / reports.likelihood[num_single:]
         joint = odds[:, :, None] * reports.group_tables * reports.members[:, None]
-        return self._as_tables(perceived[:first], joint)
+        return self._as_tables(shade_counts[:num_single], joint)
 
     def _as_tables(self, single: Floats, joint: Floats) -> Floats:
         """The tables' counts, from the `single` reports' [reports, R], which are added to in place.

@@ -17,8 +17,8 @@ _WARMUP = 50
 
 def link_mode(gold_odds: Floats, link: Link, prior: LinkPrior) -> Link:
     """The M step from `link`, given the E step's `Counts.gold` [2, K, K]."""
-    routes = _routes(link) * gold_odds[:, None]
-    return mean_link(_concentrations(routes, prior))
+    route_counts = _routes(link) * gold_odds[:, None]
+    return mean_link(_concentrations(route_counts, prior))
 
 
 def mean_link(concentrations: LinkPrior) -> Link:
@@ -59,10 +59,12 @@ def link_draws(
     if from_slips:
         link = Link(np.array(0.5), np.array(0.5), np.full_like(link.slips, 1 / num_classes))
     for pair in quantiles:
-        chances = np.moveaxis(_routes(link)[..., gold], -1, 0) * readings[:, :, None]
-        route = categorical(chances.reshape(len(gold), 4 * num_classes), rng)
-        routes = np.bincount(route * num_classes + gold, weight, 4 * num_classes**2)
-        link = _drawn(_concentrations(routes.reshape(2, 2, num_classes, -1), prior), pair, rng)
+        route_odds = np.moveaxis(_routes(link)[..., gold], -1, 0) * readings[:, :, None]
+        route = categorical(route_odds.reshape(len(gold), 4 * num_classes), rng)
+        route_counts = np.bincount(route * num_classes + gold, weight, 4 * num_classes**2)
+        link = _drawn(
+            _concentrations(route_counts.reshape(2, 2, num_classes, -1), prior), pair, rng
+        )
         draws.append(link)
     return Link(*map(np.array, zip(*draws[_WARMUP:], strict=True)))
 
@@ -75,22 +77,29 @@ def categorical(chances: Floats, rng: np.random.Generator) -> Codes:
 
 
 def _routes(link: Link) -> Floats:
-    """p(route, truth | reading) [2, 2, K, K]: open or not, slipped or not, reading, truth."""
+    """p(route, truth | reading) as [2, 2, K, K].
+
+    The axes are: perceived afresh (0) or the main reading (1); by a slip (0) or directly (1); the
+    reading; and the true class.
+    """
     tables = np.stack([link.slip_rate * link.slips, (1 - link.slip_rate) * np.eye(len(link.slips))])
     return np.stack([link.open_share * tables, (1 - link.open_share) * tables])
 
 
-def _concentrations(routes: Floats, prior: LinkPrior) -> LinkPrior:
-    """The posterior's, given the counts [2, 2, K, K] of the gold labels' routes."""
+def _concentrations(route_counts: Floats, prior: LinkPrior) -> LinkPrior:
+    """The concentrations of the link's posterior: the `prior`'s plus the gold labels' counts.
+
+    `route_counts` [2, 2, K, K] has the axes of `_routes`.
+    """
     return LinkPrior(
-        prior.open_share + routes.sum(axis=(1, 2, 3)),
-        prior.slip_rate + routes.sum(axis=(0, 2, 3)),
-        prior.slips + routes[:, 0].sum(axis=0),
+        prior.open_share + route_counts.sum(axis=(1, 2, 3)),
+        prior.slip_rate + route_counts.sum(axis=(0, 2, 3)),
+        prior.slips + route_counts[:, 0].sum(axis=0),
     )
 
 
 def _drawn(concentrations: LinkPrior, quantiles: Floats, rng: np.random.Generator) -> Link:
-    """The two rates at their `quantiles` [2], and a draw of the table."""
+    """One value of the link: its two rates at their Betas' `quantiles` [2], and `slips` drawn."""
     for_and_against = np.column_stack([concentrations.open_share, concentrations.slip_rate])
     open_share, slip_rate = betaincinv(*for_and_against, quantiles).clip(1e-12, 1 - 1e-12)
     return Link(

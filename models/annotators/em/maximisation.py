@@ -24,23 +24,29 @@ def state_sites(
     ambiguous = states.level > 0
     lures = np.zeros_like(concentrations["lures"])
     np.add.at(lures, (states.main[ambiguous], states.lure[ambiguous]), counts.states[ambiguous])
-    seen = {
+    site_counts = {
         "ambiguity": np.bincount(states.level, counts.states),
         "lures": lures,
         "base_rates": np.bincount(states.main, counts.states),
     }
-    return {name: normalised(seen[name] + prior) for name, prior in concentrations.items()}
+    return {name: normalised(site_counts[name] + prior) for name, prior in concentrations.items()}
 
 
 def table_sites(counts: Floats, tables: Tables, sites: Sites) -> dict[str, Floats]:
-    """The tables' sites after one step each, from `sites`, on `counts` [A, C, R, K]."""
+    """The tables' sites after one Newton step for each effect in turn.
+
+    Args:
+        counts: [A, C, R, K] the E step's counts of annotator, context, perceived shade and answer.
+        tables: The form of the tables.
+        sites: The values to step from.
+    """
     log_tables = log_softmax(tables.logits(sites), axis=-1)
-    moved = {}
+    new_sites = {}
     for name, effect in tables.effects.items():
         values = sites[name].reshape(effect.spread_shape)
         values, log_tables = _improved(effect, values, log_tables, counts)
-        moved[name] = values.reshape(effect.shape)
-    return moved
+        new_sites[name] = values.reshape(effect.shape)
+    return new_sites
 
 
 def normalised(counts: Floats) -> Floats:
@@ -67,19 +73,25 @@ def _improved(
         log_likelihood = np.sum(counts * log_tables, within_part, keepdims=True)
         return np.asarray(log_likelihood + log_student(values).sum(within_part, keepdims=True))
 
-    before = log_posterior(values, log_tables)
+    baseline = log_posterior(values, log_tables)
     for _ in range(_MOST_HALVINGS):
-        moved = log_softmax(log_tables + step * effect.pattern, axis=-1)
-        worse = log_posterior(values + step, moved) < before - 1e-9 * np.abs(before)
+        proposed = log_softmax(log_tables + step * effect.pattern, axis=-1)
+        worse = log_posterior(values + step, proposed) < baseline - 1e-9 * np.abs(baseline)
         if not worse.any():
-            return values + step, moved
+            return values + step, proposed
         step = np.where(worse, step / 2, step)
     step = np.where(worse, 0.0, step)
     return values + step, log_softmax(log_tables + step * effect.pattern, axis=-1)
 
 
 def _newton_step(effect: Effect, values: Floats, tables: Floats, counts: Floats) -> Floats:
-    """The gradient over a diagonal curvature, with the prior's that of a Gaussian touching it."""
+    """The Newton step for one effect's `values`, with a diagonal curvature.
+
+    `tables` [A, C, R, K] are the current probabilities, and `counts` has the same shape. The
+    Student-t prior with nu degrees of freedom enters as the Gaussian that touches it at `values`,
+    whose precision is (nu + 1) / (nu + values²). The step is clipped, so that it moves no logit by
+    more than `_LONGEST_STEP`.
+    """
     pattern, row_counts = effect.pattern, counts.sum(axis=-1, keepdims=True)
     gradient = (counts - row_counts * tables) * pattern
     if values.shape[-1] == 1:  # one value moves a whole row

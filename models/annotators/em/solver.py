@@ -79,7 +79,12 @@ def first_readings(model: Annotators, ballots: Ballots) -> list[Floats | None]:
 
 
 def first_sites(expectation: Expectation, readings: Floats | None) -> dict[str, Floats]:
-    """Tables that suit any `readings` [N, K], and the other sites at their priors' means."""
+    """The values of all sites from which EM starts.
+
+    The tables take a few steps towards the counts that they would have if people perceived the
+    items as in `readings` [N, K]; with None they stay at their anchor. The other sites start at
+    their priors' means, except that any base rates also count the `readings`.
+    """
     model, tables = expectation.model, expectation.tables
     sites = {name: np.zeros(effect.shape) for name, effect in tables.effects.items()}
     concentrations = model.concentrations(expectation.ballots)
@@ -100,6 +105,7 @@ def _climb(
     max_rounds: int,
     after_round: Callable[[], None],
 ) -> Mode:
+    """Alternate E and M steps from `sites`; the other arguments are as for `find_mode`."""
     model, tables, states = expectation.model, expectation.tables, expectation.states
     concentrations, link_prior = model.concentrations(expectation.ballots), model.link_prior
     least_gain, previous = tol * expectation.weight[expectation.ballots.item].sum(), -np.inf

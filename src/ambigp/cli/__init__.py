@@ -1,4 +1,16 @@
-"""The command line. Each command imports what it needs, so that `--help` does not load JAX."""
+"""The command line. Each command imports what it needs, so that `--help` does not load JAX.
+
+A command checks its options, reads its files, calls an estimator and writes the results. This file
+registers the commands, and `main` runs one. Read `crowd` first, then what it uses:
+
+- `options` has the arguments that commands share, and `command` refuses a repeated option.
+- `inputs` reads features, texts, images and votes, and `model_files` reads and writes models.
+- `process` prints notes and tables, and turns bad input into a one-line error.
+- `label_studio` writes Label Studio's JSON, with the help of `pool_tasks` and `span_tasks`.
+
+The other commands are in `aggregate`, `plan`, `compare`, `tag`, `segment` (whose image files
+`segment_outputs` writes), `demo` and `experiment`.
+"""
 
 import atexit
 import gc

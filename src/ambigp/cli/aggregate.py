@@ -1,4 +1,4 @@
-"""`ambigp aggregate`."""
+"""`ambigp aggregate`, and the reading of votes without features, which `ambigp plan` shares."""
 
 import sys
 from collections.abc import Sequence
@@ -61,7 +61,13 @@ class VoteOptions(NamedTuple):
     def audit(
         self, files: VoteFiles, report: Path | None = None, method: str = "auto", seed: int = 0
     ) -> "Audit":
-        """The audit of the votes in `files`. The other arguments are those of `ag.aggregate`."""
+        """Audit the votes in `files` under these options.
+
+        Args:
+            files: What `read` gave.
+            report: An HTML page to write.
+            method, seed: The arguments `method` and `random_state` of `ag.aggregate`.
+        """
         import pandas as pd
 
         from ambigp.cli.inputs import on_scale
@@ -132,11 +138,11 @@ def aggregate(
     from ambigp.io.votes.roles import Roles
 
     roles = Roles(item_column, annotator_column, label_column)
-    reading = VoteOptions(roles, gold, group, multilabel, ordered, scale, latest, ignore, counts)
-    files = reading.read(votes)
+    settings = VoteOptions(roles, gold, group, multilabel, ordered, scale, latest, ignore, counts)
+    files = settings.read(votes)
     if annotators is not None and not files.votes.named:
         raise ValueError("--annotators needs to know who cast each vote; use --annotator-column")
-    audit = reading.audit(files, report, method, seed)
+    audit = settings.audit(files, report, method, seed)
 
     as_tasks = label_studio.is_wanted(output)
     if not as_tasks and (output or not report):

@@ -1,4 +1,4 @@
-"""`ambigp compare`."""
+"""`ambigp compare`, which fits the same data by several methods and scores them side by side."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -44,7 +44,7 @@ def compare(
     from ambigp.cli.inputs import Layout, encoder_for, read_training
 
     layout = Layout(item_column, annotator_column, label_column, ignore or ())
-    inputs, cast, _ = read_training(features, votes or (), layout, latest, counts=counts)
+    inputs, training_votes, _ = read_training(features, votes or (), layout, latest, counts=counts)
     import numpy as np
     import pandas as pd
 
@@ -57,7 +57,7 @@ def compare(
     from ambigp.inference.method import MOST_JOINT_WEIGHTS
 
     X, positions = inputs.X, np.arange(len(inputs.X), dtype=float)
-    data = CrowdData(positions, checked_votes(cast, X.index, positive), None)
+    data = CrowdData(positions, checked_votes(training_votes, X.index, positive), None)
     models = list(dict.fromkeys(model or ["gpc"]))
     if unknown := [name for name in models if name not in MODELS]:
         raise ValueError(f"--model must be {options.MODEL_NAMES}, not {unknown[0]!r}")
@@ -93,7 +93,7 @@ def compare(
         table = diagnostics.compare(fits, X_test, y=y_test)
         trusted = [diagnostics.diagnose(fit).trusted for fit in fits.values()]
     else:
-        files = " and ".join(each.name for each in (features, *(votes or ())))
+        files = " and ".join(path.name for path in (features, *(votes or ())))
         title = f"{', '.join(models)} on {files}"
         table = diagnostics.write_report(
             report, fits, X_test, y=y_test, title=title, notes=[summary]
@@ -107,9 +107,14 @@ def compare(
 
 
 def _split(
-    data: "CrowdData", share: float, most: int, seed: int
+    data: "CrowdData", held_out_share: float, max_training: int, seed: int
 ) -> tuple["CrowdData", "CrowdData"]:
-    """Training items, and held-out ones with a majority; each class is divided alike."""
+    """Split `data` at random into training and test items, dividing each class alike.
+
+    About `held_out_share` of the items with votes are held out, or more if that would leave over
+    `max_training` to train on. Held-out items with tied votes are dropped, as they have no majority
+    to be scored on.
+    """
     import numpy as np
 
     from ambigp.estimators.crowd.data import majority
@@ -117,13 +122,13 @@ def _split(
     counts = data.votes.counts()
     labels, rng = majority(counts), np.random.default_rng(seed)
     voted = np.flatnonzero(counts.any(axis=1))
-    kept = min(1 - share, most / len(voted))
+    training_share = min(1 - held_out_share, max_training / len(voted))
     train, test = [], []
     for label in np.unique(labels[voted]):
         rows = rng.permutation(voted[labels[voted] == label])
-        cut = max(1, round(kept * len(rows)))
-        train += list(rows[:cut])
-        test += list(rows[cut:]) if label >= 0 else []
+        num_training = max(1, round(training_share * len(rows)))
+        train += list(rows[:num_training])
+        test += list(rows[num_training:]) if label >= 0 else []
     if len(test) < 2:
         raise ValueError("too few items have a majority label to hold any out")
     return data.take(np.array(train)), data.take(np.array(test))

@@ -62,8 +62,8 @@ def fit(
 
     roles = item_column, annotator_column, label_column
     layout = Layout(*roles, ignore or (), text_column or (), image_column, images)
-    inputs, cast, trusted = read_training(features, votes or (), layout, latest, gold, counts)
-    y = cast if scale is None else on_scale(cast, scale)
+    inputs, all_votes, trusted = read_training(features, votes or (), layout, latest, gold, counts)
+    y = all_votes if scale is None else on_scale(all_votes, scale)
     from ambigp.estimators.crowd.classifier import CrowdClassifier
     from ambigp.estimators.multilabel.classifier import MultiLabelClassifier
     from ambigp.estimators.multilabel.reading import holds_tags
@@ -77,7 +77,7 @@ def fit(
     }
     classifier: AnyClassifier
     if multilabel is None and not asks_for_classes:
-        multilabel = holds_tags(cast, inputs.project)
+        multilabel = holds_tags(all_votes, inputs.project)
     if multilabel:
         classifier = MultiLabelClassifier(**settings)
     else:
@@ -95,7 +95,7 @@ def _describe(classifier: "AnyClassifier") -> None:
     from ambigp.estimators.crowd.selection import scored_on
     from ambigp.io.messages import plural
 
-    data, found = classifier.training_, classifier.fit_
+    data, gp_fit = classifier.training_, classifier.fit_
     gold = f" and {plural(int(data.trusted.sum()), 'gold label')}" if data.gold is not None else ""
     items = f"items with {classifier.n_features_in_:,} features"
     if classifier.encoder_ is not None and classifier.shown_ is not None:
@@ -107,7 +107,7 @@ def _describe(classifier: "AnyClassifier") -> None:
         scored = _SCORED[scored_on(data, classifier.target_)]
         print(f"Leave-one-out log-loss of {scored}, from the features alone:")
         print(classifier.scores_.reset_index().to_string(index=False, float_format="{:.4f}".format))
-    state = "converged" if found.converged else "DID NOT CONVERGE"
+    state = "converged" if gp_fit.converged else "DID NOT CONVERGE"
     classes = ", ".join(map(str, classifier.classes_[:_MOST_CLASSES]))
     if (num_others := len(classifier.classes_) - _MOST_CLASSES) > 0:
         classes += f" and {num_others:,} more"
@@ -116,7 +116,7 @@ def _describe(classifier: "AnyClassifier") -> None:
         predicts_truth = classifier.target_ or model == "annotators"
     else:
         model, noun, predicts_truth = "multilabel", "Tags", classifier.target_ == "clean"
-    show(f"Model {model}, fitted by {found.method.name} ({state}). {noun}: {classes}.")
+    show(f"Model {model}, fitted by {gp_fit.method.name} ({state}). {noun}: {classes}.")
     if predicts_truth and not classifier.target:
         note("It predicts the true class; `predict --target label` gives a panel's majority.")
 
@@ -186,10 +186,10 @@ def audit(
     options.require_csv_or_json(output)
     options.require_csv(annotators)
     as_tasks = label_studio.is_wanted(output)
-    taken: list[Path] = []
+    existing: list[Path] = []
     if output is not None and not as_tasks and (output.is_file() or not output.exists()):
-        annotators = annotators or _unless_taken(output, "annotators.csv", taken)
-        plot = plot or _unless_taken(output, "plot.png", taken)
+        annotators = annotators or _unless_taken(output, "annotators.csv", existing)
+        plot = plot or _unless_taken(output, "plot.png", existing)
     for path in (output, annotators, plot, report):
         options.require_output(path, model)
     options.require_distinct(output, annotators, plot, report)
@@ -197,23 +197,23 @@ def audit(
     from ambigp.io.tables.writing import write_csv
 
     classifier = model_files.read_classifier(model)
-    found = classifier.audit(report=report)
-    items = found.items.sort_values("wrong_rank")
+    label_audit = classifier.audit(report=report)
+    items = label_audit.items.sort_values("wrong_rank")
     if not as_tasks and (output or not report):
         write_csv(rounded(items), output)
     written = [report, None if as_tasks else output]
-    if annotators is not None and len(found.annotators):
-        write_csv(rounded(found.annotators), annotators)
+    if annotators is not None and len(label_audit.annotators):
+        write_csv(rounded(label_audit.annotators), annotators)
         written.append(annotators)
     if plot is not None:
         from ambigp.diagnostics.plots import plot_audit, png
 
         with atomic_write(plot) as stream:
-            stream.write(png(plot_audit(found.items, found.annotators)))
+            stream.write(png(plot_audit(label_audit.items, label_audit.annotators)))
         written.append(plot)
-    print(found.summary(), file=sys.stdout if output or report else sys.stderr)
-    if taken:
-        names = " and ".join(map(str, taken))
+    print(label_audit.summary(), file=sys.stdout if output or report else sys.stderr)
+    if existing:
+        names = " and ".join(map(str, existing))
         note(f"note: left {names} from before; to replace one, name it with --annotators or --plot")
     if any(written):
         note(f"Wrote {', '.join(str(path) for path in written if path)}.")
@@ -224,12 +224,15 @@ def audit(
         _write_tasks(output, classifier, tasks, items["consensus"], items["probability"], "audit")
 
 
-def _unless_taken(output: Path, ending: str, taken: list[Path]) -> Path | None:
-    """A file beside `output`; or None if there is one of that name, which then joins `taken`."""
+def _unless_taken(output: Path, ending: str, existing: list[Path]) -> Path | None:
+    """The path beside `output` that is named by its stem and `ending`, if nothing is there yet.
+
+    Otherwise the path is added to `existing`, and the result is None.
+    """
     path = output.with_name(f"{output.stem}-{ending}")
     if not os.path.lexists(path):
         return path
-    taken.append(path)
+    existing.append(path)
     return None
 
 
@@ -280,8 +283,8 @@ def _write_tasks(
     command: str,
 ) -> None:
     """Write the items of `labels` for Label Studio, with each label as a prediction."""
-    name = classifier.input_name_ or "text"
-    shown = name[0] if isinstance(name, tuple) else name
-    project = label_studio.project_or_usual(classifier.project_, shown)
+    input_name = classifier.input_name_ or "text"
+    shown_field = input_name[0] if isinstance(input_name, tuple) else input_name
+    project = label_studio.project_or_usual(classifier.project_, shown_field)
     multilabel = getattr(classifier, "multilabel", False)
     label_studio.write_labels(output, project, tasks or {}, labels, scores, command, multilabel)

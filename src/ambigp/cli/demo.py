@@ -1,4 +1,4 @@
-"""`ambigp demo`."""
+"""`ambigp demo`, a first example on the lung nodules that come with the package."""
 
 import shlex
 from pathlib import Path
@@ -69,4 +69,5 @@ def demo(
 
 
 def _short(path: Path) -> str:
+    """A `path` relative to the working directory if it lies inside, and else as it is."""
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

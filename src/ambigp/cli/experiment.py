@@ -1,4 +1,4 @@
-"""`ambigp experiment`."""
+"""`ambigp experiment`, which runs one of `ambigp.experiments` and prints its shorter tables."""
 
 import tomllib
 from pathlib import Path

@@ -48,7 +48,7 @@ class Layout(NamedTuple):
 
 
 class Inputs(NamedTuple):
-    """N items.
+    """The N items that a command has read, without their votes.
 
     Attributes:
         X: Features [N, D], texts or images' paths [N], or several texts [N, M], by id.
@@ -84,43 +84,55 @@ def read_training(
     gold: Path | None = None,
     counts: bool | None = None,
 ) -> tuple[Inputs, Votes, pd.Series | pd.DataFrame | None]:
-    """The inputs, the votes, and the gold labels of any exports and of the file `gold`.
+    """Read the items, their votes and any gold labels.
 
-    The file at `path` gives votes too if it is an export, or if there is no other.
+    Args:
+        path: The items: a table, an annotation tool's export, or a folder of images. It gives votes
+            too if it is an export, or if there is no file of `votes`.
+        votes: A file for each round of annotation, the earliest first.
+        layout: Which columns hold what.
+        latest: Whether an annotator's later vote on an item replaces their earlier one.
+        gold: A file of trusted labels.
+        counts: Whether the files count the votes for each class; None if the user did not say.
+
+    Returns:
+        The items; the votes on them; and the gold labels of any exports and of `gold`, or None.
     """
     if layout.texts and layout.image:
         raise ValueError("give either --text-column or --image-column")
     roles, is_raw = Roles(*layout[:3]), bool(layout.named or layout.images)
-    first = None if path.is_dir() else read_source(path, raw=is_raw)
-    others = distinct_paths(votes) if votes else []
-    if isinstance(first, Export):
-        others = [each for each in others if Path(each).resolve() != path.resolve()]
-    if first is None and not others:
+    source = None if path.is_dir() else read_source(path, raw=is_raw)
+    vote_paths = distinct_paths(votes) if votes else []
+    if isinstance(source, Export):
+        vote_paths = [file for file in vote_paths if Path(file).resolve() != path.resolve()]
+    if source is None and not vote_paths:
         raise ValueError(f"{path} is a folder; give a file of votes after a folder of images")
-    rounds: list[Source] = [read_source(each) for each in others]
-    require_columns([first, *rounds] if first else rounds, layout.ignore)
+    rounds: list[Source] = [read_source(file) for file in vote_paths]
+    require_columns([source, *rounds] if source else rounds, layout.ignore)
     # `--ignore label` may be meant for the features, and must not take the votes' own column.
-    ignore = [n for n in layout.ignore if not (isinstance(first, Table) and first.matching(n))]
-    if first is not None:
-        first, layout = _apart_from_ids(first, layout)
-    if first is None:
+    ignore = [n for n in layout.ignore if not (isinstance(source, Table) and source.matching(n))]
+    if source is not None:
+        source, layout = _apart_from_ids(source, layout)
+    if source is None:
         inputs = _in_folder(path)
-    elif isinstance(first, Export):
-        rounds.insert(0, first)
+    elif isinstance(source, Export):
+        rounds.insert(0, source)
         inputs = _raw(raw.fields_of(rounds, layout.item).without(ignore), path, layout)
     elif rounds:
-        inputs = _in_table(first.without(layout.ignore), path, layout, is_raw)
+        inputs = _in_table(source.without(layout.ignore), path, layout, is_raw)
     else:
-        inputs, own = _inputs_and_votes(first.without(layout.ignore), path, layout, is_raw)
-        rounds.append(own)
-    if first:
+        inputs, vote_table = _inputs_and_votes(source.without(layout.ignore), path, layout, is_raw)
+        rounds.append(vote_table)
+    if source:
         ignore += [name for name in inputs.columns if name_key(name) != name_key(layout.item)]
-    cast = votes_in(rounds, inputs.X.index, roles, ignore=ignore, latest=latest, counts=counts)
-    trusted = gold_in(rounds, cast, roles)
+    all_votes = votes_in(rounds, inputs.X.index, roles, ignore=ignore, latest=latest, counts=counts)
+    trusted = gold_in(rounds, all_votes, roles)
     if gold is not None:
-        trusted = read_review(gold, inputs.X.index, roles, trusted, classes=cast.classes.tolist())
+        trusted = read_review(
+            gold, inputs.X.index, roles, trusted, classes=all_votes.classes.tolist()
+        )
     tasks, project = exported_tasks(rounds, layout.item), project_of(rounds, layout.label)
-    return inputs._replace(tasks=tasks, project=project), cast, trusted
+    return inputs._replace(tasks=tasks, project=project), all_votes, trusted
 
 
 def on_scale(votes: Votes, scale: str) -> pd.DataFrame:
@@ -155,7 +167,14 @@ def encoder_for(inputs: Inputs, name: str | None) -> "Encoder | None":
 def read_new(
     classifier: "AnyClassifier", path: Path, layout: Layout, *, as_tasks: bool = False
 ) -> Inputs:
-    """New items, in the form that the classifier was trained on; and `as_tasks` too, if wanted."""
+    """Read new items, in the form that a classifier was trained on.
+
+    Args:
+        classifier: The fitted model, which says whether to expect features, texts or images.
+        path: A table, an annotation tool's export, or a folder of images.
+        layout: Which columns hold what.
+        as_tasks: Whether the items are wanted as Label Studio's tasks too, in `Inputs.tasks`.
+    """
     from ambigp.estimators.crowd.shown import kind_of
 
     kind = "features" if classifier.encoder_ is None else kind_of(classifier.encoder_)
@@ -164,10 +183,10 @@ def read_new(
     if (layout.texts and kind == "image") or (layout.image and kind == "text"):
         raise ValueError(f"this model was trained on {kind}s; use --{kind}-column")
     name = classifier.input_name_ or kind
-    trained = list(name) if isinstance(name, tuple) else [name]
+    trained_names = list(name) if isinstance(name, tuple) else [name]
     if path.is_dir() and kind == "image":
         inputs = _in_folder(path)
-        return inputs._replace(tasks=pool_tasks.of_folder(inputs.X, trained[0]))
+        return inputs._replace(tasks=pool_tasks.of_folder(inputs.X, trained_names[0]))
 
     stored = read_stored(path, None if kind == "features" else MOST_BYTES)
     source = as_export(stored) or tidy(stored)
@@ -175,25 +194,25 @@ def read_new(
         inputs = Inputs(_trained_features(classifier, source, layout))
         table = source if isinstance(source, Table) else source.table
     else:
-        source, layout = _apart_from_ids(source, _in_trained_order(layout, trained))
+        source, layout = _apart_from_ids(source, _in_trained_order(layout, trained_names))
         table = raw.fields_of([source], layout.item).without(layout.ignore)
-        columns = _raw_columns(table, layout, trained[0], kind)
-        named = (
+        columns = _raw_columns(table, layout, trained_names[0], kind)
+        named_layout = (
             layout._replace(texts=columns) if kind == "text" else layout._replace(image=columns[0])
         )
-        inputs = _raw(table, path, named)
-    fields = dict(zip(inputs.columns, trained, strict=False))
+        inputs = _raw(table, path, named_layout)
+    fields = dict(zip(inputs.columns, trained_names, strict=False))
     if as_tasks and isinstance(source, Export):
         inputs = inputs._replace(tasks=exported_tasks([source], layout.item))
     elif as_tasks:
-        in_rows = inputs.X.index if kind == "features" else table.frame["item"]
-        ids = pd.Series(in_rows.to_numpy(), table.frame.index)
+        row_ids = inputs.X.index if kind == "features" else table.frame["item"]
+        ids = pd.Series(row_ids.to_numpy(), table.frame.index)
         features = inputs.X if kind == "features" else None
         tasks = pool_tasks.of_table(
             stored.without(layout.ignore), ids, classifier, layout.item, fields, features
         )
         if kind == "image":
-            pool_tasks.give_addresses(tasks, inputs.X, trained[0])
+            pool_tasks.give_addresses(tasks, inputs.X, trained_names[0])
         elif kind == "text":
             pool_tasks.give_texts(tasks, pd.DataFrame(inputs.X).rename(columns=fields))
         inputs = inputs._replace(tasks=tasks)
@@ -213,11 +232,14 @@ def _in_trained_order(layout: Layout, trained: Sequence[str]) -> Layout:
 
 
 def _apart_from_ids(source: Source, layout: Layout) -> tuple[Source, Layout]:
-    """Rename inputs whose own name, such as "item", is taken for ids: one to "text" or "image"."""
-    taken = set(map(name_key, USUAL_NAMES["item"] if isinstance(source, Table) else ["item"]))
+    """Rename any column of texts or images whose name, such as "item", would be taken for ids.
+
+    A lone column becomes "text" or "image", and one of several gets " text" after its name.
+    """
+    id_keys = set(map(name_key, USUAL_NAMES["item"] if isinstance(source, Table) else ["item"]))
     kind, names = "text" if layout.texts else "image", layout.named
     for position, name in enumerate(names):
-        if name_key(raw.without_prefix(name)) not in taken:
+        if name_key(raw.without_prefix(name)) not in id_keys:
             continue
         names[position] = new = kind if len(names) == 1 else f"{name} text"
         if isinstance(source, Table):
@@ -225,14 +247,15 @@ def _apart_from_ids(source: Source, layout: Layout) -> tuple[Source, Layout]:
             source = replace(source, frame=source.without([new]).frame.assign(**{new: cells}))
         else:
             column = column_of(source, name, source.inputs)
-            others = {key: its for key, its in source.inputs.items() if its != column}
-            source = replace(source, inputs={**others, new: column})
+            other_inputs = {key: its for key, its in source.inputs.items() if its != column}
+            source = replace(source, inputs={**other_inputs, new: column})
     if layout.image:
         return source, layout._replace(image=names[0])
     return source, layout._replace(texts=names)
 
 
 def _trained_features(classifier: "AnyClassifier", table: Source, layout: Layout) -> pd.DataFrame:
+    """The features [N, D] in a `table`, in the columns that the `classifier` was trained on."""
     if isinstance(table, Export):
         raise table.table.error(f"is {table.tool}'s export, but this model was trained on features")
     names = getattr(classifier, "feature_names_in_", None)
@@ -243,6 +266,7 @@ def _trained_features(classifier: "AnyClassifier", table: Source, layout: Layout
 
 
 def _in_folder(folder: Path) -> Inputs:
+    """The paths of the images in a `folder`, as inputs."""
     return Inputs(raw.images_in(folder).map(lambda name: str(folder / name)), "image")
 
 
@@ -254,11 +278,14 @@ def _in_table(table: Table, path: Path, layout: Layout, is_raw: bool) -> Inputs:
 
 
 def _only_raw(table: Table, layout: Layout) -> bool:
+    """Whether a `table` holds nothing but ids and one column of texts or images."""
     named = table.matching("text", "image")
-    rest = table.without([*named, *usual_columns(table, "item"), *filter(None, [layout.item])])
+    leftover = table.without([*named, *usual_columns(table, "item"), *filter(None, [layout.item])])
     is_text = len(named) == 1 and share_of_numbers(as_text(table.frame[named[0]])) < 0.5
     return (
-        is_text and list(rest.frame) == index_columns(rest) and named != table.matching(layout.item)
+        is_text
+        and list(leftover.frame) == index_columns(leftover)
+        and named != table.matching(layout.item)
     )
 
 
@@ -267,26 +294,28 @@ def _inputs_and_votes(
 ) -> tuple[Inputs, Table]:
     """Part one ordinary table into its inputs and its votes."""
     named = {"annotator": layout.annotator, "label": layout.label}
-    rest = table.without(layout.named)  # texts may be called "answer"
-    found = {
-        role: [table.column(name)] if name else usual_columns(rest, role)
+    without_inputs = table.without(layout.named)  # texts may be called "answer"
+    columns_by_role = {
+        role: [table.column(name)] if name else usual_columns(without_inputs, role)
         for role, name in named.items()
     }
-    voting = [*found["annotator"], *found["label"]]
-    is_wide = not found["label"] and table.matching("text", "image")
+    voting = [*columns_by_role["annotator"], *columns_by_role["label"]]
+    is_wide = not columns_by_role["label"] and table.matching("text", "image")
     if is_raw or _only_raw(table.without(voting), layout) or is_wide:
         columns = _raw_columns(table, layout, "text", "image")
-        table = raw.with_ids(table, layout.item, columns if found["annotator"] else ())
-        own = table.without(filter(None, [layout.item])).frame.drop(columns="item", errors="ignore")
-        own[layout.item or "item"] = table.frame["item"]
-        return _raw(table.without(voting), path, layout), replace(table, frame=own)
-    if not found["label"]:
+        table = raw.with_ids(table, layout.item, columns if columns_by_role["annotator"] else ())
+        votes = table.without(filter(None, [layout.item])).frame.drop(
+            columns="item", errors="ignore"
+        )
+        votes[layout.item or "item"] = table.frame["item"]
+        return _raw(table.without(voting), path, layout), replace(table, frame=votes)
+    if not columns_by_role["label"]:
         raise table.error(
             "has no label column; name it with --label-column, or give a file of votes"
         )
     features = table.without(voting)
     if (item := item_column_of(table, layout.item, usual_columns(table, "item"))) is None:
-        if found["annotator"]:
+        if columns_by_role["annotator"]:
             raise missing_column(table, "item", "there is an annotator column but")
         X = features_in(features, None)
         return Inputs(X), replace(table, frame=table.frame[voting].assign(item=X.index))
@@ -304,9 +333,9 @@ def _raw_columns(table: Table, layout: Layout, *likely: str) -> list[str]:
 
 def _raw(table: Table, path: Path, layout: Layout) -> Inputs:
     """Texts or images, from a table whose ids are in the column "item"."""
-    column, *others = _raw_columns(table, layout, "text", "image")
-    if others:
-        return Inputs(raw.several_texts(table, [column, *others]), "text")
+    column, *further_columns = _raw_columns(table, layout, "text", "image")
+    if further_columns:
+        return Inputs(raw.several_texts(table, [column, *further_columns]), "text")
     cells = raw.raw_inputs(table, column)
     is_image = not layout.texts and bool(layout.image or layout.images or raw.are_images(cells))
     if not (layout.texts or is_image) and cells.str.fullmatch(r"(\w+://|/data/)\S+").mean() > 0.5:

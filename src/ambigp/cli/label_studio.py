@@ -20,7 +20,11 @@ def is_wanted(output: Path | None) -> bool:
 
 
 def project_or_usual(project: "Project | None", shown: str, *, spans: bool = False) -> "Project":
-    """The `project`, or one with the control "label" about the object `shown`, as in "text"."""
+    """The `project` that predictions are written for, or an assumed one if it is None.
+
+    The assumed project has a control "label" about the object `shown`, such as "text". That control
+    marks `spans`, or else offers choices. A note tells the user what was assumed.
+    """
     from ambigp.io.exports.project import Project
 
     project = project or Project("label", shown, "labels" if spans else "choices", None, {})
@@ -78,15 +82,22 @@ def write(
     predictions: Mapping[str, "Prediction"],
     command: str,
 ) -> None:
-    """Write the `tasks` by item, and say which way they go into Label Studio."""
+    """Write a file of tasks, and tell the user how to get it into Label Studio.
+
+    Args:
+        output: The file to write.
+        tasks: The tasks, by item.
+        predictions: By item, the predictions for any of them.
+        command: The one that made them, such as "suggest".
+    """
     from ambigp.io.exports.tasks import write_tasks
     from ambigp.io.messages import plural
 
     write_tasks(output, tasks, predictions, f"ambigp {command}")
-    known = sum("id" in task for task in tasks.values())
-    if known and predictions:
-        if known < len(tasks):
-            note(f"note: only {known:,} of the tasks have an id of Label Studio's")
+    num_with_id = sum("id" in task for task in tasks.values())
+    if num_with_id and predictions:
+        if num_with_id < len(tasks):
+            note(f"note: only {num_with_id:,} of the tasks have an id of Label Studio's")
         note(
             f"Wrote {plural(len(tasks), 'task')} to {output}. The button Import would add them as "
             "new tasks. To put the predictions on the project's own, run:"

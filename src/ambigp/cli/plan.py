@@ -1,4 +1,4 @@
-"""`ambigp plan`."""
+"""`ambigp plan`, which chooses the next round of votes from files of votes or from a model."""
 
 import sys
 from pathlib import Path
@@ -56,10 +56,10 @@ def plan(
     from ambigp.storage import archive
 
     roles = Roles(item_column, annotator_column, label_column)
-    reading = VoteOptions(roles, gold, group, multilabel, ordered, scale, latest, ignore, counts)
+    settings = VoteOptions(roles, gold, group, multilabel, ordered, scale, latest, ignore, counts)
     if not any(archive.label(path).token for path in files):
-        audit = reading.audit(reading.read(files))
-    elif len(files) == 1 and reading == VoteOptions(Roles()):
+        audit = settings.audit(settings.read(files))
+    elif len(files) == 1 and settings == VoteOptions(Roles()):
         audit = model_files.read_classifier(files[0]).audit()
     else:
         raise ValueError(

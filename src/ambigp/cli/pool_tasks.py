@@ -46,9 +46,9 @@ def of_table(
     id_columns = stored.matching(*USUAL_NAMES["item"], *filter(None, [item_column]))
     voting = [*USUAL_NAMES["annotator"], *USUAL_NAMES["label"], project and project.from_name]
     renamed = {stored.matching(old)[0]: new for old, new in fields.items() if stored.matching(old)}
-    aside = {*id_columns, *index_columns(stored), "", *stored.matching(*filter(None, voting))}
-    aside = (aside - set(holds_text)) | set(renamed.values())
-    columns = [column for column in stored.frame if column in renamed or column not in aside]
+    left_out = {*id_columns, *index_columns(stored), "", *stored.matching(*filter(None, voting))}
+    left_out = (left_out - set(holds_text)) | set(renamed.values())
+    columns = [column for column in stored.frame if column in renamed or column not in left_out]
     ids = ids.drop_duplicates()
     rows = stored.frame.loc[ids.index, columns].rename(columns=renamed).to_dict("records")
     tasks = {

@@ -20,19 +20,19 @@ _LABELS = ["label", "majority", "consensus", "gold"]  # columns whose numbers ar
 
 
 def note(message: object) -> None:
-    """One line on standard error."""
+    """Print a `message` on standard error, as one line of printable text."""
     print(printable(" ".join(str(message).split())), file=sys.stderr, flush=True)
 
 
 def show(result: object) -> None:
-    """A result on standard output. The users' ids and labels in it cannot command a terminal."""
+    """Print a `result` on standard output, so that users' text cannot command a terminal."""
     print(printable(result))
 
 
 def show_table(
     table: "pd.DataFrame", most: int | None = None, rest: str = "", decimals: int = 3
 ) -> None:
-    """A table and its index on standard output.
+    """Print a table and its index on standard output.
 
     Args:
         table: What to show.

@@ -147,10 +147,10 @@ def score(
     if overlays is None:
         scores = segmenter.evaluate(images, labels, unlabelled=unlabelled)
     else:
-        read = _labelled(segmenter, images, labels, unlabelled)
+        labelled = _labelled(segmenter, images, labels, unlabelled)
         outputs.make_folder(overlays, images, labels)
-        predictions = segmenter.iter_proba(read.paths)
-        pairs = outputs.with_errors_drawn(overlays, read, predictions, outlines=outlines)
+        predictions = segmenter.iter_proba(labelled.paths)
+        pairs = outputs.with_errors_drawn(overlays, labelled, predictions, outlines=outlines)
         scores = Scores.of(pairs, segmenter.classes_)
     table = _show_scores(scores, segmenter)
     if output is not None:
@@ -175,20 +175,22 @@ def consensus(
     segmenter = _loaded(model, spacing)
     if not segmenter.panel_:
         raise ValueError(f"{model} knows no annotators; fit it to a folder of masks for each")
-    coding, read = segmenter.mask_coding, _labelled(segmenter, images, labels, unlabelled)
-    if not isinstance(read.labels[0], dict):
+    coding, labelled = segmenter.mask_coding, _labelled(segmenter, images, labels, unlabelled)
+    if not isinstance(labelled.labels[0], dict):
         raise ValueError(f"{labels} must hold a folder of masks for each annotator")
     outputs.make_folder(output, images, labels)
     with connected(scheduler) as client:
-        found = segmenter.consensus(images, labels, unlabelled=unlabelled, client=client)
-    for path, image, masks, own in zip(read.paths, read.images, read.labels, found, strict=True):
+        posteriors = segmenter.consensus(images, labels, unlabelled=unlabelled, client=client)
+    for path, image, masks, posterior in zip(
+        labelled.paths, labelled.images, labelled.labels, posteriors, strict=True
+    ):
         assert isinstance(masks, dict)
-        outputs.write_maps(output / path.stem, "consensus", image, own, coding, coding.names)
+        outputs.write_maps(output / path.stem, "consensus", image, posterior, coding, coding.names)
         differing = disagreement(list(masks.values()), len(coding.values))
         outputs.write_shares(f"{output / path.stem}_disagreement.tif", differing)
     write_csv(segmenter.annotators_, output / "annotators.csv")
     _show_annotators(segmenter, str(output / "annotators.csv"))
-    note(f"Wrote annotators.csv, and the consensus of {len(found):,} images, to {output}.")
+    note(f"Wrote annotators.csv, and the consensus of {len(posteriors):,} images, to {output}.")
 
 
 @app.command()
@@ -211,6 +213,7 @@ def demo(output: options.Folder = Path("ambigp-segment-demo"), seed: options.See
 
 
 def _loaded(model: Path, spacing: float | None) -> "Segmenter":
+    """The segmenter in the file `model`, with its spacing replaced by any `spacing` given."""
     from ambigp.estimators.segment.segmenter import Segmenter
     from ambigp.storage import load
 
@@ -228,6 +231,7 @@ def _loaded(model: Path, spacing: float | None) -> "Segmenter":
 def _labelled(
     segmenter: "Segmenter", images: Path, labels: Path, unlabelled: str | None
 ) -> "LabelledImages":
+    """Read images and their masks, coded as the `segmenter`'s training masks were."""
     from ambigp.io.images.files import read_labelled_like
 
     unknown = [value for value in (segmenter.unlabelled_, unlabelled) if value is not None]
@@ -266,10 +270,10 @@ def _show_held_out(segmenter: "Segmenter") -> None:
         )
 
 
-def _show_annotators(segmenter: "Segmenter", rest: str) -> None:
-    """Print the least accurate annotators, and say where the `rest` are."""
+def _show_annotators(segmenter: "Segmenter", file: str) -> None:
+    """Print the ten least accurate annotators, and name the `file` that has the others."""
     show_table(
-        segmenter.annotators_.sort_values("accuracy"), most=10, rest=f"annotators are in {rest}"
+        segmenter.annotators_.sort_values("accuracy"), most=10, rest=f"annotators are in {file}"
     )
 
 
@@ -282,6 +286,11 @@ def _write_predictions(
     target: Literal["clean", "share"] = "clean",
     outlines: bool = False,
 ) -> None:
+    """Predict each of the `images`, and write its files of `write_maps` to the folder `output`.
+
+    `client` is a Dask client or None, and any `names` replace the classes' own in the overlays and
+    the note.
+    """
     from ambigp.cli import segment_outputs as outputs
     from ambigp.io.images.files import find_images, read_new
     from ambigp.io.messages import plural
@@ -289,8 +298,8 @@ def _write_predictions(
     paths, coding = find_images(images), segmenter.mask_coding
     names = names or coding.names
     outputs.make_folder(output, images)
-    each = segmenter.iter_proba(paths, target=target, client=client)
-    for path, probabilities in zip(paths, each, strict=True):
+    predictions = segmenter.iter_proba(paths, target=target, client=client)
+    for path, probabilities in zip(paths, predictions, strict=True):
         image, missing, _ = read_new(
             path, segmenter.n_channels_, volume=segmenter.features_.volumes
         )
@@ -304,6 +313,7 @@ def _write_predictions(
 
 
 def _summary(segmenter: "Segmenter") -> str:
+    """A line on a fitted segmenter: its learners, its classes and the strength of any edges."""
     from ambigp.io.messages import plural
 
     state = "converged" if segmenter.converged_ else "NOT ALL CONVERGED"

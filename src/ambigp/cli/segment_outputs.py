@@ -34,20 +34,30 @@ def write_maps(
     outlines: bool = False,
     missing: NDArray[np.bool_] | None = None,
 ) -> None:
-    """The mask, whose name ends in `kind`; the probabilities; the uncertainty; and a picture.
+    """Write four files for one image: its mask, probabilities, uncertainty and an overlay.
 
-    Where the image's data are `missing`, the mask gets a value that is no class's.
+    The overlay of a volume shows its middle slice.
+
+    Args:
+        stem: The files' common path, up to the underscore.
+        kind: The last word of the mask's name, such as "predicted".
+        image: What the overlay is drawn on.
+        probabilities: [H, W, K], or [Z, H, W, K] for a volume.
+        coding: The value and the colour of each class in a mask.
+        names: The classes' names, for the overlay.
+        outlines: Whether the overlay outlines regions instead of tinting them.
+        missing: Where the image holds no data. There the mask gets a value that is no class's.
     """
-    doubt, is_volume = uncertainty(probabilities), probabilities.ndim == 4
+    uncertainty_map, is_volume = uncertainty(probabilities), probabilities.ndim == 4
     suffix = "tif" if is_volume else "png"
-    path, labels, written = f"{stem}_{kind}.{suffix}", probabilities.argmax(axis=-1), coding
+    path, labels, mask_coding = f"{stem}_{kind}.{suffix}", probabilities.argmax(axis=-1), coding
     if missing is not None and missing.any():
-        labels[missing], written = len(coding.values), coding.with_spare()
-        note(f"{path} has {written.names[-1]} where its image holds no data.")
-    write_mask(path, labels, written)
+        labels[missing], mask_coding = len(coding.values), coding.with_spare()
+        note(f"{path} has {mask_coding.names[-1]} where its image holds no data.")
+    write_mask(path, labels, mask_coding)
     with atomic_write(f"{stem}_probabilities.npy") as stream:
         np.save(stream, probabilities)
-    write_shares(f"{stem}_uncertainty.tif", doubt)
+    write_shares(f"{stem}_uncertainty.tif", uncertainty_map)
     shown: Any = len(image) // 2 if is_volume else slice(None)
     picture = overlay(image[shown], probabilities[shown], names, coding.colours, outlines=outlines)
     write_png(f"{stem}_overlay.png", picture)
@@ -60,21 +70,29 @@ def with_errors_drawn(
     *,
     outlines: bool,
 ) -> Iterator[tuple[NDArray[np.float32], NDArray[np.int32]]]:
-    """Each of the `predictions` with each of its image's masks, after drawing the pair's errors.
+    """Yield each prediction with each mask of its image, after drawing where the two differ.
 
     Of a volume, the slice with the most errors is drawn.
+
+    Args:
+        folder: Where the pictures go.
+        read: The images and their masks, of which an image may have one for each annotator.
+        predictions: The probabilities [..., K] for each image, in the same order.
+        outlines: Whether to outline regions instead of tinting them.
     """
-    for path, image, labels, p in zip(
+    for path, image, labels, probabilities in zip(
         read.paths, read.images, read.labels, predictions, strict=True
     ):
         for annotator, mask in labels.items() if isinstance(labels, dict) else [("", labels)]:
-            is_wrong = (mask >= 0) & (mask != p.argmax(axis=-1))
+            is_wrong = (mask >= 0) & (mask != probabilities.argmax(axis=-1))
             shown: Any = is_wrong.sum(axis=(1, 2)).argmax() if mask.ndim == 3 else slice(None)
             style = read.coding.names, read.coding.colours
-            picture = overlay(image[shown], p[shown], *style, outlines=outlines, mask=mask[shown])
+            picture = overlay(
+                image[shown], probabilities[shown], *style, outlines=outlines, mask=mask[shown]
+            )
             name = "_".join(filter(None, [path.stem, annotator, "errors.png"]))
             write_png(folder / name, picture)
-            yield p, mask
+            yield probabilities, mask
 
 
 def write_shares(path: str, values: NDArray[np.float32]) -> None:

@@ -42,17 +42,17 @@ def write_spans(
     tasks, predictions, start = {}, {}, 0
     for row, (item, tokens) in enumerate(zip(map(str, corpus.ids), corpus.tokens, strict=True)):
         words, part = [token[0] for token in tokens], slice(start, start + len(tokens))
-        typed = corpus.texts[row] if corpus.texts else " ".join(words)
+        sentence = corpus.texts[row] if corpus.texts else " ".join(words)
         item = f"{item} ({row + 1})" if item in tasks else item  # documents may share numbers
-        tasks[item] = exported.get(item, {"data": {fields[0]: typed}})
+        tasks[item] = exported.get(item, {"data": {fields[0]: sentence}})
         text = _text_of(tasks[item], words, fields)
-        bounds, sureness, start = _bounds(words, text), probabilities[part], part.stop
+        bounds, p_tags, start = _bounds(words, text), probabilities[part], part.stop
         results = [
             project.span(text, bounds[first][0], bounds[end - 1][1], kind)
-            | {"score": round(float(sureness[first:end].min()), 4)}
+            | {"score": round(float(p_tags[first:end].min()), 4)}
             for first, end, kind in spans_in(tags[part].tolist(), are_spans)
         ]
-        predictions[item] = Prediction(results, float(sureness.min(initial=1)))
+        predictions[item] = Prediction(results, float(p_tags.min(initial=1)))
     label_studio.write(output, tasks, predictions, command)
 
 

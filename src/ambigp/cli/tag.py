@@ -113,11 +113,11 @@ def predict(
     import numpy as np
 
     tagger, corpus = _opened(model, file, words, None, attributes, plain)
-    found = tagger.predict_proba(corpus.tokens)
-    every, best = np.concatenate(found), np.concatenate(tagger.decode(found))
-    columns = {"tag": best, "probability": every[best[:, None] == tagger.classes_]}
+    by_sentence = tagger.predict_proba(corpus.tokens)
+    by_token, best = np.concatenate(by_sentence), np.concatenate(tagger.decode(by_sentence))
+    columns = {"tag": best, "probability": by_token[best[:, None] == tagger.classes_]}
     if _is_csv(output):
-        columns |= {f"p({tag})": each for tag, each in zip(tagger.classes_, every.T, strict=True)}
+        columns |= {f"p({tag})": p for tag, p in zip(tagger.classes_, by_token.T, strict=True)}
     _write(tagger, corpus, columns, output, "tag predict")
 
 
@@ -139,10 +139,12 @@ def score(
             "--tags, or export one annotation of each text"
         )
     pairs = zip(corpus.tags, corpus.tokens, strict=True)
-    truth = [next((own[k] for k in names if k in own), [None] * len(x)) for own, x in pairs]
-    found = tagger.predict_proba(corpus.tokens)
-    truth, best = true_tags(truth, found), tagger.decode(found)
-    scores = token_scores(truth, best, found, tagger.classes_)
+    truth = [
+        next((tagged[k] for k in names if k in tagged), [None] * len(x)) for tagged, x in pairs
+    ]
+    probabilities = tagger.predict_proba(corpus.tokens)
+    truth, best = true_tags(truth, probabilities), tagger.decode(probabilities)
+    scores = token_scores(truth, best, probabilities, tagger.classes_)
     show("{tokens:,} tokens: accuracy {accuracy:.4f}, log-loss {log_loss:.4f}".format(**scores))
     show_table(tag_scores(truth, best), decimals=4)
     if marks_spans(tagger.classes_):
@@ -185,18 +187,18 @@ def audit(
                 f"{gold}: sentence {corpus.ids[position]} has the tag {new_tags[0]}, which {model} "
                 f"never saw; run `ambigp tag fit` with --gold {gold} first, and audit that model"
             )
-    found = tagger.audit(corpus.tokens, targets)
+    tag_audit = tagger.audit(corpus.tokens, targets)
     if output:
-        columns = dict(found.tokens.rename(columns={"consensus": "tag"}))
+        columns = dict(tag_audit.tokens.rename(columns={"consensus": "tag"}))
         _write(tagger, corpus, columns, output, "tag audit")
     if report:
         classes = tagger.classes_.tolist()
-        write_page(report, found, corpus.ids, _words(corpus), targets, classes, reviewed)
+        write_page(report, tag_audit, corpus.ids, _words(corpus), targets, classes, reviewed)
         note(f"Wrote {report}.")
     if annotators:
-        write_csv(found.annotators.round(4), annotators)
-    rest = f"are in {annotators}" if annotators else "can be written with --annotators FILE"
-    show_table(found.annotators, _MOST_ANNOTATORS, f"annotators, who do better, {rest}")
+        write_csv(tag_audit.annotators.round(4), annotators)
+    where = f"are in {annotators}" if annotators else "can be written with --annotators FILE"
+    show_table(tag_audit.annotators, _MOST_ANNOTATORS, f"annotators, who do better, {where}")
 
 
 def _held_out_summary(tagger: "Tagger") -> str:
@@ -217,9 +219,15 @@ def _held_out_summary(tagger: "Tagger") -> str:
 def _with_gold(
     corpus: "Corpus", gold: Path | None, earlier: str | None = None, *, crowd: bool
 ) -> tuple[list[Any], dict[int, "Reviewed"]]:
-    """A tagger's `y`, in which reviewed sentences are trusted; and those, by position.
+    """The `y` to give a tagger, and the reviewed sentences by position.
 
-    They are those of the file `gold`, and those that a tagger remembers from an `earlier` one.
+    In `y`, a reviewed sentence has its trusted tags in place of the annotators'.
+
+    Args:
+        corpus: The tagged sentences.
+        gold: A file of reviewed sentences, or None.
+        earlier: The reviews that a tagger remembers, which those in `gold` overrule.
+        crowd: As for `Corpus.targets`.
     """
     from ambigp.estimators.tag.review import read_reviewed, recalled
 
@@ -233,6 +241,7 @@ def _with_gold(
 
 
 def _words(corpus: "Corpus") -> list[list[str]]:
+    """The words of each sentence, without their attributes."""
     return [[token[0] for token in sentence] for sentence in corpus.tokens]
 
 
@@ -244,6 +253,10 @@ def _opened(
     attributes: list[str] | None,
     plain: bool | None = None,
 ) -> tuple["Tagger", "Corpus"]:
+    """Load the tagger in `model` and the corpus in `file`, and check that they suit each other.
+
+    The other arguments are those of `read_corpus`.
+    """
     from ambigp.estimators.tag.tagger import Tagger
     from ambigp.io.messages import plural
     from ambigp.io.sequences.files import read_corpus
@@ -254,7 +267,7 @@ def _opened(
     if not (isinstance(tagger, Tagger) and tagger.features_.form == "words"):
         raise ValueError(f"{model} does not hold a tagger of words, as `ambigp tag fit` writes")
     width = tagger.features_.width
-    if any(len(token) != width for own in corpus.tokens for token in own[:1]):
+    if any(len(token) != width for sentence in corpus.tokens for token in sentence[:1]):
         columns = plural(width - 1, "column")
         raise ValueError(f"{model} was trained with {columns} of --attributes; give as many here")
     if not tagger.fit_.converged:
@@ -263,6 +276,7 @@ def _opened(
 
 
 def _converged(tagger: "Tagger") -> bool:
+    """Whether the tagger's fit converged, and any fits of its annotators too."""
     fits = [fit for fit in (tagger.fit_, tagger.annotator_fit_) if fit]
     return all(fit.converged for fit in fits) and not (tagger.crowd_ and tagger.crowd_.failures)
 
@@ -270,7 +284,10 @@ def _converged(tagger: "Tagger") -> bool:
 def _write(
     tagger: "Tagger", corpus: "Corpus", columns: dict[str, Any], output: Path, command: str
 ) -> None:
-    """The `columns` [tokens] beside the words."""
+    """Write the `columns` [tokens] beside the words, in the format of the `output`'s ending.
+
+    That is Label Studio's JSON for .json, a table for .csv, and CoNLL otherwise.
+    """
     import numpy as np
     import pandas as pd
 
@@ -283,9 +300,9 @@ def _write(
         write_spans(output, tagger, corpus, tags, probabilities, command)
         return
     pairs = zip(corpus.ids, corpus.tokens, strict=True)
-    rows = [(name, t, token[0]) for name, own in pairs for t, token in enumerate(own, 1)]
+    rows = [(name, t, token[0]) for name, sentence in pairs for t, token in enumerate(sentence, 1)]
     table = pd.DataFrame(rows, columns=["sentence", "position", "word"])
-    table = table.assign(**{name: np.asarray(each) for name, each in columns.items()})
+    table = table.assign(**{name: np.asarray(values) for name, values in columns.items()})
     if corpus.offsets is not None:
         table[["start", "end"]] = np.concatenate(corpus.offsets)
     write = write_csv if _is_csv(output) else write_conll

@@ -95,7 +95,7 @@ def aggregate(
     sampler, seed, tags = as_method(method), as_seed(random_state), None
     if _names_files(votes):
         sources = [read_source(path) for path in distinct_paths(votes)]  # type: ignore[arg-type]
-        (named, in_exports), project = votes_alone_in(sources, Roles()), project_of(sources, None)
+        (as_read, tool_gold), project = votes_alone_in(sources, Roles()), project_of(sources, None)
         if report is not None and texts is None:
             texts = task_texts(exported_tasks(sources, None))
     else:
@@ -103,15 +103,15 @@ def aggregate(
             votes, tags = with_text_labels(votes)
         elif isinstance(votes, pd.Series | pd.DataFrame):
             votes = with_text_cells(votes)
-        named, in_exports, project = votes_alone(votes), None, None
-    items = pd.Index(named.items)
+        as_read, tool_gold, project = votes_alone(votes), None, None
+    items = pd.Index(as_read.items)
     if isinstance(gold, str | os.PathLike):
-        gold = read_review(gold, items, Roles(), classes=named.classes.tolist(), others_too=True)
+        gold = read_review(gold, items, Roles(), classes=as_read.classes.tolist(), others_too=True)
     gold, picked = split_review(gold, items)
     if multilabel and isinstance(gold, pd.DataFrame):
         gold = with_text_labels(gold)[0]
-    if (by_item := gold_on(gold, items)) is not None:
-        gold = by_item
+    if (gold_by_item := gold_on(gold, items)) is not None:
+        gold = gold_by_item
     elif gold is not None and not isinstance(gold, Votes) and _has_no_row_order(votes, items):
         raise ValueError(
             "gold: the votes have no one row for each item, so a list cannot be matched to them; "
@@ -119,21 +119,21 @@ def aggregate(
         )
 
     no_features = np.empty((len(items), 0))
-    members, golds = checked_groups(groups, named), [in_exports, gold]
+    members, gold_sources = checked_groups(groups, as_read), [tool_gold, gold]
     with showing(progress):
-        if multilabel or (multilabel is None and not ordered and holds_tags(named, project)):
-            cast, trusted, tags = read_sets(named, golds, tags)
-            data = CrowdData(no_features, cast, None, trusted, None, None, members, picked)
-            by_tag = TagData.of(data, tags)
-            crowd = fit_crowd(by_tag, sampler, seed)
-            audit: Audit = audit_of_tags(by_tag, crowd)
+        if multilabel or (multilabel is None and not ordered and holds_tags(as_read, project)):
+            checked, trusted, tags = read_sets(as_read, gold_sources, tags)
+            data = CrowdData(no_features, checked, None, trusted, None, None, members, picked)
+            tag_data = TagData.of(data, tags)
+            crowd = fit_crowd(tag_data, sampler, seed)
+            audit: Audit = audit_of_tags(tag_data, crowd)
         else:
-            cast = _checked_votes(named, items, ratings=bool(ordered))
-            scale = find_scale(votes, cast, no_features, ordered=ordered)
-            if scale is not None and scale.certain and by_item is not None:
-                cast, scale = with_levels_between(cast, scale, by_item)
-            trusted = latest_gold(golds, cast)
-            data = CrowdData(no_features, cast, None, trusted, None, scale, members, picked)
+            checked = _checked_votes(as_read, items, ratings=bool(ordered))
+            scale = find_scale(votes, checked, no_features, ordered=ordered)
+            if scale is not None and scale.certain and gold_by_item is not None:
+                checked, scale = with_levels_between(checked, scale, gold_by_item)
+            trusted = latest_gold(gold_sources, checked)
+            data = CrowdData(no_features, checked, None, trusted, None, scale, members, picked)
             audit = audit_of_crowd(data, bool(scale and scale.certain), method=sampler, seed=seed)
     if report is not None:
         from ambigp.estimators.crowd.audit.page import write_page

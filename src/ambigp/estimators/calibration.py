@@ -69,13 +69,13 @@ class Calibration(NamedTuple):
         # Classes lead the items, since loops over a last axis as short as K do not vectorise.
         logits = np.ascontiguousarray(np.swapaxes(np.asarray(terms, float), 1, 2))
         labels = np.ascontiguousarray(np.transpose(counts), float)
-        fixed, precision = np.transpose(offset), prior_scale**-2.0
+        fixed_logits, precision = np.transpose(offset), prior_scale**-2.0
         num_labels = labels.sum(axis=0)
         total = num_labels.sum()
 
         def scored(weights: Floats) -> tuple[float, Floats, Floats]:
             """The summed log-loss, the probabilities [K, N], and the classes' counts [K, N]."""
-            log_q = log_softmax(fixed + np.tensordot(weights, logits, 1), axis=0)
+            log_q = log_softmax(fixed_logits + np.tensordot(weights, logits, 1), axis=0)
             q = np.exp(log_q)
             if table is None:
                 return -float(np.vdot(labels, log_q)), q, labels
@@ -89,22 +89,27 @@ class Calibration(NamedTuple):
             return (loss + precision * float(weights @ weights) / 2) / total, gradient / total
 
         start = np.clip(np.zeros(len(logits)), *bounds)
-        limits = [bounds] * len(logits)
-        best = scipy.optimize.minimize(
-            objective, start, jac=True, method="L-BFGS-B", bounds=limits, tol=1e-7
+        weight_bounds = [bounds] * len(logits)
+        best_weights = scipy.optimize.minimize(
+            objective, start, jac=True, method="L-BFGS-B", bounds=weight_bounds, tol=1e-7
         ).x
-        loss, q, classes = scored(best)
+        loss, q, classes = scored(best_weights)
         if precision:
             loss += _optimism(logits, classes, q, precision, np.asarray(repeats, float))
-        return cls(best, loss / total)
+        return cls(best_weights, loss / total)
 
     @classmethod
     def reported(
         cls, terms: Floats, counts: Floats, table: Floats, bounds: tuple[float, float]
     ) -> Self:
-        """Weights and a table that together predict the labels, by EM from a first `table` [K, K].
+        """Fit the weights together with a table p(label | class), so as to predict the labels.
 
-        The other arguments are as for `fitted`.
+        Each round fits the weights under the current table, and then improves the table by EM. The
+        calibration that results gives the probabilities of the labels, q @ table.
+
+        Args:
+            terms, counts, bounds: As for `fitted`.
+            table: [K, K] the table to start from.
         """
         for _ in range(_ROUNDS):
             q = cls.fitted(terms, counts, bounds=bounds, table=table)(terms)
@@ -131,8 +136,10 @@ class Calibration(NamedTuple):
         def loss(log_temperature: float) -> float:
             return -float(np.vdot(shares, np.log(predict(np.exp(log_temperature)) + _TINY)))
 
-        best = scipy.optimize.minimize_scalar(loss, bounds=np.log(bounds), options={"xatol": 0.02})
-        return cls(np.exp([-best.x]), float(best.fun))
+        search = scipy.optimize.minimize_scalar(
+            loss, bounds=np.log(bounds), options={"xatol": 0.02}
+        )
+        return cls(np.exp([-search.x]), float(search.fun))
 
     @property
     def temperature(self) -> float:

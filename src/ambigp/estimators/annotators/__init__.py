@@ -1,5 +1,9 @@
 """What the model `Annotators` says of a crowd, for the classifier, the tagger and the segmenter.
 
-`posterior` fits the model, by the quick `method` or by NUTS, and gives the true classes.
-`reliability` turns those into the one table of annotators that every estimator shows.
+The model itself is in `ambigp.models.annotators`. Read these files in this order:
+
+1. `posterior` fits the model, by the quick `EM` of `method` or by NUTS, and gives the true classes.
+2. `reliability` turns those into the table of annotators that every estimator shows.
+3. `planning` chooses which items need another vote, and from whom.
+4. `fields` joins the votes to a random field, for tokens and pixels.
 """

@@ -20,11 +20,11 @@ _RULED_OUT = -1e4
 
 def evidence(crowd: CrowdPosterior, ballots: Ballots) -> Floats:
     """What the votes on n nodes add to a field's unaries [n, K]. Gold fixes its node's reading."""
-    of_votes = np.maximum(crowd.evidence(ballots), _LEAST_EVIDENCE)
+    from_votes = np.maximum(crowd.evidence(ballots), _LEAST_EVIDENCE)
     if ballots.gold is None:
-        return of_votes
+        return from_votes
     gold = ballots.gold[:, None]
-    return np.where((gold >= 0) & (gold != np.arange(of_votes.shape[1])), _RULED_OUT, of_votes)
+    return np.where((gold >= 0) & (gold != np.arange(from_votes.shape[1])), _RULED_OUT, from_votes)
 
 
 def expected(log_marginals: NDArray[np.floating], added: NDArray[np.floating]) -> Floats:

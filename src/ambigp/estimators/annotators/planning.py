@@ -60,22 +60,22 @@ class Beliefs(NamedTuple):
         logits = (expectation.tables.logits(sites) for sites in posterior.sites)
         tables = np.sum([softmax(draw, axis=-1) for draw in logits], axis=0) / num_draws
         tables, group_tables = tables[: len(groups)], tables[len(groups) :]
-        members = tables[groups >= 0][:, :, expectation.tables.middles]
-        tables[groups >= 0] = group_tables[groups[groups >= 0]] @ members
+        member_tables = tables[groups >= 0][:, :, expectation.tables.middles]
+        tables[groups >= 0] = group_tables[groups[groups >= 0]] @ member_tables
         num_votes = np.bincount(ballots.annotator, minlength=len(groups))
         newcomer = np.average(tables, axis=0, weights=num_votes)
         # The mode flatters someone with few votes, who has not had the chance to err.
-        unknown = _PRIOR_VOTES / (_PRIOR_VOTES + num_votes / model.num_tags)
-        tables += unknown[:, None, None, None] * (newcomer - tables)
+        shrinkage = _PRIOR_VOTES / (_PRIOR_VOTES + num_votes / model.num_tags)
+        tables += shrinkage[:, None, None, None] * (newcomer - tables)
 
         from_people = 1.0 if ballots.expected is None else 1 - model.prior.from_features
         truth = posterior.link.mean_truth(states.main_one_hot, from_people * states.shares)
         by_state = np.asarray(by_state) / num_draws
-        rest = posterior.truth(ballots._replace(gold=None)).probabilities - by_state @ truth
+        remainder = posterior.truth(ballots._replace(gold=None)).probabilities - by_state @ truth
         return cls(
             by_state.reshape(-1, model.num_tags, len(truth)),
             truth,
-            np.maximum(rest, 0).reshape(-1, model.num_tags, truth.shape[1]),
+            np.maximum(remainder, 0).reshape(-1, model.num_tags, truth.shape[1]),
             states.perceived,
             np.concatenate([tables, newcomer[None]]),
         )
@@ -86,11 +86,14 @@ class Beliefs(NamedTuple):
         return np.asarray(np.sum(1 - probabilities.max(axis=-1), axis=-1))
 
     def joint(self, items: Codes | int, annotators: Codes | int) -> Floats:
-        """J [n, T, K, K] of n `items` and one annotator, or of one item and n `annotators`."""
-        answered = self.states[items][..., None] * (self.perceived @ self.tables[annotators])
-        by_answer = answered.sum(axis=-2, keepdims=True)
+        """The chances J [n, T, K, K] of each true class and each answer to a further vote.
+
+        The n votes are on n `items` by one annotator, or on one item by n `annotators`.
+        """
+        with_answer = self.states[items][..., None] * (self.perceived @ self.tables[annotators])
+        answer_chances = with_answer.sum(axis=-2, keepdims=True)
         return np.asarray(
-            self.truth.T @ answered + self.from_features[items][..., None] * by_answer
+            self.truth.T @ with_answer + self.from_features[items][..., None] * answer_chances
         )
 
     def after_simulated_votes(self, batch: "Batch", rng: np.random.Generator) -> Self:
@@ -98,10 +101,10 @@ class Beliefs(NamedTuple):
         states = self.states.copy()
         for annotator in np.unique(batch.annotators):
             items = batch.items[batch.annotators == annotator]
-            answered = states[items][..., None] * (self.perceived @ self.tables[annotator])
-            chances = answered.sum(axis=2).reshape(-1, answered.shape[-1])
+            with_answer = states[items][..., None] * (self.perceived @ self.tables[annotator])
+            chances = with_answer.sum(axis=2).reshape(-1, with_answer.shape[-1])
             answers = categorical(chances, rng).reshape(len(items), -1, 1, 1)
-            updated = np.take_along_axis(answered, answers, axis=-1)[..., 0]
+            updated = np.take_along_axis(with_answer, answers, axis=-1)[..., 0]
             states[items] = updated / updated.sum(axis=-1, keepdims=True)
         return self._replace(states=states)
 
@@ -177,20 +180,20 @@ def next_batch(beliefs: Beliefs, roster: Roster, size: int) -> Batch:
     """
     ranked = _best_first(beliefs)
     ranked = ranked[roster.limits[ranked] > 0]
-    promise, room = _bits_from_best_free(beliefs, roster, ranked), roster.limits.copy()
+    best_bits, votes_left = _bits_from_best_free(beliefs, roster, ranked), roster.limits.copy()
     chosen: list[tuple[int, int, float, float]] = []
-    for item in np.argsort(-promise, kind="stable"):
-        if len(chosen) == size or promise[item] < _LEAST_BITS or not room.any():
+    for item in np.argsort(-best_bits, kind="stable"):
+        if len(chosen) == size or best_bits[item] < _LEAST_BITS or not votes_left.any():
             break
-        rivals = ranked[(roster.free_for(item) & (room > 0))[ranked]][:_RIVALS]
-        if len(rivals):
-            joint = beliefs.joint(item, rivals)
-            best = (values := information(joint)).argmax()
-            room[rivals[best]] -= 1
-            chosen.append((item, rivals[best], values[best], float(errors_removed(joint[best]))))
+        candidates = ranked[(roster.free_for(item) & (votes_left > 0))[ranked]][:_RIVALS]
+        if len(candidates):
+            joint = beliefs.joint(item, candidates)
+            best = (bits := information(joint)).argmax()
+            votes_left[candidates[best]] -= 1
+            chosen.append((item, candidates[best], bits[best], float(errors_removed(joint[best]))))
     chosen.sort(key=lambda vote: -vote[2])
-    items, annotators, values, removed = np.reshape(chosen, (-1, 4)).T
-    return Batch(items.astype(np.intp), annotators.astype(np.intp), values, removed)
+    items, annotators, bits, removed = np.reshape(chosen, (-1, 4)).T
+    return Batch(items.astype(np.intp), annotators.astype(np.intp), bits, removed)
 
 
 def _best_first(beliefs: Beliefs) -> Codes:
@@ -205,26 +208,35 @@ def _best_first(beliefs: Beliefs) -> Codes:
 
 def _bits_from_best_free(beliefs: Beliefs, roster: Roster, ranked: Codes) -> Floats:
     """For each item [N], the bits in a vote by the first of the `ranked` who may give one."""
-    promise, waiting = np.zeros(len(roster.unsettled)), roster.unsettled.copy()
+    best_bits, waiting = np.zeros(len(roster.unsettled)), roster.unsettled.copy()
     heard = roster.heard.T.tocsr()
     offered = None if roster.offered is None else roster.offered.T.tocsr()
-    at_once = max(_BLOCK_CELLS // (beliefs.truth.size * beliefs.states.shape[1]), 1)
+    block_size = max(_BLOCK_CELLS // (beliefs.truth.size * beliefs.states.shape[1]), 1)
     for annotator in ranked:
         free = waiting & ~_row(heard, roster.voices[annotator])
         items = np.flatnonzero(free if offered is None else free & _row(offered, annotator))
-        for first in range(0, len(items), at_once):
-            block = items[first : first + at_once]
-            promise[block] = information(beliefs.joint(block, annotator))
+        for start in range(0, len(items), block_size):
+            block = items[start : start + block_size]
+            best_bits[block] = information(beliefs.joint(block, annotator))
         waiting[items] = False
         if not waiting.any():
             break
-    return promise
+    return best_bits
 
 
 def later_batches(
     beliefs: Beliefs, roster: Roster, batch: Batch, size: int, rng: np.random.Generator
 ) -> Iterator[Batch]:
-    """The endless rounds after a `batch`, each given simulated answers to those before."""
+    """Yield the rounds that would follow a `batch`, without end.
+
+    Each round is chosen after simulated answers to all the rounds before it.
+
+    Args:
+        beliefs, roster: As they are before the `batch` is answered.
+        batch: The first round, which is not yielded.
+        size: The most votes in a round.
+        rng: Draws the answers.
+    """
     while True:
         beliefs, roster = beliefs.after_simulated_votes(batch, rng), roster.after(batch)
         yield (batch := next_batch(beliefs, roster, size))

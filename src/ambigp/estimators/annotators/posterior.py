@@ -38,9 +38,9 @@ class Truth(NamedTuple):
 
     @classmethod
     def independent(cls, probabilities: Floats, gold: Codes | None = None) -> Self:
-        """True classes that have these `probabilities` [N, K], each apart from the others."""
-        none, same = np.zeros(_MOST_LINK_DRAWS), np.eye(probabilities.shape[1])
-        link = Link(none, none, np.broadcast_to(same, (len(none), *same.shape)))
+        """A `Truth` whose items are independent, and have these `probabilities` [N, K]."""
+        zeros, identity = np.zeros(_MOST_LINK_DRAWS), np.eye(probabilities.shape[1])
+        link = Link(zeros, zeros, np.broadcast_to(identity, (len(zeros), *identity.shape)))
         return cls([Readings(probabilities, probabilities)], link, gold)
 
     @property
@@ -86,9 +86,15 @@ class CrowdPosterior(NamedTuple):
     def fitted(
         cls, model: Annotators, ballots: Ballots, method: Method | None = None, seed: int = 0
     ) -> Self:
-        """Fit `model` to `ballots`: by NUTS if the user's `method` is a sampler, and else by `EM`.
+        """Fit `model` to `ballots`.
 
-        The ellipse has no Gaussian sites to sample here, and the Gaussian methods no latent GP.
+        Args:
+            model: The model of annotators, which is completed from the data here.
+            ballots: The votes, and what else is known of their items.
+            method: Any `MCMC` means NUTS, as there are no Gaussian sites for elliptical slice
+                sampling. An `EM` is used as given. Anything else means the default `EM`, as there
+                is no latent GP for the Gaussian methods.
+            seed: Seeds the draws.
         """
         model = model.completed(ballots)
         if isinstance(method, MCMC):
@@ -122,8 +128,8 @@ class CrowdPosterior(NamedTuple):
         A model of the items, such as a CRF, multiplies its own probabilities by this. What it then
         expects of each item without that item's votes goes to `truth`, as `ballots.expected`.
         """
-        flat = np.ones((ballots.num_items, len(self.model.coincidences)))
-        main = self.truth(ballots._replace(expected=flat)).mean_readings.main
+        uniform = np.ones((ballots.num_items, len(self.model.coincidences)))
+        main = self.truth(ballots._replace(expected=uniform)).mean_readings.main
         return np.asarray(np.log(np.maximum(main, _LEAST_PROBABILITY)))
 
     def vote_values(self, ballots: Ballots) -> Floats:
@@ -135,30 +141,32 @@ class CrowdPosterior(NamedTuple):
         expectation, states = Expectation(self.model, ballots), self.model.states
         truth_by_state = self.link.mean_truth(states.main_one_hot, states.shares)
         num_votes = np.bincount(ballots.annotator, minlength=expectation.shape[0])
-        total = np.zeros(ballots.num_items)
+        nats = np.zeros(ballots.num_items)
         for sites in self.sites:
             tables = softmax(expectation.tables.logits(sites), axis=-1).mean(axis=1)
             vote_by_state = states.perceived @ np.average(tables, axis=0, weights=num_votes)
-            both_by_state = np.einsum("sk,sl->skl", truth_by_state, vote_by_state)
-            both_by_state = both_by_state.reshape(len(both_by_state), -1)
-            total += np.concatenate(
+            joint_by_state = np.einsum("sk,sl->skl", truth_by_state, vote_by_state)
+            joint_by_state = joint_by_state.reshape(len(joint_by_state), -1)
+            nats += np.concatenate(
                 [
                     _entropy(rows @ truth_by_state)
                     + _entropy(rows @ vote_by_state)
-                    - _entropy(rows @ both_by_state)
+                    - _entropy(rows @ joint_by_state)
                     for block in expectation.posteriors(sites)
                     for rows in np.array_split(block, 1 + len(block) // _ITEMS_AT_ONCE)
                 ]
             )
-        bits = np.maximum(total, 0) / (len(self.sites) * np.log(2))
+        bits = np.maximum(nats, 0) / (len(self.sites) * np.log(2))
         return np.asarray(bits if ballots.gold is None else np.where(ballots.gold >= 0, 0.0, bits))
 
 
 def _prior_link(model: Annotators, seed: int) -> Link:
+    """Draws of the link from its prior, which is its posterior given no gold labels."""
     no_readings, no_gold = np.zeros((0, len(model.coincidences))), np.zeros(0, np.intp)
     prior, rng = model.link_prior, np.random.default_rng(seed)
     return link_draws(no_readings, no_readings, no_gold, np.zeros(0), prior, _MOST_LINK_DRAWS, rng)
 
 
 def _entropy(probabilities: Floats) -> Floats:
+    """The entropy of each row of `probabilities`, in nats."""
     return np.asarray(entr(probabilities).sum(axis=1))

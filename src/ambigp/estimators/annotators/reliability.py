@@ -35,29 +35,36 @@ class Reliability(NamedTuple):
 
     @classmethod
     def of(cls, ballots: Ballots, truth: Truth, num_annotators: int, seed: int = 0) -> Self:
-        """From `ballots`, and the posterior of their items' true classes."""
+        """Measure each annotator's votes against the posterior of the true classes.
+
+        Args:
+            ballots: The votes.
+            truth: The posterior of their items' true classes.
+            num_annotators: A, which may include annotators without votes.
+            seed: Seeds the draws behind the intervals.
+        """
         probabilities, rng = truth.probabilities, np.random.default_rng(seed)
         num_items, num_classes = probabilities.shape
         weight = np.ones(num_items) if ballots.weight is None else ballots.weight
         vote_weight = weight[ballots.item]
         counts = expected_counts(ballots, probabilities, num_annotators)
-        cast, right = counts.sum(axis=(1, 2)), np.trace(counts, axis1=1, axis2=2)
-        pool = np.clip(right.sum() / cast.sum(), 0.05, 0.95)
-        prior_right, prior_wrong = _PRIOR_VOTES * pool, _PRIOR_VOTES * (1 - pool)
+        num_cast, num_right = counts.sum(axis=(1, 2)), np.trace(counts, axis1=1, axis2=2)
+        pool_accuracy = np.clip(num_right.sum() / num_cast.sum(), 0.05, 0.95)
+        prior_right, prior_wrong = _PRIOR_VOTES * pool_accuracy, _PRIOR_VOTES * (1 - pool_accuracy)
 
         accuracies, shares = [], []
         for classes in truth.draws(rng):
             is_right = classes[ballots.item] == ballots.answer
             hits = np.bincount(ballots.annotator, vote_weight * is_right, num_annotators)
             accuracies.append(
-                rng.beta(hits + prior_right, np.maximum(cast - hits, 0) + prior_wrong)
+                rng.beta(hits + prior_right, np.maximum(num_cast - hits, 0) + prior_wrong)
             )
             shares.append(np.bincount(classes, weight, num_classes) / weight.sum())
 
-        accuracy = with_interval((right + prior_right) / (cast + _PRIOR_VOTES), accuracies)
+        accuracy = with_interval((num_right + prior_right) / (num_cast + _PRIOR_VOTES), accuracies)
         return cls(
             np.bincount(ballots.annotator, minlength=num_annotators).astype(float),
-            np.where(cast > 0, accuracy, np.nan),
+            np.where(num_cast > 0, accuracy, np.nan),
             counts,
             with_interval(np.average(probabilities, axis=0, weights=weight), shares),
         )
@@ -75,9 +82,9 @@ class Reliability(NamedTuple):
 
         The pool's votes are added once, not to each row, where on a long scale they would swamp.
         """
-        pool, cast = self.counts.sum(axis=0), self.counts.sum(axis=(1, 2), keepdims=True)
+        pool, num_cast = self.counts.sum(axis=0), self.counts.sum(axis=(1, 2), keepdims=True)
         counts = self.counts + _PRIOR_VOTES * pool / pool.sum()
-        return np.where(cast > 0, counts / (cast + _PRIOR_VOTES), np.nan)
+        return np.where(num_cast > 0, counts / (num_cast + _PRIOR_VOTES), np.nan)
 
     def table(self, names: pd.Index) -> pd.DataFrame:
         """`votes`, `accuracy`, `lower` and `upper` for the first annotators, who have `names`."""
@@ -91,11 +98,14 @@ def expected_counts(ballots: Ballots, probabilities: Floats, num_annotators: int
     num_items, num_classes = probabilities.shape
     weight = np.ones(len(ballots.item)) if ballots.weight is None else ballots.weight[ballots.item]
     cells = ballots.annotator * num_classes + ballots.answer, ballots.item
-    cast = sparse.csr_array((weight, cells), (num_annotators * num_classes, num_items))
-    return np.asarray(cast @ probabilities).reshape(-1, num_classes, num_classes).swapaxes(1, 2)
+    tally = sparse.csr_array((weight, cells), (num_annotators * num_classes, num_items))
+    return np.asarray(tally @ probabilities).reshape(-1, num_classes, num_classes).swapaxes(1, 2)
 
 
 def with_interval(mean: Floats, draws: list[Floats]) -> Floats:
-    """[3, ...]: the `mean`, and the quantiles of the `draws`, stretched if need be to hold it."""
+    """Stack a `mean` and the 90% interval of its `draws` as [3, ...]: mean, lower, upper.
+
+    The interval is stretched, if need be, to hold the mean.
+    """
     lower, upper = np.quantile(draws, INTERVAL, axis=0)
     return np.stack([mean, np.minimum(lower, mean), np.maximum(upper, mean)])

@@ -96,7 +96,13 @@ class Planner(NamedTuple):
         among: pd.DataFrame | None,
         num_rounds: int,
     ) -> Plan:
-        """`Audit.plan`, for an audit that has the table `items`."""
+        """Choose the next round of votes and forecast the later ones, for `Audit.plan`.
+
+        Args:
+            items: The audit's table of items, from which the requests copy some columns.
+            size, num_rounds: The arguments `n` and `rounds` of `Audit.plan`.
+            annotators, limit, among: As for `Audit.plan`.
+        """
         for name, number in {
             "n": size,
             "limit": 1 if limit is None else limit,
@@ -110,34 +116,35 @@ class Planner(NamedTuple):
             roster = roster._replace(offered=self._offered(among, items.index, roster))
         batch = planning.next_batch(beliefs, roster, size)
 
-        inputs = items.columns[items.columns.get_loc("vote_rank") + 1 :].drop(
+        input_columns = items.columns[items.columns.get_loc("vote_rank") + 1 :].drop(
             ["gold", "expected"], errors="ignore"
         )
-        chosen = items.iloc[batch.items]
+        requested = items.iloc[batch.items]
         columns = {
-            "rank": np.arange(1, len(chosen) + 1),
+            "rank": np.arange(1, len(requested) + 1),
             "annotator": pd.Series(self.names, dtype=object).reindex(batch.annotators).to_numpy(),
-            **{name: chosen[name].to_numpy() for name in ("consensus", "probability")},
+            **{name: requested[name].to_numpy() for name in ("consensus", "probability")},
             "vote_value": batch.bits,
             "errors_removed": batch.errors_removed,
-            **{name: chosen[name].to_numpy() for name in inputs},
+            **{name: requested[name].to_numpy() for name in input_columns},
         }
         num_paired = np.sum(items["votes"] > 1)
         advice = _WHEN_TO_STOP if num_paired >= min(_FEWEST_PAIRED, len(items)) else _TOO_EARLY
         forecast = _forecast(beliefs, roster, batch, size, num_rounds)
-        return Plan(pd.DataFrame(columns, chosen.index), forecast, advice)
+        return Plan(pd.DataFrame(columns, requested.index), forecast, advice)
 
     def _roster(
         self, size: int, annotators: Collection[Hashable] | None, limit: int | None
     ) -> Roster:
+        """Who may be asked about which item, and how often, in a round of `size` votes."""
         ballots, model = self.crowd.ballots, self.crowd.posterior.model
         num_voters, num_tags = len(model.groups), model.num_tags
         asked = np.arange(len(self.names))
         if annotators is not None:
             asked = self._codes([annotators] if isinstance(annotators, str) else annotators)
         if limit is None:
-            busiest = int(np.bincount(ballots.annotator).max()) // num_tags
-            limit = max(busiest, -(-size // max(len(asked), 1)))
+            most_cast = int(np.bincount(ballots.annotator).max()) // num_tags
+            limit = max(most_cast, -(-size // max(len(asked), 1)))
         limits = np.zeros(num_voters + 1)
         limits[asked], limits[-1] = limit, np.inf if annotators is None else 0
 
@@ -153,6 +160,7 @@ class Planner(NamedTuple):
         return Roster(limits, voices, heard, unsettled)
 
     def _offered(self, among: pd.DataFrame, items: pd.Index, roster: Roster) -> sparse.csr_array:
+        """The table [N, A + 1] that marks the pairs of item and annotator listed in `among`."""
         if not (isinstance(among, pd.DataFrame) and {"item", "annotator"} <= set(among)):
             raise ValueError("among must be a DataFrame with the columns item and annotator")
         rows = positions(pd.Index(among["item"]), items)
@@ -163,6 +171,7 @@ class Planner(NamedTuple):
         return planning.pairs(rows, self._codes(among["annotator"]), roster.heard.shape)
 
     def _codes(self, annotators: Collection[Hashable]) -> Codes:
+        """The positions of the `annotators` in `names`. An unknown name is an error."""
         names = pd.Index(list(annotators))
         if ((codes := positions(names, self.names)) < 0).any():
             known = f"the annotators are {listing(self.names, 20)}"
@@ -182,8 +191,8 @@ def _forecast(
     repeats = min(-(-_SIMULATED_VOTES // max(len(first.items), 1)), _MOST_SIMULATIONS)
     with task("Playing the rounds through", repeats * (num_rounds - 1)) as advance:
         for _ in range(repeats):
-            later = planning.later_batches(beliefs, roster, first, size, rng)
-            for row, batch in zip(rounds[2:], later, strict=False):
+            later_rounds = planning.later_batches(beliefs, roster, first, size, rng)
+            for row, batch in zip(rounds[2:], later_rounds, strict=False):
                 row += len(batch.items) / repeats, batch.errors_removed.sum() / repeats
                 advance(1, "")
     votes, removed = rounds.T

@@ -56,7 +56,7 @@ def audit_of_tags(data: TagData, crowd: Crowd, notes: Sequence[str] = ()) -> Tag
     shares = pd.DataFrame(_shares(data, crowd.truth).T, tags, ["share", "lower", "upper"])
     alphas, overall = _agreement(data)
 
-    pairs, compared = agreement.PairCounts.of(ticks.votes), judges.compare_judges(data.sets)
+    pairs, judge_table = agreement.PairCounts.of(ticks.votes), judges.compare_judges(data.sets)
     unnamed_blocs = blocs.find_blocs(pairs, ticks.members())
     notes = [
         "The votes were read as sets of tags, and each tag of an item as a label of its own.",
@@ -66,7 +66,7 @@ def audit_of_tags(data: TagData, crowd: Crowd, notes: Sequence[str] = ()) -> Tag
         *(f"The model did not converge: {failure}." for failure in crowd.posterior.failures),
         *map(blocs.described, unnamed_blocs),
     ]
-    if ticks.members() and not len(compared):
+    if ticks.members() and not len(judge_table):
         notes.append(judges.NO_PANEL)
     return TagAudit(
         items=items,
@@ -77,13 +77,14 @@ def audit_of_tags(data: TagData, crowd: Crowd, notes: Sequence[str] = ()) -> Tag
         classes=shares.assign(votes=data.tick_counts().sum(axis=0), alpha=alphas),
         agreement=overall,
         pairs=pairs.table(),
-        judges=compared,
+        judges=judge_table,
         blocs=tuple(unnamed_blocs),
         planner=Planner(crowd, names),
     )
 
 
 def _items(data: TagData, probabilities: Floats, vote_values: Floats) -> pd.DataFrame:
+    """`TagAudit.items`, from the tags' `probabilities` [N, T] and a further vote's bits [N]."""
     votes, voted, majority = data.sets.votes, data.num_votes > 0, data.majority() == 1
     p_right = np.where(majority, probabilities, 1 - probabilities)
     consensus, probability = likeliest_sets(probabilities, data.tags)
@@ -124,12 +125,12 @@ def _agreement(data: TagData) -> tuple[Floats, pd.Series]:
 
     Alpha is 1 - observed / expected disagreement. Over all tags, each of those is summed.
     """
-    paired = data.num_votes > 1
-    panel, ticked = data.num_votes[paired, None], data.tick_counts()[paired]
-    observed = np.sum(ticked * (panel - ticked) / (panel - 1), axis=0)
-    expected = ticked.sum(axis=0) * (panel - ticked).sum(axis=0) / (panel.sum() - 1)
+    has_pairs = data.num_votes > 1
+    panel, num_ticks = data.num_votes[has_pairs, None], data.tick_counts()[has_pairs]
+    observed = np.sum(num_ticks * (panel - num_ticks) / (panel - 1), axis=0)
+    expected = num_ticks.sum(axis=0) * (panel - num_ticks).sum(axis=0) / (panel.sum() - 1)
     by_set = _votes_by_set(data)
-    equal_pairs = (by_set * (by_set - 1)).groupby(level=0).sum().loc[np.flatnonzero(paired)]
+    equal_pairs = (by_set * (by_set - 1)).groupby(level=0).sum().loc[np.flatnonzero(has_pairs)]
     with np.errstate(invalid="ignore"):  # without two votes on an item, or two answers, it is NaN
         overall = {
             "alpha": 1 - observed.sum() / expected.sum(),

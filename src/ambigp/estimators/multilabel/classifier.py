@@ -231,7 +231,7 @@ class MultiLabelClassifier(ClassifierMixin, TakesInputs):
             raise ValueError(
                 "MultiLabelClassifier requires y to be passed, but the target y is None"
             )
-        checked, items = self._check_training(X)
+        features, items = self._check_training(X)
         labels, tags = with_text_labels(y)
         gold, picked = split_review(gold, items)
         matching.require_ids(X, labels, gold, items)
@@ -239,11 +239,12 @@ class MultiLabelClassifier(ClassifierMixin, TakesInputs):
         if len(votes.classes) < 2:
             raise ValueError("every vote is for the same tags; a classifier needs two classes")
         weight, members = inputs.checked_weight(sample_weight, items), checked_groups(groups, votes)
-        scaled = self._learn_features(checked, weight)
+        scaled = self._learn_features(features, weight)
         self.training_ = CrowdData(scaled, votes, None, trusted, weight, None, members, picked)
         return TagData.of(self.training_, self.classes_)
 
     def _learn(self, data: TagData) -> None:
+        """Fit the GP to what the votes say of each item, and then calibrate each target."""
         crowd = fit_crowd(data)
         self.fit_ = self._fit_gp(data, crowd, as_method(self.method) or Variational())
         left_out = self._left_out(data, crowd)
@@ -252,6 +253,7 @@ class MultiLabelClassifier(ClassifierMixin, TakesInputs):
         self.target_ = self.target or ("clean" if asks_for_truth else "label")
 
     def _fit_gp(self, data: TagData, crowd: Crowd, method: Method) -> Fit:
+        """Fit `GPTags` to the usable items, with the `crowd`'s readings as soft labels."""
         rows = data.sets.usable
         tags = readings(crowd)[rows]
         weight = np.ones(len(tags)) if data.sets.weight is None else data.sets.weight[rows]
@@ -273,6 +275,7 @@ class MultiLabelClassifier(ClassifierMixin, TakesInputs):
         return probabilities
 
     def _probabilities(self, scaled: Floats, target: str | None) -> Floats:
+        """The calibrated probabilities [N, T] of a `target`, at `scaled` features [N, D]."""
         _check_target(target)
         with showing(self.progress):
             return self.calibration_(self.fit_.predict_proba(scaled), target or self.target_)

@@ -30,23 +30,33 @@ def fit_crowd(data: TagData, method: Method | None = None, seed: int = 0) -> Cro
     rates = _first_rates(data)
     for _ in range(_MOST_PASSES):
         crowd = _fitted(data, rates, rates, None, seed)
-        previous, rates = rates, _shares(readings(crowd), data.item_weight)
-        if np.abs(logit(rates) - logit(previous)).max() < _SETTLED:
+        previous_rates, rates = rates, _shares(readings(crowd), data.item_weight)
+        if np.abs(logit(rates) - logit(previous_rates)).max() < _SETTLED:
             break
-    return crowd if method is None else _fitted(data, previous, previous, method, seed)
+    return crowd if method is None else _fitted(data, previous_rates, previous_rates, method, seed)
 
 
 def refit_crowd(
     data: TagData, crowd: Crowd, expected: Floats, method: Method | None = None, seed: int = 0
 ) -> Crowd:
-    """Fit a `crowd` again, given what the features say of each tag [N, T], without the votes."""
+    """Fit the model of annotators again, now with the features as a prior on each item's tags.
+
+    Args:
+        data: The votes.
+        crowd: The fit to the votes alone, whose rates of the tags are kept.
+        expected: [N, T] each tag's probability from an item's features, without its own votes.
+        method, seed: As for `CrowdPosterior.fitted`.
+    """
     return _fitted(data, crowd.posterior.model.tag_rates, expected, method, seed)
 
 
 def _fitted(
     data: TagData, rates: Floats, expected: Floats, method: Method | None, seed: int
 ) -> Crowd:
-    """The fit at the tags' `rates` [T], if an item has each tag with the prior `expected`."""
+    """Fit the model of annotators to the ticks, with the tags' `rates` [T] held fixed.
+
+    `expected`, [T] or [N, T], is the prior probability that an item has each tag.
+    """
     ticks, num_tags = data.ticks(), len(data.tags)
     present = np.broadcast_to(expected, (len(data.sets.X), num_tags)).ravel()
     ballots = ticks.ballots()._replace(
@@ -55,9 +65,9 @@ def _fitted(
     model = Annotators(
         prior=_PRIOR, groups=group_codes(ticks), anonymous=ticks.anonymous, tag_rates=rates
     )
-    evidence = np.repeat(_gold_that_calibrates(data), num_tags)
-    posterior = CrowdPosterior.fitted(model, with_gold_on(ballots, evidence), method, seed)
-    return Crowd(ballots, posterior, posterior.truth(ballots), evidence)
+    gold_calibrates = np.repeat(_gold_that_calibrates(data), num_tags)
+    posterior = CrowdPosterior.fitted(model, with_gold_on(ballots, gold_calibrates), method, seed)
+    return Crowd(ballots, posterior, posterior.truth(ballots), gold_calibrates)
 
 
 def readings(crowd: Crowd) -> Floats:
@@ -70,13 +80,16 @@ def readings(crowd: Crowd) -> Floats:
 
 def _first_rates(data: TagData) -> Floats:
     """Each tag's share [T] of the votes, in which a spammer's have next to no weight."""
-    votes, say = data.sets.votes, attention(data.ticks().ballots(), 2)[data.sets.voters()]
-    say += _LEAST_SAY * (say.max() or 1)
-    return _shares(data.members[votes.label], say / say.mean() * data.item_weight[votes.item])
+    votes, weight = data.sets.votes, attention(data.ticks().ballots(), 2)[data.sets.voters()]
+    weight += _LEAST_SAY * (weight.max() or 1)
+    return _shares(data.members[votes.label], weight / weight.mean() * data.item_weight[votes.item])
 
 
 def _shares(present: Floats | Flags, weight: Floats) -> Floats:
-    """The mean [T] of n rows [n, T] that have a `weight` [n], and of one more row of halves."""
+    """Each tag's share [T] of the n rows of `present` [n, T], which have a `weight` [n].
+
+    One more row of halves keeps every share away from 0 and 1.
+    """
     return np.asarray((weight @ present + 0.5) / (weight.sum() + 1))
 
 

@@ -30,7 +30,7 @@ class TagData(NamedTuple):
 
     @classmethod
     def of(cls, sets: CrowdData, tags: Names) -> Self:
-        """From data whose classes are labels that `labels_of` wrote with these `tags`."""
+        """Work out the tags in each class of `sets`, whose names `labels_of` wrote from `tags`."""
         names = pd.Index([str(tag) for tag in tags.tolist()])
         return cls(
             sets, tags, np.array([names.isin(tags_of(label)) for label in sets.votes.classes])
@@ -53,7 +53,7 @@ class TagData(NamedTuple):
         return counts
 
     def majority(self) -> Floats:
-        """[N, T]: 1 where most of an item's votes hold a tag, ½ for a tie or no votes, else 0."""
+        """Each item's majority on each tag [N, T]: 1 for, 0 against, ½ for a tie or no votes."""
         return np.asarray((1 + np.sign(2 * self.tick_counts() - self.num_votes[:, None])) / 2)
 
     def ticks(self) -> CrowdData:

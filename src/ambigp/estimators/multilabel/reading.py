@@ -82,6 +82,7 @@ def with_text_cells(labels: Any) -> Any:
 
 
 def _as_text(label: Any) -> Any:
+    """A list, set or array of tags as one label such as "a;b"; any other label as it is."""
     return as_label(label, lone_is_class=False) if isinstance(label, _COLLECTIONS) else label
 
 
@@ -111,7 +112,7 @@ def _are_ticks(table: pd.DataFrame) -> bool:
     cells = table.to_numpy(object)[table.notna().to_numpy(bool)]
     is_number = pd.api.types.is_number
     return len(cells) > 0 and all(
-        (is_number(c) or isinstance(c, np.bool_)) and c in (0, 1) for c in cells
+        (is_number(cell) or isinstance(cell, np.bool_)) and cell in (0, 1) for cell in cells
     )
 
 
@@ -137,21 +138,21 @@ def read_sets(
         The votes, whose classes are their own sets and the gold's; the gold's codes [N] among
         those, with -1 for none, or None; and the tags.
     """
-    given = [_gold_labels(gold) for gold in golds if gold is not None]
+    gold_sources = [_gold_labels(gold) for gold in golds if gold is not None]
     voted = [str(label) for label in votes.classes.tolist()]
-    trusted = {str(label) for gold in given for label in _filled(gold)}
-    parts = tag_sets(dict.fromkeys([*voted, *trusted]))
+    gold_labels = {str(label) for gold in gold_sources for label in _filled(gold)}
+    sets = tag_sets(dict.fromkeys([*voted, *gold_labels]))
     if tags is None:
-        tags = _tags_among(parts, voted, np.bincount(votes.label, minlength=len(voted)))
+        tags = _tags_among(sets, voted, np.bincount(votes.label, minlength=len(voted)))
     else:  # a column may be called "none"
         names = set(map(str, tags))
-        parts |= {label: tags_of(label) for label in parts if names.issuperset(tags_of(label))}
-    canonical = dict(zip(parts, labels_of(_membership(parts.values(), tags), tags), strict=True))
+        sets |= {label: tags_of(label) for label in sets if names.issuperset(tags_of(label))}
+    canonical = dict(zip(sets, labels_of(_membership(sets.values(), tags), tags), strict=True))
     classes = np.unique(list(canonical.values()))
     codes = np.searchsorted(classes, [canonical[label] for label in voted])
     votes = replace(votes, label=codes[votes.label], classes=classes)
 
-    return votes, latest_gold((_renamed(gold, canonical) for gold in given), votes), tags
+    return votes, latest_gold((_renamed(gold, canonical) for gold in gold_sources), votes), tags
 
 
 def latest_gold(golds: Iterable[Any], votes: Votes) -> Codes | None:
@@ -166,12 +167,12 @@ def latest_gold(golds: Iterable[Any], votes: Votes) -> Codes | None:
 def _membership(sets: Iterable[list[str]], tags: Names) -> Flags:
     """Which of the `tags` [T] each of K `sets` holds, as [K, T]."""
     names = [str(tag) for tag in tags.tolist()]
-    respelled = {_tag_key(name): column for column, name in enumerate(names)}
-    exact, sets = {name: column for column, name in enumerate(names)}, list(sets)
+    column_by_key = {_tag_key(name): column for column, name in enumerate(names)}
+    column_by_name, sets = {name: column for column, name in enumerate(names)}, list(sets)
     members = np.zeros((len(sets), len(tags)), bool)
-    for row, held in enumerate(sets):
-        for tag in held:
-            if (column := exact.get(tag, respelled.get(_tag_key(tag)))) is None:
+    for row, tags_in_set in enumerate(sets):
+        for tag in tags_in_set:
+            if (column := column_by_name.get(tag, column_by_key.get(_tag_key(tag)))) is None:
                 raise ValueError(
                     f"nobody voted for the tag {quote(tag)}; the tags are {listing(names, 30)}"
                 )
@@ -184,11 +185,11 @@ def _tag_key(tag: str) -> object:
     return tag if isinstance(key := label_key(tag), float) else key
 
 
-def _tags_among(parts: Mapping[str, list[str]], labels: list[str], counts: Codes) -> Names:
+def _tags_among(sets: Mapping[str, list[str]], labels: list[str], counts: Codes) -> Names:
     """The sorted tags of the `labels` [K], each in the spelling that has most of the votes."""
     spellings: dict[object, Counter[str]] = {}
     for label, count in zip(labels, counts, strict=True):
-        for tag in parts[label]:
+        for tag in sets[label]:
             spellings.setdefault(_tag_key(tag), Counter())[tag] += count
     if not spellings:
         raise ValueError("no vote holds any tag, so there is nothing to learn")
@@ -215,6 +216,7 @@ def _gold_labels(gold: Any) -> Any:
 
 
 def _filled(gold: Any) -> list[object]:
+    """The labels of `gold` that are not blank."""
     labels = pd.Series(list(gold.values()) if isinstance(gold, dict) else list(gold), dtype=object)
     return list(labels[~blank(labels)])
 

@@ -31,13 +31,19 @@ class Targets(NamedTuple):
 
     @classmethod
     def fitted(cls, data: TagData, left_out: Floats, crowd: Crowd) -> Self:
-        """From the GP's predictions `left_out` [N, T], and a `crowd` that was given those too."""
+        """Learn each target's calibration.
+
+        Args:
+            data: The training votes, which give the labels for "label" and "share".
+            left_out: [N, T] the GP's leave-one-out probabilities.
+            crowd: The model of annotators given those too, whose truth is the label for "clean".
+        """
         rates, weights = crowd.posterior.model.tag_rates, {}
         shares = data.tick_counts() / np.maximum(data.num_votes, 1)[:, None]
         truth = crowd.truth.probabilities[:, 1].reshape(shares.shape)
         terms, offset = _terms(left_out, rates)
-        for target, held in zip(TARGETS, (data.majority(), truth, shares), strict=True):
-            counts = np.stack([1 - held, held], axis=-1) * data.item_weight[:, None, None]
+        for target, present in zip(TARGETS, (data.majority(), truth, shares), strict=True):
+            counts = np.stack([1 - present, present], axis=-1) * data.item_weight[:, None, None]
             weights[target] = Calibration.fitted(
                 terms, counts.reshape(-1, 2), offset=offset, prior_scale=_PRIOR_SCALE
             ).weights
@@ -53,5 +59,5 @@ def _terms(probabilities: Floats, rates: Floats) -> tuple[Floats, Floats]:
     """A `Calibration`'s terms [3, N T, 2] and offset [N T, 2], with logits of 0 for no."""
     logits, base = logit(probabilities.clip(_SUREST, 1 - _SUREST)), logit(rates)
     for_yes = np.reshape(np.broadcast_arrays(logits - base, base, 1.0, logits), (4, -1))
-    both = np.stack([np.zeros_like(for_yes), for_yes], axis=-1)
-    return both[:3], both[3]
+    no_and_yes = np.stack([np.zeros_like(for_yes), for_yes], axis=-1)
+    return no_and_yes[:3], no_and_yes[3]

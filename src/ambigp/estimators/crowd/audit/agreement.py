@@ -24,10 +24,14 @@ MOST_PAIRED = 100
 
 
 def overall(counts: Codes, scale: Floats | None) -> pd.Series:
-    """`Audit.agreement`, from the items' `counts` [N, K], and any rising `scale` [K]."""
+    """`Audit.agreement`, from the items' `counts` [N, K], and any rising `scale` [K].
+
+    Items with fewer than two votes are left out. Each ordered pair of an item's m votes counts 1 /
+    (m - 1), so that every vote counts once in all.
+    """
     counts = counts[counts.sum(axis=1) > 1]
-    per_other = counts / (counts.sum(axis=1, keepdims=True) - 1)
-    pairs = per_other.T @ counts - np.diag(per_other.sum(axis=0))
+    scaled_counts = counts / (counts.sum(axis=1, keepdims=True) - 1)
+    pairs = scaled_counts.T @ counts - np.diag(scaled_counts.sum(axis=0))
     figures = {"alpha": _alpha(pairs, 1 - np.eye(len(pairs)))}
     if scale is not None:
         figures = {
@@ -47,7 +51,11 @@ def ordinal_alpha(pairs: Floats) -> float:
 
 
 def _alpha(pairs: Floats, distance: Floats) -> float:
-    """1 - the `distance` [K, K] between paired votes, over that between any two votes."""
+    """Krippendorff's alpha, 1 - observed / expected disagreement; NaN if none is expected.
+
+    The observed disagreement is the mean `distance` [K, K] within the `pairs` [K, K] of votes on
+    one item, and the expected one is the mean distance between any two of their votes.
+    """
     totals = pairs.sum(axis=0)
     if not (by_chance := totals @ distance @ totals):
         return np.nan
@@ -89,10 +97,10 @@ class PairCounts(NamedTuple):
         voted = marked(column >= 0)
         agreeing, matching = np.zeros((2, len(busiest), len(busiest)))
         for label in range(len(votes.classes)):
-            said = marked((column >= 0) & (votes.label == label))
-            said_on_shared = (said.T @ voted).toarray()
-            agreeing += (said.T @ said).toarray()
-            matching += said_on_shared * said_on_shared.T
+            gave_label = marked((column >= 0) & (votes.label == label))
+            label_on_shared = (gave_label.T @ voted).toarray()
+            agreeing += (gave_label.T @ gave_label).toarray()
+            matching += label_on_shared * label_on_shared.T
         apart = 1 - np.eye(len(busiest))
         shared = (voted.T @ voted).toarray() * apart
         return cls(busiest, votes.annotators[busiest], shared, agreeing * apart, matching * apart)

@@ -55,16 +55,21 @@ def audit_of_crowd(
     audit = replace(audit, planner=Planner(crowd, pd.Index(data.votes.annotators)))
     if audit.confusion is None:
         return audit
-    as_given = np.argsort(columns)
-    return replace(audit, confusion=audit.confusion[:, as_given][:, :, as_given])
+    original_order = np.argsort(columns)
+    return replace(audit, confusion=audit.confusion[:, original_order][:, :, original_order])
 
 
 def assembled(
     data: CrowdData, truth: Truth, vote_values: Floats, notes: Sequence[str], *, ordered: bool
 ) -> Audit:
-    """The audit of `data`, given their `truth` and what one more vote is worth [N].
+    """Build the tables of an `Audit` from the posterior of the true classes.
 
-    If they are `ordered`, the classes must be numbered along their scale.
+    Args:
+        data: What is audited.
+        truth: The posterior of its N items' true classes.
+        vote_values: [N] what one more vote would tell of each item, in bits.
+        notes: The first notes. Those on blocs, lost classes and judges are added here.
+        ordered: Whether the classes are ratings. If so, they must be numbered along their scale.
     """
     votes, probabilities = data.votes, truth.probabilities
     names, classes = pd.Index(votes.annotators), pd.Index(votes.classes, name="class")
@@ -79,13 +84,13 @@ def assembled(
 
     pairs = agreement.PairCounts.of(votes)
     unnamed_blocs = blocs.find_blocs(pairs, data.members())
-    compared = judges.compare_judges(data)
+    judge_table = judges.compare_judges(data)
     notes = [
         *notes,
         *map(blocs.described, unnamed_blocs),
         *doubts.lost_classes(data, probabilities),
     ]
-    if data.members() and not len(compared):
+    if data.members() and not len(judge_table):
         notes.append(judges.NO_PANEL)
     return Audit(
         items=items,
@@ -96,12 +101,13 @@ def assembled(
         classes=shares.assign(votes=np.bincount(votes.label, minlength=len(classes))),
         agreement=agreement.overall(votes.counts(), scale),
         pairs=pairs.table(),
-        judges=compared,
+        judges=judge_table,
         blocs=tuple(unnamed_blocs),
     )
 
 
 def _items(data: CrowdData, probabilities: Floats, vote_values: Floats) -> pd.DataFrame:
+    """`Audit.items`, from the classes' `probabilities` [N, K] and a further vote's bits [N]."""
     votes, counts = data.votes, data.votes.counts()
     names, voted = np.append(votes.classes.astype(object), np.array(None)), counts.any(axis=1)
     p_right = np.mean(probabilities, axis=1, where=leaders(counts))
@@ -134,5 +140,5 @@ def with_ranks(items: pd.DataFrame, data: CrowdData) -> pd.DataFrame:
 def _rating_errors(reliability: Reliability, scale: Floats) -> tuple[Floats, Floats]:
     """The mean [A] and the standard deviation [A] of each rater's rating less the true one."""
     errors, chances = scale - scale[:, None], reliability.joint
-    shift, square = (np.sum(chances * errors**power, axis=(1, 2)) for power in (1, 2))
-    return shift, np.sqrt(np.maximum(square - shift**2, 0))
+    shift, mean_square = (np.sum(chances * errors**power, axis=(1, 2)) for power in (1, 2))
+    return shift, np.sqrt(np.maximum(mean_square - shift**2, 0))

@@ -30,19 +30,19 @@ _PLAINLY = 0.2  # of kappa, beyond what noise could give
 def find_blocs(pairs: PairCounts, groups: Mapping[str, Codes]) -> list[tuple[object, ...]]:
     """The names in each bloc among the annotators of `pairs`, who are in none of the `groups`."""
     grouped = [member for members in groups.values() for member in members]
-    free = np.flatnonzero(~np.isin(pairs.annotators, grouped))
+    ungrouped = np.flatnonzero(~np.isin(pairs.annotators, grouped))
     blocs: list[tuple[object, ...]] = []
     while True:
         excess = {
-            tuple(members): _excess(pairs, members, np.setdiff1d(free, members))
-            for members in _clusters(pairs, free)
+            tuple(members): _excess(pairs, members, np.setdiff1d(ungrouped, members))
+            for members in _clusters(pairs, ungrouped)
         }
-        plain = [members for members in excess if excess[members] > _PLAINLY]
-        if not plain:
+        candidates = [members for members in excess if excess[members] > _PLAINLY]
+        if not candidates:
             return blocs
-        bloc = list(max(plain, key=lambda members: excess[members] * np.sqrt(len(members))))
+        bloc = list(max(candidates, key=lambda members: excess[members] * np.sqrt(len(members))))
         blocs.append(tuple(pairs.names[sorted(bloc)].tolist()))
-        free = np.setdiff1d(free, bloc)
+        ungrouped = np.setdiff1d(ungrouped, bloc)
 
 
 def described(bloc: tuple[object, ...]) -> str:
@@ -55,27 +55,36 @@ def described(bloc: tuple[object, ...]) -> str:
 
 
 def _clusters(pairs: PairCounts, among: Codes) -> Iterator[Codes]:
-    """The sets that form as the two with the highest kappa between them are joined, in turn."""
-    sets = [np.array([member]) for member in among]
+    """Cluster the annotators `among` from the bottom up, and yield each cluster as it forms.
+
+    Each step joins the two clusters with the highest kappa between them. Only pairs of annotators
+    who share at least `_FEWEST_SHARED` items count towards it.
+    """
+    clusters = [np.array([member]) for member in among]
     cells = np.ix_(among, among)
     usable = pairs.shared[cells] >= _FEWEST_SHARED
     by_chance = (pairs.matching - pairs.agreeing)[cells] / np.maximum(pairs.shared[cells] - 1, 1)
     gained, possible = ((x[cells] - by_chance) * usable for x in (pairs.agreeing, pairs.shared))
     while (possible > 0).any():
         kappa = np.divide(gained, possible, out=np.full_like(gained, -np.inf), where=possible > 0)
-        kept, dropped = np.unravel_index(kappa.argmax(), kappa.shape)
+        merged, absorbed = np.unravel_index(kappa.argmax(), kappa.shape)
         for sums in (gained, possible):
-            sums[kept] = sums[:, kept] = sums[kept] + sums[dropped]
-            sums[dropped] = sums[:, dropped] = sums[kept, kept] = 0
-        sets[kept] = np.concatenate([sets[kept], sets[dropped]])
-        yield sets[kept]
+            sums[merged] = sums[:, merged] = sums[merged] + sums[absorbed]
+            sums[absorbed] = sums[:, absorbed] = sums[merged, merged] = 0
+        clusters[merged] = np.concatenate([clusters[merged], clusters[absorbed]])
+        yield clusters[merged]
 
 
-def _excess(pairs: PairCounts, members: Codes, others: Codes) -> float:
-    """How far the `members`' kappa surely exceeds what independent errors would give them."""
+def _excess(pairs: PairCounts, members: Codes, outsiders: Codes) -> float:
+    """How far the `members`' kappa surely exceeds what independent errors would give them.
+
+    Each kappa is first moved against the bloc by a margin for noise, which shrinks as more items
+    are shared. The result is 0 if too few items are shared to tell, or if the members do not agree
+    closely.
+    """
     within, num_within = pairs.pooled_kappa(members, members)
-    between, num_between = pairs.pooled_kappa(members, others)
-    outside, num_outside = pairs.pooled_kappa(others, others)
+    between, num_between = pairs.pooled_kappa(members, outsiders)
+    outside, num_outside = pairs.pooled_kappa(outsiders, outsiders)
     if num_between < _FEWEST_SHARED * len(members):
         return 0.0
     highest_between = abs(between) + 2 / np.sqrt(num_between / len(members))
@@ -86,6 +95,6 @@ def _excess(pairs: PairCounts, members: Codes, others: Codes) -> float:
         expected = highest_between
     else:
         return 0.0
-    items_a_pair = num_within / (len(members) * (len(members) - 1))
-    lowest_within = within - 2 / np.sqrt(items_a_pair)
+    items_per_pair = num_within / (len(members) * (len(members) - 1))
+    lowest_within = within - 2 / np.sqrt(items_per_pair)
     return float(lowest_within - expected) if lowest_within > _CLOSE else 0.0

@@ -63,11 +63,11 @@ class Crowd(NamedTuple):
             num_classes=len(data.votes.classes),
         )
         picked = np.full(len(data.X), "") if data.picked is None else data.picked
-        evidence, unrecorded = data.trusted & (picked == RANDOM), data.trusted & (picked == "")
+        calibrates, unrecorded = data.trusted & (picked == RANDOM), data.trusted & (picked == "")
         if not _are_corrections(model, with_gold_on(ballots, unrecorded)):
-            evidence |= unrecorded
-        posterior = CrowdPosterior.fitted(model, with_gold_on(ballots, evidence), method, seed)
-        return cls(ballots, posterior, posterior.truth(ballots), evidence)
+            calibrates |= unrecorded
+        posterior = CrowdPosterior.fitted(model, with_gold_on(ballots, calibrates), method, seed)
+        return cls(ballots, posterior, posterior.truth(ballots), calibrates)
 
 
 def with_gold_on(ballots: Ballots, kept: NDArray[np.bool_]) -> Ballots:
@@ -80,8 +80,8 @@ def with_gold_on(ballots: Ballots, kept: NDArray[np.bool_]) -> Ballots:
 def group_codes(data: CrowdData) -> Codes:
     """Each voter's group [A], with -1 for none. One who is alone in a group errs alone."""
     codes = np.full(data.num_voters, -1)
-    shared = [members for members in data.members().values() if len(members) > 1]
-    for code, members in enumerate(shared):
+    real_groups = [members for members in data.members().values() if len(members) > 1]
+    for code, members in enumerate(real_groups):
         codes[members] = code
     return codes
 

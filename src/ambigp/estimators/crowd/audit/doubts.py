@@ -34,13 +34,13 @@ def calibration(crowd: Crowd) -> str:
             "The gold labels are corrections, or on suspect items, so they cannot calibrate these "
             "probabilities; check some items at random too, as the audit's page has you do."
         )
-    which = " that can calibrate" if np.any(voted & (ballots.gold >= 0) & ~checked) else ""
+    qualifier = " that can calibrate" if np.any(voted & (ballots.gold >= 0) & ~checked) else ""
     consensus = crowd.truth.mean_readings.main.argmax(axis=1)
     is_right = consensus[checked] == ballots.gold[checked]
     matches = is_right.reshape(-1, crowd.posterior.model.num_tags).all(axis=1)
     return (
         f"The votes' consensus matches {matches.sum():,} of the {len(matches):,} gold "
-        f"labels{which}, and the probabilities allow for that."
+        f"labels{qualifier}, and the probabilities allow for that."
     )
 
 
@@ -70,9 +70,11 @@ def unsettled(crowd: Crowd) -> list[str]:
 def lost_classes(data: CrowdData, probabilities: Floats) -> list[str]:
     """A note on the classes that many majorities chose, and the consensus all but drops."""
     num_classes, labels = probabilities.shape[1], majority(data.votes.counts())
-    chosen = np.bincount(labels[labels >= 0], minlength=num_classes)
-    kept = np.bincount(probabilities.argmax(axis=1), minlength=num_classes)
-    if not (lost := (chosen >= _FEWEST_LOST) & (10 * kept < chosen)).any():
+    num_by_majority = np.bincount(labels[labels >= 0], minlength=num_classes)
+    num_by_consensus = np.bincount(probabilities.argmax(axis=1), minlength=num_classes)
+    if not (
+        lost := (num_by_majority >= _FEWEST_LOST) & (10 * num_by_consensus < num_by_majority)
+    ).any():
         return []
     names = listing(data.votes.classes[lost].tolist())
     return [
@@ -82,7 +84,11 @@ def lost_classes(data: CrowdData, probabilities: Floats) -> list[str]:
 
 
 def _agreement(pairs: Floats, ordered: bool) -> float:
-    """Of `pairs` [K, K] of votes, beyond chance. On a long scale good raters are seldom equal."""
+    """The agreement beyond chance of `pairs` [K, K] of votes: their kappa.
+
+    On a long scale even good raters seldom give equal ratings, so `ordered` classes get the ordinal
+    alpha instead if it is higher.
+    """
     return max(kappa(pairs), ordinal_alpha(pairs)) if ordered else kappa(pairs)
 
 
@@ -96,13 +102,15 @@ def _in_two_camps(counts: Floats) -> bool:
     num_votes = counts.sum(axis=(1, 2))
     by_chance = counts.sum(axis=2, keepdims=True) * counts.sum(axis=1, keepdims=True)
     excess = counts - by_chance / np.maximum(num_votes, 1e-9)[:, None, None]
-    used = np.trace(excess, axis1=1, axis2=2)
-    few = num_votes < _VOTES_A_CLASS * counts.shape[1]
-    rivals = few & (used < 0)
-    tables = [*excess[~few], excess[rivals].sum(axis=0)]
-    hidden = 0.0
-    for table, size in zip(tables, [*num_votes[~few], num_votes[rivals].sum()], strict=True):
+    knowledge_used = np.trace(excess, axis1=1, axis2=2)
+    has_few_votes = num_votes < _VOTES_A_CLASS * counts.shape[1]
+    rivals = has_few_votes & (knowledge_used < 0)
+    tables = [*excess[~has_few_votes], excess[rivals].sum(axis=0)]
+    knowledge_hidden = 0.0
+    for table, size in zip(
+        tables, [*num_votes[~has_few_votes], num_votes[rivals].sum()], strict=True
+    ):
         knowledge = table[scipy.optimize.linear_sum_assignment(table, maximize=True)].sum()
         if knowledge > _KNOWING * size:
-            hidden += knowledge - max(np.trace(table), 0)
-    return bool(hidden > _RIVAL * used[used > 0].sum())
+            knowledge_hidden += knowledge - max(np.trace(table), 0)
+    return bool(knowledge_hidden > _RIVAL * knowledge_used[knowledge_used > 0].sum())

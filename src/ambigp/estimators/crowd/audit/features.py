@@ -35,9 +35,13 @@ def model_for(data: CrowdData, chosen: str) -> str:
 def audit_with_features(
     name: str, fit: Fit, data: CrowdData, method: Method | None, seed: int
 ) -> Audit:
-    """Audit `data` with a `fit` of the model `name`, which is the one that `model_for` gives.
+    """Audit a classifier's training data, with its leave-one-out predictions as the prior.
 
-    `method` and `seed` are the user's, and fit the model of annotators.
+    Args:
+        name: The GP model's name, as `model_for` gives it.
+        fit: That model's fit to `data`.
+        data: What is audited.
+        method, seed: The user's, with which the model of annotators is fitted.
     """
     if not fit.has_cavities:
         raise NumericalError("the audit needs leave-one-out predictions, which this fit lacks")
@@ -46,8 +50,8 @@ def audit_with_features(
     notes = [f"The GP did not converge: {failure}." for failure in fit.result.failures]
     if name == "gpc-conf":
         truth, vote_values = _by_confidence(fit, data, expected)
-        unchecked = "Each item has one label, so only the features and the confidence judge it."
-        return assembled(data, truth, vote_values, [unchecked, *notes], ordered=False)
+        caveat = "Each item has one label, so only the features and the confidence judge it."
+        return assembled(data, truth, vote_values, [caveat, *notes], ordered=False)
     ordered = name == "ordinal"
     return audit_of_crowd(data, ordered, expected=expected, method=method, seed=seed, notes=notes)
 
@@ -61,9 +65,9 @@ def _by_confidence(fit: Fit, data: CrowdData, expected: Floats) -> tuple[Truth, 
     rows, num_classes = data.arguments(fit.model)[0], expected.shape[1]
     _, likeliest = max(fit.result.parts, key=lambda part: part[0])
     mean, variance = (moment[: len(rows)] for moment in likeliest.cavities["g"])
-    guessing = np.maximum(ndtr(mean / np.sqrt(1 + variance)), 1e-12)[:, None]
+    p_guess = np.maximum(ndtr(mean / np.sqrt(1 + variance)), 1e-12)[:, None]
     joint = np.maximum(expected, 1e-300)
-    joint[rows] *= (1 - guessing) * np.eye(num_classes)[fit.kwargs["y"]] + guessing / num_classes
+    joint[rows] *= (1 - p_guess) * np.eye(num_classes)[fit.kwargs["y"]] + p_guess / num_classes
     truth = Truth.independent(joint / joint.sum(axis=1, keepdims=True), data.gold)
 
     table, probabilities = fit.label_noise("label").confusion, truth.probabilities

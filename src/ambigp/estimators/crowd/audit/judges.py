@@ -40,19 +40,19 @@ def compare_judges(data: CrowdData) -> pd.DataFrame:
     """
     votes, groups = data.votes, data.members()
     judges = {judge: name for name, members in groups.items() for judge in members}
-    by_people = ~np.isin(votes.annotator, list(judges))
+    is_by_person = ~np.isin(votes.annotator, list(judges))
     counts = np.zeros((len(votes.items), len(votes.classes)) if judges else (0, 0))
     if judges:
-        np.add.at(counts, (votes.item[by_people], votes.label[by_people]), 1)
+        np.add.at(counts, (votes.item[is_by_person], votes.label[is_by_person]), 1)
     rows = {}
     for judge, group in sorted(judges.items()):
         item, answer = votes.item[votes.annotator == judge], votes.label[votes.annotator == judge]
         has_panel = counts[item].sum(axis=1) > 1
         if has_panel.sum() >= _FEWEST_ITEMS:
             panels = counts[item[has_panel]]
-            size = panels.sum(axis=1)
-            with_people = panels[np.arange(len(panels)), answer[has_panel]] / size
-            among_people = np.sum(panels * (panels - 1), axis=1) / (size * (size - 1))
+            panel_size = panels.sum(axis=1)
+            with_people = panels[np.arange(len(panels)), answer[has_panel]] / panel_size
+            among_people = np.sum(panels * (panels - 1), axis=1) / (panel_size * (panel_size - 1))
             means = with_people.mean(), among_people.mean()
             rows[judge] = group, len(panels), *means, *_compared(with_people - among_people)
     names = pd.Index(votes.annotators[list(rows)], name="annotator")

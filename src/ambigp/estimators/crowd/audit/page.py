@@ -36,8 +36,8 @@ def write_page(
     """
     order = np.argsort(audit.items["wrong_rank"].to_numpy())
     unchecked = ~data.trusted & (audit.items["votes"].to_numpy() > 0)
-    ways = review_order(order[unchecked[order]])
-    listed = np.array(list(ways), np.intp)
+    how_picked = review_order(order[unchecked[order]])
+    listed = np.array(list(how_picked), np.intp)
     similar = (
         np.empty((len(listed), 0), np.intp) if fit is None else most_similar(fit, data, listed)
     )
@@ -47,7 +47,7 @@ def write_page(
         audit.items,
         audit.annotators,
         data.votes,
-        listed=ways,
+        listed=how_picked,
         similar=similar,
         probabilities=audit.probabilities,
         multilabel=audit.multilabel,
@@ -76,7 +76,9 @@ def _texts_at(
 @numerics()
 def most_similar(fit: Fit, data: CrowdData, rows: NDArray[np.intp]) -> NDArray[np.intp]:
     """For each of `rows` [L], the nearest other labelled items [L, S] by the fit's kernel."""
-    others = np.flatnonzero(data.usable)
-    distances = squared_distances(fit.problem, fit.result, "f", data.X[rows], data.X[others])
-    distances = np.where(rows[:, None] == others, np.inf, distances)
-    return others[np.argsort(distances, axis=1, kind="stable")[:, : min(_SIMILAR, len(others) - 1)]]
+    labelled = np.flatnonzero(data.usable)
+    distances = squared_distances(fit.problem, fit.result, "f", data.X[rows], data.X[labelled])
+    distances = np.where(rows[:, None] == labelled, np.inf, distances)
+    return labelled[
+        np.argsort(distances, axis=1, kind="stable")[:, : min(_SIMILAR, len(labelled) - 1)]
+    ]

@@ -149,10 +149,12 @@ class Audit:
 
 
 def _shortened(text: str) -> str:
+    """A `text` on one line of at most 48 characters, with its middle left out if need be."""
     line = " ".join(text.split())
     return line if len(line) <= 48 else f"{line[:32]}...{line[-13:]}"
 
 
 def _text(table: pd.DataFrame) -> str:
+    """A `table` and its index as text, with two decimals and "-" for a missing value."""
     shown = table.reset_index().astype(object).map(lambda cell: "-" if pd.isna(cell) else cell)
     return str(shown.to_string(index=False, float_format="{:.2f}".format))
