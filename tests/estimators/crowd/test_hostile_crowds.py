@@ -54,7 +54,9 @@ def test_the_default_keeps_a_majority_that_is_a_little_spoilt_and_says_that_it_m
     train, _ = split("rare classes", 0)
     with pytest.warns(UserWarning, match="annotators differ.*set the target to 'clean'"):
         fitted = classifier().fit(train.X, train.votes)
-    assert (fitted.model_, fitted.target_) == ("votes", "label")
+    assert fitted.target_ is None
+    of_majority = fitted.predict_proba(train.X, target="label")
+    np.testing.assert_array_equal(fitted.predict_proba(train.X), of_majority)
 
 
 @pytest.mark.filterwarnings("error")
