@@ -84,12 +84,10 @@ RELEASED_FITS = {
 }
 
 
-@pytest.mark.parametrize(
-    "path", [path for path in FILES if "segmenter" not in path.stem], ids=lambda path: path.stem
-)
-def test_a_released_fit_is_diagnosed_and_exported(path):
-    observed, shape, statistics = RELEASED_FITS[path.stem]
-    loaded = ag.load(path, model=own_model)
+@pytest.mark.parametrize("name", RELEASED_FITS)
+def test_a_fit_of_the_first_format_is_diagnosed_and_exported(name):
+    observed, shape, statistics = RELEASED_FITS[name]
+    loaded = ag.load(DATA / "format-1" / f"{name}.ambigp", model=own_model)
     found = ag.diagnose(loaded, num_draws=200).statistics
     # The efficiency comes from so few draws that other random numbers would move it.
     expected = pytest.approx(statistics, abs=0.15)
