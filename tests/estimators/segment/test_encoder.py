@@ -45,4 +45,4 @@ def test_the_command_takes_an_encoder_and_its_model_takes_raw_images(tmp_path, m
     assert np.mean(found.argmax(axis=-1) == masks[4]) > 0.9
     assert_allclose(segmenter.predict_proba(images[4:])[0], found, atol=1e-4)
     assert segmenter.encoder_.revision_ == ag.ImageEncoder().fit().revision_
-    assert segmenter.feature_maps(images[4:])[0].shape == (64, 64, 47 + 96)
+    assert segmenter.feature_maps(images[4:])[0].shape == (64, 64, 55 + 96)
