@@ -9,7 +9,6 @@ from PIL import Image
 from support import annotated, significant
 
 import ambigp as ag
-from ambigp.cli import main
 
 X, TRUTH, VOTES = annotated(120, 2, [0.95, 0.9, 0.7], seed=0)
 IDS = [f"{i:03}" for i in range(120)]
@@ -24,18 +23,10 @@ FIT = ["fit", "x.csv", "votes.csv", "-o", "m.ambigp", "--inducing", "12"]
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+def run(run):
+    """The shared `run`, in a folder that holds features and votes."""
     FEATURES.to_csv("x.csv")
     LONG.to_csv("votes.csv", index=False)
-
-    def run(*args, status=0):
-        with pytest.raises(SystemExit) as stop:
-            main(list(args))
-        captured = capsys.readouterr()
-        assert stop.value.code == status, captured.err
-        return captured
-
     return run
 
 

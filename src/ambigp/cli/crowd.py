@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from ambigp.cli import label_studio, model_files, options
-from ambigp.cli.process import note, rounded, show, starting_up
+from ambigp.cli.process import note, rounded, show
+from ambigp.io.collector import collector_paused
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -138,7 +139,7 @@ def predict(
     """Write each item's label and class probabilities, or a prediction for Label Studio."""
     options.require_csv_or_json(output)
     options.require_output(output, model, features)
-    with starting_up():
+    with collector_paused():  # its passes over JAX's objects are a sixth of the import
         import pandas as pd
 
         from ambigp.cli.inputs import Layout, read_new

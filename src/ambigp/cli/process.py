@@ -1,6 +1,5 @@
 """What commands share: notes and errors on standard error, tables for people, and Dask."""
 
-import gc
 import io
 import logging
 import os
@@ -89,18 +88,6 @@ def reporting() -> Iterator[None]:
         else:
             note(f"error: {error}" if str(error) else "error: out of memory")
         sys.exit(1)
-
-
-@contextmanager
-def starting_up() -> Iterator[None]:
-    """Pause the garbage collector, whose passes over JAX's objects are a sixth of its import."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class _StandardOutput(io.FileIO):

@@ -132,10 +132,8 @@ def _is_too_unsure(fit: Fit, data: CrowdData) -> bool:
     """
     labels = majority(data.counts())
     probabilities = data.left_out(fit, "label")[labels >= 0]
-    stated, is_right = (
-        probabilities.max(axis=1),
-        probabilities.argmax(axis=1) == labels[labels >= 0],
-    )
+    stated = probabilities.max(axis=1)
+    is_right = probabilities.argmax(axis=1) == labels[labels >= 0]
     excess = np.sum(is_right - stated)
     standard_error = np.sqrt(np.sum(stated * (1 - stated)))
     return bool(excess > max(2 * standard_error, _NOTICEABLE_GAP * len(stated)))

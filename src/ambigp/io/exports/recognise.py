@@ -1,10 +1,9 @@
 """Tell which tool wrote a file, from its content."""
 
-import gc
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 
+from ambigp.io.collector import collector_paused
 from ambigp.io.exports import label_studio, mturk, prodigy, toloka
 from ambigp.io.exports.export import Export
 from ambigp.io.tables.reading import read_stored, tidy
@@ -28,21 +27,10 @@ def read_source(path: str | os.PathLike[str], *, raw: bool = False) -> Source:
 
     `MOST_BYTES` limits a tool's JSON, and any file that is to give `raw` texts or images.
     """
-    with _collector_paused():
+    # JSON's millions of objects hold no cycles, and to search them for some doubles the time.
+    with collector_paused():
         stored = read_stored(path, MOST_BYTES, b"" if raw else _TOOLS_JSON)
         return as_export(stored) or tidy(stored)
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """JSON's millions of objects hold no cycles, and to search them for some doubles the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def require_columns(sources: Sequence[Source], names: Iterable[str]) -> None:
