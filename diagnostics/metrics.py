@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-type Floats = NDArray[np.float64]
+from ambigp.arrays import Floats
 
 LOWER_IS_BETTER = {
     "log_loss": True,
@@ -28,7 +28,7 @@ _BINS = 10
 _RESAMPLES = 200
 
 
-class Reliability(NamedTuple):
+class ReliabilityCurve(NamedTuple):
     """A reliability curve, with an entry for each bin of predicted probability that is not empty.
 
     Attributes:
@@ -93,7 +93,7 @@ class Predictions:
         self.outcome = self.y == 1 if binary else self.each["accuracy"]
         self.rankings = [self._ranking(k) for k in ([1] if binary else range(classes))]
 
-    def reliability(self, weights: Floats | None = None) -> Reliability:
+    def reliability(self, weights: Floats | None = None) -> ReliabilityCurve:
         """The reliability curve of class 1, or with more than two classes of the likeliest one.
 
         `weights` [n] says how often each label counts; by default once.
@@ -104,7 +104,9 @@ class Predictions:
             np.bincount(bins, weights * x) for x in (self.stated, self.outcome, 1.0)
         )
         used = total > 0
-        return Reliability(stated[used] / total[used], outcome[used] / total[used], total[used])
+        return ReliabilityCurve(
+            stated[used] / total[used], outcome[used] / total[used], total[used]
+        )
 
     def scores(self, unit_weights: Floats | None = None) -> dict[str, float]:
         """All five scores, by name. In a resample, each unit counts `unit_weights` times."""

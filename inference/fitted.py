@@ -17,10 +17,10 @@ from ambigp.inference.method import Method, Result
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.predict import marginals, scoring, simulation, structured
 from ambigp.inference.predict.in_numpy import NumPyPredictor, through_link
-from ambigp.inference.predict.new_data import Trained, new_data
+from ambigp.inference.predict.new_data import FittedModel, new_data
 from ambigp.inference.predict.units import Stated
 from ambigp.inference.runtime.compilation import numerics, to_numpy
-from ambigp.inference.trace.call import Call, Run, as_arrays, leaf_name
+from ambigp.inference.trace.call import Call, Execution, as_arrays, leaf_name
 from ambigp.inference.trace.problem import Problem
 from ambigp.inference.trace.starts import starting_from
 from ambigp.inference.trace.tracing import trace_model
@@ -112,11 +112,11 @@ class Fit:
         return inputs if isinstance(inputs, SparseRows) else np.asarray(inputs)
 
     @numerics()
-    def run(self) -> Run:
+    def run(self) -> Execution:
         """The model's trace on the training data at `hyperparameters`, with every GP at zero."""
         if "run" not in self._cache:
             self._cache["run"] = self.call.run(starting_from(self._values))
-        run: Run = self._cache["run"]
+        run: Execution = self._cache["run"]
         return run
 
     @numerics()
@@ -329,9 +329,9 @@ class Fit:
         return bool(self.result.stats.get("plug_in"))
 
     @property
-    def trained(self) -> Trained:
+    def trained(self) -> FittedModel:
         """What `predict/` reads of the fit."""
-        return Trained(self.problem, self.result, self.call, self.run())
+        return FittedModel(self.problem, self.result, self.call, self.run())
 
     def _new_call(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], units: Stated | None

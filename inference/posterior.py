@@ -2,8 +2,8 @@
 
 A Gaussian over P elements is held as a root of its covariance: a linear map from standard normal
 noise to offsets from the mean. Applying it is called colouring, and undoing it whitening. A dense
-root has P² entries, so elements that are independent given the others are set apart in `Groups` or
-`Independent`, whose roots are block diagonal.
+root has P² entries, so elements that are independent given the others are set apart in
+`NoisyGroups` or `Independent`, whose roots are block diagonal.
 """
 
 import math
@@ -21,7 +21,7 @@ from ambigp.inference.runtime.vectors import unravel
 from ambigp.models.base.immutable import Immutable
 
 
-class Groups(NamedTuple):
+class NoisyGroups(NamedTuple):
     """G sets of Q elements of a Gaussian, where each set has noise of its own.
 
     Attributes:
@@ -66,12 +66,12 @@ class Groups(NamedTuple):
 
 
 class Independent(NamedTuple):
-    """`Groups` whose roots are diagonal. Its methods mean what those of `Groups` do.
+    """`NoisyGroups` whose roots are diagonal. Its methods mean what those of `NoisyGroups` do.
 
     Attributes:
         members: [G, Q], the elements' places in the Gaussian.
         scale: [G, Q], their standard deviations.
-        centred: As for `Groups`. The groups' mean then takes its noise from the one direction,
+        centred: As for `NoisyGroups`. The groups' mean then takes its noise from the one direction,
             1 / `scale`, that moves all groups alike and so changes no difference.
     """
 
@@ -131,7 +131,7 @@ class Gaussian(Immutable):
 
     mean: dict[str, Any]
     scale: Any
-    groups: tuple[Groups | Independent, ...] = ()
+    groups: tuple[NoisyGroups | Independent, ...] = ()
 
     @property
     def size(self) -> int:
@@ -212,7 +212,7 @@ class Gaussian(Immutable):
             group_columns[members] = scale
         return self._by_site(np.concatenate([self.scale, *columns], axis=1))
 
-    def by_column(self, site: str) -> Groups | Independent | None:
+    def by_column(self, site: str) -> NoisyGroups | Independent | None:
         """The entry of `groups` whose groups are the K columns of a site [M, K], if any is."""
         columns = self._by_site(np.arange(self.size))[site].T
         matching = (group for group in self.groups if np.array_equal(group.members, columns))

@@ -25,7 +25,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ambigp.inference.trw import chains, checkerboard
-from ambigp.inference.trw.checkerboard import Board, State
+from ambigp.inference.trw.checkerboard import Board, MessageState
 from ambigp.inference.trw.layout import flat_size, flatten, unflatten
 from ambigp.inference.trw.messages import DOMAINS, Rule
 from ambigp.models.crf.grid import GridCRF
@@ -86,14 +86,16 @@ def truncated_trw(
     along the directions in which that rule stays valid.
     """
 
-    def solve(board: Board, state: State) -> State:
+    def solve(board: Board, state: MessageState) -> MessageState:
         step = jax.checkpoint(partial(checkerboard.step, rule, board))
         return jax.lax.scan(lambda state, _: (step(state), None), state, length=iterations)[0]
 
     return _run(crf, rule, solve, tol)
 
 
-def _run(crf: GridCRF, rule: Rule, solve: Callable[[Board, State], State], tol: float) -> TRWResult:
+def _run(
+    crf: GridCRF, rule: Rule, solve: Callable[[Board, MessageState], MessageState], tol: float
+) -> TRWResult:
     """Solve a forest exactly, and any other grid by the iterations of `solve`."""
     if rule not in DOMAINS:
         raise ValueError(f"unknown rule {rule!r}; choose from {', '.join(DOMAINS)}")

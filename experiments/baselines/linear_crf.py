@@ -26,7 +26,7 @@ from ambigp.models.crf.grid import GridCRF
 from ambigp.models.crf.maps import PixelData, join_rows, pixel_rows, sample_pixels
 from ambigp.models.crf.pseudo import Neighbours, pseudo_logits
 
-type Edges = Literal["none", "potts", "table", "contrast"]
+type EdgeKind = Literal["none", "potts", "table", "contrast"]
 
 _PIXELS = 50_000
 _ITERATIONS = 8
@@ -63,7 +63,7 @@ class LinearCRF(NamedTuple):
     """A fitted baseline. If `truncated`, it predicts by the TRW iterations it was trained on."""
 
     parameters: Parameters
-    edges: Edges
+    edges: EdgeKind
     truncated: bool
 
     def predict(self, grid: Grid) -> NDArray[np.float32]:
@@ -78,7 +78,7 @@ class LinearCRF(NamedTuple):
 
 
 def by_pseudo_likelihood(
-    grids: Sequence[Grid], classes: int, edges: Edges, ridge: float
+    grids: Sequence[Grid], classes: int, edges: EdgeKind, ridge: float
 ) -> LinearCRF:
     """Maximise the mean log pseudo-likelihood of a sample of pixels, less a ridge penalty."""
     chosen = sample_pixels([grid.labels for grid in grids], _PIXELS)
@@ -99,7 +99,7 @@ def by_pseudo_likelihood(
 
 
 def by_marginal_loss(
-    start: LinearCRF, grids: Sequence[Grid], edges: Edges, ridge: float, steps: int, seed: int
+    start: LinearCRF, grids: Sequence[Grid], edges: EdgeKind, ridge: float, steps: int, seed: int
 ) -> LinearCRF:
     """Train by LBMO: Adam on the marginals' log-loss, one image at a time.
 
@@ -120,14 +120,14 @@ def by_marginal_loss(
     return LinearCRF(jax.device_get(parameters), edges, truncated=True)
 
 
-def _table(parameters: Parameters, edges: Edges) -> Array:
+def _table(parameters: Parameters, edges: EdgeKind) -> Array:
     table = jnp.asarray(parameters.table)
     return table if edges == "table" else jnp.eye(len(table)) * table[0, 0] * (edges != "none")
 
 
 @partial(jax.jit, static_argnames="edges")
 @jax.value_and_grad
-def _pseudo_loss(parameters: Parameters, rows: PixelData, ridge: float, edges: Edges) -> Array:
+def _pseudo_loss(parameters: Parameters, rows: PixelData, ridge: float, edges: EdgeKind) -> Array:
     unary = rows["X"] @ parameters.weights + parameters.bias
     neighbours = Neighbours(rows["neighbours"][:, 0], rows["neighbours"][:, 1])
     logits = pseudo_logits(unary, _table(parameters, edges), neighbours)
@@ -138,7 +138,7 @@ def _pseudo_loss(parameters: Parameters, rows: PixelData, ridge: float, edges: E
 
 
 @partial(jax.jit, static_argnames="edges")
-def _log_marginals(parameters: Parameters, grid: Grid, edges: Edges) -> Array:
+def _log_marginals(parameters: Parameters, grid: Grid, edges: EdgeKind) -> Array:
     """The log-marginals [H, W, K] after the few iterations of TRW that LBMO trains through."""
     unary = grid.features @ parameters.weights + parameters.bias
     if edges == "table":
@@ -162,7 +162,7 @@ def _step(
     grid: Grid,
     ridge: float,
     rate: float,
-    edges: Edges,
+    edges: EdgeKind,
 ) -> tuple[Parameters, optax.OptState]:
     def loss(parameters: Parameters) -> Array:
         log_p = _log_marginals(parameters, grid, edges)

@@ -8,9 +8,8 @@ unaries' precision, and a Potts table costs O(K) per message.
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
 
-type Floats = NDArray[np.floating]
+from ambigp.arrays import Floats
 
 
 def numpy_trw(

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ambigp.arrays import Floats
+
 if TYPE_CHECKING:
     from sklearn.pipeline import Pipeline
 
-type Floats = NDArray[np.float64]
 type Predict = Callable[[Floats], Floats]
 
 MODULES = {

@@ -26,8 +26,7 @@ from sklearn.model_selection import StratifiedKFold
 from sklearn.svm import SVC
 
 from ambigp import NumericalError
-
-type Floats = NDArray[np.float64]
+from ambigp.arrays import Floats
 
 _COSTS = (0.1, 1.0, 10.0, 100.0)
 _RATES = (0.03, 0.3, 1.0, 3.0)  # the kernel is exp(-rate · |x - x'|² / D)

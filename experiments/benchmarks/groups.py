@@ -27,14 +27,14 @@ from numpyro.infer import MCMC, NUTS, init_to_value
 from scipy.special import expit
 
 import ambigp as ag
+from ambigp.arrays import Floats
 from ambigp.experiments.benchmarks.measurements import timed
 from ambigp.experiments.runs import Outcome, Row
 from ambigp.inference.runtime.compilation import numerics
 from ambigp.inference.summary import estimates
 
-type Arrays = dict[str, NDArray[Any]]
-type Floats = NDArray[np.float64]
-type Ints = NDArray[np.int64]
+type GroupedData = dict[str, NDArray[Any]]
+type GroupNumbers = NDArray[np.int64]
 
 _NEIGHBOURS = 10  # in GPBoost's Vecchia approximation
 _ROWS_IN_A_GROUP = 20
@@ -55,7 +55,7 @@ def _grid(side: int, margin: float) -> Floats:
 _INDUCING, _PROBES = _grid(6, 0.0), _grid(10, 0.05)
 
 
-def simulate(groups: int, seed: int) -> Arrays:
+def simulate(groups: int, seed: int) -> GroupedData:
     """The data of `model`, by name, with `_ROWS_IN_A_GROUP` rows in each of the `groups`.
 
     f has variance 1 and lengthscale 0.25, by random Fourier features. The effects' sd is 0.7.
@@ -72,7 +72,9 @@ def simulate(groups: int, seed: int) -> Arrays:
     return {"X": X, "covariates": covariates, "group": group, "y": y}
 
 
-def model(X: Floats, covariates: Floats, group: Ints, y: Ints | None = None) -> None:
+def model(
+    X: Floats, covariates: Floats, group: GroupNumbers, y: GroupNumbers | None = None
+) -> None:
     """The model as a user of ambigp writes it.
 
     With `outputs`, f is of low rank: it has no residual, which would slow NUTS.
@@ -87,7 +89,9 @@ def model(X: Floats, covariates: Floats, group: Ints, y: Ints | None = None) -> 
     _observe(ag.GP(kernel, 0.0, _INDUCING).prior("f", X, outputs=1)[:, 0], covariates, group, y)
 
 
-def centred(X: Floats, covariates: Floats, group: Ints, y: Ints | None = None) -> None:
+def centred(
+    X: Floats, covariates: Floats, group: GroupNumbers, y: GroupNumbers | None = None
+) -> None:
     """`model`, with the same arguments, in the form that suits NUTS.
 
     It samples u, the values of f at the inducing inputs Z, which the data pin down. Then
@@ -111,7 +115,7 @@ def _root(lengthscale: Array) -> Array:
     return root
 
 
-def _observe(f: Array, covariates: Floats, group: Ints, y: Ints | None) -> None:
+def _observe(f: Array, covariates: Floats, group: GroupNumbers, y: GroupNumbers | None) -> None:
     """What `model` and `centred` share: the fixed and group effects, and the labels given `f`."""
     beta = numpyro.sample("beta", dist.Normal().expand([covariates.shape[1]]).to_event())
     sd = numpyro.sample("sd", _PRIORS["sd"])
@@ -229,7 +233,7 @@ def cases(
             yield work, "NUTS", nuts, (size, draws, seed)
 
 
-def errors(arrays: list[tuple[Row, Arrays]]) -> pd.DataFrame:
+def errors(arrays: list[tuple[Row, GroupedData]]) -> pd.DataFrame:
     """For each contender and site, how far the posterior is from NUTS's on the same data.
 
     The distances are between the means, in NUTS's sd: their root mean square and their largest over

@@ -33,7 +33,7 @@ _PARTS = (
     "reading",
 )
 
-type Case = tuple[str, str, Benchmark, tuple[Any, ...]]
+type Measurement = tuple[str, str, Benchmark, tuple[Any, ...]]
 """The work, the contender, a benchmark and its arguments."""
 
 
@@ -109,7 +109,7 @@ def report(results: Results) -> Report:
     return {"summary.csv": table.set_index(["work", "contender"]), **errors}
 
 
-def _cases(part: str, settings: Settings, data: Path | None) -> Iterator[Case]:
+def _cases(part: str, settings: Settings, data: Path | None) -> Iterator[Measurement]:
     """The measurements that make up one `part` of the benchmark."""
     fit = measurements.classifier
     name = settings.crowd if data else SIMULATED

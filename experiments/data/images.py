@@ -13,7 +13,7 @@ _SCRIBBLED_ROWS = slice(8, None, 16)
 _SCRIBBLED_SLICES = [0, 2]  # of the ten in membranes, to which its scribbles belong
 
 
-class Labelled(NamedTuple):
+class LabelledImages(NamedTuple):
     """Images [N, H, W] or [N, H, W, C], and labels [N, H, W] with -1 for unknown."""
 
     images: NDArray[Any]
@@ -25,8 +25,8 @@ class Labelled(NamedTuple):
 
 
 class Split(NamedTuple):
-    train: Labelled
-    test: Labelled
+    train: LabelledImages
+    test: LabelledImages
 
 
 class Outlined(NamedTuple):
@@ -40,9 +40,9 @@ class Outlined(NamedTuple):
 class Membranes(NamedTuple):
     """Slices to train on, with scribbles or with full masks, and named sets to test on."""
 
-    scribbled: Labelled
-    masked: Labelled
-    tests: dict[str, Labelled]
+    scribbled: LabelledImages
+    masked: LabelledImages
+    tests: dict[str, LabelledImages]
 
 
 def labelled(data: Path | None, name: str, fold: int, seed: int) -> Split:
@@ -58,7 +58,7 @@ def labelled(data: Path | None, name: str, fold: int, seed: int) -> Split:
         arrays = {"images": (labels + 1) / 4 + noise, "labels": labels}
     else:
         arrays = _read(data / "images" / name / "data.npz", "images", "labels")
-    whole = Labelled(arrays["images"], arrays["labels"])
+    whole = LabelledImages(arrays["images"], arrays["labels"])
     folds = arrays.get("fold", 1 - np.arange(len(whole.images)) % 2)
     if fold not in folds:
         raise ValueError(f"{name} has no fold {fold}; it has {np.unique(folds).tolist()}")
@@ -66,7 +66,7 @@ def labelled(data: Path | None, name: str, fold: int, seed: int) -> Split:
     return Split(whole.take(train), whole.take(folds == fold))
 
 
-def noisy(data: Path | None, name: str, sigma: float, seed: int) -> Labelled:
+def noisy(data: Path | None, name: str, sigma: float, seed: int) -> LabelledImages:
     """The first 100 grey images of images/`name`/images.npz, binarised at their means, with noise.
 
     A pixel is t^sigma away from its label, for a uniform t, so a lower sigma is more noise.
@@ -78,7 +78,7 @@ def noisy(data: Path | None, name: str, sigma: float, seed: int) -> Labelled:
         grey = _read(data / "images" / name / "images.npz", "images")["images"][:100]
     labels = (grey > grey.mean(axis=(1, 2), keepdims=True)).astype(np.int8)
     noise = np.random.default_rng(seed).uniform(size=labels.shape) ** sigma
-    return Labelled(np.abs(labels - noise).astype(np.float32), labels)
+    return LabelledImages(np.abs(labels - noise).astype(np.float32), labels)
 
 
 def outlined(data: Path | None, name: str, part: str, seed: int) -> list[Outlined]:
@@ -134,9 +134,9 @@ def membranes(data: Path | None, seed: int) -> Membranes:
         names = "images", "labels", "scribbles"
         arrays = _read(data / "images" / "membranes" / "data.npz", *names)
         images, labels, scribbles = (arrays[name] for name in names)
-    whole = Labelled(images, labels)
+    whole = LabelledImages(images, labels)
     return Membranes(
-        Labelled(images[_SCRIBBLED_SLICES], np.array([-1, 1, 0])[scribbles]),
+        LabelledImages(images[_SCRIBBLED_SLICES], np.array([-1, 1, 0])[scribbles]),
         whole.take(slice(4)),
         {"like slices": whole.take(slice(4, 6)), "noisier slices": whole.take(slice(6, None))},
     )

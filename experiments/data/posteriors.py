@@ -22,15 +22,15 @@ from numpyro.contrib.control_flow import scan
 from numpyro.distributions import constraints
 from scipy.special import expit
 
+from ambigp.arrays import Floats
 from ambigp.models.gp.prior import GP
 from ambigp.models.kernels import RBF
 
-type Data = dict[str, Any]
-type Floats = NDArray[np.floating]
+type ModelArguments = dict[str, Any]
 type Ints = NDArray[np.integer]
 
 
-class Case(NamedTuple):
+class ReferenceModel(NamedTuple):
     """A model, its keyword arguments, and what is known of its posterior.
 
     Attributes:
@@ -42,7 +42,7 @@ class Case(NamedTuple):
     """
 
     model: Callable[..., None]
-    data: Data
+    data: ModelArguments
     sites: tuple[str, ...]
     published: dict[str, dict[str, float]] | None = None
 
@@ -209,15 +209,15 @@ SIMULATED = (
 )
 
 
-def published(name: str, folder: Path) -> Case:
+def published(name: str, folder: Path) -> ReferenceModel:
     """One of the `PUBLISHED` cases, from `folder`/posteriors."""
     content = json.loads((folder / "posteriors" / f"{name}.json").read_text("utf-8"))
     raw = {key: np.asarray(value) for key, value in content["data"].items()}
     model, data, sites = _arranged(name, raw)
-    return Case(model, data, tuple(sites.split()), content.get("reference"))
+    return ReferenceModel(model, data, tuple(sites.split()), content.get("reference"))
 
 
-def _arranged(name: str, raw: Data) -> tuple[Callable[..., None], Data, str]:
+def _arranged(name: str, raw: ModelArguments) -> tuple[Callable[..., None], ModelArguments, str]:
     """A published case's model, its arguments from the file's arrays, and the sites to compare."""
     match name:
         case "eight_schools":
@@ -256,7 +256,7 @@ def _with_interaction(first: Floats, second: Floats) -> Floats:
     return np.column_stack([np.ones(len(first)), first, second, first * second])
 
 
-def simulated(name: str, groups: int = 16) -> Case:
+def simulated(name: str, groups: int = 16) -> ReferenceModel:
     """One of the `SIMULATED` cases. `groups` is the number of groups, where a model has any."""
     rng, group = np.random.default_rng(0), np.repeat(np.arange(groups), 6)
     match name:
@@ -264,24 +264,26 @@ def simulated(name: str, groups: int = 16) -> Case:
             X = np.column_stack([np.ones(len(group)), rng.normal(size=(len(group), 2))])
             y = rng.normal(X @ [1.0, -2.0, 0.3] + rng.normal(0, 0.7, groups)[group], 0.5)
             data = {"X": X, "group": group, "y": y}
-            return Case(robust_coefficients, data, ("b", "sd", "noise", "u"))
+            return ReferenceModel(robust_coefficients, data, ("b", "sd", "noise", "u"))
         case "robust_groups":
             y = rng.normal(0.3 * rng.standard_t(4, groups)[group], 0.3)
-            return Case(robust_groups, {"group": group, "y": y}, ("sd", "noise", "u"))
+            return ReferenceModel(robust_groups, {"group": group, "y": y}, ("sd", "noise", "u"))
         case "local_level":
             y = rng.normal(np.cumsum(rng.normal(0, 0.5, 80)), 0.7)
-            return Case(local_level, {"y": y}, ("step", "noise", "level"))
+            return ReferenceModel(local_level, {"y": y}, ("step", "noise", "level"))
         case "cloglog":
             x, days = rng.normal(size=300), rng.uniform(60, 400, 300)
             y = rng.exponential(np.exp(8 - 0.5 * x)) < days
-            return Case(cloglog, {"x": x, "days": days, "y": y.astype(int)}, ("intercept", "slope"))
+            return ReferenceModel(
+                cloglog, {"x": x, "days": days, "y": y.astype(int)}, ("intercept", "slope")
+            )
         case "zero_inflated":
             X = np.column_stack([np.ones(915), rng.integers(2, size=915), rng.poisson(1, 915)])
             X = np.column_stack([X, rng.gamma(1.0, 9.0, 915).round()])
             y = rng.poisson(np.exp(X @ [0.6, -0.2, -0.15, 0.02]))
             y *= rng.random(915) > expit(X @ [-0.5, 0.1, 0.2, -0.13])
-            return Case(zero_inflated, {"X": X, "y": y}, ("b_gate", "b_rate"))
+            return ReferenceModel(zero_inflated, {"X": X, "y": y}, ("b_gate", "b_rate"))
         case "autoregression":
             y = jnp.asarray(rng.normal(np.sin(np.arange(142.0)), 0.1), jnp.float32)
-            return Case(autoregression, {"y": y}, ("first", "second", "shift", "noise"))
+            return ReferenceModel(autoregression, {"y": y}, ("first", "second", "shift", "noise"))
     raise ValueError(f"there is no simulated case {name!r}")

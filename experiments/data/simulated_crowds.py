@@ -1,6 +1,6 @@
 """Simulated annotators of the kinds that real projects meet.
 
-An annotator is a confusion `Table`. The first functions make the tables of each kind, given the
+An annotator is a confusion `Confusion`. The first functions make the tables of each kind, given the
 number of `classes`; `CROWDS` mixes the kinds; and `simulate` draws items and a crowd's votes.
 """
 
@@ -13,34 +13,34 @@ from numpy.typing import NDArray
 from ambigp.experiments.data.crowds import CrowdSet
 from ambigp.io.votes.memory import as_votes
 
-type Table = NDArray[np.float64]
+type Confusion = NDArray[np.float64]
 """[K, K]: p(answer | true class), with a row for each true class."""
 
 _PANEL = 3  # votes an item, where the annotators are many
 
 
-def honest(classes: int, accuracy: float) -> Table:
+def honest(classes: int, accuracy: float) -> Confusion:
     """An annotator who is right with the probability `accuracy`, and errs to all classes alike."""
     wrong = (1 - accuracy) / (classes - 1)
     return wrong + (accuracy - wrong) * np.eye(classes)
 
 
-def spammer(classes: int, habit: float) -> Table:
+def spammer(classes: int, habit: float) -> Confusion:
     """An annotator who answers class 1 with the probability `habit`, whatever the item."""
     return np.asarray(np.tile(honest(classes, habit)[1], (classes, 1)))
 
 
-def biased(classes: int) -> Table:
+def biased(classes: int) -> Confusion:
     """An annotator who answers class 0 half of the time, and is otherwise 95% right."""
     return (honest(classes, 0.95) + np.eye(1, classes)) / 2
 
 
-def adversary(classes: int) -> Table:
+def adversary(classes: int) -> Confusion:
     """An annotator who knows the class nine times in ten, and names the next one."""
     return np.roll(honest(classes, 0.9), 1, axis=1)
 
 
-def never_last(classes: int) -> Table:
+def never_last(classes: int) -> Confusion:
     """An annotator who is nearly always right, but answers the first class for the last."""
     table = honest(classes, 0.99)
     table[:, 0] += table[:, -1]
@@ -48,7 +48,7 @@ def never_last(classes: int) -> Table:
     return table
 
 
-CROWDS: dict[str, Callable[[int], list[Table]]] = {
+CROWDS: dict[str, Callable[[int], list[Confusion]]] = {
     "honest": lambda k: [honest(k, 0.75)] * 5,
     "spammers": lambda k: [honest(k, 0.9)] * 2 + [spammer(k, 0.9)] * 3,
     "constant": lambda k: [honest(k, 0.9)] * 2 + [spammer(k, 1.0)] * 3,

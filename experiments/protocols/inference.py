@@ -23,7 +23,7 @@ import ambigp as ag
 from ambigp.diagnostics import write_report
 from ambigp.diagnostics.plots import panels
 from ambigp.experiments.data.crowds import CrowdSet, load_crowd
-from ambigp.experiments.data.images import Labelled, noisy
+from ambigp.experiments.data.images import LabelledImages, noisy
 from ambigp.experiments.runner import Report, require_known
 from ambigp.experiments.runs import Outcome, Results, Run
 
@@ -135,7 +135,7 @@ def _crowd(whole: CrowdSet, settings: Settings) -> Outcome:
     return _compared(fits, scale(test.X), test.labels, f"GPC^conf on {settings.crowd}", {})
 
 
-def _grids(strips: Labelled | None, settings: Settings) -> Outcome:
+def _grids(strips: LabelledImages | None, settings: Settings) -> Outcome:
     """Fit GPStruct in three ways to the `strips` or, given None, to grids that it simulates.
 
     Each row also has the posterior mean and sd of the edges' `strength`.
@@ -171,7 +171,7 @@ def _second_fit(*args: Any, **kwargs: Any) -> ag.Fit:
     return ag.fit(*args, **kwargs)
 
 
-def _simulate(model: ag.GPStruct, settings: Settings) -> Labelled:
+def _simulate(model: ag.GPStruct, settings: Settings) -> LabelledImages:
     """Training and test grids from the `model`'s prior, with edges of strength `_STRENGTH`."""
     shape = 5 * settings.grids, settings.height, settings.width, 1
     X = np.random.default_rng(settings.seed).uniform(size=shape)
@@ -179,10 +179,10 @@ def _simulate(model: ag.GPStruct, settings: Settings) -> Labelled:
     draw = numpyro.infer.Predictive(with_known_edges, num_samples=1)(
         jax.random.key(settings.seed), X
     )
-    return Labelled(X, np.asarray(draw["y"][0]))
+    return LabelledImages(X, np.asarray(draw["y"][0]))
 
 
-def _strips(data: Path | None, settings: Settings) -> Labelled:
+def _strips(data: Path | None, settings: Settings) -> LabelledImages:
     """One strip from the middle of each image, under the lighter noise of `denoising`."""
     whole = noisy(data, settings.images, 2.5, settings.seed)
     images, labels = whole.take(slice(5 * settings.grids))
@@ -192,7 +192,7 @@ def _strips(data: Path | None, settings: Settings) -> Labelled:
     window = np.s_[
         :, first_row : first_row + settings.height, first_column : first_column + settings.width
     ]
-    return Labelled(images[window][..., None], labels[window])
+    return LabelledImages(images[window][..., None], labels[window])
 
 
 def _mcmc(sampler: Literal["nuts", "elliptical"], settings: Settings) -> ag.MCMC:

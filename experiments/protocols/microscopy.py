@@ -13,7 +13,7 @@ from scipy import ndimage
 import ambigp as ag
 from ambigp.estimators.segment.scores import Scores
 from ambigp.experiments.baselines.pixel_forest import PixelForest
-from ambigp.experiments.data.images import Labelled, labelled, membranes
+from ambigp.experiments.data.images import LabelledImages, labelled, membranes
 from ambigp.experiments.isolation import isolated
 from ambigp.experiments.runner import Report, require_known
 from ambigp.experiments.runs import Results, Row, Run
@@ -80,7 +80,12 @@ def report(results: Results) -> Report:
 
 
 def _score(
-    method: str, train: Labelled, tests: dict[str, Labelled], refit: bool, small: bool, seed: int
+    method: str,
+    train: LabelledImages,
+    tests: dict[str, LabelledImages],
+    refit: bool,
+    small: bool,
+    seed: int,
 ) -> list[Row]:
     """A row for each timed step and each of the `tests`.
 
@@ -101,7 +106,7 @@ def _score(
     return rows
 
 
-def _volume(train: Labelled, small: bool, seed: int) -> list[Row]:
+def _volume(train: LabelledImages, small: bool, seed: int) -> list[Row]:
     """The seconds that a million pixels take to predict, as flat images and as one volume."""
     rows: list[Row] = []
     for step, (images, labels) in ("pixels", train), ("voxels", [x[None] for x in train]):

@@ -18,7 +18,13 @@ from numpyro.diagnostics import effective_sample_size
 from numpyro.infer import MCMC, NUTS
 
 import ambigp as ag
-from ambigp.experiments.data.posteriors import PUBLISHED, SIMULATED, Case, published, simulated
+from ambigp.experiments.data.posteriors import (
+    PUBLISHED,
+    SIMULATED,
+    ReferenceModel,
+    published,
+    simulated,
+)
 from ambigp.experiments.runner import Report, require_known
 from ambigp.experiments.runs import Outcome, Results, Run
 
@@ -81,7 +87,7 @@ def report(results: Results) -> Report:
     return {"summary.csv": summary.set_index(["model", "fit"])}
 
 
-def _fit(case: Case, method: str, seed: int) -> Outcome:
+def _fit(case: ReferenceModel, method: str, seed: int) -> Outcome:
     """Fit a case twice, for the CPU time with and without compilation; summarise the second."""
     jax.clear_caches()
     seconds = []
@@ -95,7 +101,7 @@ def _fit(case: Case, method: str, seed: int) -> Outcome:
     return Outcome([row | {"seconds": seconds[0], "seconds_again": seconds[1]}], _moments(draws))
 
 
-def _reference(case: Case, num_draws: int, seed: int) -> Outcome:
+def _reference(case: ReferenceModel, num_draws: int, seed: int) -> Outcome:
     """The reference's `_STATISTICS`: the published ones, or those of one chain of NUTS."""
     if case.published is not None:
         elements = [
@@ -117,7 +123,7 @@ def _reference(case: Case, num_draws: int, seed: int) -> Outcome:
     return Outcome([{"reference_ess": effective_sample_size(draws[None]).min()}], _moments(draws))
 
 
-def _columns(draws: dict[str, Any], case: Case) -> NDArray[np.float64]:
+def _columns(draws: dict[str, Any], case: ReferenceModel) -> NDArray[np.float64]:
     """The case's sites as [draws, elements], from arrays [chain, draw, ...]."""
     arrays = (np.asarray(draws[name]) for name in case.sites)
     return np.hstack([x.reshape(x.shape[0] * x.shape[1], -1) for x in arrays])

@@ -14,14 +14,13 @@ from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.preprocessing import StandardScaler
 
 import ambigp as ag
+from ambigp.arrays import Floats
 from ambigp.datasets import LIDC_NODULES
 from ambigp.diagnostics.plots import panels
 from ambigp.experiments.data.crowds import load_crowd
 from ambigp.experiments.runner import Report
 from ambigp.experiments.runs import Outcome, Results, Run
 from ambigp.models.annotators.panels import Panels
-
-type Floats = NDArray[np.float64]
 
 _LEVELS = np.arange(1, 6)
 

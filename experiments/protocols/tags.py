@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from sklearn.metrics import average_precision_score, log_loss
 
 import ambigp as ag
+from ambigp.arrays import Flags, Floats
 from ambigp.experiments.baselines.peers import logistic
 from ambigp.experiments.data.simulated_tags import simulate_tags
 from ambigp.experiments.isolation import isolated
@@ -21,9 +21,6 @@ _RECALLS = {f"annotator {a}": float(r) for a, r in enumerate(np.linspace(0.5, 0.
 _PANEL = 3
 _SCORES = {"average_precision": average_precision_score, "log_loss": log_loss}
 _RESAMPLINGS = 200
-
-type Floats = NDArray[np.float64]
-type Flags = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)

@@ -27,9 +27,8 @@ from numpy.linalg import LinAlgError
 from numpy.typing import NDArray
 from scipy.linalg import blas, lapack
 
+from ambigp.arrays import Floats
 from ambigp.inference.algebra.basis import Root
-
-type Floats = NDArray[np.float64]
 
 _LEAST_PRECISION = 1e-14  # the least |τ_n| K_nn; it stands in for zero, so that S has an inverse
 _MOST_TRACE = 3e4  # single precision is used up to this trace of S K S, which bounds B's condition

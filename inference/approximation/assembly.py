@@ -15,7 +15,7 @@ from jax import Array
 from ambigp.inference.algebra.basis import Root
 from ambigp.inference.algebra.outputs import OutputRoots
 from ambigp.inference.approximation.target import Part
-from ambigp.inference.posterior import Gaussian, Groups
+from ambigp.inference.posterior import Gaussian, NoisyGroups
 from ambigp.inference.runtime.compilation import jit, to_numpy
 from ambigp.inference.runtime.memory import require_memory
 from ambigp.inference.runtime.vectors import Values, unravel
@@ -32,7 +32,7 @@ class Weights(NamedTuple):
         block: The part's block.
         mean: The flat weights' mean, in the order that `Basis` has them.
         root: A root of their covariance: a `Root`, or `OutputRoots`.
-        centred: For `OutputRoots`, as in `Groups`.
+        centred: For `OutputRoots`, as in `NoisyGroups`.
     """
 
     block: Block
@@ -69,7 +69,7 @@ def assemble(problem: Problem, values: Values, parts: Sequence[Weights]) -> Gaus
     It is built from "directions": each site's response to each column of standard normal noise. The
     parts' ungrouped weights have a column each, and those columns become the `Gaussian`'s `scale`.
     A part's groups are independent given those, so all share Q further columns, which become
-    `Groups`.
+    `NoisyGroups`.
     """
     by_output = [part for part in parts if isinstance(part.root, OutputRoots)]
     joint = [part for part in parts if isinstance(part.root, Root)]
@@ -89,7 +89,7 @@ def assemble(problem: Problem, values: Values, parts: Sequence[Weights]) -> Gaus
             columns[size:, local[i] : local[i + 1]] = root.local.reshape(-1, group_widths[i])
         mean |= by_source(block, centre)
         directions |= by_source(block, columns)
-    for block, centre, *_ in by_output:  # all their variance goes into `Groups`, below
+    for block, centre, *_ in by_output:  # all their variance goes into `NoisyGroups`, below
         mean |= by_source(block, centre)
         directions |= by_source(block, np.zeros((len(centre), num_columns)))
     if problem.roles.gaussian:
@@ -102,9 +102,11 @@ def assemble(problem: Problem, values: Values, parts: Sequence[Weights]) -> Gaus
         if group_widths[i]:
             by_group = [places[s.site].reshape(s.shape[0], -1) for s in part.block.grouped]
             members = np.concatenate(by_group, axis=1)
-            groups.append(Groups(members, rows[members, local[i] : local[i + 1]]))
+            groups.append(NoisyGroups(members, rows[members, local[i] : local[i + 1]]))
     for part in by_output:  # each output's weights are a group
-        groups.append(Groups(places[part.block.sources[0].site].T, part.root.scale, part.centred))
+        groups.append(
+            NoisyGroups(places[part.block.sources[0].site].T, part.root.scale, part.centred)
+        )
     return Gaussian(mean, np.ascontiguousarray(rows[:, : dense[-1]]), tuple(groups))
 
 

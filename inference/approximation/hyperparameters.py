@@ -62,7 +62,7 @@ class LatentSolver[S](Protocol):
     def result(self, free: Values, state: S, /, *, rough: bool = False) -> Result: ...
 
 
-class Plan(NamedTuple):
+class SearchPlan(NamedTuple):
     """How a problem's hyperparameters are to be treated.
 
     Attributes:
@@ -84,7 +84,7 @@ class Plan(NamedTuple):
     failures: tuple[str, ...]
 
 
-def planned(problem: Problem, treatment: Treatment) -> Plan:
+def planned(problem: Problem, treatment: Treatment) -> SearchPlan:
     """The plan for a method's setting of `hyperparameters`.
 
     With too many hyperparameters to integrate, "auto" uses their mode and reports a failure, and
@@ -113,11 +113,14 @@ def planned(problem: Problem, treatment: Treatment) -> Plan:
     own_scale = tuple(name for name in problem.own_scale if name not in integrated)
     thorough, problem = problem.thorough, problem.replace(own_scale=own_scale, thorough=False)
     other_starts, units = scaled_to_data(problem)
-    return Plan(problem, integrated, other_starts, units, thorough, failures)
+    return SearchPlan(problem, integrated, other_starts, units, thorough, failures)
 
 
 def settle[S](
-    solver: LatentSolver[S], optimum: Optimum[S], plan: Plan, climb: Callable[[Values], Optimum[S]]
+    solver: LatentSolver[S],
+    optimum: Optimum[S],
+    plan: SearchPlan,
+    climb: Callable[[Values], Optimum[S]],
 ) -> Result:
     """Finish a method's search, and give its result.
 
@@ -151,7 +154,10 @@ def settle[S](
 
 
 def _all_optima[S](
-    solver: LatentSolver[S], first: Optimum[S], plan: Plan, climb: Callable[[Values], Optimum[S]]
+    solver: LatentSolver[S],
+    first: Optimum[S],
+    plan: SearchPlan,
+    climb: Callable[[Values], Optimum[S]],
 ) -> list[Optimum[S]]:
     """The optima from the plan's other starts, the `first` one, and any that `other_optima` finds.
 

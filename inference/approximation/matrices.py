@@ -15,7 +15,8 @@ from jax import Array
 from numpy.typing import NDArray
 from scipy.linalg import blas, lapack
 
-from ambigp.inference.algebra.lapack import BasisGradient, Floats, cholesky
+from ambigp.arrays import Floats
+from ambigp.inference.algebra.lapack import BasisGradient, cholesky
 from ambigp.inference.runtime.compilation import blas_threads, quick_jit, to_numpy
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.hoisting import Hoisted

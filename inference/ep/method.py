@@ -7,7 +7,7 @@ from functools import partial
 from ambigp.inference.approximation.assembly import require_room
 from ambigp.inference.approximation.hyperparameters import (
     TREATMENTS,
-    Plan,
+    SearchPlan,
     Treatment,
     planned,
     settle,
@@ -134,7 +134,7 @@ class EP(Method):
             or stats.get("failed_points", 0) > MOST_FAILED * stats.get("points", 0)
         )
 
-    def _fit(self, plan: Plan, power: float) -> Result:
+    def _fit(self, plan: SearchPlan, power: float) -> Result:
         """Search for the hyperparameters and settle them, with updates of that `power`.
 
         If the problem has a pilot, the search first runs on the pilot's rows alone.

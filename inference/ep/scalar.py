@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ambigp.inference.algebra.lapack import Floats, exact_posterior, sparse_posterior
+from ambigp.arrays import Floats
+from ambigp.inference.algebra.lapack import exact_posterior, sparse_posterior
 from ambigp.inference.approximation.matrices import Priors, through_priors
 from ambigp.inference.ep.fixed_point import FixedPoint
 from ambigp.inference.ep.sweep import (

@@ -15,7 +15,7 @@ import numpy as np
 
 from ambigp.inference.predict.probes import probe, share_changed
 from ambigp.inference.runtime.vectors import Values
-from ambigp.inference.trace.call import Call, Run
+from ambigp.inference.trace.call import Call, Execution
 
 # The share of a site's elements that may differ, as a lead or a moving average changes the few
 # rows at the join.
@@ -23,7 +23,11 @@ _MOST_CHANGED = 0.25
 
 
 def require_same_in_any_batch(
-    training: Call, new: Call, runs: tuple[Run, Run], values: Values, sites: Collection[str]
+    training: Call,
+    new: Call,
+    runs: tuple[Execution, Execution],
+    values: Values,
+    sites: Collection[str],
 ) -> None:
     """Refuse new data on which the distributions of `sites` depend on statistics of the batch.
 
@@ -54,7 +58,7 @@ def require_same_in_any_batch(
                 )
 
 
-def _lengths(first: Run, second: Run) -> set[tuple[int, int]]:
+def _lengths(first: Execution, second: Execution) -> set[tuple[int, int]]:
     """For each axis of each sample or deterministic site, its lengths in the two runs."""
     lengths = set[tuple[int, int]]()
     for name in first.sites.keys() & second.sites.keys():

@@ -24,14 +24,14 @@ TRW_TOL = 1e-2
 TRW_ITERATIONS = 2000
 
 
-class Beliefs(NamedTuple):
+class NodeProbabilities(NamedTuple):
     """Class probabilities [n, K], and whether every run of TRW behind them converged."""
 
     probabilities: NDArray[np.floating]
     converged: bool
 
 
-def graph_marginals(graph: Graph, unaries: NDArray[Any], tables: NDArray[Any]) -> Beliefs:
+def graph_marginals(graph: Graph, unaries: NDArray[Any], tables: NDArray[Any]) -> NodeProbabilities:
     """Each node's class probabilities [n, K], averaged over S draws of the potentials.
 
     Args:
@@ -40,14 +40,14 @@ def graph_marginals(graph: Graph, unaries: NDArray[Any], tables: NDArray[Any]) -
         tables: [S, K, K], the log-potential of each pair of classes on an edge.
     """
     if not tables.any():
-        return Beliefs(softmax(unaries, axis=-1).mean(axis=0), True)
+        return NodeProbabilities(softmax(unaries, axis=-1).mean(axis=0), True)
     draws = zip(unaries, tables, strict=True)
     if graph.is_forest:
         layout = forest.lay_out(graph, coarse=True)
         total = sum(
             np.asarray(_exact(layout.links, layout.spread(unary), table)) for unary, table in draws
         )
-        return Beliefs(layout.gathered(np.swapaxes(total, 1, 2)) / len(tables), True)
+        return NodeProbabilities(layout.gathered(np.swapaxes(total, 1, 2)) / len(tables), True)
     solutions: list[Any]
     if len(graph.shape) == 2:
         strengths = (graph.strengths[1], graph.strengths[0]) if graph.strengths else None
@@ -62,7 +62,9 @@ def graph_marginals(graph: Graph, unaries: NDArray[Any], tables: NDArray[Any]) -
             for draw in single_precision
         ]
     mean = sum(np.asarray(beliefs) for beliefs, _ in solutions) / len(solutions)
-    return Beliefs(np.reshape(mean, (graph.size, -1)), all(converged for _, converged in solutions))
+    return NodeProbabilities(
+        np.reshape(mean, (graph.size, -1)), all(converged for _, converged in solutions)
+    )
 
 
 def warn_unless_converged(converged: Sequence[bool]) -> None:

@@ -20,8 +20,9 @@ from jax import Array
 from numpy.typing import NDArray
 from scipy.special import log_softmax, logsumexp
 
+from ambigp.arrays import Floats, Indices
 from ambigp.inference.method import Result
-from ambigp.inference.posterior import Gaussian, Groups
+from ambigp.inference.posterior import Gaussian, NoisyGroups
 from ambigp.inference.predict.components import fitted_replay
 from ambigp.inference.predict.scoring import unweighted_likelihood
 from ambigp.inference.runtime import progress
@@ -30,9 +31,6 @@ from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.design import designs, predictors, residual_covariances
 from ambigp.inference.trace.problem import Problem
 from ambigp.models.gp.prior import Moments
-
-type Floats = NDArray[np.float64]
-type Indices = NDArray[np.intp]
 
 _FEWEST_EFFECTIVE = 20  # of a mixture's parts, once they are weighed without a group
 _LEAST_PRECISION = 1e-9  # an eigenvalue of Λ below which rounding errors take over
@@ -46,7 +44,7 @@ def has_scalar_sites(problem: Problem, result: Result) -> bool:
         posterior = part.posterior
         if not isinstance(posterior, Gaussian) or part.stats.get("improper_cavities"):
             return False
-        if not all(isinstance(groups, Groups) for groups in posterior.groups):
+        if not all(isinstance(groups, NoisyGroups) for groups in posterior.groups):
             return False
     return bool(np.max(problem.factors.copies) <= 1 and not problem.factors.tempered)
 

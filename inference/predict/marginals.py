@@ -18,7 +18,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from ambigp.inference.method import Result
-from ambigp.inference.posterior import Groups, Independent
+from ambigp.inference.posterior import Independent, NoisyGroups
 from ambigp.inference.predict.components import Components, components, fitted_replay
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.compilation import jit, to_device, to_numpy
@@ -153,7 +153,7 @@ class Spread(NamedTuple):
     """
 
     rows: Array
-    columns: Groups | Independent | None
+    columns: NoisyGroups | Independent | None
     whitening: Any
 
     def for_links(self) -> "Spread":

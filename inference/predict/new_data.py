@@ -17,7 +17,7 @@ from ambigp.inference.predict.components import independent_draws
 from ambigp.inference.predict.probes import probe
 from ambigp.inference.predict.rows import SiteRows
 from ambigp.inference.predict.units import Stated, Units, check_stated, decide_units, fixed_units
-from ambigp.inference.trace.call import Call, Message, Run, observed_name
+from ambigp.inference.trace.call import Call, Execution, Message, observed_name
 from ambigp.inference.trace.flow import Flow, LabelRanges
 from ambigp.inference.trace.indices import require_known_groups
 from ambigp.inference.trace.predictors import require_in_range
@@ -26,7 +26,7 @@ from ambigp.inference.trace.program import trace_program
 from ambigp.inference.trace.starts import starting_value
 
 
-class Trained(NamedTuple):
+class FittedModel(NamedTuple):
     """A fitted model.
 
     Attributes:
@@ -37,7 +37,7 @@ class Trained(NamedTuple):
     problem: Problem
     result: Result
     call: Call
-    run: Run
+    run: Execution
 
 
 class NewData(NamedTuple):
@@ -51,12 +51,12 @@ class NewData(NamedTuple):
     """
 
     call: Call
-    example: Run
+    example: Execution
     units: Units
     continued: tuple[str, ...] = ()
 
 
-def new_data(trained: Trained, call: Call, stated: Stated) -> NewData:
+def new_data(trained: FittedModel, call: Call, stated: Stated) -> NewData:
     """Check a fitted model's `call` on new data, given what the user has `stated` of its units."""
     problem = trained.problem
     check_stated(problem, stated)
@@ -81,7 +81,7 @@ def new_data(trained: Trained, call: Call, stated: Stated) -> NewData:
     return NewData(_unweighted(call), example, units, _continued(example, new_probe))
 
 
-def _continued(*runs: Run) -> tuple[str, ...]:
+def _continued(*runs: Execution) -> tuple[str, ...]:
     """The observed sites whose first row is the same in two runs, but not all their rows.
 
     The runs are at different values of the latents. So the rows that stay are data, and the rows
@@ -106,7 +106,7 @@ def _unweighted(call: Call) -> Call:
     return call._replace(model=handlers.substitute(call.model, substitute_fn=drop_weight))
 
 
-def _require_same_gps(training: Run, new: Run) -> None:
+def _require_same_gps(training: Execution, new: Execution) -> None:
     """Refuse a GP that was not fitted, or that has other numbers of features or outputs."""
     for name, prior in new.priors.items():
         if name not in training.priors:
@@ -123,7 +123,7 @@ def _require_same_gps(training: Run, new: Run) -> None:
 
 
 def _require_indices_in_range(
-    fitted: Problem, call: Call, example: Run, observed: Collection[str]
+    fitted: Problem, call: Call, example: Execution, observed: Collection[str]
 ) -> None:
     """Refuse a group index that is negative or past the end, as JAX would read another group."""
     program = trace_program(call, example)

@@ -11,12 +11,12 @@ from numpyro.distributions.transforms import biject_to
 
 from ambigp.inference.predict.extension import leading, overlaid
 from ambigp.inference.runtime.vectors import Values
-from ambigp.inference.trace.call import Call, Message, Run, bare, is_observed, observed_name
+from ambigp.inference.trace.call import Call, Execution, Message, bare, is_observed, observed_name
 from ambigp.models.base.sparse import SparseRows
 from ambigp.models.gp.prior import Prior
 
 
-def probe(call: Call, values: Values) -> Run:
+def probe(call: Call, values: Values) -> Execution:
     """Run a model so that rows in the same place, and equal inputs of a GP, get equal values.
 
     A site's first rows come from `values`, and any others from a fixed pattern. Each GP is one
@@ -42,7 +42,7 @@ def probe(call: Call, values: Values) -> Run:
 
 
 def share_changed(
-    first: Run, second: Run, sites: Collection[str], *, observations: bool = False
+    first: Execution, second: Execution, sites: Collection[str], *, observations: bool = False
 ) -> dict[str, float]:
     """How much each site differs between two runs, in the first rows that both have.
 

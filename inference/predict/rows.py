@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ambigp.inference.trace.call import Call, Run, bare
+from ambigp.inference.trace.call import Call, Execution, bare
 from ambigp.inference.trace.flow import Flow, LabelRanges
 from ambigp.inference.trace.graph import Variable, flatten
 from ambigp.inference.trace.problem import Problem
@@ -31,7 +31,7 @@ class SiteRows:
         run: A run of that call.
     """
 
-    def __init__(self, problem: Problem, call: Call, run: Run) -> None:
+    def __init__(self, problem: Problem, call: Call, run: Execution) -> None:
         self._terms = {term.site: term for term in problem.factors.terms}
         self._observed = run.observed.keys()
         self._shapes = {name: prior.shape for name, prior in run.priors.items()} | {

@@ -24,12 +24,12 @@ from ambigp.inference.predict.components import (
     independent_draws,
 )
 from ambigp.inference.predict.integration import integrated_log_predictive, is_integrable
-from ambigp.inference.predict.new_data import NewData, Trained, new_data
+from ambigp.inference.predict.new_data import FittedModel, NewData, new_data
 from ambigp.inference.predict.simulation import chunk_size, run_at_draw
 from ambigp.inference.predict.units import Stated
 from ambigp.inference.runtime.compilation import jit, to_device
 from ambigp.inference.runtime.vectors import Values
-from ambigp.inference.trace.call import Call, Message, Run, bare, observed_name, unmasked
+from ambigp.inference.trace.call import Call, Execution, Message, bare, observed_name, unmasked
 from ambigp.inference.trace.likelihood import log_expected_likelihood
 from ambigp.inference.trace.problem import Problem
 from ambigp.inference.trace.starts import starting_value
@@ -46,7 +46,7 @@ class _Observed(NamedTuple):
     problem: Problem
 
 
-def _observed(trained: Trained, new: NewData) -> _Observed:
+def _observed(trained: FittedModel, new: NewData) -> _Observed:
     """Trace a model on new data that have observations, and find its `Units.apart`."""
     problem = trace_new_data(new.call, new.example, trained.problem)
     apart = problem.gps.keys() & problem.structure.rows.keys() if problem.structure else set()
@@ -58,7 +58,7 @@ def _observed(trained: Trained, new: NewData) -> _Observed:
 
 
 def _averaged(
-    log_density: Callable[[Run], Array], trained: Trained, new: NewData
+    log_density: Callable[[Execution], Array], trained: FittedModel, new: NewData
 ) -> NDArray[np.float64]:
     """The log of a density's mean over joint draws, given `log_density` of one run of the model."""
 
@@ -71,7 +71,7 @@ def _averaged(
     return np.asarray(total - math.log(_DRAWS))
 
 
-def log_predictive(trained: Trained, call: Call, stated: Stated) -> NDArray[np.float64]:
+def log_predictive(trained: FittedModel, call: Call, stated: Stated) -> NDArray[np.float64]:
     """log p(each new item's observations | training data), as [N].
 
     Args:
@@ -82,15 +82,17 @@ def log_predictive(trained: Trained, call: Call, stated: Stated) -> NDArray[np.f
     return scorer(trained, call, stated)(trained.result)
 
 
-def scorer(trained: Trained, call: Call, stated: Stated) -> Callable[[Result], NDArray[np.float64]]:
+def scorer(
+    trained: FittedModel, call: Call, stated: Stated
+) -> Callable[[Result], NDArray[np.float64]]:
     """`log_predictive` as a function of the posterior, so that the data are traced only once."""
     require_items(trained.problem)
     new = _observed(trained, new_data(trained, call, stated))
     return lambda result: _log_predictive(trained._replace(result=result), new)
 
 
-def _log_predictive(trained: Trained, new: _Observed) -> NDArray[np.float64]:
-    def log_likelihood(run: Run) -> Array:
+def _log_predictive(trained: FittedModel, new: _Observed) -> NDArray[np.float64]:
+    def log_likelihood(run: Execution) -> Array:
         sites = {name: run.sites[name]["value"] for name in (*run.unknown, *run.priors)}
         return new.problem.factors.log_likelihood(new.problem.replay(sites), weighted=False)
 
@@ -102,7 +104,7 @@ def _log_predictive(trained: Trained, new: _Observed) -> NDArray[np.float64]:
     return by_item[np.flatnonzero(new.problem.factors.scored)]
 
 
-def label_probabilities(trained: Trained, call: Call, stated: Stated) -> NDArray[np.float64]:
+def label_probabilities(trained: FittedModel, call: Call, stated: Stated) -> NDArray[np.float64]:
     """The probability [N, K] of each value of the model's one observed site, for new items.
 
     It is the predictive density of the new data with every item given label k, for each k,
@@ -127,7 +129,7 @@ def label_probabilities(trained: Trained, call: Call, stated: Stated) -> NDArray
         labelled = call._replace(model=model)
         return _observed(trained, NewData(labelled, labelled.run(starting_value), unlabelled.units))
 
-    def every_label(run: Run) -> Array:
+    def every_label(run: Execution) -> Array:
         """The log probability [N, K] of each label, in one run of the model."""
         (name,) = names & run.observed.keys()
         return jnp.asarray(jax.vmap(run.sites[name]["fn"].log_prob, out_axes=1)(labels))
@@ -141,7 +143,7 @@ def label_probabilities(trained: Trained, call: Call, stated: Stated) -> NDArray
     return np.asarray(softmax(log_probabilities, axis=1))
 
 
-def class_site(problem: Problem, training: Run) -> Message:
+def class_site(problem: Problem, training: Execution) -> Message:
     """The model's one observed site. It is an error unless that has a class for each item."""
     require_items(problem)
     terms = (term for term in problem.factors.terms if problem.factors.scored[term.first])

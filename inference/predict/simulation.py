@@ -17,11 +17,11 @@ from jax import Array
 
 from ambigp.inference.predict.components import fitted_replay, in_chunks, independent_draws, joined
 from ambigp.inference.predict.extension import extended
-from ambigp.inference.predict.new_data import NewData, Trained
+from ambigp.inference.predict.new_data import FittedModel, NewData
 from ambigp.inference.predict.units import Units
 from ambigp.inference.runtime.memory import require_memory
 from ambigp.inference.runtime.vectors import Values
-from ambigp.inference.trace.call import Message, Run, bare, is_observed, unmasked
+from ambigp.inference.trace.call import Execution, Message, bare, is_observed, unmasked
 from ambigp.inference.trace.problem import Problem
 from ambigp.models.gp.prior import JITTER, Prior, WeightPrior
 
@@ -100,7 +100,7 @@ def residual_root(
 
 def run_at_draw(
     problem: Problem, new: NewData, values: Values, key: Array, *, observe: bool
-) -> Run:
+) -> Execution:
     """Run a fitted model on new data, at one draw of the posterior.
 
     Args:
@@ -146,7 +146,7 @@ def simulated(site: Message, key: Array) -> Any:
     return distribution.expand(batch[: len(batch) - distribution.event_dim]).sample(key)
 
 
-def chunk_size(trained: Trained, new: NewData) -> int:
+def chunk_size(trained: FittedModel, new: NewData) -> int:
     """How many draws to make together, so that no array holds far more than `_MOST_VALUES`.
 
     If the kernel varies between draws, each draw has its own matrices.
@@ -165,7 +165,7 @@ def chunk_size(trained: Trained, new: NewData) -> int:
     return int(np.clip(_MOST_VALUES // max(sizes), 1, 250))
 
 
-def predictive(trained: Trained, new: NewData, count: int, seed: int) -> dict[str, Any]:
+def predictive(trained: FittedModel, new: NewData, count: int, seed: int) -> dict[str, Any]:
     """Joint draws of a fitted model on new data.
 
     Args:

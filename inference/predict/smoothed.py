@@ -9,7 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from ambigp.inference.predict.beliefs import TRW_ITERATIONS, TRW_TOL, Beliefs, graph_marginals
+from ambigp.inference.predict.beliefs import (
+    TRW_ITERATIONS,
+    TRW_TOL,
+    NodeProbabilities,
+    graph_marginals,
+)
 from ambigp.inference.trw.prediction import volume_marginals
 from ambigp.models.crf.graph import Graph
 from ambigp.models.crf.smoothing import Smoothing
@@ -24,7 +29,7 @@ _VOLUME_TOL = TRW_TOL / 4  # messages settle more slowly than in a plane, so a s
 
 def smoothed(
     smoothing: Smoothing, graph: Graph, f: NDArray[Any], evidence: NDArray[Any] | None = None
-) -> Beliefs:
+) -> NodeProbabilities:
     """Calibrated probabilities [n, K]: softmax(own_weight · f + smoothed_weight · log q).
 
     Here q is the Potts field's marginals, from `log_marginals`.
@@ -42,7 +47,7 @@ def smoothed(
         logits += smoothing.smoothed_weight * log_q
     if evidence is not None:  # q holds it once already
         logits += max(1 - smoothing.smoothed_weight, 0) * evidence
-    return Beliefs(softmax(logits, axis=-1), converged)
+    return NodeProbabilities(softmax(logits, axis=-1), converged)
 
 
 def log_marginals(

@@ -16,9 +16,13 @@ from scipy.sparse import issparse
 from ambigp.inference.errors import NumericalError
 from ambigp.inference.method import Result
 from ambigp.inference.predict import marginals
-from ambigp.inference.predict.beliefs import Beliefs, graph_marginals, warn_unless_converged
+from ambigp.inference.predict.beliefs import (
+    NodeProbabilities,
+    graph_marginals,
+    warn_unless_converged,
+)
 from ambigp.inference.predict.components import Components, components, independent_draws
-from ambigp.inference.predict.new_data import Trained
+from ambigp.inference.predict.new_data import FittedModel
 from ambigp.inference.predict.smoothed import smoothed
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.compilation import jit
@@ -33,7 +37,7 @@ _MOST_UNARIES = 2**24  # of several draws together
 
 
 def probabilities(
-    trained: Trained,
+    trained: FittedModel,
     link: GraphLink,
     X: Any,
     *,
@@ -134,7 +138,7 @@ def _summed_over_draws(
     graph: Graph,
     X: Any,
     observed: Any,
-) -> Beliefs:
+) -> NodeProbabilities:
     """The marginals [n, K] summed over the draws, for the caller to normalise."""
     ((name, gp),) = problem.gps.items()
     total, converged = np.zeros((graph.size, gp.weights[1])), True
@@ -145,7 +149,7 @@ def _summed_over_draws(
         solved = graph_marginals(graph, unaries, np.asarray(_tables(model, part)))
         total += part.size * solved.probabilities
         converged &= solved.converged
-    return Beliefs(total, converged)
+    return NodeProbabilities(total, converged)
 
 
 def _at_mean(
@@ -155,7 +159,7 @@ def _at_mean(
     graph: Graph,
     X: Any,
     observed: Any,
-) -> Beliefs:
+) -> NodeProbabilities:
     """The marginals [n, K] at the mean of f, whose uncertainty held-out temperatures allow for."""
     assert model.smoothing is not None
     (name,), parts, evidence = problem.gps, list(_parts(mixtures, 1)), None

@@ -23,7 +23,7 @@ from ambigp.inference.predict.extension import Shape, leading, log_marginal
 from ambigp.inference.predict.probes import share_changed
 from ambigp.inference.predict.rows import SiteRows
 from ambigp.inference.runtime.vectors import Values
-from ambigp.inference.trace.call import Message, Run, bare, observed_name
+from ambigp.inference.trace.call import Execution, Message, bare, observed_name
 from ambigp.inference.trace.problem import Problem
 
 type Stated = Mapping[str, Literal["same", "new"]]
@@ -58,7 +58,7 @@ class Units(NamedTuple):
         }
 
 
-def fixed_units(problem: Problem, new: Run, stated: Stated) -> Units:
+def fixed_units(problem: Problem, new: Execution, stated: Stated) -> Units:
     """The units of a built-in model, in which no site belongs to an item or changes its size."""
     for name in sorted(problem.start.keys() & new.unknown.keys()):
         _require_same_shape(name, problem.program.sites[name].shape, _shape(new.sites[name]))
@@ -68,7 +68,7 @@ def fixed_units(problem: Problem, new: Run, stated: Stated) -> Units:
 
 
 def decide_units(
-    problem: Problem, rows: SiteRows, training: Run, new: Run, stated: Stated
+    problem: Problem, rows: SiteRows, training: Execution, new: Execution, stated: Stated
 ) -> Units:
     """Apply the rules at the top of this file to every latent site.
 
@@ -131,7 +131,9 @@ def check_stated(problem: Problem, stated: Stated) -> None:
             raise ValueError(f"{name!r} sets the prior of a fitted GP, so it cannot be new")
 
 
-def _doubt(problem: Problem, rows: SiteRows, training: Run, new: Run, name: str) -> str | None:
+def _doubt(
+    problem: Problem, rows: SiteRows, training: Execution, new: Execution, name: str
+) -> str | None:
     """Why a site's first rows might not be the fitted ones; None if the rules say that they are.
 
     The reason is a phrase that follows the site's name in the error.
@@ -188,7 +190,9 @@ def _is_exchangeable(site: Message, axis: int) -> bool:
     return bool(np.isclose(density, rolled, rtol=1e-10))
 
 
-def _is_as_long_as_the_data(problem: Problem, training: Run, new: Run, shape: Shape) -> bool:
+def _is_as_long_as_the_data(
+    problem: Problem, training: Execution, new: Execution, shape: Shape
+) -> bool:
     """Whether a site has as many rows as there are items, both in fitting and in the new data."""
     observed = {
         observed_name(name): site for name, site in new.sites.items() if site["type"] == "sample"
@@ -208,7 +212,7 @@ def _is_as_long_as_the_data(problem: Problem, training: Run, new: Run, shape: Sh
     return False
 
 
-def _shaping_factor(problem: Problem, rows: SiteRows, training: Run, name: str) -> str | None:
+def _shaping_factor(problem: Problem, rows: SiteRows, training: Execution, name: str) -> str | None:
     """An observed site that acts as part of a site's prior, which rows drawn later would ignore.
 
     That is a scalar `numpyro.factor` that reads the site. If the site has other observations too,

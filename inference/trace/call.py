@@ -32,7 +32,7 @@ type Supply = Callable[[str, Prior], Any]
 """Gives a GP's values from its name and its prior."""
 
 
-class Run(NamedTuple):
+class Execution(NamedTuple):
     """One execution of a model.
 
     Attributes:
@@ -119,7 +119,7 @@ class Call(NamedTuple):
         values: Callable[[Message], Any],
         supply: Supply | None = None,
         key: Array | None = None,
-    ) -> Run:
+    ) -> Execution:
         """Run the model, hidden from the caller's handlers.
 
         Args:
@@ -141,7 +141,7 @@ class Call(NamedTuple):
             _Intercept(values, supply or (lambda _, prior: zeros(prior.shape)), self) as intercept,
         ):
             self.model(*self.args, **self.kwargs)
-        return Run(intercept.priors, dict(sites) | intercept.leaves)
+        return Execution(intercept.priors, dict(sites) | intercept.leaves)
 
 
 def is_observed(site: Message) -> bool:

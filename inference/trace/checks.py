@@ -7,10 +7,10 @@ import numpy as np
 import numpyro.distributions as dist
 
 from ambigp.inference.errors import UnsupportedModelError
-from ambigp.inference.trace.call import Message, Run, is_observed, unmasked, unwrapped
+from ambigp.inference.trace.call import Execution, Message, is_observed, unmasked, unwrapped
 
 
-def check_sites(run: Run, elsewhere: Callable[[], Run]) -> None:
+def check_sites(run: Execution, elsewhere: Callable[[], Execution]) -> None:
     """Raise an error if a model's sites show one of these mistakes.
 
     They are: no observations; a subsampled plate; observations that broadcast by accident, or that

@@ -27,7 +27,7 @@ from ambigp.models.numerics.quadrature import log_expectation
 _HERMITE_NODES = 12
 _MOST_VALUES = 200_000  # predictors in a batch of draws
 
-type Beliefs = Mapping[str, Moments]
+type BlockMoments = Mapping[str, Moments]
 """By block, the predictors' means [N, D] and covariances [N, D, D], or variances [N, D] if they are
 independent, or None if they are known."""
 
@@ -35,7 +35,7 @@ independent, or None if they are known."""
 def log_expected_likelihood(
     problem: Problem,
     values: Values,
-    beliefs: Beliefs,
+    beliefs: BlockMoments,
     *,
     power: float = 1.0,
     weighted: bool = True,
@@ -57,7 +57,9 @@ def log_expected_likelihood(
     numerical = structure.numerical(uncertain, tempered=tempered)
     block_of = {column: block for block in uncertain for column in range(block.first, block.last)}
 
-    def at_means(beliefs: Beliefs, variances: dict[str, dict[str, Array]] | None = None) -> Array:
+    def at_means(
+        beliefs: BlockMoments, variances: dict[str, dict[str, Array]] | None = None
+    ) -> Array:
         """The log likelihood at the beliefs' means, smoothed by any `variances`."""
         overrides = {}
         for cut, first in structure.cuts:
@@ -69,7 +71,7 @@ def log_expected_likelihood(
             replay, variances, weighted=weighted, only=only
         )
 
-    def in_closed_form(beliefs: Beliefs) -> Array:
+    def in_closed_form(beliefs: BlockMoments) -> Array:
         """Average over the columns that have closed forms, once the others are known."""
         remaining = {
             column: block
@@ -90,7 +92,7 @@ def log_expected_likelihood(
                 variances.setdefault(site, {})[parameter] = variance
         return at_means(beliefs, variances)
 
-    def by_quadrature(columns: list[int], beliefs: Beliefs) -> Array:
+    def by_quadrature(columns: list[int], beliefs: BlockMoments) -> Array:
         """Integrate over the first of `columns`, and at each of its nodes over the others."""
         if not columns:
             return in_closed_form(beliefs)
@@ -120,14 +122,14 @@ def log_expected_likelihood(
     return _sampled(in_closed_form, beliefs, drawn) if drawn else by_quadrature(numerical, beliefs)
 
 
-def hermite_error(problem: Problem, values: Values, beliefs: Beliefs) -> Array:
+def hermite_error(problem: Problem, values: Values, beliefs: BlockMoments) -> Array:
     """How far [N] `log_expected_likelihood` with Gauss-Hermite nodes is from the adaptive one."""
     fixed = log_expected_likelihood(problem.replace(hermite=True), values, beliefs)
     adaptive = log_expected_likelihood(problem.replace(hermite=False), values, beliefs)
     return jnp.abs(fixed - adaptive)
 
 
-def effective_draws(problem: Problem, values: Values, beliefs: Beliefs) -> Array:
+def effective_draws(problem: Problem, values: Values, beliefs: BlockMoments) -> Array:
     """The effective number [N] of quasi-random draws in each item's average: S (E p)² / E p²."""
     log_mean = log_expected_likelihood(problem, values, beliefs, power=1.0)
     log_mean_square = log_expected_likelihood(problem, values, beliefs, power=2.0)
@@ -146,7 +148,9 @@ def _conditioned(belief: Moments, i: int, x: Array) -> Moments:
 
 
 def _quadratic(
-    function: Callable[[Beliefs], Array], beliefs: Beliefs, columns: list[tuple[Block, int]]
+    function: Callable[[BlockMoments], Array],
+    beliefs: BlockMoments,
+    columns: list[tuple[Block, int]],
 ) -> Array:
     """log E exp(q(x)) [N], for a quadratic q and x ~ N(m, V).
 
@@ -189,7 +193,9 @@ def _quadratic(
     return q_at(step)[1] - (jnp.sum(a * step, axis=1) + small.log_determinant(V, H)) / 2
 
 
-def _sampled(function: Callable[[Beliefs], Array], beliefs: Beliefs, names: list[str]) -> Array:
+def _sampled(
+    function: Callable[[BlockMoments], Array], beliefs: BlockMoments, names: list[str]
+) -> Array:
     """log E exp(function) [N], over `DRAWS` quasi-random draws of the blocks with these `names`."""
     variances = {name: beliefs[name].variance for name in names}
     roots = {

@@ -16,7 +16,7 @@ from jax import Array
 
 from ambigp.inference.runtime.compilation import is_array
 from ambigp.inference.trace import families
-from ambigp.inference.trace.call import Call, Message, Run, unmasked
+from ambigp.inference.trace.call import Call, Execution, Message, unmasked
 from ambigp.inference.trace.graph import ComputationGraph, GraphValues, Variable, flatten
 from ambigp.models.base.immutable import Immutable
 from ambigp.models.gp.hyperparameters import AT_MODE, MARK
@@ -229,7 +229,7 @@ class Replay(GraphValues):
 
 
 def trace_program(
-    call: Call, example: Run, gp_shapes: Mapping[str, tuple[int, ...]] | None = None
+    call: Call, example: Execution, gp_shapes: Mapping[str, tuple[int, ...]] | None = None
 ) -> Program:
     """Trace a model on its data.
 

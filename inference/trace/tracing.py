@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from ambigp.inference.runtime.memory import require_memory_for_prior
 from ambigp.inference.runtime.vectors import Values
-from ambigp.inference.trace.call import Call, Message, Run
+from ambigp.inference.trace.call import Call, Execution, Message
 from ambigp.inference.trace.checks import check_sites, discrete_error
 from ambigp.inference.trace.factors import Factors, find_factors, row_axes
 from ambigp.inference.trace.families import is_bounded
@@ -80,7 +80,7 @@ def trace_model(
     return problem
 
 
-def trace_new_data(call: Call, run: Run, trained: Problem) -> Problem:
+def trace_new_data(call: Call, run: Execution, trained: Problem) -> Problem:
     """Trace a fitted model on new data. Its sites keep their roles, and its items their axes.
 
     Args:
@@ -109,7 +109,9 @@ def trace_new_data(call: Call, run: Run, trained: Problem) -> Problem:
     )
 
 
-def _analyse(call: Call, run: Run, rows: NDArray[np.intp] | None, unpadded: int | None) -> Problem:
+def _analyse(
+    call: Call, run: Execution, rows: NDArray[np.intp] | None, unpadded: int | None
+) -> Problem:
     """Trace a call and interpret it, which are steps 2 and 3.
 
     Args:
@@ -327,7 +329,7 @@ def _width(proof: Proof | Obstacle, *, shared_columns: bool = False) -> float:
     return max(widths) if shared_columns else sum(widths)
 
 
-def _shapes(run: Run, rows: int | None) -> dict[str, GPShape]:
+def _shapes(run: Execution, rows: int | None) -> dict[str, GPShape]:
     """The shapes of each GP in a run, with so many `rows` in place of its own if that is given."""
     return {
         name: GPShape((rows or gp.shape[0], *gp.shape[1:]), gp.weights_shape, gp.has_residual)
@@ -343,7 +345,7 @@ def _inputs_move(program: Program, name: str) -> bool:
     return isinstance(inputs, int) and bool(program.sources(inputs))  # sparse ones are data
 
 
-def _run_elsewhere(call: Call) -> Run:
+def _run_elsewhere(call: Call) -> Execution:
     """Run the model with its GPs, and its sites that have no lower bound, moved off the start."""
     rng = np.random.default_rng(0)
 

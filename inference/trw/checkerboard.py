@@ -45,7 +45,7 @@ class Blocks(NamedTuple):
     used: int | Array
 
 
-class State(NamedTuple):
+class MessageState(NamedTuple):
     """TRW between two iterations.
 
     A pixel's field is the product of its messages to the power ρ; its belief is unary × field.
@@ -74,7 +74,7 @@ class _Carry(NamedTuple):
 type _Visit = Callable[[int | Array, _Carry], _Carry]
 
 
-def start(rule: Rule, grid: FlatGrid) -> tuple[Board, State]:
+def start(rule: Rule, grid: FlatGrid) -> tuple[Board, MessageState]:
     """Split a grid by colour, and set every message to one."""
     axes = [(grid.right, 1), (grid.down, grid.stride)]
     if grid.deep is not None:
@@ -97,11 +97,13 @@ def start(rule: Rule, grid: FlatGrid) -> tuple[Board, State]:
     )
     field = jnp.full_like(unary[WHITE], domain.one)
     slots = (jnp.pad(field, ((0, 0), (margin, margin)), constant_values=domain.one),) * len(sides)
-    state = State(slots, field, jnp.array(jnp.inf, field.dtype), jnp.zeros((), int))
+    state = MessageState(slots, field, jnp.array(jnp.inf, field.dtype), jnp.zeros((), int))
     return Board(unary, edges, tuple(to_white)), state
 
 
-def step(rule: Rule, board: Board, state: State, blocks: Blocks | None = None) -> State:
+def step(
+    rule: Rule, board: Board, state: MessageState, blocks: Blocks | None = None
+) -> MessageState:
     """One iteration: renew every message once, from the black pixels and then from the white.
 
     With `blocks`, the pixels are visited a block at a time, which is faster on a CPU. Reverse-mode
@@ -127,17 +129,17 @@ def step(rule: Rule, board: Board, state: State, blocks: Blocks | None = None) -
         slots, field, change = _wave(black, white, blocks.used, -(-_margin(board) // size), carry)
     # The first iteration has compared nothing about the messages to black pixels.
     residual = jnp.where(state.iterations > 0, lax.stop_gradient(change).max(), jnp.inf)
-    return State(slots, field, residual, state.iterations + 1)
+    return MessageState(slots, field, residual, state.iterations + 1)
 
 
 def converge(
     rule: Rule,
     board: Board,
-    state: State,
+    state: MessageState,
     tol: float,
     max_iterations: int,
     blocks: Blocks | None = None,
-) -> State:
+) -> MessageState:
     """Step until the residual is within `tol` or the iterations run out."""
     return lax.while_loop(
         lambda state: (state.residual > tol) & (state.iterations < max_iterations),
@@ -146,19 +148,19 @@ def converge(
     )
 
 
-def marginals(rule: Rule, board: Board, state: State) -> Array:
+def marginals(rule: Rule, board: Board, state: MessageState) -> Array:
     """Each pixel's class probabilities [N, K]."""
     domain = DOMAINS[rule]
     beliefs = map(domain.times, board.unary, _fields(rule, board, state))
     return _interleave(*map(domain.normalise, beliefs))
 
 
-def log_field(rule: Rule, board: Board, state: State) -> Array:
+def log_field(rule: Rule, board: Board, state: MessageState) -> Array:
     """What the messages add to the logits, as [N, K]."""
     return DOMAINS[rule].to_log(_interleave(*_fields(rule, board, state)))
 
 
-def log_tilt(rule: Rule, board: Board, state: State) -> Array:
+def log_tilt(rule: Rule, board: Board, state: MessageState) -> Array:
     """The log-field [N, K] from the vertical edges, less that from the horizontal ones.
 
     The directions are those of the `FlatGrid`, which may have been turned. The bound on log Z uses
@@ -228,7 +230,7 @@ def _field(rule: Rule, inbox: list[Array]) -> Array:
     return domain.from_log(-(first + second) / 3)
 
 
-def _fields(rule: Rule, board: Board, state: State) -> tuple[Array, Array]:
+def _fields(rule: Rule, board: Board, state: MessageState) -> tuple[Array, Array]:
     """The fields [K, n] of the black pixels and of the white ones."""
     return _field(rule, _inbox(board, BLACK, state.slots, 0, state.field.shape[1])), state.field
 

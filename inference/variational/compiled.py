@@ -21,7 +21,7 @@ from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime.compilation import jit, quick_jit, to_numpy
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.design import designs
-from ambigp.inference.trace.likelihood import Beliefs
+from ambigp.inference.trace.likelihood import BlockMoments
 from ambigp.inference.trace.problem import Problem
 from ambigp.inference.variational.covariance import FIRST_PRECISION, ByPart
 from ambigp.inference.variational.expectation import Expectation
@@ -108,14 +108,14 @@ class CompiledCovariance:
         of_weights = to_numpy(_transposed(self.factors.target.bases, shifts))
         return self.precondition({k: of_weights[k] - left for k, (_, left) in anchors.items()})
 
-    def beliefs(self, mean: ByPart) -> Beliefs:
+    def beliefs(self, mean: ByPart) -> BlockMoments:
         return _beliefs(self.factors, mean)
 
-    def derivatives(self, mean: ByPart, slopes: Beliefs) -> _Derivatives:
+    def derivatives(self, mean: ByPart, slopes: BlockMoments) -> _Derivatives:
         """The blocks' slopes, passed on to the parts."""
         return to_numpy(_derivatives(self.factors, mean, slopes))
 
-    def ascent(self, mean: ByPart, slopes: Beliefs) -> tuple[float, ByPart]:
+    def ascent(self, mean: ByPart, slopes: BlockMoments) -> tuple[float, ByPart]:
         of_weights = to_numpy(_derivatives(self.factors, mean, slopes).of_weights)
         divergence = sum(weights @ weights for weights in mean.values()) / 2
         return float(divergence), {name: of_weights[name] - mean[name] for name in mean}
@@ -123,10 +123,10 @@ class CompiledCovariance:
     def precondition(self, gradient: ByPart) -> ByPart:
         return to_numpy(_times_covariance(self.factors.roots, gradient))
 
-    def best_precisions(self, slopes: Beliefs) -> ByPart:
+    def best_precisions(self, slopes: BlockMoments) -> ByPart:
         return self.derivatives(self._origin(), slopes).precisions
 
-    def anchors(self, mean: ByPart, slopes: Beliefs, precisions: ByPart) -> ByPart:
+    def anchors(self, mean: ByPart, slopes: BlockMoments, precisions: ByPart) -> ByPart:
         """By part, the sites' shifts ν, and the gradient that the mean had left to climb."""
         centres, part_slopes, of_weights, _ = self.derivatives(mean, slopes)
         return {
@@ -134,7 +134,7 @@ class CompiledCovariance:
             for name, T in precisions.items()
         }
 
-    def hyperparameter_gradient(self, mean: ByPart, slopes: Beliefs) -> Values:
+    def hyperparameter_gradient(self, mean: ByPart, slopes: BlockMoments) -> Values:
         problem, roots = self.factors.target.problem, self.factors.roots
         return to_numpy(_hyperparameter_gradient(problem, self.free, mean, roots, slopes))
 
@@ -146,7 +146,7 @@ class CompiledCovariance:
         ]
         return assemble(linear_model.problem, values, weights)
 
-    def cavities(self, mean: ByPart, slopes: Beliefs) -> tuple[dict[str, Moments], int]:
+    def cavities(self, mean: ByPart, slopes: BlockMoments) -> tuple[dict[str, Moments], int]:
         cavities, improper = _cavities(self.factors, _derivatives(self.factors, mean, slopes))
         return {name: stored(cavity) for name, cavity in cavities.items()}, int(improper)
 
@@ -184,7 +184,7 @@ def _marginals(factors: _Factors, mean: ByPart) -> dict[str, Moments]:
 
 
 @jit
-def _beliefs(factors: _Factors, mean: ByPart) -> Beliefs:
+def _beliefs(factors: _Factors, mean: ByPart) -> BlockMoments:
     return factors.target.predictors(_marginals(factors, mean))
 
 
@@ -198,7 +198,7 @@ def _transposed(bases: ByPart, rows: ByPart) -> ByPart:
 
 
 @jit
-def _derivatives(factors: _Factors, mean: ByPart, slopes: Beliefs) -> _Derivatives:
+def _derivatives(factors: _Factors, mean: ByPart, slopes: BlockMoments) -> _Derivatives:
     marginals = _marginals(factors, mean)
     (of_parts,) = jax.vjp(factors.target.predictors, marginals)[1](slopes)
     precisions = {name: -2 * small.symmetric(slope.variance) for name, slope in of_parts.items()}
@@ -220,11 +220,11 @@ def _times_covariance(roots: ByPart, vectors: ByPart) -> ByPart:
 
 @jit
 def _hyperparameter_gradient(
-    problem: Problem, free: Values, mean: ByPart, roots: ByPart, slopes: Beliefs
+    problem: Problem, free: Values, mean: ByPart, roots: ByPart, slopes: BlockMoments
 ) -> Values:
     """At the maximum q may be held constant, so the priors act through the predictors alone."""
 
-    def beliefs(free: Values) -> Beliefs:
+    def beliefs(free: Values) -> BlockMoments:
         linear_model = _pooled_target(problem, free)
         bases = linear_model.bases
         return linear_model.predictors({k: bases[k].marginals(mean[k], roots[k]) for k in mean})

@@ -16,7 +16,7 @@ from typing import Any, Protocol
 
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime.vectors import Values
-from ambigp.inference.trace.likelihood import Beliefs
+from ambigp.inference.trace.likelihood import BlockMoments
 from ambigp.models.gp.prior import Moments
 
 type ByPart = dict[str, Any]
@@ -39,28 +39,28 @@ class Covariance(Protocol):
     def resumed(self, anchors: ByPart | None) -> ByPart:
         """The mean that `anchors` stand for; the prior's if they are None."""
 
-    def beliefs(self, mean: ByPart) -> Beliefs:
+    def beliefs(self, mean: ByPart) -> BlockMoments:
         """The moments of the predictors under q."""
 
-    def ascent(self, mean: ByPart, slopes: Beliefs) -> tuple[float, ByPart]:
+    def ascent(self, mean: ByPart, slopes: BlockMoments) -> tuple[float, ByPart]:
         """The mean's term of the divergence, and the bound's gradient in the mean."""
 
     def precondition(self, gradient: ByPart) -> ByPart:
         """The covariance times a gradient, which is Newton's step if T is the true curvature."""
 
-    def best_precisions(self, slopes: Beliefs) -> ByPart:
+    def best_precisions(self, slopes: BlockMoments) -> ByPart:
         """The T at which the bound would be level, if the slopes stayed as they are."""
 
-    def anchors(self, mean: ByPart, slopes: Beliefs, precisions: ByPart) -> ByPart:
+    def anchors(self, mean: ByPart, slopes: BlockMoments, precisions: ByPart) -> ByPart:
         """What stands for the mean under other hyperparameters, and under other `precisions`."""
 
-    def hyperparameter_gradient(self, mean: ByPart, slopes: Beliefs) -> Values:
+    def hyperparameter_gradient(self, mean: ByPart, slopes: BlockMoments) -> Values:
         """The bound's gradient in the hyperparameters, as far as they act through the priors."""
 
     def posterior(self, mean: ByPart, values: Values) -> Gaussian:
         """q over the model's own sites, given the hyperparameters' `values`."""
 
-    def cavities(self, mean: ByPart, slopes: Beliefs) -> tuple[dict[str, Moments], int]:
+    def cavities(self, mean: ByPart, slopes: BlockMoments) -> tuple[dict[str, Moments], int]:
         """Each block's predictors without each item's own site, and how many are improper."""
 
 

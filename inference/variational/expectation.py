@@ -21,7 +21,7 @@ from jax import Array, lax
 from ambigp.inference.algebra import small
 from ambigp.inference.runtime.compilation import jit, quick_jit, to_device, to_numpy
 from ambigp.inference.runtime.vectors import Values
-from ambigp.inference.trace.likelihood import Beliefs, log_expected_likelihood
+from ambigp.inference.trace.likelihood import BlockMoments, log_expected_likelihood
 from ambigp.inference.trace.problem import Problem
 from ambigp.models.gp.prior import Moments
 
@@ -35,7 +35,7 @@ _MOST_VALUES, _MOST_COUPLED_VALUES = 4_000_000, 128_000  # in draws that are eva
 _PROBES, _FEW_PROBES = 16, 6  # the latter where a pass is costly
 
 
-class Expected(NamedTuple):
+class ExpectedLogJoint(NamedTuple):
     """The expected log likelihood plus the log prior of the sites that q does not cover.
 
     Attributes:
@@ -45,7 +45,7 @@ class Expected(NamedTuple):
     """
 
     value: float
-    slopes: Beliefs
+    slopes: BlockMoments
     gradient: Values
 
 
@@ -69,11 +69,11 @@ class Expectation:
         draws = {k: _fixed_draws(rng, shape, problem.coupled) for k, shape in self.shapes.items()}
         self._draws = to_device(draws)
 
-    def __call__(self, free: Values, beliefs: Beliefs) -> Expected:
+    def __call__(self, free: Values, beliefs: BlockMoments) -> ExpectedLogJoint:
         """At the unconstrained sites `free`, and under the `beliefs` about the predictors."""
         return self._weighted(free, beliefs, self._copies, 1.0)
 
-    def deviations(self, free: Values, beliefs: Beliefs, names: list[str]) -> Values:
+    def deviations(self, free: Values, beliefs: BlockMoments, names: list[str]) -> Values:
         """Roughly, the posterior sd of each element of the sites `names`, given all else.
 
         Their Fisher information is the sum of the observations' squared scores. The scores are
@@ -93,10 +93,12 @@ class Expectation:
         information = {name: sum(score[name] ** 2 for score in scores) for name in names}
         return {name: (prior.get(name, 1.0) + information[name]) ** -0.5 for name in names}
 
-    def _weighted(self, free: Values, beliefs: Beliefs, weights: Any, of_prior: float) -> Expected:
+    def _weighted(
+        self, free: Values, beliefs: BlockMoments, weights: Any, of_prior: float
+    ) -> ExpectedLogJoint:
         arguments = free, beliefs, self._draws, weights, np.asarray(of_prior)
         value, (gradient, slopes) = _value_and_gradients(self.problem, *arguments)
-        return Expected(float(value), *jax.tree.map(np.asarray, (slopes, gradient)))
+        return ExpectedLogJoint(float(value), *jax.tree.map(np.asarray, (slopes, gradient)))
 
 
 def _fixed_draws(rng: np.random.Generator, shape: tuple[int, ...], coupled: bool) -> Any:
@@ -122,7 +124,7 @@ def _log_likelihood(problem: Problem, values: Values, predictors: Values) -> Arr
     return problem.factors.log_likelihood(problem.replay({**values, **gps}))
 
 
-def _at_draws(problem: Problem, values: Values, beliefs: Beliefs, draws: Values) -> Array:
+def _at_draws(problem: Problem, values: Values, beliefs: BlockMoments, draws: Values) -> Array:
     """Each observation's log likelihood, averaged over some `draws` [S, rows, D]."""
     roots = {
         name: small.root(variance) if variance.ndim == 3 else jnp.sqrt(jnp.maximum(variance, 1e-30))
@@ -151,9 +153,14 @@ def _log_prior(problem: Problem, free: Values) -> Array:
 
 @jit
 def _value_and_gradients(
-    problem: Problem, free: Values, beliefs: Beliefs, draws: Values, weights: Any, of_prior: Any
+    problem: Problem,
+    free: Values,
+    beliefs: BlockMoments,
+    draws: Values,
+    weights: Any,
+    of_prior: Any,
 ) -> Any:
-    def total(free: Values, beliefs: Beliefs, draws: Values) -> Array:
+    def total(free: Values, beliefs: BlockMoments, draws: Values) -> Array:
         by_observation = _at_draws(problem, problem.constrain(free), beliefs, draws)
         counted = jnp.where(problem.factors.copies > 0, by_observation, 0.0)
         return jnp.sum(weights * counted) + jnp.multiply(of_prior, _log_prior(problem, free))

@@ -8,7 +8,7 @@ from typing import Any
 from ambigp.inference.approximation.assembly import require_room
 from ambigp.inference.approximation.hyperparameters import (
     TREATMENTS,
-    Plan,
+    SearchPlan,
     Treatment,
     planned,
     settle,
@@ -121,7 +121,7 @@ def _require_latent_gaussian(problem: Problem) -> None:
     require_room(problem, parts(problem, "pooled").values(), "Variational", pooled=True)
 
 
-def _inner_sites(plan: Plan) -> list[str]:
+def _inner_sites(plan: SearchPlan) -> list[str]:
     """The sites that climb with the mean, since they leave the covariance's basis alone.
 
     Those are the likelihood's own hyperparameters, unless they are to be integrated. A coupled

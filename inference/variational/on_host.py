@@ -10,10 +10,10 @@ import numpy as np
 from scipy import sparse
 
 from ambigp.inference.approximation.matrices import Matrices, Priors
-from ambigp.inference.posterior import Gaussian, Groups, Independent
+from ambigp.inference.posterior import Gaussian, Independent, NoisyGroups
 from ambigp.inference.runtime.compilation import blas_threads, to_numpy
 from ambigp.inference.runtime.vectors import Values, ravel, unravel
-from ambigp.inference.trace.likelihood import Beliefs
+from ambigp.inference.trace.likelihood import BlockMoments
 from ambigp.inference.trace.problem import Problem
 from ambigp.inference.variational.covariance import FIRST_PRECISION, ByPart, Factorise
 from ambigp.inference.variational.expectation import Expectation
@@ -75,7 +75,7 @@ class HostFamily:
 
         return factorise
 
-    def near(self, free: Values, guess: Gaussian) -> tuple[ByPart, Beliefs] | None:
+    def near(self, free: Values, guess: Gaussian) -> tuple[ByPart, BlockMoments] | None:
         """The anchors and the beliefs that a `guess` amounts to, if the features are sparse."""
         if not self.features:
             return None
@@ -128,13 +128,13 @@ class HostCovariance:
             return {k: form.origin(self.family.shapes[k][1]) for k, form in self.forms.items()}
         return {name: form.resumed(anchors[name]) for name, form in self.forms.items()}
 
-    def beliefs(self, mean: ByPart) -> Beliefs:
+    def beliefs(self, mean: ByPart) -> BlockMoments:
         return {
             name: _predictors(form, form.values(mean[name]), form.variance)
             for name, form in self.forms.items()
         }
 
-    def ascent(self, mean: ByPart, slopes: Beliefs) -> tuple[float, ByPart]:
+    def ascent(self, mean: ByPart, slopes: BlockMoments) -> tuple[float, ByPart]:
         terms = {k: form.ascent(mean[k], slopes[k].mean) for k, form in self.forms.items()}
         divergence = sum(term for term, _ in terms.values())
         return divergence, {name: gradient for name, (_, gradient) in terms.items()}
@@ -142,16 +142,16 @@ class HostCovariance:
     def precondition(self, gradient: ByPart) -> ByPart:
         return {name: form.precondition(gradient[name]) for name, form in self.forms.items()}
 
-    def best_precisions(self, slopes: Beliefs) -> ByPart:
+    def best_precisions(self, slopes: BlockMoments) -> ByPart:
         return {k: form.best_precisions(slopes[k].variance) for k, form in self.forms.items()}
 
-    def anchors(self, mean: ByPart, slopes: Beliefs, precisions: ByPart) -> ByPart:
+    def anchors(self, mean: ByPart, slopes: BlockMoments, precisions: ByPart) -> ByPart:
         return {
             name: form.anchor(mean[name], slopes[name].mean, precisions[name])
             for name, form in self.forms.items()
         }
 
-    def hyperparameter_gradient(self, mean: ByPart, slopes: Beliefs) -> Values:
+    def hyperparameter_gradient(self, mean: ByPart, slopes: BlockMoments) -> Values:
         cotangents: dict[str, list[Any]] = {name: [] for name in self.forms}
         for name, form in self.forms.items():
             if (prior := form.prior).moving:
@@ -168,7 +168,7 @@ class HostCovariance:
             weights, roots[name] = form.weights(mean[name])
             means[f"{name}_weights"] = weights.reshape(gps[name].weights)
         size = len(ravel(means))
-        places, groups = unravel(np.arange(size), means), list[Groups | Independent]()
+        places, groups = unravel(np.arange(size), means), list[NoisyGroups | Independent]()
         columns = [np.zeros((size, 0))]
         for name, root in roots.items():
             members, outputs = places[f"{name}_weights"], self.family.shapes[name][1]
@@ -176,13 +176,13 @@ class HostCovariance:
             if name in self.family.features:
                 groups.append(Independent(members.T, root.T, centred))
             elif members.ndim == 2:
-                groups.append(Groups(members.T, root[None], centred))
+                groups.append(NoisyGroups(members.T, root[None], centred))
             else:
                 columns.append(np.zeros((size, len(root))))
                 columns[-1][members] = root
         return Gaussian(means, np.hstack(columns), tuple(groups))
 
-    def cavities(self, mean: ByPart, slopes: Beliefs) -> tuple[dict[str, Moments], int]:
+    def cavities(self, mean: ByPart, slopes: BlockMoments) -> tuple[dict[str, Moments], int]:
         cavities, improper = dict[str, Moments](), 0
         for name, form in self.forms.items():
             if self.family.problem.coupled or isinstance(form, Diagonal):

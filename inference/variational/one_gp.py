@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from ambigp.inference.algebra.lapack import BasisGradient, ExactFactor, Floats, SparseFactor
+from ambigp.arrays import Floats
+from ambigp.inference.algebra.lapack import BasisGradient, ExactFactor, SparseFactor
 from ambigp.inference.approximation.matrices import Matrices
 
 _EM_STEPS = 8

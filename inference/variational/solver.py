@@ -28,7 +28,7 @@ from ambigp.inference.runtime.compilation import quick_jit, to_numpy
 from ambigp.inference.runtime.vectors import Values, ravel, unravel
 from ambigp.inference.trace.problem import Problem
 from ambigp.inference.variational.covariance import ByPart, Covariance, Factorise, Family
-from ambigp.inference.variational.expectation import Expectation, Expected
+from ambigp.inference.variational.expectation import Expectation, ExpectedLogJoint
 from ambigp.inference.variational.on_host import HostFamily
 
 _MOST_STEPS, _RIVAL_STEPS = 8, 30  # of L-BFGS, in one round
@@ -63,7 +63,7 @@ class _Round(NamedTuple):
 
     value: float
     mean: ByPart
-    expected: Expected
+    expected: ExpectedLogJoint
     state: State
     covariance: Covariance
 

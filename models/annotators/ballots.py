@@ -3,13 +3,10 @@
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
+from ambigp.arrays import Codes, Floats
 from ambigp.models.base.checks import as_integers, as_real
-
-type Codes = NDArray[np.intp]
-type Floats = NDArray[np.float64]
 
 
 class Ballots(NamedTuple):

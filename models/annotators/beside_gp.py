@@ -12,8 +12,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from ambigp.models.annotators.ballots import Ballots, Floats
-from ambigp.models.annotators.em.expectation import Expectation
+from ambigp.arrays import Floats
+from ambigp.models.annotators.ballots import Ballots
+from ambigp.models.annotators.em.expectation import EStep
 from ambigp.models.annotators.em.solver import find_mode, first_readings, first_sites
 from ambigp.models.annotators.model import Annotators
 from ambigp.models.annotators.priors import CrowdPrior
@@ -75,7 +76,7 @@ def starting_sites(tables: Tables, variation: float, ballots: Ballots) -> list[d
         num_annotators=num_annotators,
         coincidences=ballots.num_items * np.eye(num_classes),  # as here the readings are the truth
     )
-    expectation = Expectation(model.completed(ballots), ballots)
+    expectation = EStep(model.completed(ballots), ballots)
     at_their_word = first_sites(expectation, first_readings(model, ballots)[0])
     return [
         {name: sites.get(name, np.zeros(effect.shape)) for name, effect in tables.effects.items()}

@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ambigp.models.annotators.ballots import Ballots, Floats
+from ambigp.arrays import Floats
+from ambigp.models.annotators.ballots import Ballots
 
 _PRIOR_VOTES = 10.0  # at no better than chance, which an annotator's own must outweigh
 _LEAST_ATTENTION = 1e-4

@@ -7,7 +7,8 @@ from jax import Array
 from jax.nn import logsumexp
 from numpyro.distributions import Distribution, constraints
 
-from ambigp.models.annotators.ballots import Ballots, Codes, Floats
+from ambigp.arrays import Codes, Floats
+from ambigp.models.annotators.ballots import Ballots
 from ambigp.models.annotators.voices import Voices
 
 

@@ -20,7 +20,8 @@ import numpyro.distributions as dist
 from jax import Array
 from scipy.special import softmax
 
-from ambigp.models.annotators.ballots import Ballots, Codes, Floats
+from ambigp.arrays import Codes, Floats
+from ambigp.models.annotators.ballots import Ballots
 from ambigp.models.annotators.coincidences import attentive_coincidences
 from ambigp.models.annotators.likelihood import CrowdVotes
 from ambigp.models.annotators.priors import CrowdPrior

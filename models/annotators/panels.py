@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from ambigp.models.annotators.ballots import Codes
+from ambigp.arrays import Codes
 from ambigp.models.base.checks import as_integers
 
 _FEWEST_SEATS = 16  # panels up to this size are never cut

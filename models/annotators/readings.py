@@ -21,7 +21,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ambigp.models.annotators.ballots import Codes, Floats
+from ambigp.arrays import Codes, Floats
 
 MOST_LURES = 9
 """The number of classes that can be a given class's second reading, which keeps S linear in K."""

@@ -24,7 +24,7 @@ import numpy as np
 import numpyro.distributions as dist
 from scipy.special import logit
 
-from ambigp.models.annotators.ballots import Floats
+from ambigp.arrays import Floats
 from ambigp.models.annotators.priors import CrowdPrior
 
 DEGREES_OF_FREEDOM = 4.0

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ambigp.models.annotators.ballots import Floats
+from ambigp.arrays import Floats
 from ambigp.models.annotators.coincidences import kappa
 from ambigp.models.annotators.priors import CrowdPrior
 

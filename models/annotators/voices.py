@@ -12,7 +12,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ambigp.models.annotators.ballots import Ballots, Codes
+from ambigp.arrays import Codes
+from ambigp.models.annotators.ballots import Ballots
 
 
 class Voices(NamedTuple):

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ambigp.arrays import Indices
 from ambigp.models.annotators.ballots import Ballots
 from ambigp.models.base.checks import as_list, as_real
-from ambigp.models.crf.graph import Indices
 from ambigp.models.crf.maps import UNKNOWN, as_shaped
 
 _FEWEST_SEATS = 16  # panels up to this size are never cut

@@ -25,7 +25,7 @@ from scipy.special import softmax
 
 from ambigp.models.annotators import beside_gp
 from ambigp.models.annotators.ballots import Ballots
-from ambigp.models.annotators.em.expectation import Expectation
+from ambigp.models.annotators.em.expectation import EStep
 from ambigp.models.annotators.em.solver import find_mode
 from ambigp.models.annotators.model import Annotators
 from ambigp.models.annotators.panels import Panels
@@ -257,11 +257,11 @@ class GPStructAnnotators(GPStruct):
                 num_classes=classes,
                 num_annotators=self.num_annotators,
             ).completed(ballots)
-            sites = find_mode(Expectation(model, ballots)).sites
+            sites = find_mode(EStep(model, ballots)).sites
         for structure in annotations:
             main = np.zeros(classes)
             if has_votes:
-                main = Expectation(model, as_ballots([structure])).readings(sites).main
+                main = EStep(model, as_ballots([structure])).readings(sites).main
             gold = structure.gold[:, None]
             main = np.where(gold >= 0, gold == np.arange(classes), main)
             yield main * (structure.highest >= 0)[:, None]

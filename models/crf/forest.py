@@ -27,8 +27,9 @@ from jax.nn import logsumexp
 from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components, dijkstra
 
+from ambigp.arrays import Indices
 from ambigp.models.crf import chains
-from ambigp.models.crf.graph import Graph, Indices
+from ambigp.models.crf.graph import Graph
 
 
 class Links(NamedTuple):

@@ -16,9 +16,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components
 
+from ambigp.arrays import Indices
 from ambigp.models.base.checks import as_integers
-
-type Indices = NDArray[np.intp]
 
 
 class Incident(NamedTuple):

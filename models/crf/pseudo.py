@@ -20,7 +20,8 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
-from ambigp.models.crf.graph import Graph, Indices
+from ambigp.arrays import Indices
+from ambigp.models.crf.graph import Graph
 
 
 class Neighbours(NamedTuple):

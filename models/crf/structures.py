@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
+from ambigp.arrays import Indices
 from ambigp.models.base.checks import as_list
 from ambigp.models.base.sparse import SparseRows
 from ambigp.models.crf.fields import field_arguments, padded
-from ambigp.models.crf.graph import Graph, Indices
+from ambigp.models.crf.graph import Graph
 from ambigp.models.crf.maps import as_feature_maps
 from ambigp.models.crf.pseudo import neighbour_counts
 

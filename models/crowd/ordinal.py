@@ -22,6 +22,7 @@ import numpyro
 import numpyro.distributions as dist
 from numpy.typing import NDArray
 
+from ambigp.arrays import Floats
 from ambigp.models.annotators.panels import Panels
 from ambigp.models.base.checks import (
     AnyArray,
@@ -33,7 +34,7 @@ from ambigp.models.base.immutable import is_concrete
 from ambigp.models.crowd import rating_tables
 from ambigp.models.crowd.classifier import Classifier, Training, items
 from ambigp.models.crowd.rating_likelihood import Raters, Ratings
-from ambigp.models.crowd.rating_tables import Floats, RatingNoise
+from ambigp.models.crowd.rating_tables import RatingNoise
 from ambigp.models.gp.hyperparameters import Hyperparameter, hyperparameter, validate
 
 

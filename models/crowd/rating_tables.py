@@ -9,14 +9,12 @@ from typing import NamedTuple
 import numpy as np
 import scipy.special
 from jax import Array
-from numpy.typing import NDArray
 
+from ambigp.arrays import Floats
 from ambigp.models.annotators.panels import Panels
 from ambigp.models.crowd.rating_likelihood import Raters
 from ambigp.models.gp.prior import Moments
 from ambigp.models.numerics.arrays import ndtr, xp
-
-type Floats = NDArray[np.float64]
 
 _SIMULATED_RATINGS = 10_000  # in each cell
 

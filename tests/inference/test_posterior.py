@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import ambigp as ag
-from ambigp.inference.posterior import Gaussian, Groups
+from ambigp.inference.posterior import Gaussian, NoisyGroups
 from ambigp.inference.runtime.compilation import numerics
 from ambigp.inference.runtime.vectors import ravel
 
@@ -21,7 +21,7 @@ MEMBERS = np.arange(6).reshape(2, 3).T
 @numerics()
 def test_groups_agree_with_the_dense_covariance(count, centred):
     own, scale = RNG.normal(size=(count, 2, 2)), RNG.normal(size=(8, 2))
-    q = Gaussian(MEAN, scale, (Groups(MEMBERS, own, centred),))
+    q = Gaussian(MEAN, scale, (NoisyGroups(MEMBERS, own, centred),))
     covariance, common = scale @ scale.T, np.full((3, 3), centred / 3)
     for g, h in np.ndindex(3, 3):
         block = ((g == h) - common[g, h]) * own[g % count] @ own[g % count].T

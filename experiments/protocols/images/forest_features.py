@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.ensemble import RandomForestClassifier
 
-from ambigp.estimators.segment.featuriser import Featuriser, Source
-from ambigp.experiments.data.images import Labelled, Split
+from ambigp.estimators.segment.featuriser import Featuriser, ImageSource
+from ambigp.experiments.data.images import LabelledImages, Split
 from ambigp.inference.runtime import progress
 from ambigp.io.images.arrays import as_images
 
@@ -23,7 +23,7 @@ def as_posteriors(split: Split, seed: int) -> Split:
     it was trained on, so a training image's probabilities come from a forest that lacked its fold.
     """
     train, test = split
-    sources = [Source(image) for image in as_images(train.images)]
+    sources = [ImageSource(image) for image in as_images(train.images)]
     features = Featuriser.fitted(sources, built_in=True)
     maps: NDArray[Any] = np.stack([features(source) for source in sources])
     num_classes = int(train.labels.max()) + 1
@@ -46,5 +46,5 @@ def as_posteriors(split: Split, seed: int) -> Split:
             held_out[folds == fold] = posterior(forest(folds != fold), maps[folds == fold])
             advance(1, "")
     whole = forest(np.ones(len(maps), bool))
-    new = [posterior(whole, features(Source(image))) for image in as_images(test.images)]
-    return Split(Labelled(held_out, train.labels), Labelled(np.stack(new), test.labels))
+    new = [posterior(whole, features(ImageSource(image))) for image in as_images(test.images)]
+    return Split(LabelledImages(held_out, train.labels), LabelledImages(np.stack(new), test.labels))

@@ -10,14 +10,14 @@ from sklearn.ensemble import RandomForestClassifier
 import ambigp as ag
 from ambigp.diagnostics.metrics import Predictions
 from ambigp.estimators.segment.bagging.ensemble import bagged_marginals
-from ambigp.estimators.segment.featuriser import Featuriser, Source
+from ambigp.estimators.segment.featuriser import Featuriser, ImageSource
 from ambigp.experiments.baselines import linear_crf
-from ambigp.experiments.baselines.linear_crf import Edges, Grid, LinearCRF
-from ambigp.experiments.data.images import Labelled
+from ambigp.experiments.baselines.linear_crf import EdgeKind, Grid, LinearCRF
+from ambigp.experiments.data.images import LabelledImages
 from ambigp.inference.predict.beliefs import warn_unless_converged
 from ambigp.io.images.arrays import as_images
 
-type Predictor = Callable[[NDArray[Any]], Sequence[NDArray[np.float32]]]
+type PredictImage = Callable[[NDArray[Any]], Sequence[NDArray[np.float32]]]
 """From an image to the probabilities [H, W, K] of each member of a bag, or of one model."""
 
 _RIDGES = (1e-5, 1e-4, 1e-3, 1e-2)
@@ -40,7 +40,7 @@ class Effort(NamedTuple):
     """
 
     features: str
-    edges: tuple[Edges, ...]
+    edges: tuple[EdgeKind, ...]
     learners: int
     pixels: int
     steps: int
@@ -56,9 +56,9 @@ class _Baselines(NamedTuple):
     classes: int
 
     @classmethod
-    def of(cls, train: Labelled, effort: Effort) -> "_Baselines":
+    def of(cls, train: LabelledImages, effort: Effort) -> "_Baselines":
         images = as_images(train.images)
-        features = Featuriser.fitted(list(map(Source, images)), effort.features == "built-in")
+        features = Featuriser.fitted(list(map(ImageSource, images)), effort.features == "built-in")
         pairs = zip(images, train.labels, strict=True)
         grids = [_grid(features, x, y) for x, y in pairs]
         return cls(features, grids, int(train.labels.max()) + 1)
@@ -78,7 +78,7 @@ class _Baselines(NamedTuple):
         return min(choices, key=loss) if len(choices) > 1 else choices[0]
 
     def pseudo_likelihood(
-        self, edges: Edges, ridges: Sequence[float] = _RIDGES
+        self, edges: EdgeKind, ridges: Sequence[float] = _RIDGES
     ) -> tuple[LinearCRF, float]:
         """A CRF trained by pseudo-likelihood, and the best of the `ridges`, which it uses."""
 
@@ -92,14 +92,14 @@ class _Baselines(NamedTuple):
         """A CRF trained by LBMO from the independent model, and the ridge that both use."""
         _, ridge = self.pseudo_likelihood("none")
 
-        def train(grids: list[Grid], edges: Edges) -> LinearCRF:
+        def train(grids: list[Grid], edges: EdgeKind) -> LinearCRF:
             start = linear_crf.by_pseudo_likelihood(grids, self.classes, "none", ridge)
             steps = effort.steps if grids is self.grids else effort.steps // 3
             return linear_crf.by_marginal_loss(start, grids, edges, ridge, steps, effort.seed)
 
         return train(self.grids, self.tuned(train, effort.edges)), ridge
 
-    def predictor(self, bag: list[LinearCRF]) -> Predictor:
+    def predictor(self, bag: list[LinearCRF]) -> PredictImage:
         def predict(image: NDArray[Any]) -> list[NDArray[np.float32]]:
             grid = _grid(self.features, image, None)
             return [crf.predict(grid) for crf in bag]
@@ -108,29 +108,29 @@ class _Baselines(NamedTuple):
 
 
 def _grid(features: Featuriser, image: NDArray[Any], labels: NDArray[Any] | None) -> Grid:
-    down, across = features.contrast(Source(image)).strengths or ()
-    return Grid(features(Source(image)), labels, (across, down))
+    down, across = features.contrast(ImageSource(image)).strengths or ()
+    return Grid(features(ImageSource(image)), labels, (across, down))
 
 
-def independent(train: Labelled, effort: Effort) -> Predictor:
+def independent(train: LabelledImages, effort: Effort) -> PredictImage:
     """Multinomial logistic regression on each pixel by itself."""
     data = _Baselines.of(train, effort)
     return data.predictor([data.pseudo_likelihood("none")[0]])
 
 
-def crf_pl(train: Labelled, effort: Effort) -> Predictor:
+def crf_pl(train: LabelledImages, effort: Effort) -> PredictImage:
     """A linear CRF, trained by pseudo-likelihood."""
     data = _Baselines.of(train, effort)
     return data.predictor([data.pseudo_likelihood(effort.edges[0])[0]])
 
 
-def crf_lbmo(train: Labelled, effort: Effort) -> Predictor:
+def crf_lbmo(train: LabelledImages, effort: Effort) -> PredictImage:
     """A linear CRF, trained by the log-loss of its marginals."""
     data = _Baselines.of(train, effort)
     return data.predictor([data.marginal_loss(effort)[0]])
 
 
-def bagged_crf_lbmo(train: Labelled, effort: Effort) -> Predictor:
+def bagged_crf_lbmo(train: LabelledImages, effort: Effort) -> PredictImage:
     """Each member continues from the single LBMO model, on its own bootstrap of the images."""
     data, rng, bag = _Baselines.of(train, effort), np.random.default_rng(effort.seed), []
     whole, ridge = data.marginal_loss(effort)
@@ -141,7 +141,7 @@ def bagged_crf_lbmo(train: Labelled, effort: Effort) -> Predictor:
     return data.predictor(bag)
 
 
-def forest(train: Labelled, effort: Effort) -> Predictor:
+def forest(train: LabelledImages, effort: Effort) -> PredictImage:
     """A random forest on each pixel by itself."""
     features, grids, _ = _Baselines.of(train, effort)
     X = np.concatenate([grid.features[grid.labels >= 0] for grid in grids])
@@ -151,13 +151,13 @@ def forest(train: Labelled, effort: Effort) -> Predictor:
     trees.set_params(random_state=effort.seed).fit(X[rows], y[rows])
 
     def predict(image: NDArray[Any]) -> list[NDArray[np.float32]]:
-        probabilities = trees.predict_proba(features(Source(image)).reshape(-1, X.shape[1]))
+        probabilities = trees.predict_proba(features(ImageSource(image)).reshape(-1, X.shape[1]))
         return [_floored(probabilities.reshape(*image.shape[:2], -1), trees.classes_)]
 
     return predict
 
 
-def paper(train: Labelled, effort: Effort) -> Predictor:
+def paper(train: LabelledImages, effort: Effort) -> PredictImage:
     """`Segmenter` under the paper's recipe, with each learner's prediction kept apart."""
     segmenter = ag.Segmenter("paper", num_learners=effort.learners, pixels=effort.pixels)
     _fit(segmenter.set_params(features=effort.features), train, effort)
@@ -173,31 +173,33 @@ def paper(train: Labelled, effort: Effort) -> Predictor:
     return predict
 
 
-def default(train: Labelled, effort: Effort, **options: Any) -> Predictor:
+def default(train: LabelledImages, effort: Effort, **options: Any) -> PredictImage:
     """`Segmenter` under its default recipe, with any further `options`."""
     small: Any = {"num_learners": effort.learners, "pixels": effort.pixels} if effort.small else {}
     segmenter = _fit(ag.Segmenter(**options, **small), train, effort)
     return lambda image: [_by_class(segmenter.predict_proba([image])[0], segmenter.classes_)]
 
 
-def default_without_edges(train: Labelled, effort: Effort) -> Predictor:
+def default_without_edges(train: LabelledImages, effort: Effort) -> PredictImage:
     return default(train, effort, edges=False)
 
 
-def default_with_encoder(train: Labelled, effort: Effort) -> Predictor:
+def default_with_encoder(train: LabelledImages, effort: Effort) -> PredictImage:
     return default(train, effort, features=ag.ImageEncoder())
 
 
-def linear_probe(train: Labelled, effort: Effort) -> Predictor:
+def linear_probe(train: LabelledImages, effort: Effort) -> PredictImage:
     """The independent model on all of the encoder's features, standardised, and on no others."""
     encoder = ag.ImageEncoder()
     maps = [encoder.pixels(image) for image in train.images]
-    data = _Baselines.of(Labelled(np.stack(maps), train.labels), effort._replace(features="given"))
+    data = _Baselines.of(
+        LabelledImages(np.stack(maps), train.labels), effort._replace(features="given")
+    )
     predict = data.predictor([data.pseudo_likelihood("none", _PROBE_RIDGES)[0]])
     return lambda image: predict(encoder.pixels(image))
 
 
-def _fit(segmenter: ag.Segmenter, train: Labelled, effort: Effort) -> ag.Segmenter:
+def _fit(segmenter: ag.Segmenter, train: LabelledImages, effort: Effort) -> ag.Segmenter:
     segmenter.set_params(random_state=effort.seed, inducing=12 if effort.small else "auto")
     return segmenter.fit(*train)
 
@@ -215,7 +217,7 @@ def _floored(of_seen_classes: NDArray[Any], classes: NDArray[Any]) -> NDArray[np
     return probabilities
 
 
-METHODS: dict[str, Callable[[Labelled, Effort], Predictor]] = {
+METHODS: dict[str, Callable[[LabelledImages, Effort], PredictImage]] = {
     "independent": independent,
     "CRF PL": crf_pl,
     "CRF LBMO": crf_lbmo,

@@ -12,7 +12,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
-from ambigp.models.annotators.ballots import Ballots, Codes, Floats
+from ambigp.arrays import Codes, Floats
+from ambigp.models.annotators.ballots import Ballots
 from ambigp.models.annotators.model import Annotators
 from ambigp.models.annotators.truth import Link, with_features
 from ambigp.models.annotators.voices import Voices
@@ -71,7 +72,7 @@ class _Reports(NamedTuple):
     group_tables: Floats
 
 
-class Expectation:
+class EStep:
     """The votes of `ballots`, laid out for the E step of a completed `model`."""
 
     def __init__(self, model: Annotators, ballots: Ballots) -> None:

@@ -8,7 +8,7 @@ gives the M step, and drawing them gives a Gibbs sampler.
 import numpy as np
 from scipy.special import betaincinv
 
-from ambigp.models.annotators.ballots import Codes, Floats
+from ambigp.arrays import Codes, Floats
 from ambigp.models.annotators.em.maximisation import normalised
 from ambigp.models.annotators.truth import Link, LinkPrior
 

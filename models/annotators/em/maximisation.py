@@ -8,7 +8,7 @@ effects in turn takes a Newton step, which is halved wherever it would lower the
 import numpy as np
 from scipy.special import log_softmax
 
-from ambigp.models.annotators.ballots import Floats
+from ambigp.arrays import Floats
 from ambigp.models.annotators.em.expectation import Counts, Sites
 from ambigp.models.annotators.readings import States
 from ambigp.models.annotators.tables import DEGREES_OF_FREEDOM, Effect, Tables

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ambigp.models.annotators.ballots import Ballots, Floats
-from ambigp.models.annotators.em.expectation import Expectation
+from ambigp.arrays import Floats
+from ambigp.models.annotators.ballots import Ballots
+from ambigp.models.annotators.em.expectation import EStep
 from ambigp.models.annotators.em.link import link_mode, mean_link
 from ambigp.models.annotators.em.maximisation import (
     log_student,
@@ -37,7 +38,7 @@ class Mode(NamedTuple):
 
 
 def find_mode(
-    expectation: Expectation,
+    expectation: EStep,
     tol: float = TOLERANCE,
     max_rounds: int = MOST_ROUNDS,
     after_round: Callable[[], None] = lambda: None,
@@ -78,7 +79,7 @@ def first_readings(model: Annotators, ballots: Ballots) -> list[Floats | None]:
     return starts
 
 
-def first_sites(expectation: Expectation, readings: Floats | None) -> dict[str, Floats]:
+def first_sites(expectation: EStep, readings: Floats | None) -> dict[str, Floats]:
     """The values of all sites from which EM starts.
 
     The tables take a few steps towards the counts that they would have if people perceived the
@@ -99,7 +100,7 @@ def first_sites(expectation: Expectation, readings: Floats | None) -> dict[str, 
 
 
 def _climb(
-    expectation: Expectation,
+    expectation: EStep,
     sites: dict[str, Floats],
     tol: float,
     max_rounds: int,

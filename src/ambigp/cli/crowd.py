@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from ambigp.cli.model_files import AnyClassifier
-    from ambigp.io.exports.project import Json
+    from ambigp.io.exports.project import JsonObject
 
 _SCORED = {"label": "the majority label", "share": "one vote", "clean": "the gold labels"}
 _MOST_CLASSES = 20  # that are named on the terminal
@@ -278,7 +278,7 @@ def suggest(
 def _write_tasks(
     output: Path,
     classifier: "AnyClassifier",
-    tasks: "dict[str, Json] | None",
+    tasks: "dict[str, JsonObject] | None",
     labels: "pd.Series",
     scores: Iterable[float],
     command: str,

@@ -11,7 +11,7 @@ from ambigp.cli import pool_tasks
 from ambigp.io import raw
 from ambigp.io.columns import index_columns, item_column_of
 from ambigp.io.exports.export import Export
-from ambigp.io.exports.project import Json, Project, exported_tasks, project_of
+from ambigp.io.exports.project import JsonObject, Project, exported_tasks, project_of
 from ambigp.io.exports.recognise import MOST_BYTES, Source, as_export, read_source, require_columns
 from ambigp.io.exports.work import column_of
 from ambigp.io.features import features_in
@@ -59,7 +59,7 @@ class Inputs(NamedTuple):
 
     X: pd.DataFrame | pd.Series
     kind: str = "features"
-    tasks: dict[str, Json] | None = None
+    tasks: dict[str, JsonObject] | None = None
     project: Project | None = None
 
     @property

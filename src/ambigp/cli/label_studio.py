@@ -10,8 +10,8 @@ from ambigp.cli.process import note
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ambigp.io.exports.project import Json, Project
-    from ambigp.io.exports.tasks import Prediction
+    from ambigp.io.exports.project import JsonObject, Project
+    from ambigp.io.exports.tasks import TaskPrediction
 
 
 def is_wanted(output: Path | None) -> bool:
@@ -40,7 +40,7 @@ def project_or_usual(project: "Project | None", shown: str, *, spans: bool = Fal
 def write_labels(
     output: Path,
     project: "Project",
-    tasks: Mapping[str, "Json"],
+    tasks: Mapping[str, "JsonObject"],
     labels: "pd.Series",
     scores: Iterable[float],
     command: str,
@@ -56,7 +56,7 @@ def write_labels(
         command: The one that made them.
         multilabel: Whether the labels are known to be sets of tags.
     """
-    from ambigp.io.exports.tasks import Prediction
+    from ambigp.io.exports.tasks import TaskPrediction
     from ambigp.io.tags import NO_TAGS, tag_sets, tags_of
 
     for_no_tags = [choice for choice, tags in tag_sets(project.answers or ()).items() if not tags]
@@ -69,7 +69,7 @@ def write_labels(
         return tags_of(label) if may_be_set and not is_choice else [label]
 
     predictions = {
-        str(item): Prediction(project.results(ticked(str(label))), float(score))
+        str(item): TaskPrediction(project.results(ticked(str(label))), float(score))
         for (item, label), score in zip(labels.items(), scores, strict=True)
     }
     listed = {item: tasks.get(item, {"data": {}}) for item in predictions}
@@ -78,8 +78,8 @@ def write_labels(
 
 def write(
     output: Path,
-    tasks: Mapping[str, "Json"],
-    predictions: Mapping[str, "Prediction"],
+    tasks: Mapping[str, "JsonObject"],
+    predictions: Mapping[str, "TaskPrediction"],
     command: str,
 ) -> None:
     """Write a file of tasks, and tell the user how to get it into Label Studio.

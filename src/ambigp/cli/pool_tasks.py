@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ambigp.io.columns import index_columns
-from ambigp.io.exports.project import Json
+from ambigp.io.exports.project import JsonObject
 from ambigp.io.exports.tasks import data_of_row
 from ambigp.io.messages import listing, note, unreported
 from ambigp.io.names import USUAL_NAMES
@@ -29,7 +29,7 @@ def of_table(
     item_column: str | None,
     fields: Mapping[str, str],
     features: pd.DataFrame | None,
-) -> dict[str, Json]:
+) -> dict[str, JsonObject]:
     """A task for each item of a table, with all its fields but the ids and any votes.
 
     Args:
@@ -75,25 +75,25 @@ def _with_other_features(classifier: "AnyClassifier", features: pd.DataFrame) ->
     return [str(item) for item in ids[(rows >= 0) & differs]]
 
 
-def give_texts(tasks: Mapping[str, Json], texts: pd.DataFrame) -> None:
+def give_texts(tasks: Mapping[str, JsonObject], texts: pd.DataFrame) -> None:
     """Put in each task its `texts` [items, fields] as the model read them, even empty ones."""
     for item, fields in texts.to_dict("index").items():
         tasks[str(item)]["data"] |= fields
 
 
-def give_addresses(tasks: Mapping[str, Json], paths: pd.Series, field: str) -> None:
+def give_addresses(tasks: Mapping[str, JsonObject], paths: pd.Series, field: str) -> None:
     """Put in each task's `field` an address of its image, whose file is in `paths` by item."""
     for item, path in paths.items():
         data = tasks[str(item)]["data"]
         data[field] = image_address(str(data.get(field, "")).strip(), path)
 
 
-def of_folder(paths: pd.Series, field: str) -> dict[str, Json]:
+def of_folder(paths: pd.Series, field: str) -> dict[str, JsonObject]:
     """A task for each image in `paths` by item, with its address in `field`."""
     return {str(item): {"data": {field: image_address("", path)}} for item, path in paths.items()}
 
 
-def of_training(classifier: "AnyClassifier") -> dict[str, Json]:
+def of_training(classifier: "AnyClassifier") -> dict[str, JsonObject]:
     """The training items' tasks: as they were exported, or else from what was kept of them."""
     exported = json.loads(classifier.tasks_ or "{}")
     items, shown = classifier.training_.votes.items, classifier.shown_

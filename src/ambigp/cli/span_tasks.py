@@ -11,8 +11,8 @@ from ambigp.cli import label_studio
 from ambigp.estimators.tag.review import spans_in
 from ambigp.estimators.tag.spans import marks_spans
 from ambigp.estimators.tag.tagger import Tagger
-from ambigp.io.exports.project import Json, exported_tasks
-from ambigp.io.exports.tasks import Prediction
+from ambigp.io.exports.project import JsonObject, exported_tasks
+from ambigp.io.exports.tasks import TaskPrediction
 from ambigp.io.sequences.files import Corpus
 
 
@@ -52,11 +52,11 @@ def write_spans(
             | {"score": round(float(p_tags[first:end].min()), 4)}
             for first, end, kind in spans_in(tags[part].tolist(), are_spans)
         ]
-        predictions[item] = Prediction(results, float(p_tags.min(initial=1)))
+        predictions[item] = TaskPrediction(results, float(p_tags.min(initial=1)))
     label_studio.write(output, tasks, predictions, command)
 
 
-def _text_of(task: Json, words: Sequence[str], likely: Sequence[str]) -> str:
+def _text_of(task: JsonObject, words: Sequence[str], likely: Sequence[str]) -> str:
     """The field of a task that was split into `words`, trying the `likely` ones first."""
     letters = "".join("".join(words).split())
     for field in (*likely, *task["data"]):

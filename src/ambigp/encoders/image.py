@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from ambigp.encoders import pictures
 from ambigp.encoders.base import Encoder, named_inputs
 from ambigp.encoders.files import ModelFiles
-from ambigp.encoders.pictures import Picture, Range
+from ambigp.encoders.pictures import PictureLike, Range
 from ambigp.encoders.vision import load_vision
 from ambigp.inference.runtime.progress import showing, task
 from ambigp.io.messages import inform, note
 
-type Named = list[tuple[str, Picture]]
+type Named = list[tuple[str, PictureLike]]
 
 _ALWAYS_8_BITS = (".jpg", ".jpeg", ".webp")
 _USUAL_RANGES = (0, 1), (0, 255)
@@ -70,7 +70,7 @@ class ImageEncoder(Encoder):
         self.device = device
         self.progress = progress
 
-    def transform(self, X: Iterable[Picture]) -> NDArray[np.float32]:
+    def transform(self, X: Iterable[PictureLike]) -> NDArray[np.float32]:
         """The features of each image: the model's own pooled output.
 
         Args:
@@ -92,7 +92,7 @@ class ImageEncoder(Encoder):
                 advance(len(batch), "")
         return np.stack(features)
 
-    def patches(self, image: Picture) -> NDArray[np.float32]:
+    def patches(self, image: PictureLike) -> NDArray[np.float32]:
         """The features of each patch of one image. The patches tile the whole image evenly.
 
         Args:
@@ -107,7 +107,7 @@ class ImageEncoder(Encoder):
         """
         return self._patches(self._colours([("the image", image)])(image, "the image"))
 
-    def pixels(self, image: Picture) -> NDArray[np.float32]:
+    def pixels(self, image: PictureLike) -> NDArray[np.float32]:
         """The features of each pixel of one image, interpolated bilinearly between the patches.
 
         Args:
@@ -123,7 +123,7 @@ class ImageEncoder(Encoder):
         rgb = self._colours([("the image", image)])(image, "the image")
         return pictures.interpolated(self._patches(rgb), rgb.shape[0], rgb.shape[1])
 
-    def _learn(self, X: Iterable[Picture] | None, files: ModelFiles) -> None:
+    def _learn(self, X: Iterable[PictureLike] | None, files: ModelFiles) -> None:
         self.value_range_ = None if X is None else self._range_of(_named_images(X))
         if self.value_range_ is not None and self.value_range_ not in _USUAL_RANGES:
             low, high = self.value_range_
@@ -146,7 +146,7 @@ class ImageEncoder(Encoder):
         with showing(self.progress), task("Reading images", len(images)) as advance:
             return pictures.range_of(stored())
 
-    def _colours(self, images: Named) -> Callable[[Picture, str], NDArray[np.float32]]:
+    def _colours(self, images: Named) -> Callable[[PictureLike, str], NDArray[np.float32]]:
         """The function that gives the colours [H, W, 3] of each of these `images`."""
         if not self._follows_makers:
             return pictures.plain_rgb
@@ -163,7 +163,7 @@ class ImageEncoder(Encoder):
                 )
             return value_range
 
-        def colours(image: Picture, name: str) -> NDArray[np.float32]:
+        def colours(image: PictureLike, name: str) -> NDArray[np.float32]:
             stored = pictures.as_stored(image, name)
             return pictures.in_range(stored, deep_range() if stored.is_deep else None)
 
@@ -191,7 +191,7 @@ class ImageEncoder(Encoder):
         return [encoded[position] for position in sorted(encoded)]
 
 
-def _named_images(X: Iterable[Picture]) -> Named:
+def _named_images(X: Iterable[PictureLike]) -> Named:
     """Each of the images X [N] after its name, once it is known that their files exist."""
     if isinstance(X, np.ndarray) and (
         (X.ndim == 2 and X.shape[1] > 2) or X.shape[2:] in [(1,), (3,)]

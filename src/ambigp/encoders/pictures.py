@@ -15,7 +15,7 @@ from ambigp.io.images.formats import is_array_file, read_image
 from ambigp.io.images.loading import load_array, load_stack
 from ambigp.io.messages import note
 
-type Picture = ArrayLike | Image.Image | str | os.PathLike[str]
+type PictureLike = ArrayLike | Image.Image | str | os.PathLike[str]
 type Range = tuple[float, float]
 
 
@@ -40,7 +40,7 @@ class Stored(NamedTuple):
         return bool(self.dtype != np.uint8)
 
 
-def as_stored(image: Picture, name: str) -> Stored:
+def as_stored(image: PictureLike, name: str) -> Stored:
     """An array, a Pillow image or a file as its values."""
     if isinstance(image, str | os.PathLike):
         return _from_file(Path(image))
@@ -124,13 +124,13 @@ def in_range(image: Stored, value_range: Range | None) -> NDArray[np.float32]:
     return np.broadcast_to(colours, (*colours.shape[:2], 3))
 
 
-def as_rgb(image: Picture, name: str) -> NDArray[np.float32]:
+def as_rgb(image: PictureLike, name: str) -> NDArray[np.float32]:
     """One image by itself as colours [H, W, 3] in [0, 1], to be looked at."""
     stored = as_stored(image, name)
     return in_range(stored, range_of([stored]))
 
 
-def plain_rgb(image: Picture, name: str) -> NDArray[np.float32]:
+def plain_rgb(image: PictureLike, name: str) -> NDArray[np.float32]:
     """Colours [H, W, 3] without regard to alpha; a deep image is stretched to its own range.
 
     Arrays of floats in [0, 1] keep their brightness, as does whatever eight bits could hold.

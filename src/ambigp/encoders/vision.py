@@ -14,7 +14,7 @@ from ambigp.encoders.network import load_network, loading, run
 from ambigp.encoders.pictures import grid_for, resized
 from ambigp.io.messages import note
 
-type Floats = NDArray[np.float32]
+type Floats32 = NDArray[np.float32]
 
 PATCHES_SIZE = 336
 _STRIDE = 32  # of a convolutional network's last layer
@@ -35,7 +35,7 @@ class Intake(NamedTuple):
         resample: Pillow's filter.
     """
 
-    normalise: Callable[[Floats], Floats]
+    normalise: Callable[[Floats32], Floats32]
     size: int = 224
     shape: tuple[int, int] | None = None
     is_fixed: bool = False
@@ -58,7 +58,7 @@ class Vision(NamedTuple):
     patch: int
     pools: bool
 
-    def prepared(self, image: Floats, size: int | None, *, whole: bool) -> Floats:
+    def prepared(self, image: Floats32, size: int | None, *, whole: bool) -> Floats32:
         """An image [H, W, 3] as colours [3, height, width], of about `size`² pixels.
 
         The default size depends on whether the `whole` image's features are wanted, or patches'.
@@ -75,7 +75,7 @@ class Vision(NamedTuple):
             )
         return resized(image, height, width, intake.resample).clip(0, 1)
 
-    def encoded(self, colours: Floats) -> list[tuple[Floats, Floats | None]]:
+    def encoded(self, colours: Floats32) -> list[tuple[Floats32, Floats32 | None]]:
         """For `colours` [N, 3, H, W], each image's features [D], and its patches' [h, w, D]."""
         grid = colours.shape[2] // self.patch, colours.shape[3] // self.patch
         network = self.network
@@ -98,7 +98,7 @@ class Vision(NamedTuple):
         return [(whole.ravel(), patches) for whole, (_, patches) in zip(pooled, split, strict=True)]
 
 
-def _split(states: Floats, grid: tuple[int, int]) -> tuple[Floats, Floats | None]:
+def _split(states: Floats32, grid: tuple[int, int]) -> tuple[Floats32, Floats32 | None]:
     """An image's features and its patches', from a map [D, h, w] or from tokens [T, D]."""
     if states.ndim == 3:
         return states.mean(axis=(1, 2)), np.moveaxis(states, 0, -1)
@@ -166,7 +166,7 @@ def _makers_intake(files: ModelFiles, network: Any) -> Intake:
 def _processors_intake(files: ModelFiles, processor: Any) -> Intake:
     """All that one of transformers' image processors does, except to crop."""
 
-    def normalise(colours: Floats) -> Floats:
+    def normalise(colours: Floats32) -> Floats32:
         inputs = processor(
             list(colours * 255),
             do_resize=False,
@@ -188,6 +188,6 @@ def _processors_intake(files: ModelFiles, processor: Any) -> Intake:
     return Intake(normalise, size, shape, resample=resample)
 
 
-def _standardising(mean: Any, std: Any) -> Callable[[Floats], Floats]:
+def _standardising(mean: Any, std: Any) -> Callable[[Floats32], Floats32]:
     mean, std = (np.array(values, np.float32).reshape(-1, 1, 1) for values in (mean, std))
     return lambda colours: np.asarray((colours - mean) / std)

@@ -77,7 +77,7 @@ def aggregate(
 
     Returns:
         The audit: `items`, `annotators`, `probabilities`, `classes`, `agreement` and more. Its
-        `plan` chooses the next round of votes. For sets of tags it is a `TagAudit`.
+        `plan` chooses the next round of votes. For sets of tags it is a `MultiLabelAudit`.
 
     Example:
         >>> import pandas as pd

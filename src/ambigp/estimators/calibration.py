@@ -19,10 +19,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import scipy
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy.special import log_softmax, softmax
 
-type Floats = NDArray[np.float64]
+from ambigp.arrays import Floats
 
 _TINY = 1e-300
 _ROUNDS = 5

@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ambigp.arrays import Floats
 from ambigp.estimators.scaling import Scaling
 from ambigp.io.categories import category_digest, category_key, why_not_categories
 from ambigp.io.messages import inform, listing, note, plural, quote
-
-type Floats = NDArray[np.float64]
 
 _MOST_CATEGORIES = 50
 _STRAY = 20  # interquartile ranges beyond the quartiles, which is 28 σ in a normal column

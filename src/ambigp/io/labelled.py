@@ -15,7 +15,7 @@ from ambigp.io.votes.files import distinct_paths, gold_in, votes_in
 from ambigp.io.votes.roles import Roles
 
 
-class Labelled(NamedTuple):
+class LabelledItems(NamedTuple):
     """N items, as a tool exported them.
 
     Attributes:
@@ -35,7 +35,7 @@ def read_export(
     item_column: str | None = None,
     label_column: str | None = None,
     latest: bool = False,
-) -> Labelled:
+) -> LabelledItems:
     """Read an export of Label Studio, Mechanical Turk, Prodigy or Toloka.
 
     Rejected, cancelled, skipped and expired work is set aside, and counted in the log.
@@ -69,7 +69,7 @@ def read_export(
         exports.append(export)
     inputs, roles = inputs_of(exports, item_column), Roles(item_column, None, label_column)
     votes = votes_in(exports, inputs.index, roles, latest=latest)
-    return Labelled(inputs, votes, gold_in(exports, votes, roles))
+    return LabelledItems(inputs, votes, gold_in(exports, votes, roles))
 
 
 def inputs_of(exports: Sequence[Export], item_column: str | None) -> pd.DataFrame:

@@ -18,7 +18,7 @@ from numpyro.distributions import biject_to
 from ambigp.inference.fitted import Fit
 from ambigp.inference.posterior import Draws, Gaussian
 from ambigp.inference.runtime.compilation import numerics
-from ambigp.inference.trace.call import Message, Run
+from ambigp.inference.trace.call import Execution, Message
 from ambigp.models.gp.prior import Prior, WeightPrior
 from ambigp.models.kernels import Kernel
 from ambigp.storage import kinds
@@ -107,7 +107,7 @@ def _run_again(fit: Fit, saved: Fingerprint) -> Numbers:
         raise MismatchError(f"holds data that this model cannot take: {error}") from error
 
 
-def _run(fit: Fit, values: Callable[[Message], Any]) -> Run:
+def _run(fit: Fit, values: Callable[[Message], Any]) -> Execution:
     """The model on its training data. Sites that `values` leaves are drawn from their priors."""
     return fit.call.run(values, lambda _, prior: jnp.asarray(_wave(prior.shape) / 2))
 
@@ -139,7 +139,7 @@ def _spread_points(inducing: Any) -> NDArray[np.float64]:
     )
 
 
-def _numbers(fit: Fit, run: Run, points: dict[str, Any], *, whole_model: bool) -> Numbers:
+def _numbers(fit: Fit, run: Execution, points: dict[str, Any], *, whole_model: bool) -> Numbers:
     """What the user's code computed in a run."""
     numbers: dict[str, Any] = {}
     for name, prior in run.priors.items():

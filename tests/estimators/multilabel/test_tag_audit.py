@@ -10,7 +10,7 @@ import ambigp as ag
 from ambigp.experiments.data.simulated_tags import simulate_tags
 from ambigp.inference.runtime.compilation import numerics
 from ambigp.io.tags import as_label, tags_of
-from ambigp.models.annotators.em.expectation import Expectation
+from ambigp.models.annotators.em.expectation import EStep
 
 RATES = np.array([0.4, 0.2, 0.05, 0.01])
 RECALLS = {"ann": 0.95, "bo": 0.9, "cy": 0.8, "di": 0.4}
@@ -113,4 +113,4 @@ def test_em_has_the_density_of_the_numpyro_model_with_groups():
     with numerics():
         _, trace = log_density(model, (), ballots.arguments(), sites)
         expected = trace["answer"]["fn"].log_prob(ballots.answer)
-    assert Expectation(model, ballots).counts(sites).log_likelihood == pytest.approx(expected)
+    assert EStep(model, ballots).counts(sites).log_likelihood == pytest.approx(expected)

@@ -8,7 +8,7 @@ from toy_images import blobs
 
 import ambigp as ag
 from ambigp.estimators.segment.annotators import PixelSample, disagreement
-from ambigp.estimators.segment.consensus import Expected
+from ambigp.estimators.segment.consensus import ExpectedReadings
 from ambigp.models.crf.annotations import Annotations
 from ambigp.models.crf.graph import Graph
 
@@ -94,7 +94,7 @@ def test_faint_thin_lines_that_two_observers_both_drew_are_kept():
     graph = Graph(lines.shape).with_contrast(image[..., None])
     masks = Annotations(np.tile(lines.reshape(-1, 1), 2), both, no_gold)
     background = np.tile(np.float32([2, 0]), (lines.size, 1))
-    truth = Expected.of(crowd, masks, graph, background, edges=True).truth(crowd, masks)
+    truth = ExpectedReadings.of(crowd, masks, graph, background, edges=True).truth(crowd, masks)
     assert_array_equal(truth.argmax(axis=1), lines.ravel())
 
 

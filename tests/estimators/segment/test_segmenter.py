@@ -15,7 +15,7 @@ from toy_images import blobs
 import ambigp as ag
 from ambigp.diagnostics.metrics import Predictions
 from ambigp.estimators.segment import featuriser
-from ambigp.estimators.segment.edges import HeldOut, choose_smoothing
+from ambigp.estimators.segment.edges import HeldOutRegion, choose_smoothing
 from ambigp.estimators.segment.inputs import training_data
 from ambigp.inference.predict.smoothed import smoothed
 from ambigp.models.crf.graph import Graph
@@ -54,7 +54,7 @@ def test_a_known_temperature_is_undone_and_useless_edges_are_left_out():
     logits = rng.normal(size=(200, 200, 3))
     labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=-1)
     truth, graph = softmax(logits, axis=-1), Graph(labels.shape).with_contrast(logits)
-    part = HeldOut(2.5 * logits.reshape(-1, 3).astype("f4"), labels.ravel(), graph)
+    part = HeldOutRegion(2.5 * logits.reshape(-1, 3).astype("f4"), labels.ravel(), graph)
     assert choose_smoothing([part], edges=False).own_weight == pytest.approx(0.4, abs=0.01)
     chosen = choose_smoothing([part], edges=True)
     found = smoothed(chosen, chosen.sharpened(graph), part.logits).probabilities

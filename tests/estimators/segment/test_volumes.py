@@ -6,7 +6,7 @@ from scipy.ndimage import gaussian_filter
 
 import ambigp as ag
 from ambigp.estimators.segment.features.shape import across_slices
-from ambigp.estimators.segment.featuriser import Featuriser, Source
+from ambigp.estimators.segment.featuriser import Featuriser, ImageSource
 from ambigp.inference.predict import smoothed
 from ambigp.inference.predict.beliefs import graph_marginals
 from ambigp.models.crf.graph import Graph
@@ -45,7 +45,7 @@ def test_flat_images_and_stacks_do_not_mix():
 
 
 def test_chosen_pixels_have_the_features_of_the_whole():
-    source = Source(VOLUMES[0, ..., None].astype("f4"))
+    source = ImageSource(VOLUMES[0, ..., None].astype("f4"))
     features, pixels = Featuriser.fitted([source], True), np.array([4700, 3, 3, 999])
     assert_array_equal(features.at(source, pixels), features(source).reshape(4800, -1)[pixels])
 

@@ -5,7 +5,7 @@ import pytest
 
 from ambigp.estimators.tag import tuning
 from ambigp.estimators.tag.potentials import ChainPotentials
-from ambigp.estimators.tag.training import Data
+from ambigp.estimators.tag.training import TaggedSequences
 
 
 def test_the_temperature_undoes_overconfidence_and_ignores_unknown_labels():
@@ -53,6 +53,6 @@ def test_copies_of_a_sequence_are_held_out_together():
 @pytest.mark.parametrize("lengths", [[200], [355], [100, 101], [60, 70, 70]])
 def test_a_few_short_documents_can_be_held_out(lengths):
     X, y = [np.zeros((n, 1)) for n in lengths], [np.arange(n) % 2 for n in lengths]
-    pieces = Data(X, y, None).in_pieces()
+    pieces = TaggedSequences(X, y, None).in_pieces()
     assert sum(map(len, pieces.y)) == sum(lengths)
     assert len(tuning.held_out_folds(pieces.y, range(len(pieces.y)), seed=0)) == 4

@@ -10,7 +10,7 @@ import ambigp as ag
 from ambigp.estimators.annotators.posterior import CrowdPosterior
 from ambigp.estimators.annotators.reliability import Reliability
 from ambigp.models.annotators.em import expectation
-from ambigp.models.annotators.em.expectation import Expectation
+from ambigp.models.annotators.em.expectation import EStep
 from ambigp.models.annotators.em.link import link_draws
 from ambigp.models.annotators.em.solver import find_mode
 from ambigp.models.annotators.truth import LinkPrior
@@ -21,7 +21,7 @@ from ambigp.models.annotators.truth import LinkPrior
 @jax.enable_x64(True)
 def test_em_climbs_numpyros_density_to_its_mode(form):
     model, ballots = crowd_in_form(form)
-    data, steps = ballots.arguments(), Expectation(model, ballots)
+    data, steps = ballots.arguments(), EStep(model, ballots)
     early, last = find_mode(steps, 0, 1), find_mode(steps, 1e-12, 3000)
     potential = initialize_model(jax.random.key(0), model, model_kwargs=data).potential_fn
     at = [unconstrain_fn(model, (), data, mode.sites) for mode in (early, last)]
@@ -33,7 +33,7 @@ def test_em_climbs_numpyros_density_to_its_mode(form):
 @pytest.mark.parametrize("form", FORMS)
 def test_no_round_lowers_the_posterior(form):
     model, ballots = crowd_in_form(form)
-    steps = Expectation(model, ballots)
+    steps = EStep(model, ballots)
     heights = [find_mode(steps, 0, rounds).log_posterior for rounds in (1, 2, 4, 8)]
     assert np.all(np.diff(heights) > 0)
 

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
+from ambigp.arrays import Floats
 from ambigp.estimators.annotators.posterior import CrowdPosterior
-from ambigp.models.annotators.ballots import Ballots, Floats
+from ambigp.models.annotators.ballots import Ballots
 
 _LEAST_EVIDENCE = -30.0  # so that a marginal in single precision can still be divided by it
 _RULED_OUT = -1e4

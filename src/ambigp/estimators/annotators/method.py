@@ -11,7 +11,7 @@ from ambigp.inference.runtime import progress
 from ambigp.inference.trace.call import Call
 from ambigp.inference.trace.problem import Problem
 from ambigp.models.annotators.ballots import Ballots
-from ambigp.models.annotators.em.expectation import Expectation
+from ambigp.models.annotators.em.expectation import EStep
 from ambigp.models.annotators.em.link import link_draws
 from ambigp.models.annotators.em.solver import MOST_ROUNDS, TOLERANCE, find_mode, first_readings
 from ambigp.models.annotators.model import Annotators
@@ -56,7 +56,7 @@ class EM(Method):
 
     def solve(self, model: Annotators, ballots: Ballots, seed: int) -> Result:
         """The posterior of a completed `model`, given its checked data."""
-        expectation = Expectation(model, ballots)
+        expectation = EStep(model, ballots)
         most_rounds = self.max_rounds * len(first_readings(model, ballots))
         with progress.task("Weighing the annotators", most_rounds, at_most=True) as advance:
             mode = find_mode(expectation, self.tol, self.max_rounds, lambda: advance(1, ""))

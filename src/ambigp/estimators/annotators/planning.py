@@ -22,9 +22,10 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import entr, softmax
 
+from ambigp.arrays import Codes, Floats
 from ambigp.estimators.annotators.posterior import CrowdPosterior
-from ambigp.models.annotators.ballots import Ballots, Codes, Floats
-from ambigp.models.annotators.em.expectation import Expectation
+from ambigp.models.annotators.ballots import Ballots
+from ambigp.models.annotators.em.expectation import EStep
 from ambigp.models.annotators.em.link import categorical
 
 _RIVALS = 8  # of the best annotators who are free, among whom an item takes the one who suits it
@@ -54,7 +55,7 @@ class Beliefs(NamedTuple):
     @classmethod
     def of(cls, posterior: CrowdPosterior, ballots: Ballots) -> Self:
         """The beliefs after the votes of `ballots`, averaged over any draws of the tables."""
-        model, expectation = posterior.model, Expectation(posterior.model, ballots)
+        model, expectation = posterior.model, EStep(posterior.model, ballots)
         groups, states, num_draws = model.groups, model.states, len(posterior.sites)
         by_state = sum(np.vstack([*expectation.posteriors(sites)]) for sites in posterior.sites)
         logits = (expectation.tables.logits(sites) for sites in posterior.sites)

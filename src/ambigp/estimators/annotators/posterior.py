@@ -6,13 +6,14 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import entr, softmax
 
+from ambigp.arrays import Codes, Floats
 from ambigp.estimators.annotators.method import EM
 from ambigp.inference.fitting import fit
 from ambigp.inference.mcmc.method import MCMC
 from ambigp.inference.method import Method
 from ambigp.inference.posterior import Draws
-from ambigp.models.annotators.ballots import Ballots, Codes, Floats
-from ambigp.models.annotators.em.expectation import Expectation, Readings
+from ambigp.models.annotators.ballots import Ballots
+from ambigp.models.annotators.em.expectation import EStep, Readings
 from ambigp.models.annotators.em.link import categorical, link_draws
 from ambigp.models.annotators.model import Annotators
 from ambigp.models.annotators.truth import Link
@@ -119,7 +120,7 @@ class CrowdPosterior(NamedTuple):
 
     def truth(self, ballots: Ballots) -> Truth:
         """The true classes of the items of `ballots`."""
-        expectation = Expectation(self.model, ballots)
+        expectation = EStep(self.model, ballots)
         return Truth([expectation.readings(sites) for sites in self.sites], self.link, ballots.gold)
 
     def evidence(self, ballots: Ballots) -> Floats:
@@ -138,7 +139,7 @@ class CrowdPosterior(NamedTuple):
         That is the mutual information H(truth) + H(vote) - H(truth, vote). It is small for an item
         that many votes have shown to be ambiguous, though its class stays in doubt.
         """
-        expectation, states = Expectation(self.model, ballots), self.model.states
+        expectation, states = EStep(self.model, ballots), self.model.states
         truth_by_state = self.link.mean_truth(states.main_one_hot, states.shares)
         num_votes = np.bincount(ballots.annotator, minlength=expectation.shape[0])
         nats = np.zeros(ballots.num_items)

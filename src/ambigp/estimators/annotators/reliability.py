@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ambigp.arrays import Floats
 from ambigp.estimators.annotators.posterior import Truth
-from ambigp.models.annotators.ballots import Ballots, Floats
+from ambigp.models.annotators.ballots import Ballots
 
 INTERVAL = 0.05, 0.95
 _PRIOR_VOTES = 2.0  # at the pool's rates, which are added to each annotator's own

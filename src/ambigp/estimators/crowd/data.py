@@ -6,10 +6,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ambigp.arrays import Codes
 from ambigp.estimators.crowd.ratings import Scale
 from ambigp.inference.fitted import Fit
 from ambigp.io.votes import Votes
-from ambigp.io.votes.labels import Codes, Names
+from ambigp.io.votes.labels import Names
 from ambigp.models.annotators.ballots import Ballots
 from ambigp.models.annotators.panels import Panels
 from ambigp.models.crowd.annotators import GPAnnotators

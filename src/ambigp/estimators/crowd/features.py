@@ -10,10 +10,11 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from ambigp.arrays import Floats
 from ambigp.encoders.base import Encoder
 from ambigp.estimators.crowd.inputs import Features, item_ids, note_id_columns
 from ambigp.estimators.crowd.shown import Shown, as_series, has_several_texts
-from ambigp.estimators.preparation import Cells, Floats, Preparation
+from ambigp.estimators.preparation import Cells, Preparation
 from ambigp.estimators.scaling import Scaling
 from ambigp.inference.runtime.progress import showing
 from ambigp.io.exports.project import Project, task_texts

@@ -8,13 +8,14 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.validation import column_or_1d
 
+from ambigp.arrays import Codes
 from ambigp.io.messages import listing, note, quote
 from ambigp.io.names import USUAL_NAMES, label_key
 from ambigp.io.tables.table import Table
 from ambigp.io.tags import have_tag, label_of_several_tags
 from ambigp.io.votes import Votes
 from ambigp.io.votes.items import is_positional, positions, rows_by_index, unknown_items
-from ambigp.io.votes.labels import Codes, Names, blank
+from ambigp.io.votes.labels import Names, blank
 from ambigp.io.votes.memory import VotesLike, as_votes
 from ambigp.models.base.checks import as_matrix
 

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ambigp.arrays import Codes
 from ambigp.estimators.annotators import planning
 from ambigp.estimators.annotators.planning import Beliefs, Roster
 from ambigp.estimators.crowd.audit.crowd import Crowd
 from ambigp.inference.runtime.progress import task
 from ambigp.io.messages import listing, plural, printable, quote
 from ambigp.io.votes.items import positions
-from ambigp.io.votes.labels import Codes
 
 _SIMULATED_VOTES = 500  # in each round, over all the forecast's simulations
 _MOST_SIMULATIONS = 20

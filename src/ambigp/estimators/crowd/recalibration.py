@@ -14,15 +14,13 @@ from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import log_softmax
 
+from ambigp.arrays import Floats
 from ambigp.estimators.calibration import Calibration
 from ambigp.estimators.crowd.data import leaders
 from ambigp.inference.fitted import Fit
 from ambigp.models.crowd.ordinal import GPOrdinal
-
-type Floats = NDArray[np.float64]
 
 _PRIOR_SCALES = (0.1, 0.2, 0.4)
 _MOST_SHAPES = 11  # polynomials in the level

@@ -12,17 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy.special import entr
 
+from ambigp.arrays import Floats
 from ambigp.estimators.crowd.data import CrowdData, leaders, majority
 from ambigp.estimators.crowd.targets import VotesAlone
 from ambigp.inference.errors import ConvergenceWarning, NumericalError
 from ambigp.inference.fitted import Fit
 from ambigp.inference.fitting import Start
 from ambigp.inference.runtime import progress
-
-type Floats = NDArray[np.float64]
 
 FEWEST_GOLD = 30
 """With so many gold labels, models of the true class are compared on them."""

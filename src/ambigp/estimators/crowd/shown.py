@@ -14,7 +14,7 @@ from PIL import Image
 
 from ambigp.encoders.base import Encoder, named_inputs
 from ambigp.encoders.image import ImageEncoder
-from ambigp.encoders.pictures import Picture, as_rgb
+from ambigp.encoders.pictures import PictureLike, as_rgb
 from ambigp.inference.runtime.progress import task
 
 _LONGEST = 2000  # characters
@@ -156,7 +156,7 @@ def digests(X: pd.Series, encoder: Encoder) -> NDArray[np.uint64]:
     return np.frombuffer(b"".join(hashes), "<u8")
 
 
-def _thumbnail(image: Picture, name: str) -> bytes:
+def _thumbnail(image: PictureLike, name: str) -> bytes:
     picture, stream = Image.fromarray(np.uint8(as_rgb(image, name) * 255 + 0.5)), io.BytesIO()
     picture.thumbnail(_THUMBNAIL)
     picture.save(stream, "JPEG")

@@ -7,14 +7,13 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
+from ambigp.arrays import Floats
 from ambigp.estimators.crowd.data import CrowdData
 from ambigp.estimators.crowd.inputs import Features
 from ambigp.estimators.crowd.shown import Shown, as_series, caption
 from ambigp.io.messages import note, plural
 from ambigp.io.votes.items import is_positional
 from ambigp.io.votes.labels import Names
-
-type Floats = NDArray[np.float64]
 
 
 class Pool(NamedTuple):

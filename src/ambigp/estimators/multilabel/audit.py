@@ -7,6 +7,7 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
+from ambigp.arrays import Floats
 from ambigp.estimators.annotators.posterior import Truth
 from ambigp.estimators.annotators.reliability import Reliability, with_interval
 from ambigp.estimators.crowd.audit import agreement, blocs, doubts, judges
@@ -15,11 +16,10 @@ from ambigp.estimators.crowd.audit.crowd import Crowd
 from ambigp.estimators.crowd.audit.result import Audit
 from ambigp.estimators.crowd.plan import Planner
 from ambigp.estimators.multilabel.data import TagData, labels_of, likeliest_sets
-from ambigp.models.annotators.ballots import Floats
 
 
 @dataclass(frozen=True, repr=False)
-class TagAudit(Audit):
+class MultiLabelAudit(Audit):
     """An `Audit` of votes that may each hold several tags. A label is a set, such as "a;b".
 
     Attributes:
@@ -38,7 +38,7 @@ class TagAudit(Audit):
     multilabel: ClassVar[bool] = True
 
 
-def audit_of_tags(data: TagData, crowd: Crowd, notes: Sequence[str] = ()) -> TagAudit:
+def audit_of_tags(data: TagData, crowd: Crowd, notes: Sequence[str] = ()) -> MultiLabelAudit:
     """Report on a `crowd` that was fitted to `data`. The caller may have `notes` of its own."""
     ticks, num_tags = data.ticks(), len(data.tags)
     names, tags = pd.Index(ticks.votes.annotators), pd.Index(data.tags, name="tag")
@@ -68,7 +68,7 @@ def audit_of_tags(data: TagData, crowd: Crowd, notes: Sequence[str] = ()) -> Tag
     ]
     if ticks.members() and not len(judge_table):
         notes.append(judges.NO_PANEL)
-    return TagAudit(
+    return MultiLabelAudit(
         items=items,
         annotators=annotators.sort_values("accuracy", kind="stable"),
         notes=tuple(notes),
@@ -84,7 +84,7 @@ def audit_of_tags(data: TagData, crowd: Crowd, notes: Sequence[str] = ()) -> Tag
 
 
 def _items(data: TagData, probabilities: Floats, vote_values: Floats) -> pd.DataFrame:
-    """`TagAudit.items`, from the tags' `probabilities` [N, T] and a further vote's bits [N]."""
+    """The `items` table, from the tags' `probabilities` [N, T] and a further vote's bits [N]."""
     votes, voted, majority = data.sets.votes, data.num_votes > 0, data.majority() == 1
     p_right = np.where(majority, probabilities, 1 - probabilities)
     consensus, probability = likeliest_sets(probabilities, data.tags)

@@ -13,6 +13,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from ambigp.arrays import Flags, Floats
 from ambigp.encoders.base import Encoder
 from ambigp.estimators.crowd import inputs, matching, suggestion
 from ambigp.estimators.crowd.audit.crowd import Crowd
@@ -21,9 +22,9 @@ from ambigp.estimators.crowd.features import TakesInputs
 from ambigp.estimators.crowd.groups import Groups, checked_groups
 from ambigp.estimators.crowd.inputs import Features, Gold
 from ambigp.estimators.methods import RandomState, as_method, as_seed
-from ambigp.estimators.multilabel.audit import TagAudit, audit_of_tags
+from ambigp.estimators.multilabel.audit import MultiLabelAudit, audit_of_tags
 from ambigp.estimators.multilabel.crowd import fit_crowd, readings, refit_crowd
-from ambigp.estimators.multilabel.data import Flags, TagData, likeliest_sets
+from ambigp.estimators.multilabel.data import TagData, likeliest_sets
 from ambigp.estimators.multilabel.reading import read_sets, with_text_labels
 from ambigp.estimators.multilabel.targets import TARGETS, Targets
 from ambigp.inference.fitted import Fit
@@ -34,7 +35,6 @@ from ambigp.inference.variational.method import Variational
 from ambigp.io.reviews import split_review
 from ambigp.io.votes.labels import Names
 from ambigp.io.votes.memory import VotesLike, as_votes
-from ambigp.models.annotators.ballots import Floats
 from ambigp.models.crowd.tags import GPTags
 from ambigp.models.gp.hyperparameters import Learn
 from ambigp.models.gp.prior import GP
@@ -187,7 +187,7 @@ class MultiLabelClassifier(ClassifierMixin, TakesInputs):
         num_right = np.maximum(probabilities, 1 - probabilities).sum(axis=1)
         return pool.batch(num_right, *likeliest_sets(probabilities, self.classes_))
 
-    def audit(self, *, report: str | os.PathLike[str] | None = None) -> TagAudit:
+    def audit(self, *, report: str | os.PathLike[str] | None = None) -> MultiLabelAudit:
         """Which training items' tags are likely wrong, and how accurate each annotator is.
 
         This is `aggregate`, in which the features also have a say.

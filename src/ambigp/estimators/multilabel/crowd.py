@@ -3,12 +3,12 @@
 import numpy as np
 from scipy.special import logit
 
+from ambigp.arrays import Flags, Floats
 from ambigp.estimators.annotators.posterior import CrowdPosterior
 from ambigp.estimators.crowd.audit.crowd import CORRECTIONS, Crowd, group_codes, with_gold_on
-from ambigp.estimators.multilabel.data import Flags, TagData
+from ambigp.estimators.multilabel.data import TagData
 from ambigp.inference.method import Method
 from ambigp.io.reviews import RANDOM
-from ambigp.models.annotators.ballots import Floats
 from ambigp.models.annotators.coincidences import attention
 from ambigp.models.annotators.model import Annotators
 from ambigp.models.annotators.priors import CrowdPrior

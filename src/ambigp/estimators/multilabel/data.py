@@ -5,14 +5,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from ambigp.arrays import Codes, Flags, Floats
 from ambigp.estimators.crowd.data import CrowdData
 from ambigp.io.tags import as_label, tags_of
-from ambigp.io.votes.labels import Codes, Names
-from ambigp.models.annotators.ballots import Floats
-
-type Flags = NDArray[np.bool_]
+from ambigp.io.votes.labels import Names
 
 
 class TagData(NamedTuple):

@@ -9,15 +9,16 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ambigp.arrays import Codes, Flags
 from ambigp.estimators.crowd import inputs
-from ambigp.estimators.multilabel.data import Flags, labels_of
+from ambigp.estimators.multilabel.data import labels_of
 from ambigp.io.exports.project import Project
 from ambigp.io.messages import inform, listing, quote
 from ambigp.io.names import label_key
 from ambigp.io.tables.memory import as_table
 from ambigp.io.tags import as_label, label_of_several_tags, tag_sets, tags_of
 from ambigp.io.votes import Votes
-from ambigp.io.votes.labels import Codes, Names, blank, native
+from ambigp.io.votes.labels import Names, blank, native
 from ambigp.io.votes.roles import usual_columns
 
 _COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)

@@ -12,10 +12,10 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import logit
 
+from ambigp.arrays import Floats
 from ambigp.estimators.calibration import Calibration
 from ambigp.estimators.crowd.audit.crowd import Crowd
 from ambigp.estimators.multilabel.data import TagData
-from ambigp.models.annotators.ballots import Floats
 
 TARGETS = ("label", "clean", "share")
 

@@ -20,10 +20,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ambigp.arrays import Codes, Floats
 from ambigp.estimators.annotators.posterior import CrowdPosterior
 from ambigp.estimators.annotators.reliability import Reliability, expected_counts
 from ambigp.inference.method import Method
-from ambigp.models.annotators.ballots import Codes, Floats
 from ambigp.models.annotators.model import Annotators
 from ambigp.models.annotators.priors import CrowdPrior
 from ambigp.models.crf.annotations import Annotations, anonymous_annotator, as_ballots

@@ -20,7 +20,7 @@ _FIELD = Smoothing(strength=1.0, sharpness=1.0, unary_weight=0.3)
 _BLOCK = 2**16  # pixels whose votes are listed at once
 
 
-class Expected(NamedTuple):
+class ExpectedReadings(NamedTuple):
     """The `readings` [n, K] that the field expects of each pixel, without that pixel's votes."""
 
     readings: NDArray[np.floating]

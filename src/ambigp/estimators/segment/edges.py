@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ambigp.estimators.calibration import Calibration, Floats
+from ambigp.arrays import Floats
+from ambigp.estimators.calibration import Calibration
 from ambigp.estimators.segment.search import descend
 from ambigp.inference.predict.smoothed import floored_log, log_marginals, smoothed
 from ambigp.models.crf.graph import Graph
@@ -29,7 +30,7 @@ _SCORED_VALUES = 200_000  # pixels × classes
 _PIXELS_PER_OBSERVATION = 32  # since neighbouring labels are far from independent
 
 
-class HeldOut(NamedTuple):
+class HeldOutRegion(NamedTuple):
     """Part of a training image, as predicted by a learner that did not see its labels.
 
     Attributes:
@@ -54,7 +55,7 @@ class HeldOut(NamedTuple):
 
 
 def choose_smoothing(
-    held_out: Sequence[HeldOut], noise: Floats | None = None, *, edges: bool | Smoothing
+    held_out: Sequence[HeldOutRegion], noise: Floats | None = None, *, edges: bool | Smoothing
 ) -> Smoothing:
     """The smoothing with the least log-loss. No edges is always a candidate.
 
@@ -80,7 +81,9 @@ def choose_smoothing(
     return best._replace(own_weight=float(weights[0]), smoothed_weight=float(weights[1:].sum()))
 
 
-def choose_share(held_out: Sequence[HeldOut], smoothing: Smoothing, noise: Floats) -> Calibration:
+def choose_share(
+    held_out: Sequence[HeldOutRegion], smoothing: Smoothing, noise: Floats
+) -> Calibration:
     """The calibration from log p(true class) to p(one annotator's vote).
 
     The annotators' table of `noise` [K, K] spreads errors evenly, but people mostly err at
@@ -103,7 +106,7 @@ def soft_counts(labels: LabelMap, num_classes: int, out_of: int | None = None) -
 
 
 def _calibration(
-    smoothing: Smoothing, parts: Sequence[HeldOut], noise: Floats | None
+    smoothing: Smoothing, parts: Sequence[HeldOutRegion], noise: Floats | None
 ) -> Calibration:
     """Fit the weights of the logits f and, if there are edges, of the field's log-marginals.
 
@@ -117,7 +120,7 @@ def _calibration(
     return Calibration.fitted(sampled, counts, bounds=WEIGHTS, table=noise)
 
 
-def _scored(parts: Sequence[HeldOut]) -> tuple[NDArray[np.intp], Floats]:
+def _scored(parts: Sequence[HeldOutRegion]) -> tuple[NDArray[np.intp], Floats]:
     """A sample [n] of the labelled pixels of all the parts, and its `soft_counts` [n, K]."""
     labels, num_classes = np.concatenate([part.labels for part in parts]), parts[0].logits.shape[1]
     labelled = np.flatnonzero(labels >= 0)

@@ -8,8 +8,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ambigp.estimators.segment.bagging.mode import Floats
-from ambigp.estimators.segment.featuriser import Features
+from ambigp.arrays import Floats
+from ambigp.estimators.segment.featuriser import PixelFeatureMap
 
 _RARE = 0.01  # the share of the training images' pixels that are beyond the radius
 _MARGIN = 1.25  # on a squared distance
@@ -31,16 +31,16 @@ class Familiarity(NamedTuple):
     radius: float
 
     @classmethod
-    def of(cls, centres: Floats, lengthscale: Floats, seen: Features) -> Self:
+    def of(cls, centres: Floats, lengthscale: Floats, seen: PixelFeatureMap) -> Self:
         """The region that holds nearly all the pixels [n, D] that were `seen`, labelled or not."""
         squares = cls(centres, lengthscale, 0.0)._squared_distances(seen)
         return cls(centres, lengthscale, float(np.sqrt(_MARGIN * np.quantile(squares, 1 - _RARE))))
 
-    def is_strange(self, X: Features) -> NDArray[np.bool_]:
+    def is_strange(self, X: PixelFeatureMap) -> NDArray[np.bool_]:
         """Whether each of some pixels `X` [n, D] lies outside the region."""
         return self._squared_distances(X) > self.radius**2 + 1e-6
 
-    def _squared_distances(self, X: Features) -> Floats:
+    def _squared_distances(self, X: PixelFeatureMap) -> Floats:
         """The squared distance [n] from each row of `X` [n, D] to the nearest centre."""
         rows, centres = X / self.lengthscale, self.centres / self.lengthscale
         nearest = np.min(np.sum(centres**2, axis=1) - 2 * rows @ centres.T, axis=1)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ambigp.arrays import Indices
 from ambigp.estimators.scaling import Scaling
 from ambigp.estimators.segment.features.filters import ValueRange, colour_space
 from ambigp.estimators.segment.features.patches import Projection
@@ -21,14 +22,14 @@ from ambigp.estimators.segment.features.pixels import (
 )
 from ambigp.estimators.segment.features.shape import across_slices
 from ambigp.inference.runtime import progress
-from ambigp.models.crf.graph import Graph, Indices
+from ambigp.models.crf.graph import Graph
 
 if TYPE_CHECKING:
     from ambigp.encoders.image import ImageEncoder
 
 type Image = NDArray[np.float32]
 """One image with C channels: [H, W, C], or [Z, H, W, C] for a volume."""
-type Features = NDArray[np.float32]
+type PixelFeatureMap = NDArray[np.float32]
 
 _MOST_PLANES = 64  # that the scaling is estimated from
 _FEWEST_PLANES = 6
@@ -39,7 +40,7 @@ _SCALED_AT_ONCE = 2048  # rows, which stay in the cache
 _FAR = 20  # standard deviations
 
 
-type Strips = Iterable[tuple[slice, Features]]
+type Strips = Iterable[tuple[slice, PixelFeatureMap]]
 """The features [h, W, D] of one slice, a few rows at a time."""
 
 
@@ -56,7 +57,7 @@ class Memo:
     slices: dict[int, Strips] = field(default_factory=dict)
 
 
-class Source(NamedTuple):
+class ImageSource(NamedTuple):
     """An image, and what else its features depend on.
 
     Attributes:
@@ -67,7 +68,7 @@ class Source(NamedTuple):
     """
 
     image: Image
-    patches: Features | None = None
+    patches: PixelFeatureMap | None = None
     spacing: float | None = None
     missing: NDArray[np.bool_] | None = None
     memo: Memo | None = None
@@ -88,11 +89,11 @@ class Source(NamedTuple):
         """[slices, H, W, C], where a flat image has one slice."""
         return self.image.reshape(-1, *self.image.shape[-3:])
 
-    def plane(self, z: int) -> "Source":
+    def plane(self, z: int) -> "ImageSource":
         """One slice, as a flat image."""
         patches = None if self.patches is None else self.patches[z : z + 1]
         missing = None if self.missing is None else self.missing[z]
-        return Source(self.planes[z], patches, missing=missing)
+        return ImageSource(self.planes[z], patches, missing=missing)
 
 
 class Featuriser(NamedTuple):
@@ -117,13 +118,13 @@ class Featuriser(NamedTuple):
     spacing: float | None = None
 
     @classmethod
-    def fitted(cls, sources: Sequence[Source], built_in: bool) -> Self:
+    def fitted(cls, sources: Sequence[ImageSource], built_in: bool) -> Self:
         """Choose the range, the scaling and the projection from training images."""
         raw = cls.unscaled(sources, built_in)
         return raw.scaled_to(raw.sample(sources))
 
     @classmethod
-    def unscaled(cls, sources: Sequence[Source], built_in: bool) -> Self:
+    def unscaled(cls, sources: Sequence[ImageSource], built_in: bool) -> Self:
         """A featuriser whose range and projection suit the `sources`, but which has no scaling."""
         patches = [source.patches for source in sources if source.patches is not None]
         return cls(
@@ -134,14 +135,14 @@ class Featuriser(NamedTuple):
             spacing=float(np.median([s.spacing for s in sources if s.spacing] or 1.0)),
         )
 
-    def scaled_to(self, rows: Features) -> Self:
+    def scaled_to(self, rows: PixelFeatureMap) -> Self:
         """The featuriser that standardises `rows` [n, D] of this one's unscaled features."""
         if self.projection is not None:
             rows = rows[:, : -self.projection.axes.shape[1]]
         rows = without_fill(rows) if self.value_range is None else rows
         return self._replace(scaling=Scaling.standardising(rows.astype(float)))
 
-    def sample(self, sources: Sequence[Source]) -> Features:
+    def sample(self, sources: Sequence[ImageSource]) -> PixelFeatureMap:
         """The features [n, D] of random pixels, labelled or not, from some of the slices."""
         planes = [(source, z) for source in sources for z in range(len(source.planes))]
         area = sum(math.prod(source.shape) for source in sources) / len(planes)
@@ -157,15 +158,15 @@ class Featuriser(NamedTuple):
                 advance(1, "")
         return np.concatenate(rows)
 
-    def spacing_of(self, source: Source) -> float:
+    def spacing_of(self, source: ImageSource) -> float:
         """The distance between the source's slices, in widths of a pixel."""
         return 1.0 if self.spacing is None else source.spacing or self.spacing
 
-    def __call__(self, source: Source) -> Features:
+    def __call__(self, source: ImageSource) -> PixelFeatureMap:
         """The standardised features [*shape, D] of all the image's pixels."""
         return self.at(source, np.arange(math.prod(source.shape))).reshape(*source.shape, -1)
 
-    def at(self, source: Source, pixels: Indices) -> Features:
+    def at(self, source: ImageSource, pixels: Indices) -> PixelFeatureMap:
         """The features [n, D] of some `pixels` [n], which are flat indices; at least one."""
         rows = np.empty(0, np.float32)
         slices = np.unique(pixels // math.prod(source.shape[-2:]))
@@ -175,7 +176,7 @@ class Featuriser(NamedTuple):
             rows[inside] = block[pixels[inside] - first]
         return self.scaled(rows)
 
-    def blocks(self, source: Source) -> Iterator[tuple[int, Features]]:
+    def blocks(self, source: ImageSource) -> Iterator[tuple[int, PixelFeatureMap]]:
         """Yield, for each strip of rows, its first pixel's flat index and its features [n, D]."""
         for first, block in self._unscaled(source, range(len(source.planes))):
             yield first, self.scaled(block)
@@ -198,7 +199,7 @@ class Featuriser(NamedTuple):
             )
         return image
 
-    def contrast(self, source: Source) -> Graph:
+    def contrast(self, source: ImageSource) -> Graph:
         """The image's lattice, with the contrast of the first C features: its colours."""
         assert self.scaling is not None
         values = source.image
@@ -212,7 +213,7 @@ class Featuriser(NamedTuple):
             values = (values - centre) * factor
         return Graph(source.shape).with_contrast(values)
 
-    def scaled(self, rows: Features) -> Features:
+    def scaled(self, rows: PixelFeatureMap) -> PixelFeatureMap:
         """Standardise `rows` [n, D], but for an encoder's components, which come last."""
         if self.scaling is None:
             return rows
@@ -222,7 +223,9 @@ class Featuriser(NamedTuple):
             part[:] = self.scaling(part)
         return scaled
 
-    def _unscaled(self, source: Source, slices: Iterable[int]) -> Iterator[tuple[int, Features]]:
+    def _unscaled(
+        self, source: ImageSource, slices: Iterable[int]
+    ) -> Iterator[tuple[int, PixelFeatureMap]]:
         """`blocks` of some slices, before the scaling."""
         height, width = source.shape[-2:]
         for z in slices:
@@ -232,7 +235,7 @@ class Featuriser(NamedTuple):
                     strip = np.concatenate([strip, components], axis=-1)
                 yield (z * height + rows.start) * width, strip.reshape(-1, strip.shape[-1])
 
-    def _remembered(self, source: Source, z: int) -> Strips:
+    def _remembered(self, source: ImageSource, z: int) -> Strips:
         """The strips of slice `z`, from the source's memo if they are there."""
         if (memo := source.memo) is None:
             return self._strips(source, z)
@@ -244,7 +247,7 @@ class Featuriser(NamedTuple):
             memo.slices[z], memo.room = [first_strip, *strips], memo.room - size
         return memo.slices[z]
 
-    def _strips(self, source: Source, z: int) -> Iterator[tuple[slice, Features]]:
+    def _strips(self, source: ImageSource, z: int) -> Iterator[tuple[slice, PixelFeatureMap]]:
         """Compute the features [h, W, D] of slice `z` by strips, unscaled and without patches."""
         planes = source.planes
         if self.value_range is None:

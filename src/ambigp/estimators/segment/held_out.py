@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from ambigp.arrays import Indices
 from ambigp.estimators.segment.bagging.ensemble import Learner, bagged_logits
-from ambigp.estimators.segment.edges import HeldOut
-from ambigp.estimators.segment.featuriser import Featuriser, Source
+from ambigp.estimators.segment.edges import HeldOutRegion
+from ambigp.estimators.segment.featuriser import Featuriser, ImageSource
 from ambigp.estimators.segment.pool import Folds
 from ambigp.inference.predict.smoothed import Box, cropped
 from ambigp.inference.runtime import progress
-from ambigp.models.crf.graph import Indices
 from ambigp.models.crf.maps import UNKNOWN, LabelMap
 
 # By the number of axes: a window's longest sides, and the most pixels of all windows.
@@ -56,12 +56,12 @@ def choose_windows(labels: Sequence[LabelMap], folds: Folds) -> Windows:
 
 def predict_windows(
     windows: Windows,
-    sources: Sequence[Source],
+    sources: Sequence[ImageSource],
     labels: Sequence[LabelMap],
     features: Featuriser,
     folds: Folds,
     validators: Sequence[Learner],
-) -> list[HeldOut]:
+) -> list[HeldOutRegion]:
     """Each of the `windows`, in order, as predicted without the labels of its fold.
 
     Args:
@@ -85,7 +85,9 @@ def predict_windows(
             scored = np.split(_scored(mask, number, pixels, folds), len(boxes))
             graph, spacing = features.contrast(source), features.spacing_of(source)
             for box, window_logits, window_labels in zip(boxes, logits, scored, strict=True):
-                parts.append(HeldOut(window_logits, window_labels, cropped(graph, box), spacing))
+                parts.append(
+                    HeldOutRegion(window_logits, window_labels, cropped(graph, box), spacing)
+                )
             advance(1, "")
     return parts
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ambigp.estimators.segment.featuriser import Image, Source
+from ambigp.estimators.segment.featuriser import Image, ImageSource
 from ambigp.estimators.segment.scores import Scores
 from ambigp.io.images.arrays import as_images
 from ambigp.io.images.files import (
@@ -29,7 +29,7 @@ from ambigp.models.crf.maps import UNKNOWN, as_shaped
 
 type Images = ArrayLike | str | os.PathLike[str] | Sequence[ArrayLike | str | os.PathLike[str]]
 """Images as a user gives them: an array, a folder, or a list of arrays or files."""
-type Labels = Images | Sequence[ArrayLike | Mapping[Any, ArrayLike]]
+type MasksLike = Images | Sequence[ArrayLike | Mapping[Any, ArrayLike]]
 """Their masks, where a dict holds several annotators' masks of one image."""
 type Mask = NDArray[np.int32]
 type Drawn = list[tuple[Hashable, Mask]]
@@ -51,7 +51,7 @@ class TrainingData(NamedTuple):
         annotations: Each image's votes, if there are annotators.
     """
 
-    sources: list[Source]
+    sources: list[ImageSource]
     labels: list[Mask]
     classes: NDArray[np.int32]
     unlabelled: int | None
@@ -110,7 +110,7 @@ def labelled_like(
     channels: int,
     *,
     volumes: bool,
-) -> tuple[list[str], list[Source], list[Drawn]]:
+) -> tuple[list[str], list[ImageSource], list[Drawn]]:
     """Read images and masks for a segmenter that is already fitted.
 
     Args:
@@ -137,7 +137,9 @@ def labelled_like(
     return names, sources, _numbered(drawn, np.array(coding.values), unlabelled)
 
 
-def new_images(images: Any, channels: int, *, volumes: bool) -> tuple[list[str], Iterator[Source]]:
+def new_images(
+    images: Any, channels: int, *, volumes: bool
+) -> tuple[list[str], Iterator[ImageSource]]:
     """The names and the contents of images to predict; a file is read when its turn comes.
 
     Args:
@@ -146,9 +148,9 @@ def new_images(images: Any, channels: int, *, volumes: bool) -> tuple[list[str],
         volumes: Whether the training images were volumes.
     """
 
-    def read(path: Any) -> Source:
+    def read(path: Any) -> ImageSource:
         values, missing, spacing = read_new(Path(path), channels, volume=volumes)
-        return Source(_of_kind(values, path, volumes), spacing=spacing, missing=missing)
+        return ImageSource(_of_kind(values, path, volumes), spacing=spacing, missing=missing)
 
     if _is_path(images):
         images = find_images(images)
@@ -247,14 +249,14 @@ def _checked(labels: Any, images: Sequence[Image]) -> list[Drawn]:
     return drawn
 
 
-def _sources(read: LabelledImages) -> list[Source]:
+def _sources(read: LabelledImages) -> list[ImageSource]:
     return [
-        Source(image, spacing=spacing, missing=missing)
+        ImageSource(image, spacing=spacing, missing=missing)
         for image, spacing, missing in zip(read.images, read.spacings, read.missing, strict=True)
     ]
 
 
-def _without_gaps(arrays: Sequence[Image], originals: Iterable[Any]) -> Iterator[Source]:
+def _without_gaps(arrays: Sequence[Image], originals: Iterable[Any]) -> Iterator[ImageSource]:
     """The `arrays` with their gaps filled. Any of their `originals` may be a masked array."""
     for number, (image, original) in enumerate(zip(arrays, originals, strict=True)):
         declared = None
@@ -262,10 +264,10 @@ def _without_gaps(arrays: Sequence[Image], originals: Iterable[Any]) -> Iterator
             by_pixel = np.ma.getmaskarray(original).reshape(*image.shape[:-1], -1)
             declared = np.broadcast_to(by_pixel.any(axis=-1, keepdims=True), image.shape)
         values, missing = filled(image, f"image {number}", declared)
-        yield Source(values, missing=missing)
+        yield ImageSource(values, missing=missing)
 
 
-def _where_data(drawn: Sequence[Drawn], sources: Sequence[Source]) -> list[Drawn]:
+def _where_data(drawn: Sequence[Drawn], sources: Sequence[ImageSource]) -> list[Drawn]:
     """The masks, with no label where their image holds no data."""
     return [
         masks

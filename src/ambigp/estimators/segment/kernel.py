@@ -16,12 +16,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ambigp.arrays import Floats, Indices
 from ambigp.estimators.calibration import Calibration
-from ambigp.estimators.segment.bagging.mode import Floats, Mode
+from ambigp.estimators.segment.bagging.mode import LearnerMode
 from ambigp.estimators.segment.edges import WEIGHTS, soft_counts
-from ambigp.estimators.segment.pool import Folds, Pool
+from ambigp.estimators.segment.pool import Folds, PixelPool
 from ambigp.estimators.segment.search import descend
-from ambigp.models.crf.graph import Indices
 from ambigp.models.gp.inducing import place
 from ambigp.models.kernels import RBF
 
@@ -34,7 +34,7 @@ _ROWS_PER_INPUT = 10  # that k-means places the inducing inputs from
 _LEAST_RELEVANCE = 0.01
 
 
-class Shape(NamedTuple):
+class KernelShape(NamedTuple):
     """The three numbers that, with the features' relevance, define an RBF kernel.
 
         k(x, x') = variance · exp(-rate · mean_d w_d (x_d - x'_d)²),    w ∝ relevance^focus
@@ -54,7 +54,7 @@ class Shape(NamedTuple):
         return RBF(np.float64(self.variance), lengthscale)
 
 
-def choose_kernel(start: Shape, pool: Pool, folds: Folds, num_inducing: int) -> RBF:
+def choose_kernel(start: KernelShape, pool: PixelPool, folds: Folds, num_inducing: int) -> RBF:
     """The kernel with the least held-out log-loss.
 
     Args:
@@ -73,13 +73,13 @@ def choose_kernel(start: Shape, pool: Pool, folds: Folds, num_inducing: int) -> 
     scored_on = [np.flatnonzero((fold_of_row == fold) & is_scored)[:_ROWS] for fold in pilot_folds]
     targets = soft_counts(pool.labels[np.concatenate(scored_on)], num_classes)
 
-    def pilot(kernel: RBF, rows: Indices) -> Mode:
-        return Mode.found(kernel, inducing, pool.X[rows], pool.labels[rows], num_classes)
+    def pilot(kernel: RBF, rows: Indices) -> LearnerMode:
+        return LearnerMode.found(kernel, inducing, pool.X[rows], pool.labels[rows], num_classes)
 
     isotropic = start.kernel(np.ones(pool.X.shape[1]))
     relevances = [_relevance(pilot(isotropic, rows), pool.X[rows[::3]]) for rows in trained_on]
 
-    def loss(shape: Shape) -> float:
+    def loss(shape: KernelShape) -> float:
         logits = [
             pilot(shape.kernel(relevance), trained)(pool.X[scored])
             for relevance, trained, scored in zip(relevances, trained_on, scored_on, strict=True)
@@ -90,7 +90,7 @@ def choose_kernel(start: Shape, pool: Pool, folds: Folds, num_inducing: int) -> 
     return best.kernel(np.mean(relevances, axis=0))
 
 
-def _relevance(pilot: Mode, X: Floats) -> Floats:
+def _relevance(pilot: LearnerMode, X: Floats) -> Floats:
     """The `pilot`'s sensitivities [D] at `X` [n, D], relative to their mean, and never zero."""
     sensitivities = pilot.sensitivities(X)
     return np.asarray(sensitivities / (sensitivities.mean() or 1.0) + _LEAST_RELEVANCE)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from ambigp.estimators.segment.featuriser import Features, Featuriser, Memo, Source
+from ambigp.estimators.segment.featuriser import Featuriser, ImageSource, Memo, PixelFeatureMap
 from ambigp.estimators.segment.retaking import retaken
 from ambigp.inference.runtime import progress
 
@@ -29,16 +29,16 @@ class Material:
         sample: The features [n, D] of random pixels of the images and copies, labelled or not.
     """
 
-    sources: list[Source]
+    sources: list[ImageSource]
     features: Featuriser
     keeps_copies: bool
-    sample: Features = field(init=False)
-    _copies: dict[int, Source] = field(default_factory=dict)
+    sample: PixelFeatureMap = field(init=False)
+    _copies: dict[int, ImageSource] = field(default_factory=dict)
 
     @classmethod
     def of(
         cls,
-        sources: Sequence[Source],
+        sources: Sequence[ImageSource],
         encoder: "ImageEncoder | None",
         *,
         built_in: bool,
@@ -65,7 +65,7 @@ class Material:
         material.sample = material.features.scaled(rows[:: 1 + len(rows) // _SAMPLE])
         return material
 
-    def copy(self, number: int) -> Source:
+    def copy(self, number: int) -> ImageSource:
         """The `retaken` copy of an image, which shares its patches."""
         if number in self._copies:
             return self._copies[number]
@@ -76,17 +76,17 @@ class Material:
             copy = self._copies[number] = copy._replace(memo=_memo(len(self.sources)))
         return copy
 
-    def recalled(self, source: Source) -> Source | None:
+    def recalled(self, source: ImageSource) -> ImageSource | None:
         """The training image that is the same as `source`, if any, with all that is known of it."""
         matches = (known for known in self.sources if _is_same(known, source))
         return next((known._replace(missing=source.missing) for known in matches), None)
 
-    def is_of(self, sources: Sequence[Source]) -> bool:
+    def is_of(self, sources: Sequence[ImageSource]) -> bool:
         """Whether these are the same images, in the same order."""
         return len(sources) == len(self.sources) and all(map(_is_same, sources, self.sources))
 
 
-def _is_same(first: Source, second: Source) -> bool:
+def _is_same(first: ImageSource, second: ImageSource) -> bool:
     return first.spacing == second.spacing and np.array_equal(first.image, second.image)
 
 

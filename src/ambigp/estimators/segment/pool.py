@@ -7,11 +7,12 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ambigp.estimators.segment.featuriser import Features, Featuriser, Source
+from ambigp.arrays import Indices
+from ambigp.estimators.segment.featuriser import Featuriser, ImageSource, PixelFeatureMap
 from ambigp.estimators.segment.inputs import TrainingData
 from ambigp.inference.runtime import progress
 from ambigp.models.crf.annotations import seated
-from ambigp.models.crf.graph import Graph, Indices
+from ambigp.models.crf.graph import Graph
 from ambigp.models.crf.maps import LabelMap, PixelData
 from ambigp.models.crf.pseudo import neighbour_counts
 
@@ -22,11 +23,11 @@ class Draw(NamedTuple):
     """Some `pixels`, as flat indices, of the training image of this `number`, or of its copy."""
 
     number: int
-    source: Source
+    source: ImageSource
     pixels: Indices
 
 
-class Pool(NamedTuple):
+class PixelPool(NamedTuple):
     """The N labelled pixels from which the learners get their training data.
 
     Attributes:
@@ -67,7 +68,7 @@ class Pool(NamedTuple):
         return cls(columns, labels, images, tiles)
 
     @property
-    def X(self) -> Features:
+    def X(self) -> PixelFeatureMap:
         """The features [N, D]."""
         return np.asarray(self.columns["X"])
 
@@ -85,7 +86,7 @@ class Pool(NamedTuple):
 
 
 def draw_pixels(
-    labels: Sequence[LabelMap], sources: Sequence[Source], size: int, rng: np.random.Generator
+    labels: Sequence[LabelMap], sources: Sequence[ImageSource], size: int, rng: np.random.Generator
 ) -> list[Draw]:
     """About `size` of the labelled pixels, or all of them, from each image in proportion."""
     num_labelled = [int(np.sum(mask >= 0)) for mask in labels]
@@ -113,7 +114,7 @@ class Folds(NamedTuple):
     knows: NDArray[np.bool_]
 
     @classmethod
-    def of(cls, pool: Pool, num_images: int, num_classes: int, count: int) -> Self | None:
+    def of(cls, pool: PixelPool, num_images: int, num_classes: int, count: int) -> Self | None:
         """Split a shuffled `pool` into `count` folds: by image if that will do, and else by tile.
 
         A split will do if at least two classes occur both inside a fold and outside it, so that
@@ -136,7 +137,7 @@ class Folds(NamedTuple):
         """The numbers of the folds that can be scored."""
         return np.flatnonzero(self.knows.any(axis=1))
 
-    def of_rows(self, pool: Pool) -> Indices:
+    def of_rows(self, pool: PixelPool) -> Indices:
         """The fold [N] of each of a pool's pixels."""
         if self.of_images is None:
             return pool.tiles % len(self.knows)

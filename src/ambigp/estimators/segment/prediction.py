@@ -7,21 +7,21 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ambigp.arrays import Codes
 from ambigp.estimators.annotators.posterior import CrowdPosterior
 from ambigp.estimators.segment.bagging.ensemble import Learner, bagged_logits, bagged_marginals
-from ambigp.estimators.segment.bagging.potentials import Prediction
-from ambigp.estimators.segment.consensus import Expected
+from ambigp.estimators.segment.bagging.potentials import PixelProbabilities
+from ambigp.estimators.segment.consensus import ExpectedReadings
 from ambigp.estimators.segment.familiarity import Familiarity
-from ambigp.estimators.segment.featuriser import Featuriser, Source
+from ambigp.estimators.segment.featuriser import Featuriser, ImageSource
 from ambigp.inference.predict.smoothed import floored_log, smoothed
-from ambigp.models.annotators.ballots import Codes
 from ambigp.models.crf.annotations import Annotations
 from ambigp.models.crf.smoothing import Smoothing
 
 _CHECKED_PIXELS = 1000  # of an image, for whether they are familiar
 
 
-class Predictor(NamedTuple):
+class ImagePredictor(NamedTuple):
     """All that prediction needs, so that it can be sent to a worker."""
 
     features: Featuriser
@@ -29,7 +29,7 @@ class Predictor(NamedTuple):
     smoothing: Smoothing | None
     familiarity: Familiarity | None = None
 
-    def alone(self, source: Source) -> Prediction:
+    def alone(self, source: ImageSource) -> PixelProbabilities:
         """Predict from the image alone, without anybody's masks.
 
         The probabilities are [*shape, K], and are equal where the image holds no data. A model of
@@ -48,8 +48,8 @@ class Predictor(NamedTuple):
         return prediction._replace(missing=source.missing)
 
     def given(
-        self, crowd: CrowdPosterior, edges: bool, job: tuple[Source, Annotations]
-    ) -> Prediction:
+        self, crowd: CrowdPosterior, edges: bool, job: tuple[ImageSource, Annotations]
+    ) -> PixelProbabilities:
         """The probabilities [*shape, K] of the true classes, given annotators' masks too.
 
         A pixel that nobody labelled gets the prediction from the image alone.
@@ -66,7 +66,7 @@ class Predictor(NamedTuple):
             return _stacked([self.given(crowd, edges, plane) for plane in jobs])
         smoothing, graph = self._smoothing_of(source), self.features.contrast(source)
         f, _ = self._logits(source)
-        expected = Expected.of(crowd, annotations, graph, f, edges=edges)
+        expected = ExpectedReadings.of(crowd, annotations, graph, f, edges=edges)
         truth, converged = expected.truth(crowd, annotations), expected.converged
         if (silent := annotations.highest < 0).any():
             prior = smoothed(smoothing, smoothing.sharpened(graph), f)
@@ -74,18 +74,20 @@ class Predictor(NamedTuple):
         return _shaped(source, truth, converged)
 
     def expected(
-        self, crowd: CrowdPosterior, edges: bool, job: tuple[Source, Annotations, Codes]
+        self, crowd: CrowdPosterior, edges: bool, job: tuple[ImageSource, Annotations, Codes]
     ) -> NDArray[np.floating]:
-        """The `Expected` readings [n, K] of some pixels of a training image, given its masks."""
+        """The expected readings [n, K] of some pixels of a training image, given its masks."""
         source, annotations, pixels = job
         graph, (f, _) = self.features.contrast(source), self._logits(source)
-        return np.asarray(Expected.of(crowd, annotations, graph, f, edges=edges).readings[pixels])
+        return np.asarray(
+            ExpectedReadings.of(crowd, annotations, graph, f, edges=edges).readings[pixels]
+        )
 
-    def _smoothing_of(self, source: Source) -> Smoothing:
+    def _smoothing_of(self, source: ImageSource) -> Smoothing:
         assert self.smoothing is not None
         return self.smoothing._replace(spacing=self.features.spacing_of(source))
 
-    def _logits(self, source: Source) -> tuple[NDArray[np.float32], float]:
+    def _logits(self, source: ImageSource) -> tuple[NDArray[np.float32], float]:
         """The bag's f [n, K], and the share of the pixels with data that are not familiar."""
         assert self.smoothing is not None
         f = np.empty((math.prod(source.shape), len(self.learners[0].draws[0].mean)), np.float32)
@@ -105,11 +107,13 @@ class Predictor(NamedTuple):
         return f, num_strange / max(len(checked), 1)
 
 
-def _stacked(slices: Sequence[Prediction]) -> Prediction:
+def _stacked(slices: Sequence[PixelProbabilities]) -> PixelProbabilities:
     probabilities, converged, strange, _ = zip(*slices, strict=True)
-    return Prediction(np.stack(probabilities), all(converged), float(np.mean(strange)))
+    return PixelProbabilities(np.stack(probabilities), all(converged), float(np.mean(strange)))
 
 
-def _shaped(source: Source, probabilities: NDArray[np.floating], converged: bool) -> Prediction:
+def _shaped(
+    source: ImageSource, probabilities: NDArray[np.floating], converged: bool
+) -> PixelProbabilities:
     maps = probabilities.astype(np.float32, copy=False).reshape(*source.shape, -1)
-    return Prediction(maps, converged)
+    return PixelProbabilities(maps, converged)

@@ -5,18 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ambigp.arrays import Floats, Indices
 from ambigp.estimators.segment.bagging.ensemble import Job
-from ambigp.estimators.segment.bagging.mode import Floats
-from ambigp.estimators.segment.featuriser import Features
+from ambigp.estimators.segment.featuriser import PixelFeatureMap
 from ambigp.estimators.segment.inputs import TrainingData
-from ambigp.estimators.segment.kernel import Shape
-from ambigp.estimators.segment.pool import Pool
+from ambigp.estimators.segment.kernel import KernelShape
+from ambigp.estimators.segment.pool import PixelPool
 from ambigp.inference.mcmc.method import MCMC
 from ambigp.inference.method import Method
 from ambigp.inference.variational.method import Variational
 from ambigp.models.crf.annotators import GPStructAnnotators
 from ambigp.models.crf.gpstruct import GPStruct
-from ambigp.models.crf.graph import Indices
 from ambigp.models.crf.smoothing import Smoothing
 from ambigp.models.gp.inducing import place
 from ambigp.models.gp.prior import GP
@@ -37,13 +36,13 @@ class Recipe(NamedTuple):
         num_draws: Kept from each learner's posterior, where its mean will not do.
         calibrated: Whether the kernel, the edges and a temperature are chosen on held-out pixels.
             Otherwise each learner gets a table from the pseudo-likelihood.
-        at_mode: Whether a learner's `Mode` may stand for the posterior that `method` would give.
+        at_mode: Whether a learner's mode may stand for the posterior that `method` would give.
         kernel, own_inducing: The user's, in place of the recipe's.
     """
 
     num_learners: int
     pixels: int
-    shape: Shape
+    shape: KernelShape
     inducing: int
     method: Method
     num_draws: int
@@ -55,7 +54,7 @@ class Recipe(NamedTuple):
     own_inducing: int | None = None
 
     def needs_only_modes(self, data: TrainingData) -> bool:
-        """Whether the learners are of the kind whose `Mode` can be found directly."""
+        """Whether the learners are of the kind whose `LearnerMode` can be found directly."""
         return self.at_mode and self.kernel is None and not data.annotators
 
     def num_inducing(self, data: TrainingData) -> int:
@@ -64,7 +63,9 @@ class Recipe(NamedTuple):
         room = self.inducing if is_pooled else _MOST_WEIGHTS // len(data.classes)
         return self.own_inducing or min(self.inducing, room)
 
-    def placed(self, data: TrainingData, X: Features, kernel: Kernel) -> tuple[Floats, Floats]:
+    def placed(
+        self, data: TrainingData, X: PixelFeatureMap, kernel: Kernel
+    ) -> tuple[Floats, Floats]:
         """Place inducing inputs [M, D] by k-means among the shuffled features `X` [N, D].
 
         A calibrated bag averages f, so with shared inputs it predicts at the cost of one learner.
@@ -81,7 +82,7 @@ class Recipe(NamedTuple):
     def jobs(
         self,
         data: TrainingData,
-        pool: Pool,
+        pool: PixelPool,
         rows: Sequence[Indices],
         kernel: Kernel,
         inducing: int | Floats,
@@ -116,7 +117,7 @@ RECIPES = {
     "default": Recipe(
         num_learners=9,
         pixels=12_000,
-        shape=Shape(variance=5.0, rate=0.35),
+        shape=KernelShape(variance=5.0, rate=0.35),
         inducing=256,
         method=Variational(tol=1e-3),
         num_draws=8,
@@ -126,7 +127,7 @@ RECIPES = {
     "paper": Recipe(
         num_learners=50,
         pixels=5000,
-        shape=Shape(variance=1.0, rate=1.0),
+        shape=KernelShape(variance=1.0, rate=1.0),
         inducing=128,
         method=MCMC(guide="laplace", num_warmup=50, num_samples=500, num_chains=2, thinning=2),
         num_draws=2,

@@ -19,11 +19,11 @@ from ambigp.estimators.methods import as_method, as_seed
 from ambigp.estimators.segment import inputs, training
 from ambigp.estimators.segment.annotators import Panel
 from ambigp.estimators.segment.bagging import ensemble
-from ambigp.estimators.segment.bagging.potentials import Prediction, stacked
+from ambigp.estimators.segment.bagging.potentials import PixelProbabilities, stacked
 from ambigp.estimators.segment.familiarity import UNLIKE
-from ambigp.estimators.segment.featuriser import Source
+from ambigp.estimators.segment.featuriser import ImageSource
 from ambigp.estimators.segment.material import Material
-from ambigp.estimators.segment.prediction import Predictor
+from ambigp.estimators.segment.prediction import ImagePredictor
 from ambigp.estimators.segment.recipes import RECIPES, Recipe
 from ambigp.estimators.segment.scores import Scores
 from ambigp.inference.fitted import Fit
@@ -46,7 +46,7 @@ if TYPE_CHECKING:
 _MOST_COLOUR_CHANNELS = 4
 _LEAST_UNCHANGED = 0.9  # of a fit's labels, for its kernel and edges to serve the next
 
-type Target = Literal["clean", "share"] | None
+type PixelTarget = Literal["clean", "share"] | None
 
 
 class _WarmStart(NamedTuple):
@@ -141,7 +141,7 @@ class Segmenter(BaseEstimator):
     def fit(
         self,
         images: inputs.Images,
-        labels: inputs.Labels,
+        labels: inputs.MasksLike,
         *,
         unlabelled: int | str | None = None,
         checkpoints: str | os.PathLike[str] | None = None,
@@ -232,7 +232,7 @@ class Segmenter(BaseEstimator):
         return self._panel(AttributeError).confusion
 
     def predict_proba(
-        self, images: inputs.Images, *, target: Target = None, client: "Client | None" = None
+        self, images: inputs.Images, *, target: PixelTarget = None, client: "Client | None" = None
     ) -> Any:
         """Each pixel's probability of each of `classes_`.
 
@@ -265,7 +265,7 @@ class Segmenter(BaseEstimator):
         return stacked(maps)
 
     def iter_proba(
-        self, images: inputs.Images, *, target: Target = None, client: "Client | None" = None
+        self, images: inputs.Images, *, target: PixelTarget = None, client: "Client | None" = None
     ) -> Iterator[NDArray[np.float32]]:
         """`predict_proba` for one image at a time, so that many files need little memory.
 
@@ -285,7 +285,7 @@ class Segmenter(BaseEstimator):
     def consensus(
         self,
         images: inputs.Images,
-        labels: inputs.Labels,
+        labels: inputs.MasksLike,
         *,
         unlabelled: int | str | None = None,
         client: "Client | None" = None,
@@ -311,7 +311,7 @@ class Segmenter(BaseEstimator):
         merge = partial(self._predictor.given, panel.crowd, self.edges)
         return [merged.probabilities for merged in self._solved(merge, jobs, names, client)]
 
-    def score(self, images: inputs.Images, labels: inputs.Labels) -> float:
+    def score(self, images: inputs.Images, labels: inputs.MasksLike) -> float:
         """The share of labelled pixels that are predicted correctly.
 
         Args:
@@ -320,7 +320,11 @@ class Segmenter(BaseEstimator):
         return self.evaluate(images, labels).accuracy
 
     def evaluate(
-        self, images: inputs.Images, labels: inputs.Labels, *, unlabelled: int | str | None = None
+        self,
+        images: inputs.Images,
+        labels: inputs.MasksLike,
+        *,
+        unlabelled: int | str | None = None,
     ) -> Scores:
         """Score the probabilities against masks, over all the images.
 
@@ -342,7 +346,11 @@ class Segmenter(BaseEstimator):
         return Scores.of(pairs, self.classes_)
 
     def class_scores(
-        self, images: inputs.Images, labels: inputs.Labels, *, unlabelled: int | str | None = None
+        self,
+        images: inputs.Images,
+        labels: inputs.MasksLike,
+        *,
+        unlabelled: int | str | None = None,
     ) -> pd.DataFrame:
         """How each class's predicted pixels overlap with its labelled ones, over all the images.
 
@@ -363,8 +371,8 @@ class Segmenter(BaseEstimator):
         return [self.features_(self._source(source)) for source in sources]
 
     @property
-    def _predictor(self) -> Predictor:
-        return Predictor(self.features_, self.learners_, self.smoothing_, self.familiarity_)
+    def _predictor(self) -> ImagePredictor:
+        return ImagePredictor(self.features_, self.learners_, self.smoothing_, self.familiarity_)
 
     @property
     def mask_coding(self) -> MaskCoding:
@@ -401,20 +409,20 @@ class Segmenter(BaseEstimator):
         material = Material.of(sources, encoder, built_in=built_in, keep=self.warm_start)
         return _WarmStart(settings, material), encoder
 
-    def _spaced(self, source: Source) -> Source:
+    def _spaced(self, source: ImageSource) -> ImageSource:
         if self.spacing is not None and not 0 < self.spacing < np.inf:
             raise ValueError(f"spacing must be a positive number, not {self.spacing!r}")
         return source if self.spacing is None else source._replace(spacing=float(self.spacing))
 
-    def _source(self, source: Source) -> Source:
+    def _source(self, source: ImageSource) -> ImageSource:
         """A new image, checked and encoded."""
         source, start = self._spaced(source), vars(self).get("_warm_start")
         self.features_.checked(source.image)
         return (start and start.material.recalled(source)) or source.encoded(self.encoder_)
 
     def _labelled(
-        self, images: inputs.Images, labels: inputs.Labels, unlabelled: int | str | None
-    ) -> tuple[list[str], list[Source], list[inputs.Drawn]]:
+        self, images: inputs.Images, labels: inputs.MasksLike, unlabelled: int | str | None
+    ) -> tuple[list[str], list[ImageSource], list[inputs.Drawn]]:
         check_is_fitted(self, "learners_")
         unknown = [value for value in (self.unlabelled_, unlabelled) if value is not None]
         volumes = self.features_.volumes
@@ -422,14 +430,20 @@ class Segmenter(BaseEstimator):
             images, labels, self.mask_coding, unknown, self.n_channels_, volumes=volumes
         )
 
-    def _predictions(self, images: inputs.Images, client: "Client | None") -> Iterator[Prediction]:
+    def _predictions(
+        self, images: inputs.Images, client: "Client | None"
+    ) -> Iterator[PixelProbabilities]:
         check_is_fitted(self, "learners_")
         names, sources = inputs.new_images(images, self.n_channels_, volumes=self.features_.volumes)
         return self._solved(self._predictor.alone, map(self._source, sources), names, client)
 
     def _solved[T](
-        self, solve: Callable[[T], Prediction], jobs: Iterable[T], names: list[str], client: Any
-    ) -> Iterator[Prediction]:
+        self,
+        solve: Callable[[T], PixelProbabilities],
+        jobs: Iterable[T],
+        names: list[str],
+        client: Any,
+    ) -> Iterator[PixelProbabilities]:
         """The predictions for the images of these `names`, one at a time, with progress."""
         require_client(client)
         converged, strange = [], []

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ambigp.estimators.calibration import Calibration, Floats
+from ambigp.arrays import Floats, Indices
+from ambigp.estimators.calibration import Calibration
 from ambigp.estimators.segment import held_out
 from ambigp.estimators.segment.annotators import Panel, PixelSample
 from ambigp.estimators.segment.bagging.bootstrap import bootstrap
@@ -17,15 +18,14 @@ from ambigp.estimators.segment.familiarity import Familiarity
 from ambigp.estimators.segment.inputs import TrainingData
 from ambigp.estimators.segment.kernel import choose_kernel
 from ambigp.estimators.segment.material import Material
-from ambigp.estimators.segment.pool import Draw, Folds, Pool, draw_pixels
-from ambigp.estimators.segment.prediction import Predictor
+from ambigp.estimators.segment.pool import Draw, Folds, PixelPool, draw_pixels
+from ambigp.estimators.segment.prediction import ImagePredictor
 from ambigp.estimators.segment.recipes import Recipe
 from ambigp.estimators.segment.scores import Scores
 from ambigp.inference.fitted import Fit
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.workers import map_jobs
 from ambigp.models.crf.annotators import GPStructAnnotators
-from ambigp.models.crf.graph import Indices
 from ambigp.models.crf.smoothing import Smoothing
 from ambigp.models.kernels import Kernel
 
@@ -79,7 +79,7 @@ def train_as_in_paper(
     """
     hands = bootstrap(data.labels, recipe.num_learners, recipe.pixels, seed)
     draws = [Draw(i, material.sources[i], np.concatenate(dealt)) for i, dealt in enumerate(hands)]
-    pool = Pool.of(data, material.features, draws)
+    pool = PixelPool.of(data, material.features, draws)
     owners = np.concatenate(
         [np.full(len(hand), i) for dealt in hands for i, hand in enumerate(dealt)]
     )
@@ -155,7 +155,7 @@ def train_calibrated(
     )
     if vote_table is None:
         return bag
-    predictor = Predictor(features, learners, smoothing)
+    predictor = ImagePredictor(features, learners, smoothing)
     return bag._replace(
         panel=_panel(recipe, data, material, predictor, seed, client),
         vote_share=choose_share(parts, smoothing, vote_table)
@@ -164,7 +164,7 @@ def train_calibrated(
     )
 
 
-def _pool(data: TrainingData, material: Material, size: int, seed: int) -> Pool:
+def _pool(data: TrainingData, material: Material, size: int, seed: int) -> PixelPool:
     """About `size` rows in a random order. With built-in features, a third are of copies."""
     rng, has_copies = np.random.default_rng(seed), material.features.value_range is not None
     draws = draw_pixels(
@@ -172,11 +172,11 @@ def _pool(data: TrainingData, material: Material, size: int, seed: int) -> Pool:
     )
     if has_copies:
         draws += [Draw(i, material.copy(i), pixels[::2]) for i, _, pixels in draws if len(pixels)]
-    pool = Pool.of(data, material.features, draws)
+    pool = PixelPool.of(data, material.features, draws)
     return pool.take(rng.permutation(len(pool.labels)))
 
 
-def _kernel(recipe: Recipe, data: TrainingData, pool: Pool, folds: Folds | None) -> Kernel:
+def _kernel(recipe: Recipe, data: TrainingData, pool: PixelPool, folds: Folds | None) -> Kernel:
     """The user's kernel; else the best on held-out pixels, if there are any; else the recipe's."""
     if recipe.kernel is None and folds:
         return choose_kernel(recipe.shape, pool, folds, recipe.num_inducing(data))
@@ -207,7 +207,7 @@ def _panel(
     recipe: Recipe,
     data: TrainingData,
     material: Material,
-    predictor: Predictor,
+    predictor: ImagePredictor,
     seed: int,
     client: "Client | None",
 ) -> Panel:

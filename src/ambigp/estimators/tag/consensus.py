@@ -40,7 +40,7 @@ class TagConsensus(NamedTuple):
     @classmethod
     def fitted(
         cls,
-        data: training.Data,
+        data: training.TaggedSequences,
         grammar: Grammar,
         kernel: Kernel | None,
         method: Method | None,
@@ -88,7 +88,9 @@ def token_ballots(X: Sequence[Any], y: Sequence[Any]) -> Ballots:
     return as_ballots(checked_annotations(y, [x.shape[:1] for x in X]))
 
 
-def agreed(data: training.Data, truth: Truth, grammar: Grammar) -> training.Data:
+def agreed(
+    data: training.TaggedSequences, truth: Truth, grammar: Grammar
+) -> training.TaggedSequences:
     """The data with the likeliest valid tags under `truth`. What nobody tagged stays unknown."""
     is_tagged = list(data.tagged_tokens())
     probabilities = by_sequence(truth.probabilities, [len(tokens) for tokens in is_tagged])

@@ -98,7 +98,7 @@ class Tagger(BaseEstimator):
         encoder = self.encoder and clone(self.encoder).set_params(progress=self.progress).fit()
         with progress.showing(self.progress):
             features, rows = TokenFeatures.fitted(sequences, encoder)
-            data = training.Data.known(rows, coding.coded(tagged), coding)
+            data = training.TaggedSequences.known(rows, coding.coded(tagged), coding)
             grammar, prior, crowd = Grammar.of(coding.classes.tolist(), data.examples()), None, None
             if coding.annotators:
                 prior, crowd = consensus = TagConsensus.fitted(
@@ -199,7 +199,7 @@ class Tagger(BaseEstimator):
         check_is_fitted(self, "fit_")
         return dict.fromkeys(("class", "neighbour_class"), self.classes_)
 
-    def _validation(self, held_out: training.HeldOut) -> dict[str, Any]:
+    def _validation(self, held_out: training.HeldOutTokens) -> dict[str, Any]:
         """The value of `validation_`."""
         names = [*self.classes_.tolist(), None]  # so that the label -1 is an unknown tag
         truth = [[names[label] for label in labels] for labels in held_out.labels]

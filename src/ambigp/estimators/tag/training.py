@@ -35,7 +35,7 @@ _FAST = Variational(tol=1e-3, hyperparameters="mode")
 _FEWEST_DRAWS, _MOST_DRAWS, _MOST_WEIGHTS = 32, 256, 2**24
 
 
-class Data(NamedTuple):
+class TaggedSequences(NamedTuple):
     """Sequences of which something is known.
 
     Attributes:
@@ -82,14 +82,14 @@ class Data(NamedTuple):
         return self.known(X, y, self.coding)
 
 
-class HeldOut(NamedTuple):
+class HeldOutTokens(NamedTuple):
     """Some sequences' `labels` [T], and their `probabilities` [T, K] from fits without them."""
 
     labels: list[NDArray[np.integer]]
     probabilities: list[NDArray[np.float64]]
 
 
-class Trained(NamedTuple):
+class TrainedChain(NamedTuple):
     """A fit to all the data, a temperature for its `ChainPotentials`, and a test of the two.
 
     Attributes:
@@ -99,15 +99,17 @@ class Trained(NamedTuple):
 
     fit: Fit
     temperature: float | None
-    held_out: HeldOut | None
+    held_out: HeldOutTokens | None
 
 
-def narrow_fit(data: Data, kernel: Kernel | None, seed: int) -> Fit:
+def narrow_fit(data: TaggedSequences, kernel: Kernel | None, seed: int) -> Fit:
     """A variational fit under the narrowest prior, which is too narrow to learn a rare word."""
     return _fit(data.in_pieces(), _kernels(data, kernel)[0], _FAST, seed)
 
 
-def trained(data: Data, kernel: Kernel | None, method: Method | None, seed: int) -> Trained:
+def trained(
+    data: TaggedSequences, kernel: Kernel | None, method: Method | None, seed: int
+) -> TrainedChain:
     """Fit one list of tags for each sequence.
 
     One fold chooses among the kernels, by fits that each start from the last. Any further folds
@@ -123,7 +125,7 @@ def trained(data: Data, kernel: Kernel | None, method: Method | None, seed: int)
     data, kernels = data.in_pieces(), _kernels(data, kernel)
     middle = kernels[len(kernels) // 2]
     if not (folds := tuning.held_out_folds(data.y, [*map(_content, data.X)], seed)):
-        return Trained(_fit(data, middle, method or _FAST, seed), None, None)
+        return TrainedChain(_fit(data, middle, method or _FAST, seed), None, None)
 
     has_true_tags = not data.coding.annotators
     candidates = kernels if has_true_tags else [middle]
@@ -152,8 +154,8 @@ def trained(data: Data, kernel: Kernel | None, method: Method | None, seed: int)
         by_fold = [chains.marginals(temperature) for chains in potentials]
     else:
         by_fold = list(map(marginals, fits, features))
-    held_out = HeldOut(labels, list(chain.from_iterable(by_fold)))
-    return Trained(_fit(data, chosen, method or _FAST, seed, first), temperature, held_out)
+    held_out = HeldOutTokens(labels, list(chain.from_iterable(by_fold)))
+    return TrainedChain(_fit(data, chosen, method or _FAST, seed, first), temperature, held_out)
 
 
 def _content(features: Any) -> bytes:
@@ -164,7 +166,7 @@ def _content(features: Any) -> bytes:
 
 
 def _best_fit(
-    data: Data,
+    data: TaggedSequences,
     fold: list[int],
     kernels: Sequence[Kernel],
     fit_without: Callable[[list[int], Kernel, Fit | None], Fit],
@@ -212,7 +214,7 @@ def _num_weights(fit: Fit) -> int:
     return int(posterior.values["f_weights"][0, 0].size)
 
 
-def _kernels(data: Data, kernel: Kernel | None) -> list[Kernel]:
+def _kernels(data: TaggedSequences, kernel: Kernel | None) -> list[Kernel]:
     """The kernels to choose among: for sparse features, a linear one for each of `_VARIANCES`."""
     if kernel is not None or not sparse.issparse(data.X[0]):
         return [kernel or RBF()]
@@ -220,7 +222,9 @@ def _kernels(data: Data, kernel: Kernel | None) -> list[Kernel]:
     return [Linear(np.array(variance / (mean_square or 1.0))) for variance in _VARIANCES]
 
 
-def _fit(data: Data, kernel: Kernel, method: Method, seed: int, start: Fit | None = None) -> Fit:
+def _fit(
+    data: TaggedSequences, kernel: Kernel, method: Method, seed: int, start: Fit | None = None
+) -> Fit:
     """The CRF with that kernel. A `start` is a variational fit to the same features."""
     model = GPStruct(
         GP(kernel, mean=0.0),  # the transitions say how common each tag is

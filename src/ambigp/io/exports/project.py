@@ -14,7 +14,7 @@ from ambigp.io.exports.export import Export
 from ambigp.io.names import label_key
 from ambigp.io.tables.cells import cell_text
 
-type Json = dict[str, Any]
+type JsonObject = dict[str, Any]
 
 _TOOL = "Label Studio"
 _ONE_VALUE = {"rating": "rating", "number": "number", "pairwise": "selected"}  # keys by type
@@ -45,7 +45,7 @@ class Project(NamedTuple):
         """Whether each of the `labels` is one of the control's answers, and so no set of them."""
         return all(str(label) in (self.answers or ()) for label in labels)
 
-    def results(self, labels: Iterable[object]) -> list[Json]:
+    def results(self, labels: Iterable[object]) -> list[JsonObject]:
         """The results that give an item these `labels`: one class, or any number of tags.
 
         A label that the control lacks, such as "not cat", means that nothing is ticked.
@@ -57,7 +57,7 @@ class Project(NamedTuple):
             return [self._result({_ONE_VALUE[self.type]: answers[0]})]
         return [self._result({self.type: answers})]
 
-    def span(self, text: str, start: int, end: int, label: str) -> Json:
+    def span(self, text: str, start: int, end: int, label: str) -> JsonObject:
         """The result that marks `text[start:end]` with `label`."""
         spelled = self._answer(label) or label
         labels = {self.type: [spelled]}
@@ -74,7 +74,7 @@ class Project(NamedTuple):
         is_number = self.type in ("rating", "number") and not isinstance(key, str)
         return next(spellings, key if is_number else None)
 
-    def _result(self, value: Json) -> Json:
+    def _result(self, value: JsonObject) -> JsonObject:
         control = {"from_name": self.from_name, "to_name": self.to_name, "type": self.type}
         return control | {"value": value}
 
@@ -113,9 +113,9 @@ def project_of(
     return Project(name, results[-1]["to_name"], kind, answers, fields)
 
 
-def exported_tasks(sources: Sequence[object], item_column: Hashable) -> dict[str, Json]:
+def exported_tasks(sources: Sequence[object], item_column: Hashable) -> dict[str, JsonObject]:
     """By item, the `data` of each task in the exports among `sources`, and Label Studio's `id`."""
-    tasks: dict[str, Json] = {}
+    tasks: dict[str, JsonObject] = {}
     for export in (file for file in sources if isinstance(file, Export)):
         ids = work.item_ids(export, item_column).astype(str)
         is_first = ~ids.duplicated().to_numpy()
@@ -128,7 +128,7 @@ def exported_tasks(sources: Sequence[object], item_column: Hashable) -> dict[str
     return tasks
 
 
-def task_texts(tasks: Mapping[str, Json]) -> pd.DataFrame:
+def task_texts(tasks: Mapping[str, JsonObject]) -> pd.DataFrame:
     """By item, the fields of the `tasks` that hold text, less the id that `suggest` put there."""
     texts = [
         {name: cell for name, cell in task.get("data", {}).items() if isinstance(cell, str)}
@@ -141,20 +141,20 @@ def _has_answers(export: Export) -> bool:
     return bool(export.table.frame[list(export.questions.values())].count().any())
 
 
-def _flat_tasks(export: Export, rows: Any) -> Iterator[Json]:
+def _flat_tasks(export: Export, rows: Any) -> Iterator[JsonObject]:
     """The tasks of some `rows` of an export whose cells are all text."""
     for cells in rows.fillna("").to_dict("records"):
-        task: Json = {"data": {name: cells[column] for name, column in export.inputs.items()}}
+        task: JsonObject = {"data": {name: cells[column] for name, column in export.inputs.items()}}
         if export.tool == _TOOL and cells.get(export.item, "").isdecimal():
             task["id"] = int(cells[export.item])
         yield task
 
 
-def _distinct_tasks(export: Export) -> Iterable[Json]:
+def _distinct_tasks(export: Export) -> Iterable[JsonObject]:
     return [] if export.tasks is None else export.tasks[~export.tasks.index.duplicated()]
 
 
-def _results(tasks: Iterable[Json]) -> Iterator[Json]:
+def _results(tasks: Iterable[JsonObject]) -> Iterator[JsonObject]:
     for task in tasks:
         for annotation in task.get("annotations") or task.get("completions") or ():
             yield from annotation.get("result") or ()

@@ -9,20 +9,20 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from ambigp.io.atomic import atomic_write
-from ambigp.io.exports.project import Json
+from ambigp.io.exports.project import JsonObject
 
 
-class Prediction(NamedTuple):
+class TaskPrediction(NamedTuple):
     """The `results` that answer one task, and the probability that they are right."""
 
-    results: list[Json]
+    results: list[JsonObject]
     score: float
 
 
 def write_tasks(
     path: str | os.PathLike[str],
-    tasks: Mapping[str, Json],
-    predictions: Mapping[str, Prediction],
+    tasks: Mapping[str, JsonObject],
+    predictions: Mapping[str, TaskPrediction],
     model_version: str,
 ) -> None:
     """Write a JSON file for Label Studio to import.
@@ -55,7 +55,7 @@ def write_tasks(
         stream.write(f"[\n{lines}\n]\n".encode(errors="backslashreplace"))
 
 
-def data_of_row(cells: Mapping[str, Any], holds_text: Mapping[str, bool]) -> Json:
+def data_of_row(cells: Mapping[str, Any], holds_text: Mapping[str, bool]) -> JsonObject:
     """A table's row as a task's data, without its empty `cells`.
 
     A CSV file has only text, so its cells are parsed where the project's field holds no text.

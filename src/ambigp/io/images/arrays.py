@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from ambigp.models.base.checks import as_list, as_real
 from ambigp.models.crf.maps import as_label_map
 
-type Stack = ArrayLike | Sequence[ArrayLike]
+type ImagesLike = ArrayLike | Sequence[ArrayLike]
 
 _AXES = "slice", "row", "column"
 
@@ -39,7 +39,7 @@ def as_image(
 
 
 def as_images(
-    images: Stack,
+    images: ImagesLike,
     channels: int | None = None,
     names: Sequence[str] | None = None,
     *,

@@ -10,7 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ambigp.io.images.arrays import as_images
-from ambigp.io.images.formats import SUFFIXES, Mask, Picture, is_array_file, read_mask, read_picture
+from ambigp.io.images.formats import (
+    SUFFIXES,
+    Picture,
+    StoredMask,
+    is_array_file,
+    read_mask,
+    read_picture,
+)
 from ambigp.io.images.masks import MaskCoding, decode_like, decode_masks
 from ambigp.io.messages import inform, listing, note
 from ambigp.models.crf.maps import UNKNOWN
@@ -19,7 +26,7 @@ MASK_ENDING = re.compile(r"[-_. ](labels?|masks?|gt|seg)$")
 
 
 type Folder = str | os.PathLike[str]
-type Labels = NDArray[np.int32] | dict[str, NDArray[np.int32]]
+type ImageLabels = NDArray[np.int32] | dict[str, NDArray[np.int32]]
 """An image's label map, with -1 for unknown; or one for each annotator who drew it."""
 
 
@@ -31,7 +38,7 @@ class LabelledImages(NamedTuple):
 
     paths: list[Path]
     images: list[NDArray[np.float32]]
-    labels: list[Labels]
+    labels: list[ImageLabels]
     coding: MaskCoding
     spacings: list[float | None]
     missing: list[NDArray[np.bool_] | None]
@@ -71,7 +78,7 @@ def read_labelled_like(
 ) -> LabelledImages:
     """`read_labelled` for a model that has its `coding` and its `channels` already."""
 
-    def decode(stored: Sequence[Mask]) -> tuple[list[NDArray[np.int32]], MaskCoding]:
+    def decode(stored: Sequence[StoredMask]) -> tuple[list[NDArray[np.int32]], MaskCoding]:
         return decode_like(stored, coding, unlabelled), coding
 
     return _read(Path(images), Path(masks), decode, channels)
@@ -92,7 +99,7 @@ def read_new(path: Path, channels: int, *, volume: bool) -> Picture:
 def _read(
     image_folder: Path,
     mask_folder: Path,
-    decode: Callable[[Sequence[Mask]], tuple[list[NDArray[np.int32]], MaskCoding]],
+    decode: Callable[[Sequence[StoredMask]], tuple[list[NDArray[np.int32]], MaskCoding]],
     channels: int | None,
 ) -> LabelledImages:
     """Pair, read and check the files.
@@ -112,7 +119,7 @@ def _read(
     )
     decoded, coding = decode([mask for masks in stored.values() for mask in masks])
     maps = iter(decoded)
-    labels: list[Labels] = []
+    labels: list[ImageLabels] = []
     for picture, drawn_by in zip(pictures, files.values(), strict=True):
         named: Any = {name: next(maps) for name in drawn_by}
         if picture.missing is not None:
@@ -125,7 +132,7 @@ def _read(
     return LabelledImages(list(files), arrays, labels, coding, spacings, missing)
 
 
-def _read_like(path: Path, masks: Sequence[Mask], channels: int | None) -> Picture:
+def _read_like(path: Path, masks: Sequence[StoredMask], channels: int | None) -> Picture:
     """The image of some masks, whose size settles which of the file's axes are slices."""
     shape = masks[0].values.shape
     picture = read_picture(path, lambda s: s == (*shape, channels), lambda s: s[:-1] == shape)

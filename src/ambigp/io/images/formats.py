@@ -45,7 +45,7 @@ class Picture(NamedTuple):
     spacing: float | None = None
 
 
-class Mask(NamedTuple):
+class StoredMask(NamedTuple):
     """A mask as it was stored.
 
     Attributes:
@@ -88,10 +88,10 @@ def read_picture(path: str | os.PathLike[str], *fits: Fits) -> Picture:
     return Picture(image, missing, stack.spacing if stack else None)
 
 
-def read_mask(path: Path) -> Mask:
+def read_mask(path: Path) -> StoredMask:
     """An indexed, grey or colour mask, a stack of them, or a .npy label map."""
     if is_array_file(path):
-        mask = Mask(path, "grey", as_mask(load_array(path), str(path)), ())
+        mask = StoredMask(path, "grey", as_mask(load_array(path), str(path)), ())
     else:
         mask = _mask_of(load_stack(path), path)
     used = tuple(value for value in np.unique(mask.values).tolist() if value != UNKNOWN)
@@ -178,7 +178,7 @@ def _is_transparency(channel: NDArray[Any]) -> bool:
     return bool(opaque.any() and np.mean(opaque | (channel == 0)) > 0.9)
 
 
-def _mask_of(stack: Stack, path: Path) -> Mask:
+def _mask_of(stack: Stack, path: Path) -> StoredMask:
     """The values that a mask stores, however they are displayed. `used` is left empty."""
     values, alpha, palette = stack.values, stack.alpha, stack.palette
     values = turned_over(values) if stack.inverted else values
@@ -201,7 +201,9 @@ def _mask_of(stack: Stack, path: Path) -> Mask:
     if np.ptp(values, axis=-1)[visible].any():
         kind, values = "colour", pack(values // (257 if values.max() > 255 else 1))[..., None]
     labels = np.where(visible, as_mask(values[..., :1], str(path)), UNKNOWN)
-    return Mask(path, kind, labels, (), () if palette is None else tuple(pack(palette).tolist()))
+    return StoredMask(
+        path, kind, labels, (), () if palette is None else tuple(pack(palette).tolist())
+    )
 
 
 def _is_ramp(palette: NDArray[np.uint8]) -> bool:

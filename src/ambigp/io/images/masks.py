@@ -13,8 +13,8 @@ from PIL import Image, ImageColor
 from ambigp.io.images.formats import (
     GREY_TO_COLOUR,
     MAX_CLASSES,
-    Mask,
     MaskKind,
+    StoredMask,
     pack,
     unpack,
     write_png,
@@ -63,7 +63,7 @@ class MaskCoding(NamedTuple):
 
 
 def decode_masks(
-    masks: Sequence[Mask], unlabelled: int | str | None = None
+    masks: Sequence[StoredMask], unlabelled: int | str | None = None
 ) -> tuple[list[NDArray[np.int32]], MaskCoding]:
     """Number the classes of all the masks together, from 0 in order of value, with -1 unknown.
 
@@ -89,12 +89,14 @@ def decode_masks(
 
 
 def decode_like(
-    masks: Sequence[Mask], coding: MaskCoding, unlabelled: Sequence[int | str]
+    masks: Sequence[StoredMask], coding: MaskCoding, unlabelled: Sequence[int | str]
 ) -> list[NDArray[np.int32]]:
     """Number further masks by an earlier `coding`. A value that it lacks must be `unlabelled`."""
     values, palette = tuple(coding.values), tuple(coding.palette)
     # The coding poses as one more mask, so that it is brought into one kind with the others.
-    reference = Mask(Path("the model"), coding.kind, np.array(values, np.int32), values, palette)
+    reference = StoredMask(
+        Path("the model"), coding.kind, np.array(values, np.int32), values, palette
+    )
     reference, *masks = _in_one_kind([reference, *masks])
     palette = _shared_palette([reference, *masks]) or ()
     unknown = set[int]().union(*(_matching(value, reference.kind, palette) for value in unlabelled))
@@ -109,7 +111,7 @@ def decode_like(
     return [_indices(mask, classes) for mask in masks]
 
 
-def _indices(mask: Mask, classes: NDArray[np.integer]) -> NDArray[np.int32]:
+def _indices(mask: StoredMask, classes: NDArray[np.integer]) -> NDArray[np.int32]:
     """Each pixel's place among the `classes`' values, or -1."""
     order = np.argsort(classes)
     places = order[np.searchsorted(classes, mask.values, sorter=order).clip(max=len(order) - 1)]
@@ -150,7 +152,7 @@ def _write_stack(
     write_tiff(path, values.astype(np.min_scalar_type(max(coding.values))), **options)
 
 
-def _shared_palette(masks: Sequence[Mask]) -> tuple[int, ...] | None:
+def _shared_palette(masks: Sequence[StoredMask]) -> tuple[int, ...] | None:
     """One palette that colours every indexed mask as its own does, if there is one."""
     indexed = [mask for mask in masks if mask.palette]
     pairs = {(i, mask.palette[i]) for mask in indexed for i in mask.used}
@@ -160,7 +162,7 @@ def _shared_palette(masks: Sequence[Mask]) -> tuple[int, ...] | None:
     return tuple(colours.get(i, colour) for i, colour in enumerate(indexed[0].palette))
 
 
-def _in_one_kind(masks: Sequence[Mask]) -> list[Mask]:
+def _in_one_kind(masks: Sequence[StoredMask]) -> list[StoredMask]:
     """Compare masks by index where their palettes agree, and otherwise by how they look."""
     kinds = {mask.kind for mask in masks}
     shown = (mask.palette[i] for mask in masks if mask.palette for i in mask.used)
@@ -171,7 +173,7 @@ def _in_one_kind(masks: Sequence[Mask]) -> list[Mask]:
     return [_as_shown(mask, "grey" if is_grey else "colour") for mask in masks]
 
 
-def _as_shown(mask: Mask, kind: MaskKind) -> Mask:
+def _as_shown(mask: StoredMask, kind: MaskKind) -> StoredMask:
     """A mask whose values are the grey levels or the colours that it displays."""
     if mask.kind == kind:
         return mask
@@ -180,10 +182,10 @@ def _as_shown(mask: Mask, kind: MaskKind) -> Mask:
         raise ValueError(f"{mask.path} holds 16-bit values, but other masks are in colour")
     lookup = colours // GREY_TO_COLOUR if kind == "grey" else colours
     values = np.where(mask.values == UNKNOWN, UNKNOWN, lookup[mask.values])
-    return Mask(mask.path, kind, values, tuple({int(lookup[i]) for i in mask.used}))
+    return StoredMask(mask.path, kind, values, tuple({int(lookup[i]) for i in mask.used}))
 
 
-def _void(masks: Sequence[Mask], used: set[int]) -> set[int]:
+def _void(masks: Sequence[StoredMask], used: set[int]) -> set[int]:
     """The values to take as unlabelled when the user names none: {255}, or the empty set.
 
     Raises:

@@ -20,7 +20,7 @@ from ambigp.io.sequences.layout import (
 from ambigp.io.sequences.sheet import Sheet
 from ambigp.io.sequences.tagsets import SPACE_TOKENS, looks_like_a_tag, marks_a_span
 from ambigp.io.tables.cells import unguard
-from ambigp.io.tables.header import REPEATED_HEADER, TITLE, Header, Row, known_header
+from ambigp.io.tables.header import REPEATED_HEADER, TITLE, Header, NumberedRow, known_header
 from ambigp.io.tables.splitting import SPACES, has_stray_quote, lines_of, split_rows
 
 MOST_COLUMNS = 1000
@@ -44,11 +44,13 @@ def read_lines(
     first_rows = list(islice(rows, _SAMPLE))
     shape = _find_shape(first_rows, source, delimiter, words)
 
-    def sheet_of(rows: Iterable[Row], layout: TokenLayout, account: Account) -> tuple[Sheet, int]:
+    def sheet_of(
+        rows: Iterable[NumberedRow], layout: TokenLayout, account: Account
+    ) -> tuple[Sheet, int]:
         sheet = Sheet(source, shape.header.names, named=shape.header.named)
         num_lines = 0
 
-        def counted() -> Iterator[Row]:
+        def counted() -> Iterator[NumberedRow]:
             nonlocal num_lines
             for row in rows:
                 num_lines += bool(row[1])
@@ -67,7 +69,7 @@ def read_lines(
     return sheet, layout
 
 
-def _cells(data: bytes, source: str, delimiter: str) -> Iterator[Row]:
+def _cells(data: bytes, source: str, delimiter: str) -> Iterator[NumberedRow]:
     """Each line's cells, without the spaces around them. An empty line has none."""
 
     def checked_lines() -> Iterator[str]:
@@ -114,7 +116,7 @@ class _Shape:
     numbered: bool
     aligned: bool
 
-    def tokens(self, rows: Iterable[Row], account: Account) -> Iterator[Row]:
+    def tokens(self, rows: Iterable[NumberedRow], account: Account) -> Iterator[NumberedRow]:
         """The rows of tokens, all as wide as the header, and empty ones between sentences."""
         names, in_sentence = self.header.names, False
         name_keys = {name.lower() for name in names if name}
@@ -180,7 +182,9 @@ class _Shape:
         return (cells + [""] * width)[:width]
 
 
-def _find_shape(rows: Sequence[Row], source: str, delimiter: str, words: str | None) -> _Shape:
+def _find_shape(
+    rows: Sequence[NumberedRow], source: str, delimiter: str, words: str | None
+) -> _Shape:
     """What the first `rows` show: the header, and what a line of tokens looks like."""
     shape = _Shape(source, delimiter, Header([], 0, []), 0, set(), set(), False, False)
     filled = [shape.fields(cells) for _, cells in rows if cells and "-DOCSTART-" not in cells[:2]]
@@ -208,7 +212,7 @@ def _find_shape(rows: Sequence[Row], source: str, delimiter: str, words: str | N
     return replace(shape, header=Header([""] * widths.most_common(1)[0][0], 0, [], named=False))
 
 
-def _find_header(rows: Sequence[Row], source: str, words: str | None) -> Header | None:
+def _find_header(rows: Sequence[NumberedRow], source: str, words: str | None) -> Header | None:
     """A header names the words' column. So may a token, as in "Text me", but its tags tell."""
     requested = name_key(words) if words and not words.isdecimal() else None
     first_rows = [(number, cells) for number, cells in rows if cells][:_HEADER_WITHIN]
@@ -250,15 +254,15 @@ def _find_header(rows: Sequence[Row], source: str, words: str | None) -> Header 
 
 
 def _sentences(
-    rows: Iterable[Row], layout: TokenLayout, source: str
-) -> Iterator[tuple[str, list[Row]]]:
+    rows: Iterable[NumberedRow], layout: TokenLayout, source: str
+) -> Iterator[tuple[str, list[NumberedRow]]]:
     """Each sentence's id and rows. One that is too long is refused before more is read.
 
     A sentence ends where a column of `groups` changes, in which an empty cell repeats the last.
     Without ids, it also ends at an empty line, or where its tokens' positions start again.
     """
     group, last_position = [""] * len(layout.groups), -1
-    sentence: list[Row] = []
+    sentence: list[NumberedRow] = []
     restarts = not layout.has_ids and layout.annotator is None
     for row in rows:
         cells, next_group = row[1], group
@@ -283,7 +287,7 @@ def _sentences(
         yield "/".join(group) if layout.has_ids else "", sentence
 
 
-def _is_too_long(sentence: Sequence[Row], layout: TokenLayout) -> bool:
+def _is_too_long(sentence: Sequence[NumberedRow], layout: TokenLayout) -> bool:
     """Whether a sentence has too many tokens, counting them once if several people voted."""
     if layout.annotator is None:
         return len(sentence) > MOST_TOKENS

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from ambigp.io.messages import listing, quote
 from ambigp.io.names import name_key
-from ambigp.io.tables.header import Row
+from ambigp.io.tables.header import NumberedRow
 
 
 class Sheet:
@@ -30,7 +30,7 @@ class Sheet:
         self._bounds = array("I", [0])
         self._strings: dict[str, str] = {}
 
-    def add(self, sentence_id: str, rows: Sequence[Row]) -> None:
+    def add(self, sentence_id: str, rows: Sequence[NumberedRow]) -> None:
         """Append a sentence, each of whose rows has C cells."""
         numbers, cells_by_row = zip(*rows, strict=True)
         for column, cells in zip(self.columns, zip(*cells_by_row, strict=True), strict=True):

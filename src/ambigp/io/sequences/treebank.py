@@ -13,7 +13,7 @@ from ambigp.io.account import Account
 from ambigp.io.messages import note, plural
 from ambigp.io.sequences.corpus import MOST_TOKENS, too_long
 from ambigp.io.sequences.sheet import Sheet
-from ambigp.io.tables.header import Row, is_number
+from ambigp.io.tables.header import NumberedRow, is_number
 from ambigp.io.tables.splitting import lines_of
 
 _DECLARED = re.compile(r"\s*(?:#\s*global\.columns\s*=|(?=ID\s+FORM\s))(.*)", re.IGNORECASE)
@@ -66,7 +66,7 @@ def read_treebank(data: bytes, source: str, fields: list[str]) -> Sheet:
         headers = [number for number, line in block if line[0] != "#" and _DECLARED.match(line)]
         account.set_aside("a comment", [number for number, _ in comments])
         account.set_aside("a header", headers)
-        rows: list[Row] = []
+        rows: list[NumberedRow] = []
         surface, contracted_up_to = [], 0
         for number, line in block:
             if line.startswith("#") or number in headers:

@@ -13,7 +13,7 @@ from ambigp.io.tables.cells import TEXT
 from ambigp.io.tables.header import (
     SAMPLE_ROWS,
     Header,
-    Row,
+    NumberedRow,
     below_header,
     find_header,
     table_from_rows,
@@ -51,12 +51,12 @@ def read_delimited(data: bytes, source: str) -> Table:
     return replace(table, decimal_comma=delimiter == ";")
 
 
-def _lacks_a_cell(sample: Sequence[Row], header: Header) -> bool:
+def _lacks_a_cell(sample: Sequence[NumberedRow], header: Header) -> bool:
     """Whether every row of data has fewer cells than the header."""
     return all(len(cells) < len(header.names) for _, cells in sample[header.start :])
 
 
-def _short_rows(rows: Sequence[Row], header: Header) -> tuple[int, ...]:
+def _short_rows(rows: Sequence[NumberedRow], header: Header) -> tuple[int, ...]:
     """The numbers of the rows that have fewer cells than both the header and some other row."""
     widths = {number: len(cells) for number, cells in rows if any(map(str.strip, cells))}
     num_named = max((number for number, name in enumerate(header.names, 1) if name), default=0)

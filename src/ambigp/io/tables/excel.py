@@ -13,7 +13,7 @@ from openpyxl.worksheet.cell_range import CellRange
 
 from ambigp.io.messages import inform, listing, quote
 from ambigp.io.tables.cells import cell_text
-from ambigp.io.tables.header import SAMPLE_ROWS, Row, find_header, table_from_rows
+from ambigp.io.tables.header import SAMPLE_ROWS, NumberedRow, find_header, table_from_rows
 from ambigp.io.tables.table import Table, parsing
 
 
@@ -52,7 +52,7 @@ def _merged_ranges(sheet: Any) -> list[CellRange]:
     return [CellRange(reference.decode()) for reference in references]
 
 
-def _fill(rows: list[Row], merged: CellRange) -> None:
+def _fill(rows: list[NumberedRow], merged: CellRange) -> None:
     """Give each of some merged cells the value that they show, which only the first one holds."""
     block = [cells for _, cells in rows[merged.min_row - 1 : merged.max_row]]
     first, end = merged.min_col - 1, merged.max_col
@@ -62,7 +62,7 @@ def _fill(rows: list[Row], merged: CellRange) -> None:
             cells[first:end] = [value] * (end - first)
 
 
-def _rows(sheet: Any) -> list[Row]:  # openpyxl keeps the class of a read-only sheet private
+def _rows(sheet: Any) -> list[NumberedRow]:  # openpyxl keeps the class of a read-only sheet private
     sheet.reset_dimensions()  # the size that a file states is often wrong
     return [(number, [_text(cell) for cell in row]) for number, row in enumerate(sheet.rows, 1)]
 
@@ -77,6 +77,6 @@ def _text(cell: ReadOnlyCell | EmptyCell) -> str:
     return text
 
 
-def _holds_table(rows: list[Row]) -> bool:
+def _holds_table(rows: list[NumberedRow]) -> bool:
     """Whether a sheet has two rows of two cells, which a title page does not."""
     return sum(sum(map(bool, cells)) > 1 for _, cells in rows) > 1

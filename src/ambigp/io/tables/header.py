@@ -14,7 +14,7 @@ from ambigp.io.names import USUAL_NAMES, name_key
 from ambigp.io.tables.cells import GAPS, TEXT
 from ambigp.io.tables.table import Table, default_names
 
-type Row = tuple[int, list[str]]  # the number that an editor shows, and the cells
+type NumberedRow = tuple[int, list[str]]  # the number that an editor shows, and the cells
 
 SAMPLE_ROWS = 100
 TITLE, REPEATED_HEADER = "a title above the header", "a repeated header"
@@ -38,7 +38,7 @@ class Header:
     titles: list[int]
     named: bool = True
 
-    def is_repeated_in(self, row: Row, source: str) -> bool:
+    def is_repeated_in(self, row: NumberedRow, source: str) -> bool:
         """Whether a row of data is the header again, as where files were joined end to end."""
         number, cells = row
         keys = [name_key(name) for name in self.names if name]
@@ -67,7 +67,7 @@ def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell.strip()) is not None
 
 
-def find_header(rows: Sequence[Row], source: str) -> Header:
+def find_header(rows: Sequence[NumberedRow], source: str) -> Header:
     """Skip any title rows, and tell a header from a first row of numbers."""
     cells = [[cell.strip() for cell in row] for _, row in rows]
     if not any(map(any, cells)):
@@ -98,7 +98,9 @@ def find_header(rows: Sequence[Row], source: str) -> Header:
     return Header(default_names(len(names)), position, list(titles), named=False)
 
 
-def known_header(rows: Sequence[Row], names_columns: Callable[[list[str]], bool]) -> Header | None:
+def known_header(
+    rows: Sequence[NumberedRow], names_columns: Callable[[list[str]], bool]
+) -> Header | None:
     """The header, if `names_columns` knows one by its names.
 
     A title can be as wide as a narrow table. So the header is the fullest such row that is fuller
@@ -139,7 +141,7 @@ def _wide_enough(cells: list[list[str]]) -> list[int]:
     ]
 
 
-def table_from_rows(rows: Sequence[Row], header: Header, source: str) -> Table:
+def table_from_rows(rows: Sequence[NumberedRow], header: Header, source: str) -> Table:
     """The rows below the header as a table of text, with short rows padded."""
     body = {number: cells for number, cells in rows[header.start :] if any(map(str.strip, cells))}
     columns = list(zip_longest(header.names, *body.values(), fillvalue=""))

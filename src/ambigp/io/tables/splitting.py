@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from ambigp.io.tables.header import Row, has_usual_name, is_number
+from ambigp.io.tables.header import NumberedRow, has_usual_name, is_number
 
 SPACES = " "
 """The delimiter that stands for any run of spaces and tabs."""
@@ -75,7 +75,7 @@ def has_stray_quote(data: bytes, delimiter: str) -> bool:
 
 def split_rows(
     lines: Iterable[str], delimiter: str, source: str, *, quoted: bool = True, padded: bool = True
-) -> Iterator[Row]:
+) -> Iterator[NumberedRow]:
     """Each row's line number and cells.
 
     Args:

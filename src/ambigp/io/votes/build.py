@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ambigp.arrays import Codes
 from ambigp.io.account import Account
 from ambigp.io.messages import listing, note, plural, quote
 from ambigp.io.names import name_key
 from ambigp.io.tables.table import Table
 from ambigp.io.votes.container import Votes
 from ambigp.io.votes.forms import LabelsAlone, Long, VotesForm, Wide
-from ambigp.io.votes.labels import Codes, Names, blank, encode, native
+from ambigp.io.votes.labels import Names, blank, encode, native
 
 _TIMES = (
     "time",

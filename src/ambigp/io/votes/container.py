@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from ambigp.arrays import Codes
 from ambigp.io.messages import listing, quote
 from ambigp.io.names import label_key
 from ambigp.io.tags import have_tag, split_tags
 from ambigp.io.votes.items import rows_by_index
-from ambigp.io.votes.labels import Codes, Names, encode, native
+from ambigp.io.votes.labels import Names, encode, native
 
 
 @dataclass(frozen=True, eq=False, repr=False)

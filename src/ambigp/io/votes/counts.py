@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ambigp.arrays import Codes
 from ambigp.io.messages import inform, listing, note, plural, quote
 from ambigp.io.names import REMARKS, label_key, name_key
 from ambigp.io.tables.cells import GAPS, as_text, ignore_flag
 from ambigp.io.tables.table import Table
 from ambigp.io.votes.forms import Long
-from ambigp.io.votes.labels import Codes
 from ambigp.io.votes.roles import Roles, only_annotators
 from ambigp.io.votes.spelling import respell
 

@@ -10,8 +10,8 @@ a long table of unnamed votes.
 from collections.abc import Hashable
 from dataclasses import dataclass
 
+from ambigp.arrays import Codes
 from ambigp.io.tables.table import Table
-from ambigp.io.votes.labels import Codes
 
 
 @dataclass(frozen=True, eq=False)

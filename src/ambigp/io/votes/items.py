@@ -6,9 +6,9 @@ import unicodedata
 import numpy as np
 import pandas as pd
 
+from ambigp.arrays import Codes
 from ambigp.io.messages import listing, note, plural, quote
 from ambigp.io.names import label_key
-from ambigp.io.votes.labels import Codes
 
 _MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)(?:[ T](\d\d:\d\d)(:\d\d)?)?")
 

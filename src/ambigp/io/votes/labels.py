@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-type Codes = NDArray[np.intp]
+from ambigp.arrays import Codes
+
 type Names = NDArray[Any]  # text, numbers or booleans, as the user gave them
 
 

@@ -7,12 +7,13 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
+from ambigp.arrays import Codes
 from ambigp.io.account import Account
 from ambigp.io.messages import note, plural, quote
 from ambigp.io.names import text_key
 from ambigp.io.tags import tags_key
 from ambigp.io.votes.container import Votes
-from ambigp.io.votes.labels import Codes, Names, encode
+from ambigp.io.votes.labels import Names, encode
 
 
 def joined(rounds: Mapping[str, Votes], *, latest: bool) -> Votes:

@@ -5,11 +5,12 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
+from ambigp.arrays import Codes
 from ambigp.io.messages import note, plural, quote
 from ambigp.io.tables.cells import as_text, refuse_failed_formulas
 from ambigp.io.tables.table import Table
 from ambigp.io.votes.items import positions, rows_by_index, unknown_items
-from ambigp.io.votes.labels import Codes, blank
+from ambigp.io.votes.labels import blank
 
 
 def locate(table: Table, column: Hashable, items: pd.Index) -> Codes:

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ambigp.arrays import Codes
 from ambigp.io.messages import inform, listing, quote
 from ambigp.io.names import REMARKS, USUAL_NAMES, name_key
 from ambigp.io.tables.cells import as_text, ignore_flag
 from ambigp.io.tables.table import Table
 from ambigp.io.votes.counts import common_total, numbers_in, trade_off
 from ambigp.io.votes.forms import Wide
-from ambigp.io.votes.labels import Codes
 from ambigp.io.votes.roles import Roles, missing_column
 
 # Words in the name of a column that sums up the votes, or that describes them.

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ambigp.arrays import Floats
 from ambigp.storage.nodes import Arrays, Node, Rewrite, add_array
-
-type Floats = NDArray[np.float64]
 
 _ACCURACY, _VARIATION, _HABITS = 0.97, 0.55, 0.45
 _SECOND_SHARES, _AMBIGUITY = [0.15, 0.35], [0.8, 0.14, 0.06]

@@ -18,7 +18,7 @@ from numpyro.distributions import biject_to
 
 from ambigp.inference.fitted import Fit
 from ambigp.inference.runtime.compilation import numerics
-from ambigp.inference.trace.call import Message, Run
+from ambigp.inference.trace.call import Execution, Message
 from ambigp.models.gp.prior import Prior, WeightPrior
 from ambigp.storage.own_code import MismatchError
 
@@ -98,7 +98,7 @@ class _Probe:
         )
         return float(fine.sum()), float(coarse.sum())
 
-    def _run(self, integrated_residual: Any) -> Run:
+    def _run(self, integrated_residual: Any) -> Execution:
         def site_value(site: Message) -> Any:
             name = site["name"]
             if name in self.fixed:

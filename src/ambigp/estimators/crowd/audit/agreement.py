@@ -15,9 +15,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
+from ambigp.arrays import Codes, Floats
 from ambigp.io.votes import Votes
-from ambigp.io.votes.labels import Codes, Names
-from ambigp.models.annotators.ballots import Floats
+from ambigp.io.votes.labels import Names
 
 MOST_PAIRED = 100
 """Pairs are counted among so many of the busiest annotators."""

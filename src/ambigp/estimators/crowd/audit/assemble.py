@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from ambigp.arrays import Floats
 from ambigp.estimators.annotators.posterior import Truth
 from ambigp.estimators.annotators.reliability import Reliability
 from ambigp.estimators.crowd.audit import agreement, blocs, doubts, judges
@@ -15,7 +16,6 @@ from ambigp.estimators.crowd.data import CrowdData, leaders, majority
 from ambigp.estimators.crowd.data import agreement as leading_share
 from ambigp.estimators.crowd.plan import Planner
 from ambigp.inference.method import Method
-from ambigp.models.annotators.ballots import Floats
 
 
 def audit_of_crowd(

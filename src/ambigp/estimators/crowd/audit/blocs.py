@@ -18,9 +18,9 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from ambigp.arrays import Codes
 from ambigp.estimators.crowd.audit.agreement import PairCounts
 from ambigp.io.messages import listing
-from ambigp.io.votes.labels import Codes
 
 _CLOSE = 0.5  # the least kappa within a bloc
 _FEWEST_SHARED = 50  # items, for a kappa to be used

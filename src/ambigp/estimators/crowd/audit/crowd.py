@@ -5,11 +5,12 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ambigp.arrays import Codes, Floats
 from ambigp.estimators.annotators.posterior import CrowdPosterior, Truth
 from ambigp.estimators.crowd.data import CrowdData, leaders
 from ambigp.inference.method import Method
 from ambigp.io.reviews import RANDOM
-from ambigp.models.annotators.ballots import Ballots, Codes, Floats
+from ambigp.models.annotators.ballots import Ballots
 from ambigp.models.annotators.model import Annotators
 from ambigp.models.annotators.priors import CrowdPrior
 

@@ -3,12 +3,12 @@
 import numpy as np
 import scipy
 
+from ambigp.arrays import Floats
 from ambigp.estimators.annotators.reliability import expected_counts
 from ambigp.estimators.crowd.audit.agreement import ordinal_alpha
 from ambigp.estimators.crowd.audit.crowd import Crowd
 from ambigp.estimators.crowd.data import CrowdData, majority
 from ambigp.io.messages import listing
-from ambigp.models.annotators.ballots import Floats
 from ambigp.models.annotators.coincidences import kappa
 
 _FEWEST_ITEMS = 20  # with several votes, for a verdict on their agreement

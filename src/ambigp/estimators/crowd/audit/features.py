@@ -11,6 +11,7 @@ second is the model of annotators.
 import numpy as np
 from scipy.special import entr, ndtr
 
+from ambigp.arrays import Floats
 from ambigp.estimators.annotators.posterior import Truth
 from ambigp.estimators.crowd.audit.assemble import assembled, audit_of_crowd
 from ambigp.estimators.crowd.audit.result import Audit
@@ -19,7 +20,6 @@ from ambigp.inference.errors import NumericalError
 from ambigp.inference.fitted import Fit
 from ambigp.inference.method import Method
 from ambigp.inference.runtime.compilation import numerics
-from ambigp.models.annotators.ballots import Floats
 from ambigp.models.crowd.classifier import Classifier
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from ambigp.arrays import Floats
 from ambigp.estimators.annotators.reliability import INTERVAL
 from ambigp.estimators.crowd.data import CrowdData
-from ambigp.models.annotators.ballots import Floats
 
 TOLERANCE = 0.05
 """A judge who surely trails people's agreement by less than this does as well as they do."""

@@ -46,7 +46,7 @@ class Audit:
         blocs: The names in each set of annotators who agree with one another more than their
             skill explains, and are not yet a group.
         planner: What `plan` works from.
-        multilabel: Whether the votes were sets of tags, as they are in a `TagAudit`.
+        multilabel: Whether the votes were sets of tags, as they are in a `MultiLabelAudit`.
 
     Example:
         >>> import ambigp as ag

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ambigp import __version__
-from ambigp.estimators.segment.bagging.mode import Mode
+from ambigp.estimators.segment.bagging.mode import LearnerMode
 from ambigp.estimators.segment.bagging.potentials import (
+    PixelProbabilities,
     Potentials,
-    Prediction,
     average_marginals,
     average_unaries,
     draw_potentials,
@@ -32,7 +32,7 @@ from ambigp.models.kernels import RBF
 
 
 class Job(NamedTuple):
-    """Everything that one learner depends on. Without a `method`, only its `Mode` is found."""
+    """Everything that one learner depends on. Without a `method`, only its mode is found."""
 
     model: GPStruct
     rows: PixelData
@@ -104,7 +104,7 @@ def train_one(job: Job) -> Learner:
     if job.method is None:
         f, num_classes = job.model.f, job.model.num_classes or 2
         assert isinstance(f.kernel, RBF)
-        mode = Mode.found(
+        mode = LearnerMode.found(
             f.kernel, np.asarray(f.inducing), job.rows["X"], job.rows["y"], num_classes
         )
         return Learner([mode.potentials], () if mode.converged else ("no mode was found",), {})
@@ -116,7 +116,7 @@ def train_one(job: Job) -> Learner:
     return Learner(draws, fitted.result.failures, fitted.result.stats, kept_fit)
 
 
-def bagged_marginals(learners: Sequence[Learner], features: FeatureMap) -> Prediction:
+def bagged_marginals(learners: Sequence[Learner], features: FeatureMap) -> PixelProbabilities:
     """One image's marginals, averaged over the learners and their draws."""
     return average_marginals([group for learner in learners for group in learner.draws], features)
 

@@ -17,18 +17,17 @@ from numpy.typing import NDArray
 from scipy.linalg import cholesky, solve_triangular
 from scipy.special import log_softmax, softmax
 
+from ambigp.arrays import Floats
 from ambigp.estimators.segment.bagging.potentials import Potentials
 from ambigp.models.gp.prior import JITTER
 from ambigp.models.kernels import RBF
-
-type Floats = NDArray[np.floating]
 
 _CURVATURE = 0.03  # c, a typical p (1 - p)
 _TOL = 1e-6  # the share of the loss that a step must gain
 _MOST_STEPS = 500
 
 
-class Mode(NamedTuple):
+class LearnerMode(NamedTuple):
     """The most probable f of one learner: f(x) = kernel(x, inducing) @ coefficients.
 
     Attributes:

@@ -51,7 +51,7 @@ class Potentials(Immutable):
     residuals: Any
 
 
-class Prediction(NamedTuple):
+class PixelProbabilities(NamedTuple):
     """Class probabilities [*shape, K], and whether every run of TRW behind them converged.
 
     `strange` is the share of the pixels that are unlike those of the training images, and
@@ -91,7 +91,7 @@ def draw_potentials(
 
 
 @numerics()
-def average_marginals(groups: Sequence[Potentials], features: FeatureMap) -> Prediction:
+def average_marginals(groups: Sequence[Potentials], features: FeatureMap) -> PixelProbabilities:
     """One image's marginals, averaged over all draws. Memory does not grow with their number."""
     pixels, graph = features.reshape(-1, features.shape[-1]), Graph(features.shape[:-1])
     total, converged = np.zeros((len(pixels), len(groups[0].mean)), np.float32), True
@@ -109,7 +109,7 @@ def average_marginals(groups: Sequence[Potentials], features: FeatureMap) -> Pre
             total += len(unaries) * beliefs.probabilities
             converged &= beliefs.converged
     total /= _finite(total).sum(axis=1, keepdims=True)
-    return Prediction(total.reshape(*graph.shape, -1), converged)
+    return PixelProbabilities(total.reshape(*graph.shape, -1), converged)
 
 
 @numerics()
