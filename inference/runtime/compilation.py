@@ -17,6 +17,12 @@ _BLAS = ThreadpoolController().select(user_api="blas")
 _THREADS_ON_ENTRY: list[int] = []  # BLAS's threads before each running `numerics` began
 _THREADED_WORK = 4e9  # rows × columns², from which threads gain more than their waiting costs
 
+type PyTree = Any
+"""Arrays in nested tuples, lists, dicts or Equinox modules, in any arrangement that JAX can walk.
+
+Python has no type for these. Where a result is arranged as an argument is, use a type parameter.
+"""
+
 
 @contextmanager
 def numerics() -> Iterator[None]:
