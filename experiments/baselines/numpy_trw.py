@@ -8,19 +8,18 @@ unaries' precision, and a Potts table costs O(K) per message.
 from collections.abc import Callable
 
 import numpy as np
-
-from ambigp.arrays import Floats
+from numpy.typing import NDArray
 
 
 def numpy_trw(
-    unary: Floats,
-    table: Floats,
-    horizontal: Floats,
-    vertical: Floats,
+    unary: NDArray[np.floating],
+    table: NDArray[np.floating],
+    horizontal: NDArray[np.floating],
+    vertical: NDArray[np.floating],
     *,
     tol: float = 1e-3,
     max_iterations: int = 1000,
-) -> tuple[Floats, int]:
+) -> tuple[NDArray[np.floating], int]:
     """The marginals [H, W, K] of a grid CRF, and the number of iterations that they took.
 
     The first four arguments are the fields of a `GridCRF`. The edges' potentials are exponentiated,
@@ -59,7 +58,9 @@ def numpy_trw(
     return np.moveaxis(_softmax(belief), 0, -1), iterations
 
 
-def _edge(table: Floats, strengths: Floats) -> Callable[[Floats], Floats]:
+def _edge(
+    table: NDArray[np.floating], strengths: NDArray[np.floating]
+) -> Callable[[NDArray[np.floating]], NDArray[np.floating]]:
     """The function from senders' probabilities [K, h, w] to their messages, not in logs.
 
     The message is m(b) = Σ_a p(a) exp(strength · table[a, b]). A Potts table, and strengths that
@@ -75,9 +76,9 @@ def _edge(table: Floats, strengths: Floats) -> Callable[[Floats], Floats]:
     return lambda p: np.einsum("abhw,ahw->bhw", potentials, p)
 
 
-def _softmax(logits: Floats) -> Floats:
+def _softmax(logits: NDArray[np.floating]) -> NDArray[np.floating]:
     """The softmax over the first axis, with only one new array of the full size."""
-    weights: Floats = logits - logits.max(axis=0)
+    weights: NDArray[np.floating] = logits - logits.max(axis=0)
     np.exp(weights, out=weights)
     weights /= weights.sum(axis=0)
     return weights
