@@ -8,20 +8,25 @@ from numpy.testing import assert_allclose
 from PIL import Image
 from scipy.spatial.distance import pdist
 from skimage import data
-from sklearn.decomposition import PCA
 
 import ambigp as ag
 from ambigp.cli import main
 from ambigp.estimators.segment.features.patches import Projection
 
 
-def test_the_components_are_scikit_learns():
+def test_the_components_are_the_leading_96_with_a_root_mean_square_of_three():
     patches = np.random.default_rng(0).normal(0, np.linspace(0.1, 3, 120), (2, 10, 12, 120))
-    found = Projection.fitted(list(patches.astype("f4")))(patches[0], slice(None), 10, 12)
-    pca = PCA(found.shape[-1]).fit(patches.reshape(-1, 120))
-    size = pca.transform(patches.reshape(-1, 120)).std()
-    expected = 3 * pca.transform(patches[0].reshape(-1, 120)) / size
-    assert_allclose(pdist(found.reshape(len(expected), -1)), pdist(expected), rtol=1e-4)
+    components = Projection.fitted(list(patches.astype("f4")))(patches[0], slice(None), 10, 12)
+    rows = patches.reshape(-1, 120)
+    left, singular_values, _ = np.linalg.svd(rows - rows.mean(axis=0), full_matrices=False)
+    scores = (left * singular_values)[:, :96]
+    expected = 3 * scores[:120] / scores.std()
+    assert_allclose(pdist(components.reshape(120, 96)), pdist(expected), rtol=1e-4)
+
+
+def test_a_single_patch_gives_axes_of_unit_length():
+    patch = np.linspace(0, 1, 120, dtype="f4").reshape(1, 1, 120)
+    assert_allclose(np.linalg.norm(Projection.fitted([patch]).axes, axis=0), np.ones(96), rtol=1e-5)
 
 
 @pytest.mark.pretrained

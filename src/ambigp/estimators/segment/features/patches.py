@@ -1,5 +1,6 @@
 """A pretrained encoder's patches as features of pixels, reduced to their principal components."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -8,9 +9,9 @@ from numpy.typing import NDArray
 
 from ambigp.encoders.pictures import interpolated
 
-_COMPONENTS = 96
+_MOST_COMPONENTS = 96
 _WEIGHT = 3.0  # in the kernel, against the built-in features, which say less
-_PATCHES = 50_000  # that the components are estimated from
+_MOST_PATCHES = 50_000  # that the components are estimated from
 
 
 class Projection(NamedTuple):
@@ -29,15 +30,24 @@ class Projection(NamedTuple):
     @classmethod
     def fitted(cls, patches: Sequence[NDArray[np.float32]]) -> Self:
         """Estimate the components from a sample of each training image's patches [..., D]."""
-        rng, per_image = np.random.default_rng(0), -(-_PATCHES // len(patches))
-        rows = [
+        from sklearn.decomposition import PCA  # slow to import, and prediction needs none
+
+        rng = np.random.default_rng(0)
+        per_image = math.ceil(_MOST_PATCHES / len(patches))
+        samples = [
             rng.permutation(image_patches.reshape(-1, image_patches.shape[-1]))[:per_image]
             for image_patches in patches
         ]
-        X = np.concatenate(rows, dtype=float)
-        variances, axes = np.linalg.eigh(np.cov(X.T, ddof=0))
-        scale = np.sqrt(variances[-_COMPONENTS:].mean()) / _WEIGHT or 1.0
-        return cls(X.mean(axis=0).astype(np.float32), (axes[:, -_COMPONENTS:] / scale).astype("f4"))
+        X = np.concatenate(samples, dtype=float)
+        # PCA wants a row for each component. Repeating all rows keeps their mean and covariance.
+        X = np.tile(X, (math.ceil(_MOST_COMPONENTS / len(X)), 1))
+        pca = PCA(min(_MOST_COMPONENTS, X.shape[1]), svd_solver="covariance_eigh")
+        with np.errstate(invalid="ignore"):  # patches that are all alike have no variance to share
+            root_mean_square = np.sqrt(np.mean(pca.fit_transform(X) ** 2))
+        axes = pca.components_.T
+        if np.any(X[1:] != X[0]):
+            axes = axes * _WEIGHT / root_mean_square
+        return cls(pca.mean_.astype(np.float32), axes.astype(np.float32))
 
     def __call__(
         self, patches: NDArray[np.float32], rows: slice, height: int, width: int
