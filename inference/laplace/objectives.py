@@ -24,7 +24,7 @@ from ambigp.inference.trace.design import Design, designs, linear_model, residua
 from ambigp.inference.trace.likelihood import log_expected_likelihood
 from ambigp.inference.trace.problem import Problem
 from ambigp.models.gp.prior import Moments
-from ambigp.models.numerics.points import normal_points
+from ambigp.models.numerics.quadrature import normal_points
 
 _PAIRS = 32  # pairs of opposite draws, where the log likelihood is averaged
 _LOG_ROUNDING = -30.0  # the log of a probability that is about as small as the rounding error of 1

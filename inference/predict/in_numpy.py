@@ -16,7 +16,7 @@ from ambigp.inference.predict.marginals import ItemLink, Matrix, Spread, modelle
 from ambigp.inference.runtime import progress
 from ambigp.models.gp.prior import Moments, Prior
 from ambigp.models.numerics.arrays import in_numpy
-from ambigp.models.numerics.points import DRAWS
+from ambigp.models.numerics.quadrature import DRAWS
 
 _ROWS = 1024  # of the inputs, at a time
 _LINK_VALUES = 2**17  # in the draws that a link averages at a time, which then stay in the cache

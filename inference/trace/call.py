@@ -21,8 +21,8 @@ from numpyro.primitives import Messenger
 from ambigp.inference.errors import UnsupportedModelError
 from ambigp.inference.runtime.compilation import is_array
 from ambigp.inference.runtime.memory import require_memory_for_prior
-from ambigp.models.base.ceiling import CEILING
 from ambigp.models.base.model import BuiltInModel
+from ambigp.models.gp.hyperparameters import CEILING
 from ambigp.models.gp.inducing import Inducing
 from ambigp.models.gp.prior import JITTER, Prior
 

@@ -21,8 +21,7 @@ from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.problem import Problem
 from ambigp.inference.trace.structure import MOST_QUADRATURE, Block
 from ambigp.models.gp.prior import Moments
-from ambigp.models.numerics.points import DRAWS, normal_points
-from ambigp.models.numerics.quadrature import log_expectation
+from ambigp.models.numerics.quadrature import DRAWS, log_expectation, normal_points
 
 _HERMITE_NODES = 12
 _MOST_VALUES = 200_000  # predictors in a batch of draws

@@ -6,10 +6,18 @@ An item's votes arise in three steps, each with a file. Read them in this order:
 2. `tables`: each annotator reports what they perceived through a confusion table of their own.
 3. `truth`: the true class is usually the main reading, and gold labels tell how usually.
 
-`model` joins them as a NumPyro program, over the data of `ballots` and with the density of
-`likelihood`. Its prior has the constants of `priors`, and reads `coincidences`. `voices` adds
-groups who err together, and `em` is the quick solver. `beside_gp` and `panels` serve the GP models.
+Then read how they are joined and fitted:
+
+4. `ballots`: the data. `likelihood` is their density, in which groups of annotators err together.
+5. `model`: `Annotators`, the NumPyro program. Its prior has the constants of `priors`, and is
+   otherwise read off `coincidences`, the table of how often two votes on an item name each pair
+   of classes.
+6. `em`: the quick solver, in NumPy.
+
+The GP models of `crowd` and `crf` take the tables from `beside_gp`, and hold their votes item by
+item in `panels`.
 
 Shapes use the same letters throughout: V votes by A annotators on N items, K classes, S states of
-an item, R shades that can be perceived (K, except on a short scale), and C contexts of a vote.
+an item, C contexts of a vote, and R shades that can be perceived (K, except on a short scale). In
+`panels` alone, R counts an item's seats for votes.
 """

@@ -76,3 +76,37 @@ class Ballots(NamedTuple):
         """Each item's votes for each class [N, K]. A vote is worth 1, or its `vote_weight` [V]."""
         worth = np.ones(len(self.item)) if vote_weight is None else vote_weight
         return sparse.csr_array((worth, (self.item, self.answer)), (self.num_items, num_classes))
+
+
+class Voices(NamedTuple):
+    """V votes, sorted into those cast alone and the G joint votes of groups.
+
+    A *joint vote* is all the votes on one item by the members of one group, who err together. It
+    counts as one voice; `likelihood` has the formula.
+
+    Attributes:
+        alone: The positions of the votes of annotators who are in no group.
+        grouped: [M] the positions of the other votes.
+        joint: [M] which joint vote each of those is part of.
+        joint_item: [G] the item of each joint vote.
+        joint_table: [G] its group's table. The groups' tables follow the annotators'.
+        joint_context: [G] the context of that table: the tag that is voted on, or 0.
+    """
+
+    alone: Codes
+    grouped: Codes
+    joint: Codes
+    joint_item: Codes
+    joint_table: Codes
+    joint_context: Codes
+
+    @classmethod
+    def of(cls, ballots: Ballots, groups: Codes, num_tags: int = 1) -> Self:
+        """The voices of `ballots`, given each annotator's group [A], with -1 for none."""
+        group = groups[ballots.annotator]
+        grouped, num_groups = np.flatnonzero(group >= 0), max(int(groups.max()) + 1, 1)
+        keys = ballots.item[grouped] * num_groups + group[grouped]
+        keys, joint = np.unique(keys, return_inverse=True)
+        joint_item, joint_group = np.divmod(keys, num_groups)
+        alone, joint_table = np.flatnonzero(group < 0), len(groups) + joint_group
+        return cls(alone, grouped, joint, joint_item, joint_table, joint_item % num_tags)

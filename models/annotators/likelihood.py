@@ -1,4 +1,14 @@
-"""The votes on all items as a NumPyro distribution, with the items' states summed out."""
+"""The votes on all items as a NumPyro distribution, with the items' states summed out.
+
+Given an item's state, its voices are independent. A voice is one annotator, or a whole group. The
+group perceives the item once, and turns that into a reading of its own through a table, as an
+annotator would. Each member then reports the group's reading through their own table:
+
+    p(a lone vote | perceived r)        = table[annotator, r, vote],
+    p(the members' votes | perceived r) = Σ_j table[group, r, j] Π_members table[member, j, vote].
+
+However many members agree, they are therefore worth no more than their group's one reading.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -8,8 +18,7 @@ from jax.nn import logsumexp
 from numpyro.distributions import Distribution, constraints
 
 from ambigp.arrays import Codes, Floats
-from ambigp.models.annotators.ballots import Ballots
-from ambigp.models.annotators.voices import Voices
+from ambigp.models.annotators.ballots import Ballots, Voices
 
 
 class CrowdVotes(Distribution):
@@ -49,7 +58,7 @@ class CrowdVotes(Distribution):
         """log p(state, the item's votes) as [N, S], if the votes are `answer` [V].
 
         A vote by an annotator in no group is summed over the shades that they may have perceived. A
-        group's votes are summed over the group's reading too, by the formula in `voices`.
+        group's votes are summed over the group's reading too, by the module's formula.
         """
         voices, item = self.voices, self.ballots.item
         log_given_shade = self._rows()[np.arange(len(item)), :, answer]

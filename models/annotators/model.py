@@ -21,14 +21,13 @@ from jax import Array
 from scipy.special import softmax
 
 from ambigp.arrays import Codes, Floats
-from ambigp.models.annotators.ballots import Ballots
+from ambigp.models.annotators.ballots import Ballots, Voices
 from ambigp.models.annotators.coincidences import attentive_coincidences
 from ambigp.models.annotators.likelihood import CrowdVotes
 from ambigp.models.annotators.priors import CrowdPrior
 from ambigp.models.annotators.readings import States, base_rate_prior, likely_lures
 from ambigp.models.annotators.tables import Tables, tables_of
 from ambigp.models.annotators.truth import Link, LinkPrior, with_features
-from ambigp.models.annotators.voices import Voices
 from ambigp.models.base.model import BuiltInModel, Training
 
 

@@ -26,7 +26,8 @@ from ambigp.models.annotators.ballots import Ballots
 from ambigp.models.annotators.panels import Panels
 from ambigp.models.base.checks import AnyArray, require_known_annotators, require_same_length
 from ambigp.models.base.immutable import is_concrete
-from ambigp.models.crowd.classifier import Classifier, LabelNoise, Training, items
+from ambigp.models.base.model import Training
+from ambigp.models.crowd.classifier import Classifier, LabelNoise, items
 from ambigp.models.crowd.vote_likelihoods import ConfusedVotes
 
 _SIMULATED_PANELS = 20_000  # over all the true classes

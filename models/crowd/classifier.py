@@ -14,14 +14,13 @@ from jax import Array
 from numpy.typing import ArrayLike, NDArray
 
 from ambigp.models.annotators.panels import take_overflow
-from ambigp.models.base.ceiling import Ceiling
 from ambigp.models.base.checks import AnyArray, as_integers, as_matrix, require_same_length
-from ambigp.models.base.model import BuiltInModel
-from ambigp.models.base.model import Training as Training
+from ambigp.models.base.model import BuiltInModel, Training
+from ambigp.models.gp.hyperparameters import Ceiling
 from ambigp.models.gp.prior import GP, Moments
 from ambigp.models.kernels import Stationary
 from ambigp.models.numerics.arrays import ndtr, xp
-from ambigp.models.numerics.points import DRAWS, normal_points
+from ambigp.models.numerics.quadrature import DRAWS, normal_points
 
 
 class LabelNoise(NamedTuple):

@@ -29,7 +29,8 @@ from scipy.special import ndtr
 
 from ambigp.models.base.checks import AnyArray, as_labels, as_matrix, require_same_length
 from ambigp.models.base.immutable import is_concrete
-from ambigp.models.crowd.classifier import Classifier, LabelNoise, Training, items, mixture_draws
+from ambigp.models.base.model import Training
+from ambigp.models.crowd.classifier import Classifier, LabelNoise, items, mixture_draws
 from ambigp.models.crowd.likelihoods import CoinFlip, Probit
 from ambigp.models.gp.hyperparameters import Learn
 from ambigp.models.gp.prior import GP

@@ -31,8 +31,9 @@ from ambigp.models.base.checks import (
     require_same_length,
 )
 from ambigp.models.base.immutable import is_concrete
+from ambigp.models.base.model import Training
 from ambigp.models.crowd import rating_tables
-from ambigp.models.crowd.classifier import Classifier, Training, items
+from ambigp.models.crowd.classifier import Classifier, items
 from ambigp.models.crowd.rating_likelihood import Raters, Ratings
 from ambigp.models.crowd.rating_tables import RatingNoise
 from ambigp.models.gp.hyperparameters import Hyperparameter, hyperparameter, validate

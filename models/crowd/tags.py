@@ -23,7 +23,8 @@ from numpyro.distributions import Distribution, constraints
 from scipy.special import ndtri
 
 from ambigp.models.base.checks import AnyArray, as_matrix, require_same_length
-from ambigp.models.crowd.classifier import Classifier, Training, as_weights, items
+from ambigp.models.base.model import Training
+from ambigp.models.crowd.classifier import Classifier, as_weights, items
 from ambigp.models.gp.prior import Moments
 from ambigp.models.numerics.arrays import ndtr, xp
 from ambigp.models.numerics.normal_cdf import log_ndtr

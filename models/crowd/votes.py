@@ -20,7 +20,8 @@ from scipy.special import log_ndtr, log_softmax, softmax
 
 from ambigp.models.base.checks import AnyArray, as_integers, require_same_length
 from ambigp.models.base.immutable import is_concrete
-from ambigp.models.crowd.classifier import Classifier, LabelNoise, Training, items, mixture_draws
+from ambigp.models.base.model import Training
+from ambigp.models.crowd.classifier import Classifier, LabelNoise, items, mixture_draws
 from ambigp.models.crowd.vote_likelihoods import ProbitBinomial
 from ambigp.models.gp.hyperparameters import Hyperparameter, hyperparameter, validate
 

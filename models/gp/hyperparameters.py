@@ -7,6 +7,7 @@ import numpyro
 from jax import Array
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
+from numpyro.primitives import Messenger
 
 from ambigp.models.base.immutable import Immutable, is_concrete
 
@@ -14,6 +15,8 @@ MARK = "ambigp_hyperparameter"
 """The `infer` key that tells a hyperparameter's sample site from any other."""
 AT_MODE = "ambigp_at_mode"
 """The `infer` key of a hyperparameter that the Gaussian methods leave at its mode by default."""
+CEILING = "ambigp_ceiling"
+"""The keyword of a `numpyro.param` site that holds its `Ceiling`."""
 
 
 class Learn(Immutable):
@@ -69,6 +72,23 @@ def hyperparameter(
     else:
         result = _as_floats(value)
     return result
+
+
+class Ceiling(Messenger):
+    """Gives the parameter `name` a ceiling, if it is declared inside this block.
+
+    The search for hyperparameters pays 2 (log value - log ceiling)² nats above the ceiling, and
+    nothing below it. The limit travels with the site, so it holds under every method, and when the
+    model is called from inside another.
+    """
+
+    def __init__(self, name: str, ceiling: ArrayLike) -> None:
+        super().__init__()
+        self.name, self.ceiling = name, ceiling
+
+    def process_message(self, msg: dict[str, Any]) -> None:
+        if msg["type"] == "param" and msg["name"] == self.name:
+            msg["kwargs"] = msg["kwargs"] | {CEILING: self.ceiling}
 
 
 def validate(name: str, value: Hyperparameter, *, positive: bool = False) -> None:

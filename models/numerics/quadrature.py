@@ -1,18 +1,22 @@
-"""Gaussian expectations of likelihoods, by quadrature that adapts to each item.
+"""Gaussian expectations of likelihoods: by quadrature, or by quasi-random points.
 
-The rule is the trapezoid rule, whose error falls exponentially for smooth integrands that decay
-[1], after the change of variable z = centre + width · sinh(t). With t_j a step h apart,
+In one dimension, `log_expectation` adapts a rule to each item. It is the trapezoid rule, whose
+error falls exponentially for smooth integrands that decay [1], after the change of variable
+z = centre + width · sinh(t). With t_j a step h apart,
 
     E L(mean + sd · z) ≈ Σ_j h · width · cosh(t_j) · φ(z_j) · L(mean + sd · z_j).
 
 The nodes are dense near the centre and still reach across the whole Gaussian. The centre and the
 width move to where the integrand's curvature is greatest, be that a narrow peak or a sharp edge.
 
+In many dimensions, callers average over the fixed `normal_points`.
+
 References:
     [1] Trefethen and Weideman. The exponentially convergent trapezoidal rule. SIAM Review 56(3),
         2014.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -22,6 +26,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from numpy.polynomial.hermite_e import hermegauss
+from scipy.special import ndtri
+
+from ambigp.arrays import Floats
+
+DRAWS = 512
+"""The number of quasi-random points behind expectations that have no closed form."""
 
 _REACH = 9.0  # standard deviations, beyond which a Gaussian is negligible
 _MOST_ROUNDS = 30
@@ -67,6 +77,19 @@ def log_expectation(
     log_weights = jnp.log(spacing) - standardised**2 / 2
     log_total = jax.nn.logsumexp(log_likelihood_at(z) + log_weights, axis=0)
     return log_total + jnp.log(unit / scale) - math.log(2 * math.pi) / 2
+
+
+@functools.cache
+def normal_points(dimensions: int) -> Floats:
+    """Evenly spread points [DRAWS, dimensions] that stand in for standard normal draws.
+
+    Half are a scrambled Sobol sequence with a fixed seed, passed through Φ⁻¹. The other half are
+    their negatives, so that the mean is zero. The array is cached, and must not be changed.
+    """
+    from scipy.stats import qmc
+
+    half = ndtri(qmc.Sobol(dimensions, rng=0).random(DRAWS // 2))
+    return np.concatenate([half, -half])
 
 
 class _Span(NamedTuple):

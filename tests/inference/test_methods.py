@@ -13,7 +13,7 @@ from support import REFERENCE, annotated, coin_flip_data, rbf, reference_case, r
 import ambigp as ag
 from ambigp.inference.runtime.compilation import numerics
 from ambigp.inference.trace.density import density
-from ambigp.models.numerics.points import normal_points
+from ambigp.models.numerics.quadrature import normal_points
 
 
 @pytest.mark.parametrize("sampler", ["nuts", "guided", "plain"])

@@ -13,10 +13,9 @@ from scipy import sparse
 from scipy.special import softmax
 
 from ambigp.arrays import Codes, Floats
-from ambigp.models.annotators.ballots import Ballots
+from ambigp.models.annotators.ballots import Ballots, Voices
 from ambigp.models.annotators.model import Annotators
 from ambigp.models.annotators.truth import Link, with_features
-from ambigp.models.annotators.voices import Voices
 
 type Sites = Mapping[str, Floats]
 

@@ -22,8 +22,9 @@ from ambigp.inference.fitted import Fit
 from ambigp.inference.method import Method, Mixture, Result
 from ambigp.inference.posterior import Draws, Gaussian
 from ambigp.inference.runtime.compilation import numerics, to_numpy
+from ambigp.models.base.model import Training
 from ambigp.models.crf.gpstruct import GPStruct
-from ambigp.models.crowd.classifier import Classifier, Training
+from ambigp.models.crowd.classifier import Classifier
 from ambigp.models.gp.inducing import Inducing
 from ambigp.models.gp.prior import GP, Moments, Prior, WeightPrior
 from ambigp.storage.missing import MissingDataError
