@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ambigp.datasets import LIDC_NODULES
-from ambigp.estimators.crowd.data import agreement, majority
+from ambigp.estimators.crowd.data import leading_share, majority
 from ambigp.io.features import read_features
 from ambigp.io.votes import Votes
 from ambigp.io.votes.files import read_votes
@@ -44,7 +44,7 @@ class CrowdSet(NamedTuple):
     @property
     def agreement(self) -> NDArray[np.float64]:
         """The leading class's share of each item's votes [N]; 0 for an item without votes."""
-        return agreement(self.votes.counts())
+        return leading_share(self.votes.counts())
 
     @property
     def own_test(self) -> NDArray[np.intp]:

@@ -3,9 +3,12 @@
 An estimator checks its input, scales the features, chooses defaults, fits a model, and gives the
 results under the user's own names for the classes, items and annotators.
 
-Start with `crowd`, the classifier for votes, or with `aggregate`, which needs no features.
-`multilabel` is for votes that hold several tags, `tag` for sentences and `segment` for images. They
-share `annotators`, which fits the model of how people err, and `calibration`, which corrects
-probabilities on held-out predictions. `methods`, `preparation` and `scaling` deal with the settings
-and the features.
+Start with `crowd`, the classifier for votes. `multilabel` builds on it for votes that hold several
+tags, and `aggregate` on both for votes without features. `tag` is for sentences and `segment` for
+images. They all share:
+
+- `annotators`, which fits the model of how people err;
+- `calibration`, which corrects probabilities on held-out predictions;
+- `methods`, which reads the names of inference methods, and `preparation` and `scaling`, which turn
+  a table into standardised features.
 """

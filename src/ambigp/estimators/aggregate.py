@@ -11,7 +11,6 @@ from ambigp.estimators.crowd import inputs
 from ambigp.estimators.crowd.audit.assemble import audit_of_crowd
 from ambigp.estimators.crowd.audit.result import Audit
 from ambigp.estimators.crowd.data import CrowdData
-from ambigp.estimators.crowd.groups import Groups, checked_groups
 from ambigp.estimators.crowd.ratings import find_scale, with_levels_between
 from ambigp.estimators.methods import RandomState, as_method, as_seed
 from ambigp.estimators.multilabel.audit import audit_of_tags
@@ -19,7 +18,6 @@ from ambigp.estimators.multilabel.crowd import fit_crowd
 from ambigp.estimators.multilabel.data import TagData
 from ambigp.estimators.multilabel.reading import (
     holds_tags,
-    latest_gold,
     read_sets,
     with_text_cells,
     with_text_labels,
@@ -44,7 +42,7 @@ type File = str | os.PathLike[str]
 def aggregate(
     votes: VotesLike | File | Sequence[File],
     gold: inputs.Gold | File | None = None,
-    groups: Groups | None = None,
+    groups: inputs.AnnotatorGroups | None = None,
     ordered: bool | None = None,
     *,
     multilabel: bool | None = None,
@@ -92,10 +90,12 @@ def aggregate(
         raise ValueError(f"method must be 'auto' or 'nuts', or an EM or an MCMC, not {method!r}")
     if multilabel and ordered:
         raise ValueError("votes cannot be both sets of tags and ratings")
-    sampler, seed, tags = as_method(method), as_seed(random_state), None
+    crowd_method, seed = as_method(method), as_seed(random_state)
+    tags = exported_gold = project = None
     if _names_files(votes):
         sources = [read_source(path) for path in distinct_paths(votes)]  # type: ignore[arg-type]
-        (as_read, tool_gold), project = votes_alone_in(sources, Roles()), project_of(sources, None)
+        as_read, exported_gold = votes_alone_in(sources, Roles())
+        project = project_of(sources, None)
         if report is not None and texts is None:
             texts = task_texts(exported_tasks(sources, None))
     else:
@@ -103,7 +103,7 @@ def aggregate(
             votes, tags = with_text_labels(votes)
         elif isinstance(votes, pd.Series | pd.DataFrame):
             votes = with_text_cells(votes)
-        as_read, tool_gold, project = votes_alone(votes), None, None
+        as_read = votes_alone(votes)
     items = pd.Index(as_read.items)
     if isinstance(gold, str | os.PathLike):
         gold = read_review(gold, items, Roles(), classes=as_read.classes.tolist(), others_too=True)
@@ -118,23 +118,26 @@ def aggregate(
             "give a Series or a dict by item"
         )
 
-    no_features = np.empty((len(items), 0))
-    members, gold_sources = checked_groups(groups, as_read), [tool_gold, gold]
+    no_features, gold_sources = np.empty((len(items), 0)), [exported_gold, gold]
+    group_names = inputs.checked_groups(groups, as_read)
+    data = CrowdData(no_features, as_read, None, groups=group_names, picked=picked)
+    if multilabel is None and not ordered:
+        multilabel = holds_tags(as_read, project)
     with showing(progress):
-        if multilabel or (multilabel is None and not ordered and holds_tags(as_read, project)):
+        if multilabel:
             checked, trusted, tags = read_sets(as_read, gold_sources, tags)
-            data = CrowdData(no_features, checked, None, trusted, None, None, members, picked)
+            data = data._replace(votes=checked, gold=trusted)
             tag_data = TagData.of(data, tags)
-            crowd = fit_crowd(tag_data, sampler, seed)
-            audit: Audit = audit_of_tags(tag_data, crowd)
+            audit: Audit = audit_of_tags(tag_data, fit_crowd(tag_data, crowd_method, seed))
         else:
             checked = _checked_votes(as_read, items, ratings=bool(ordered))
             scale = find_scale(votes, checked, no_features, ordered=ordered)
             if scale is not None and scale.certain and gold_by_item is not None:
                 checked, scale = with_levels_between(checked, scale, gold_by_item)
-            trusted = latest_gold(gold_sources, checked)
-            data = CrowdData(no_features, checked, None, trusted, None, scale, members, picked)
-            audit = audit_of_crowd(data, bool(scale and scale.certain), method=sampler, seed=seed)
+            trusted = inputs.latest_gold(gold_sources, checked)
+            data = data._replace(votes=checked, gold=trusted, scale=scale)
+            are_ratings = scale is not None and scale.certain
+            audit = audit_of_crowd(data, are_ratings, method=crowd_method, seed=seed)
     if report is not None:
         from ambigp.estimators.crowd.audit.page import write_page
 
@@ -146,10 +149,9 @@ def _checked_votes(votes: Votes, items: pd.Index, *, ratings: bool) -> Votes:
     """`inputs.checked_votes`, with advice that suits votes without a classifier."""
     if len(used := votes.classes[np.unique(votes.label)].tolist()) < 2:
         raise ValueError(f"every vote is for {quote(used[0])}, so there is nothing to weigh")
-    must_be_classes = votes.classes.dtype.kind == "f" and not ratings
-    if must_be_classes and len(fractions := votes.classes[votes.classes % 0.5 != 0]):
+    if not ratings and (fraction := inputs.first_fraction(votes.classes)) is not None:
         raise ValueError(
-            f"values such as {fractions[0]} are not classes; if they are ratings, say so "
+            f"values such as {fraction} are not classes; if they are ratings, say so "
             "with ordered=True or --ordered"
         )
     return inputs.checked_votes(votes, items, None, ratings=ratings)

@@ -74,7 +74,7 @@ class Calibration(NamedTuple):
         total = num_labels.sum()
 
         def scored(weights: Floats) -> tuple[float, Floats, Floats]:
-            """The summed log-loss, the probabilities [K, N], and the classes' counts [K, N]."""
+            """The summed log-loss, q [K, N], and how many labels came from each class [K, N]."""
             log_q = log_softmax(fixed_logits + np.tensordot(weights, logits, 1), axis=0)
             q = np.exp(log_q)
             if table is None:

@@ -1,13 +1,13 @@
 """From an ordinary table, with categories, gaps and stray values, to a matrix of numbers."""
 
 from collections.abc import Callable, Hashable, Sequence
+from itertools import compress
 from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from ambigp.arrays import Floats
+from ambigp.arrays import Flags, Floats
 from ambigp.estimators.scaling import Scaling
 from ambigp.io.categories import category_digest, category_key, why_not_categories
 from ambigp.io.messages import inform, listing, note, plural, quote
@@ -15,7 +15,7 @@ from ambigp.io.messages import inform, listing, note, plural, quote
 _MOST_CATEGORIES = 50
 _STRAY = 20  # interquartile ranges beyond the quartiles, which is 28 σ in a normal column
 _ERASED = 3  # the factor by which they must widen the standard deviation to matter
-_FEWEST_USUAL = 8
+_FEWEST_USUAL = 8  # values, beside which others can be called stray
 _FAR = 100  # standard deviations, for a new item
 
 
@@ -26,16 +26,16 @@ class Cells(NamedTuple):
     items: pd.Index
     columns: Sequence[Hashable]
 
-    def first(self, chosen: NDArray[np.bool_]) -> str:
-        """The first of the `chosen` cells [N, D], and how many more there are."""
+    def describe(self, chosen: Flags) -> str:
+        """For a message: the first of the `chosen` cells [N, D], and how many more there are."""
         row, column = np.argwhere(chosen)[0]
         more = f" and {plural(int(chosen.sum()) - 1, 'other cell')}" if chosen.sum() > 1 else ""
-        place = f"item {quote(self.items[row])}, column {quote(self.columns[int(column)])}"
-        return f"{self.values[row, column]:g} ({place}){more}"
+        cell = f"item {quote(self.items[row])}, column {quote(self.columns[int(column)])}"
+        return f"{self.values[row, column]:g} ({cell}){more}"
 
-    def named(self, chosen: NDArray[np.bool_]) -> str:
-        """The columns that have any of the `chosen` cells [N, D]."""
-        return listing(self.columns[place] for place in np.flatnonzero(chosen.any(axis=0)).tolist())
+    def column_names(self, chosen: Flags) -> str:
+        """For a message: the columns that have any of the `chosen` cells [N, D]."""
+        return listing(compress(self.columns, chosen.any(axis=0)))
 
 
 class Preparation(NamedTuple):
@@ -75,77 +75,79 @@ class Preparation(NamedTuple):
     def for_table(cls, table: pd.DataFrame) -> Self:
         """Find the columns of categories and of times."""
         categories = {}
-        for place, (name, column) in enumerate(table.items()):
+        for position, (name, column) in enumerate(table.items()):
             if column.dtype.kind in "OSUT" and _as_floats(column) is None:
                 if problem := why_not_categories(column.dropna().astype(str)):
                     raise ValueError(f"X, column {quote(name)}: {problem}; correct it or drop it")
                 counts = _keys(column).value_counts().sort_index()
                 common = counts[counts > 1].nlargest(_MOST_CATEGORIES)
-                categories[place] = sorted(common.index)
+                categories[position] = sorted(common.index)
                 message = f"took {quote(name)} for {len(counts):,} categories"
                 if (num_rare := len(counts) - len(common)) > 1:
                     message += f", of which {num_rare:,} rare ones count as one"
                 inform("X", message)
-        times = [place for place, dtype in enumerate(table.dtypes) if dtype.kind in "mM"]
+        times = [position for position, dtype in enumerate(table.dtypes) if dtype.kind in "mM"]
         return cls(categories, times, [], {})
 
     def coded(self, table: pd.DataFrame, *, new: bool = False) -> pd.DataFrame:
         """The table as floats, in which a category is its number, or -1 if it has no column."""
         table = table.copy(deep=False)
-        for place, (name, column) in enumerate(list(table.items())):
-            if place in self.categories:
-                known = pd.Index(map(category_digest, self.categories[place]))
+        for position, (name, column) in enumerate(list(table.items())):
+            if position in self.categories:
+                known = pd.Index(map(category_digest, self.categories[position]))
                 codes = known.get_indexer(_keys(column, category_digest))
                 if new and len(unknown := column[codes < 0].dropna().unique()):
                     problem = f"{listing(unknown, 3)} in {quote(name)} as no category"
                     note("X", f"took {problem}, since training had few or none")
-                table.isetitem(place, codes.astype(float))
+                table.isetitem(position, codes.astype(float))
             elif column.dtype.kind in "mM":
-                # A model from before `times` counted in the column's own unit.
-                floats = _seconds(column) if place in self.times else column.array.asi8
-                table.isetitem(place, np.where(column.isna(), np.nan, floats))
-            elif place in self.times:
+                # Where training had plain numbers, times are counted in the column's own unit.
+                floats = _seconds(column) if position in self.times else column.array.asi8
+                table.isetitem(position, np.where(column.isna(), np.nan, floats))
+            elif position in self.times:
                 raise ValueError(f"X, column {quote(name)}: held times in training; convert it")
             elif column.dtype.kind in "OSUT":
                 if (numbers := _as_floats(column)) is None:
                     row = (pd.to_numeric(column, errors="coerce").isna() & column.notna()).argmax()
                     cell = f"X, item {quote(table.index[row])}, column {quote(name)}"
                     raise ValueError(f"{cell}: {quote(column.iloc[row])} is not a number")
-                table.isetitem(place, numbers)
+                table.isetitem(position, numbers)
         return table
 
     def learned(self, cells: Cells) -> Self:
         """Find the stray values and the gaps among the coded `cells` of training."""
         values, missing = cells.values, np.isnan(cells.values)
         if missing.all(axis=0).any():
-            empty = cells.named(missing & missing.all(axis=0))
+            empty = cells.column_names(missing & missing.all(axis=0))
             raise ValueError(f"X has no values in {empty}; leave out each such column")
-        numeric = [place for place in range(values.shape[1]) if place not in self.categories]
-        limits = {place: bounds for place in numeric if (bounds := _limits(values[:, place]))}
+        numeric = [
+            position for position in range(values.shape[1]) if position not in self.categories
+        ]
+        limits = {column: bounds for column in numeric if (bounds := _limits(values[:, column]))}
         return self._replace(gaps=np.flatnonzero(missing.sum(axis=0) > 1).tolist(), limits=limits)
 
     def matrix(self, cells: Cells) -> Floats:
         """The features [N, D'] for coded `cells`. Gaps stay NaN, for their columns' means."""
         values, missing = cells.values, np.isnan(cells.values)
         if (infinite := np.isinf(values)).any():
-            raise ValueError(f"X has infinite values: {cells.first(infinite)}; NaN marks a gap")
+            raise ValueError(f"X has infinite values: {cells.describe(infinite)}; NaN marks a gap")
         if missing.any():
             gaps = plural(int(missing.sum()), "missing value")
-            note("X", f"filled {gaps} in {cells.named(missing)} with the mean in training")
+            note("X", f"filled {gaps} in {cells.column_names(missing)} with the mean in training")
         if not (self.categories or self.gaps or self.limits):
             return values
         values = values.copy()
-        for place, (low, high) in self.limits.items():
-            values[:, place] = values[:, place].clip(low, high)
+        for position, (low, high) in self.limits.items():
+            values[:, position] = values[:, position].clip(low, high)
         if (stray := (values != cells.values) & ~missing).any():
             note(
                 "X",
-                f"moved {cells.first(stray)} to just beyond the column's other values; "
+                f"moved {cells.describe(stray)} to just beyond the column's other values; "
                 "if it stands for a missing value, leave the cell empty",
             )
-        parts: list[Floats | NDArray[np.bool_]] = [np.delete(values, list(self.categories), axis=1)]
-        for place, names in self.categories.items():
-            parts.append(values[:, [place]] == np.arange(len(names)))  # all zero for an unknown one
+        parts: list[Floats | Flags] = [np.delete(values, list(self.categories), axis=1)]
+        for position, names in self.categories.items():
+            parts.append(values[:, [position]] == np.arange(len(names)))  # all 0 if unknown
         return np.hstack([*parts, missing[:, self.gaps]])
 
     def scaling(self, matrix: Floats, weight: Floats | None) -> Scaling:
@@ -153,8 +155,9 @@ class Preparation(NamedTuple):
         gaps = np.isnan(matrix)
         filled = np.where(gaps, np.nanmean(matrix, axis=0), matrix) if gaps.any() else matrix
         centre, factor = Scaling.standardising(filled, weight)
-        first = len(factor) - sum(map(len, self.categories.values())) - len(self.gaps)
-        centre[first:], factor[first:] = 0, factor[first:] > 0
+        num_numeric = len(factor) - sum(map(len, self.categories.values())) - len(self.gaps)
+        centre[num_numeric:] = 0
+        factor[num_numeric:] = factor[num_numeric:] > 0  # 1, or 0 for a constant column
         return Scaling(centre, factor)
 
     def note_far(self, cells: Cells, scaled: Floats) -> None:
@@ -164,7 +167,7 @@ class Preparation(NamedTuple):
         far[:, numeric] = np.abs(scaled[:, : len(numeric)]) > _FAR
         if far.any():
             problem = "far outside the training data, where the model knows nothing"
-            note("X", f"found {cells.first(far)} {problem}")
+            note("X", f"found {cells.describe(far)} {problem}")
 
 
 def _as_floats(column: pd.Series) -> Floats | None:

@@ -5,6 +5,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ambigp.arrays import Floats
+
 _FAR = 1e6  # standard deviations; any kernel has lost sight of an item long before
 
 
@@ -17,13 +19,11 @@ class Scaling(NamedTuple):
         [[-1.0, 0.0], [1.0, 0.0]]
     """
 
-    centre: NDArray[np.float64]
-    factor: NDArray[np.float64]
+    centre: Floats
+    factor: Floats
 
     @classmethod
-    def standardising(
-        cls, X: NDArray[np.floating], weight: NDArray[np.float64] | None = None
-    ) -> Self:
+    def standardising(cls, X: NDArray[np.floating], weight: Floats | None = None) -> Self:
         """The scaling that gives each column of `X` [N, D] mean 0 and variance 1.
 
         Each row counts `weight` [N] times.
@@ -36,7 +36,7 @@ class Scaling(NamedTuple):
         varies = spread > 16 * np.finfo(float).eps
         return cls(centre * size, varies / np.where(varies, spread * size, 1.0))
 
-    def __call__(self, X: NDArray[np.floating]) -> NDArray[np.float64]:
+    def __call__(self, X: NDArray[np.floating]) -> Floats:
         """The scaled features [N, D], clipped so that their squares cannot overflow."""
         scaled = X - self.centre
         scaled *= self.factor

@@ -89,7 +89,7 @@ def test_gold_holds_and_only_a_random_sample_calibrates(audit):
     wrong = GOLD[audit.items["majority"] != GOLD]
     corrected = ag.aggregate(VOTES, gold=wrong)
     assert (corrected.items["consensus"][wrong.index] == wrong).all()
-    assert not corrected.planner.crowd.evidence.any()
+    assert not corrected.planner.crowd.calibrating.any()
     sampled = ag.aggregate(VOTES, gold=GOLD[:200])
     assert "of the 200 gold labels" in sampled.summary()
     assert sampled.items["probability"][200:].mean() > audit.items["probability"][200:].mean()

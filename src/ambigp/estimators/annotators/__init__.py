@@ -1,6 +1,8 @@
 """What the model `Annotators` says of a crowd, for the classifier, the tagger and the segmenter.
 
-The model itself is in `ambigp.models.annotators`. Read these files in this order:
+The model itself is in `ambigp.models.annotators`, which explains its words: an item's *readings*
+are the classes that people perceive in it, and the *link* ties those to its true class. Read these
+files in this order:
 
 1. `posterior` fits the model, by the quick `EM` of `method` or by NUTS, and gives the true classes.
 2. `reliability` turns those into the table of annotators that every estimator shows.

@@ -1,4 +1,4 @@
-"""The quick method for the model `Annotators`."""
+"""`EM`, the quick inference method for the model `Annotators`."""
 
 import dataclasses
 
@@ -21,8 +21,9 @@ from ambigp.models.annotators.truth import Link
 class EM(Method):
     """Expectation-maximisation for `Annotators`, which takes a second where NUTS takes minutes.
 
-    The tables and the items' ambiguity are set to their posterior mode. The three sites that tie
-    the truth to the votes, which even many votes leave uncertain, are then drawn given that mode.
+    The tables and the items' ambiguity are set to their posterior mode. The three sites of the
+    `Link` from readings to true classes, which even many votes leave uncertain, are then drawn
+    given that mode.
 
     Args:
         tol: Stop when a round gains less than this, in nats for each vote.

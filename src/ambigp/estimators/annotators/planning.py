@@ -18,20 +18,19 @@ from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import entr, softmax
 
-from ambigp.arrays import Codes, Floats
+from ambigp.arrays import Codes, Flags, Floats
 from ambigp.estimators.annotators.posterior import CrowdPosterior
 from ambigp.models.annotators.ballots import Ballots
 from ambigp.models.annotators.em.expectation import EStep
 from ambigp.models.annotators.em.link import categorical
 
-_RIVALS = 8  # of the best annotators who are free, among whom an item takes the one who suits it
+_RIVALS = 8  # an item chooses among this many of the best annotators who are free
 _LEAST_BITS = 1e-9
 _BLOCK_CELLS = 2**22
-_PRIOR_VOTES = 10.0  # as the crowd casts them, beside an annotator's own
+_PRIOR_VOTES = 10.0  # average votes, which are added to each annotator's own
 
 
 class Beliefs(NamedTuple):
@@ -60,6 +59,7 @@ class Beliefs(NamedTuple):
         by_state = sum(np.vstack([*expectation.posteriors(sites)]) for sites in posterior.sites)
         logits = (expectation.tables.logits(sites) for sites in posterior.sites)
         tables = np.sum([softmax(draw, axis=-1) for draw in logits], axis=0) / num_draws
+        # A member of a group answers through the group's table, and then through their own.
         tables, group_tables = tables[: len(groups)], tables[len(groups) :]
         member_tables = tables[groups >= 0][:, :, expectation.tables.middles]
         tables[groups >= 0] = group_tables[groups[groups >= 0]] @ member_tables
@@ -124,7 +124,10 @@ def errors_removed(joint: Floats) -> Floats:
 
 
 class Batch(NamedTuple):
-    """A round of n votes, the most useful first: whom to ask on which item, each [n]."""
+    """A round of n votes, the most useful first: whom to ask on which item.
+
+    Each field is [n]. `bits` is a vote's `information`, and `errors_removed` its expected effect.
+    """
 
     items: Codes
     annotators: Codes
@@ -146,10 +149,10 @@ class Roster(NamedTuple):
     limits: Floats
     voices: Codes
     heard: sparse.csr_array
-    unsettled: NDArray[np.bool_]
+    unsettled: Flags
     offered: sparse.csr_array | None = None
 
-    def free_for(self, item: int) -> NDArray[np.bool_]:
+    def free_for(self, item: int) -> Flags:
         """Which annotators [A + 1] may vote on an `item`."""
         free = ~_row(self.heard, item)[self.voices]
         return free if self.offered is None else free & _row(self.offered, item)
@@ -166,7 +169,7 @@ def pairs(items: Codes, annotators: Codes, shape: tuple[int, int]) -> sparse.csr
     return sparse.csr_array((np.ones(len(items), bool), (items, annotators)), shape)
 
 
-def _row(table: sparse.csr_array, row: int) -> NDArray[np.bool_]:
+def _row(table: sparse.csr_array, row: int) -> Flags:
     """A row of a table of `pairs`; SciPy's own indexing takes twenty times as long."""
     marked = np.zeros(table.shape[1], bool)
     marked[table.indices[table.indptr[row] : table.indptr[row + 1]]] = True
@@ -189,7 +192,8 @@ def next_batch(beliefs: Beliefs, roster: Roster, size: int) -> Batch:
         candidates = ranked[(roster.free_for(item) & (votes_left > 0))[ranked]][:_RIVALS]
         if len(candidates):
             joint = beliefs.joint(item, candidates)
-            best = (bits := information(joint)).argmax()
+            bits = information(joint)
+            best = bits.argmax()
             votes_left[candidates[best]] -= 1
             chosen.append((item, candidates[best], bits[best], float(errors_removed(joint[best]))))
     chosen.sort(key=lambda vote: -vote[2])
@@ -240,4 +244,5 @@ def later_batches(
     """
     while True:
         beliefs, roster = beliefs.after_simulated_votes(batch, rng), roster.after(batch)
-        yield (batch := next_batch(beliefs, roster, size))
+        batch = next_batch(beliefs, roster, size)
+        yield batch

@@ -24,9 +24,10 @@ class Reliability(NamedTuple):
 
     Attributes:
         votes: [A] how many votes each annotator cast.
-        accuracy: [3, A] its posterior mean and 90% interval, which are NaN without votes.
+        accuracy: [3, A] each one's accuracy as its mean, lower and upper end of a 90% interval.
+            They are NaN without votes.
         counts: [A, K, K] the expected counts of annotator, true class and answer.
-        class_shares: [3, K] the same for each class's share of the items.
+        class_shares: [3, K] each class's share of the items, with its interval likewise.
     """
 
     votes: Floats
@@ -81,7 +82,8 @@ class Reliability(NamedTuple):
     def joint(self) -> Floats:
         """p(true class, answer | annotator) [A, K, K], which is NaN without votes.
 
-        The pool's votes are added once, not to each row, where on a long scale they would swamp.
+        The prior's votes are spread over the whole table. Added to each row, as in `confusion`,
+        they would swamp an annotator's own on a long scale.
         """
         pool, num_cast = self.counts.sum(axis=0), self.counts.sum(axis=(1, 2), keepdims=True)
         counts = self.counts + _PRIOR_VOTES * pool / pool.sum()

@@ -2,23 +2,22 @@
 
 import copy
 import os
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from ambigp.arrays import Codes, Floats
 from ambigp.encoders.base import Encoder
 from ambigp.estimators.crowd import inputs, matching, selection, suggestion, targets
-from ambigp.estimators.crowd.audit.features import audit_with_features, model_for
+from ambigp.estimators.crowd.audit.features import audit_with_features, can_stand_in, model_for
 from ambigp.estimators.crowd.audit.result import Audit
 from ambigp.estimators.crowd.data import MODELS, CrowdData, Numbering, majority
 from ambigp.estimators.crowd.features import TakesInputs
-from ambigp.estimators.crowd.groups import Groups, checked_groups
-from ambigp.estimators.crowd.inputs import Confidence, Features, Gold
+from ambigp.estimators.crowd.inputs import AnnotatorGroups, Confidence, Features, Gold
 from ambigp.estimators.crowd.ratings import find_scale
 from ambigp.estimators.crowd.recalibration import recalibrations
 from ambigp.estimators.crowd.training import Trainer, check_choice
@@ -102,7 +101,7 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
         self.progress = progress
 
     def __sklearn_clone__(self) -> Self:
-        """scikit-learn's tools fit clones to folds of the data, which not all data survive."""
+        """Mark each clone. It may be fitted to a fold, so its `fit` makes further checks."""
         clone: Self = super().__sklearn_clone__()
         clone._is_clone = True
         return clone
@@ -114,7 +113,7 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
         confidence: Confidence | None = None,
         *,
         gold: Gold | None = None,
-        groups: Groups | None = None,
+        groups: AnnotatorGroups | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
         """Learn from features and votes.
@@ -150,7 +149,7 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
         self.__dict__ = fitted.__dict__
         return self
 
-    def predict_proba(self, X: Features, *, target: str | None = None) -> NDArray[np.float64]:
+    def predict_proba(self, X: Features, *, target: str | None = None) -> Floats:
         """The probability of each class.
 
         Args:
@@ -192,7 +191,7 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
         best = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[best])
 
-    def expected_rating(self, X: Features, *, target: str | None = None) -> NDArray[np.float64]:
+    def expected_rating(self, X: Features, *, target: str | None = None) -> Floats:
         """The mean of each item's rating; an ordered Categorical's levels count from 0.
 
         Args:
@@ -238,9 +237,9 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
         """
         pool = suggestion.Pool.unlabelled(self, X, n)
         probabilities = self._probabilities(pool.X, None)
-        second, first = np.sort(probabilities, axis=1)[:, -2:].T
+        runner_up, best = np.sort(probabilities, axis=1)[:, -2:].T
         labels = self._numbering.classes[probabilities.argmax(axis=1)]
-        return pool.batch(first - second, labels, first)
+        return pool.batch(best - runner_up, labels, best)
 
     def score(self, X: Features, y: VotesLike, sample_weight: ArrayLike | None = None) -> float:
         """Accuracy against the majority. Ties, and items without votes, are not scored.
@@ -263,17 +262,17 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
             raise ValueError("no item has a majority label to score against")
         return float(np.average(probabilities.argmax(axis=1) == labels, weights=weights))
 
-    def held_out(self, X: Features, y: VotesLike) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+    def held_out(self, X: Features, y: VotesLike) -> tuple[Floats, Codes]:
         """Probabilities [N, K] and majority classes [N], as `fit_` numbers them; for `compare`.
 
         A tie, or an item without votes, has the class -1. Unseen labels have classes from K.
         """
-        (scaled, items), (classes, scale) = self._scaled(X), self._numbering
+        scaled, items = self._scaled(X)
         matching.require_ids(X, y, None, items)
-        probabilities, ratings = self._probabilities(scaled, None), scale is not None
-        votes = inputs.checked_votes(y, items, None, training=False, ratings=ratings)
-        votes = inputs.recoded(votes, classes, self.positive is not None)
-        return probabilities, majority(votes.counts())
+        classes, scale = self._numbering
+        votes = inputs.checked_votes(y, items, None, training=False, ratings=scale is not None)
+        votes = inputs.recoded(votes, classes, against_rest=self.positive is not None)
+        return self._probabilities(scaled, None), majority(votes.counts())
 
     def audit(self, *, report: str | os.PathLike[str] | None = None) -> Audit:
         """Which training labels are likely wrong, and how accurate each annotator is.
@@ -298,23 +297,12 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
             [0, 0, 0, 1, 1, 1]
         """
         check_is_fitted(self, "fit_")
-        data, fit = self.training_, self.annotator_fit_
-        name = model_for(data, self.model_)
+        name = model_for(self.training_, self.model_)
         with showing(self.progress):
-            if self.fit_.has_cavities and (
-                name == self.model_ or (not fit and self._stands_in(name))
-            ):
-                fit = self.fit_
-            fit = fit or Trainer(self.kernel, self.inducing).fit(name, data)
+            fit = self._fit_for_audit(name)
             method, seed = as_method(self.method), as_seed(self.random_state or 0)
-            audit = audit_with_features(name, fit, data, method, seed)
-        if (shown := self.shown_) is not None:
-            audit = replace(audit, items=shown.beside(audit.items, shown.captions))
-        if report is not None:
-            from ambigp.estimators.crowd.audit.page import write_page
-
-            write_page(report, audit, data, self.fit_, shown, self._task_texts())
-        return audit
+            audit = audit_with_features(name, fit, self.training_, method, seed)
+        return self._presented(audit, report)
 
     def coords(self) -> dict[str, Names]:
         """The ids and labels along the axes of `fit_`, which `to_arviz` uses."""
@@ -327,13 +315,15 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
             coordinates["annotator"] = votes.annotators
         return coordinates
 
-    def _stands_in(self, name: str) -> bool:
-        """Whether this is a fit of "votes" that can tell the audit all that the model `name` would.
-
-        It trusts all annotators alike, so it can only where they are.
-        """
-        is_plain = (self.model_, name) == ("votes", "annotators") and self.training_.groups is None
-        return is_plain and not targets.VotesAlone(self.training_).is_spoilt
+    def _fit_for_audit(self, name: str) -> Fit:
+        """A fit of the model `name` that has cavities: one from training if possible."""
+        if self.fit_.has_cavities and name == self.model_:
+            return self.fit_
+        if self.annotator_fit_:
+            return self.annotator_fit_
+        if self.fit_.has_cavities and can_stand_in(self.model_, name, self.training_):
+            return self.fit_
+        return Trainer(self.kernel, self.inducing).fit(name, self.training_)
 
     @property
     def _numbering(self) -> Numbering:
@@ -346,13 +336,13 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
         y: VotesLike,
         confidence: Confidence | None,
         gold: Gold | None,
-        groups: Groups | None,
+        groups: AnnotatorGroups | None,
         sample_weight: ArrayLike | None,
     ) -> CrowdData:
         """Check the settings and the data, and learn the features' scaling and the classes."""
         if self.model not in ("auto", *MODELS):
             raise ValueError(f"model must be one of auto, {', '.join(MODELS)}, not {self.model!r}")
-        targets.check_target(self.model, self.target)
+        targets.check_target(self.target, self.model)
         ordered = self.ordered
         if self.model == "ordinal":
             if ordered is not None and not ordered:
@@ -363,7 +353,7 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
         matching.require_ids(X, y, gold, items)
         as_voted = inputs.checked_votes(y, items, None, ratings=bool(ordered))
         if self._is_clone:
-            matching.require_fit_for_folds(X, y, gold, items, as_voted, self.positive)
+            matching.require_safe_in_folds(X, y, gold, items, as_voted, self.positive)
         votes = inputs.checked_votes(as_voted, items, self.positive, ratings=bool(ordered))
         if self.positive is None:
             inputs.note_sets_of_tags(votes)
@@ -374,9 +364,8 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
         scale = find_scale(
             y, votes, scaled, ordered=ordered, may_be_codes=self.model == "annotators"
         )
-        data = CrowdData(
-            scaled, votes, confidence, trusted, weight, scale, checked_groups(groups, votes), picked
-        )
+        group_names = inputs.checked_groups(groups, votes)
+        data = CrowdData(scaled, votes, confidence, trusted, weight, scale, group_names, picked)
         # scikit-learn's scorers take two classes to be sorted, whichever is the positive one.
         order = as_voted if len(as_voted.classes) == 2 else data.numbered_for(self.model).votes
         self.classes_, self.voted_classes_, self.scale_ = order.classes, votes.classes, scale
@@ -390,20 +379,16 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
             target = self.target or targets.default_target(self.model, alone)
             is_auto = self.model == "auto"
             names = selection.candidates(data, target, alone) if is_auto else [self.model]
-            name, scores, fits = names[0], None, dict[str, Fit]()
-            if len(names) > 1:
-                name, scores, fits = selection.select(names, data, trainer.fit, target)
+            name, scores, fits = selection.select(names, data, trainer.fit, target)
             check_choice(name, data, alone)
             reusable = name in fits and (method is None or repr(method) == repr(fits[name].method))
             self.fit_ = fits[name] if reusable else trainer.fit(name, data, None, method, seed)
         self.recalibrations_ = recalibrations(self.fit_)
-        auditor = model_for(data, name)
+        auditor = model_for(data, name)  # a rival's fit is kept if the audit would need it
         self.annotator_fit_ = None if auditor in (name, "gpc-conf") else fits.get(auditor)
         self.model_, self.scores_, self.target_, self.training_ = name, scores, target, data
 
-    def _probabilities(
-        self, scaled: NDArray[np.float64], target: str | None
-    ) -> NDArray[np.float64]:
+    def _probabilities(self, scaled: Floats, target: str | None) -> Floats:
         """The probabilities [N, K] at `scaled` features [N, D], with `fit_`'s order of classes."""
         target = target or self.target_ or MODELS[self.model_].targets[0]
         with showing(self.progress):

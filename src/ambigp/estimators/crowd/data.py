@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ambigp.arrays import Codes
+from ambigp.arrays import Codes, Flags, Floats, Indices
 from ambigp.estimators.crowd.ratings import Scale
 from ambigp.inference.fitted import Fit
 from ambigp.io.votes import Votes
@@ -36,7 +36,7 @@ class Numbering(NamedTuple):
     scale: Scale | None
 
     def of_model(self, model: str) -> "Numbering":
-        """As a model numbers the votes' classes: along the scale, if it is the ordinal one."""
+        """The numbering that a `model` uses. "ordinal" sorts the classes along their scale."""
         if model != "ordinal" or self.scale is None:
             return self
         order = np.argsort(self.scale.values)
@@ -48,8 +48,8 @@ class CrowdData(NamedTuple):
 
     Attributes:
         X: [N, D] scaled features.
-        votes: On those items.
-        confidence: [N, C] the user's own, if any.
+        votes: The votes on those items.
+        confidence: [N, C] what the user knows of each label's reliability; or None.
         gold: [N] trusted classes, with -1 for none; or None.
         weight: [N] how many times each item counts; or None.
         scale: Where the classes lie, if they are ordered.
@@ -57,18 +57,18 @@ class CrowdData(NamedTuple):
         picked: [N] how each gold label's item was picked: "random", "suspect" or ""; or None.
     """
 
-    X: NDArray[np.float64]
+    X: Floats
     votes: Votes
-    confidence: NDArray[np.float64] | None
+    confidence: Floats | None
     gold: Codes | None = None
-    weight: NDArray[np.float64] | None = None
+    weight: Floats | None = None
     scale: Scale | None = None
     groups: Names | None = None
     picked: Names | None = None
 
     @property
     def num_voters(self) -> int:
-        """The named annotators, and one more who stands for all unnamed ones."""
+        """The number of voters: the named annotators, and one more for any unnamed ones."""
         return len(self.votes.annotators) + bool((self.votes.annotator < 0).any())
 
     @property
@@ -77,17 +77,22 @@ class CrowdData(NamedTuple):
         return len(self.votes.annotators) if (self.votes.annotator < 0).any() else None
 
     @property
-    def trusted(self) -> NDArray[np.bool_]:
+    def trusted(self) -> Flags:
         """Which items [N] have a gold label."""
         return np.zeros(len(self.X), bool) if self.gold is None else self.gold >= 0
 
+    def gold_picked(self, how: str) -> Flags:
+        """Which items [N] have a gold label that was `picked` in that way; "" is for no record."""
+        picked = np.full(len(self.X), "") if self.picked is None else self.picked
+        return np.asarray(self.trusted & (picked == how))
+
     @property
-    def usable(self) -> NDArray[np.bool_]:
+    def usable(self) -> Flags:
         """Which items [N] have a vote or a gold label, and some weight."""
         labelled = self.trusted | (np.bincount(self.votes.item, minlength=len(self.X)) > 0)
         return labelled if self.weight is None else labelled & (self.weight > 0)
 
-    def take(self, rows: NDArray[np.intp]) -> Self:
+    def take(self, rows: Indices) -> Self:
         """The data on the items at the positions `rows` [M], in that order."""
         by_item = ("X", "confidence", "gold", "weight", "picked")
         arrays = {name: getattr(self, name) for name in by_item}
@@ -95,14 +100,14 @@ class CrowdData(NamedTuple):
         return self._replace(votes=self.votes.take(rows), **taken)
 
     def numbered_for(self, model: str) -> Self:
-        """The data as a model numbers its classes: along the scale, if it is the ordinal one."""
+        """The same data, with the classes numbered as in `Numbering.of_model`."""
         if model != "ordinal" or self.scale is None:
             return self
         classes, scale = Numbering(self.votes.classes, self.scale).of_model(model)
-        code = np.append(np.argsort(np.argsort(self.scale.values)), -1)
+        level = np.append(self.scale.levels, -1)  # so that gold's -1 stays -1
         return self._replace(
-            votes=replace(self.votes, label=code[self.votes.label], classes=classes),
-            gold=None if self.gold is None else code[self.gold],
+            votes=replace(self.votes, label=level[self.votes.label], classes=classes),
+            gold=None if self.gold is None else level[self.gold],
             scale=scale,
         )
 
@@ -133,13 +138,17 @@ class CrowdData(NamedTuple):
         for members in self.members().values():
             by_group = np.flatnonzero(np.isin(voter, members))
             cell = item[by_group] * len(self.votes.classes) + answer[by_group]
+            # Sort by item and then from the commonest answer down, and keep each item's first.
             by_group = by_group[np.lexsort((-np.bincount(cell)[cell], item[by_group]))]
             is_cast[by_group] = np.diff(item[by_group], prepend=-1) > 0
             voter[by_group] = members[0]
         return Panels.seating(item[is_cast], voter[is_cast], answer[is_cast], len(self.X))
 
-    def counts(self) -> Codes:
-        """The votes [N, K] for models that know no gold: it stands in as a unanimous panel."""
+    def counts(self) -> NDArray[np.intp]:
+        """The votes for each class [N, K], for models that take no gold labels.
+
+        A gold label replaces its item's votes by unanimous ones, of at least the median number.
+        """
         counts = self.votes.counts()
         if self.gold is not None:
             sizes = counts.sum(axis=1)
@@ -148,13 +157,13 @@ class CrowdData(NamedTuple):
             counts = np.where(self.trusted[:, None], unanimous, counts)
         return counts
 
-    def side_information(self) -> NDArray[np.float64]:
+    def side_information(self) -> Floats:
         """The user's confidence if given, else each item's agreement; [N, C]."""
         if self.confidence is not None:
             return self.confidence
-        return agreement(self.counts())[:, None]
+        return leading_share(self.counts())[:, None]
 
-    def arguments(self, model: Classifier) -> tuple[NDArray[np.intp], dict[str, Any]]:
+    def arguments(self, model: Classifier) -> tuple[Indices, dict[str, Any]]:
         """The rows that a model can learn from, and its arguments for those rows.
 
         Ties are left out by the models that take one label.
@@ -173,34 +182,32 @@ class CrowdData(NamedTuple):
         rows = np.flatnonzero(usable)
         return rows, arguments if usable.all() else model.take(arguments, rows)
 
-    def left_out(self, fit: Fit, target: str) -> NDArray[np.float64]:
-        """Each item's class probabilities [N, K] from a fit to these data, less its own votes."""
+    def left_out(self, fit: Fit, target: str) -> Floats:
+        """Leave-one-out probabilities [N, K] of the votes' classes, from a `fit` to these data.
+
+        An item that the fit did not use, such as a tie, gets an ordinary prediction.
+        """
         assert isinstance(fit.model, Classifier)
         rows, _ = self.arguments(fit.model)
         probabilities = np.empty((len(self.X), len(self.votes.classes)))
         probabilities[rows] = fit.loo_proba(target=target)
         if len(unfitted := np.setdiff1d(np.arange(len(self.X)), rows)):
             probabilities[unfitted] = fit.predict_proba(self.X[unfitted], target=target)
-        return (
-            self.from_levels(probabilities) if isinstance(fit.model, GPOrdinal) else probabilities
-        )
-
-    def from_levels(self, by_level: NDArray[np.float64], axis: int = -1) -> NDArray[np.float64]:
-        """An array whose `axis` runs along the scale, with the votes' classes there instead."""
-        assert self.scale is not None
-        return np.take(by_level, np.argsort(np.argsort(self.scale.values)), axis)
+        if isinstance(fit.model, GPOrdinal) and self.scale is not None:
+            return np.take(probabilities, self.scale.levels, axis=1)
+        return probabilities
 
 
-def majority(counts: Codes) -> NDArray[np.intp]:
+def majority(counts: NDArray[np.intp]) -> Codes:
     """The class with most votes [N], or -1 for a tie or no votes, from `counts` [N, K]."""
     return np.where(leaders(counts).sum(axis=1) == 1, counts.argmax(axis=1), -1)
 
 
-def leaders(counts: Codes) -> NDArray[np.bool_]:
+def leaders(counts: NDArray[np.intp]) -> Flags:
     """Which classes [N, K] have most votes."""
     return np.asarray(counts == counts.max(axis=1, keepdims=True))
 
 
-def agreement(counts: Codes) -> NDArray[np.float64]:
+def leading_share(counts: NDArray[np.intp]) -> Floats:
     """The leading class's share of the votes [N]; zero without votes."""
     return np.asarray(counts.max(axis=1) / np.maximum(counts.sum(axis=1), 1))

@@ -1,5 +1,6 @@
 """Choosing between GPC^conf with a GP for g, and with a constant g.
 
+In GPC^conf a label is a coin flip with the chance Φ(g), where g is a function of the confidence.
 Where one class is the contested one, the confidence gives the label away. The evidence then gains
 by calling that whole class coin flips, and f learns nothing of it. The gain grows with the number
 of items, so no weak prior stops it. It can be seen, though: a fair coin gives each class equally
@@ -11,6 +12,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import ndtr, xlogy
 
+from ambigp.arrays import Floats
 from ambigp.inference.fitted import Fit
 from ambigp.models.crowd.gpc import GPCConf
 from ambigp.models.gp.prior import GP
@@ -34,12 +36,17 @@ def with_fair_coin(model: GPCConf, fit_model: Callable[[GPCConf], Fit]) -> Fit:
     return min(fit, constant, key=lambda candidate: _left_out_loss(model, candidate))
 
 
+def flip_chances(fit: Fit) -> Floats:
+    """The chance [N] that each training label of GPC^conf is a coin flip, before it is seen."""
+    _, likeliest = max(fit.result.parts, key=lambda part: part[0])
+    g = likeliest.cavities["g"]
+    return np.asarray(ndtr(g.mean / np.sqrt(1 + g.variance)))[: len(fit.kwargs["y"])]
+
+
 def _coin_is_unfair(model: GPCConf, fit: Fit) -> bool:
     """Whether the labels that were taken for coin flips are unduly of one class."""
     labels, counts = fit.kwargs["y"], model.counts(fit.kwargs)
-    _, likeliest = max(fit.result.parts, key=lambda part: part[0])
-    g = likeliest.cavities["g"]
-    flip = ndtr(g.mean / np.sqrt(1 + g.variance))[: len(labels)]
+    flip = flip_chances(fit)
     follows_f = (1 - flip) * fit.loo_proba(target="clean")[np.arange(len(labels)), labels]
     was_flipped = flip / np.maximum(flip + counts.shape[1] * follows_f, 1e-300)
     flips = was_flipped @ counts

@@ -1,8 +1,10 @@
 """From what a user has, be it a table, texts or images, to the features that the GP sees."""
 
 import json
+import os
+from collections.abc import Iterable
+from dataclasses import replace
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,15 +14,19 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ambigp.arrays import Floats
 from ambigp.encoders.base import Encoder
+from ambigp.estimators.crowd.audit.result import Audit
+from ambigp.estimators.crowd.data import CrowdData
 from ambigp.estimators.crowd.inputs import Features, item_ids, note_id_columns
 from ambigp.estimators.crowd.shown import Shown, as_series, has_several_texts
 from ambigp.estimators.preparation import Cells, Preparation
 from ambigp.estimators.scaling import Scaling
+from ambigp.inference.fitted import Fit
 from ambigp.inference.runtime.progress import showing
 from ambigp.io.exports.project import Project, task_texts
 from ambigp.io.messages import listing, plural
 
-type Checked = Cells | pd.Series
+type CheckedInputs = Cells | pd.Series
+"""A table's cells as numbers, or else the texts or images that are still to be encoded."""
 
 
 class TakesInputs(BaseEstimator):
@@ -29,20 +35,28 @@ class TakesInputs(BaseEstimator):
     Checking is a step of its own, so that a fault in the votes shows before anything is encoded.
 
     Attributes:
+        preparation_: How a table's categories, times and gaps become numbers; None if it has none.
+        scaling_: How the features are standardised.
+        encoder_: The fitted encoder, or None without one.
+        shown_: With an encoder, what is kept of the training texts or images.
+        input_name_: With an encoder, the name of their column, or a tuple for several texts.
         project_: The Label Studio project whose export `ambigp fit` read, or None.
         tasks_: That export's tasks by item, as JSON, or None.
+        training_, fit_: The checked data and the GP's fit to them, which a subclass sets.
     """
 
     encoder: Encoder | None
     progress: bool
+    training_: CrowdData
+    fit_: Fit
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
 
-    def _check_training(self, X: Features) -> tuple[Checked, pd.Index]:
-        """The inputs [N] and their ids. This forgets those of an earlier fit."""
+    def _check_training(self, X: Features) -> tuple[CheckedInputs, pd.Index]:
+        """Check the training inputs, and give them with their ids [N]. Forget any earlier ones."""
         self.encoder_: Encoder | None = None
         self.shown_: Shown | None = None
         self.input_name_: str | tuple[str, ...] | None = None
@@ -56,12 +70,13 @@ class TakesInputs(BaseEstimator):
                 )
             raw = as_series(X, self.encoder)
             return raw, raw.index
-        note_id_columns(X := _as_table(X))
+        X = _as_table(X)
+        note_id_columns(X)
         self.preparation_ = Preparation.for_table(X) if isinstance(X, pd.DataFrame) else None
         cells = self._cells(X, reset=True)
         return cells, cells.items
 
-    def _learn_features(self, X: Checked, weight: Floats | None) -> Floats:
+    def _learn_features(self, X: CheckedInputs, weight: Floats | None) -> Floats:
         """Learn the encoding or the preparation, and the scaling; give the features [N, D]."""
         if isinstance(X, Cells):
             preparation = (self.preparation_ or Preparation.plain()).learned(X)
@@ -92,9 +107,16 @@ class TakesInputs(BaseEstimator):
         preparation.note_far(cells, scaled)
         return scaled, cells.items
 
-    def _task_texts(self) -> pd.DataFrame:
-        """By id, the texts in the export that the votes came from; empty without one."""
-        return task_texts(json.loads(self.tasks_ or "{}"))
+    def _presented[A: Audit](self, audit: A, report: str | os.PathLike[str] | None) -> A:
+        """The `audit` with the items' texts or images. Its page is written to any `report`."""
+        if (shown := self.shown_) is not None:
+            audit = replace(audit, items=shown.beside(audit.items, shown.captions))
+        if report is not None:
+            from ambigp.estimators.crowd.audit.page import write_page
+
+            exported_texts = task_texts(json.loads(self.tasks_ or "{}"))
+            write_page(report, audit, self.training_, self.fit_, shown, exported_texts)
+        return audit
 
     def _raw_as_trained(self, X: Features) -> pd.Series:
         """New texts or images [N]. Several texts are put in the order that they had in training."""
@@ -118,14 +140,17 @@ class TakesInputs(BaseEstimator):
             )
         return raw
 
-    def _cells(self, X: Any, *, reset: bool) -> Cells:
+    def _cells(self, X: Features, *, reset: bool) -> Cells:
+        """A table or a matrix as numbers. `reset` is scikit-learn's word for being in training."""
         preparation = self.preparation_ or Preparation.plain()
-        known = None if reset else getattr(self, "feature_names_in_", None)
+        trained_columns = None if reset else getattr(self, "feature_names_in_", None)
         if (preparation.categories or preparation.times) and not isinstance(X, pd.DataFrame):
             X = pd.DataFrame(X).infer_objects()
         if isinstance(X, pd.DataFrame):
-            if known is not None and sorted(map(str, X.columns)) == sorted(known):
-                X = X[known]
+            if trained_columns is not None and sorted(map(str, X.columns)) == sorted(
+                trained_columns
+            ):
+                X = X[trained_columns]
             validate_data(self, X, reset=reset, skip_check_array=True)
             X = preparation.coded(X, new=not reset)
         values = validate_data(self, X, reset=reset, dtype=np.float64, ensure_all_finite=False)
@@ -147,10 +172,13 @@ def _encoded(raw: pd.Series, encoder: Encoder) -> Floats:
     return np.hstack([*parts, *(np.abs(u - v) for u, v in combinations(parts, 2))])
 
 
-def _as_table(X: Any) -> Any:
-    """X as it is, unless it is an array of times, which NumPy would cast with -2⁶³ for NaT."""
+def _as_table(X: Features) -> Features:
+    """Refuse a list of texts, and put an array of times in a DataFrame. All else stays as it is.
+
+    NumPy would cast such an array to numbers with -2⁶³ for NaT.
+    """
     is_vector = isinstance(X, list | tuple) or getattr(X, "ndim", None) == 1
-    if is_vector and isinstance(next(iter(X), None), str):
+    if is_vector and isinstance(X, Iterable) and isinstance(next(iter(X), None), str):
         raise ValueError(
             "X holds text; pass encoder=ag.TextEncoder() for texts, encoder=ag.ImageEncoder() "
             "for images' paths, or a DataFrame for categories"
@@ -160,6 +188,6 @@ def _as_table(X: Any) -> Any:
 
 
 def _without_gaps(scaled: Floats) -> Floats:
-    """Zero is the mean in training."""
+    """Fill the gaps in `scaled` features [N, D], in place, with 0: their mean in training."""
     scaled[np.isnan(scaled)] = 0
     return scaled

@@ -1,14 +1,15 @@
-"""Checks of the votes, and of what goes with them, that `CrowdClassifier` is given."""
+"""Checking the votes that an estimator is given, and the gold, groups, weights and confidence."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.validation import column_or_1d
 
-from ambigp.arrays import Codes
+from ambigp.arrays import Codes, Floats, Indices
 from ambigp.io.messages import listing, note, quote
 from ambigp.io.names import USUAL_NAMES, label_key
 from ambigp.io.tables.table import Table
@@ -22,6 +23,8 @@ from ambigp.models.base.checks import as_matrix
 type Features = pd.DataFrame | pd.Series | ArrayLike | Sequence[object]
 type Confidence = pd.DataFrame | pd.Series | NDArray[np.floating] | Sequence[float]
 type Gold = pd.Series | Mapping[Hashable, object] | Votes | ArrayLike
+type AnnotatorGroups = Mapping[Any, Hashable] | pd.Series
+"""By annotator, the name of their group. `Mapping[Hashable, ...]` would refuse keys of `str`."""
 
 
 def item_ids(X: Features, size: int) -> pd.Index:
@@ -31,9 +34,9 @@ def item_ids(X: Features, size: int) -> pd.Index:
 
 def note_id_columns(X: Features) -> None:
     """Point out ids that were left among the features."""
-    if isinstance(X, pd.DataFrame) and (
-        ids := Table(X, "X", origin="pandas").matching(*USUAL_NAMES["item"])
-    ):
+    if not isinstance(X, pd.DataFrame):
+        return
+    if ids := Table(X, "X", origin="pandas").matching(*USUAL_NAMES["item"]):
         note("X", f"took {quote(ids[0])} for a feature; if it holds the ids, make it the index")
 
 
@@ -48,7 +51,10 @@ def note_sets_of_tags(votes: Votes) -> None:
 
 
 def recoded(votes: Votes, known: Names, against_rest: bool) -> Votes:
-    """New votes, numbered by the `known` classes [K] of training. Other labels follow those."""
+    """New votes, numbered by the `known` classes [K] of training. Other labels follow those.
+
+    If training set one label `against_rest`, the two known classes are the rest and that label.
+    """
     names = votes.classes.tolist()
     if against_rest:
         codes = np.array(have_tag(names, known[1]), np.intp).tolist()
@@ -83,10 +89,9 @@ def checked_votes(
     if not isinstance(y, Votes | pd.DataFrame) and np.shape(y)[1:] == (1,):
         y = column_or_1d(y, warn=True)
     votes = as_votes(y, items)
-    fractions = votes.classes.dtype.kind == "f" and not ratings
-    if fractions and len(odd := votes.classes[votes.classes % 0.5 != 0]):
+    if not ratings and (fraction := first_fraction(votes.classes)) is not None:
         raise ValueError(
-            f"Unknown label type: continuous values such as {odd[0]} "
+            f"Unknown label type: continuous values such as {fraction} "
             "are not classes; round them, give each class a name, or use the model 'ordinal'"
         )
     if positive is not None:
@@ -97,6 +102,11 @@ def checked_votes(
             "a classifier needs at least two"
         )
     return votes
+
+
+def first_fraction(classes: Names) -> np.floating | None:
+    """The first of the `classes` that is a number, yet neither a whole nor a half point."""
+    return next(iter(classes[classes % 0.5 != 0]), None) if classes.dtype.kind == "f" else None
 
 
 def checked_gold(
@@ -119,9 +129,9 @@ def checked_gold(
         sides = replace(votes, label=np.arange(len(votes.classes))).one_against_rest(positive)
         by_side = {name: code for code, name in enumerate(sides.classes.tolist())}
         exact = by_side | dict(zip(exact, sides.label.tolist(), strict=True))
-    known = {label_key(name): code for name, code in exact.items()}
+    respelled = {label_key(name): code for name, code in exact.items()}
     codes = np.array(
-        [exact.get(label, known.get(label_key(label), -1)) for label in labels], np.intp
+        [exact.get(label, respelled.get(label_key(label), -1)) for label in labels], np.intp
     )
     if (codes < 0).any():
         raise ValueError(
@@ -139,7 +149,16 @@ def checked_gold(
     return by_item if len(rows) else None
 
 
-def _gold_labels(gold: Gold, items: pd.Index) -> tuple[Codes, list[object]]:
+def latest_gold(golds: Iterable[Gold | None], votes: Votes) -> Codes | None:
+    """`checked_gold` of several sets of gold labels, of which a later one overrules."""
+    codes = None
+    for gold in golds:
+        if (later := checked_gold(gold, pd.Index(votes.items), votes)) is not None:
+            codes = later if codes is None else np.where(later >= 0, later, codes)
+    return codes
+
+
+def _gold_labels(gold: Gold, items: pd.Index) -> tuple[Indices, list[object]]:
     """The rows [G] that have gold, and their labels."""
     if isinstance(gold, Votes):
         return as_votes(gold, items).item, gold.classes[gold.label].tolist()
@@ -158,19 +177,42 @@ def _gold_labels(gold: Gold, items: pd.Index) -> tuple[Codes, list[object]]:
     if not items.is_unique:
         raise ValueError("gold: X's ids repeat, so give an array with a label or None for each row")
     rows = positions(series.index, items)
-    whole = isinstance(gold, pd.Series) and len(series) == len(items)
-    if (rows < 0).any() and not (whole and (is_positional(items) or is_positional(series.index))):
-        raise ValueError(f"gold: {unknown_items(series.index[rows < 0], items)}")
-    return _filled(np.arange(len(items)) if (rows < 0).any() else rows, series)
+    if (rows >= 0).all():
+        return _filled(rows, series)
+    covers_all = isinstance(gold, pd.Series) and len(series) == len(items)
+    if covers_all and (is_positional(items) or is_positional(series.index)):
+        return _filled(np.arange(len(items)), series)  # one side has no ids, so the order decides
+    raise ValueError(f"gold: {unknown_items(series.index[rows < 0], items)}")
 
 
-def _filled(rows: Codes, labels: pd.Series) -> tuple[Codes, list[object]]:
+def _filled(rows: Indices, labels: pd.Series) -> tuple[Indices, list[object]]:
     """The `rows` whose label is not blank, and those labels."""
     has_label = ~blank(labels)
     return rows[has_label], labels[has_label].tolist()
 
 
-def checked_weight(weight: ArrayLike | None, items: pd.Index) -> NDArray[np.float64] | None:
+def checked_groups(groups: AnnotatorGroups | None, votes: Votes) -> Names | None:
+    """The name [A] of each annotator's group, with None for no group; None if there are none."""
+    if groups is None:
+        return None
+    example = "as in groups={'gpt-4o': 'models', 'llama': 'models'}"
+    if not isinstance(groups, Mapping | pd.Series):
+        raise TypeError(f"groups must give each such annotator's group, {example}")
+    names = votes.annotators.tolist()
+    exact = {name: code for code, name in enumerate(names)}
+    respelled = {label_key(name): code for code, name in enumerate(names)}
+    by_annotator = np.full(len(names), None, object)
+    for annotator, group in groups.items():
+        if not pd.api.types.is_scalar(group):
+            raise TypeError(f"groups must go from an annotator to the name of a group, {example}")
+        if (code := exact.get(annotator, respelled.get(label_key(annotator)))) is None:
+            known = f"the annotators are {listing(names, 20)}" if names else "no vote has a name"
+            raise ValueError(f"groups: {quote(annotator)} cast no votes; {known}")
+        by_annotator[code] = None if pd.isna(group) else str(group)
+    return by_annotator if pd.notna(by_annotator).any() else None
+
+
+def checked_weight(weight: ArrayLike | None, items: pd.Index) -> Floats | None:
     """`sample_weight` as [N]; None if every item counts once."""
     if weight is None:
         return None
@@ -179,9 +221,8 @@ def checked_weight(weight: ArrayLike | None, items: pd.Index) -> NDArray[np.floa
     if values.shape != (len(items),):
         raise ValueError(f"sample_weight has the shape {values.shape}, but X {len(items)} rows")
     if isinstance(weight, pd.Series):
-        values = values[
-            np.argsort(rows_by_index(weight.index, items, "sample_weight", vector=True))
-        ]
+        rows = rows_by_index(weight.index, items, "sample_weight", vector=True)
+        values = values[np.argsort(rows)]
     if not (np.isfinite(values).all() and values.min() >= 0):
         raise ValueError("sample_weight must hold finite numbers that are not negative")
     if not values.any():
@@ -194,7 +235,7 @@ def checked_weight(weight: ArrayLike | None, items: pd.Index) -> NDArray[np.floa
 
 def checked_confidence(
     confidence: Confidence | None, items: pd.Index, votes: Votes
-) -> NDArray[np.float64] | None:
+) -> Floats | None:
     """The confidence as [N, C]. Several columns are put on one scale.
 
     An item without votes may lack one, and then gets the mean: it may still have a gold label.
@@ -210,7 +251,7 @@ def checked_confidence(
     voted = votes.counts().any(axis=1)
     missing = pd.isna(values).reshape(len(values), -1) & ~voted[:, None]
     values[missing.reshape(values.shape)] = 0
-    matrix: NDArray[np.float64] = as_matrix(values, "confidence")
+    matrix: Floats = as_matrix(values, "confidence")
     matrix = np.where(missing, matrix[voted].mean(axis=0), matrix)
     spread = matrix[voted].std(axis=0)
     return matrix / np.where(spread > 0, spread, 1.0) if matrix.shape[1] > 1 else matrix

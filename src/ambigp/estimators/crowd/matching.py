@@ -40,10 +40,10 @@ def require_ids(X: Features, y: VotesLike, gold: Gold | None, items: pd.Index) -
             raise ValueError(f"the items of {name} are named by id, but X has no ids. {_KEEP_IDS}")
 
 
-def require_fit_for_folds(
+def require_safe_in_folds(
     X: Features, y: VotesLike, gold: Gold | None, items: pd.Index, votes: Votes, positive: object
 ) -> None:
-    """Refuse what holds only on all the rows, or what a scorer would misread without a word.
+    """Refuse gold that a fold would misplace, and votes that a scorer would silently misread.
 
     Args:
         X, y, gold: As a clone was given them.
@@ -91,10 +91,10 @@ def _names_items(votes: object, items: pd.Index) -> bool:
         return len(votes.items) != len(items) and _are_among(pd.Index(votes.items), items)
     if not isinstance(votes, pd.DataFrame):
         return False
-    columns, usual = {name_key(name) for name in votes.columns}, _usual("item")
-    is_long = not columns.isdisjoint(_usual("label")) and name_key(votes.index.name) in usual
+    columns, id_names = {name_key(name) for name in votes.columns}, _usual("item")
+    is_long = not columns.isdisjoint(_usual("label")) and name_key(votes.index.name) in id_names
     is_partial = len(votes) != len(items) and not is_positional(votes.index)
-    has_id_column = votes.index.nlevels > 1 or not columns.isdisjoint(usual)
+    has_id_column = votes.index.nlevels > 1 or not columns.isdisjoint(id_names)
     return is_long or is_partial or has_id_column or _is_pivoted(votes)
 
 

@@ -1,5 +1,6 @@
 """Whether classes lie on a scale, and where."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ambigp.arrays import Codes, Floats, Indices
 from ambigp.io.messages import listing
 from ambigp.io.votes import Votes
 from ambigp.io.votes.labels import Names
@@ -18,6 +20,7 @@ _MOST_COMPARED = 2000  # items, whose nearest neighbours are sought
 _NEAR, _FAIRLY_NEAR = 0.6, 0.85  # see `_distance_of_disagreement`
 _RARE = 0.1  # a share of the votes, below which one side of a cut says too little
 _SURELY = 3.0  # standard errors
+_FEWEST_CONTESTED = 10  # items with differing votes, for a verdict on how far apart those are
 _FEWEST_TO_SHUFFLE = 5  # classes; with fewer, one order in twelve or more is the best by luck
 
 
@@ -29,14 +32,19 @@ class Scale(NamedTuple):
         certain: Whether the labels are known to be ratings. Whole numbers may be mere codes.
     """
 
-    values: NDArray[np.float64]
+    values: Floats
     certain: bool
+
+    @property
+    def levels(self) -> Codes:
+        """Each class's rank [K] on the scale, from 0 for the lowest."""
+        return np.argsort(np.argsort(self.values))
 
 
 def find_scale(
     y: object,
     votes: Votes,
-    X: NDArray[np.float64],
+    X: Floats,
     *,
     ordered: bool | None,
     may_be_codes: bool = False,
@@ -73,19 +81,23 @@ def find_scale(
         )
     if numbers is None or not (ordered or 3 <= len(numbers) <= _MOST_LEVELS):
         return None
-    if ordered or ranks is not None or (np.any(numbers % 1) and not np.any(numbers % 0.5)):
-        return Scale(numbers, True)
+    has_half_points = np.any(numbers % 1) and not np.any(numbers % 0.5)
+    if ordered or ranks is not None or has_half_points:
+        return Scale(numbers, certain=True)
     counts = votes.counts()[:, np.argsort(numbers)]
     if (distance := _distance_of_disagreement(counts)) is not None:
         if distance >= _FAIRLY_NEAR:
             return None
         is_short = len(numbers) < _FEWEST_TO_SHUFFLE
         is_near = distance < _NEAR if is_short else _is_among_best_orders(counts)
-        return Scale(numbers, is_near and not may_be_codes and _is_one_chain(counts))
+        return Scale(numbers, certain=is_near and not may_be_codes and _is_one_chain(counts))
+    # Too few votes on one item differ, so those on similar items are compared instead.
     if len(numbers) > _MOST_UNDECLARED or not X.shape[1]:
         return None
     distance = _distance_of_disagreement(_with_neighbours(counts, X))
-    return Scale(numbers, False) if distance is not None and distance < _FAIRLY_NEAR else None
+    if distance is None or distance >= _FAIRLY_NEAR:
+        return None
+    return Scale(numbers, certain=False)
 
 
 def with_levels_between(votes: Votes, scale: Scale, gold: pd.Series) -> tuple[Votes, Scale]:
@@ -109,7 +121,7 @@ def with_levels_between(votes: Votes, scale: Scale, gold: pd.Series) -> tuple[Vo
     return replace(votes, label=label, classes=classes), Scale(levels, scale.certain)
 
 
-def as_numbers(classes: Names) -> NDArray[np.float64] | None:
+def as_numbers(classes: Names) -> Floats | None:
     """The distinct numbers [K] that the classes are, or spell as in "3.5" or "3,5"; else None."""
     text = pd.Series(classes.astype(str)).str.replace(",", ".")
     numbers = pd.to_numeric(text, errors="coerce").to_numpy(float)
@@ -117,7 +129,7 @@ def as_numbers(classes: Names) -> NDArray[np.float64] | None:
     return numbers if usable else None
 
 
-def _ranks(y: object, classes: Names) -> NDArray[np.float64] | None:
+def _ranks(y: object, classes: Names) -> Floats | None:
     """The classes' places [K] in an ordered Categorical that is `y`, or is a column of it."""
     types = y.dtypes if isinstance(y, pd.DataFrame) else [getattr(y, "dtype", None)]
     for dtype in types:
@@ -134,7 +146,7 @@ def _distance_of_disagreement(counts: NDArray[np.intp]) -> float | None:
     It is None if too few votes differ to tell, and 1 if the scale's two ends are often confused,
     as on a circle. `counts` [N, K] has its classes in order.
     """
-    if np.sum(np.count_nonzero(counts, axis=1) > 1) < 10:
+    if np.sum(np.count_nonzero(counts, axis=1) > 1) < _FEWEST_CONTESTED:
         return None
     pairs, chance = _differing_pairs(counts)
     if pairs[0, -1] > 3 + pairs.sum() * chance[0, -1] / chance.sum():
@@ -148,7 +160,9 @@ def _is_among_best_orders(counts: NDArray[np.intp]) -> bool:
     pairs, chance = _differing_pairs(counts)
     places = np.tile(np.arange(len(pairs)), (1000, 1))
     places[1:] = np.random.default_rng(0).permuted(places[1:], axis=1)
-    seen, expected = (np.array([_levels_between(x, p) for p in places]) for x in (pairs, chance))
+    seen = np.array([_levels_between(pairs, order) for order in places])
+    expected = np.array([_levels_between(chance, order) for order in places])
+    # The ratios seen / expected are compared with the first order's, without dividing by zero.
     return bool(np.mean(seen * expected[0] < seen[0] * expected - 1e-9) < 0.01)
 
 
@@ -173,23 +187,27 @@ def _is_one_chain(counts: NDArray[np.intp]) -> bool:
     return True
 
 
-def _differing_pairs(counts: NDArray[np.intp]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """How often each two classes [K, K] are voted for one item, and in proportion, by chance."""
+def _differing_pairs(counts: NDArray[np.intp]) -> tuple[Floats, Floats]:
+    """How often each two different classes are voted for on one item, as [K, K].
+
+    The second table is proportional to what the first would be if votes were paired at random.
+    """
     differ = ~np.eye(counts.shape[1], dtype=bool)
     pairs = (counts.T / np.maximum(counts.sum(axis=1) - 1, 1)) @ counts * differ
     return pairs, np.outer(pairs.sum(axis=1), pairs.sum(axis=1)) * differ
 
 
-def _levels_between(pairs: NDArray[np.float64], places: NDArray[np.intp]) -> float:
+def _levels_between(pairs: Floats, places: Indices) -> float:
     """The mean number of levels between `pairs` [K, K] of classes that are at `places` [K]."""
     return float(np.average(np.abs(np.subtract.outer(places, places)) - 1, weights=pairs))
 
 
-def _with_neighbours(counts: NDArray[np.intp], X: NDArray[np.float64]) -> NDArray[np.intp]:
+def _with_neighbours(counts: NDArray[np.intp], X: Floats) -> NDArray[np.intp]:
     """Some voted items' `counts` [M, K], each with those of the nearest other one added."""
     from sklearn.neighbors import NearestNeighbors  # slow to import, and prediction needs none
 
     rows = np.flatnonzero(counts.any(axis=1))
-    rows = rows[canonical_order(X[rows])][:: -(-len(rows) // _MOST_COMPARED)]
+    stride = math.ceil(len(rows) / _MOST_COMPARED)
+    rows = rows[canonical_order(X[rows])][::stride]
     nearest = NearestNeighbors(n_neighbors=1).fit(X[rows]).kneighbors(return_distance=False)
     return np.asarray(counts[rows] + counts[rows[nearest[:, 0]]])

@@ -42,25 +42,27 @@ class Recalibration(NamedTuple):
 
         Args:
             left_out: [N, K] each item's probabilities given the other items, by rising level.
-            counts: [N, K] what was seen.
+            counts: [N, K] how often each item got each level.
             weight: [N] how many times each item counts.
         """
         expected = left_out @ np.arange(left_out.shape[1])
         centre = float(np.average(expected, weights=weight))
         spread = float(np.sqrt(np.average((expected - centre) ** 2, weights=weight)))
-        none = cls(np.zeros((3, left_out.shape[1])), centre, max(spread, 1e-3))
+        uncorrected = cls(np.zeros((3, left_out.shape[1])), centre, max(spread, 1e-3))
         levels = np.linspace(-1, 1, left_out.shape[1])
         shapes = np.linalg.qr(np.vander(levels, min(len(levels), _MOST_SHAPES), True))[0].T
         rows = np.random.default_rng(0).permutation(len(counts))[: _MOST_VALUES // shapes.size]
         offset, labels = _log(left_out[rows]), (weight[:, None] * counts)[rows]
-        terms = np.einsum("nj,sk->jsnk", none._basis(left_out[rows]), shapes)
+        terms = np.einsum("nj,sk->jsnk", uncorrected._basis(left_out[rows]), shapes)
         fitted = partial(
             Calibration.fitted, np.concatenate(terms), labels, offset=offset, repeats=weight[rows]
         )
-        best = min((fitted(prior_scale=scale) for scale in _PRIOR_SCALES), key=lambda c: c.loss)
-        if -np.vdot(labels, offset) - best.loss * labels.sum() <= _LEAST_GAIN:
+        calibrations = [fitted(prior_scale=scale) for scale in _PRIOR_SCALES]
+        best = min(calibrations, key=lambda calibration: calibration.loss)
+        loss_before = -np.vdot(labels, offset)
+        if loss_before - best.loss * labels.sum() <= _LEAST_GAIN:
             return None
-        return none._replace(coefficients=best.weights.reshape(3, -1) @ shapes)
+        return uncorrected._replace(coefficients=best.weights.reshape(3, -1) @ shapes)
 
     def __call__(self, probabilities: Floats) -> Floats:
         """The corrected `probabilities` [N, K]."""
@@ -68,6 +70,7 @@ class Recalibration(NamedTuple):
         return np.asarray(np.exp(log_softmax(logits, axis=1)))
 
     def _basis(self, probabilities: Floats) -> Floats:
+        """What a, b and c multiply [N, 3]: 1, t and (t² - 1) / √2."""
         expected = probabilities @ np.arange(probabilities.shape[1])
         t = np.clip((expected - self.centre) / self.spread, -_FURTHEST, _FURTHEST)
         return np.column_stack([np.ones_like(t), t, (t**2 - 1) / np.sqrt(2)])
@@ -78,13 +81,15 @@ def recalibrations(fit: Fit) -> dict[str, Recalibration] | None:
     if not (isinstance(fit.model, GPOrdinal) and fit.has_cavities):
         return None
     counts = fit.model.counts(fit.kwargs)
-    weight, first = fit.kwargs.get("weight", np.ones(len(counts))), leaders(counts) * (counts > 0)
-    shared = first / np.maximum(first.sum(axis=1, keepdims=True), 1)
-    seen: dict[str, Floats] = {"share": counts.astype(float), "label": shared}
-    fitted = {k: Recalibration.fitted(fit.loo_proba(target=k), v, weight) for k, v in seen.items()}
-    return {
-        target: correction for target, correction in fitted.items() if correction is not None
-    } or None
+    weight = fit.kwargs.get("weight", np.ones(len(counts)))
+    is_leader = leaders(counts) & (counts > 0)
+    majority = is_leader / np.maximum(is_leader.sum(axis=1, keepdims=True), 1)  # ties share it
+    corrections = {}
+    for target, labels in (("share", counts.astype(float)), ("label", majority)):
+        correction = Recalibration.fitted(fit.loo_proba(target=target), labels, weight)
+        if correction is not None:
+            corrections[target] = correction
+    return corrections or None
 
 
 def _log(probabilities: Floats) -> Floats:

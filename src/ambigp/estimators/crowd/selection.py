@@ -8,6 +8,7 @@ the evidence while it makes predictions worse.
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -27,9 +28,9 @@ FEWEST_GOLD = 30
 
 _NEGLIGIBLE = 0.002  # nats an item: near-identical fits differ by little, however surely
 _NOTICEABLE_GAP = 0.02  # between the accuracy and the mean stated probability
-_USEFUL = 0.95  # of the loss of guessing: a better fit's kernel is where the next one starts
+_USEFUL = 0.95  # a fit whose loss is below this share of guessing's gives the next one its start
 _COMPLEXITY = {"gpc": 0, "votes": 0, "ordinal": 0, "gpc-conf": 1, "annotators": 2}
-"""One GP; two GPs; a table for each annotator."""
+"""0 for one GP, 1 for two GPs, and 2 for a GP with a table for each annotator."""
 
 _OF_THE_TRUTH = ("ordinal", "annotators")
 """The models that tell an item's true class from what its annotators say."""
@@ -44,28 +45,31 @@ class Selection(NamedTuple):
 
 
 def candidates(data: CrowdData, target: str | None, alone: VotesAlone) -> list[str]:
-    """The model that suits the data and the `target`; and a rival, if the votes leave a doubt."""
+    """The model that suits the data and the `target`; and a rival, if the votes leave a doubt.
+
+    Most models predict what a panel would say. "annotators" looks beyond that, to the true class.
+    """
     data = data.take(np.flatnonzero(data.usable))
     labels = majority(data.counts())
-    labelled = len(np.unique(labels[labels >= 0])) > 1
+    has_majorities = len(np.unique(labels[labels >= 0])) > 1
     disagreement = (np.count_nonzero(data.votes.counts(), axis=1) > 1).any()
-    plain = "votes" if disagreement or target == "share" or not labelled else "gpc"
+    plain = "votes" if disagreement or target == "share" or not has_majorities else "gpc"
     ratings = [] if data.scale is None else ["ordinal"]
-    has_confidence = labelled and data.confidence is not None and target != "share"
+    has_confidence = has_majorities and data.confidence is not None and target != "share"
     if has_confidence and np.ptp(data.side_information()[labels >= 0], axis=0).any():
-        of_the_panel = [plain, "gpc-conf"]
+        panel_models = [plain, "gpc-conf"]
     else:
-        of_the_panel = [plain, *ratings]
+        panel_models = [plain, *ratings]
 
-    if target == "clean" and _has_tables(data):
+    if target == "clean" and _can_learn_tables(data):
         # Without gold, only another model of the true class can be compared with this one.
-        rivals = ratings or ([of_the_panel[-1]] if scored_on(data, target) == "clean" else [])
+        rivals = ratings or ([panel_models[-1]] if scored_on(data, target) == "clean" else [])
         return ["annotators", *rivals]
-    if len(of_the_panel) == 1 and target in ("label", "share") and alone.is_spoilt:
+    if len(panel_models) == 1 and target in ("label", "share") and alone.is_spoilt:
         return [plain, "annotators"]
-    if of_the_panel == ["votes"] and labelled and target != "share":
+    if panel_models == ["votes"] and has_majorities and target != "share":
         return ["votes", "gpc"]  # `select` tries the second only if the first is too unsure
-    return of_the_panel
+    return panel_models
 
 
 def scored_on(data: CrowdData, target: str | None) -> str:
@@ -76,11 +80,15 @@ def scored_on(data: CrowdData, target: str | None) -> str:
     """
     if target != "clean" or np.sum(data.trusted & data.usable) >= FEWEST_GOLD:
         return target or "label"
-    return "share" if _has_tables(data) else "label"
+    return "share" if _can_learn_tables(data) else "label"
 
 
-def _has_tables(data: CrowdData) -> bool:
-    """Whether anything tells one annotator's errors: others' votes, the features, or gold."""
+def _can_learn_tables(data: CrowdData) -> bool:
+    """Whether each annotator's confusion table can be learned.
+
+    It can from gold labels, from others who disagree with them, or from the features if every item
+    has a single vote.
+    """
     cast = data.votes.counts()[data.usable]
     if data.gold is not None:
         return data.votes.named
@@ -94,7 +102,7 @@ def select(
     fit: Callable[[str, CrowdData, Start], Fit],
     target: str | None,
 ) -> Selection:
-    """Fit each model, and `choose` between them.
+    """Fit each model, and `choose` between them. A lone model is chosen without a fit.
 
     Args:
         names: The models, from `candidates`.
@@ -102,19 +110,28 @@ def select(
         fit: Fits the model of a name, from a start that an earlier fit may have given.
         target: What the winner is to predict, or None.
     """
-    yardstick, data = scored_on(data, target), data.take(np.flatnonzero(data.usable))
-    fits, losses, start = {}, dict[str, Floats | None].fromkeys(names), Start({}, {})
-    weights, useful = _weights(data, yardstick), _USEFUL * _guessing(data)
+    if len(names) == 1:
+        return Selection(names[0], None, {})
+    yardstick = scored_on(data, target)
+    data = data.take(np.flatnonzero(data.usable))
+    weights, useful_loss = _weights(data, yardstick), _USEFUL * _guessing(data)
+    fits: dict[str, Fit] = {}
+    losses: dict[str, Floats | None] = dict.fromkeys(names)
+    start = Start({}, {})
     with progress.fitting(), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the table reports it
         for name in names:
-            with suppress(NumericalError):  # the ordinal model's f has a scale of its own
+            with suppress(NumericalError):
+                # The ordinal model's f has a scale of its own, so no other kernel suits it.
                 fits[name] = fit(name, data, Start({}, {}) if name == "ordinal" else start)
-                losses[name] = _losses(fits[name], data, yardstick)
-            is_scored_votes = name == "votes" and losses[name] is not None
-            if is_scored_votes and "gpc" in names and not _is_too_unsure(fits[name], data):
+                left_out = cache(partial(data.left_out, fits[name]))
+                if fits[name].converged and fits[name].has_cavities:
+                    losses[name] = _losses(left_out(yardstick), data, yardstick)
+            if (loss := losses[name]) is None:
+                continue
+            if name == "votes" and "gpc" in names and not _is_too_unsure(left_out("label"), data):
                 return Selection(name, None, fits)
-            if (loss := losses[name]) is not None and np.average(loss, weights=weights) < useful:
+            if np.average(loss, weights=weights) < useful_loss:
                 start = _shared_start(fits[name])
     scores = _table(losses, fits, weights)
     chosen = choose(scores, of_the_truth=yardstick == "clean")
@@ -122,14 +139,14 @@ def select(
     return Selection(chosen, scores, {name: fit for name, fit in fits.items() if fit.converged})
 
 
-def _is_too_unsure(fit: Fit, data: CrowdData) -> bool:
-    """Whether a fit's left-out predictions of the majority are right more often than they say.
+def _is_too_unsure(left_out: Floats, data: CrowdData) -> bool:
+    """Whether `left_out` predictions [N, K] of the majority are right more often than they say.
 
     The model "votes" takes all disagreement for a sign of the item's ambiguity. If people merely
     slip now and then, also on the clearest items, it can never become as sure as it should be.
     """
     labels = majority(data.counts())
-    probabilities = data.left_out(fit, "label")[labels >= 0]
+    probabilities = left_out[labels >= 0]
     stated = probabilities.max(axis=1)
     is_right = probabilities.argmax(axis=1) == labels[labels >= 0]
     excess = np.sum(is_right - stated)
@@ -140,10 +157,10 @@ def _is_too_unsure(fit: Fit, data: CrowdData) -> bool:
 def _shared_start(fit: Fit) -> Start:
     """The kernel and the inducing inputs of f, which the next model has in common with this one."""
     values = {name: value for name, value in fit.result.fixed.items() if name.startswith("f_")}
-    sparse = "f" in fit.placements and not fit.placements["f"].exact
     # Learned inducing inputs, and an exact prior's, belong to the rows that this model used.
-    values = {k: v for k, v in values.items() if k != "f_inducing"}
-    return Start(values, {"f": fit.placements["f"]} if sparse else {})
+    values.pop("f_inducing", None)
+    is_sparse = "f" in fit.placements and not fit.placements["f"].exact
+    return Start(values, {"f": fit.placements["f"]} if is_sparse else {})
 
 
 def _guessing(data: CrowdData) -> float:
@@ -153,26 +170,26 @@ def _guessing(data: CrowdData) -> float:
 
 
 def choose(scores: pd.DataFrame, *, of_the_truth: bool = False) -> str:
-    """The best of the simplest models within one standard error of the best; else the first.
+    """The simplest model in `scores` that is within one standard error of the best.
 
-    Gold labels are few, so on them a model `of_the_truth` is kept unless another clearly beats it.
+    Among equally simple ones the log-loss decides, and if none was scored the first is taken.
+    `of_the_truth` says that the scores are on gold labels. Those are few, so a model of the true
+    class then counts as the simplest, and is kept unless another clearly beats it.
     """
     close = scores[scores["difference"] <= np.maximum(scores["standard_error"], _NEGLIGIBLE)]
     if close.empty:
         return str(scores.index[0])
     rank = _COMPLEXITY | dict.fromkeys(_OF_THE_TRUTH if of_the_truth else (), -1)
-    return str(min(close.index, key=lambda k: (rank[k], close.loc[k, "log_loss"])))
+    return str(min(close.index, key=lambda name: (rank[name], close.loc[name, "log_loss"])))
 
 
-def _losses(fit: Fit, data: CrowdData, yardstick: str) -> Floats | None:
-    """The leave-one-out log-loss [N] of each item's gold label, mean vote, or majority label.
+def _losses(left_out: Floats, data: CrowdData, yardstick: str) -> Floats:
+    """The log-loss [N] of `left_out` predictions [N, K], on what `scored_on` named.
 
-    Tied leaders share an item's loss. It is None if the fit cannot give it.
+    That is each item's gold label, its mean vote, or its majority. Tied leaders share its loss.
     """
-    if not (fit.converged and fit.has_cavities):
-        return None
     counts = data.votes.counts() if yardstick == "share" else leaders(data.counts())
-    log_loss = -np.log(np.maximum(data.left_out(fit, yardstick), 1e-12))
+    log_loss = -np.log(np.maximum(left_out, 1e-12))
     return np.asarray(np.sum(counts * log_loss, axis=1) / np.maximum(counts.sum(axis=1), 1))
 
 

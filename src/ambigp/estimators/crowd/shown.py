@@ -5,24 +5,29 @@ import io
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from PIL import Image
 
+from ambigp.arrays import Flags
 from ambigp.encoders.base import Encoder, named_inputs
 from ambigp.encoders.image import ImageEncoder
 from ambigp.encoders.pictures import PictureLike, as_rgb
+from ambigp.estimators.crowd.inputs import Features
 from ambigp.inference.runtime.progress import task
+
+type Caption = str | list[str]
+"""What is shown of an item: its text or its image's path, or each of its several texts."""
 
 _LONGEST = 2000  # characters
 _THUMBNAIL = 128, 128
 
 
 class Shown(NamedTuple):
-    """N texts or images.
+    """A record of the N texts or images that a classifier was trained on.
 
     Attributes:
         name: What the user called their column, or their M columns of texts.
@@ -46,25 +51,25 @@ class Shown(NamedTuple):
         shown = cls(name, captions, digests(X, encoder))
         if kind == "text":
             return shown
-        small = []
+        thumbnails = []
         with task("Making thumbnails", len(X)) as advance:
-            for name, value in named_inputs(X, kind):
-                small.append(_thumbnail(value, name))
+            for item, image in named_inputs(X, kind):
+                thumbnails.append(_thumbnail(image, item))
                 advance(1, "")
-        jpeg = np.frombuffer(b"".join(small), np.uint8)
-        return shown._replace(jpeg=jpeg, offsets=np.cumsum([0, *map(len, small)]))
+        jpeg = np.frombuffer(b"".join(thumbnails), np.uint8)
+        return shown._replace(jpeg=jpeg, offsets=np.cumsum([0, *map(len, thumbnails)]))
 
     @property
     def kind(self) -> str:
         """Either "text" or "image"."""
         return "text" if self.jpeg is None else "image"
 
-    def unseen(self, X: pd.Series, encoder: Encoder, among: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """Which inputs [P] are the first of their content, and not `among` [N] these."""
+    def unseen(self, X: pd.Series, encoder: Encoder, among: Flags) -> Flags:
+        """Which new inputs `X` [P] repeat no earlier one, nor a training input `among` [N]."""
         contents = pd.Index(digests(X, encoder))
         return np.asarray(~contents.duplicated() & ~contents.isin(self.digests[among]))
 
-    def beside(self, table: pd.DataFrame, captions: Iterable[Any]) -> pd.DataFrame:
+    def beside(self, table: pd.DataFrame, captions: Iterable[Caption]) -> pd.DataFrame:
         """A table with each row's caption in a last column `text` or `image`, if any has one.
 
         Several texts get a column each, as in `text_prompt` and `text_response`.
@@ -72,7 +77,8 @@ class Shown(NamedTuple):
         if isinstance(self.name, tuple):
             columns = zip(self.name, zip(*captions, strict=True), strict=True)
             return table.assign(**{f"text_{name}": list(texts) for name, texts in columns})
-        return table.assign(**{self.kind: column}) if any(column := list(captions)) else table
+        column = list(captions)
+        return table.assign(**{self.kind: column}) if any(column) else table
 
     def texts(self, rows: Iterable[int]) -> dict[int, dict[str, str]] | None:
         """The texts at some positions by their names, or None if these are images."""
@@ -93,7 +99,7 @@ class Shown(NamedTuple):
         }
 
 
-def as_series(X: Any, encoder: Encoder) -> pd.Series:
+def as_series(X: Features, encoder: Encoder) -> pd.Series:
     """Texts or images [N] by their ids, or else by their positions.
 
     An item of several texts is a tuple, and the Series is then named by the tuple of their names.
@@ -107,7 +113,7 @@ def as_series(X: Any, encoder: Encoder) -> pd.Series:
     return pd.Series(values, list(X) if isinstance(X, dict) else None, object)
 
 
-def _table_of_texts(X: Any) -> pd.DataFrame | None:
+def _table_of_texts(X: Features) -> pd.DataFrame | None:
     """X as a table [N, M] if its items have several texts. Unnamed ones are numbered from 1."""
     if isinstance(X, pd.DataFrame):
         return X if X.shape[1] > 1 else None
@@ -130,10 +136,14 @@ def kind_of(encoder: Encoder) -> str:
     return "image" if isinstance(encoder, ImageEncoder) else "text"
 
 
-def caption(value: object) -> str | list[Any]:
+def caption(value: object) -> Caption:
     """A text or each of several, shortened if long; an image's path; "" for an image in memory."""
     if isinstance(value, tuple) and all(isinstance(text, str) for text in value):
-        return [caption(text) for text in value]
+        return [_one_caption(text) for text in value]
+    return _one_caption(value)
+
+
+def _one_caption(value: object) -> str:
     text = str(value).strip() if isinstance(value, str | os.PathLike) else ""
     text = text.encode(errors="replace").decode()
     return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 1]}…"
@@ -145,12 +155,13 @@ def digests(X: pd.Series, encoder: Encoder) -> NDArray[np.uint64]:
     Features would not serve, since their last digits depend on the rest of their batch.
     """
 
-    def content(value: Any) -> bytes:
+    def content(value: object) -> bytes:
         if kind_of(encoder) == "text":
             texts = value if isinstance(value, tuple) else [value]
             return "\0".join(str(text).strip() for text in texts).encode(errors="replace")
-        is_file = isinstance(value, str | os.PathLike)
-        return Path(value).read_bytes() if is_file else np.asarray(value).tobytes()
+        if isinstance(value, str | os.PathLike):
+            return Path(value).read_bytes()
+        return np.asarray(value).tobytes()
 
     hashes = (hashlib.sha256(content(value)).digest()[:8] for value in X)
     return np.frombuffer(b"".join(hashes), "<u8")

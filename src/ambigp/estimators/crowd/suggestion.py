@@ -1,14 +1,14 @@
 """Which unlabelled items to send out next: those of which the classifier is least sure."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
-from ambigp.arrays import Floats
+from ambigp.arrays import Flags, Floats
 from ambigp.estimators.crowd.data import CrowdData
+from ambigp.estimators.crowd.features import TakesInputs
 from ambigp.estimators.crowd.inputs import Features
 from ambigp.estimators.crowd.shown import Shown, as_series, caption
 from ambigp.io.messages import note, plural
@@ -33,17 +33,18 @@ class Pool(NamedTuple):
     shown: Shown | None = None
 
     @classmethod
-    def unlabelled(cls, classifier: Any, X: Features, size: int) -> Self:
+    def unlabelled(cls, classifier: TakesInputs, X: Features, size: int) -> Self:
         """The items of `X` that had neither votes nor gold when the `classifier` was fitted."""
         if not (isinstance(size, int | np.integer) and size >= 1):
             raise ValueError(f"n must be a whole number from 1, not {size!r}")
         check_is_fitted(classifier, "fit_")
         encoder, shown, data = classifier.encoder_, classifier.shown_, classifier.training_
-        if encoder is None:
-            raw, (scaled, items) = None, classifier._scaled(X)
+        if encoder is None or shown is None:
+            raw = None
+            scaled, items = classifier._scaled(X)
             is_new = ~_labelled_already(scaled, items, data)
         else:
-            raw = as_series(X, encoder)
+            raw = as_series(X, encoder)  # only the new ones are encoded, below
             is_new = shown.unseen(raw, encoder, data.usable)
         if not is_new.any():
             raise ValueError("every item in the pool is labelled already; give the other items")
@@ -73,7 +74,7 @@ class Pool(NamedTuple):
         return self.shown.beside(table, map(caption, self.raw.iloc[rows]))
 
 
-def _labelled_already(X: Floats, items: pd.Index, data: CrowdData) -> NDArray[np.bool_]:
+def _labelled_already(X: Floats, items: pd.Index, data: CrowdData) -> Flags:
     """Which of a pool's rows [P] are training items with votes or gold.
 
     They have the same scaled features `X` [P, D] and the same id. Without ids, the features
@@ -84,6 +85,5 @@ def _labelled_already(X: Floats, items: pd.Index, data: CrowdData) -> NDArray[np
     if len(features) == len(rows) and (is_positional(items) or is_positional(known)):
         return np.array([row.tobytes() in features for row in X], bool)
     seen = {(str(known[row]), data.X[row].tobytes()) for row in rows}
-    return np.array(
-        [(str(k), row.tobytes()) in seen for k, row in zip(items, X, strict=True)], bool
-    )
+    pool = zip(items, X, strict=True)
+    return np.array([(str(item), row.tobytes()) in seen for item, row in pool], bool)

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from ambigp.estimators.crowd.audit.crowd import Crowd
-from ambigp.estimators.crowd.audit.doubts import unsettled
+from ambigp.estimators.crowd.audit.doubts import why_unsettled
 from ambigp.estimators.crowd.data import MODELS, CrowdData, leaders
 from ambigp.io.messages import note
 
@@ -19,7 +19,7 @@ TARGETS = ("label", "clean", "share")
 _MATTERS, _SPOILT = 0.015, 0.04  # see `VotesAlone.corrected_share`
 
 
-def check_target(model: str, target: str | None) -> None:
+def check_target(target: str | None, model: str = "auto") -> None:
     """Refuse a target that is unknown, or that the named model does not offer."""
     if target is not None and target not in TARGETS:
         raise ValueError(f"target must be one of {', '.join(TARGETS)}, not {target!r}")
@@ -45,7 +45,7 @@ class VotesAlone:
         data, counts = self.data, self.data.votes.counts()
         if len(data.votes.annotators) < 2 or np.count_nonzero(counts, axis=1).max() < 2:
             return 0.0
-        if unsettled(self.crowd):
+        if why_unsettled(self.crowd):
             return 0.0
         probabilities = self.crowd.truth.probabilities
         gains = probabilities.max(axis=1) - np.mean(probabilities, axis=1, where=leaders(counts))

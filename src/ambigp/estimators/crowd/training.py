@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ambigp.estimators.crowd.audit.doubts import unsettled
+from ambigp.estimators.crowd.audit.doubts import why_unsettled
 from ambigp.estimators.crowd.data import MODELS, CrowdData, majority
 from ambigp.estimators.crowd.fair_coin import with_fair_coin
 from ambigp.estimators.crowd.targets import VotesAlone
@@ -27,6 +27,11 @@ class Trainer:
 
     kernel: Kernel | None
     inducing: int | str | ArrayLike | Learn | None
+
+    @property
+    def gp(self) -> GP:
+        """The GP prior with these settings."""
+        return GP(RBF() if self.kernel is None else self.kernel, inducing=self.inducing)
 
     def fit(
         self,
@@ -54,8 +59,7 @@ class Trainer:
         return with_fair_coin(model, fit_model) if isinstance(model, GPCConf) else fit_model(model)
 
     def _model(self, name: str, data: CrowdData) -> Classifier:
-        f = GP(RBF() if self.kernel is None else self.kernel, inducing=self.inducing)
-        model = MODELS[name](f, num_classes=len(data.votes.classes))
+        model = MODELS[name](self.gp, num_classes=len(data.votes.classes))
         if name == "ordinal" and data.scale is not None:
             model = model.replace(levels=data.scale.values, anonymous=data.anonymous)
         if name in ("annotators", "ordinal"):
@@ -69,15 +73,19 @@ def check_choice(name: str, data: CrowdData, alone: VotesAlone) -> None:
     if name == "annotators":
         if not data.votes.named:
             raise ValueError("the model 'annotators' needs to know who cast each vote")
-        for doubt in unsettled(alone.crowd):
+        if doubt := why_unsettled(alone.crowd):
             note("votes", doubt)
-    if name in ("gpc-conf", "gpc-plus") and data.confidence is None and counts.sum(1).max() < 2:
+    if (
+        name in ("gpc-conf", "gpc-plus")
+        and data.confidence is None
+        and counts.sum(axis=1).max() < 2
+    ):
         raise ValueError(f"the model {name!r} needs a confidence, or several votes an item")
-    ties = np.sum(majority(counts) < 0)
-    if ties and name.startswith("gpc"):
-        if ties == len(counts):
+    num_ties = np.sum(majority(counts) < 0)
+    if num_ties and name.startswith("gpc"):
+        if num_ties == len(counts):
             raise ValueError(f"every item's votes are tied; use the model 'votes', not {name!r}")
-        message = f"{name!r} leaves out {ties:,} items whose votes are tied; 'votes' uses them"
-        if 2 * ties > len(counts):
+        message = f"{name!r} leaves out {num_ties:,} items whose votes are tied; 'votes' uses them"
+        if 2 * num_ties > len(counts):
             message += ". If the table holds counts for each class, use Votes.from_counts"
         warnings.warn(message, stacklevel=3)

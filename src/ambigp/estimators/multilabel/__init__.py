@@ -1,6 +1,12 @@
-"""Items that may each have several tags.
+"""`MultiLabelClassifier`, for items that may each have several of T tags.
 
-`reading` turns the user's labels into `data`, in which each vote is a set of tags. `crowd` puts
-every tick, made or withheld, to the model of annotators, and `audit` reports on that. `classifier`
-fits `GPTags` to what the ticks say of each item.
+A vote is a set of tags. It is also T ticks, one for each tag, which the annotator made or withheld.
+Start with `classifier.py`, whose `fit` goes through the other modules in this order:
+
+1. `reading.py` turns the user's labels into the `TagData` of `data.py`.
+2. `crowd.py` fits the model of annotators to the ticks. What it says of each item is the soft label
+   from which the GP, `GPTags`, learns.
+3. `targets.py` calibrates the GP for the true tags, for a majority and for one vote.
+
+`audit.py` reports on the fitted annotators, for the classifier and for `aggregate`.
 """

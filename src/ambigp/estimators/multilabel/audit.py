@@ -13,8 +13,8 @@ from ambigp.estimators.annotators.reliability import Reliability, with_interval
 from ambigp.estimators.crowd.audit import agreement, blocs, doubts, judges
 from ambigp.estimators.crowd.audit.assemble import with_ranks
 from ambigp.estimators.crowd.audit.crowd import Crowd
+from ambigp.estimators.crowd.audit.plan import Planner
 from ambigp.estimators.crowd.audit.result import Audit
-from ambigp.estimators.crowd.plan import Planner
 from ambigp.estimators.multilabel.data import TagData, labels_of, likeliest_sets
 
 
@@ -60,14 +60,10 @@ def audit_of_tags(data: TagData, crowd: Crowd, notes: Sequence[str] = ()) -> Mul
     unnamed_blocs = blocs.find_blocs(pairs, ticks.members())
     notes = [
         "The votes were read as sets of tags, and each tag of an item as a label of its own.",
-        doubts.calibration(crowd),
-        *notes,
-        *(f"{doubt[0].upper()}{doubt[1:]}." for doubt in doubts.unsettled(crowd)),
-        *(f"The model did not converge: {failure}." for failure in crowd.posterior.failures),
+        *doubts.notes_on(crowd, notes),
         *map(blocs.described, unnamed_blocs),
+        *judges.notes_on(data.sets, judge_table),
     ]
-    if ticks.members() and not len(judge_table):
-        notes.append(judges.NO_PANEL)
     return MultiLabelAudit(
         items=items,
         annotators=annotators.sort_values("accuracy", kind="stable"),

@@ -2,8 +2,7 @@
 
 import copy
 import os
-from dataclasses import replace
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -17,16 +16,18 @@ from ambigp.arrays import Flags, Floats
 from ambigp.encoders.base import Encoder
 from ambigp.estimators.crowd import inputs, matching, suggestion
 from ambigp.estimators.crowd.audit.crowd import Crowd
+from ambigp.estimators.crowd.audit.doubts import not_converged
 from ambigp.estimators.crowd.data import CrowdData
 from ambigp.estimators.crowd.features import TakesInputs
-from ambigp.estimators.crowd.groups import Groups, checked_groups
-from ambigp.estimators.crowd.inputs import Features, Gold
+from ambigp.estimators.crowd.inputs import AnnotatorGroups, Features, Gold
+from ambigp.estimators.crowd.targets import check_target
+from ambigp.estimators.crowd.training import Trainer
 from ambigp.estimators.methods import RandomState, as_method, as_seed
 from ambigp.estimators.multilabel.audit import MultiLabelAudit, audit_of_tags
 from ambigp.estimators.multilabel.crowd import fit_crowd, readings, refit_crowd
 from ambigp.estimators.multilabel.data import TagData, likeliest_sets
 from ambigp.estimators.multilabel.reading import read_sets, with_text_labels
-from ambigp.estimators.multilabel.targets import TARGETS, Targets
+from ambigp.estimators.multilabel.targets import TargetCalibrations
 from ambigp.inference.fitted import Fit
 from ambigp.inference.fitting import Start, fit_from
 from ambigp.inference.method import Method
@@ -37,8 +38,7 @@ from ambigp.io.votes.labels import Names
 from ambigp.io.votes.memory import VotesLike, as_votes
 from ambigp.models.crowd.tags import GPTags
 from ambigp.models.gp.hyperparameters import Learn
-from ambigp.models.gp.prior import GP
-from ambigp.models.kernels import RBF, Kernel
+from ambigp.models.kernels import Kernel
 
 _SUREST = 1e-15
 _LEAST_DISPERSION = 0.25  # votes that say nothing give labels with no variance at all
@@ -65,7 +65,7 @@ class MultiLabelClassifier(ClassifierMixin, TakesInputs):
     Attributes:
         classes_: [T] the tags: sorted, or in the order of y's columns if it has one for each.
         target_: The `target` that was given or settled on.
-        calibration_: From the GP's probabilities to each target's.
+        calibration_: What turns the GP's probabilities into each target's.
         encoder_: The encoder, held to the revision that it had in training; or None.
         fit_: The underlying `Fit` of `GPTags`, which works on standardised features.
 
@@ -77,8 +77,6 @@ class MultiLabelClassifier(ClassifierMixin, TakesInputs):
         >>> tags.classes_.tolist(), tags.predict([[-8], [0]]).tolist()
         (['cold', 'wet'], [[True, False], [True, True]])
     """
-
-    multilabel: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -111,7 +109,7 @@ class MultiLabelClassifier(ClassifierMixin, TakesInputs):
         y: VotesLike,
         *,
         gold: Gold | None = None,
-        groups: Groups | None = None,
+        groups: AnnotatorGroups | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
         """Learn from features and votes.
@@ -168,9 +166,9 @@ class MultiLabelClassifier(ClassifierMixin, TakesInputs):
         matching.require_ids(X, labels, None, items)
         votes = read_sets(as_votes(labels, items), (), tags)[0]
         data = TagData.of(CrowdData(scaled, votes, None), tags)
-        is_wrong = (self._probabilities(scaled, None) > 0.5) == 1 - data.majority()
+        is_wrong = data.contradicts_majority(self._probabilities(scaled, None) > 0.5)
         weights = (data.num_votes > 0) * np.asarray(1.0 if sample_weight is None else sample_weight)
-        return float(np.average(~is_wrong.any(axis=1), weights=weights))
+        return float(np.average(~is_wrong, weights=weights))
 
     def suggest(self, X: Features, n: int = 10) -> pd.DataFrame:
         """Which items to have labelled next: those with the most tags expected to be wrong.
@@ -201,15 +199,8 @@ class MultiLabelClassifier(ClassifierMixin, TakesInputs):
             crowd = fit_crowd(data)
             left_out = self._left_out(data, crowd)
             crowd = refit_crowd(data, crowd, left_out, as_method(self.method), seed)
-        notes = [f"The GP did not converge: {failure}." for failure in self.fit_.result.failures]
-        audit = audit_of_tags(data, crowd, notes)
-        if (shown := self.shown_) is not None:
-            audit = replace(audit, items=shown.beside(audit.items, shown.captions))
-        if report is not None:
-            from ambigp.estimators.crowd.audit.page import write_page
-
-            write_page(report, audit, data.sets, self.fit_, shown, self._task_texts())
-        return audit
+        notes = not_converged("GP", self.fit_.result.failures)
+        return self._presented(audit_of_tags(data, crowd, notes), report)
 
     def coords(self) -> dict[str, Names]:
         """The ids and the tags along the axes of `fit_`, which `to_arviz` uses."""
@@ -221,12 +212,12 @@ class MultiLabelClassifier(ClassifierMixin, TakesInputs):
         X: Features,
         y: VotesLike,
         gold: Gold | None,
-        groups: Groups | None,
+        groups: AnnotatorGroups | None,
         sample_weight: ArrayLike | None,
     ) -> TagData:
         """Check the settings and the data, and learn the features' scaling and the tags."""
-        _check_target(self.target)
-        as_method(self.method)
+        check_target(self.target)
+        as_method(self.method)  # to refuse an unknown one before any work
         if y is None:
             raise ValueError(
                 "MultiLabelClassifier requires y to be passed, but the target y is None"
@@ -238,9 +229,12 @@ class MultiLabelClassifier(ClassifierMixin, TakesInputs):
         votes, trusted, self.classes_ = read_sets(as_votes(labels, items), [gold], tags)
         if len(votes.classes) < 2:
             raise ValueError("every vote is for the same tags; a classifier needs two classes")
-        weight, members = inputs.checked_weight(sample_weight, items), checked_groups(groups, votes)
+        weight = inputs.checked_weight(sample_weight, items)
+        group_names = inputs.checked_groups(groups, votes)
         scaled = self._learn_features(features, weight)
-        self.training_ = CrowdData(scaled, votes, None, trusted, weight, None, members, picked)
+        self.training_ = CrowdData(
+            scaled, votes, None, trusted, weight, groups=group_names, picked=picked
+        )
         return TagData.of(self.training_, self.classes_)
 
     def _learn(self, data: TagData) -> None:
@@ -248,7 +242,8 @@ class MultiLabelClassifier(ClassifierMixin, TakesInputs):
         crowd = fit_crowd(data)
         self.fit_ = self._fit_gp(data, crowd, as_method(self.method) or Variational())
         left_out = self._left_out(data, crowd)
-        self.calibration_ = Targets.fitted(data, left_out, refit_crowd(data, crowd, left_out))
+        crowd = refit_crowd(data, crowd, left_out)
+        self.calibration_ = TargetCalibrations.fitted(data, left_out, crowd)
         asks_for_truth = data.sets.gold is not None or data.sets.groups is not None
         self.target_ = self.target or ("clean" if asks_for_truth else "label")
 
@@ -262,7 +257,7 @@ class MultiLabelClassifier(ClassifierMixin, TakesInputs):
             "tags": tags,
             "weight": weight / _dispersion(tags, weight),
         }
-        model = GPTags(GP(RBF() if self.kernel is None else self.kernel, inducing=self.inducing))
+        model = GPTags(Trainer(self.kernel, self.inducing).gp)
         return fit_from(Start({}, {}), model, (), arguments, method, as_seed(self.random_state))
 
     def _left_out(self, data: TagData, crowd: Crowd) -> Floats:
@@ -276,14 +271,9 @@ class MultiLabelClassifier(ClassifierMixin, TakesInputs):
 
     def _probabilities(self, scaled: Floats, target: str | None) -> Floats:
         """The calibrated probabilities [N, T] of a `target`, at `scaled` features [N, D]."""
-        _check_target(target)
+        check_target(target)
         with showing(self.progress):
             return self.calibration_(self.fit_.predict_proba(scaled), target or self.target_)
-
-
-def _check_target(target: str | None) -> None:
-    if target not in (None, *TARGETS):
-        raise ValueError(f"target must be one of {', '.join(TARGETS)}, not {target!r}")
 
 
 def _dispersion(tags: Floats, weight: Floats) -> float:

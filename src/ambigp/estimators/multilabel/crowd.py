@@ -80,9 +80,11 @@ def readings(crowd: Crowd) -> Floats:
 
 def _first_rates(data: TagData) -> Floats:
     """Each tag's share [T] of the votes, in which a spammer's have next to no weight."""
-    votes, weight = data.sets.votes, attention(data.ticks().ballots(), 2)[data.sets.voters()]
+    votes = data.sets.votes
+    weight = attention(data.ticks().ballots(), 2)[data.sets.voters()]
     weight += _LEAST_SAY * (weight.max() or 1)
-    return _shares(data.members[votes.label], weight / weight.mean() * data.item_weight[votes.item])
+    weight = weight / weight.mean() * data.item_weight[votes.item]
+    return _shares(data.membership[votes.label], weight)
 
 
 def _shares(present: Floats | Flags, weight: Floats) -> Floats:
@@ -100,10 +102,9 @@ def _gold_that_calibrates(data: TagData) -> Flags:
     the majority on some tag.
     """
     sets = data.sets
-    picked = np.full(len(sets.X), "") if sets.picked is None else sets.picked
-    evidence, unrecorded = sets.trusted & (picked == RANDOM), sets.trusted & (picked == "")
-    if sets.gold is None or not (checked := unrecorded & (data.num_votes > 0)).any():
-        return np.asarray(evidence)
-    contradicted = data.majority()[checked] == ~data.members[sets.gold[checked]]
-    are_corrections = contradicted.any(axis=1).mean() > CORRECTIONS
-    return np.asarray(evidence if are_corrections else evidence | unrecorded)
+    at_random, unrecorded = sets.gold_picked(RANDOM), sets.gold_picked("")
+    checked = unrecorded & (data.num_votes > 0)
+    if sets.gold is None or not checked.any():
+        return at_random
+    contradicted = data.contradicts_majority(data.membership[sets.gold])[checked]
+    return at_random if contradicted.mean() > CORRECTIONS else at_random | unrecorded

@@ -5,8 +5,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from ambigp.arrays import Codes, Flags, Floats
+from ambigp.arrays import Flags, Floats
 from ambigp.estimators.crowd.data import CrowdData
 from ambigp.io.tags import as_label, tags_of
 from ambigp.io.votes.labels import Names
@@ -18,23 +19,22 @@ class TagData(NamedTuple):
     Attributes:
         sets: The votes and the gold labels, with each set as a class.
         tags: [T] the tags' names.
-        members: [K, T] which tags each set holds.
+        membership: [K, T] which tags each set holds.
     """
 
     sets: CrowdData
     tags: Names
-    members: Flags
+    membership: Flags
 
     @classmethod
     def of(cls, sets: CrowdData, tags: Names) -> Self:
         """Work out the tags in each class of `sets`, whose names `labels_of` wrote from `tags`."""
         names = pd.Index([str(tag) for tag in tags.tolist()])
-        return cls(
-            sets, tags, np.array([names.isin(tags_of(label)) for label in sets.votes.classes])
-        )
+        membership = np.array([names.isin(tags_of(label)) for label in sets.votes.classes])
+        return cls(sets, tags, membership)
 
     @property
-    def num_votes(self) -> Codes:
+    def num_votes(self) -> NDArray[np.intp]:
         """How many votes [N] each item has."""
         return np.bincount(self.sets.votes.item, minlength=len(self.sets.X))
 
@@ -43,15 +43,19 @@ class TagData(NamedTuple):
         """How many times each item counts [N], with 0 for one that has no votes."""
         return (self.num_votes > 0) * (1.0 if self.sets.weight is None else self.sets.weight)
 
-    def tick_counts(self) -> Codes:
+    def tick_counts(self) -> NDArray[np.intp]:
         """How many of each item's votes hold each tag, as [N, T]."""
         counts = np.zeros((len(self.sets.X), len(self.tags)), np.intp)
-        np.add.at(counts, self.sets.votes.item, self.members[self.sets.votes.label])
+        np.add.at(counts, self.sets.votes.item, self.membership[self.sets.votes.label])
         return counts
 
     def majority(self) -> Floats:
         """Each item's majority on each tag [N, T]: 1 for, 0 against, ½ for a tie or no votes."""
         return np.asarray((1 + np.sign(2 * self.tick_counts() - self.num_votes[:, None])) / 2)
+
+    def contradicts_majority(self, present: Flags) -> Flags:
+        """Which items [N] have a tag on which `present` [N, T] goes against a clear majority."""
+        return np.asarray((self.majority() == np.where(present, 0, 1)).any(axis=1))
 
     def ticks(self) -> CrowdData:
         """The same data as votes of no or yes, in which item n · T + t asks if n has the tag t."""
@@ -61,16 +65,17 @@ class TagData(NamedTuple):
             votes,
             item=(votes.item[:, None] * num_tags + np.arange(num_tags)).ravel(),
             annotator=np.repeat(votes.annotator, num_tags),
-            label=self.members[votes.label].ravel().astype(np.intp),
+            label=self.membership[votes.label].ravel().astype(np.intp),
             classes=np.array([False, True]),
             items=np.arange(num_questions),
         )
         gold = weight = None
         if sets.gold is not None:
-            gold = np.where(sets.trusted[:, None], self.members[sets.gold], -1).ravel()
+            gold = np.where(sets.trusted[:, None], self.membership[sets.gold], -1).ravel()
         if sets.weight is not None:
             weight = np.repeat(sets.weight, num_tags)
-        return CrowdData(np.empty((num_questions, 0)), ticks, None, gold, weight, None, sets.groups)
+        no_features = np.empty((num_questions, 0))
+        return CrowdData(no_features, ticks, None, gold, weight, groups=sets.groups)
 
 
 def labels_of(present: Flags, tags: Names) -> Names:

@@ -1,16 +1,23 @@
-"""From sets of tags as users give them, in votes and in gold labels, to `TagData`."""
+"""Reading sets of tags as users give them, in votes and in gold labels.
+
+It takes two steps. `with_text_labels` writes each list, set or row of 0s and 1s as one label such
+as "a;b", so that the ordinary readers of votes can take it. `read_sets` then gives each distinct
+set one spelling, and finds the tags.
+"""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy import sparse
 
 from ambigp.arrays import Codes, Flags
 from ambigp.estimators.crowd import inputs
+from ambigp.estimators.crowd.inputs import Gold
 from ambigp.estimators.multilabel.data import labels_of
 from ambigp.io.exports.project import Project
 from ambigp.io.messages import inform, listing, quote
@@ -19,7 +26,11 @@ from ambigp.io.tables.memory import as_table
 from ambigp.io.tags import as_label, label_of_several_tags, tag_sets, tags_of
 from ambigp.io.votes import Votes
 from ambigp.io.votes.labels import Names, blank, native
+from ambigp.io.votes.memory import VotesLike
 from ambigp.io.votes.roles import usual_columns
+
+type GoldLabels = pd.Series | dict[object, object] | Names
+"""Gold with each set of tags as one label: by item, or else in the order of the items."""
 
 _COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 _MOST_BINARY_KEYS = 4  # the rows of a long table whose items and annotators are all 0 or 1
@@ -41,31 +52,40 @@ def holds_tags(votes: Votes, project: Project | None = None) -> bool:
     return True
 
 
-def with_text_labels(y: Any) -> tuple[Any, Names | None]:
+def with_text_labels(y: VotesLike) -> tuple[VotesLike, Names | None]:
     """`y` in a form that `as_votes` takes, with each set of tags written as one label.
 
     Returns:
         The votes; and the tags [T], if `y` has a column of 0 and 1 for each.
     """
-    y = y.toarray() if sparse.issparse(y) else y
+    if isinstance(y, sparse.sparray | sparse.spmatrix):
+        y = y.toarray()
     if isinstance(y, Votes | pd.Series):
         return with_text_cells(y), None
     if isinstance(y, pd.DataFrame):
         return _from_frame(y)
-    if isinstance(y, list | tuple) and all(isinstance(row, _COLLECTIONS) for row in y):
-        is_table = len(set(map(len, y))) == 1 and not any(isinstance(r, set | frozenset) for r in y)
-        if is_table:
-            cells = pd.DataFrame(list(map(list, y)))
-            if _are_ticks(cells) or not all(map(_is_set_of_tags, y)):
-                y = cells.to_numpy()
+    if isinstance(y, list | tuple) and (table := _nested_table(y)) is not None:
+        y = table.to_numpy()
     if isinstance(y, list | tuple) or np.ndim(y) != 2:
         return with_text_cells(y), None
     votes, tags = _from_frame(pd.DataFrame(np.asarray(y)))
     return votes.to_numpy(), tags
 
 
+def _nested_table(rows: Sequence[Any]) -> pd.DataFrame | None:
+    """Nested lists as a table of ticks or of votes; None if each of the `rows` is a set of tags."""
+    is_nested = all(isinstance(row, list | tuple | np.ndarray) for row in rows)
+    if not is_nested or len(set(map(len, rows))) != 1:
+        return None
+    table = pd.DataFrame([list(row) for row in rows])
+    return table if _are_ticks(table) or not all(map(_is_set_of_tags, rows)) else None
+
+
 def with_text_cells(labels: Any) -> Any:
-    """A table, a vector or a dict of `labels`, with each list or set in it written as one label."""
+    """A table, a vector or a dict of `labels`, with each list or set in it written as one label.
+
+    A table, a Series or a dict keeps its type, a list becomes an array, and all else is unchanged.
+    """
     if isinstance(labels, pd.DataFrame):
         objects = labels.columns[labels.dtypes == object]  # noqa: E721
         labels = labels.copy()
@@ -82,7 +102,7 @@ def with_text_cells(labels: Any) -> Any:
     return labels
 
 
-def _as_text(label: Any) -> Any:
+def _as_text(label: object) -> object:
     """A list, set or array of tags as one label such as "a;b"; any other label as it is."""
     return as_label(label, lone_is_class=False) if isinstance(label, _COLLECTIONS) else label
 
@@ -117,8 +137,11 @@ def _are_ticks(table: pd.DataFrame) -> bool:
     )
 
 
-def _is_set_of_tags(row: Iterable[Any]) -> bool:
-    """Whether a list may be one item's tags. A row of votes has gaps, sets of tags or agreement."""
+def _is_set_of_tags(row: Iterable[object]) -> bool:
+    """Whether a `row` may be one item's tags, rather than several annotators' votes on it.
+
+    It must be votes if it has a gap, a cell with several tags, or the same label twice.
+    """
     cells = list(row)
     if any(isinstance(cell, _COLLECTIONS) or pd.isna(cell) for cell in cells):
         return False
@@ -126,12 +149,12 @@ def _is_set_of_tags(row: Iterable[Any]) -> bool:
 
 
 def read_sets(
-    votes: Votes, golds: Iterable[Any], tags: Names | None = None
+    votes: Votes, golds: Iterable[Gold | None], tags: Names | None = None
 ) -> tuple[Votes, Codes | None, Names]:
     """Give each set of tags one label, whatever its order and its spelling.
 
     Args:
-        votes: Whose classes are labels such as "a;b".
+        votes: Votes whose classes are labels such as "a;b".
         golds: Trusted labels as `checked_gold` takes them, or None; a later one overrules.
         tags: [T] the tags, if they are known; by default, those that the votes hold.
 
@@ -152,24 +175,15 @@ def read_sets(
     classes = np.unique(list(canonical.values()))
     codes = np.searchsorted(classes, [canonical[label] for label in voted])
     votes = replace(votes, label=codes[votes.label], classes=classes)
-
-    return votes, latest_gold((_renamed(gold, canonical) for gold in gold_sources), votes), tags
-
-
-def latest_gold(golds: Iterable[Any], votes: Votes) -> Codes | None:
-    """`checked_gold` of several sets of gold labels, of which a later one overrules."""
-    codes = None
-    for gold in golds:
-        if (later := inputs.checked_gold(gold, pd.Index(votes.items), votes)) is not None:
-            codes = later if codes is None else np.where(later >= 0, later, codes)
-    return codes
+    renamed_gold = (_renamed(gold, canonical) for gold in gold_sources)
+    return votes, inputs.latest_gold(renamed_gold, votes), tags
 
 
-def _membership(sets: Iterable[list[str]], tags: Names) -> Flags:
+def _membership(sets: Collection[list[str]], tags: Names) -> Flags:
     """Which of the `tags` [T] each of K `sets` holds, as [K, T]."""
     names = [str(tag) for tag in tags.tolist()]
     column_by_key = {_tag_key(name): column for column, name in enumerate(names)}
-    column_by_name, sets = {name: column for column, name in enumerate(names)}, list(sets)
+    column_by_name = {name: column for column, name in enumerate(names)}
     members = np.zeros((len(sets), len(tags)), bool)
     for row, tags_in_set in enumerate(sets):
         for tag in tags_in_set:
@@ -186,8 +200,13 @@ def _tag_key(tag: str) -> object:
     return tag if isinstance(key := label_key(tag), float) else key
 
 
-def _tags_among(sets: Mapping[str, list[str]], labels: list[str], counts: Codes) -> Names:
-    """The sorted tags of the `labels` [K], each in the spelling that has most of the votes."""
+def _tags_among(
+    sets: Mapping[str, list[str]], labels: list[str], counts: NDArray[np.intp]
+) -> Names:
+    """The sorted tags in the `labels` [K], each in the spelling that has most votes.
+
+    `sets` has the tags of each label, and `counts` [K] its number of votes.
+    """
     spellings: dict[object, Counter[str]] = {}
     for label, count in zip(labels, counts, strict=True):
         for tag in sets[label]:
@@ -199,7 +218,7 @@ def _tags_among(sets: Mapping[str, list[str]], labels: list[str], counts: Codes)
     return np.sort([uses.most_common(1)[0][0] for uses in spellings.values()])
 
 
-def _gold_labels(gold: Any) -> Any:
+def _gold_labels(gold: Gold) -> GoldLabels:
     """Gold in any form as a Series, a dict or an array of labels."""
     if isinstance(gold, Votes):
         return dict(zip(gold.items[gold.item].tolist(), gold.classes[gold.label], strict=True))
@@ -216,13 +235,13 @@ def _gold_labels(gold: Any) -> Any:
     return labels
 
 
-def _filled(gold: Any) -> list[object]:
+def _filled(gold: GoldLabels) -> list[object]:
     """The labels of `gold` that are not blank."""
     labels = pd.Series(list(gold.values()) if isinstance(gold, dict) else list(gold), dtype=object)
     return list(labels[~blank(labels)])
 
 
-def _renamed(gold: Any, names: Mapping[str, str]) -> Any:
+def _renamed(gold: GoldLabels, names: Mapping[str, str]) -> Gold:
     """`gold`, with each label replaced by its entry in `names`, and gaps by None."""
     if isinstance(gold, dict):
         return {item: names.get(str(label)) for item, label in gold.items()}

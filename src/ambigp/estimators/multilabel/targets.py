@@ -17,13 +17,11 @@ from ambigp.estimators.calibration import Calibration
 from ambigp.estimators.crowd.audit.crowd import Crowd
 from ambigp.estimators.multilabel.data import TagData
 
-TARGETS = ("label", "clean", "share")
-
 _PRIOR_SCALE = 0.5  # of each weight, about no correction
 _SUREST = 1e-12
 
 
-class Targets(NamedTuple):
+class TargetCalibrations(NamedTuple):
     """The tags' base `rates` [T], and the `weights` [3] of each target's calibration."""
 
     rates: Floats
@@ -42,7 +40,7 @@ class Targets(NamedTuple):
         shares = data.tick_counts() / np.maximum(data.num_votes, 1)[:, None]
         truth = crowd.truth.probabilities[:, 1].reshape(shares.shape)
         terms, offset = _terms(left_out, rates)
-        for target, present in zip(TARGETS, (data.majority(), truth, shares), strict=True):
+        for target, present in {"label": data.majority(), "clean": truth, "share": shares}.items():
             counts = np.stack([1 - present, present], axis=-1) * data.item_weight[:, None, None]
             weights[target] = Calibration.fitted(
                 terms, counts.reshape(-1, 2), offset=offset, prior_scale=_PRIOR_SCALE
@@ -51,12 +49,15 @@ class Targets(NamedTuple):
 
     def __call__(self, probabilities: Floats, target: str) -> Floats:
         """A `target`'s probabilities [N, T], from the GP's."""
-        calibration = Calibration(self.weights[target], np.nan)
+        calibration = Calibration(self.weights[target], loss=np.nan)
         return calibration(*_terms(probabilities, self.rates))[:, 1].reshape(probabilities.shape)
 
 
 def _terms(probabilities: Floats, rates: Floats) -> tuple[Floats, Floats]:
-    """A `Calibration`'s terms [3, N T, 2] and offset [N T, 2], with logits of 0 for no."""
+    """A `Calibration`'s terms [3, N T, 2] and offset [N T, 2], with logits of 0 for no.
+
+    The terms are logit p - logit r, logit r and 1, and the offset is logit p.
+    """
     logits, base = logit(probabilities.clip(_SUREST, 1 - _SUREST)), logit(rates)
     for_yes = np.reshape(np.broadcast_arrays(logits - base, base, 1.0, logits), (4, -1))
     no_and_yes = np.stack([np.zeros_like(for_yes), for_yes], axis=-1)

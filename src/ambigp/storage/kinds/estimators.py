@@ -55,7 +55,7 @@ KINDS = {
         added={"project_": None, "tasks_": None},
         private="training_ shown_ tasks_",
     ),
-    "TagTargets": Kind("estimators.multilabel.targets:Targets", "rates weights"),
+    "TagTargets": Kind("estimators.multilabel.targets:TargetCalibrations", "rates weights"),
     "CrowdData": Kind(
         "estimators.crowd.data:CrowdData",
         "X votes confidence",

@@ -15,7 +15,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from ambigp.arrays import Codes, Floats
+from ambigp.arrays import Codes, Flags, Floats, Indices
 from ambigp.io.votes import Votes
 from ambigp.io.votes.labels import Names
 
@@ -23,7 +23,7 @@ MOST_PAIRED = 100
 """Pairs are counted among so many of the busiest annotators."""
 
 
-def overall(counts: Codes, scale: Floats | None) -> pd.Series:
+def overall(counts: NDArray[np.intp], scale: Floats | None) -> pd.Series:
     """`Audit.agreement`, from the items' `counts` [N, K], and any rising `scale` [K].
 
     Items with fewer than two votes are left out. Each ordered pair of an item's m votes counts 1 /
@@ -68,9 +68,10 @@ class PairCounts(NamedTuple):
     Attributes:
         annotators: [B] their codes among all annotators.
         names: [B] their names.
-        shared: The number of such items; 0 on the diagonal.
-        agreeing: Of those on which the two agree.
-        matching: Of the equal pairs among all pairs of one answer of each, on those items.
+        shared: The number of such items. All three tables have 0 on the diagonal.
+        agreeing: The number of them on which the two agree.
+        matching: Σ_k n_k m_k, if the two gave n_k and m_k of those items the class k. Divided by
+            `shared`², it is their agreement by chance.
     """
 
     annotators: Codes
@@ -84,15 +85,13 @@ class PairCounts(NamedTuple):
         """The counts among the `MOST_PAIRED` busiest named annotators."""
         num_votes = np.bincount(votes.annotator + 1, minlength=len(votes.annotators) + 1)[1:]
         busiest = np.sort(np.argsort(-num_votes, kind="stable")[:MOST_PAIRED])
-        column, shape = (
-            pd.Index(busiest).get_indexer(votes.annotator),
-            (len(votes.items), len(busiest)),
-        )
+        column = pd.Index(busiest).get_indexer(votes.annotator)  # -1 for all the others
+        shape = len(votes.items), len(busiest)
 
-        def marked(chosen: NDArray[np.bool_]) -> sparse.csr_array:
-            return sparse.csr_array(
-                (np.ones(chosen.sum()), (votes.item[chosen], column[chosen])), shape
-            )
+        def marked(chosen: Flags) -> sparse.csr_array:
+            """A table [N, B] with a 1 for each of the `chosen` votes [V]."""
+            cells = votes.item[chosen], column[chosen]
+            return sparse.csr_array((np.ones(chosen.sum()), cells), shape)
 
         voted = marked(column >= 0)
         agreeing, matching = np.zeros((2, len(busiest), len(busiest)))
@@ -117,7 +116,7 @@ class PairCounts(NamedTuple):
         columns = {"items": shared.astype(int), "agreement": agreement, "kappa": kappa}
         return pd.DataFrame(columns, index)
 
-    def pooled_kappa(self, these: Codes, those: Codes) -> tuple[float, float]:
+    def pooled_kappa(self, these: Indices, those: Indices) -> tuple[float, float]:
         """Kappa over all pairs of one of `these` and one of `those`, and their shared items.
 
         Chance is the agreement of a pair's answers on different items, which has no bias for pairs

@@ -6,16 +6,16 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ambigp.arrays import Floats
+from ambigp.arrays import Codes, Floats
 from ambigp.estimators.annotators.posterior import Truth
 from ambigp.estimators.annotators.reliability import Reliability
 from ambigp.estimators.crowd.audit import agreement, blocs, doubts, judges
 from ambigp.estimators.crowd.audit.crowd import Crowd
+from ambigp.estimators.crowd.audit.plan import Planner
 from ambigp.estimators.crowd.audit.result import Audit
-from ambigp.estimators.crowd.data import CrowdData, leaders, majority
-from ambigp.estimators.crowd.data import agreement as leading_share
-from ambigp.estimators.crowd.plan import Planner
+from ambigp.estimators.crowd.data import CrowdData, leaders, leading_share, majority
 from ambigp.inference.method import Method
+from ambigp.io.votes.labels import Names
 
 
 def audit_of_crowd(
@@ -34,22 +34,21 @@ def audit_of_crowd(
         ordered: Whether to read the classes along `data.scale`.
         expected: [N, K] what the features say of each item, without its own votes.
         method, seed: As for `CrowdPosterior.fitted`.
-        notes: Any that the caller has.
+        notes: The caller's own, which join the audit's.
     """
     numbered = data.numbered_for("ordinal") if ordered else data
     columns = pd.Index(data.votes.classes).get_indexer(numbered.votes.classes)
     expected = None if expected is None else expected[:, columns]
     crowd = Crowd.fitted(numbered, ordered=ordered, expected=expected, method=method, seed=seed)
 
-    notes = [doubts.calibration(crowd), *notes]
+    notes = list(notes)
     if ordered:
         notes.append("The labels were read as ratings on a scale.")
     elif data.scale is not None:
         notes.append(
             "The labels were read as unordered. If they are ratings, say that they are ordered."
         )
-    notes += [f"{doubt[0].upper()}{doubt[1:]}." for doubt in doubts.unsettled(crowd)]
-    notes += [f"The model did not converge: {failure}." for failure in crowd.posterior.failures]
+    notes = doubts.notes_on(crowd, notes)
     vote_values = crowd.posterior.vote_values(crowd.ballots)
     audit = assembled(numbered, crowd.truth, vote_values, notes, ordered=ordered)
     audit = replace(audit, planner=Planner(crowd, pd.Index(data.votes.annotators)))
@@ -89,9 +88,8 @@ def assembled(
         *notes,
         *map(blocs.described, unnamed_blocs),
         *doubts.lost_classes(data, probabilities),
+        *judges.notes_on(data, judge_table),
     ]
-    if data.members() and not len(judge_table):
-        notes.append(judges.NO_PANEL)
     return Audit(
         items=items,
         annotators=annotators.sort_values("accuracy", kind="stable"),
@@ -109,12 +107,12 @@ def assembled(
 def _items(data: CrowdData, probabilities: Floats, vote_values: Floats) -> pd.DataFrame:
     """`Audit.items`, from the classes' `probabilities` [N, K] and a further vote's bits [N]."""
     votes, counts = data.votes, data.votes.counts()
-    names, voted = np.append(votes.classes.astype(object), np.array(None)), counts.any(axis=1)
+    voted = counts.any(axis=1)
     p_right = np.mean(probabilities, axis=1, where=leaders(counts))
     items = pd.DataFrame(
         {
             "votes": counts.sum(axis=1),
-            "majority": names[majority(counts)],
+            "majority": _labels(data, majority(counts)),
             "agreement": np.where(voted, leading_share(counts), np.nan),
             "consensus": votes.classes[probabilities.argmax(axis=1)],
             "probability": probabilities.max(axis=1),
@@ -128,13 +126,16 @@ def _items(data: CrowdData, probabilities: Floats, vote_values: Floats) -> pd.Da
 
 def with_ranks(items: pd.DataFrame, data: CrowdData) -> pd.DataFrame:
     """The table of `items` with its two ranks, in which gold comes last, and any gold labels."""
-    names = np.append(data.votes.classes.astype(object), np.array(None))
     for rank, column in (("wrong_rank", "p_wrong"), ("vote_rank", "vote_value")):
         unchecked = items[column].mask(data.trusted)
-        items[rank] = unchecked.rank(ascending=False, method="first", na_option="bottom").astype(
-            int
-        )
-    return items if data.gold is None else items.assign(gold=names[data.gold])
+        ranks = unchecked.rank(ascending=False, method="first", na_option="bottom")
+        items[rank] = ranks.astype(int)
+    return items if data.gold is None else items.assign(gold=_labels(data, data.gold))
+
+
+def _labels(data: CrowdData, codes: Codes) -> Names:
+    """The names [N] of the classes with these `codes` [N], and None for the code -1."""
+    return np.append(data.votes.classes.astype(object), np.array(None))[codes]
 
 
 def _rating_errors(reliability: Reliability, scale: Floats) -> tuple[Floats, Floats]:

@@ -18,7 +18,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from ambigp.arrays import Codes
+from ambigp.arrays import Codes, Indices
 from ambigp.estimators.crowd.audit.agreement import PairCounts
 from ambigp.io.messages import listing
 
@@ -54,7 +54,7 @@ def described(bloc: tuple[object, ...]) -> str:
     )
 
 
-def _clusters(pairs: PairCounts, among: Codes) -> Iterator[Codes]:
+def _clusters(pairs: PairCounts, among: Indices) -> Iterator[Indices]:
     """Cluster the annotators `among` from the bottom up, and yield each cluster as it forms.
 
     Each step joins the two clusters with the highest kappa between them. Only pairs of annotators
@@ -64,7 +64,9 @@ def _clusters(pairs: PairCounts, among: Codes) -> Iterator[Codes]:
     cells = np.ix_(among, among)
     usable = pairs.shared[cells] >= _FEWEST_SHARED
     by_chance = (pairs.matching - pairs.agreeing)[cells] / np.maximum(pairs.shared[cells] - 1, 1)
-    gained, possible = ((x[cells] - by_chance) * usable for x in (pairs.agreeing, pairs.shared))
+    # Kappa is gained / possible, and both add up over the pairs that two clusters have.
+    gained = (pairs.agreeing[cells] - by_chance) * usable
+    possible = (pairs.shared[cells] - by_chance) * usable
     while (possible > 0).any():
         kappa = np.divide(gained, possible, out=np.full_like(gained, -np.inf), where=possible > 0)
         merged, absorbed = np.unravel_index(kappa.argmax(), kappa.shape)
@@ -75,7 +77,7 @@ def _clusters(pairs: PairCounts, among: Codes) -> Iterator[Codes]:
         yield clusters[merged]
 
 
-def _excess(pairs: PairCounts, members: Codes, outsiders: Codes) -> float:
+def _excess(pairs: PairCounts, members: Indices, outsiders: Indices) -> float:
     """How far the `members`' kappa surely exceeds what independent errors would give them.
 
     Each kappa is first moved against the bloc by a margin for noise, which shrinks as more items

@@ -3,9 +3,8 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ambigp.arrays import Codes, Floats
+from ambigp.arrays import Codes, Flags, Floats
 from ambigp.estimators.annotators.posterior import CrowdPosterior, Truth
 from ambigp.estimators.crowd.data import CrowdData, leaders
 from ambigp.inference.method import Method
@@ -14,8 +13,10 @@ from ambigp.models.annotators.ballots import Ballots
 from ambigp.models.annotators.model import Annotators
 from ambigp.models.annotators.priors import CrowdPrior
 
-CORRECTIONS = 0.8  # if more of the gold than this contradicts the majority, it may be picked so
-_TRUSTWORTHY = 0.7  # the agreement with the consensus of someone on whom it could rest
+CORRECTIONS = 0.8
+"""Gold that contradicts the majority more often than this may have been picked for doing so."""
+
+_TRUSTWORTHY = 0.7  # the least agreement with the consensus, of an annotator who bears it out
 _FEWEST_VOTES = 10
 _PRIOR = CrowdPrior(from_features=0.2)
 
@@ -26,15 +27,15 @@ class Crowd(NamedTuple):
     Attributes:
         ballots: The votes, with all their gold labels.
         posterior: The model's posterior.
-        truth: That of the items' true classes.
-        evidence: [N] which items' gold labels the model was fitted to. The others were picked as
+        truth: The posterior of the items' true classes.
+        calibrating: [N] which items' gold labels the model was fitted to. The others were picked as
             suspects, and hold for their own items alone.
     """
 
     ballots: Ballots
     posterior: CrowdPosterior
     truth: Truth
-    evidence: NDArray[np.bool_]
+    calibrating: Flags
 
     @classmethod
     def fitted(
@@ -63,19 +64,18 @@ class Crowd(NamedTuple):
             anonymous=data.anonymous,
             num_classes=len(data.votes.classes),
         )
-        picked = np.full(len(data.X), "") if data.picked is None else data.picked
-        calibrates, unrecorded = data.trusted & (picked == RANDOM), data.trusted & (picked == "")
+        calibrating, unrecorded = data.gold_picked(RANDOM), data.gold_picked("")
         if not _are_corrections(model, with_gold_on(ballots, unrecorded)):
-            calibrates |= unrecorded
-        posterior = CrowdPosterior.fitted(model, with_gold_on(ballots, calibrates), method, seed)
-        return cls(ballots, posterior, posterior.truth(ballots), calibrates)
+            calibrating |= unrecorded
+        posterior = CrowdPosterior.fitted(model, with_gold_on(ballots, calibrating), method, seed)
+        return cls(ballots, posterior, posterior.truth(ballots), calibrating)
 
 
-def with_gold_on(ballots: Ballots, kept: NDArray[np.bool_]) -> Ballots:
-    """The ballots with the gold labels of only the `kept` items [N]."""
-    if ballots.gold is None or not kept.any():
+def with_gold_on(ballots: Ballots, has_gold: Flags) -> Ballots:
+    """The `ballots` with gold labels only on the items that `has_gold` [N] marks."""
+    if ballots.gold is None or not has_gold.any():
         return ballots._replace(gold=None)
-    return ballots._replace(gold=np.where(kept, ballots.gold, -1))
+    return ballots._replace(gold=np.where(has_gold, ballots.gold, -1))
 
 
 def group_codes(data: CrowdData) -> Codes:

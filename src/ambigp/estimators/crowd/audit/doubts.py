@@ -1,5 +1,7 @@
 """Notes on how far an audit can be trusted, and on what the votes cannot settle."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import scipy
 
@@ -20,8 +22,21 @@ _SETTLING = 10  # gold labels
 _FEWEST_LOST = 10  # items with a class for their majority, of which the consensus keeps a tenth
 
 
-def calibration(crowd: Crowd) -> str:
-    """A sentence on what the probabilities rest on."""
+def notes_on(crowd: Crowd, further: Sequence[str]) -> list[str]:
+    """The notes on how far a fitted `crowd` can be trusted, with the caller's `further` ones."""
+    notes = [_on_calibration(crowd), *further]
+    if doubt := why_unsettled(crowd):
+        notes.append(f"{doubt[0].upper()}{doubt[1:]}.")
+    return notes + not_converged("model", crowd.posterior.failures)
+
+
+def not_converged(subject: str, failures: Sequence[str]) -> list[str]:
+    """A note for each of the `failures` of a `subject`, such as "GP", to converge."""
+    return [f"The {subject} did not converge: {failure}." for failure in failures]
+
+
+def _on_calibration(crowd: Crowd) -> str:
+    """A sentence on which gold labels, if any, the probabilities were calibrated by."""
     ballots = crowd.ballots
     voted = np.bincount(ballots.item, minlength=ballots.num_items) > 0
     if ballots.gold is None or not np.any(voted & (ballots.gold >= 0)):
@@ -29,7 +44,7 @@ def calibration(crowd: Crowd) -> str:
             "Without gold labels, how often everyone is wrong together is taken from other crowds. "
             "A few dozen gold labels, on items picked at random, would measure it for this one."
         )
-    if not (checked := voted & crowd.evidence).any():
+    if not (checked := voted & crowd.calibrating).any():
         return (
             "The gold labels are corrections, or on suspect items, so they cannot calibrate these "
             "probabilities; check some items at random too, as the audit's page has you do."
@@ -44,17 +59,17 @@ def calibration(crowd: Crowd) -> str:
     )
 
 
-def unsettled(crowd: Crowd) -> list[str]:
+def why_unsettled(crowd: Crowd) -> str | None:
     """In plain words, the reason why the votes cannot tell the true classes, if there is one."""
     ballots, model = crowd.ballots, crowd.posterior.model
-    if crowd.evidence.sum() >= _SETTLING:
-        return []
+    if crowd.calibrating.sum() >= _SETTLING:
+        return None
     num_shared = np.sum(np.bincount(ballots.item) > 1)
     counts = expected_counts(ballots, crowd.truth.mean_readings.main, len(model.groups))
     if not num_shared:
         doubt = "no item has two votes, so the votes cannot tell how often annotators are wrong"
     elif num_shared < _FEWEST_ITEMS:
-        return []
+        return None
     elif _in_two_camps(counts):
         doubt = (
             "the annotators form two camps that contradict each other, and the votes cannot tell "
@@ -63,8 +78,8 @@ def unsettled(crowd: Crowd) -> list[str]:
     elif _agreement(model.coincidences, model.ordered) < _LEAST_KAPPA:
         doubt = "the annotators agree little more than by chance, so the consensus is weak"
     else:
-        return []
-    return [f"{doubt}; a few dozen gold labels would settle it"]
+        return None
+    return f"{doubt}; a few dozen gold labels would settle it"
 
 
 def lost_classes(data: CrowdData, probabilities: Floats) -> list[str]:
@@ -72,9 +87,8 @@ def lost_classes(data: CrowdData, probabilities: Floats) -> list[str]:
     num_classes, labels = probabilities.shape[1], majority(data.votes.counts())
     num_by_majority = np.bincount(labels[labels >= 0], minlength=num_classes)
     num_by_consensus = np.bincount(probabilities.argmax(axis=1), minlength=num_classes)
-    if not (
-        lost := (num_by_majority >= _FEWEST_LOST) & (10 * num_by_consensus < num_by_majority)
-    ).any():
+    lost = (num_by_majority >= _FEWEST_LOST) & (10 * num_by_consensus < num_by_majority)
+    if not lost.any():
         return []
     names = listing(data.votes.classes[lost].tolist())
     return [
@@ -106,10 +120,9 @@ def _in_two_camps(counts: Floats) -> bool:
     has_few_votes = num_votes < _VOTES_A_CLASS * counts.shape[1]
     rivals = has_few_votes & (knowledge_used < 0)
     tables = [*excess[~has_few_votes], excess[rivals].sum(axis=0)]
+    sizes = [*num_votes[~has_few_votes], num_votes[rivals].sum()]
     knowledge_hidden = 0.0
-    for table, size in zip(
-        tables, [*num_votes[~has_few_votes], num_votes[rivals].sum()], strict=True
-    ):
+    for table, size in zip(tables, sizes, strict=True):
         knowledge = table[scipy.optimize.linear_sum_assignment(table, maximize=True)].sum()
         if knowledge > _KNOWING * size:
             knowledge_hidden += knowledge - max(np.trace(table), 0)

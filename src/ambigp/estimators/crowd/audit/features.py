@@ -9,13 +9,16 @@ second is the model of annotators.
 """
 
 import numpy as np
-from scipy.special import entr, ndtr
+from scipy.special import entr
 
 from ambigp.arrays import Floats
 from ambigp.estimators.annotators.posterior import Truth
 from ambigp.estimators.crowd.audit.assemble import assembled, audit_of_crowd
+from ambigp.estimators.crowd.audit.doubts import not_converged
 from ambigp.estimators.crowd.audit.result import Audit
 from ambigp.estimators.crowd.data import CrowdData
+from ambigp.estimators.crowd.fair_coin import flip_chances
+from ambigp.estimators.crowd.targets import VotesAlone
 from ambigp.inference.errors import NumericalError
 from ambigp.inference.fitted import Fit
 from ambigp.inference.method import Method
@@ -29,6 +32,15 @@ def model_for(data: CrowdData, chosen: str) -> str:
         return "ordinal"
     single = data.votes.counts().sum(axis=1).max() == 1 and not data.votes.named
     return "gpc-conf" if single and data.confidence is not None else "annotators"
+
+
+def can_stand_in(chosen: str, name: str, data: CrowdData) -> bool:
+    """Whether the classifier's `chosen` model can tell the audit all that the model `name` would.
+
+    "votes" can stand in for "annotators". It trusts everyone alike, so it does only where they are.
+    """
+    is_plain = (chosen, name) == ("votes", "annotators") and data.groups is None
+    return is_plain and not VotesAlone(data).is_spoilt
 
 
 @numerics()
@@ -47,7 +59,7 @@ def audit_with_features(
         raise NumericalError("the audit needs leave-one-out predictions, which this fit lacks")
     # GPOrdinal's own true levels shrink the ends of the scale, where raters may be unanimous.
     expected = data.left_out(fit, "share" if name == "ordinal" else "clean")
-    notes = [f"The GP did not converge: {failure}." for failure in fit.result.failures]
+    notes = not_converged("GP", fit.result.failures)
     if name == "gpc-conf":
         truth, vote_values = _by_confidence(fit, data, expected)
         caveat = "Each item has one label, so only the features and the confidence judge it."
@@ -63,9 +75,7 @@ def _by_confidence(fit: Fit, data: CrowdData, expected: Floats) -> tuple[Truth, 
     """
     assert isinstance(fit.model, Classifier)
     rows, num_classes = data.arguments(fit.model)[0], expected.shape[1]
-    _, likeliest = max(fit.result.parts, key=lambda part: part[0])
-    mean, variance = (moment[: len(rows)] for moment in likeliest.cavities["g"])
-    p_guess = np.maximum(ndtr(mean / np.sqrt(1 + variance)), 1e-12)[:, None]
+    p_guess = np.maximum(flip_chances(fit), 1e-12)[:, None]
     joint = np.maximum(expected, 1e-300)
     joint[rows] *= (1 - p_guess) * np.eye(num_classes)[fit.kwargs["y"]] + p_guess / num_classes
     truth = Truth.independent(joint / joint.sum(axis=1, keepdims=True), data.gold)

@@ -10,11 +10,6 @@ from ambigp.estimators.crowd.data import CrowdData
 TOLERANCE = 0.05
 """A judge who surely trails people's agreement by less than this does as well as they do."""
 
-NO_PANEL = (
-    "To compare the grouped annotators with the others, at least ten of their items need votes "
-    "from two people outside the groups."
-)
-
 _FEWEST_ITEMS = 10
 _DRAWS = 2000
 _COLUMNS = (
@@ -30,7 +25,7 @@ _COLUMNS = (
 
 
 def compare_judges(data: CrowdData) -> pd.DataFrame:
-    """A row for each member of a group, whom enough of the people outside the groups have met.
+    """A row for each judge, or member of a group, who shares enough items with ungrouped people.
 
     On the `items` that the judge and two or more people voted on, `with_people` is the chance that
     the judge gives the same answer as one of them, and `among_people` that two of them do. The
@@ -59,12 +54,21 @@ def compare_judges(data: CrowdData) -> pd.DataFrame:
     return pd.DataFrame(list(rows.values()), names, _COLUMNS)
 
 
+def notes_on(data: CrowdData, comparison: pd.DataFrame) -> list[str]:
+    """A note if `data` has groups, and yet the `comparison` from `compare_judges` is empty."""
+    if len(comparison) or not data.members():
+        return []
+    return [
+        "To compare the grouped annotators with the others, at least ten of their items need votes "
+        "from two people outside the groups."
+    ]
+
+
 def _compared(differences: Floats) -> tuple[float, float, float, str]:
     """The mean of the items' `differences`, its interval, and the verdict."""
     values, repeats = np.unique(differences, return_counts=True)
-    lower, upper = np.quantile(
-        np.random.default_rng(0).dirichlet(repeats, _DRAWS) @ values, INTERVAL
-    )
+    bootstrap_means = np.random.default_rng(0).dirichlet(repeats, _DRAWS) @ values
+    lower, upper = np.quantile(bootstrap_means, INTERVAL)
     if lower > -TOLERANCE:
         return differences.mean(), lower, upper, "as well"
     return differences.mean(), lower, upper, "less well" if upper < 0 else "unclear"

@@ -4,8 +4,8 @@ import os
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from ambigp.arrays import Indices
 from ambigp.diagnostics.audit_page import write_audit_page
 from ambigp.diagnostics.review_page import review_order
 from ambigp.estimators.crowd.audit.result import Audit
@@ -29,9 +29,10 @@ def write_page(
     """Write the page of an `audit` of `data`.
 
     Args:
-        path, audit, data: The page, and what it is about.
-        fit: A classifier's, whose kernel finds similar items.
-        shown: The texts or images that it encoded.
+        path: The HTML file to write.
+        audit, data: The audit, and the votes that it is about.
+        fit: A classifier's fit, whose kernel finds similar items.
+        shown: The texts or images that the classifier encoded.
         texts: By id, what to show of the items if nothing was encoded.
     """
     order = np.argsort(audit.items["wrong_rank"].to_numpy())
@@ -39,7 +40,7 @@ def write_page(
     how_picked = review_order(order[unchecked[order]])
     listed = np.array(list(how_picked), np.intp)
     similar = (
-        np.empty((len(listed), 0), np.intp) if fit is None else most_similar(fit, data, listed)
+        np.empty((len(listed), 0), np.intp) if fit is None else _most_similar(fit, data, listed)
     )
     rows = np.union1d(listed, similar).tolist()
     write_audit_page(
@@ -74,11 +75,10 @@ def _texts_at(
 
 
 @numerics()
-def most_similar(fit: Fit, data: CrowdData, rows: NDArray[np.intp]) -> NDArray[np.intp]:
+def _most_similar(fit: Fit, data: CrowdData, rows: Indices) -> Indices:
     """For each of `rows` [L], the nearest other labelled items [L, S] by the fit's kernel."""
     labelled = np.flatnonzero(data.usable)
     distances = squared_distances(fit.problem, fit.result, "f", data.X[rows], data.X[labelled])
     distances = np.where(rows[:, None] == labelled, np.inf, distances)
-    return labelled[
-        np.argsort(distances, axis=1, kind="stable")[:, : min(_SIMILAR, len(labelled) - 1)]
-    ]
+    nearest_first = np.argsort(distances, axis=1, kind="stable")
+    return labelled[nearest_first[:, : min(_SIMILAR, len(labelled) - 1)]]

@@ -4,11 +4,10 @@ from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 from typing import ClassVar
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from ambigp.estimators.crowd.plan import Plan, Planner
+from ambigp.arrays import Floats
+from ambigp.estimators.crowd.audit.plan import Plan, Planner
 from ambigp.io.messages import printable
 
 _MOST_CLASSES = 12  # in the summary
@@ -59,7 +58,7 @@ class Audit:
     items: pd.DataFrame
     annotators: pd.DataFrame
     notes: tuple[str, ...]
-    confusion: NDArray[np.float64] | None
+    confusion: Floats | None
     probabilities: pd.DataFrame
     classes: pd.DataFrame
     agreement: pd.Series

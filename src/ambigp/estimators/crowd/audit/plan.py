@@ -1,5 +1,6 @@
 """The plan for the next round of votes, as users ask for it and read it."""
 
+import math
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -103,11 +104,8 @@ class Planner(NamedTuple):
             size, num_rounds: The arguments `n` and `rounds` of `Audit.plan`.
             annotators, limit, among: As for `Audit.plan`.
         """
-        for name, number in {
-            "n": size,
-            "limit": 1 if limit is None else limit,
-            "rounds": num_rounds,
-        }.items():
+        numbers = {"n": size, "limit": 1 if limit is None else limit, "rounds": num_rounds}
+        for name, number in numbers.items():
             if not (isinstance(number, int | np.integer) and number >= 1):
                 raise ValueError(f"{name} must be a whole number from 1, not {number!r}")
         beliefs = Beliefs.of(self.crowd.posterior, self.crowd.ballots)
@@ -116,9 +114,8 @@ class Planner(NamedTuple):
             roster = roster._replace(offered=self._offered(among, items.index, roster))
         batch = planning.next_batch(beliefs, roster, size)
 
-        input_columns = items.columns[items.columns.get_loc("vote_rank") + 1 :].drop(
-            ["gold", "expected"], errors="ignore"
-        )
+        last_columns = items.columns[items.columns.get_loc("vote_rank") + 1 :]
+        input_columns = last_columns.drop(["gold", "expected"], errors="ignore")  # texts or images
         requested = items.iloc[batch.items]
         columns = {
             "rank": np.arange(1, len(requested) + 1),
@@ -144,9 +141,10 @@ class Planner(NamedTuple):
             asked = self._codes([annotators] if isinstance(annotators, str) else annotators)
         if limit is None:
             most_cast = int(np.bincount(ballots.annotator).max()) // num_tags
-            limit = max(most_cast, -(-size // max(len(asked), 1)))
+            limit = max(most_cast, math.ceil(size / max(len(asked), 1)))
         limits = np.zeros(num_voters + 1)
-        limits[asked], limits[-1] = limit, np.inf if annotators is None else 0
+        limits[asked] = limit
+        limits[-1] = np.inf if annotators is None else 0  # the last stands for anyone new
 
         voices = np.arange(num_voters + 1)
         for group in np.unique(model.groups[model.groups >= 0]):
@@ -186,9 +184,10 @@ def _forecast(
     beliefs: Beliefs, roster: Roster, first: planning.Batch, size: int, num_rounds: int
 ) -> pd.DataFrame:
     """`Plan.forecast`. The `first` round's row is exact, and the later ones are simulated."""
-    rng, rounds = np.random.default_rng(0), np.zeros((num_rounds + 1, 2))
+    rng = np.random.default_rng(0)
+    rounds = np.zeros((num_rounds + 1, 2))  # each round's votes, and the errors that they remove
     rounds[1] = len(first.items), first.errors_removed.sum()
-    repeats = min(-(-_SIMULATED_VOTES // max(len(first.items), 1)), _MOST_SIMULATIONS)
+    repeats = min(math.ceil(_SIMULATED_VOTES / max(len(first.items), 1)), _MOST_SIMULATIONS)
     with task("Playing the rounds through", repeats * (num_rounds - 1)) as advance:
         for _ in range(repeats):
             later_rounds = planning.later_batches(beliefs, roster, first, size, rng)
