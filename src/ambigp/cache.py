@@ -6,7 +6,7 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
-_LIMIT = 2**30
+_LIMIT = 2**30  # bytes
 _LEAST_SECONDS = 0.05  # of compiling, for which code is worth keeping
 
 
@@ -32,36 +32,38 @@ def enable_compilation_cache(folder: str | os.PathLike[str] | None = None) -> Pa
         True
     """
     jax = sys.modules.get("jax")
-    named = jax.config.jax_compilation_cache_dir if jax else None
-    named = inherited = named or os.environ.get("JAX_COMPILATION_CACHE_DIR")
+    configured = jax.config.jax_compilation_cache_dir if jax else None
+    inherited = configured or os.environ.get("JAX_COMPILATION_CACHE_DIR")
+    location = inherited  # a path, or an address such as gs://bucket; "" turns the cache off
     defaults: dict[str, float] = {"jax_persistent_cache_min_compile_time_secs": _LEAST_SECONDS}
     if folder is not None:
-        named = str(_made(Path(folder).expanduser().absolute()))
-    elif named is None and (own := _own_folder()):
-        named, defaults["jax_compilation_cache_max_size"] = str(own), _LIMIT
-    if not named:
+        location = str(_made(Path(folder).expanduser().absolute()))
+    elif inherited is None and (default_folder := _default_folder()):
+        location = str(default_folder)
+        defaults["jax_compilation_cache_max_size"] = _LIMIT
+    if not location:
         return None
 
     settings = {name: value for name, value in defaults.items() if name.upper() not in os.environ}
-    if _has_our_limit(inherited) and named != inherited:
+    if _has_our_limit(inherited) and location != inherited:
         settings["jax_compilation_cache_max_size"] = -1  # or JAX would drop the user's files
-    for name, value in {**settings, "jax_compilation_cache_dir": named}.items():
+    for name, value in {**settings, "jax_compilation_cache_dir": location}.items():
         os.environ[name.upper()] = str(value)
         if jax:
             jax.config.update(name, value)
     if jax:  # it looks for its cache only once
         import_module("jax.experimental.compilation_cache.compilation_cache").reset_cache()
-    if "://" in named:
+    if "://" in location:
         return None
     with suppress(OSError):
-        _made(Path(named))
-    return Path(named)
+        _made(Path(location))
+    return Path(location)
 
 
 def _has_our_limit(folder: str | None) -> bool:
     """Whether an earlier call chose the default folder, and so set its limit."""
     is_limited = os.environ.get("JAX_COMPILATION_CACHE_MAX_SIZE") == str(_LIMIT)
-    return is_limited and folder == str(_own_folder())
+    return is_limited and folder == str(_default_folder())
 
 
 def _made(folder: Path) -> Path:
@@ -69,8 +71,8 @@ def _made(folder: Path) -> Path:
     return folder
 
 
-def _own_folder() -> Path | None:
-    """A private folder that can be written to, or None if there is none."""
+def _default_folder() -> Path | None:
+    """ambigp's folder in the user's cache, made if need be; None if it cannot be written to."""
     try:
         folder = _made(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ambigp")
     except (OSError, RuntimeError):

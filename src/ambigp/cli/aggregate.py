@@ -49,9 +49,9 @@ class VoteOptions(NamedTuple):
         from ambigp.io.votes.alone import votes_alone_in
         from ambigp.io.votes.files import distinct_paths
 
-        sources, ignore = [read_source(path) for path in distinct_paths(paths)], self.ignore or ()
+        sources = [read_source(path) for path in distinct_paths(paths)]
         votes, gold = votes_alone_in(
-            sources, self.roles, ignore=ignore, latest=self.latest, counts=self.counts
+            sources, self.roles, ignore=self.ignore or (), latest=self.latest, counts=self.counts
         )
         if self.gold is not None:
             items, classes = pd.Index(votes.items), votes.classes.tolist()

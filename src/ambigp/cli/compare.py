@@ -56,15 +56,15 @@ def compare(
     from ambigp.estimators.methods import as_method
     from ambigp.inference.method import MOST_JOINT_WEIGHTS
 
-    X, positions = inputs.X, np.arange(len(inputs.X), dtype=float)
-    data = CrowdData(positions, checked_votes(training_votes, X.index, positive), None)
+    X, no_features = inputs.X, np.empty((len(inputs.X), 0))  # the split needs only the votes
+    data = CrowdData(no_features, checked_votes(training_votes, X.index, positive), None)
     models = list(dict.fromkeys(model or ["gpc"]))
     if unknown := [name for name in models if name not in MODELS]:
         raise ValueError(f"--model must be {options.MODEL_NAMES}, not {unknown[0]!r}")
-    classes = 2 if models == ["ordinal"] else len(data.votes.classes)  # ratings have one GP
-    if classes > 2:  # all methods must get the same prior
-        inducing = inducing or min(256, max(32, MOST_JOINT_WEIGHTS // classes))
-    names = method or ["ep" if classes == 2 else "variational", "laplace", "svi", "elliptical"]
+    num_classes = 2 if models == ["ordinal"] else len(data.votes.classes)  # ratings have one GP
+    if num_classes > 2:  # all methods must get the same prior
+        inducing = inducing or min(256, max(32, MOST_JOINT_WEIGHTS // num_classes))
+    names = method or ["ep" if num_classes == 2 else "variational", "laplace", "svi", "elliptical"]
     methods = {name: as_method(name) for name in names}
     train, test = _split(data, held_out, max_items, seed)
     summary = (
@@ -128,7 +128,8 @@ def _split(
         rows = rng.permutation(voted[labels[voted] == label])
         num_training = max(1, round(training_share * len(rows)))
         train += list(rows[:num_training])
-        test += list(rows[num_training:]) if label >= 0 else []
+        if label >= 0:
+            test += list(rows[num_training:])
     if len(test) < 2:
         raise ValueError("too few items have a majority label to hold any out")
     return data.take(np.array(train)), data.take(np.array(test))

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _SCORED = {"label": "the majority label", "share": "one vote", "clean": "the gold labels"}
 _MOST_CLASSES = 20  # that are named on the terminal
-_EXACT = (
+_EXACT_GP_CAVEAT = (
     "Like a support vector machine, it does have the training items' features; with --inducing N "
     "it has N cluster centres instead."
 )
@@ -86,7 +86,8 @@ def fit(
     classifier.fit(inputs.X, y, gold=trusted, groups=groups)
     classifier.project_ = inputs.project
     classifier.tasks_ = json.dumps(inputs.tasks) if inputs.tasks else None
-    model_files.write(classifier, output, _EXACT if classifier.fit_.run().priors["f"].exact else "")
+    is_exact = classifier.fit_.run().priors["f"].exact
+    model_files.write(classifier, output, _EXACT_GP_CAVEAT if is_exact else "")
     _describe(classifier)
 
 
@@ -114,7 +115,7 @@ def _describe(classifier: "AnyClassifier") -> None:
         classes += f" and {num_others:,} more"
     if isinstance(classifier, CrowdClassifier):
         model, noun = classifier.model_, "Classes"
-        predicts_truth = classifier.target_ or model == "annotators"
+        predicts_truth = classifier.target_ == "clean" or model == "annotators"
     else:
         model, noun, predicts_truth = "multilabel", "Tags", classifier.target_ == "clean"
     show(f"Model {model}, fitted by {gp_fit.method.name} ({state}). {noun}: {classes}.")
@@ -159,10 +160,8 @@ def predict(
     if not isinstance(classifier, CrowdClassifier):
         labels, scores = likeliest_sets(probabilities, classifier.classes_)
     else:
-        labels, scores = (
-            classifier.classes_[probabilities.argmax(axis=1)],
-            probabilities.max(axis=1),
-        )
+        labels = classifier.classes_[probabilities.argmax(axis=1)]
+        scores = probabilities.max(axis=1)
     table.insert(0, "label", labels)
     if output and label_studio.is_wanted(output):
         _write_tasks(output, classifier, inputs.tasks, table["label"], scores, "predict")
@@ -219,9 +218,9 @@ def audit(
     if any(written):
         note(f"Wrote {', '.join(str(path) for path in written if path)}.")
     if output and as_tasks:
-        from ambigp.cli.pool_tasks import of_training
+        from ambigp.cli import pool_tasks
 
-        tasks = of_training(classifier)
+        tasks = pool_tasks.of_training(classifier)
         _write_tasks(output, classifier, tasks, items["consensus"], items["probability"], "audit")
 
 
@@ -284,8 +283,10 @@ def _write_tasks(
     command: str,
 ) -> None:
     """Write the items of `labels` for Label Studio, with each label as a prediction."""
+    from ambigp.estimators.multilabel.classifier import MultiLabelClassifier
+
     input_name = classifier.input_name_ or "text"
     shown_field = input_name[0] if isinstance(input_name, tuple) else input_name
     project = label_studio.project_or_usual(classifier.project_, shown_field)
-    multilabel = getattr(classifier, "multilabel", False)
+    multilabel = isinstance(classifier, MultiLabelClassifier)
     label_studio.write_labels(output, project, tasks or {}, labels, scores, command, multilabel)

@@ -37,9 +37,8 @@ def demo(
     untied = np.flatnonzero(majority(votes.counts()) >= 0)
     patients = pd.read_csv(LIDC_NODULES / "patients.csv", index_col="item").loc[X.index, "patient"]
     splitter = GroupShuffleSplit(1, test_size=0.3, random_state=seed)
-    train, test = (
-        untied[rows] for rows in next(splitter.split(untied, groups=patients.iloc[untied]))
-    )
+    train_rows, test_rows = next(splitter.split(untied, groups=patients.iloc[untied]))
+    train, test = untied[train_rows], untied[test_rows]
     note(LIDC_CREDIT)
     note(
         f"Is a nodule suspicious? Training on {len(train)} nodules and testing on {len(test)} from "

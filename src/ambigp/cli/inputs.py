@@ -1,4 +1,8 @@
-"""What the crowd commands read: features, texts or images, and the votes on them."""
+"""What the crowd commands read: features, texts or images, and the votes on them.
+
+`read_training` serves `fit` and `compare`, and `read_new` serves `predict` and `suggest`. Texts and
+images are called *raw* inputs, since an encoder has yet to turn them into features.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -29,9 +33,18 @@ if TYPE_CHECKING:
     from ambigp.cli.model_files import AnyClassifier
     from ambigp.encoders.base import Encoder
 
+_ADDRESS = r"(\w+://|/data/)\S+"  # a URL, or the path of a file that Label Studio serves
+
 
 class Layout(NamedTuple):
-    """The options that say where things are in the user's files."""
+    """The options that say where things are in the user's files.
+
+    Attributes:
+        item, annotator, label: The columns of ids, of who voted, and of the votes, if named.
+        ignore: Columns to leave out.
+        texts, image: The columns of texts, or the column of images' paths, if named.
+        images: The folder that holds the images.
+    """
 
     item: str | None = None
     annotator: str | None = None
@@ -42,9 +55,14 @@ class Layout(NamedTuple):
     images: Path | None = None
 
     @property
-    def named(self) -> list[str]:
+    def raw_columns(self) -> list[str]:
         """The columns of texts, or the one of images, if the user named any."""
         return [*self.texts, *filter(None, [self.image])]
+
+    @property
+    def asks_for_raw(self) -> bool:
+        """Whether any option says that the items are texts or images."""
+        return bool(self.raw_columns or self.images)
 
 
 class Inputs(NamedTuple):
@@ -100,8 +118,8 @@ def read_training(
     """
     if layout.texts and layout.image:
         raise ValueError("give either --text-column or --image-column")
-    roles, is_raw = Roles(*layout[:3]), bool(layout.named or layout.images)
-    source = None if path.is_dir() else read_source(path, raw=is_raw)
+    roles = Roles(layout.item, layout.annotator, layout.label)
+    source = None if path.is_dir() else read_source(path, raw=layout.asks_for_raw)
     vote_paths = distinct_paths(votes) if votes else []
     if isinstance(source, Export):
         vote_paths = [file for file in vote_paths if Path(file).resolve() != path.resolve()]
@@ -110,20 +128,22 @@ def read_training(
     rounds: list[Source] = [read_source(file) for file in vote_paths]
     require_columns([source, *rounds] if source else rounds, layout.ignore)
     # `--ignore label` may be meant for the features, and must not take the votes' own column.
-    ignore = [n for n in layout.ignore if not (isinstance(source, Table) and source.matching(n))]
+    ignore = list(layout.ignore)
+    if isinstance(source, Table):
+        ignore = [name for name in ignore if not source.matching(name)]
     if source is not None:
         source, layout = _apart_from_ids(source, layout)
     if source is None:
         inputs = _in_folder(path)
     elif isinstance(source, Export):
         rounds.insert(0, source)
-        inputs = _raw(raw.fields_of(rounds, layout.item).without(ignore), path, layout)
+        inputs = _raw_inputs(raw.fields_of(rounds, layout.item).without(ignore), path, layout)
     elif rounds:
-        inputs = _in_table(source.without(layout.ignore), path, layout, is_raw)
+        inputs = _in_table(source.without(layout.ignore), path, layout)
     else:
-        inputs, vote_table = _inputs_and_votes(source.without(layout.ignore), path, layout, is_raw)
+        inputs, vote_table = _inputs_and_votes(source.without(layout.ignore), path, layout)
         rounds.append(vote_table)
-    if source:
+    if source:  # a column of texts or images is no annotator's
         ignore += [name for name in inputs.columns if name_key(name) != name_key(layout.item)]
     all_votes = votes_in(rounds, inputs.X.index, roles, ignore=ignore, latest=latest, counts=counts)
     trusted = gold_in(rounds, all_votes, roles)
@@ -178,7 +198,7 @@ def read_new(
     from ambigp.estimators.crowd.shown import kind_of
 
     kind = "features" if classifier.encoder_ is None else kind_of(classifier.encoder_)
-    if kind == "features" and (layout.named or layout.images or path.is_dir()):
+    if kind == "features" and (layout.asks_for_raw or path.is_dir()):
         raise ValueError("this model was trained on features; give a file of the same columns")
     if (layout.texts and kind == "image") or (layout.image and kind == "text"):
         raise ValueError(f"this model was trained on {kind}s; use --{kind}-column")
@@ -191,29 +211,31 @@ def read_new(
     stored = read_stored(path, None if kind == "features" else MOST_BYTES)
     source = as_export(stored) or tidy(stored)
     if kind == "features":
-        inputs = Inputs(_trained_features(classifier, source, layout))
-        table = source if isinstance(source, Table) else source.table
-    else:
-        source, layout = _apart_from_ids(source, _in_trained_order(layout, trained_names))
-        table = raw.fields_of([source], layout.item).without(layout.ignore)
-        columns = _raw_columns(table, layout, trained_names[0], kind)
-        named_layout = (
-            layout._replace(texts=columns) if kind == "text" else layout._replace(image=columns[0])
-        )
-        inputs = _raw(table, path, named_layout)
+        if isinstance(source, Export):
+            problem = f"is {source.tool}'s export, but this model was trained on features"
+            raise source.table.error(problem)
+        features = _trained_features(classifier, source, layout)
+        if not as_tasks:
+            return Inputs(features)
+        ids = pd.Series(features.index.to_numpy(), source.frame.index)
+        cells = stored.without(layout.ignore)
+        tasks = pool_tasks.of_table(cells, ids, classifier, layout.item, {}, features)
+        return Inputs(features, tasks=tasks)
+
+    source, layout = _apart_from_ids(source, _in_trained_order(layout, trained_names))
+    table = raw.fields_of([source], layout.item).without(layout.ignore)
+    columns = _find_raw_columns(table, layout, trained_names[0], kind)
+    layout = layout._replace(texts=columns) if kind == "text" else layout._replace(image=columns[0])
+    inputs = _raw_inputs(table, path, layout)
     fields = dict(zip(inputs.columns, trained_names, strict=False))
     if as_tasks and isinstance(source, Export):
         inputs = inputs._replace(tasks=exported_tasks([source], layout.item))
     elif as_tasks:
-        row_ids = inputs.X.index if kind == "features" else table.frame["item"]
-        ids = pd.Series(row_ids.to_numpy(), table.frame.index)
-        features = inputs.X if kind == "features" else None
-        tasks = pool_tasks.of_table(
-            stored.without(layout.ignore), ids, classifier, layout.item, fields, features
-        )
+        cells, ids = stored.without(layout.ignore), table.frame["item"]
+        tasks = pool_tasks.of_table(cells, ids, classifier, layout.item, fields, None)
         if kind == "image":
             pool_tasks.give_addresses(tasks, inputs.X, trained_names[0])
-        elif kind == "text":
+        else:
             pool_tasks.give_texts(tasks, pd.DataFrame(inputs.X).rename(columns=fields))
         inputs = inputs._replace(tasks=tasks)
     return inputs._replace(X=inputs.X.rename(columns=fields)) if len(fields) > 1 else inputs
@@ -237,7 +259,7 @@ def _apart_from_ids(source: Source, layout: Layout) -> tuple[Source, Layout]:
     A lone column becomes "text" or "image", and one of several gets " text" after its name.
     """
     id_keys = set(map(name_key, USUAL_NAMES["item"] if isinstance(source, Table) else ["item"]))
-    kind, names = "text" if layout.texts else "image", layout.named
+    kind, names = "text" if layout.texts else "image", layout.raw_columns
     for position, name in enumerate(names):
         if name_key(raw.without_prefix(name)) not in id_keys:
             continue
@@ -247,17 +269,15 @@ def _apart_from_ids(source: Source, layout: Layout) -> tuple[Source, Layout]:
             source = replace(source, frame=source.without([new]).frame.assign(**{new: cells}))
         else:
             column = column_of(source, name, source.inputs)
-            other_inputs = {key: its for key, its in source.inputs.items() if its != column}
+            other_inputs = {key: field for key, field in source.inputs.items() if field != column}
             source = replace(source, inputs={**other_inputs, new: column})
     if layout.image:
         return source, layout._replace(image=names[0])
     return source, layout._replace(texts=names)
 
 
-def _trained_features(classifier: "AnyClassifier", table: Source, layout: Layout) -> pd.DataFrame:
+def _trained_features(classifier: "AnyClassifier", table: Table, layout: Layout) -> pd.DataFrame:
     """The features [N, D] in a `table`, in the columns that the `classifier` was trained on."""
-    if isinstance(table, Export):
-        raise table.table.error(f"is {table.tool}'s export, but this model was trained on features")
     names = getattr(classifier, "feature_names_in_", None)
     columns = default_names(classifier.n_features_in_) if names is None else list(names)
     categorical = classifier.preparation_.categories if classifier.preparation_ else ()
@@ -270,45 +290,43 @@ def _in_folder(folder: Path) -> Inputs:
     return Inputs(raw.images_in(folder).map(lambda name: str(folder / name)), "image")
 
 
-def _in_table(table: Table, path: Path, layout: Layout, is_raw: bool) -> Inputs:
+def _in_table(table: Table, path: Path, layout: Layout) -> Inputs:
     """The inputs in an ordinary table. They are raw if it has nothing but texts or images."""
-    if not is_raw and not _only_raw(table, layout):
+    if not layout.asks_for_raw and not _holds_only_raw(table, layout):
         return Inputs(features_in(table, layout.item))
-    return _raw(raw.with_ids(table, layout.item), path, layout)
+    return _raw_inputs(raw.with_ids(table, layout.item), path, layout)
 
 
-def _only_raw(table: Table, layout: Layout) -> bool:
+def _holds_only_raw(table: Table, layout: Layout) -> bool:
     """Whether a `table` holds nothing but ids and one column of texts or images."""
     named = table.matching("text", "image")
     leftover = table.without([*named, *usual_columns(table, "item"), *filter(None, [layout.item])])
     is_text = len(named) == 1 and share_of_numbers(as_text(table.frame[named[0]])) < 0.5
-    return (
-        is_text
-        and list(leftover.frame) == index_columns(leftover)
-        and named != table.matching(layout.item)
-    )
+    has_nothing_else = list(leftover.frame) == index_columns(leftover)
+    return is_text and has_nothing_else and named != table.matching(layout.item)
 
 
-def _inputs_and_votes(
-    table: Table, path: Path, layout: Layout, is_raw: bool
-) -> tuple[Inputs, Table]:
-    """Part one ordinary table into its inputs and its votes."""
+def _inputs_and_votes(table: Table, path: Path, layout: Layout) -> tuple[Inputs, Table]:
+    """Part one ordinary table into its inputs and its votes.
+
+    Beside texts or images, the votes may have a column for each annotator. Beside features they
+    need a column of labels, as nothing else would tell them from the features.
+    """
     named = {"annotator": layout.annotator, "label": layout.label}
-    without_inputs = table.without(layout.named)  # texts may be called "answer"
+    without_inputs = table.without(layout.raw_columns)  # texts may be called "answer"
     columns_by_role = {
         role: [table.column(name)] if name else usual_columns(without_inputs, role)
         for role, name in named.items()
     }
     voting = [*columns_by_role["annotator"], *columns_by_role["label"]]
     is_wide = not columns_by_role["label"] and table.matching("text", "image")
-    if is_raw or _only_raw(table.without(voting), layout) or is_wide:
-        columns = _raw_columns(table, layout, "text", "image")
+    if layout.asks_for_raw or _holds_only_raw(table.without(voting), layout) or is_wide:
+        columns = _find_raw_columns(table, layout, "text", "image")
         table = raw.with_ids(table, layout.item, columns if columns_by_role["annotator"] else ())
-        votes = table.without(filter(None, [layout.item])).frame.drop(
-            columns="item", errors="ignore"
-        )
+        without_ids = table.without(filter(None, [layout.item]))
+        votes = without_ids.frame.drop(columns="item", errors="ignore")
         votes[layout.item or "item"] = table.frame["item"]
-        return _raw(table.without(voting), path, layout), replace(table, frame=votes)
+        return _raw_inputs(table.without(voting), path, layout), replace(table, frame=votes)
     if not columns_by_role["label"]:
         raise table.error(
             "has no label column; name it with --label-column, or give a file of votes"
@@ -319,28 +337,30 @@ def _inputs_and_votes(
             raise missing_column(table, "item", "there is an annotator column but")
         X = features_in(features, None)
         return Inputs(X), replace(table, frame=table.frame[voting].assign(item=X.index))
-    once = replace(features, frame=features.frame.drop_duplicates())  # there may be a row a vote
-    return Inputs(features_in(once, str(item))), replace(table, frame=table.frame[[item, *voting]])
+    # With a row for each vote, an item's features are repeated.
+    distinct = replace(features, frame=features.frame.drop_duplicates())
+    votes = table.frame[[item, *voting]]
+    return Inputs(features_in(distinct, str(item))), replace(table, frame=votes)
 
 
-def _raw_columns(table: Table, layout: Layout, *likely: str) -> list[str]:
+def _find_raw_columns(table: Table, layout: Layout, *likely: str) -> list[str]:
     """The columns of texts or images: those that the user named, or else one that is `likely`."""
-    columns = [raw.raw_column(table, name) for name in layout.named]
+    columns = [raw.raw_column(table, name) for name in layout.raw_columns]
     if len(set(columns)) < len(columns):
         raise ValueError("--text-column names one column twice; name each text once")
     return columns or [raw.raw_column(table, None, *likely)]
 
 
-def _raw(table: Table, path: Path, layout: Layout) -> Inputs:
+def _raw_inputs(table: Table, path: Path, layout: Layout) -> Inputs:
     """Texts or images, from a table whose ids are in the column "item"."""
-    column, *further_columns = _raw_columns(table, layout, "text", "image")
+    column, *further_columns = _find_raw_columns(table, layout, "text", "image")
     if further_columns:
         return Inputs(raw.several_texts(table, [column, *further_columns]), "text")
     cells = raw.raw_inputs(table, column)
     is_image = not layout.texts and bool(layout.image or layout.images or raw.are_images(cells))
-    if not (layout.texts or is_image) and cells.str.fullmatch(r"(\w+://|/data/)\S+").mean() > 0.5:
+    if not (layout.texts or is_image) and cells.str.fullmatch(_ADDRESS).mean() > 0.5:
         raise table.error("holds addresses; give a file of the texts themselves", column=column)
-    if not layout.named:
+    if not layout.raw_columns:
         inform(table.source, f"took the {'images' if is_image else 'texts'} from {quote(column)}")
     if is_image:
         return Inputs(raw.image_paths(cells, layout.images or path.parent), "image")

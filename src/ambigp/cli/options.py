@@ -160,8 +160,8 @@ def require_output(output: Path | None, *inputs: Path) -> None:
     if output is None:
         return
     require_writable(output)
-    read = [*inputs, *(Path(f"{path.resolve()}.private") for path in inputs)]
-    if output.exists() and any(path.exists() and output.samefile(path) for path in read):
+    protected = [*inputs, *(Path(f"{path.resolve()}.private") for path in inputs)]
+    if output.exists() and any(path.exists() and output.samefile(path) for path in protected):
         raise ValueError(f"{output} is an input of this command; write to another file")
 
 

@@ -44,9 +44,11 @@ def of_table(
     project = classifier.project_
     holds_text = project.fields if project else {}
     id_columns = stored.matching(*USUAL_NAMES["item"], *filter(None, [item_column]))
-    voting = [*USUAL_NAMES["annotator"], *USUAL_NAMES["label"], project and project.from_name]
+    voting = [*USUAL_NAMES["annotator"], *USUAL_NAMES["label"]]
+    if project and project.from_name:
+        voting.append(project.from_name)
     renamed = {stored.matching(old)[0]: new for old, new in fields.items() if stored.matching(old)}
-    left_out = {*id_columns, *index_columns(stored), "", *stored.matching(*filter(None, voting))}
+    left_out = {*id_columns, *index_columns(stored), "", *stored.matching(*voting)}
     left_out = (left_out - set(holds_text)) | set(renamed.values())
     columns = [column for column in stored.frame if column in renamed or column not in left_out]
     ids = ids.drop_duplicates()
@@ -57,17 +59,17 @@ def of_table(
     }
     if features is None or not id_columns or not isinstance(classifier.tasks_, str):
         return tasks
-    exported = json.loads(classifier.tasks_)
+    exported: dict[str, JsonObject] = json.loads(classifier.tasks_)
     if changed := [item for item in _with_other_features(classifier, features) if item in exported]:
         note(
             stored.source,
             f"{listing(changed, 3)} had other features in training, so they become new tasks",
         )
-    return tasks | exported | {item: tasks[item] for item in changed}  # type: ignore[no-any-return]
+    return tasks | exported | {item: tasks[item] for item in changed}
 
 
 def _with_other_features(classifier: "AnyClassifier", features: pd.DataFrame) -> list[str]:
-    """The ids that training had too, but for items with other features, beyond rounding."""
+    """The ids that were in training too, but whose `features` differ by more than rounding."""
     with unreported():  # predicting gives the same notes
         scaled, ids = classifier._scaled(features)
     rows = positions(ids, pd.Index(classifier.training_.votes.items))
@@ -95,11 +97,11 @@ def of_folder(paths: pd.Series, field: str) -> dict[str, JsonObject]:
 
 def of_training(classifier: "AnyClassifier") -> dict[str, JsonObject]:
     """The training items' tasks: as they were exported, or else from what was kept of them."""
-    exported = json.loads(classifier.tasks_ or "{}")
+    exported: dict[str, JsonObject] = json.loads(classifier.tasks_ or "{}")
     items, shown = classifier.training_.votes.items, classifier.shown_
     if shown is None:
-        return dict(exported)
+        return exported
     if (texts := shown.texts(range(len(items)))) is None:
         paths = pd.Series(shown.captions, items)
-        return of_folder(paths[paths != ""], str(shown.name)) | dict(exported)
-    return {str(item): {"data": texts[row]} for row, item in enumerate(items)} | dict(exported)
+        return of_folder(paths[paths != ""], str(shown.name)) | exported
+    return {str(item): {"data": texts[row]} for row, item in enumerate(items)} | exported

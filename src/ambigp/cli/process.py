@@ -5,15 +5,16 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Buffer, Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ambigp.io.atomic import naming
 from ambigp.io.messages import listening, printable
 
 if TYPE_CHECKING:
     import pandas as pd
+    from distributed import Client
 
 _LABELS = ["label", "majority", "consensus", "gold"]  # columns whose numbers are the user's own
 
@@ -29,20 +30,20 @@ def show(result: object) -> None:
 
 
 def show_table(
-    table: "pd.DataFrame", most: int | None = None, rest: str = "", decimals: int = 3
+    table: "pd.DataFrame", most: int | None = None, remainder: str = "", decimals: int = 3
 ) -> None:
     """Print a table and its index on standard output.
 
     Args:
         table: What to show.
         most: The number of rows that are shown of a longer table, from its start.
-        rest: What the others are, and where to find them, as in "annotators are in a.csv".
+        remainder: What the others are, and where to find them, as in "annotators are in a.csv".
         decimals: Of each number.
     """
     shown = table[:most].reset_index()
     show(shown.to_string(index=False, float_format=f"%.{decimals}f", na_rep="-"))
     if len(shown) < len(table):
-        show(f"{len(table) - len(shown):,} more {rest}.")
+        show(f"{len(table) - len(shown):,} more {remainder}.")
 
 
 def rounded(table: "pd.DataFrame", digits: int = 4) -> "pd.DataFrame":
@@ -61,11 +62,9 @@ def reporting() -> Iterator[None]:
     """Print warnings and the readers' accounts as notes, and end on bad input with one line."""
     shown: set[str] = set()
 
-    def show_warning(message: Any, category: type[Warning], *_: Any, **__: Any) -> None:
-        if (
-            not issubclass(category, DeprecationWarning | FutureWarning)
-            and str(message) not in shown
-        ):
+    def show_warning(message: object, category: type[Warning], *_: object, **__: object) -> None:
+        is_for_developers = issubclass(category, DeprecationWarning | FutureWarning)
+        if not is_for_developers and str(message) not in shown:
             shown.add(str(message))
             note(f"{'note' if category is UserWarning else 'warning'}: {message}")
 
@@ -93,7 +92,7 @@ def reporting() -> Iterator[None]:
 class _StandardOutput(io.FileIO):
     """The process's standard output, with a name in its errors."""
 
-    def write(self, content: Any) -> int:
+    def write(self, content: Buffer) -> int:
         with naming("standard output"):
             return super().write(content)
 
@@ -116,7 +115,7 @@ def _checked_output() -> Iterator[None]:
 
 
 @contextmanager
-def connected(address: str | None) -> Iterator[Any]:
+def connected(address: str | None) -> Iterator["Client | None"]:
     """A client of the Dask scheduler at `address`, or None without one."""
     if address is None:
         yield None

@@ -273,7 +273,9 @@ def _show_held_out(segmenter: "Segmenter") -> None:
 def _show_annotators(segmenter: "Segmenter", file: str) -> None:
     """Print the ten least accurate annotators, and name the `file` that has the others."""
     show_table(
-        segmenter.annotators_.sort_values("accuracy"), most=10, rest=f"annotators are in {file}"
+        segmenter.annotators_.sort_values("accuracy"),
+        most=10,
+        remainder=f"annotators are in {file}",
     )
 
 

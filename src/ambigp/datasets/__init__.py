@@ -1,4 +1,4 @@
-"""The data that ship with ambigp."""
+"""The data of the two demos: `lidc_nodules/` has real votes, and `collages` makes images."""
 
 from pathlib import Path
 

@@ -28,8 +28,8 @@ def write_collages(folder: Path, seed: int) -> None:
         for name in (part, f"{part}-labels"):
             (folder / name).mkdir(parents=True, exist_ok=True)
         for i in range(count):
-            top, first = rng.integers(np.subtract(source.shape[1:], _SIDE))
-            textures = source[:, top : top + _SIDE, first : first + _SIDE]
+            row, column = rng.integers(np.subtract(source.shape[1:], _SIDE))
+            textures = source[:, row : row + _SIDE, column : column + _SIDE]
             labels = gaussian_filter(rng.normal(size=textures.shape), 20, axes=(1, 2)).argmax(0)
             collage = Image.fromarray(np.choose(labels, textures))
             write_png(folder / part / f"collage{i}.png", collage)

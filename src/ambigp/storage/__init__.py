@@ -1,12 +1,17 @@
 """Saving fits and estimators: files of JSON and arrays, which never hold code.
 
-`save` goes from an object to JSON in `encoding.py`, by the table of fields in `kinds/`. It parts
-what may be shared from the training data with the help of `predictors.py`, and writes the two zips
-by `pairs.py` and `archive.py`. `load` goes back by `decoding.py`, once `migrations/` has brought an
-older file up to today's format. No other package knows that older files exist.
+An object is saved as two zips: a model file, which predicts and may be shared, and a private file
+with the training data. Read the modules in this order:
 
-`own_code.py` and `fingerprints.py` check that a user's own model or kernel is the one that was
-saved, and `missing.py` stands in for the data of a model file that was opened alone.
+1. `nodes.py` has the form of the JSON, and `kinds/` the table of the classes and fields in it.
+2. `encoding.py` turns an object into nodes, and `decoding.py` turns them back. `predictors.py` has
+   what takes the place of a fit and of the training data in a model file.
+3. `archive.py` writes and reads one zip, and `pairs.py` keeps the two together.
+4. `own_code.py` and `fingerprints.py` check that a user's own model or kernel is the one that was
+   saved.
+5. `migrations/` brings an older file up to today's format before it is decoded.
+
+`checkpoints.py` uses the same format for a segmenter's finished learners.
 """
 
 import os
@@ -34,7 +39,7 @@ def save(fitted: "Fit | Predictor | BaseEstimator", path: str | os.PathLike[str]
     its arguments, so it is written to one file, data and all.
 
     Args:
-        fitted: What `fit` returned, or a fitted `CrowdClassifier`, `Segmenter` or `Tagger`.
+        fitted: What `fit` returned, or a fitted estimator such as a `CrowdClassifier`.
         path: The model file. An earlier pair of files is replaced only by a complete one.
 
     Returns:

@@ -6,7 +6,7 @@ import os
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ambigp import __version__
 from ambigp.storage import migrations
-from ambigp.storage.nodes import Arrays, Json
+from ambigp.storage.nodes import Arrays, Json, Node
 
 _MAX_BYTES = 4 * 2**30
 _MANIFEST = "manifest.json"
@@ -28,7 +28,7 @@ class Document(NamedTuple):
     arrays: Arrays
 
 
-class Label(NamedTuple):
+class Pairing(NamedTuple):
     """The `token` that the two files of a pair share, and which of the two a file is."""
 
     token: str | None = None
@@ -42,7 +42,7 @@ class Contents(NamedTuple):
     arrays: Arrays
     format_version: int
     written_by: str
-    label: Label
+    pairing: Pairing
 
 
 def write(
@@ -70,17 +70,17 @@ def write(
                 np.save(member, array, allow_pickle=False)
 
 
-def label(path: str | os.PathLike[str]) -> Label:
-    """A file's label, read without its arrays. A missing, foreign or damaged file has none."""
+def pairing(path: str | os.PathLike[str]) -> Pairing:
+    """A file's `Pairing`, read without its arrays. A missing, foreign or damaged file has none."""
     try:
         with zipfile.ZipFile(path) as archive, archive.open(_MANIFEST) as manifest:
-            return _label(json.loads(manifest.read(_MAX_BYTES)))
+            return _pairing(json.loads(manifest.read(_MAX_BYTES)))
     except (*_DAMAGE, AttributeError):
-        return Label()
+        return Pairing()
 
 
-def _label(manifest: dict[str, Any]) -> Label:
-    return Label(manifest.get("pair"), manifest.get("private") is True)
+def _pairing(manifest: Node) -> Pairing:
+    return Pairing(manifest.get("pair"), manifest.get("private") is True)
 
 
 def read(path: str | os.PathLike[str], max_bytes: int | None) -> Contents:
@@ -104,6 +104,7 @@ class _RefusedError(Exception):
 
 
 def _unpack(archive: zipfile.ZipFile, path: str | os.PathLike[str], max_bytes: int) -> Contents:
+    """The contents of an open `archive`, whose `path` is for messages."""
     # zipfile never yields more of a member than its stated size, so this bound holds.
     if (size := sum(member.file_size for member in archive.infolist())) > max_bytes:
         raise _RefusedError(
@@ -123,11 +124,12 @@ def _unpack(archive: zipfile.ZipFile, path: str | os.PathLike[str], max_bytes: i
     members = [member for member in archive.infolist() if member.filename.startswith("arrays/")]
     arrays = {int(Path(member.filename).stem): _array(archive, member) for member in members}
     return Contents(
-        manifest["content"], arrays, version, str(manifest["written_by"]), _label(manifest)
+        manifest["content"], arrays, version, str(manifest["written_by"]), _pairing(manifest)
     )
 
 
-def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[Any]:
+def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[np.generic]:
+    """The array in a `member`, whose header is checked before any memory is taken for it."""
     with archive.open(member) as stream:
         if npy.read_magic(stream) != (1, 0):
             raise ValueError(f"{member.filename} has an unknown header")

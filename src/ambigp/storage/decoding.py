@@ -11,8 +11,7 @@ from ambigp.inference.runtime.compilation import numerics
 from ambigp.models.kernels import Kernel
 from ambigp.storage import fingerprints, kinds, migrations, own_code
 from ambigp.storage.archive import Contents
-from ambigp.storage.missing import Missing
-from ambigp.storage.predictors import Predictor
+from ambigp.storage.predictors import Missing, Predictor
 
 
 def decode(
@@ -31,6 +30,7 @@ def decode(
     arrays, version = contents.arrays, contents.format_version
 
     def build(node: Any) -> Any:
+        """The value of any piece of JSON. A node's kind decides its type."""
         if isinstance(node, list):
             return [build(item) for item in node]
         if not isinstance(node, dict):
@@ -64,7 +64,8 @@ def decode(
             case "own kernel":
                 kernel: type = own_code.kernel_named(node["name"], kernels)
                 return kernel(**kinds.inherited_by(kernel).from_file(fields))
-        learned = {k: build(v) for k, v in node.get("fitted", {}).items() if kinds.is_learned(k)}
+        fitted = node.get("fitted", {})
+        learned = {name: build(field) for name, field in fitted.items() if kinds.is_learned(name)}
         value = _decode_described(node["kind"], fields, learned)
         if isinstance(value, Predictor):
             vars(value)["missing"] = missing
@@ -86,9 +87,8 @@ def _decode_described(name: str, fields: dict[str, object], learned: dict[str, o
     if unknown := sorted(fields.keys() - kind.attributes.keys()):
         raise ValueError(f"unknown field {unknown[0]!r} of {name}")
     values = kind.from_file(fields | learned)
-    value = kind.imported()(
-        **{key: field for key, field in values.items() if not kinds.is_learned(key)}
-    )
+    arguments = {key: field for key, field in values.items() if not kinds.is_learned(key)}
+    value = kind.imported()(**arguments)
     if kinds.is_estimator(value):
         vars(value).update({key: field for key, field in values.items() if kinds.is_learned(key)})
     return value

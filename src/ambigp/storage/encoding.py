@@ -6,7 +6,6 @@ import math
 import os
 import warnings
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import numpy as np
@@ -20,9 +19,8 @@ from ambigp.models.kernels import Kernel
 from ambigp.models.kernels.active_dims import Columns
 from ambigp.storage import fingerprints, kinds, nodes
 from ambigp.storage.archive import Document
-from ambigp.storage.missing import Missing
 from ambigp.storage.nodes import Arrays, Json, Node
-from ambigp.storage.predictors import predictor_of, shortcuts_of
+from ambigp.storage.predictors import Missing, predictor_of, shortcuts_of
 
 
 def encode_whole(fitted: object) -> Document:
@@ -32,7 +30,11 @@ def encode_whole(fitted: object) -> Document:
 
 
 def encode_pair(fitted: object) -> tuple[Document, Document | None]:
-    """What prediction needs; and, if there is more, the whole object with its other arrays."""
+    """The documents of a model file and of its private file, which is None if none is needed.
+
+    The first has what prediction needs. The second describes the whole object, but holds only the
+    arrays that the first lacks.
+    """
     encoder = _Encoder(sharing=True)
     shared = Document(encoder.encode(fitted), dict(encoder.arrays))
     if not encoder.has_withheld or encoder.is_incomplete:
@@ -83,10 +85,10 @@ class _Encoder:
         return self._instance(value)
 
     def _instance(self, value: object) -> Node:
+        """The node of a NumPyro distribution, one of ambigp's objects, or a user's kernel."""
         name = type(value).__name__
-        if isinstance(value, distributions.Distribution) and kinds.distribution(name) is type(
-            value
-        ):
+        is_distribution = isinstance(value, distributions.Distribution)
+        if is_distribution and kinds.distribution(name) is type(value):
             keys = inspect.signature(type(value).__init__).parameters.keys() - {"validate_args"}
             arguments = {key: getattr(value, key) for key in sorted(keys) if hasattr(value, key)}
             return {"kind": "distribution", "name": name, "fields": self._fields(arguments)}
@@ -123,6 +125,7 @@ class _Encoder:
         return node
 
     def _field(self, kind: kinds.Kind, key: str, value: object) -> Json:
+        """One field of an object of this `kind`, withheld or disguised if it may not be shared."""
         if isinstance(value, Missing):
             self.is_incomplete = True
             return {"kind": "private"}
@@ -139,13 +142,13 @@ class _Encoder:
     def _fields(self, fields: Mapping[str, object]) -> dict[str, Json]:
         return {name: self.encode(field) for name, field in fields.items()}
 
-    def _array(self, array: NDArray[Any]) -> Node:
+    def _array(self, array: NDArray[np.generic]) -> Node:
         """An array is saved once, however many fields hold it."""
         index = self._index_by_identity.setdefault(id(array), len(self.arrays))
         self.arrays[index] = array
         return {"kind": "array", "index": index}
 
-    def _objects(self, values: NDArray[Any]) -> Json:
+    def _objects(self, values: NDArray[np.generic]) -> Json:
         try:
             return self.encode(values.tolist())
         except TypeError:
@@ -167,7 +170,7 @@ def _is_built_in(model: object) -> bool:
     return kinds.name_of(type(model)) is not None
 
 
-def _fingerprint(value: object, node: Node) -> object:
+def _fingerprint(value: object, node: Node) -> fingerprints.Fingerprint | None:
     """The record of the user's own code in an object that holds a posterior, if it has any."""
     if not fingerprints.has_posterior(value):
         return None

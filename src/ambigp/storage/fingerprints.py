@@ -8,13 +8,15 @@ so only a change to the user's code can change them.
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypedDict, TypeGuard
+from typing import TYPE_CHECKING, TypedDict, TypeGuard
 
 import jax.numpy as jnp
 import numpy as np
-from numpy.typing import NDArray
+from jax import Array
+from numpy.typing import ArrayLike, NDArray
 from numpyro.distributions import biject_to
 
+from ambigp.arrays import Floats
 from ambigp.inference.fitted import Fit
 from ambigp.inference.posterior import Draws, Gaussian
 from ambigp.inference.runtime.compilation import numerics
@@ -32,7 +34,7 @@ _KERNEL_POINTS = 8
 _TOLERANCE = 1e-5  # relative; a model may compute in single precision, on another machine
 
 type HasPosterior = Fit | Predictor | Potentials
-type Numbers = dict[str, NDArray[np.float64]]
+type Numbers = dict[str, Floats]
 
 
 class Fingerprint(TypedDict):
@@ -46,8 +48,8 @@ class Fingerprint(TypedDict):
     """
 
     whole_model: bool
-    values: dict[str, Any]
-    points: dict[str, Any]
+    values: dict[str, NDArray[np.generic]]
+    points: dict[str, Floats]
     numbers: Numbers
 
 
@@ -91,7 +93,7 @@ def require_match(fitted: HasPosterior, saved: Fingerprint) -> None:
 def _run_again(fit: Fit, saved: Fingerprint) -> Numbers:
     """What a fit's model computes today from the values in its fingerprint."""
 
-    def saved_value(site: Message) -> Any:
+    def saved_value(site: Message) -> Array | None:
         value = saved["values"].get(site["name"])
         return None if value is None else jnp.asarray(value)
 
@@ -107,12 +109,13 @@ def _run_again(fit: Fit, saved: Fingerprint) -> Numbers:
         raise MismatchError(f"holds data that this model cannot take: {error}") from error
 
 
-def _run(fit: Fit, values: Callable[[Message], Any]) -> Execution:
+def _run(fit: Fit, values: Callable[[Message], Array | None]) -> Execution:
     """The model on its training data. Sites that `values` leaves are drawn from their priors."""
     return fit.call.run(values, lambda _, prior: jnp.asarray(_wave(prior.shape) / 2))
 
 
-def _typical_value(fit: Fit, site: Message) -> Any:
+def _typical_value(fit: Fit, site: Message) -> Array | None:
+    """A value of a `site` that is typical of the posterior; None if it was not inferred."""
     name, result = site["name"], fit.result.parts[0][1]
     if name in result.fixed:
         return jnp.asarray(result.fixed[name])
@@ -121,15 +124,15 @@ def _typical_value(fit: Fit, site: Message) -> Any:
     if isinstance(result.posterior, Gaussian) and name in result.posterior.mean:
         mean = result.posterior.mean[name]  # which may be zero, and then hides a changed factor
         offset = np.sqrt(result.posterior.variance(name)) * _wave(np.shape(mean))
-        return biject_to(site["fn"].support)(jnp.asarray(mean + offset))
+        return jnp.asarray(biject_to(site["fn"].support)(jnp.asarray(mean + offset)))
     return None
 
 
-def _kernel_points(prior: Prior) -> NDArray[np.float64]:
+def _kernel_points(prior: Prior) -> Floats:
     return np.ones((1, 1)) if isinstance(prior, WeightPrior) else _spread_points(prior.inducing)
 
 
-def _spread_points(inducing: Any) -> NDArray[np.float64]:
+def _spread_points(inducing: ArrayLike) -> Floats:
     """A few inputs [P, D], of which some are close together and some far apart."""
     inducing = np.asarray(inducing, float)
     rows = np.linspace(0, len(inducing) - 1, _KERNEL_POINTS).astype(int)
@@ -139,9 +142,9 @@ def _spread_points(inducing: Any) -> NDArray[np.float64]:
     )
 
 
-def _numbers(fit: Fit, run: Execution, points: dict[str, Any], *, whole_model: bool) -> Numbers:
+def _numbers(fit: Fit, run: Execution, points: dict[str, Floats], *, whole_model: bool) -> Numbers:
     """What the user's code computed in a run."""
-    numbers: dict[str, Any] = {}
+    numbers: dict[str, ArrayLike] = {}
     for name, prior in run.priors.items():
         numbers |= _kernel_numbers(name, prior.kernel, points[name])
         if whole_model:
@@ -159,31 +162,34 @@ def _numbers(fit: Fit, run: Execution, points: dict[str, Any], *, whole_model: b
     return {subject: np.asarray(value, float) for subject, value in numbers.items()}
 
 
-def _kernel_numbers(name: str, kernel: Kernel, points: Any) -> Numbers:
+def _kernel_numbers(name: str, kernel: Kernel, points: Floats) -> Numbers:
     X = jnp.asarray(points)
     return {f"the kernel of {name!r}": np.vstack([kernel(X, X), kernel.diagonal(X)], dtype=float)}
 
 
-def _log_density(site: Message) -> NDArray[np.float64]:
+def _log_density(site: Message) -> Floats:
     scale = 1.0 if site["scale"] is None else site["scale"]
     return np.asarray(scale * site["fn"].log_prob(site["value"]), float)
 
 
-def _summary(rows: Any) -> NDArray[np.float64]:
-    """[3, D]: for each column of `rows` [N, D], its size, its mean, and a mean that knows order."""
+def _summary(rows: ArrayLike) -> Floats:
+    """Three numbers [3, D] for each column of `rows` [N, D].
+
+    They are its mean magnitude, its mean, and a weighted mean that changes if rows are reordered.
+    """
     rows = np.nan_to_num(np.asarray(rows, float), posinf=0.0, neginf=0.0)
     weights = np.stack([np.ones(len(rows)), _wave((len(rows),))])
     totals = np.vstack([np.abs(rows).sum(axis=0), weights @ rows])
     return np.asarray(totals / max(len(rows), 1), np.float64)
 
 
-def _wave(shape: tuple[int, ...]) -> NDArray[np.float64]:
+def _wave(shape: tuple[int, ...]) -> Floats:
     """Fixed numbers between -1 and 1 that do not repeat."""
-    wave: NDArray[np.float64] = np.cos(1.0 + np.arange(math.prod(shape))).reshape(shape)
+    wave: Floats = np.cos(1.0 + np.arange(math.prod(shape))).reshape(shape)
     return wave
 
 
-def _agree(saved: NDArray[np.float64] | None, now: NDArray[np.float64] | None) -> bool:
+def _agree(saved: Floats | None, now: Floats | None) -> bool:
     """Whether two arrays are equal, but for rounding errors relative to each column's largest."""
     if saved is None or now is None or saved.shape != now.shape:
         return False

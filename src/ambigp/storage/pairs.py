@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ambigp.io.atomic import atomic_write, is_stream, require_writable, unwinding_on_termination
 from ambigp.storage import archive
-from ambigp.storage.archive import Contents, Document, Label
+from ambigp.storage.archive import Contents, Document, Pairing
 
 type PathLike = str | os.PathLike[str]
 
@@ -31,7 +31,7 @@ def require_room(model: PathLike) -> None:
         return
     for path in (private_path(model), _waiting_path(model)):
         require_writable(path)
-        if path.exists() and not archive.label(path).is_private:
+        if path.exists() and not archive.pairing(path).is_private:
             raise FileExistsError(
                 f"the training data of {model} go to {path}, which is some other file; "
                 "move it, or give the model another name"
@@ -72,14 +72,14 @@ class Opened(NamedTuple):
 def read(path: PathLike, max_bytes: int | None) -> Opened:
     """A model file, completed from its private file if that is there."""
     model = archive.read(path, max_bytes)
-    if model.label.is_private:
+    if model.pairing.is_private:
         raise ValueError(f"{path} holds a model's training data; open the model file beside it")
     expected = private_path(path)
     missing = (
         f"this needs the training data, but {path} was opened without {expected.name}, the file "
         "that was saved with it; put that beside it. Alone, a model file only predicts"
     )
-    partner = Label(model.label.token, is_private=True)
+    partner = Pairing(model.pairing.token, is_private=True)
     if partner.token is None:
         return Opened(model, f"this needs the training data, but {path} was saved without them")
     if (file := _find_private(path, partner)) is None:
@@ -89,14 +89,14 @@ def read(path: PathLike, max_bytes: int | None) -> Opened:
         private = archive.read(file, max_bytes)
     except ValueError as error:
         raise ValueError(f"{error}; {advice}") from error
-    if private.label != partner:
+    if private.pairing != partner:
         raise ValueError(f"{file} was not saved with {path}; {advice}")
     return Opened(private._replace(arrays=model.arrays | private.arrays), missing)
 
 
-def _find_private(model: PathLike, partner: Label) -> Path | None:
+def _find_private(model: PathLike, partner: Pairing) -> Path | None:
     """The file that should be a model's partner. One that may not be read counts as absent."""
-    if archive.label(waiting := _waiting_path(model)) == partner:
+    if archive.pairing(waiting := _waiting_path(model)) == partner:
         return waiting
     beside = private_path(model), Path(f"{model}.private")  # which differ if the model is a link
     return next((file for file in beside if os.access(file, os.R_OK)), None)
@@ -110,7 +110,7 @@ def _settle(model: PathLike) -> None:
     """Finish a save that replaced the model file, and undo one that did not get so far."""
     if not (waiting := _waiting_path(model)).exists():
         return
-    if archive.label(waiting).token == archive.label(model).token:
+    if archive.pairing(waiting).token == archive.pairing(model).token:
         waiting.replace(private_path(model))
     else:
         waiting.unlink()

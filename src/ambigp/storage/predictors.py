@@ -2,33 +2,59 @@
 
 The votes, the cavities, the annotators' tables and the GP over the confidence all stay behind. A
 `Predictor` hands what is left to an ordinary `Fit`, of a stand-in model on two made-up items, so
-that it predicts by the same code as the fit that it came from.
+that it predicts by the same code as the fit that it came from. An estimator's other private fields
+are each loaded as a `Missing`.
 """
 
 import dataclasses
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
+from ambigp.arrays import Floats
 from ambigp.inference.fitted import Fit
 from ambigp.inference.method import Method, Mixture, Result
 from ambigp.inference.posterior import Draws, Gaussian
-from ambigp.inference.runtime.compilation import numerics, to_numpy
+from ambigp.inference.runtime.compilation import PyTree, numerics, to_numpy
+from ambigp.models.base.checks import AnyArray
 from ambigp.models.base.model import Training
 from ambigp.models.crf.gpstruct import GPStruct
 from ambigp.models.crowd.classifier import Classifier
 from ambigp.models.gp.inducing import Inducing
 from ambigp.models.gp.prior import GP, Moments, Prior, WeightPrior
-from ambigp.storage.missing import MissingDataError
 from ambigp.storage.own_code import has_own_kernel
+
+
+class MissingDataError(ValueError, AttributeError):
+    """Something needs a model's training data, which are in a file that was not found."""
+
+
+class Missing:
+    """The value of a private field that was not loaded. Any use of it raises `message`."""
+
+    def __init__(self, message: str) -> None:
+        self._message = message
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("__"):  # copying and pickling look for special methods
+            raise AttributeError(name)
+        raise MissingDataError(self._message)
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise MissingDataError(self._message)
+
+    __bool__ = __len__ = __iter__ = __getitem__ = __call__ = _refuse
+
+    def __repr__(self) -> str:
+        return "<not loaded: it is in the file of training data>"
 
 
 class LinkedGP(Classifier):
@@ -36,23 +62,23 @@ class LinkedGP(Classifier):
 
     Attributes:
         outputs: The number of f's outputs, or None for a scalar function.
-        links: By target, the default first.
+        links: By target, what `Fit.label_noise` gave. The default target is first.
     """
 
     outputs: int | None = None
-    links: dict[str, Any] = dataclasses.field(default_factory=dict)
+    links: dict[str, PyTree] = dataclasses.field(default_factory=dict)
 
     @property
     def targets(self) -> tuple[str, ...]:  # type: ignore[override]
         return tuple(self.links)
 
-    def __call__(self, X: Any, y: Any = None) -> None:
+    def __call__(self, X: AnyArray, y: AnyArray | None = None) -> None:
         f = self.f.prior("f", X, self.outputs)
         labels = dist.Categorical(logits=f) if self.outputs else dist.Bernoulli(logits=f)
         with numpyro.plate("item", len(X)):
             numpyro.sample("y", labels, obs=y)
 
-    def label_noise(self, training: Training, target: str) -> Any:
+    def label_noise(self, training: Training, target: str) -> PyTree:
         return self.links[target]
 
     def _checked(self, data: dict[str, Any]) -> dict[str, Any]:
@@ -80,9 +106,9 @@ class Predictor:
     skeleton: LinkedGP | GPStruct
     method: Method
     inducing: Inducing
-    inputs: Any
+    inputs: Floats | int
     result: Result
-    vote_table: NDArray[np.float64] | None = None
+    vote_table: Floats | None = None
     prior: Prior | None = None
     missing: str = dataclasses.field(default="its training data are missing", init=False)
 
@@ -95,8 +121,8 @@ class Predictor:
         """As `Fit.predict_proba`. Conditioning on annotators' labels needs the training data."""
         if isinstance(self.skeleton, LinkedGP):
             return self.stand_in.predict_proba(X, target=target, **options)
-        given = options.get("given")
-        if given is not None and any(isinstance(labels, dict) for labels in given):
+        known_labels = options.get("given")
+        if known_labels is not None and any(isinstance(labels, dict) for labels in known_labels):
             raise MissingDataError(self.missing)
         clean = self.stand_in.predict_proba(X, target=target, **options)
         if target != "share" or self.vote_table is None:
@@ -105,7 +131,7 @@ class Predictor:
             raise ValueError("with runs, an answer has no chance of its own; fit with runs=False")
         return jax.tree.map(lambda p: (p @ self.vote_table).astype(p.dtype), clean)
 
-    def latent(self, name: str, X: Any) -> Moments:
+    def latent(self, name: str, X: ArrayLike) -> Moments:
         """As `Fit.latent`, for the GP over the features."""
         if name != "f":
             raise MissingDataError(self.missing)
@@ -114,10 +140,11 @@ class Predictor:
     @cached_property
     def stand_in(self) -> Fit:
         """A fit with this posterior, whose own data mean nothing."""
-        X = self.inputs
-        if isinstance(X, int):
+        if isinstance(self.inputs, int):
             columns = np.resize(self.inducing.points, 2)
-            X = sparse.csr_array((np.ones(2), ([0, 1], columns)), shape=(2, X))
+            X = sparse.csr_array((np.ones(2), ([0, 1], columns)), shape=(2, self.inputs))
+        else:
+            X = self.inputs
         y = np.arange(X.shape[0]) % 2
         data = {"X": X, "y": y}
         if isinstance(self.skeleton, GPStruct):
@@ -166,6 +193,7 @@ def predictor_of(fit: Fit) -> Predictor:
 def _skeleton(
     fit: Fit, model: Classifier | GPStruct, gp: GP, outputs: int | None
 ) -> LinkedGP | GPStruct:
+    """`Predictor.skeleton`: the `model` without its annotators, and with this `gp` for f."""
     if isinstance(model, GPStruct):
         settings = {
             field.name: getattr(model, field.name) for field in dataclasses.fields(GPStruct)
@@ -174,25 +202,25 @@ def _skeleton(
     return LinkedGP(gp, outputs, _links(fit, model), num_classes=model.num_classes)
 
 
-def shortcuts_of(fit: Fit) -> tuple[Prior | None, dict[str, Any]] | None:
+def shortcuts_of(fit: Fit) -> tuple[Prior | None, dict[str, PyTree]] | None:
     """The arguments of `Fit.recall`, with which a loaded classifier predicts without tracing."""
-    return (
-        (_saved_prior(fit), _links(fit, fit.model)) if isinstance(fit.model, Classifier) else None
-    )
+    if not isinstance(fit.model, Classifier):
+        return None
+    return _saved_prior(fit), _links(fit, fit.model)
 
 
 def _saved_prior(fit: Fit) -> Prior | None:
-    """A kernel of the user's own is left to declare its numbers, so that a change in it shows."""
+    """`Fit.fixed_prior`; or None for a user's own kernel, which must run for a change to show."""
     prior = fit.fixed_prior()
     return None if prior is None or has_own_kernel(prior.kernel) else prior
 
 
-def _links(fit: Fit, model: Classifier) -> dict[str, Any]:
+def _links(fit: Fit, model: Classifier) -> dict[str, PyTree]:
     return {target: to_numpy(fit.label_noise(target)) for target in model.targets}
 
 
-def _vote_table(fit: Fit, model: GPStruct) -> NDArray[np.float64] | None:
-    """None where a vote is the true class, and empty where it depends on the vote before."""
+def _vote_table(fit: Fit, model: GPStruct) -> Floats | None:
+    """`Predictor.vote_table`: None if a vote is the true class, empty if it follows the last."""
     if getattr(model, "runs", False):
         return np.zeros((0, 0))
     return model.noise(fit.hyperparameters, "share")
@@ -211,7 +239,8 @@ def _restricted(result: Result, sites: set[str]) -> Result:
         parts = tuple(_restricted(part, sites) for part in posterior.parts)
         posterior = posterior.replace(parts=parts)
     elif isinstance(posterior, Draws):
-        posterior = Draws({k: draws for k, draws in posterior.values.items() if k in sites}, {})
+        values = {name: draws for name, draws in posterior.values.items() if name in sites}
+        posterior = Draws(values, {})
     else:
         posterior = _marginal(posterior, [name for name in posterior.mean if name in sites])
     fixed = {name: value for name, value in result.fixed.items() if name in sites}
@@ -220,7 +249,11 @@ def _restricted(result: Result, sites: set[str]) -> Result:
 
 
 def _marginal(gaussian: Gaussian, sites: list[str]) -> Gaussian:
-    """`Gaussian.marginal`, which keeps the root's form if the other sites are independent."""
+    """The marginal of some `sites`, without a dense covariance if they are independent of the rest.
+
+    In that case their rows of the covariance's square root are a square root already, with its
+    blocks intact. Otherwise this is `Gaussian.marginal`.
+    """
     if set(sites) == set(gaussian.mean):
         return gaussian
     sizes = [gaussian.mean[name].size for name in sorted(gaussian.mean)]
@@ -228,10 +261,8 @@ def _marginal(gaussian: Gaussian, sites: list[str]) -> Gaussian:
     groups = [group for group in gaussian.groups if is_wanted[group.members].any()]
     scale = gaussian.scale[is_wanted]
     scale = scale[:, scale.any(axis=0)]
-    grouped = sum(group.members.size for group in groups)
-    if scale.shape[1] + grouped != len(scale) or not all(
-        is_wanted[g.members].all() for g in groups
-    ):
+    is_square = scale.shape[1] + sum(group.members.size for group in groups) == len(scale)
+    if not (is_square and all(is_wanted[group.members].all() for group in groups)):
         return gaussian.marginal(sites)
     place = np.cumsum(is_wanted) - 1
     renumbered = tuple(group._replace(members=place[group.members]) for group in groups)

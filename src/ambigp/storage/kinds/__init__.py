@@ -2,7 +2,7 @@
 
 The keys and the field names in this package are the file format, and do not follow the code.
 Loading builds these classes and NumPyro's distributions, no others, and imports each only when a
-file names it.
+file names it. Read `kind` first; `fits`, `models` and `estimators` are the tables.
 
 - A class moves or is renamed: change its `home`.
 - A field is renamed: say so in `renamed`.
@@ -13,11 +13,11 @@ file names it.
 
 from numpyro import distributions
 
-from ambigp.storage.kinds import estimators, fits, models, predictors
+from ambigp.storage.kinds import estimators, fits, models
 from ambigp.storage.kinds.fits import KERNEL_BASES
 from ambigp.storage.kinds.kind import Kind as Kind
 
-KINDS = fits.KINDS | models.KINDS | predictors.KINDS | estimators.KINDS
+KINDS = fits.KINDS | models.KINDS | estimators.KINDS
 
 
 def name_of(cls: type) -> str | None:

@@ -1,10 +1,10 @@
-"""The saved kernels, priors, inference methods and posteriors."""
+"""The saved kernels, priors, inference methods, posteriors and predictors."""
 
 from ambigp.storage.kinds.kind import Kind
 
 
 def _kernel(home: str, fields: str) -> Kind:
-    """What all kernels share is described here, once."""
+    """The kind of a kernel: its own `fields`, and the one that all kernels have."""
     return Kind(f"models.kernels.{home}", fields, added={"active_dims": None})
 
 
@@ -56,6 +56,17 @@ KINDS = {
     "Independent": Kind("inference.posterior:Independent", "members scale centred"),
     "Mixture": Kind("inference.method:Mixture", "weights parts"),
     "Moments": Kind("models.gp.prior:Moments", "mean variance"),
+    # What a model file holds in place of a fit
+    "Predictor": Kind(
+        "storage.predictors:Predictor", "skeleton method inducing inputs result vote_table prior"
+    ),
+    "Prior": Kind(
+        "models.gp.prior:Prior", "kernel mean inputs inducing exact outputs relative_jitter"
+    ),
+    "LinkedGP": Kind("storage.predictors:LinkedGP", "f num_classes outputs links"),
+    "LabelNoise": Kind("models.crowd.classifier:LabelNoise", "scales confusion"),
+    "TagLink": Kind("models.crowd.tags:TagLink", ""),
+    "RatingNoise": Kind("models.crowd.rating_tables:RatingNoise", "spread edges table"),
 }
 
 # No file names these, but a user's own kernel inherits their fields.

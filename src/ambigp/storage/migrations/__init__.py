@@ -3,6 +3,9 @@
 To change the format, raise `FORMAT_VERSION` and add a step from the version before. A step lists,
 by kind, functions that rewrite a node of plain JSON. They use none of ambigp's classes, so they
 never have to change again. What cannot be done without running the model is left to `completed`.
+
+Version 1 is rewritten by `estimators`, `tables` and `crowds`. It is completed by `fits`, which
+checks a user's own model with `probes`.
 """
 
 from ambigp.inference.fitted import Fit
@@ -14,12 +17,8 @@ FORMAT_VERSION = 2
 
 # STEPS[n] turns the nodes of version n into those of version n + 1.
 STEPS: dict[int, list[dict[str, Rewrite]]] = {
-    1: [
-        fits.FROM_VERSION_1,
-        estimators.FROM_VERSION_1,
-        tables.FROM_VERSION_1,
-        crowds.FROM_VERSION_1,
-    ]
+    # `estimators` reads a segmenter's tables before `crowds` rewrites them.
+    1: [estimators.FROM_VERSION_1, tables.FROM_VERSION_1, crowds.FROM_VERSION_1],
 }
 
 

@@ -6,7 +6,6 @@ those tables. What the tables cannot tell, such as how many items are ambiguous,
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,7 +26,7 @@ def _untempered(node: Node, arrays: Arrays) -> None:
 
 
 def _tagger(node: Node, arrays: Arrays) -> None:
-    """The tables were by each annotator's previous tag too, which is averaged out."""
+    """Give a `Tagger` its `crowd_`. The old tables' axis for the previous tag is averaged out."""
     if (fit := node["fitted"]["annotator_fit_"]) is None:
         return
     tables = arrays[fit["fields"]["model"]["fields"]["fixed_tables"]["index"]]
@@ -40,7 +39,7 @@ def _tagger(node: Node, arrays: Arrays) -> None:
 
 
 def _segmenter(node: Node, arrays: Arrays) -> None:
-    """The classes' shares of the pixels were not kept, so there is no accuracy over all pixels."""
+    """Give a `Panel` its `crowd`. Its accuracy is NaN, as the classes' shares were not kept."""
     if (panel := node["fitted"].get("panel_")) is None:
         return
     fields = panel["fields"]
@@ -97,7 +96,7 @@ def _crowd(tables: Floats, class_shares: Floats, arrays: Arrays) -> Node:
     return {"kind": "CrowdPosterior", "fields": fields}
 
 
-def _as_nodes(named: Mapping[str, NDArray[Any]], arrays: Arrays) -> dict[str, Node]:
+def _as_nodes(named: Mapping[str, NDArray[np.generic]], arrays: Arrays) -> dict[str, Node]:
     return {name: add_array(arrays, array) for name, array in named.items()}
 
 

@@ -32,7 +32,8 @@ def _encoder(node: Node, arrays: Arrays) -> None:
     """A fitted encoder used the network's last layer alone, and must keep to those features."""
     if node.get("fitted"):
         node["fitted"]["processing_"] = "plain"
-        node["fitted"] |= {"prefix_": ""} if node["kind"] == "TextEncoder" else {}
+        if node["kind"] == "TextEncoder":
+            node["fitted"]["prefix_"] = ""
 
 
 FROM_VERSION_1: dict[str, Rewrite] = {

@@ -13,10 +13,8 @@ from ambigp.inference.trace.problem import Problem
 from ambigp.models.crf.gpstruct import GPStruct
 from ambigp.models.crowd.classifier import Classifier
 from ambigp.storage.migrations import probes
-from ambigp.storage.nodes import Node, Rewrite
+from ambigp.storage.nodes import Node
 from ambigp.storage.own_code import MismatchError
-
-FROM_VERSION_1: dict[str, Rewrite] = {}
 
 
 @numerics()
@@ -73,7 +71,8 @@ def _over_todays_sites(problem: Problem, result: Result) -> Result:
         chains_and_draws = next(iter(posterior.values.values())).shape[:2]
         values = {name: draws for name, draws in posterior.values.items() if name in needed}
         rng = np.random.default_rng(0)
-        values |= {k: rng.normal(size=chains_and_draws + shape) for k, shape in residuals.items()}
+        for name, shape in residuals.items():
+            values[name] = rng.normal(size=chains_and_draws + shape)
         posterior = posterior.replace(values=values)
     else:
         assert isinstance(posterior, Gaussian)

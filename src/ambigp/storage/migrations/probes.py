@@ -6,7 +6,6 @@ it. This module keeps that release's rules for the point, and shares none with t
 
 import math
 import warnings
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -85,7 +84,7 @@ class _Probe:
         return total + fine, self.is_certain and is_one_by_one and is_accurate
 
     def _integrated_log_likelihood(self) -> tuple[float, float]:
-        """With each observation's own residual integrated out, by all the nodes and by half."""
+        """The log-likelihood with each residual integrated out: by all `_NODES`, and by half."""
 
         def log_likelihood(residual: Array) -> Array:
             sites = self._run(residual).observed.values()
@@ -98,13 +97,15 @@ class _Probe:
         )
         return float(fine.sum()), float(coarse.sum())
 
-    def _run(self, integrated_residual: Any) -> Execution:
-        def site_value(site: Message) -> Any:
+    def _run(self, integrated_residual: Array | float) -> Execution:
+        """Run the model at the probe's point, with this value for the residuals of no site."""
+
+        def site_value(site: Message) -> Array | None:
             name = site["name"]
             if name in self.fixed:
                 return jnp.asarray(self.fixed[name])
             if name in self.inferred:
-                return biject_to(site["fn"].support)(self._unconstrained(name))
+                return jnp.asarray(biject_to(site["fn"].support)(self._unconstrained(name)))
             return self.start.unknown[name]["value"] if name in self.start.unknown else None
 
         def gp_values(name: str, prior: Prior) -> Array:
@@ -118,7 +119,7 @@ class _Probe:
         start = biject_to(site["fn"].support).inv(site["value"])
         return jnp.asarray(start + _offsets(start.shape))
 
-    def _starting_value(self, site: Message) -> Any:
+    def _starting_value(self, site: Message) -> Array | None:
         """A latent site's mean, or else the median of a few draws."""
         if site["type"] != "sample" or site["is_observed"]:
             return None
@@ -134,7 +135,7 @@ class _Probe:
         return jnp.broadcast_to(start, site["kwargs"]["sample_shape"] + prior.shape())
 
 
-def _gp_values(prior: Prior, residual: Any) -> Array:
+def _gp_values(prior: Prior, residual: Array | float) -> Array:
     """A GP at its inputs, for the probe's weights and a standard normal `residual`."""
     if isinstance(prior, WeightPrior):
         raise TypeError("sparse inputs are not followed")
