@@ -52,7 +52,7 @@ KINDS = {
     ),
     "Draws": Kind("inference.posterior:Draws", "values stats"),
     "Gaussian": Kind("inference.posterior:Gaussian", "mean scale", added={"groups": ()}),
-    "Groups": Kind("inference.posterior:Groups", "members scale centred"),
+    "Groups": Kind("inference.posterior:NoisyGroups", "members scale centred"),
     "Independent": Kind("inference.posterior:Independent", "members scale centred"),
     "Mixture": Kind("inference.method:Mixture", "weights parts"),
     "Moments": Kind("models.gp.prior:Moments", "mean variance"),
