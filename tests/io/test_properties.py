@@ -121,3 +121,18 @@ def test_quotation_marks_between_tabs_swallow_no_rows(tmp_path):
         "item\ttext\n" + "".join(f"{n}\t{t}\n" for n, t in enumerate(texts))
     )
     assert read_table(tmp_path / "f").frame["text"].tolist() == texts
+
+
+@pytest.mark.parametrize("write", [write_conll, write_csv])
+@pytest.mark.parametrize("later_word", ["so", "7"])
+@pytest.mark.parametrize("word", ["#", "# x", "#1", "-DOCSTART-", "sep=;", "word", "\u2009"])
+def test_no_written_token_is_taken_for_a_comment(tmp_path, word, later_word, write):
+    words = [word, later_word, later_word]
+    rows = [
+        (sentence, position, text, "O", 0.5)
+        for sentence in ("a", word.strip() or "b")
+        for position, text in enumerate(words, 1)
+    ]
+    table = pd.DataFrame(rows, columns=["sentence", "position", "word", "tag", "probability"])
+    write(table.set_index(["sentence", "position"]), tmp_path / "f")
+    assert read_corpus(tmp_path / "f").tokens == [[(text,) for text in words]] * 2

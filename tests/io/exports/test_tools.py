@@ -228,6 +228,21 @@ def test_prodigys_reject_is_a_no_where_it_asked_yes_or_no(path):
     assert ballots(ag.read_export(path, label_column="SPAM").votes) == expected
 
 
+@pytest.mark.parametrize("label", ["LABEL", "VOTE", "answer", "accept", "spans", "spam"])
+def test_a_prodigy_label_is_one_question_among_others_whatever_its_name(path, label):
+    examples = [
+        example("a", "al", "accept", label="SPAM", _task_hash=8),
+        example("a", "al", "reject", label=label, _task_hash=9),
+    ]
+    with pytest.raises(ValueError, match="choose one with --label-column"):
+        ag.read_export(write_lines(path, examples))
+    assert ballots(ag.read_export(path, label_column="SPAM").votes) == [("1", "al", "SPAM")]
+    question = f"label.{label}" if label in ("answer", "accept", "spans") else label
+    assert ballots(ag.read_export(path, label_column=question).votes) == [
+        ("1", "al", f"not {label}")
+    ]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

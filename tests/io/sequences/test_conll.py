@@ -333,3 +333,60 @@ def test_no_tag_is_lost(content, tags, tmp_path):
 )
 def test_prose_without_punctuation(text, sizes, tmp_path):
     assert list(map(len, read(tmp_path, text, tags=None).tokens)) == sizes
+
+
+@pytest.mark.parametrize("tags", [(), None])
+@pytest.mark.parametrize(
+    "content",
+    [
+        "The/DT dog/NN ran/VBD\nA/DT cat/NN sat/VBD\n",
+        "The/at dog/nn ./.\nHe/pps sat/vbd down/rp ,/, too/rb\n",
+        "The_DT dog_NN\nA_DT cat_NN\n",
+        "Ada|NNP|B-PER ran|VBD|O\nBo|NNP|B-PER sat|VBD|O\n",
+        "s1\tThe/DT dog/NN\ns2\tA/DT cat/NN\n",
+        "Ada/B-PER\nran/O\n",
+    ],
+)
+def test_words_that_are_joined_to_their_tags_are_refused(content, tags, tmp_path):
+    with pytest.raises(ValueError, match=r"joined to their tags by .* or pass --words"):
+        read(tmp_path, content, tags=tags)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "words"),
+    [
+        ("Ada|N_NNP\nran|V_VM\n", {}, ["Ada", "ran"]),
+        ("Ada,N_NNP\nran,V_VM\n", {}, ["Ada", "ran"]),
+        ("Ada N_NNP N_NNP\nran V_VM V_VM\n", {}, ["Ada", "ran"]),
+        ("New_York N_NNP\nran_off V_VM\n", {"words": "1"}, ["New_York", "ran_off"]),
+    ],
+)
+def test_columns_may_hold_the_signs_that_join_tags_to_words(content, options, words, tmp_path):
+    assert [word for (word,) in read(tmp_path, content, **options).tokens[0]] == words
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("ผมกินข้าวที่บ้าน", "ผ ม กิ น ข้ า ว ที่ บ้ า น"),
+        ("ຂ້ອຍກິນເຂົ້າ", "ຂ້ ອ ຍ ກິ ນ ເ ຂົ້ າ"),
+        ("ខ្ញុំញ៉ាំបាយ\u200bនៅ", "ខ្ ញុំ ញ៉ាំ បា យ នៅ"),
+        ("ကျွန်တော်စားတယ်", "ကျွ န် တော် စား တ ယ်"),
+        ("ผมกินข้าวที่KFC", "ผ ม กิ น ข้ า ว ที่ KFC"),
+    ],
+    ids=["thai", "lao", "khmer", "burmese", "mixed"],
+)
+def test_a_script_without_spaces_is_cut_into_letters_with_their_marks(line, words, tmp_path):
+    with logs("took each letter such as .* for a word"):
+        corpus = read(tmp_path, f"{line}\n{line}\n", tags=None)
+    assert corpus.tokens == [[(word,) for word in words.split()]] * 2
+
+
+def test_thai_words_on_lines_of_their_own_stay_whole(tmp_path):
+    corpus = read(tmp_path, "ผม\nกิน\nข้าว\n\nเขา\nไป\nโรงพยาบาล\n", tags=None)
+    assert corpus.tokens == [[("ผม",), ("กิน",), ("ข้าว",)], [("เขา",), ("ไป",), ("โรงพยาบาล",)]]
+
+
+def test_tokens_that_r_wrote_with_row_names(tmp_path):
+    corpus = read(tmp_path, '"word" "tag"\n"1" "Ada" "B-PER"\n"2" "\\"" "O"\n')
+    assert (corpus.tokens, corpus.tags) == ([[("Ada",), ('"',)]], [{"tag": ["B-PER", "O"]}])

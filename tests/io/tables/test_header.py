@@ -49,3 +49,33 @@ def test_no_row_is_lost_to_the_header(read, content, names, num_rows):
 def test_headers_that_contradict_each_other_are_refused(read, content, message):
     with pytest.raises(ValueError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize("copies", [1, 60])
+@pytest.mark.parametrize("delimiter", " \t,;")
+def test_rs_row_names_get_a_column_of_their_own(read, delimiter, copies):
+    rows = "".join(f'"a{n}"|1.5|"say \\"hi\\", Bo"\n"b{n}"|NA|"x"\n' for n in range(copies))
+    frame = read(f'"size"|"text"\n{rows}'.replace("|", delimiter))
+    assert list(frame) == ["Unnamed: 0", "size", "text"]
+    assert frame.to_numpy()[:2].tolist() == [["a0", "1.5", 'say "hi", Bo'], ["b0", "NA", "x"]]
+
+
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [
+        ('"x"\n"1" 1.5\n"2" 3\n', ["Unnamed: 0", "x"]),
+        ('"item"\t"label"\n"1"\t"a"\t"vote"\n"2"\t"b"\t"y"\n', ["Unnamed: 0", "item", "label"]),
+        ('"size" "kind"\n1,5 "x"\n3,5 "y"\n', ["size", "kind"]),
+        ('"Our study"\n"name","age"\n"al",5\n"bo",4\n', ["name", "age"]),
+        ('"Study","Cats"\n"item","rater","label"\n"a","al","x"\n', ["item", "rater", "label"]),
+        ('"a","b"\n"x","y",\n"z","w",\n', ["a", "b"]),
+    ],
+)
+def test_rs_short_header_is_told_from_a_title(read, content, names):
+    assert list(read(content)) == names
+
+
+@pytest.mark.parametrize("delimiter", " \t,")
+def test_without_quotes_a_short_header_could_lack_its_first_name_or_its_last(read, delimiter):
+    with pytest.raises(ValueError, match=r"has no name; .* first column .* R's write.table"):
+        read("size kind\nr1 1.5 x\nr2 3 y\n".replace(" ", delimiter))

@@ -198,3 +198,24 @@ def test_counts_that_are_declared_are_never_passed_over(read):
 )
 def test_classes_are_what_their_writer_meant(read, content, classes):
     assert read(content).classes.tolist() == classes
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("panel_sizes", [[1, 2, 12], [10, 20, 200]])
+def test_counts_from_panels_of_very_different_sizes_need_attention(panel_sizes, read):
+    rng = np.random.default_rng(0)
+    counts = pd.DataFrame(rng.multinomial(panel_sizes * 10, [0.5, 0.5]), columns=["cat", "dog"])
+    content = counts.to_csv(index_label="item")
+    with pytest.warns(UserWarning, match="could be counts of votes; pass --counts or --no-counts"):
+        read(content, range(30))
+    assert read(content, range(30), counts=False).annotators.tolist() == ["cat", "dog"]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("lowest", "highest"), [(0, 1), (0, 4), (1, 5), (0, 10), (0, 100)])
+def test_ordinary_ratings_raise_no_doubt_of_counts(lowest, highest, read):
+    rng = np.random.default_rng(0)
+    scores = (rng.random((40, 1)) + rng.normal(0, 0.1, (40, 3))).clip(0, 1)
+    ratings = pd.DataFrame(lowest + scores * (highest - lowest), columns=["al", "bo", "cy"])
+    votes = read(ratings.round().astype(int).to_csv(index_label="item"), range(40))
+    assert len(votes.label) == 120

@@ -29,6 +29,8 @@ class Export:
         time: The column that says when the work was done, as ISO 8601 or a number, if any.
         guessed: Whether the file leaves it open which columns are answers, so that `questions`
             holds all that might be.
+        questions_are_labels: Whether a question may be named after the label that it asks about,
+            so that the name "label" does not make it the main one.
         annotation: The column of the tool's ids for pieces of work, if it has one.
         emails: Annotators' addresses by the tool's ids for them, where the file gives both.
         tasks: [rows] the task that each row came from, as Label Studio's full JSON has it.
@@ -44,6 +46,7 @@ class Export:
     gold: Mapping[str, pd.Series] = field(default_factory=dict)
     time: str | None = None
     guessed: bool = False
+    questions_are_labels: bool = False
     annotation: str | None = None
     emails: Mapping[str, str] = field(default_factory=dict)
     tasks: pd.Series | None = None

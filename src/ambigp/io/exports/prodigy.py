@@ -15,6 +15,8 @@ type Example = dict[str, Any]
 
 _MARKS = {"_input_hash", "_task_hash", "_session_id", "_annotator_id", "accept", "spans", "text"}
 _NOT_INPUTS = {"answer", "accept", "options", "config", "spans", "tokens", "label", "versions"}
+# The questions that are no label: the choices, the spans, and a plain yes or no.
+_OWN_QUESTIONS = ("accept", "spans", "answer")
 _OF_REVIEWS = {"view_id", "sessions", "default"}
 # In these views "accept" only submits an answer that is no label, or that stands on several pages.
 _UNREAD_VIEWS = ("pages", "text_input", "image_manual", "audio_manual")
@@ -62,6 +64,7 @@ def from_examples(stored: Table) -> Export | None:
         status,
         {column: table.frame[column].where(status.isin([_REVIEW])) for column in answers},
         "_timestamp" if "_timestamp" in table.frame else None,
+        questions_are_labels=True,
     )
 
 
@@ -136,7 +139,8 @@ def _answers(example: Example) -> tuple[dict[str, Answer], str | None]:
         if (label := example.get("label")) is None:
             return {"answer": answer}, None
         label = str(label).strip()
-        return {label: label if answer == "accept" else f"not {label}"}, None
+        question = f"label.{label}" if label in _OWN_QUESTIONS else label
+        return {question: label if answer == "accept" else f"not {label}"}, None
     if answer == "reject":
         return {}, "rejected"
     answers: dict[str, Answer] = {}

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -19,16 +18,9 @@ from ambigp.io.exports.recognise import MOST_BYTES, as_export
 from ambigp.io.messages import listing, quote
 from ambigp.io.tables.reading import read_stored
 from ambigp.io.tables.table import Table
+from ambigp.io.words import WORD
 
 _ADDRESS = r"\w+://\S+|/data/(upload|local-files)/.+|(/data|upload/\d+)/\S+"
-_HAN_AND_KANA = "\u3040-\u30ff\u3400-\u9fff"  # written without spaces, so each is a word
-_MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff"  # which \w leaves out
-
-WORD = re.compile(rf"(?:[^\W{_HAN_AND_KANA}]|[{_MARKS}])++|\S")
-"""A run of letters and digits, or any other single character but a space.
-
-Text that is to be tagged is cut into the same words as text in which spans were marked.
-"""
 
 
 class Spans(NamedTuple):

@@ -21,11 +21,13 @@ def column_of(export: Export, name: Hashable, short: Mapping[str, str]) -> str:
 
     `short` maps names without the prefix to columns, as an export's `inputs` and `questions` do.
     """
-    columns = [
-        column for short_name, column in short.items() if name_key(short_name) == name_key(name)
-    ]
-    if columns or export.table.matching(name):
-        return columns[0] if columns else str(export.table.column(name))
+    alike = [short_name for short_name in short if name_key(short_name) == name_key(name)]
+    if name in alike:
+        return short[str(name)]
+    if len(alike) > 1:
+        raise export.table.error(f"{quote(name)} could mean any of {listing(alike)}; spell it so")
+    if alike or export.table.matching(name):
+        return short[alike[0]] if alike else str(export.table.column(name))
     choices = short or export.table.frame.columns
     raise export.table.error(f"no column is named {quote(name)}; choose from {listing(choices)}")
 
@@ -111,7 +113,7 @@ def question(export: Export, requested: Hashable, *, spans: bool) -> str:
             f"any of {listing(fitting)} could hold the answers, or could have been imported with "
             "the tasks; choose one with --label-column, or export the project as JSON"
         )
-    if len(fitting) > 1 and len(named) != 1:
+    if len(fitting) > 1 and (len(named) != 1 or export.questions_are_labels):
         raise export.table.error(
             f"holds answers to {listing(fitting)}; choose one with --label-column"
         )

@@ -8,8 +8,11 @@ from numpy.typing import NDArray
 from ambigp.io.exports.export import Export
 
 GOLD = "gold"
+"""The name of a column of trusted tags."""
+PROBABILITY = "probability"
+"""The name of the column by which a file that a tagger wrote is known."""
 MOST_TOKENS = 10_000
-"""In one sentence."""
+"""The most tokens that one sentence may have."""
 
 
 class Corpus(NamedTuple):

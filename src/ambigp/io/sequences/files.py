@@ -9,16 +9,16 @@ import pandas as pd
 from ambigp.io.atomic import atomic_write
 from ambigp.io.exports.spans import read_spans
 from ambigp.io.sequences.columns import check_tags, find_tag_columns
-from ambigp.io.sequences.corpus import MOST_TOKENS, Corpus, too_long
+from ambigp.io.sequences.corpus import MOST_TOKENS, PROBABILITY, Corpus, too_long
 from ambigp.io.sequences.layout import TokenLayout
 from ambigp.io.sequences.lines import read_lines
-from ambigp.io.sequences.plain import is_plain_text, read_plain_text
+from ambigp.io.sequences.plain import is_plain_text, read_plain_text, refuse_inline_tags
 from ambigp.io.sequences.sentences import as_corpus
 from ambigp.io.sequences.sheet import Sheet
 from ambigp.io.sequences.tagsets import marks_a_span
 from ambigp.io.sequences.treebank import read_treebank, refuse_resaved_treebank, treebank_fields
 from ambigp.io.tables.reading import read_bytes
-from ambigp.io.tables.splitting import find_delimiter, has_stray_quote
+from ambigp.io.tables.splitting import find_delimiter, has_stray_quote, with_row_names_column
 from ambigp.io.tables.text import as_utf8
 
 __all__ = ["Corpus", "read_corpus", "write_conll"]
@@ -56,8 +56,7 @@ def read_corpus(
         raise ValueError(
             f"{source}: not text; save it as UTF-8 text, with tabs between the columns"
         )
-    head = [line.decode(errors="ignore") for line in data[:_HEAD].splitlines(True) if line.strip()]
-    if not head:
+    if not data[:_HEAD].strip():
         raise ValueError(f"{source}: holds no tokens; check that this is the right file")
     if plain:
         if words or attributes:
@@ -66,8 +65,7 @@ def read_corpus(
     elif _EXPORT.match(data[:4096]):
         corpus = _from_export(path, words, tags, attributes)
     else:
-        may_be_plain = plain is None and tags is None and not (words or attributes)
-        corpus = _from_text(data, head, source, words, tags, attributes, may_be_plain)
+        corpus = _from_text(data, source, words, tags, attributes, is_columns=plain is False)
     if tags is not None and not corpus.annotators:
         if corpus.export is not None:
             raise ValueError(
@@ -101,22 +99,24 @@ def _from_export(
 
 def _from_text(
     data: bytes,
-    head: Sequence[str],
     source: str,
     words: str | None,
     tags: Sequence[str] | None,
     attributes: Sequence[str],
-    may_be_plain: bool,
+    *,
+    is_columns: bool,
 ) -> Corpus:
     """The sentences in CoNLL-U, in a file with a token on each line, or in plain text.
 
     Args:
         data: The file, as UTF-8.
-        head: Its first lines that are not empty.
         source: What messages call it.
         words, tags, attributes: As for `read_corpus`.
-        may_be_plain: Whether those options leave it open that the file is plain text.
+        is_columns: Whether the user said that the file is not plain text.
     """
+    data = with_row_names_column(data)
+    first_lines = data[:_HEAD].splitlines(keepends=True)
+    head = [line.decode(errors="ignore") for line in first_lines if line.strip()]
     if fields := treebank_fields(head):
         sheet = read_treebank(data, source, fields)
         if not sheet.ids:
@@ -126,8 +126,10 @@ def _from_text(
         uncommented = [line for line in head if not line.startswith(("#", "-DOCSTART-"))] or head
         delimiter = find_delimiter(uncommented, tokens=True)
         has_empty_lines = _EMPTY_LINE.search(data[:_HEAD].strip()) is not None
-        if may_be_plain and is_plain_text(uncommented, delimiter, source, has_empty_lines):
-            return read_plain_text(data, source)
+        if not (is_columns or words or attributes):
+            refuse_inline_tags(uncommented, source)
+            if tags is None and is_plain_text(uncommented, delimiter, source, has_empty_lines):
+                return read_plain_text(data, source)
         sheet, layout = read_lines(data, source, delimiter, words)
         if words is None:
             refuse_resaved_treebank(sheet)
@@ -147,7 +149,7 @@ def _holds_predictions(sheet: Sheet, tagged: Sequence[int]) -> bool:
     Tags of spans have no such pairs, and stay open to the spellings of whoever corrects them.
     """
     tags = set[str]().union(*(sheet.columns[column] for column in tagged))
-    return bool(sheet.called("probability")) and not any(map(marks_a_span, tags))
+    return bool(sheet.called(PROBABILITY)) and not any(map(marks_a_span, tags))
 
 
 def write_conll(tokens: pd.DataFrame, path: str | os.PathLike[str]) -> None:

@@ -9,7 +9,7 @@ from itertools import chain, islice
 from ambigp.io.account import Account
 from ambigp.io.messages import listing, plural, quote
 from ambigp.io.names import name_key
-from ambigp.io.sequences.corpus import MOST_TOKENS, too_long
+from ambigp.io.sequences.corpus import MOST_TOKENS, PROBABILITY, too_long
 from ambigp.io.sequences.layout import (
     WORD_NAMES,
     TokenLayout,
@@ -20,7 +20,14 @@ from ambigp.io.sequences.layout import (
 from ambigp.io.sequences.sheet import Sheet
 from ambigp.io.sequences.tagsets import SPACE_TOKENS, looks_like_a_tag, marks_a_span
 from ambigp.io.tables.cells import unguard
-from ambigp.io.tables.header import REPEATED_HEADER, TITLE, Header, NumberedRow, known_header
+from ambigp.io.tables.header import (
+    REPEATED_HEADER,
+    TITLE,
+    Header,
+    NumberedRow,
+    is_number,
+    known_header,
+)
 from ambigp.io.tables.splitting import SPACES, has_stray_quote, lines_of, split_rows
 
 MOST_COLUMNS = 1000
@@ -120,10 +127,18 @@ class _Shape:
         """The rows of tokens, all as wide as the header, and empty ones between sentences."""
         names, in_sentence = self.header.names, False
         name_keys = {name.lower() for name in names if name}
+        probability = names.index(PROBABILITY) if PROBABILITY in names else None
         for number, typed in rows:
             cells, reason = self.fields(typed), None
             if not cells or number == self.header_line:
                 cells = []
+            elif (
+                probability is not None
+                and len(cells) == len(names)
+                and number > self.header_line
+                and is_number(cells[probability])
+            ):
+                pass  # a tagger wrote this token, even if its word is "# x" or "-DOCSTART-"
             elif not in_sentence and self.is_comment(typed):
                 reason = "a comment"
             elif number < self.header_line:

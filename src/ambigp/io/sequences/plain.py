@@ -1,4 +1,4 @@
-"""Read plain text, with a sentence or a paragraph on each line."""
+"""Tell plain text from columns of tokens, and read it: a sentence or a paragraph on each line."""
 
 import re
 from collections import Counter
@@ -7,17 +7,16 @@ from itertools import islice
 
 import numpy as np
 
-from ambigp.io.exports.spans import WORD
-from ambigp.io.messages import inform, listing, plural
+from ambigp.io.messages import inform, listing, plural, quote
 from ambigp.io.sequences.corpus import MOST_TOKENS, Corpus, too_long
 from ambigp.io.sequences.layout import WORD_NAMES, is_usual_name
 from ambigp.io.sequences.tagsets import looks_like_a_tag, marks_a_span
 from ambigp.io.tables.header import has_usual_name
 from ambigp.io.tables.splitting import SPACES, lines_of
+from ambigp.io.words import HAN_AND_KANA, UNSPACED, UNSPACED_ALPHABETS, WORD
 
-_UNSPACED_PROSE = re.compile(
-    "\\w[。！？，、]|[\u3040-\u30ff\u3400-\u9fff]{6}"
-)  # or longer than any word
+# A line without spaces is prose if it has Chinese punctuation, or is longer than words are.
+_UNSPACED_PROSE = re.compile(rf"\w[。！？，、]|[{HAN_AND_KANA}]{{6}}|[{UNSPACED_ALPHABETS}]{{10}}")
 _EVEN = 0.8  # the share of lines that have one width, in columns with a few faulty lines
 
 
@@ -70,6 +69,34 @@ def is_plain_text(head: Sequence[str], delimiter: str, source: str, has_empty_li
     )
 
 
+def refuse_inline_tags(head: Sequence[str], source: str) -> None:
+    """Refuse a file in most of whose first lines each word carries its tag, as in "dog/NN".
+
+    Such lines would pass for columns if they were equally long, and otherwise for plain text.
+    """
+    for joiner in "/_|":
+        tagged = [line for line in head if _has_inline_tags(line, joiner)]
+        if 2 * len(tagged) > len(head):
+            raise ValueError(
+                f"{source}: {quote(tagged[0].strip())} looks like words that are joined to their "
+                f"tags by {quote(joiner)}; put each word on a line of its own, with a tab before "
+                "its tag and an empty line after each sentence, or pass --words if these are "
+                "columns"
+            )
+
+
+def _has_inline_tags(line: str, joiner: str) -> bool:
+    """Whether every word of a line, after any id and tab, is followed by `joiner` and a tag."""
+    after_id = line.strip().rpartition("\t")[2]
+    cells = (after_id if " " in after_id else line).split()
+    pairs = [cell.rpartition(joiner)[::2] for cell in cells]
+    if len(pairs) != 1:
+        return bool(pairs) and all(word and tag for word, tag in pairs)
+    [(word, tag)] = pairs  # a lone pair may be a row whose columns a comma or a bar parts
+    is_row = re.search("[,;|]", line) is not None
+    return bool(word) and not is_row and tag[:1].isalpha() and looks_like_a_tag(tag)
+
+
 def read_plain_text(data: bytes, source: str) -> Corpus:
     """A sentence for each line that is not empty, whose id is the line's number."""
     ids, sentences, texts, offsets = [], [], [], []
@@ -84,4 +111,10 @@ def read_plain_text(data: bytes, source: str) -> Corpus:
             offsets.append(np.array([word.span() for word in words], np.int32))
             texts.append(line.rstrip("\r\n"))
     inform(source, f"read as plain text, one sentence a line: {plural(len(ids), 'sentence')}")
+    if letter := next(filter(re.compile(f"[{UNSPACED}]").match, tokens), None):
+        inform(
+            source,
+            f"took each letter such as {quote(letter)} for a word, since its script has no spaces; "
+            "if the tagger learned from whole words, put one on each line",
+        )
     return Corpus(ids, sentences, [{} for _ in ids], texts, offsets)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from ambigp.io.tables.cells import GAPS
 
-SPACE_TOKENS = frozenset(" \N{NO-BREAK SPACE}\N{IDEOGRAPHIC SPACE}")
+SPACE_TOKENS = frozenset([*" \u00a0\u202f\u205f\u3000", *map(chr, range(0x2000, 0x200B))])
 """Spaces that a treebank may have as words."""
 NO_TAG = GAPS | SPACE_TOKENS | {"", "_", "?", "None"}
 

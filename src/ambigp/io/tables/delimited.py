@@ -24,14 +24,19 @@ from ambigp.io.tables.splitting import (
     has_stray_quote,
     lines_of,
     split_rows,
+    with_row_names_column,
 )
 from ambigp.io.tables.table import Table
 
 
 def read_delimited(data: bytes, source: str) -> Table:
     """Read UTF-8 text as a table of text, indexed by line number."""
+    data = with_row_names_column(data)
     delimiter = find_delimiter(list(islice(filter(str.strip, lines_of(data)), SAMPLE_ROWS)))
-    quoted = not (has_stray_quote(data, delimiter) and _has_a_row_on_each_line(data))
+    has_quoted_names = delimiter == SPACES and data.startswith(b'"')  # as R writes them
+    quoted = has_quoted_names or not (
+        has_stray_quote(data, delimiter) and _has_a_row_on_each_line(data)
+    )
     # Spaces after a delimiter are a text's own, unless the file puts them before quoted cells.
     padded = re.search(rb' (?<![^%s\r\n] ) *"[^"]' % delimiter.encode(), data) is not None
     rows = split_rows(lines_of(data), delimiter, source, quoted=quoted, padded=padded)

@@ -117,11 +117,17 @@ def tidy(table: Table) -> Table:
         if is_unnamed(name) and not present.any():
             continue
         if is_unnamed(name) and not all(map(is_unnamed, columns)):
-            raise table.error(
-                f"column {position + 1} holds {quote(column.iloc[present.argmax()])} but has no "
-                "name; name it in the header, or put quotes around text that holds the delimiter",
-                present.argmax(),
+            first_row = present.argmax()
+            problem = (
+                f"column {position + 1} holds {quote(column.iloc[first_row])} but has no name; "
+                "name it in the header, or put quotes around text that holds the delimiter"
             )
+            if present.all() and position == table.frame.shape[1] - 1:
+                problem += (
+                    ". If it is the first column that lacks its name, as the row names of R's "
+                    "write.table do, add that name or save the table with write.csv"
+                )
+            raise table.error(problem, first_row)
         if name in columns:
             raise table.error("two columns have this name; rename or delete one", column=name)
         columns[name] = column

@@ -5,8 +5,9 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
-from ambigp.io.tables.header import NumberedRow, has_usual_name, is_number
+from ambigp.io.tables.header import SAMPLE_ROWS, NumberedRow, has_usual_name, is_number
 
 SPACES = " "
 """The delimiter that stands for any run of spaces and tabs."""
@@ -20,12 +21,38 @@ _STRAY_QUOTE = {
     "\t": re.compile(rb'"(?<![^\t\r\n]")(?!(?:[^"\t\r\n]|"")*+" *(?![^\t\r\n]))'),
     SPACES: re.compile(rb'"(?<!\S")(?!(?! )(?:[^"\t\r\n]|"")*+"(?!\S))'),
 }
+# A line of quoted names, and the quoted cell that starts the next line.
+_R_TABLE = re.compile(rb'"[^"\n]*"([ \t,;|]"[^"\n]*")*\r?\n"[^"\n]*"(?P<delimiter>[ \t,;|])')
 _LONGEST_CELL = 2**31 - 1  # the csv module's own limit, 131,072, is less than a long document
 
 
 def lines_of(data: bytes) -> Iterator[str]:
     """The lines of UTF-8 text with their endings, decoded a few at a time."""
     return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="")
+
+
+def with_row_names_column(data: bytes) -> bytes:
+    """UTF-8 text, with an empty first name added to the header if R's `write.table` wrote it.
+
+    R puts each row's name in quotes before the row, and no name above those, so the header is one
+    cell short. It also writes a quotation mark within text as \\", which is doubled here instead.
+    """
+    if not (start := _R_TABLE.match(data)):
+        return data
+    delimiter, text = start["delimiter"].decode(), data.replace(b'\\"', b'""')
+    try:
+        sample = islice(split_rows(lines_of(text), delimiter, ""), SAMPLE_ROWS)
+        names, *rows = (cells for _, cells in sample if any(cells))
+    except ValueError:  # the reader will say what is wrong with the file
+        return data
+    is_one_short = {len(row) for row in rows} == {len(names) + 1} and any(row[-1] for row in rows)
+    if not is_one_short or len({row[0] for row in rows}) < len(rows):
+        return data
+    # A title above a header is as short, so the second line has to look like data.
+    is_below_title = has_usual_name(rows[0]) or (len(names) == 1 and not has_usual_name(names))
+    if is_below_title and delimiter != SPACES and rows[0][0] != "1":
+        return data
+    return b'""' + start["delimiter"] + text
 
 
 def find_delimiter(sample: Sequence[str], *, tokens: bool = False) -> str:
@@ -51,6 +78,8 @@ def find_delimiter(sample: Sequence[str], *, tokens: bool = False) -> str:
         tabbed = sum("\t" in line.strip() for line in lines)
         spaced = sum(" " in line.strip() and "\t" not in line.strip() for line in lines)
         return "\t" if tabbed > spaced else SPACES
+    if lines and re.fullmatch("quoted( quoted)+", lines[0]):  # names, as R writes them
+        return SPACES
     if agreement(best) > 0:
         return ONE_COLUMN if _is_prose(rows[best]) else best
     if not lines:
@@ -58,7 +87,13 @@ def find_delimiter(sample: Sequence[str], *, tokens: bool = False) -> str:
     first, last = rows[SPACES][0], rows[SPACES][-1]
     is_matrix = len(last) > 1 and all(map(is_number, last))
     has_header = has_usual_name(first) and agreement(SPACES) == len(lines)
-    return SPACES if is_matrix or has_header else ","
+    # Without quotes, R's row names show only in rows that are all one cell wider than the header.
+    has_row_names = (
+        len(first) > 1
+        and {len(row) for row in rows[SPACES][1:]} == {len(first) + 1}
+        and all(any(map(is_number, row)) or has_usual_name(first) for row in rows[SPACES][1:])
+    )
+    return SPACES if is_matrix or has_header or has_row_names else ","
 
 
 def _is_prose(rows: list[list[str]]) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ambigp.arrays import Codes
+from ambigp.arrays import Codes, Floats
 from ambigp.io.messages import inform, listing, note, plural, quote
 from ambigp.io.names import REMARKS, label_key, name_key
 from ambigp.io.tables.cells import GAPS, as_text, ignore_flag
@@ -60,6 +60,19 @@ def trade_off(values: NDArray[np.float64]) -> bool:
     if len(values) < 2 or not _are_counts(values) or values.max() < 2:
         return False
     return bool(values.sum(axis=1).var() < values.var(axis=0).sum() - 1e-9)
+
+
+def vary_as_panels_do(values: Floats) -> bool:
+    """Whether whole numbers [rows, columns] that rise together could still be counts.
+
+    Counts rise together where the panels differ much in size. Unlike ratings, they then have a long
+    tail; or they have many zeros and yet no row of zeros, since each item has a vote.
+    """
+    if len(values) < 10 or not _are_counts(values) or values.max() < 2:
+        return False
+    has_long_tail = values.max() > max(10, 4 * np.median(values))
+    has_lone_zeros = (values == 0).any(axis=1).mean() > 0.2 and values.any(axis=1).all()
+    return bool(has_long_tail or has_lone_zeros)
 
 
 def _are_counts(values: NDArray[np.float64]) -> bool:

@@ -14,7 +14,7 @@ from ambigp.io.messages import inform, listing, quote
 from ambigp.io.names import REMARKS, USUAL_NAMES, name_key
 from ambigp.io.tables.cells import as_text, ignore_flag
 from ambigp.io.tables.table import Table
-from ambigp.io.votes.counts import common_total, numbers_in, trade_off
+from ambigp.io.votes.counts import common_total, numbers_in, trade_off, vary_as_panels_do
 from ambigp.io.votes.forms import Wide
 from ambigp.io.votes.roles import Roles, missing_column
 
@@ -82,6 +82,9 @@ def as_wide(table: Table, rows: Codes, *, may_be_counts: bool = True) -> Wide:
     if table.from_file:
         _refuse_doubtful(table, odd, sign_of_counts)
         inform(table.source, f"took each of {listing(frame.columns)} for an annotator")
+        if values is not None and may_be_counts and vary_as_panels_do(values):
+            doubt = "read the numbers as ratings, but they could be counts of votes"
+            return Wide(table, rows, (f"{doubt}; pass --counts or --no-counts",))
         return Wide(table, rows)
     if total == 1 and is_telling:
         raise table.error(
