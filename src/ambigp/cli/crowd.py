@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from ambigp.cli.model_files import AnyClassifier
-    from ambigp.io.exports.project import JsonObject
+    from ambigp.io.exports.export import JsonObject
 
 _SCORED = {"label": "the majority label", "share": "one vote", "clean": "the gold labels"}
 _MOST_CLASSES = 20  # that are named on the terminal

@@ -13,12 +13,12 @@ import pandas as pd
 
 from ambigp.cli import pool_tasks
 from ambigp.io import raw
-from ambigp.io.columns import index_columns, item_column_of
-from ambigp.io.exports.export import Export
-from ambigp.io.exports.project import JsonObject, Project, exported_tasks, project_of
+from ambigp.io.exports.export import Export, JsonObject
+from ambigp.io.exports.project import Project, exported_tasks, project_of
 from ambigp.io.exports.recognise import MOST_BYTES, Source, as_export, read_source, require_columns
 from ambigp.io.exports.work import column_of
 from ambigp.io.features import features_in
+from ambigp.io.ids import index_columns, item_column_of
 from ambigp.io.messages import inform, listing, quote
 from ambigp.io.names import USUAL_NAMES, label_key, name_key
 from ambigp.io.reviews import read_review

@@ -10,7 +10,8 @@ from ambigp.cli.process import note
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ambigp.io.exports.project import JsonObject, Project
+    from ambigp.io.exports.export import JsonObject
+    from ambigp.io.exports.project import Project
     from ambigp.io.exports.tasks import TaskPrediction
 
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from ambigp.io.columns import index_columns
-from ambigp.io.exports.project import JsonObject
+from ambigp.io.exports.export import JsonObject
 from ambigp.io.exports.tasks import data_of_row
+from ambigp.io.ids import index_columns
 from ambigp.io.messages import listing, note, unreported
 from ambigp.io.names import USUAL_NAMES
 from ambigp.io.raw import image_address

@@ -11,9 +11,10 @@ from ambigp.cli import label_studio
 from ambigp.estimators.tag.review import spans_in
 from ambigp.estimators.tag.spans import marks_spans
 from ambigp.estimators.tag.tagger import Tagger
-from ambigp.io.exports.project import JsonObject, exported_tasks
+from ambigp.io.exports.export import JsonObject
+from ambigp.io.exports.project import exported_tasks
 from ambigp.io.exports.tasks import TaskPrediction
-from ambigp.io.sequences.files import Corpus
+from ambigp.io.sequences.corpus import Corpus
 
 
 def write_spans(

@@ -11,7 +11,7 @@ from ambigp.cli.process import note, show, show_table
 if TYPE_CHECKING:
     from ambigp.estimators.tag.review import Reviewed
     from ambigp.estimators.tag.tagger import Tagger
-    from ambigp.io.sequences.files import Corpus
+    from ambigp.io.sequences.corpus import Corpus
 
 app = Typer(help="Give each word of a text calibrated probabilities of tags.", no_args_is_help=True)
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 
-from ambigp.encoders.files import ModelFiles, locate
+from ambigp.encoders.files import ModelFiles, find_model
 from ambigp.encoders.network import require_extra
 
 
@@ -21,7 +21,7 @@ class Encoder(TransformerMixin, BaseEstimator):
     revision: str | None
     batch_size: int
 
-    def fit(self, X: Iterable[Any] | None = None, y: object = None) -> Self:
+    def fit(self, X: Iterable[object] | None = None, y: object = None) -> Self:
         """Get the model, and keep to this revision of it from now on.
 
         Args:
@@ -33,12 +33,14 @@ class Encoder(TransformerMixin, BaseEstimator):
             The encoder itself, with `model_` and `revision_` set.
         """
         require_extra()
-        files = locate(self.model, self.revision)
+        files = find_model(self.model, self.revision)
         self._learn(X, files)
         self.model_, self.revision_, self.processing_ = files.name, files.revision, "makers"
         return self
 
-    def fit_transform(self, X: Iterable[Any], y: object = None) -> Any:
+    def fit_transform(
+        self, X: Iterable[object], y: object = None
+    ) -> NDArray[np.float32] | pd.DataFrame:
         """`fit` to the inputs X [N], and give their features [N, D]."""
         X = list(X) if isinstance(X, Iterator) else X  # which is read twice
         return self.fit(X).transform(X)
@@ -58,7 +60,11 @@ class Encoder(TransformerMixin, BaseEstimator):
 
     @property
     def _follows_makers(self) -> bool:
-        """False if `processing_` is "plain": then the network's last layer is all that is used."""
+        """Whether the makers' own preparation and pooling are used.
+
+        They are, except by an encoder from an old saved file, whose `processing_` is "plain". Its
+        model was trained on features of the network's last layer alone.
+        """
         return getattr(self, "processing_", "makers") == "makers"
 
     def __sklearn_tags__(self) -> Tags:
@@ -67,16 +73,20 @@ class Encoder(TransformerMixin, BaseEstimator):
         return tags
 
     def _files(self) -> ModelFiles:
+        """The model's files: at the revision that `fit` found, or before `fit` at `revision`."""
         require_extra()
         if not isinstance(self.batch_size, int | np.integer) or self.batch_size < 1:
             raise ValueError(f"batch_size must be 1 or more, not {self.batch_size!r}")
         if hasattr(self, "revision_"):
-            return locate(self.model_, self.revision_)
-        return locate(self.model, self.revision)
+            return find_model(self.model_, self.revision_)
+        return find_model(self.model, self.revision)
 
 
-def named_inputs(X: Iterable[Any], noun: str) -> list[tuple[str, Any]]:
-    """Each of the raw inputs [N], after what messages call it: its id, or else its position."""
+def named_inputs[Input](X: Iterable[Input], noun: str) -> list[tuple[str, Input]]:
+    """Pairs of what messages call an input, such as "text 3", and the input, for all of X [N].
+
+    The name is the `noun` with the input's id in a Series or a dict, or else with its position.
+    """
     if isinstance(X, str | bytes | os.PathLike) or not isinstance(X, Iterable):
         raise ValueError(f"expected a list of {noun}s; for one {noun}, pass [{noun}]")
     if isinstance(X, pd.DataFrame):

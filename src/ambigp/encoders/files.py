@@ -29,12 +29,12 @@ class ModelFiles(NamedTuple):
     folder: Path
 
     def settings(self, file: str) -> Any:
-        """The content of one of the model's JSON files, or {} if it has no such file."""
+        """The content of one of the model's JSON files, a dict or a list; {} if it has none."""
         path = self.folder / file
         return json.loads(path.read_bytes()) if path.is_file() else {}
 
 
-def locate(model: str | os.PathLike[str], revision: str | None) -> ModelFiles:
+def find_model(model: str | os.PathLike[str], revision: str | None) -> ModelFiles:
     """The files of `model`, which are downloaded unless it names a folder."""
     folder = Path(model).expanduser()
     if folder.is_dir():
@@ -79,7 +79,7 @@ def _download(name: str, revision: str | None) -> ModelFiles:
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils import tqdm
 
-    class Patient(tqdm):
+    class DelayedBar(tqdm):
         """A bar that stays hidden when the files are there already."""
 
         def __init__(self, *args: object, **options: object) -> None:
@@ -88,7 +88,7 @@ def _download(name: str, revision: str | None) -> ModelFiles:
     try:
         folder = Path(
             snapshot_download(
-                name, revision=revision, allow_patterns=_DOWNLOADED, tqdm_class=Patient
+                name, revision=revision, allow_patterns=_DOWNLOADED, tqdm_class=DelayedBar
             )
         )
     except Exception as error:  # the Hub's errors have no common base

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import batched
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,12 +11,13 @@ from numpy.typing import NDArray
 from ambigp.encoders import pictures
 from ambigp.encoders.base import Encoder, named_inputs
 from ambigp.encoders.files import ModelFiles
-from ambigp.encoders.pictures import PictureLike, Range
-from ambigp.encoders.vision import load_vision
+from ambigp.encoders.pictures import PictureLike, ValueRange
+from ambigp.encoders.vision import ImageFeatures, load_vision
 from ambigp.inference.runtime.progress import showing, task
 from ambigp.io.messages import inform, note
 
-type Named = list[tuple[str, PictureLike]]
+type NamedImages = list[tuple[str, PictureLike]]
+"""Images, each after what messages call it."""
 
 _ALWAYS_8_BITS = (".jpg", ".jpeg", ".webp")
 _USUAL_RANGES = (0, 1), (0, 255)
@@ -133,10 +133,10 @@ class ImageEncoder(Encoder):
         [(features, _)] = self._encode([np.zeros((1, 1, 3), np.float32)], whole=True)
         return len(features)
 
-    def _range_of(self, images: Named) -> Range | None:
+    def _range_of(self, images: NamedImages) -> ValueRange | None:
         """The values of black and white among `images`; None if all have 8 bits."""
 
-        def stored() -> Iterator[pictures.Stored]:
+        def stored() -> Iterator[pictures.StoredImage]:
             for name, image in images:
                 is_file = isinstance(image, str | os.PathLike)
                 if not (is_file and str(image).lower().endswith(_ALWAYS_8_BITS)):
@@ -146,13 +146,16 @@ class ImageEncoder(Encoder):
         with showing(self.progress), task("Reading images", len(images)) as advance:
             return pictures.range_of(stored())
 
-    def _colours(self, images: Named) -> Callable[[PictureLike, str], NDArray[np.float32]]:
-        """The function that gives the colours [H, W, 3] of each of these `images`."""
+    def _colours(self, images: NamedImages) -> Callable[[PictureLike, str], NDArray[np.float32]]:
+        """A function from one of these `images` and its name to its colours [H, W, 3] in [0, 1].
+
+        Images of more than 8 bits share one range: the one that `fit` learned, or else their own.
+        """
         if not self._follows_makers:
             return pictures.plain_rgb
 
         @cache
-        def deep_range() -> Range | None:
+        def deep_range() -> ValueRange | None:
             if getattr(self, "value_range_", None) is not None:
                 return self.value_range_
             if (value_range := self._range_of(images)) not in _USUAL_RANGES:
@@ -170,13 +173,14 @@ class ImageEncoder(Encoder):
         return colours
 
     def _patches(self, rgb: NDArray[np.float32]) -> NDArray[np.float32]:
+        """The features [h, w, D] of the patches of one image's colours [H, W, 3]."""
         [(_, patches)] = self._encode([rgb], whole=False)
         if patches is None:
             raise ValueError(f"{self.model} gives no grid of patches; use a model such as DINOv2")
         return np.asarray(patches)
 
-    def _encode(self, images: Iterable[NDArray[np.float32]], *, whole: bool) -> list[Any]:
-        """For each image [H, W, 3], its features [D], and its patches' [h, w, D] or None."""
+    def _encode(self, images: Iterable[NDArray[np.float32]], *, whole: bool) -> list[ImageFeatures]:
+        """The features of each image [H, W, 3], at the size for `whole` images or for patches."""
         files, size = self._files(), self.size
         if size is not None and (not isinstance(size, int | np.integer) or size < 1):
             raise ValueError(f"size must be a number of pixels, such as 224, not {size!r}")
@@ -185,13 +189,13 @@ class ImageEncoder(Encoder):
         for position, image in enumerate(images):
             colours = vision.prepared(image, size, whole=whole)
             by_shape.setdefault(colours.shape, {})[position] = colours
-        encoded: dict[int, Any] = {}
+        encoded: dict[int, ImageFeatures] = {}
         for alike in by_shape.values():
             encoded |= zip(alike, vision.encoded(np.stack([*alike.values()])), strict=True)
         return [encoded[position] for position in sorted(encoded)]
 
 
-def _named_images(X: Iterable[PictureLike]) -> Named:
+def _named_images(X: Iterable[PictureLike]) -> NamedImages:
     """Each of the images X [N] after its name, once it is known that their files exist."""
     if isinstance(X, np.ndarray) and (
         (X.ndim == 2 and X.shape[1] > 2) or X.shape[2:] in [(1,), (3,)]

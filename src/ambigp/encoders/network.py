@@ -4,13 +4,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ambigp.encoders.files import ModelFiles
 from ambigp.io.messages import listing
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel, PreTrainedTokenizerBase
+    from transformers.utils import ModelOutput
 
 _LOCAL = {"local_files_only": True, "trust_remote_code": False}
 
@@ -24,8 +28,11 @@ def require_extra() -> None:
         )
 
 
-def load_network(files: ModelFiles, device: str | None, **settings: object) -> Any:
-    """The PyTorch module, with any changed `settings`; of one with a decoder too, the encoder."""
+def load_network(files: ModelFiles, device: str | None, **settings: object) -> "PreTrainedModel":
+    """The model's network on `device`, with `settings` in place of those in its config.json.
+
+    Of a model that has an encoder and a decoder, this is the encoder.
+    """
     import torch
     from transformers import AutoModel
 
@@ -48,7 +55,7 @@ def load_network(files: ModelFiles, device: str | None, **settings: object) -> A
 
 
 @lru_cache(maxsize=2)
-def load_tokenizer(files: ModelFiles) -> Any:
+def load_tokenizer(files: ModelFiles) -> "PreTrainedTokenizerBase":
     """The model's tokenizer."""
     from transformers import AutoTokenizer
 
@@ -59,8 +66,8 @@ def load_tokenizer(files: ModelFiles) -> Any:
     return tokenizer
 
 
-def run(
-    network: Any, forward: Callable[..., Any], **inputs: object
+def run_network(
+    network: "PreTrainedModel", forward: Callable[..., "ModelOutput"], **inputs: object
 ) -> dict[str, NDArray[np.float32]]:
     """The last layer and any pooled output of `forward`, which is the `network` or a part of it.
 

@@ -16,10 +16,12 @@ from ambigp.io.images.loading import load_array, load_stack
 from ambigp.io.messages import note
 
 type PictureLike = ArrayLike | Image.Image | str | os.PathLike[str]
-type Range = tuple[float, float]
+"""An image as a user may give it: an array, a Pillow image or a file."""
+type ValueRange = tuple[float, float]
+"""The stored values that stand for black and for white."""
 
 
-class Stored(NamedTuple):
+class StoredImage(NamedTuple):
     """One image, before any choice of what is black and what is white.
 
     Attributes:
@@ -31,16 +33,16 @@ class Stored(NamedTuple):
 
     name: str
     values: NDArray[np.float32]
-    dtype: np.dtype[Any]
+    dtype: np.dtype[np.generic]
     opacity: NDArray[np.float32] | None = None
 
     @property
     def is_deep(self) -> bool:
-        """Whether the type leaves it open which value is white, as all but 8 bits do."""
+        """Whether the image is of any type but 8 bits, which leaves it open what is white."""
         return bool(self.dtype != np.uint8)
 
 
-def as_stored(image: PictureLike, name: str) -> Stored:
+def as_stored(image: PictureLike, name: str) -> StoredImage:
     """An array, a Pillow image or a file as its values."""
     if isinstance(image, str | os.PathLike):
         return _from_file(Path(image))
@@ -49,7 +51,8 @@ def as_stored(image: PictureLike, name: str) -> Stored:
     return _from_array(np.asarray(image), name)
 
 
-def _from_file(path: Path) -> Stored:
+def _from_file(path: Path) -> StoredImage:
+    """The image in a file, with any palette applied."""
     if is_array_file(path):
         return _from_array(load_array(path), str(path))
     stack = load_stack(path)
@@ -67,7 +70,8 @@ def _from_file(path: Path) -> Stored:
     return stored._replace(opacity=as_image(values[..., -1:], str(path)).clip(0, 1))
 
 
-def _from_array(array: NDArray[Any], name: str, *, has_alpha: bool = False) -> Stored:
+def _from_array(array: NDArray[np.generic], name: str, *, has_alpha: bool = False) -> StoredImage:
+    """The image in an array [H, W] or [H, W, C], whose last channel may be alpha."""
     values, opacity = as_image(array, name), None
     if has_alpha:
         values, opacity = values[..., :-1], values[..., -1:].clip(0, 1)
@@ -76,7 +80,7 @@ def _from_array(array: NDArray[Any], name: str, *, has_alpha: bool = False) -> S
             f"{name} has {values.shape[-1]} channels, but a pretrained model takes grey or RGB "
             "images [H, W, 3]; choose one channel or three"
         )
-    return Stored(name, values * _white(array.dtype), array.dtype, opacity)
+    return StoredImage(name, values * _white(array.dtype), array.dtype, opacity)
 
 
 def _white(dtype: np.dtype[Any]) -> np.float32:
@@ -84,7 +88,7 @@ def _white(dtype: np.dtype[Any]) -> np.float32:
     return np.float32(np.iinfo(dtype).max if dtype.kind == "u" and dtype.itemsize <= 2 else 1)
 
 
-def range_of(images: Iterable[Stored]) -> Range | None:
+def range_of(images: Iterable[StoredImage]) -> ValueRange | None:
     """The values of black and of white for the deep ones among `images`; None if there are none.
 
     Deep images seldom fill the range of their type, so it is that of their values, unless all of
@@ -104,7 +108,7 @@ def range_of(images: Iterable[Stored]) -> Range | None:
     return low, high if high > low else low + 1
 
 
-def in_range(image: Stored, value_range: Range | None) -> NDArray[np.float32]:
+def in_range(image: StoredImage, value_range: ValueRange | None) -> NDArray[np.float32]:
     """The colours [H, W, 3] in [0, 1], where a deep image runs from black to white in this range.
 
     What is transparent becomes white, or black if the drawing itself is white.
@@ -186,4 +190,5 @@ def interpolated(
 
 
 def _is_whole(values: NDArray[np.float32]) -> bool:
+    """Whether all `values` are whole numbers, but for rounding."""
     return bool(np.abs(values - values.round()).max() < 1e-3)

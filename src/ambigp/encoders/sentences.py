@@ -5,9 +5,9 @@ once for each window of a text, where the library would cut a long text off.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,9 @@ from numpy.typing import NDArray
 from ambigp.encoders.files import ModelFiles
 from ambigp.encoders.network import loading
 from ambigp.io.messages import quote
+
+if TYPE_CHECKING:
+    from torch.nn import Module
 
 # The modules that need nothing of the network but its last layer.
 _AFTER_THE_NETWORK = ("Pooling", "Dense", "LayerNorm", "Dropout", "Normalize")
@@ -25,8 +28,8 @@ class Head(NamedTuple):
     """The steps from a text's tokens to its features.
 
     Attributes:
-        pool: Gives features [D] for one window's tokens [T, H], some number of which lead up to
-            the text itself.
+        pool: Gives features [D], from one window's tokens [T, H] and the number of them that
+            belong to the prefix.
         unit_length: Whether the mean of the windows' features is scaled to length 1.
         width: How many of the features are kept; None for all.
         lower_case: Whether the network reads the text in lower case.
@@ -70,7 +73,9 @@ def makers_head(files: ModelFiles) -> Head:
             for step in steps[1 : -1 if unit_length else None]
         ]
     width = files.settings("config_sentence_transformers.json").get("truncate_dim")
-    return Head(partial(_through, modules), unit_length, width, bool(network.get("do_lower_case")))
+    return Head(
+        partial(_run_modules, modules), unit_length, width, bool(network.get("do_lower_case"))
+    )
 
 
 def plain_head(files: ModelFiles) -> Head:
@@ -89,11 +94,20 @@ def plain_head(files: ModelFiles) -> Head:
 
 
 def _kind(step: dict[str, str]) -> str:
+    """The name of the class of one entry in modules.json, such as "Pooling"."""
     return step["type"].rpartition(".")[2]
 
 
-def _check_modules(files: ModelFiles, steps: list[dict[str, str]], network: dict[str, Any]) -> None:
-    """Refuse a model that is more than a plain network, a pooling and layers on top of that."""
+def _check_modules(
+    files: ModelFiles, steps: list[dict[str, str]], network: Mapping[str, Any]
+) -> None:
+    """Refuse a model that is more than a plain network, a pooling and layers on top of that.
+
+    Args:
+        files: The model.
+        steps: The content of its modules.json: each module's `type` and `path`.
+        network: The content of its sentence_bert_config.json.
+    """
     for position, step in enumerate(steps):
         expected = _AFTER_THE_NETWORK if position else ("Transformer",)
         if not step["type"].startswith("sentence_transformers.") or _kind(step) not in expected:
@@ -116,7 +130,9 @@ def _check_modules(files: ModelFiles, steps: list[dict[str, str]], network: dict
         )
 
 
-def _through(modules: list[Any], states: NDArray[np.float32], leading: int) -> NDArray[np.float32]:
+def _run_modules(
+    modules: list["Module"], states: NDArray[np.float32], leading: int
+) -> NDArray[np.float32]:
     """The features [D] that sentence-transformers' `modules` make of tokens [T, H]."""
     import torch
 

@@ -4,31 +4,41 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import batched
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ambigp.encoders.base import Encoder, named_inputs
 from ambigp.encoders.files import ModelFiles
-from ambigp.encoders.network import load_network, load_tokenizer, run
+from ambigp.encoders.network import load_network, load_tokenizer, run_network
 from ambigp.encoders.sentences import makers_head, makers_prefix, plain_head
 from ambigp.encoders.unknown import check_known
 from ambigp.inference.runtime.progress import showing, task
 from ambigp.io.messages import inform, quote
 
-_LONGEST = 512  # tokens in a window; attention's memory grows with the square of this
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+_LONGEST_WINDOW = 512  # tokens in a window; attention's memory grows with the square of this
 _AT_ONCE = 4096  # texts that are split into tokens, and sorted by length, together
 _load_network = lru_cache(maxsize=2)(load_network)
 
 
 class _Window(NamedTuple):
-    """T consecutive tokens of one text, as the network saw them."""
+    """T consecutive tokens of one text, as the network saw them.
+
+    Attributes:
+        text: The position of that text among all.
+        states: [T, D] the network's last layer.
+        ends: [T] the character at which each token ends in the text; 0 for marks such as [CLS].
+        leading: The number of tokens up to the end of the prefix; 0 if there is no prefix.
+    """
 
     text: int
-    states: NDArray[np.float32]  # [T, D]
-    ends: NDArray[np.intp]  # [T] where each token ends in the text; 0 for marks such as [CLS]
-    leading: int  # tokens up to the end of the prefix, if there is one
+    states: NDArray[np.float32]
+    ends: NDArray[np.intp]
+    leading: int
 
 
 class TextEncoder(Encoder):
@@ -112,20 +122,20 @@ class TextEncoder(Encoder):
             if isinstance(sentence, str):
                 raise ValueError(f"{name} is one string; split it into a list of words")
             words.append([_checked(word, f"a word of {name}") for word in sentence])
-        totals: list[Any] = [None] * len(words)
+        totals: dict[int, NDArray[np.float32]] = {}  # by sentence, the sums [T, D] over pieces
         num_pieces = [np.zeros((len(sentence), 1), np.float32) for sentence in words]
         texts, files = list(map(" ".join, words)), self._files()
         check_known(texts, self._tokenizer(files), files.name)
         for position, states, ends, _ in self._windows(texts, files, progress=self.progress):
-            if totals[position] is None:
+            if position not in totals:
                 totals[position] = np.zeros((len(words[position]), states.shape[1]), np.float32)
             word_ends = np.cumsum([len(word) + 1 for word in words[position]]) - 1
             word_of_piece = np.searchsorted(word_ends, ends[ends > 0])
             np.add.at(totals[position], word_of_piece, states[ends > 0])
             np.add.at(num_pieces[position], word_of_piece, 1)
-        for total, count in zip(totals, num_pieces, strict=True):
-            total /= np.maximum(count, 1)
-        return totals
+        for position, count in enumerate(num_pieces):
+            totals[position] /= np.maximum(count, 1)
+        return [totals[position] for position in range(len(words))]
 
     def _learn(self, X: Iterable[str] | None, files: ModelFiles) -> None:
         if X is not None:
@@ -135,6 +145,7 @@ class TextEncoder(Encoder):
             inform(files.name, f"put {quote(self.prefix_)} before each whole text")
 
     def _prefix(self, files: ModelFiles) -> str:
+        """What goes before each whole text: the user's `prefix`, or else the makers'."""
         if not isinstance(self.prefix, str | None):
             raise ValueError(f"prefix must be a string, such as 'query: ', not {self.prefix!r}")
         return makers_prefix(files) if self.prefix is None else self.prefix
@@ -142,7 +153,7 @@ class TextEncoder(Encoder):
     def _width(self) -> int:
         return int(self._features([""], self._files(), progress=False).shape[1])
 
-    def _network(self, files: ModelFiles) -> Any:
+    def _network(self, files: ModelFiles) -> "PreTrainedModel":
         """The PyTorch module that reads tokens. A model of anything else is refused."""
         network = _load_network(files, self.device)
         if self._follows_makers and hasattr(network, "get_text_features"):
@@ -155,7 +166,8 @@ class TextEncoder(Encoder):
             raise ValueError(f"{files.name} is not a model of text")
         return network
 
-    def _tokenizer(self, files: ModelFiles) -> Any:
+    def _tokenizer(self, files: ModelFiles) -> "PreTrainedTokenizerBase":
+        """The model's tokenizer, once the model is known to be one of text."""
         self._network(files)  # which says why, if a model has no tokenizer
         return load_tokenizer(files)
 
@@ -165,7 +177,7 @@ class TextEncoder(Encoder):
         prefix = self.prefix_ if hasattr(self, "prefix_") else self._prefix(files)
         if head.lower_case:
             texts, prefix = [text.lower() for text in texts], prefix.lower()
-        totals: list[Any] = [0.0] * len(texts)
+        totals: list[float | NDArray[np.floating]] = [0.0] * len(texts)
         lengths = np.zeros((len(texts), 1), np.float32)
         for window in self._windows(texts, files, prefix, progress=progress):
             totals[window.text] += len(window.states) * head.pool(window.states, window.leading)
@@ -184,62 +196,67 @@ class TextEncoder(Encoder):
         """
         network, tokenizer = self._network(files), load_tokenizer(files)
         longest = min(
-            files.settings("sentence_bert_config.json").get("max_seq_length") or _LONGEST,
-            getattr(network.config, "max_position_embeddings", _LONGEST),
+            files.settings("sentence_bert_config.json").get("max_seq_length") or _LONGEST_WINDOW,
+            getattr(network.config, "max_position_embeddings", _LONGEST_WINDOW),
             tokenizer.model_max_length,
-            _LONGEST,
+            _LONGEST_WINDOW,
         )
-        opening, prompt = _prefix_tokens(tokenizer, prefix)
-        if 3 * len(prompt) > longest:
-            raise ValueError(f"the prefix has {len(prompt)} tokens, in windows of only {longest}")
-        leading = opening + len(prompt) if prompt else 0
+        num_opening_marks, prefix_ids = _prefix_tokens(tokenizer, prefix)
+        if 3 * len(prefix_ids) > longest:
+            raise ValueError(
+                f"the prefix has {len(prefix_ids)} tokens, in windows of only {longest}"
+            )
+        leading = num_opening_marks + len(prefix_ids) if prefix_ids else 0
         with showing(progress), task("Encoding texts", len(texts)) as advance:
             for first in range(0, len(texts), _AT_ONCE):
-                split = tokenizer(
+                tokenized = tokenizer(
                     [prefix + text for text in texts[first : first + _AT_ONCE]],
-                    max_length=longest - len(prompt),
+                    max_length=longest - len(prefix_ids),
                     truncation=True,
                     return_overflowing_tokens=True,
                     return_offsets_mapping=True,
                 )
-                ids, text_of_window = split["input_ids"], split["overflow_to_sample_mapping"]
-                opens_text = np.diff(text_of_window, prepend=-1)
+                ids = tokenized["input_ids"]
+                text_of_window = tokenized["overflow_to_sample_mapping"]
+                opens_text = np.diff(text_of_window, prepend=-1)  # 1 for a text's first window
                 for window in np.flatnonzero(opens_text == 0):
-                    ids[window][opening:opening] = prompt
+                    ids[window][num_opening_marks:num_opening_marks] = prefix_ids
                 order = np.argsort([-len(row) for row in ids], kind="stable")  # for less padding
                 for batch in batched(order, self.batch_size):
                     rows = _states(network, [ids[window] or [0] for window in batch])
                     for window, states in zip(batch, rows, strict=True):
-                        ends = [end for _, end in split["offset_mapping"][window]] or [0]
+                        ends = [end for _, end in tokenized["offset_mapping"][window]] or [0]
                         yield _Window(
                             first + text_of_window[window], states, np.array(ends), leading
                         )
                     advance(int(opens_text[list(batch)].sum()), "")
 
 
-def _prefix_tokens(tokenizer: Any, prefix: str) -> tuple[int, list[int]]:
+def _prefix_tokens(tokenizer: "PreTrainedTokenizerBase", prefix: str) -> tuple[int, list[int]]:
     """How many marks such as [CLS] open a window, and the ids of the `prefix` that follow them."""
-    split = tokenizer(prefix.rstrip(" "), return_special_tokens_mask=True)
-    places = np.flatnonzero(np.logical_not(split["special_tokens_mask"])).tolist()
-    return min(places, default=0), [split["input_ids"][place] for place in places]
+    tokenized = tokenizer(prefix.rstrip(" "), return_special_tokens_mask=True)
+    places = np.flatnonzero(np.logical_not(tokenized["special_tokens_mask"])).tolist()
+    return min(places, default=0), [tokenized["input_ids"][place] for place in places]
 
 
-def _states(network: Any, rows: list[list[int]]) -> list[NDArray[np.float32]]:
+def _states(network: "PreTrainedModel", rows: list[list[int]]) -> list[NDArray[np.float32]]:
     """The last layer [T, D] for each row of T token ids."""
     lengths = np.array([len(row) for row in rows])
     present = np.arange(lengths.max()) < lengths[:, None]
     ids = np.zeros(present.shape, np.int64)
     ids[present] = np.concatenate(rows)
-    outputs = run(network, network, input_ids=ids, attention_mask=present.astype(np.int64))
+    outputs = run_network(network, network, input_ids=ids, attention_mask=present.astype(np.int64))
     padded = outputs["last_hidden_state"]
     return [states[:length] for states, length in zip(padded, lengths, strict=True)]
 
 
 def _checked_texts(X: Iterable[str]) -> list[str]:
+    """The texts X [N] as a list that the tokenizer can read."""
     return [_checked(text, name) for name, text in named_inputs(X, "text")]
 
 
 def _checked(text: object, name: str) -> str:
+    """One text as the tokenizer can read it. `name` is what an error calls it."""
     if not isinstance(text, str):
         raise ValueError(f"{name} is {quote(text)}, not a string; fill it in or leave the item out")
     return text.encode(errors="replace").decode()  # half an emoji would stop the tokenizer

@@ -6,16 +6,19 @@ differ only in emoji, or that are in another script, get the same features.
 
 from collections.abc import Iterator
 from itertools import batched
-from typing import Any
+from typing import TYPE_CHECKING
 
 from ambigp.io.messages import listing, note, plural
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 _AT_ONCE = 4096  # texts
 _UNREADABLE = 1 / 3  # of a text's characters
 _MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
-def _unknown_pieces(texts: list[str], tokenizer: Any) -> Iterator[list[str]]:
+def _unknown_pieces(texts: list[str], tokenizer: "PreTrainedTokenizerBase") -> Iterator[list[str]]:
     """For each text, the stretches of it that become the unknown token."""
     unknown_id, unknown = tokenizer.unk_token_id, tokenizer.unk_token
     for batch in map(list, batched(texts, _AT_ONCE)):
@@ -28,7 +31,9 @@ def _unknown_pieces(texts: list[str], tokenizer: Any) -> Iterator[list[str]]:
             yield [text[start:end] for start, end in places if text[start:end] not in ("", unknown)]
 
 
-def check_known(texts: list[str], tokenizer: Any, model: str, *, training: bool = False) -> None:
+def check_known(
+    texts: list[str], tokenizer: "PreTrainedTokenizerBase", model: str, *, training: bool = False
+) -> None:
     """Warn of the characters in `texts` that a model has no tokens for.
 
     Args:

@@ -3,28 +3,34 @@
 import inspect
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from PIL.Image import Resampling
 
 from ambigp.encoders.files import ModelFiles
-from ambigp.encoders.network import load_network, loading, run
+from ambigp.encoders.network import load_network, loading, run_network
 from ambigp.encoders.pictures import grid_for, resized
 from ambigp.io.messages import note
 
-type Floats32 = NDArray[np.float32]
+if TYPE_CHECKING:
+    from transformers import BaseImageProcessor, PreTrainedModel
 
-PATCHES_SIZE = 336
+type Floats32 = NDArray[np.float32]
+type ImageFeatures = tuple[Floats32, Floats32 | None]
+"""One image's features [D], and its patches' [h, w, D] if the network has a grid of them."""
+
+PATCHES_SIZE = 336  # the default `size`, where features of patches are wanted
 _STRIDE = 32  # of a convolutional network's last layer
+# The means and the standard deviations of red, green and blue, by which colours are normalised.
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _CLIP = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 _HALVES = (0.5, 0.5, 0.5), (0.5, 0.5, 0.5)
 _USUAL_COLOURS = {"clip": _CLIP, "siglip": _HALVES, "vit": _HALVES, "beit": _HALVES}
 
 
-class Intake(NamedTuple):
+class Preprocessing(NamedTuple):
     """How images are prepared for a network.
 
     Attributes:
@@ -42,19 +48,19 @@ class Intake(NamedTuple):
     resample: Resampling = Resampling.BICUBIC
 
 
-class Vision(NamedTuple):
+class VisionModel(NamedTuple):
     """A network for images.
 
     Attributes:
         network: The PyTorch module.
-        intake: How images are prepared for it.
+        preprocessing: How images are prepared for it.
         patch: The side of a patch, in pixels.
         pools: Whether an image's features are the network's own pooled output. If not, they are
             its class token, or else the mean of its patches.
     """
 
-    network: Any
-    intake: Intake
+    network: "PreTrainedModel"
+    preprocessing: Preprocessing
     patch: int
     pools: bool
 
@@ -63,42 +69,42 @@ class Vision(NamedTuple):
 
         The default size depends on whether the `whole` image's features are wanted, or patches'.
         """
-        intake = self.intake
-        if intake.is_fixed and size not in (None, intake.size):
-            raise ValueError(f"this model takes only the size {intake.size}, not {size}")
-        if intake.shape and (intake.is_fixed or (whole and size is None)):
-            height, width = intake.shape
+        preprocessing = self.preprocessing
+        if preprocessing.is_fixed and size not in (None, preprocessing.size):
+            raise ValueError(f"this model takes only the size {preprocessing.size}, not {size}")
+        if preprocessing.shape and (preprocessing.is_fixed or (whole and size is None)):
+            height, width = preprocessing.shape
         else:
-            size = size or (intake.size if whole else PATCHES_SIZE)
+            size = size or (preprocessing.size if whole else PATCHES_SIZE)
             height, width = (
                 count * self.patch for count in grid_for(image.shape, size, self.patch)
             )
-        return resized(image, height, width, intake.resample).clip(0, 1)
+        return resized(image, height, width, preprocessing.resample).clip(0, 1)
 
-    def encoded(self, colours: Floats32) -> list[tuple[Floats32, Floats32 | None]]:
+    def encoded(self, colours: Floats32) -> list[ImageFeatures]:
         """For `colours` [N, 3, H, W], each image's features [D], and its patches' [h, w, D]."""
         grid = colours.shape[2] // self.patch, colours.shape[3] // self.patch
         network = self.network
         tower = getattr(network, "vision_model", network)
         forward = getattr(network, "get_image_features", tower) if self.pools else tower
         accepted = inspect.signature(tower.forward).parameters
-        inputs: dict[str, object] = {"pixel_values": self.intake.normalise(colours)}
+        inputs: dict[str, object] = {"pixel_values": self.preprocessing.normalise(colours)}
         if "interpolate_pos_encoding" in accepted:
             inputs["interpolate_pos_encoding"] = True
         if "noise" in accepted and not tower.config.mask_ratio:  # by which MAE shuffles its patches
             order = np.arange(grid[0] * grid[1], dtype=np.float32)
             inputs["noise"] = np.tile(order, (len(colours), 1))
-        outputs = run(network, forward, **inputs)
+        outputs = run_network(network, forward, **inputs)
         states, pooled = outputs["last_hidden_state"], outputs.get("pooler_output")
         if getattr(getattr(network, "timm_model", None), "output_fmt", None) == "NHWC":
             states = np.moveaxis(states, -1, 1)
-        split = [_split(image, grid) for image in states]
+        split = [_whole_and_patches(image, grid) for image in states]
         if not self.pools or pooled is None:
             return split
         return [(whole.ravel(), patches) for whole, (_, patches) in zip(pooled, split, strict=True)]
 
 
-def _split(states: Floats32, grid: tuple[int, int]) -> tuple[Floats32, Floats32 | None]:
+def _whole_and_patches(states: Floats32, grid: tuple[int, int]) -> ImageFeatures:
     """An image's features and its patches', from a map [D, h, w] or from tokens [T, D]."""
     if states.ndim == 3:
         return states.mean(axis=(1, 2)), np.moveaxis(states, 0, -1)
@@ -108,15 +114,20 @@ def _split(states: Floats32, grid: tuple[int, int]) -> tuple[Floats32, Floats32 
 
 
 @lru_cache(maxsize=2)
-def load_vision(files: ModelFiles, device: str | None, *, as_makers: bool) -> Vision:
-    """A model with its makers' processor and pooling; or else with its colours' means alone."""
+def load_vision(files: ModelFiles, device: str | None, *, as_makers: bool) -> VisionModel:
+    """A vision model on `device`, with its makers' processor and pooling.
+
+    Without `as_makers`, as for an encoder from an old saved file, the colours are only
+    standardised, and the network's own pooling is not used.
+    """
     config = files.settings("config.json")
-    changes: dict[str, Any] = {}
+    changes: dict[str, object] = {}
     if as_makers and "mask_ratio" in config:  # MAE hides most patches, for its training
         changes["mask_ratio"] = 0.0
     if "num_classes" in (config.get("model_args") or {}):  # which transformers gives timm itself
-        changes["model_args"] = config["model_args"].copy()
-        del changes["model_args"]["num_classes"]
+        model_args = config["model_args"].copy()
+        del model_args["num_classes"]
+        changes["model_args"] = model_args
     network = load_network(files, device, **changes)
     tower = getattr(network, "vision_model", network)
     if "pixel_values" not in inspect.signature(tower.forward).parameters:
@@ -125,15 +136,17 @@ def load_vision(files: ModelFiles, device: str | None, *, as_makers: bool) -> Vi
     if not as_makers:
         settings = files.settings("preprocessor_config.json")
         colours = settings.get("image_mean", _IMAGENET[0]), settings.get("image_std", _IMAGENET[1])
-        return Vision(network, Intake(_standardising(*colours)), int(np.max(patch)), False)
+        return VisionModel(
+            network, Preprocessing(_standardising(*colours)), int(np.max(patch)), False
+        )
     if hasattr(network, "timm_model"):
         patch = getattr(getattr(network.timm_model, "patch_embed", None), "patch_size", patch)
     # ViT's pooler is a dense layer for pretraining, which its makers' classifiers leave out.
     pools = not hasattr(getattr(tower, "pooler", None), "dense")
-    return Vision(network, _makers_intake(files, tower), int(np.max(patch)), pools)
+    return VisionModel(network, _makers_preprocessing(files, tower), int(np.max(patch)), pools)
 
 
-def _makers_intake(files: ModelFiles, network: Any) -> Intake:
+def _makers_preprocessing(files: ModelFiles, network: "PreTrainedModel") -> Preprocessing:
     """How the model's image processor, or timm's settings, prepare an image."""
     from transformers import AutoImageProcessor
 
@@ -147,23 +160,23 @@ def _makers_intake(files: ModelFiles, network: Any) -> Intake:
             f"has no image processor, so colours get the usual mean {mean} and deviation {std}; "
             "save its processor beside the weights",
         )
-        return Intake(_standardising(mean, std))
+        return Preprocessing(_standardising(mean, std))
     with loading(files):
         processor = AutoImageProcessor.from_pretrained(
             files.folder, local_files_only=True, trust_remote_code=False
         )
     if not is_timm:
-        return _processors_intake(files, processor)
+        return _processors_preprocessing(files, processor)
     settings, (_, height, width) = processor.data_config, processor.data_config["input_size"]
     is_fixed = bool(network.config.pretrained_cfg.get("fixed_input_size"))
     shape = (height, width) if is_fixed or settings["crop_mode"] == "squash" else None
     resample = Resampling[settings["interpolation"].upper()]
-    return Intake(
+    return Preprocessing(
         _standardising(settings["mean"], settings["std"]), height, shape, is_fixed, resample
     )
 
 
-def _processors_intake(files: ModelFiles, processor: Any) -> Intake:
+def _processors_preprocessing(files: ModelFiles, processor: "BaseImageProcessor") -> Preprocessing:
     """All that one of transformers' image processors does, except to crop."""
 
     def normalise(colours: Floats32) -> Floats32:
@@ -185,9 +198,10 @@ def _processors_intake(files: ModelFiles, processor: Any) -> Intake:
     shape = (sides["height"], sides["width"]) if "height" in sides and not crops else None
     size = sides.get("height") or sides.get("shortest_edge") or 224
     resample = Resampling(int(getattr(processor, "resample", None) or Resampling.BICUBIC))
-    return Intake(normalise, size, shape, resample=resample)
+    return Preprocessing(normalise, size, shape, resample=resample)
 
 
-def _standardising(mean: Any, std: Any) -> Callable[[Floats32], Floats32]:
-    mean, std = (np.array(values, np.float32).reshape(-1, 1, 1) for values in (mean, std))
-    return lambda colours: np.asarray((colours - mean) / std)
+def _standardising(mean: ArrayLike, std: ArrayLike) -> Callable[[Floats32], Floats32]:
+    """A function that standardises colours [N, 3, H, W] by each channel's `mean` and `std` [3]."""
+    shift, scale = (np.array(values, np.float32).reshape(-1, 1, 1) for values in (mean, std))
+    return lambda colours: np.asarray((colours - shift) / scale)

@@ -8,6 +8,8 @@ from ambigp.io.messages import LOGGER, note, plural, printable
 
 @dataclass
 class _Tally:
+    """How many records were set aside for one reason, and where the first of them is."""
+
     count: int
     first_place: object
     needs_attention: bool

@@ -33,7 +33,7 @@ def is_stream(path: str | os.PathLike[str]) -> bool:
 
 @contextmanager
 def naming(destination: object) -> Iterator[None]:
-    """Make the system's errors name `destination`. That of a full disk names no file."""
+    """Make an `OSError` in the block name `destination`, as a full disk's error would not."""
     try:
         yield
     except OSError as error:
@@ -81,10 +81,8 @@ def atomic_write(path: str | os.PathLike[str], mode_from: Path | None = None) ->
             yield stream
         return
     target = Path(path).resolve()
-    draft, mode_from = (
-        target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp"),
-        mode_from or target,
-    )
+    draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
+    mode_from = mode_from or target
     with unwinding_on_termination(), naming(path):
         try:
             with draft.open("xb") as stream:

@@ -8,6 +8,7 @@ from ambigp.io.messages import quote
 from ambigp.io.names import label_key
 
 _DIGEST = "sha256:"
+# Digits among signs, a time in ISO 8601, or a number with a short unit.
 _NUMBER_LIKE = r"[^A-Za-z]*\d[^A-Za-z]*|\d{4}-\d\d-\d\dT.*|[\d.,]+ ?[A-Za-z]{1,3}"
 _MOST_NUMBER_LIKE = 12  # so that bands such as "18-25" are categories, but dates are not
 
@@ -19,17 +20,18 @@ def category_key(value: object) -> str:
 
 def why_not_categories(cells: pd.Series) -> str | None:
     """Why the filled cells [N], as text, are not categories; None if they are."""
-    numbers = pd.to_numeric(cells, errors="coerce").notna()
-    if 2 * numbers.sum() >= len(cells):
-        return f"{quote(cells.iloc[int(numbers.argmin())])} is not a number"
+    is_number = pd.to_numeric(cells, errors="coerce").notna()
     distinct = cells.drop_duplicates()
-    like_numbers = distinct[distinct.str.fullmatch(_NUMBER_LIKE)]
-    if len(like_numbers) > _MOST_NUMBER_LIKE and 2 * len(like_numbers) > len(distinct):
-        return f"{quote(cells.iloc[int(numbers.argmin())])} is not a number, nor a category"
-    if 2 * distinct.map(category_key).nunique() > len(cells):
-        example = quote(cells.iloc[int(numbers.argmin())])
-        return f"{example} is not a number, and too few values repeat for these to be categories"
-    return None
+    num_like_numbers = distinct.str.fullmatch(_NUMBER_LIKE).sum()
+    if 2 * is_number.sum() >= len(cells):
+        problem = "is not a number"
+    elif num_like_numbers > _MOST_NUMBER_LIKE and 2 * num_like_numbers > len(distinct):
+        problem = "is not a number, nor a category"
+    elif 2 * distinct.map(category_key).nunique() > len(cells):
+        problem = "is not a number, and too few values repeat for these to be categories"
+    else:
+        return None
+    return f"{quote(cells.iloc[int(is_number.argmin())])} {problem}"
 
 
 def category_digest(key: str) -> str:

@@ -6,11 +6,11 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from ambigp.arrays import Floats
 from ambigp.io.categories import why_not_categories
-from ambigp.io.columns import ids_in, index_columns, item_column_of
 from ambigp.io.exports.recognise import require_columns
+from ambigp.io.ids import ids_in, index_columns, item_column_of
 from ambigp.io.messages import inform, listing, note, plural, quote
 from ambigp.io.names import USUAL_NAMES, name_key
 from ambigp.io.tables.cells import (
@@ -26,8 +26,10 @@ from ambigp.io.tables.reading import read_table
 from ambigp.io.tables.table import Table, default_names
 
 _SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
+# Names of columns that hold labels or ids. Numbers there get a warning, and text is an error.
 _NOT_A_FEATURE = re.compile(r"(?i:label|answer|vote|gold|target|class|index|.*[ _]id)|.*[a-z]I[dD]")
-_GIVES_IT_AWAY = {"truth", "groundtruth", "truelabel", "goldlabel", "majority", "consensus", "y"}
+# More names of labels, under which only text is suspect.
+_NAMES_OF_TRUTH = {"truth", "groundtruth", "truelabel", "goldlabel", "majority", "consensus", "y"}
 
 
 def read_features(
@@ -93,7 +95,7 @@ def features_in(
     if columns is None:
         columns = names if table.named else default_names(len(names))
     else:
-        names = _match(table, names, list(columns))
+        names = _matched_columns(table, names, list(columns))
     index = _ids(table, item)
     if categorical is None:
         texts = _categories(table, names, training=not trained)
@@ -112,21 +114,13 @@ def features_in(
         problem = "the value is missing" if len(names) == 1 else "every feature is missing"
         column = names[0] if len(names) == 1 else None
         raise table.error(f"{problem}; fill it in or delete the row", int(empty.argmax()), column)
-    if item is None and (position := _numbering(values)) is not None and table.named:
+    if item is None and (position := _column_like_ids(values)) is not None and table.named:
         note(
             table.source,
             f"took {quote(numeric[position])} for a feature, and row numbers for the ids; "
             "if it holds the ids, name it with --item-column",
         )
-    if _SUMMARY.fullmatch(index[-1]):
-        if _sums_up(values):
-            problem = f"{quote(index[-1])} sums up the rows above it; delete the row"
-            raise table.error(problem, len(index) - 1)
-        note(
-            table.source,
-            f"took {quote(index[-1])} in row {table.frame.index[-1]} for an item; "
-            "delete the row if it sums up the others",
-        )
+    _check_last_row(table, index[-1], values)
     frame = pd.DataFrame(values, index=index, columns=numeric, copy=False)
     for place, name in enumerate(names):
         if name in texts:
@@ -146,7 +140,7 @@ def _categories(table: Table, names: list[str], *, training: bool) -> dict[str, 
         refuse_failed_formulas(table, name)
         text = categories[name] = _filled(table.frame[name])
         problem = why_not_categories(text.dropna()) if training else None
-        if training and (_NOT_A_FEATURE.fullmatch(name) or name_key(name) in _GIVES_IT_AWAY):
+        if training and (_NOT_A_FEATURE.fullmatch(name) or name_key(name) in _NAMES_OF_TRUTH):
             problem = f"{quote(text.dropna().iloc[0])} is not a number, nor likely a feature"
         if problem:
             raise table.error(
@@ -163,7 +157,21 @@ def _filled(column: pd.Series) -> pd.Series:
     return text.mask(text.isin(GAPS))
 
 
-def _sums_up(values: NDArray[np.float64]) -> bool:
+def _check_last_row(table: Table, last_id: str, values: Floats) -> None:
+    """Refuse a last row called "Total" or the like if it sums up `values` [N, D], or else warn."""
+    if not _SUMMARY.fullmatch(last_id):
+        return
+    if _sums_up(values):
+        problem = f"{quote(last_id)} sums up the rows above it; delete the row"
+        raise table.error(problem, len(values) - 1)
+    note(
+        table.source,
+        f"took {quote(last_id)} in row {table.frame.index[-1]} for an item; "
+        "delete the row if it sums up the others",
+    )
+
+
+def _sums_up(values: Floats) -> bool:
     """Whether the last row of `values` [N, D] has the others' sums or means, but for rounding."""
     last, above = values[-1], values[:-1]
     filled = np.isfinite(last)
@@ -174,9 +182,11 @@ def _sums_up(values: NDArray[np.float64]) -> bool:
     return any(np.allclose(last[filled], summary[filled], rtol=0.01) for summary in (sums, means))
 
 
-def _numbering(values: NDArray[np.float64]) -> int | None:
+def _column_like_ids(values: Floats) -> int | None:
     """The first column of `values` [N, D] that has a different whole number in every row."""
-    whole_columns = np.flatnonzero((values[:100] % 1 == 0).all(axis=0)) if len(values) >= 10 else ()
+    if len(values) < 10:  # so few numbers may differ by chance
+        return None
+    whole_columns = np.flatnonzero((values[:100] % 1 == 0).all(axis=0))
     return next(
         (int(column) for column in whole_columns if pd.Index(values[:, column]).is_unique), None
     )
@@ -201,7 +211,7 @@ def _ids(table: Table, column: Hashable) -> pd.Index:
     return pd.Index(ids.astype(str), name="item")
 
 
-def _match(table: Table, names: list[str], trained: list[str]) -> list[str]:
+def _matched_columns(table: Table, names: list[str], trained: list[str]) -> list[str]:
     """The file's column for each feature that the model was trained on."""
     by_key: dict[str, list[str]] = {}
     for name in names:

@@ -49,7 +49,10 @@ def listening(listener: Callable[[logging.LogRecord], object]) -> Iterator[None]
 
 @contextmanager
 def unreported(source: str = "") -> Iterator[None]:
-    """Neither log nor warn of `source`, or of any, while data are looked at a second time."""
+    """Silence the log and the warnings about `source`, or about everything if it is empty.
+
+    This is for data that are looked at a second time, whose account the user has had already.
+    """
     prefix = f"{source}: " if source else ""
 
     def is_about_another(record: logging.LogRecord) -> bool:
@@ -79,5 +82,5 @@ def listing(values: Iterable[object], limit: int = 8) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    """For example "1 row" or "2 rows"."""
+    """A count with its noun, as in "1 row" or "2 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -9,7 +9,9 @@ USUAL_NAMES = {
     "annotator": ("annotator", "worker", "rater", "annotator_id", "worker_id", "rater_id"),
     "label": ("label", "answer", "vote", "rating"),
 }
+"""For each role in a table of votes, the names by which its column is found without an option."""
 REMARKS = ("note", "notes", "comment", "comments", "remark", "remarks", "feedback")
+"""The names of columns that hold free text, and so no votes or tags."""
 
 _ZERO_WIDTH_SPACES = re.compile("[\u200b\u2060\ufeff]")
 _NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?")

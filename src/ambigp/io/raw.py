@@ -10,9 +10,9 @@ from urllib.parse import quote as percent_encoded
 
 import pandas as pd
 
-from ambigp.io.columns import ids_in, index_columns, item_column_of
 from ambigp.io.exports.export import Export
 from ambigp.io.exports.recognise import Source
+from ambigp.io.ids import ids_in, index_columns, item_column_of
 from ambigp.io.labelled import inputs_of
 from ambigp.io.messages import listing, quote
 from ambigp.io.names import USUAL_NAMES, name_key
@@ -28,7 +28,8 @@ _NOT_INPUTS = {name_key(name) for names in USUAL_NAMES.values() for name in name
 def with_ids(table: Table, item_column: Hashable, repeats: Sequence[str] = ()) -> Table:
     """The table with its ids in a column "item".
 
-    Without ids, the rows are numbered from 0; or the distinct values of the columns `repeats`.
+    A table without ids has its rows numbered from 0. Where an item has several rows, `repeats`
+    names the columns that they share, such as the text, and those rows get one number.
     """
     item = item_column_of(table, item_column, usual_columns(table, "item"))
     index = index_columns(table)
@@ -57,7 +58,7 @@ def fields_of(sources: Sequence[Source], item_column: str | None) -> Table:
 
 
 def raw_column(table: Table, requested: str | None, *likely: str) -> str:
-    """The column that was `requested`, or else one with a `likely` name, or the only one."""
+    """The column of texts or images: as `requested`, with a `likely` name, or the only input."""
     if requested is not None:
         bare = without_prefix(requested)
         return str(table.column(requested if table.matching(requested) else bare))
@@ -189,7 +190,7 @@ def _places(cell: str, parts: tuple[str, ...], folder: Path) -> Iterator[Path]:
 
 
 def _by_uploaded_name(folder: Path) -> dict[str, list[Path]]:
-    """The files in a folder, by their names `_as_uploaded`."""
+    """The files in a folder, by the names that Label Studio would give them on upload."""
     files: dict[str, list[Path]] = {}
     for path in sorted(filter(_is_file, folder.glob("*"))):
         # A Mac may send an accent apart from its letter, and that is then dropped too.
@@ -205,6 +206,7 @@ def _as_uploaded(name: str) -> str:
 
 
 def _is_file(path: Path) -> bool:
+    """Whether `path` is a file; False too where the system refuses to look it up."""
     try:
         return path.is_file()
     except OSError:  # a text is too long for a name

@@ -7,7 +7,6 @@ often the crowd is wrong. Those picked as a "suspect" do not, since they were ch
 import os
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -53,31 +52,38 @@ def read_review(
         return gold
     ids = (roles.item and table.matching(roles.item)) or usual_columns(table, "item")
     record = replace(table, frame=table.frame[ids].assign(label=cells).dropna(subset="label"))
-    ways = gold_in_table(record, items, Roles(roles.item))
-    picked = pd.Series(ways.classes[ways.label], ways.items[ways.item], object)
+    how_picked = gold_in_table(record, items, Roles(roles.item))
+    picked = pd.Series(
+        how_picked.classes[how_picked.label], how_picked.items[how_picked.item], object
+    )
     return gold.to_frame("label").assign(**{PICKED: picked}).rename_axis("item")
 
 
-def split_review(gold: Any, items: pd.Index) -> tuple[Any, Names | None]:
+def split_review[Gold](gold: Gold, items: pd.Index) -> tuple[Gold | pd.Series, Names | None]:
     """Part the gold labels from their record, if `gold` is a DataFrame with the column "picked".
 
     Returns:
-        The labels, and how each of `items` [N] was picked: "random", "suspect" or "".
+        The labels, and how each of `items` [N] was picked: "random", "suspect" or "". Any other
+        `gold` is returned as it is, with None.
     """
     if not (isinstance(gold, pd.DataFrame) and PICKED in gold):
         return gold, None
     review = _as_on_the_page(gold).set_index("item") if "item" in gold else gold
     if review.shape[1] != 2:
         raise ValueError(f"gold: expected the columns item, label and picked, not {listing(gold)}")
-    ways = review[PICKED].astype(object).fillna("").astype(str).str.strip().str.lower()
-    if len(unknown := ways[~ways.isin([RANDOM, SUSPECT, ""])]):
+    how_picked = review[PICKED].astype(object).fillna("").astype(str).str.strip().str.lower()
+    if len(unknown := how_picked[~how_picked.isin([RANDOM, SUSPECT, ""])]):
         raise ValueError(
             f"gold: the column {PICKED!r} says how an item came to be checked, and must hold "
             f"{RANDOM!r}, {SUSPECT!r} or nothing, not {quote(unknown.iloc[0])}"
         )
-    rows = np.arange(len(items)) if ways.index.equals(items) else positions(ways.index, items)
+    rows = (
+        np.arange(len(items))
+        if how_picked.index.equals(items)
+        else positions(how_picked.index, items)
+    )
     picked = np.full(len(items), "", object)
-    picked[rows[rows >= 0]] = ways[rows >= 0]
+    picked[rows[rows >= 0]] = how_picked[rows >= 0]
     return review.drop(columns=PICKED).iloc[:, 0], picked
 
 

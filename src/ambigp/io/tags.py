@@ -9,9 +9,10 @@ from collections.abc import Iterable
 from ambigp.io.names import label_key
 
 NO_TAGS = "(none)"
+"""The label of the empty set of tags."""
 _WORDS_FOR_NO_TAGS = (NO_TAGS, "none", "none of the above", "none of these", "no tags")
-_TEXT = r"""\s*("([^"\\]|\\["\\])*"|'[^'\\]*'|-?\d+)\s*"""
-_LIST = re.compile(rf"\[({_TEXT}(,{_TEXT})*)?\]")
+_ELEMENT = r"""\s*("([^"\\]|\\["\\])*"|'[^'\\]*'|-?\d+)\s*"""  # quoted text, or an integer
+_LIST = re.compile(rf"\[({_ELEMENT}(,{_ELEMENT})*)?\]")
 
 
 def as_label(tags: Iterable[object], *, lone_is_class: bool = True) -> str:
@@ -41,7 +42,9 @@ def tags_of(label: str) -> list[str]:
 
 
 def tag_sets(labels: Iterable[str]) -> dict[str, list[str]]:
-    """`split_tags`, for labels that are known to be sets of tags, in which "none" is no tag.
+    """The tags of each of the distinct `labels`, which are known to be sets of tags.
+
+    Unlike `split_tags`, this takes "none" for no tag, and "3,12" for two tags.
 
     Example:
         >>> tag_sets(["a;b", "None", "3,12"])

@@ -2,9 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ambigp.io.tables.memory import as_table
 from ambigp.io.tables.reading import read_table
-from ambigp.io.tables.table import Table
+from ambigp.io.tables.table import Table, as_table
 from ambigp.io.votes.build import build
 from ambigp.io.votes.forms import LabelsAlone, Long, Wide
 from ambigp.io.votes.memory import as_votes

@@ -22,7 +22,7 @@ from ambigp.estimators.multilabel.data import labels_of
 from ambigp.io.exports.project import Project
 from ambigp.io.messages import inform, listing, quote
 from ambigp.io.names import label_key
-from ambigp.io.tables.memory import as_table
+from ambigp.io.tables.table import as_table
 from ambigp.io.tags import as_label, label_of_several_tags, tag_sets, tags_of
 from ambigp.io.votes import Votes
 from ambigp.io.votes.labels import Names, blank, native

@@ -3,19 +3,19 @@
 import json
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import pandas as pd
 
-from ambigp.io.exports.export import parsed
+from ambigp.io.exports.export import JsonObject, parsed
 from ambigp.io.tables.cells import TEXT, cell_text
 from ambigp.io.tags import as_label, label_of_several_tags, split_tags
 
 type Ticks = tuple[str, ...]
-type Marks = list[dict[str, Any]]
+"""The options that were ticked."""
+type Marks = list[JsonObject]
 """Spans, each with `start`, `end` and `labels`, and perhaps its `text` and its `field`."""
 type Answer = str | Ticks | Marks | None
-"""None stands for an answer that is not a label, such as a box on an image."""
+"""One choice, several, or spans. None is an answer that is no label, such as a box on an image."""
 
 
 def answer_cells(answers: pd.Series, *, asked: bool = True, several: bool = False) -> pd.Series:

@@ -4,12 +4,16 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import pandas as pd
 
 from ambigp.io.tables.cells import TEXT, as_text, cell_text
 from ambigp.io.tables.records import DEEPEST, depth
 from ambigp.io.tables.table import Table
+
+type JsonObject = dict[str, Any]
+"""An object in a tool's JSON, such as a task or a span, whose fields the tool defines."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +55,11 @@ class Export:
     emails: Mapping[str, str] = field(default_factory=dict)
     tasks: pd.Series | None = None
 
+    @property
+    def has_answers(self) -> bool:
+        """Whether any row answers any question."""
+        return bool(self.table.frame[list(self.questions.values())].count().any())
+
 
 def as_cells(table: Table) -> Table:
     """A stored table as text, with JSON for lists and objects, and without its empty rows."""
@@ -59,13 +68,15 @@ def as_cells(table: Table) -> Table:
         if (name := str(label).strip()) in columns:
             raise table.error("two columns have this name; rename or delete one", column=name)
         if cells.dtype != TEXT:
-            cells = _as_cells(cells)
+            cells = _column_as_text(cells)
         if name:
             columns[name] = cells.mask(as_text(cells).isna())
     return replace(table, frame=pd.DataFrame(columns).dropna(how="all"))
 
 
-def _as_cells(values: pd.Series) -> pd.Series:
+def _column_as_text(values: pd.Series) -> pd.Series:
+    """Stored values [rows] as text, with JSON for lists and objects."""
+
     def cell(value: object) -> str:
         is_nested = isinstance(value, dict | list)
         text = json.dumps(value, ensure_ascii=False) if is_nested else cell_text(value)

@@ -2,33 +2,44 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ambigp.io.exports.answers import Answer, answer_cells, read_cells
-from ambigp.io.exports.export import Export, as_cells, first_column, lower_case, parsed, prefixed
+from ambigp.io.exports.export import (
+    Export,
+    JsonObject,
+    as_cells,
+    first_column,
+    lower_case,
+    parsed,
+    prefixed,
+)
 from ambigp.io.messages import note, plural, quote
 from ambigp.io.tables.cells import TEXT, cell_text
 from ambigp.io.tables.records import as_frame, without_gaps
 from ambigp.io.tables.table import Table
 
-_TOOL = "Label Studio"
+LABEL_STUDIO = "Label Studio"
 _NO_WORK = "not annotated"
-_INPUTS = ("text", "item")
+_INPUTS = ("text", "item")  # columns that are never answers
 _RENAMED_INPUT = "_data_"  # what a CSV file puts before an input that has the name of a question
 _OWN_COLUMNS = (
     *("id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time"),
     *("agreement", "history", "reviews", "comments"),
 )
 _LONGEST_LABEL = 40  # characters
+# Keys that show a value with offsets to be an answer about a span, and not the span itself.
 _ABOUT_REGIONS = {"choices", "taxonomy", "rating", "number", "datetime"}
 _RESULT_AS_JSON = r'\[?\s*\{.*"(choices|rating|taxonomy|number|selected|start)"\s*:'
 
 
 def from_tasks(stored: Table) -> Export | None:
-    """Full JSON: a list of tasks, each with its `data` and its `annotations`."""
+    """Read Label Studio's full JSON, or give None if `stored` is something else.
+
+    That is a list of tasks, each with its `data` and its `annotations`.
+    """
     frame = stored.frame
     if list(frame).count("data") != 1 or not isinstance(next(iter(frame["data"]), None), dict):
         return None
@@ -39,7 +50,7 @@ def from_tasks(stored: Table) -> Export | None:
         try:
             rows = list(_rows(task, emails))
         except (AttributeError, KeyError, TypeError) as error:
-            problem = f"not a task as {_TOOL} writes it ({error!r}); export it again as JSON"
+            problem = f"not a task as {LABEL_STUDIO} writes it ({error!r}); export it again as JSON"
             raise stored.error(problem, position) from error
         records += rows
         numbers += [number] * len(rows)
@@ -53,7 +64,7 @@ def from_tasks(stored: Table) -> Export | None:
     status = lower_case(table, "status")
     trusted = _trusted(table, status.isna(), list(questions.values()))
     return Export(
-        _TOOL,
+        LABEL_STUDIO,
         table,
         first_column(table, "id"),
         first_column(table, "completed_by"),
@@ -79,27 +90,28 @@ def _note_unread(source: str, question: str, answers: pd.Series) -> None:
         )
 
 
-def _trusted(table: Table, counts: pd.Series, answers: list[str]) -> pd.Series:
-    """Whether each row is ground truth, among the annotations that count.
+def _trusted(table: Table, is_vote: pd.Series, answers: list[str]) -> pd.Series:
+    """Whether each row is ground truth, among the annotations that give a vote.
 
     Label Studio marks all imported annotations so, unless the imported file says otherwise. Where
     the marked `answers` of a task disagree, that has happened, and such marks mean nothing.
     """
-    marked = lower_case(table, "ground_truth").isin(["true"]) & counts
+    marked = lower_case(table, "ground_truth").isin(["true"]) & is_vote
     is_one_of_several = marked & (marked.groupby(level=0).transform("sum") > 1)
     is_untimed = lower_case(table, "timed").isin(["false"])
     cause = "Label Studio marks imported annotations as ground truth unless they say otherwise"
-    if table.frame.loc[marked, answers].reset_index().drop_duplicates()["index"].duplicated().any():
+    distinct_answers = table.frame.loc[marked, answers].reset_index(names="task").drop_duplicates()
+    if distinct_answers["task"].duplicated().any():
         imported = is_one_of_several | (marked & is_untimed)
         annotations = plural(int(imported.sum()), "annotation")
         note(table.source, f"took {annotations} as votes but not as gold, since {cause}")
         return marked & ~imported
-    if marked.sum() == counts.sum() > 1 and is_untimed.any():
+    if marked.sum() == is_vote.sum() > 1 and is_untimed.any():
         note(table.source, f"took every annotation as gold, as it is marked; but {cause}")
     return marked
 
 
-def _rows(task: dict[str, Any], emails: dict[str, str]) -> Iterator[dict[str, object]]:
+def _rows(task: JsonObject, emails: dict[str, str]) -> Iterator[dict[str, object]]:
     """A row for each annotation, draft and prediction; or one for a task that has none.
 
     Annotators who have both an id and an address are added to `emails`.
@@ -125,11 +137,13 @@ def _rows(task: dict[str, Any], emails: dict[str, str]) -> Iterator[dict[str, ob
         }
     unfinished = ["a draft"] * len(task.get("drafts") or ())
     unfinished += ["a prediction"] * len(task.get("predictions") or ())
-    for status in unfinished if annotations or unfinished else [_NO_WORK]:
+    if not (annotations or unfinished):
+        yield shared | {"status": _NO_WORK}
+    for status in unfinished:
         yield shared | {"status": status}
 
 
-def _status(annotation: dict[str, Any]) -> str | None:
+def _status(annotation: JsonObject) -> str | None:
     """Why an annotation is no vote, or None if it is one."""
     action = annotation.get("last_action")
     if annotation.get("was_cancelled") or annotation.get("skipped") or action == "skipped":
@@ -146,7 +160,7 @@ def _status(annotation: dict[str, Any]) -> str | None:
     return None
 
 
-def _answers(results: list[dict[str, Any]]) -> dict[str, Answer]:
+def _answers(results: list[JsonObject]) -> dict[str, Answer]:
     """An annotation's answers, by their columns."""
     values: dict[str, list[object]] = {}
     for result in results:
@@ -158,7 +172,7 @@ def _answers(results: list[dict[str, Any]]) -> dict[str, Answer]:
     return {column: _answer(control) for column, control in values.items()}
 
 
-def _answer(values: Any) -> Answer:
+def _answer(values: object) -> Answer:
     """The answer in one control's values. The flat formats write a lone choice as plain text."""
     values = [values] if isinstance(values, dict) else values
     match values:
@@ -186,7 +200,10 @@ def _is_span(value: object) -> bool:
 
 
 def from_rows(stored: Table) -> Export | None:
-    """CSV, TSV or JSON-MIN: a row for each annotation, with inputs and answers side by side."""
+    """Read Label Studio's CSV, TSV or JSON-MIN, or give None if `stored` is something else.
+
+    Those have a row for each annotation, with its inputs and its answers side by side.
+    """
     if not all(stored.matching(name) for name in ("id", "annotation_id", "annotator", "lead_time")):
         return None
     table = as_cells(stored)
@@ -208,7 +225,7 @@ def from_rows(stored: Table) -> Export | None:
         if not is_answer[name] and (name not in answers or frame[name].is_unique)
     }
     return Export(
-        _TOOL,
+        LABEL_STUDIO,
         replace(table, frame=frame.assign(**answers)),
         item,
         annotator,

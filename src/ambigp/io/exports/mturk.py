@@ -13,11 +13,14 @@ from ambigp.io.tables.table import Table
 type Buttons = dict[str, dict[str, str]]
 """Radio buttons and check boxes: by their name in the form, each option's column."""
 
-_OFFSETS = {" PST ": " -0800 ", " PDT ": " -0700 ", " GMT ": " +0000 ", " UTC ": " +0000 "}
+_TIME_ZONES = {" PST ": " -0800 ", " PDT ": " -0700 ", " GMT ": " +0000 ", " UTC ": " +0000 "}
 
 
 def from_results(stored: Table) -> Export | None:
-    """A row for each assignment, with the columns `Input.*` and `Answer.*`."""
+    """Read a batch's results, or give None if `stored` is something else.
+
+    They have a row for each assignment, with the columns `Input.*` and `Answer.*`.
+    """
     has_answers = any(str(name).strip().lower().startswith("answer.") for name in stored.frame)
     if not (has_answers and stored.matching("WorkerId")):
         return None
@@ -48,7 +51,7 @@ def from_results(stored: Table) -> Export | None:
 
 def _as_iso(times: pd.Series) -> pd.Series:
     """Times [rows] such as "Mon Jan 06 10:00:00 PST 2025" in ISO 8601; others stay as they are."""
-    for zone, offset in _OFFSETS.items():
+    for zone, offset in _TIME_ZONES.items():
         times = times.str.replace(zone, offset)
     moments = pd.to_datetime(times, format="%a %b %d %H:%M:%S %z %Y", errors="coerce", utc=True)
     return moments.astype(TEXT).fillna(times)
@@ -68,7 +71,8 @@ def _with_json_spread(table: Table) -> tuple[Table, dict[str, str]]:
             case [dict(form)]:
                 fields = {}
                 for name, value in form.items():
-                    for key, part in value.items() if isinstance(value, dict) else [(None, value)]:
+                    parts = value.items() if isinstance(value, dict) else [(None, value)]
+                    for key, part in parts:
                         field = f"Answer.{name}" if key is None else f"Answer.{name}.{key}"
                         fields[field], names[field] = part, name
                 forms.append(fields)
@@ -79,10 +83,11 @@ def _with_json_spread(table: Table) -> tuple[Table, dict[str, str]]:
 
 
 def _buttons(table: Table, names: dict[str, str]) -> Buttons:
-    """The columns `Answer.name.option` of true and false, some of whose `names` are known.
+    """Group the columns `Answer.name.option` that hold true and false by their name.
 
-    In the others a name ends at the first dot, as in `score.0.5`; or at the last, as in `q.1.yes`,
-    if that gives several questions that each have one tick in every row.
+    Both a name and an option may hold dots. `names` gives the name for the columns that came from
+    JSON. In the others it ends at the first dot, as in `score.0.5`; or at the last, as in
+    `q.1.yes`, if that gives several questions that each have one tick in every row.
     """
     groups: Buttons = {}
     for field, column in prefixed(table, "Answer.").items():
@@ -105,8 +110,9 @@ def _joined_if_lone(groups: Buttons) -> Buttons:
 
     They go by their values, or by their names if the values are alike, as the default "on" is.
     """
-    lone = {name: next(iter(options.items())) for name, options in groups.items()}
-    lone = {name: button for name, button in lone.items() if len(groups[name]) == 1}
+    lone = {
+        name: next(iter(options.items())) for name, options in groups.items() if len(options) == 1
+    }
     values_differ = len({value for value, _ in lone.values()} - {"on"}) == len(lone)
     choice = {value if values_differ else name: column for name, (value, column) in lone.items()}
     joined = {name: options for name, options in groups.items() if name not in lone}

@@ -6,12 +6,12 @@ one line break. Versions of Label Studio have done each of those.
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ambigp.io.exports.answers import Marks
+from ambigp.io.exports.export import JsonObject
 from ambigp.io.messages import plural, quote
 
 _SPACES = re.compile(r"\s+|\\n")  # Label Studio quotes a line break as a backslash and an n
@@ -49,7 +49,7 @@ def _readings(offsets: NDArray[np.int64], text: str) -> Iterator[list[list[int]]
         yield np.searchsorted(np.cumsum([0, *widths]), offsets).tolist()
 
 
-def _misfit(span: dict[str, Any], start: int, end: int, text: str) -> str | None:
+def _misfit(span: JsonObject, start: int, end: int, text: str) -> str | None:
     """Why a span cannot lie from `start` to `end` in `text`, or None if it can."""
     if not 0 <= start <= end <= len(text):
         return f"one runs from {start} to {end} of {plural(len(text), 'character')}"

@@ -1,32 +1,48 @@
-"""What Prodigy's `db-out` writes."""
+"""Prodigy's exports, as its command `db-out` writes them."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from typing import Any
 
 from ambigp.io.exports.answers import Answer, answer_cells
-from ambigp.io.exports.export import Export, as_cells, first_column, lower_case, prefixed
+from ambigp.io.exports.export import (
+    Export,
+    JsonObject,
+    as_cells,
+    first_column,
+    lower_case,
+    prefixed,
+)
 from ambigp.io.names import USUAL_NAMES
 from ambigp.io.tables.cells import cell_text
 from ambigp.io.tables.records import as_frame, without_gaps
 from ambigp.io.tables.table import Table
 
-type Example = dict[str, Any]
-
-_MARKS = {"_input_hash", "_task_hash", "_session_id", "_annotator_id", "accept", "spans", "text"}
+# Fields of which a file must have one, beside `answer`, to be taken for Prodigy's.
+_TELLTALES = {
+    "_input_hash",
+    "_task_hash",
+    "_session_id",
+    "_annotator_id",
+    "accept",
+    "spans",
+    "text",
+}
 _NOT_INPUTS = {"answer", "accept", "options", "config", "spans", "tokens", "label", "versions"}
 # The questions that are no label: the choices, the spans, and a plain yes or no.
 _OWN_QUESTIONS = ("accept", "spans", "answer")
-_OF_REVIEWS = {"view_id", "sessions", "default"}
+_REVIEW_FIELDS = {"view_id", "sessions", "default"}
 # In these views "accept" only submits an answer that is no label, or that stands on several pages.
 _UNREAD_VIEWS = ("pages", "text_input", "image_manual", "audio_manual")
 _REVIEW = "a reviewer's decision, which is gold"
 
 
 def from_examples(stored: Table) -> Export | None:
-    """A line for each example, whose `answer` is "accept", "reject" or "ignore"."""
+    """Read Prodigy's examples, or give None if `stored` is something else.
+
+    Each line is an example, whose `answer` is "accept", "reject" or "ignore".
+    """
     frame = stored.frame
-    if list(frame).count("answer") != 1 or not _MARKS & set(frame):
+    if list(frame).count("answer") != 1 or not _TELLTALES & set(frame):
         return None
     if frame["answer"].dtype != object:
         return None
@@ -53,11 +69,11 @@ def from_examples(stored: Table) -> Export | None:
     status = lower_case(table, "_status")
     annotator = first_column(table, "_annotator_id", "_session_id", *USUAL_NAMES["annotator"])
     inputs = [name for name in table.frame if name[:1] != "_" and name not in {annotator, *answers}]
-    hashed = "_task_hash" if _asks_about_parts(table, inputs, questions) else "_input_hash"
+    hash_column = "_task_hash" if _asks_about_parts(table, inputs, questions) else "_input_hash"
     return Export(
         "Prodigy",
         table,
-        hashed if hashed in table.frame else None,
+        hash_column if hash_column in table.frame else None,
         annotator,
         {name: name for name in inputs},
         questions,
@@ -69,7 +85,10 @@ def from_examples(stored: Table) -> Export | None:
 
 
 def _asks_about_parts(table: Table, inputs: list[str], questions: Collection[str]) -> bool:
-    """Whether the items are not the inputs, but things shown with them: spans, or labels."""
+    """Whether one text was shown with several spans or labels, each of which is then an item.
+
+    Prodigy's `_input_hash` names the text alone, and its `_task_hash` the text with those.
+    """
     if "accept" not in questions and "spans" not in questions:
         return "spans" in inputs or "answer" in questions
     shown = [name for name in ("label", "spans") if name in inputs]
@@ -78,7 +97,7 @@ def _asks_about_parts(table: Table, inputs: list[str], questions: Collection[str
     return bool((table.frame.groupby("_input_hash")[shown].nunique() > 1).any(axis=None))
 
 
-def _rows(example: Example) -> Iterator[dict[str, object]]:
+def _rows(example: JsonObject) -> Iterator[dict[str, object]]:
     """An example's row. A review has one more for each session of each version that it settles.
 
     The reviewer's choice is gold. A tagger takes no gold, so the reviewer's spans replace the rest.
@@ -99,12 +118,12 @@ def _rows(example: Example) -> Iterator[dict[str, object]]:
     yield review if replaces or review["_status"] else review | {"_status": _REVIEW}
 
 
-def _row(example: Example) -> dict[str, object]:
+def _row(example: JsonObject) -> dict[str, object]:
     """An example's inputs, its answers as `answer.<question>`, and its `_status`."""
     answers, status = _answers(example)
     row = {key: value for key, value in example.items() if key not in _NOT_INPUTS}
     if "versions" in example:
-        row = {key: value for key, value in row.items() if key not in _OF_REVIEWS}
+        row = {key: value for key, value in row.items() if key not in _REVIEW_FIELDS}
     if example.get("spans") and not _asks_for_spans(example):
         row["spans"] = _spans(example)
     if "label" in example and not _is_yes_or_no(example):  # a heading above the choices
@@ -113,12 +132,12 @@ def _row(example: Example) -> dict[str, object]:
     return row | {f"answer.{name}": answers[name] for name in answers} | {"_status": status}
 
 
-def _is_yes_or_no(example: Example) -> bool:
+def _is_yes_or_no(example: JsonObject) -> bool:
     """Whether "reject" is the answer no, since the example offers nothing to tick or to mark."""
     return not ("accept" in example or "options" in example or _asks_for_spans(example))
 
 
-def _asks_for_spans(example: Example) -> bool:
+def _asks_for_spans(example: JsonObject) -> bool:
     """Whether the spans are the annotator's own; other views only show them."""
     view = example.get("_view_id") or ""
     if "text" not in example or view == "image_manual":
@@ -128,7 +147,7 @@ def _asks_for_spans(example: Example) -> bool:
     return view.endswith("_manual")
 
 
-def _answers(example: Example) -> tuple[dict[str, Answer], str | None]:
+def _answers(example: JsonObject) -> tuple[dict[str, Answer], str | None]:
     """An example's answers by question, and why they do not count, if they do not."""
     answer = example.get("answer")
     if answer not in ("accept", "reject"):
@@ -151,7 +170,7 @@ def _answers(example: Example) -> tuple[dict[str, Answer], str | None]:
     return answers, None
 
 
-def _spans(example: Example) -> list[dict[str, Any]]:
+def _spans(example: JsonObject) -> list[JsonObject]:
     """An example's spans, without what differs among its annotators, such as a model's score."""
     return [
         _quotation(span, example.get("tokens") or [])
@@ -161,7 +180,7 @@ def _spans(example: Example) -> list[dict[str, Any]]:
     ]
 
 
-def _quotation(span: dict[str, Any], tokens: list[dict[str, Any]]) -> dict[str, str]:
+def _quotation(span: JsonObject, tokens: list[JsonObject]) -> dict[str, str]:
     """The `text` that a span's tokens spell, against which its offsets can be checked."""
     if "token_start" not in span or "token_end" not in span:
         return {}

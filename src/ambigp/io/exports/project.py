@@ -5,19 +5,18 @@ control (`from_name`), the object that the control is about (`to_name`), and its
 """
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
 from ambigp.io.exports import work
-from ambigp.io.exports.export import Export
+from ambigp.io.exports.export import Export, JsonObject
+from ambigp.io.exports.label_studio import LABEL_STUDIO
 from ambigp.io.names import label_key
 from ambigp.io.tables.cells import cell_text
 
-type JsonObject = dict[str, Any]
-
-_TOOL = "Label Studio"
-_ONE_VALUE = {"rating": "rating", "number": "number", "pairwise": "selected"}  # keys by type
+# The types of control that take one answer, each with the key under which a result holds it.
+_ONE_VALUE = {"rating": "rating", "number": "number", "pairwise": "selected"}
 
 
 class Project(NamedTuple):
@@ -33,7 +32,7 @@ class Project(NamedTuple):
     from_name: str
     to_name: str
     type: str
-    answers: dict[str, Any] | None
+    answers: dict[str, object] | None
     fields: dict[str, bool]
 
     @property
@@ -58,12 +57,18 @@ class Project(NamedTuple):
         return [self._result({self.type: answers})]
 
     def span(self, text: str, start: int, end: int, label: str) -> JsonObject:
-        """The result that marks `text[start:end]` with `label`."""
+        """The result that marks a span.
+
+        Args:
+            text: The task's whole text.
+            start, end: The span's offsets, as in `text[start:end]`.
+            label: The span's type, such as "PER".
+        """
         spelled = self._answer(label) or label
         labels = {self.type: [spelled]}
         return self._result({"start": start, "end": end, "text": text[start:end], **labels})
 
-    def _answer(self, label: object) -> Any:
+    def _answer(self, label: object) -> object:
         """A label as the project spells it, or None if nobody gave that answer."""
         if self.answers is None:
             return str(label)
@@ -75,6 +80,7 @@ class Project(NamedTuple):
         return next(spellings, key if is_number else None)
 
     def _result(self, value: JsonObject) -> JsonObject:
+        """A result of this control, with the answer `value`."""
         control = {"from_name": self.from_name, "to_name": self.to_name, "type": self.type}
         return control | {"value": value}
 
@@ -89,12 +95,12 @@ def project_of(
         question: The control that the user named, if any.
         spans: Whether it marks spans of text.
     """
-    exports = [file for file in sources if isinstance(file, Export) and file.tool == _TOOL]
-    exports = [export for export in exports if _has_answers(export)]
+    exports = [file for file in sources if isinstance(file, Export) and file.tool == LABEL_STUDIO]
+    exports = [export for export in exports if export.has_answers]
     if not exports:
         return None
     column = work.question(exports[-1], question, spans=spans)
-    name = next((key for key, its in exports[-1].questions.items() if its == column), column)
+    name = next((name for name, full in exports[-1].questions.items() if full == column), column)
     tasks = [task for export in exports for task in _distinct_tasks(export)]
     results = [result for result in _results(tasks) if result.get("from_name") == name]
     if not results or not {"to_name", "type"} <= results[-1].keys():  # a flat export has neither
@@ -137,24 +143,22 @@ def task_texts(tasks: Mapping[str, JsonObject]) -> pd.DataFrame:
     return pd.DataFrame(texts, list(tasks)).drop(columns="item", errors="ignore")
 
 
-def _has_answers(export: Export) -> bool:
-    return bool(export.table.frame[list(export.questions.values())].count().any())
-
-
-def _flat_tasks(export: Export, rows: Any) -> Iterator[JsonObject]:
+def _flat_tasks(export: Export, rows: pd.DataFrame) -> Iterator[JsonObject]:
     """The tasks of some `rows` of an export whose cells are all text."""
     for cells in rows.fillna("").to_dict("records"):
         task: JsonObject = {"data": {name: cells[column] for name, column in export.inputs.items()}}
-        if export.tool == _TOOL and cells.get(export.item, "").isdecimal():
+        if export.tool == LABEL_STUDIO and cells.get(export.item, "").isdecimal():
             task["id"] = int(cells[export.item])
         yield task
 
 
 def _distinct_tasks(export: Export) -> Iterable[JsonObject]:
+    """Each task of an export once; none if it is not Label Studio's full JSON."""
     return [] if export.tasks is None else export.tasks[~export.tasks.index.duplicated()]
 
 
 def _results(tasks: Iterable[JsonObject]) -> Iterator[JsonObject]:
+    """The results of all the annotations of these `tasks`."""
     for task in tasks:
         for annotation in task.get("annotations") or task.get("completions") or ():
             yield from annotation.get("result") or ()

@@ -10,6 +10,7 @@ from ambigp.io.tables.reading import read_stored, tidy
 from ambigp.io.tables.table import Table
 
 type Source = Table | Export
+"""A file that has been read: an ordinary table, or a tool's export."""
 
 MOST_BYTES = 2**30  # parsed JSON takes several times the memory of its file
 _TOOLS_JSON = rb'(?s).{0,3}\s*[\[{].*"(completed_by|_task_hash)"\s*:'
@@ -38,7 +39,7 @@ def require_columns(sources: Sequence[Source], names: Iterable[str]) -> None:
     tables = [source.table if isinstance(source, Export) else source for source in sources]
     for name in names:
         if not any(table.matching(name) for table in tables):
-            tables[0].column(name)
+            tables[0].column(name)  # raises the error that lists the columns
 
 
 def as_export(stored: Table) -> Export | None:

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ import pandas as pd
 from ambigp.io.account import Account
 from ambigp.io.exports import work
 from ambigp.io.exports.answers import Marks
-from ambigp.io.exports.export import Export
+from ambigp.io.exports.export import Export, JsonObject
 from ambigp.io.exports.offsets import located
 from ambigp.io.exports.recognise import MOST_BYTES, as_export
 from ambigp.io.messages import listing, quote
@@ -20,6 +20,7 @@ from ambigp.io.tables.reading import read_stored
 from ambigp.io.tables.table import Table
 from ambigp.io.words import WORD
 
+# A URL, or the path of a file that Label Studio serves.
 _ADDRESS = r"\w+://\S+|/data/(upload|local-files)/.+|(/data|upload/\d+)/\S+"
 
 
@@ -67,14 +68,14 @@ def read_spans(
 
     tags: dict[str, dict[str, list[str]]] = {item: {} for item in texts}
     account = Account(table.source, "span")
-    is_marked_alone = len(_fields(marks)) < 2
+    marks_several_fields = len(_fields(marks)) > 1
     for position, (row, item, annotator) in enumerate(
         table.frame[["item", "annotator"]].itertuples()
     ):
         labelled = []
         for span in marks[position]:
-            if not is_marked_alone and export.inputs.get(span.get("field", "")) != column:
-                account.set_aside("on another field", [row] * _size(span), attention=True)
+            if marks_several_fields and export.inputs.get(span.get("field", "")) != column:
+                account.set_aside("on another field", [row] * _num_labels(span), attention=True)
             elif not span.get("labels"):
                 account.set_aside("no label", [row], attention=True)
             else:
@@ -92,19 +93,22 @@ def read_spans(
         ]
         tags[item][annotator], lost = _tagged(spans, bounds[item])
         account.set_aside("on no word, or on another span's", [row] * lost, attention=True)
-    begun = sum(tag[:2] == "B-" for text in tags.values() for row in text.values() for tag in row)
-    account.close(total=sum(_size(span) for spans in marks for span in spans), used=begun)
+    sequences = (sequence for by_annotator in tags.values() for sequence in by_annotator.values())
+    num_tagged = sum(tag[:2] == "B-" for sequence in sequences for tag in sequence)
+    account.close(
+        total=sum(_num_labels(span) for spans in marks for span in spans), used=num_tagged
+    )
     return Spans(list(texts), words, list(tags.values()), column, export)
 
 
-def _size(span: dict[str, Any]) -> int:
+def _num_labels(span: JsonObject) -> int:
     """How many spans one counts as: one for each of its labels, if it has several."""
     return len(span.get("labels") or [None])
 
 
 def _annotations(export: Export, question: str | None) -> Table:
     """The columns item, annotator and label of each annotator's last work on each text."""
-    if not export.table.frame[list(export.questions.values())].count().any():
+    if not export.has_answers:
         return replace(export.table, frame=pd.DataFrame(columns=["item", "annotator", "label"]))
     column = work.question(export, question, spans=True)
     if not work.holds_spans(export.table.frame[column]):
@@ -181,7 +185,12 @@ def _fits(spans: Marks, text: str) -> bool:
 def _tagged(
     spans: Sequence[tuple[int, int, str]], words: Sequence[tuple[int, int]]
 ) -> tuple[list[str], int]:
-    """A tag for each word, and the number of spans that left no trace in them."""
+    """A BIO tag for each word, and the number of spans that left no trace in them.
+
+    Args:
+        spans: The start, the end and the label of each span. The longest are placed first.
+        words: The start and the end of each word, in the same text.
+    """
     tags, lost = ["O"] * len(words), 0
     starts, ends = np.array(words, int).reshape(-1, 2).T
     for start, end, label in sorted(spans, key=lambda span: (span[0] - span[1], span[0])):

@@ -4,12 +4,12 @@ import json
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
 from ambigp.io.atomic import atomic_write
-from ambigp.io.exports.project import JsonObject
+from ambigp.io.exports.export import JsonObject
 
 
 class TaskPrediction(NamedTuple):
@@ -55,7 +55,7 @@ def write_tasks(
         stream.write(f"[\n{lines}\n]\n".encode(errors="backslashreplace"))
 
 
-def data_of_row(cells: Mapping[str, Any], holds_text: Mapping[str, bool]) -> JsonObject:
+def data_of_row(cells: Mapping[str, object], holds_text: Mapping[str, bool]) -> JsonObject:
     """A table's row as a task's data, without its empty `cells`.
 
     A CSV file has only text, so its cells are parsed where the project's field holds no text.
@@ -71,6 +71,6 @@ def data_of_row(cells: Mapping[str, Any], holds_text: Mapping[str, bool]) -> Jso
     return data
 
 
-def _as_json(value: Any) -> object:
+def _as_json(value: object) -> object:
     """A cell of Parquet or xlsx that JSON has no form for, such as an array or a date."""
     return value.tolist() if hasattr(value, "tolist") else str(value)

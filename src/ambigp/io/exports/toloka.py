@@ -11,14 +11,17 @@ from ambigp.io.exports.export import Export, as_cells, first_column, lower_case,
 from ambigp.io.tables.cells import TEXT
 from ambigp.io.tables.table import Table
 
-_COUNTED = ("submitted", "approved", "accepted")
+_COUNTED = ("submitted", "approved", "accepted")  # the statuses of work that gives a vote
 _ESCAPED_COMMA = "\\,"
 
 
 def from_results(stored: Table) -> Export | None:
-    """A row for each response, with the columns `INPUT:*`, `OUTPUT:*` and `GOLDEN:*`."""
-    kinds = {str(name).strip().upper().partition(":")[:2] for name in stored.frame}
-    if not {("INPUT", ":"), ("OUTPUT", ":")} <= kinds:
+    """Read a pool's results, or give None if `stored` is something else.
+
+    They have a row for each response, with the columns `INPUT:*`, `OUTPUT:*` and `GOLDEN:*`.
+    """
+    names = [str(name).strip().upper() for name in stored.frame]
+    if not {"INPUT", "OUTPUT"} <= {name.partition(":")[0] for name in names if ":" in name}:
         return None
     table = as_cells(stored)
     questions, golden = prefixed(table, "OUTPUT:"), prefixed(table, "GOLDEN:")

@@ -39,7 +39,7 @@ def item_ids(export: Export, requested: Hashable = None) -> pd.Series:
     id, or else a digest of the inputs.
     """
     frame = export.table.frame
-    if requested is not None and _has(export, requested):
+    if requested is not None and _has_column(export, requested):
         columns = [column_of(export, requested, export.inputs)]
         if frame[columns[0]].hasnans and export.inputs.get("item", columns[0]) != columns[0]:
             columns.append(export.inputs["item"])  # all that a task from `suggest` has
@@ -64,30 +64,33 @@ def _first_filled(frame: pd.DataFrame) -> pd.Series:
     return as_text(reduce(pd.Series.fillna, (cells for _, cells in frame.items())))
 
 
-def _has(export: Export, name: Hashable) -> bool:
+def _has_column(export: Export, name: Hashable) -> bool:
+    """Whether `name` is a column of the export, or an input's name without the tool's prefix."""
     return bool(export.table.matching(name)) or name_key(name) in map(name_key, export.inputs)
 
 
 def _id_columns(export: Export) -> list[str]:
-    """Inputs with a usual name for ids, if each id goes with one set of inputs; or the tool's.
+    """The columns that give the items' ids; each row takes the first in which it has one.
 
-    Tasks that were imported at different times may have theirs under different names, or have
-    none: those from `suggest` bring an "item". Each then takes the first that it has.
+    They are inputs with a usual name for ids, if each id goes with one set of inputs, and otherwise
+    the tool's own ids. Several are needed where tasks were imported at different times, under
+    different names or with none: those from `suggest` bring an "item".
     """
     frame, usual = export.table.frame, set(map(name_key, USUAL_NAMES["item"]))
-    shown, tools = frame[list(export.inputs.values())], [export.item] if export.item else []
+    shown = frame[list(export.inputs.values())]
+    tools_ids = [export.item] if export.item else []
     id_inputs = [column for name, column in export.inputs.items() if name_key(name) in usual]
     if id_inputs and export.item:  # a tool may add fields of its own to each piece of work
         shown = shown.loc[:, _constant(shown, frame[export.item])]
         id_inputs = [column for column in id_inputs if column in shown]
     if not id_inputs:
-        return tools
+        return tools_ids
     one_at_a_time = [[column] for column in id_inputs]
-    for columns in [*one_at_a_time, id_inputs, id_inputs + tools]:
+    for columns in [*one_at_a_time, id_inputs, id_inputs + tools_ids]:
         ids = _first_filled(frame[columns])
         if not ids.hasnans and _constant(shown, ids).all():
             return columns
-    return tools
+    return tools_ids
 
 
 def _constant(frame: pd.DataFrame, ids: pd.Series) -> pd.Series:
@@ -96,7 +99,11 @@ def _constant(frame: pd.DataFrame, ids: pd.Series) -> pd.Series:
 
 
 def question(export: Export, requested: Hashable, *, spans: bool) -> str:
-    """The column of answers: the one requested, or the only one that holds labels, or `spans`."""
+    """The column of answers to read: the one `requested`, or else the only one of the right kind.
+
+    That kind is spans of text if `spans` is true, and otherwise choices or ratings. Among several,
+    one with a usual name such as "label" is taken.
+    """
     frame = export.table.frame
     if requested is not None:
         return column_of(export, requested, export.questions)
@@ -155,7 +162,8 @@ def counted(export: Export, item: Hashable, annotator: Hashable, answers: str) -
         "annotator": frame[annotators] if annotators else nobody,
         "label": frame[answers],
     }
-    work |= {"time": frame[export.time]} if export.time else {}
+    if export.time:
+        work["time"] = frame[export.time]
     summary = (
         f"read as {export.tool}'s export, with ids {ids.name} and answers from {quote(answers)}"
     )

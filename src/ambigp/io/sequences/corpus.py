@@ -1,11 +1,15 @@
 """Sentences with their tags, whichever file they came from."""
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ambigp.io.exports.export import Export
+
+type TagSequence = Sequence[str | None]
+"""A tag for each token of a sentence, or None where it is unknown."""
 
 GOLD = "gold"
 """The name of a column of trusted tags."""
@@ -16,20 +20,20 @@ MOST_TOKENS = 10_000
 
 
 class Corpus(NamedTuple):
-    """N sentences.
+    """N sentences, each of its own number T of tokens, with any tags that were given them.
 
     Attributes:
         ids: [N], as the file has them, or numbers from 1.
-        tokens: For each, T tuples of a word and its attributes.
-        tags: For each, T tags by annotator or by column, with None for an unknown one.
+        tokens: For each sentence, T tuples of a word and its attributes.
+        tags: For each sentence, its T tags by annotator or by column.
         texts: In plain text, each sentence's line as it was typed. None for other formats.
         offsets: For each of those `texts`, the characters [T, 2] at which its words start and end.
         export: The annotation tool's file that the sentences came from, if any.
     """
 
-    ids: list[Any]
+    ids: Sequence[str | int]
     tokens: list[list[tuple[str, ...]]]
-    tags: list[dict[str, list[Any]]]
+    tags: Sequence[Mapping[str, TagSequence]]
     texts: list[str] | None = None
     offsets: list[NDArray[np.int32]] | None = None
     export: Export | None = None
@@ -44,13 +48,19 @@ class Corpus(NamedTuple):
         """Whether any sentence was tagged more than once."""
         return any(len(by_name) > 1 for by_name in self.tags)
 
-    def targets(self, *, crowd: bool) -> list[Any]:
-        """A tagger's `y`. In a `crowd`, the column "gold" stands where it tags a whole sentence."""
+    def targets(self, *, crowd: bool) -> list[TagSequence | Mapping[str, TagSequence]]:
+        """The `y` for a tagger: each sentence's first sequence of tags, or all of them by name.
 
-        def target(by_name: dict[str, list[Any]]) -> Any:
-            trusted = (tags for name, tags in by_name.items() if name.lower() == GOLD)
-            whole = (tags for tags in trusted if None not in tags)
-            return next(whole if crowd else iter(by_name.values()), by_name)
+        Args:
+            crowd: Whether to give all. Even then, a sentence that the column "gold" tags in full
+                gets those tags alone.
+        """
+
+        def target(by_name: Mapping[str, TagSequence]) -> TagSequence | Mapping[str, TagSequence]:
+            for name, tags in by_name.items():
+                if not crowd or (name.lower() == GOLD and None not in tags):
+                    return tags
+            return by_name
 
         return [target(by_name) for by_name in self.tags]
 

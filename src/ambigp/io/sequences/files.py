@@ -8,24 +8,22 @@ import pandas as pd
 
 from ambigp.io.atomic import atomic_write
 from ambigp.io.exports.spans import read_spans
-from ambigp.io.sequences.columns import check_tags, find_tag_columns
 from ambigp.io.sequences.corpus import MOST_TOKENS, PROBABILITY, Corpus, too_long
 from ambigp.io.sequences.layout import TokenLayout
 from ambigp.io.sequences.lines import read_lines
 from ambigp.io.sequences.plain import is_plain_text, read_plain_text, refuse_inline_tags
 from ambigp.io.sequences.sentences import as_corpus
 from ambigp.io.sequences.sheet import Sheet
+from ambigp.io.sequences.tag_columns import check_tags, find_tag_columns
 from ambigp.io.sequences.tagsets import marks_a_span
 from ambigp.io.sequences.treebank import read_treebank, refuse_resaved_treebank, treebank_fields
 from ambigp.io.tables.reading import read_bytes
 from ambigp.io.tables.splitting import find_delimiter, has_stray_quote, with_row_names_column
 from ambigp.io.tables.text import as_utf8
 
-__all__ = ["Corpus", "read_corpus", "write_conll"]
-
 MOST_BYTES = 2**28
 
-_HEAD = 2**16  # bytes, from which the format is told
+_HEAD_BYTES = 2**16  # bytes, from which the format is told
 _EMPTY_LINE = re.compile(rb"\n\s*\n|\r\r")
 # JSON, or the header of a table that Label Studio, Mechanical Turk or Toloka wrote.
 _EXPORT = re.compile(
@@ -56,7 +54,7 @@ def read_corpus(
         raise ValueError(
             f"{source}: not text; save it as UTF-8 text, with tabs between the columns"
         )
-    if not data[:_HEAD].strip():
+    if not data[:_HEAD_BYTES].strip():
         raise ValueError(f"{source}: holds no tokens; check that this is the right file")
     if plain:
         if words or attributes:
@@ -115,7 +113,7 @@ def _from_text(
         is_columns: Whether the user said that the file is not plain text.
     """
     data = with_row_names_column(data)
-    first_lines = data[:_HEAD].splitlines(keepends=True)
+    first_lines = data[:_HEAD_BYTES].splitlines(keepends=True)
     head = [line.decode(errors="ignore") for line in first_lines if line.strip()]
     if fields := treebank_fields(head):
         sheet = read_treebank(data, source, fields)
@@ -125,7 +123,7 @@ def _from_text(
     else:
         uncommented = [line for line in head if not line.startswith(("#", "-DOCSTART-"))] or head
         delimiter = find_delimiter(uncommented, tokens=True)
-        has_empty_lines = _EMPTY_LINE.search(data[:_HEAD].strip()) is not None
+        has_empty_lines = _EMPTY_LINE.search(data[:_HEAD_BYTES].strip()) is not None
         if not (is_columns or words or attributes):
             refuse_inline_tags(uncommented, source)
             if tags is None and is_plain_text(uncommented, delimiter, source, has_empty_lines):
@@ -133,14 +131,14 @@ def _from_text(
         sheet, layout = read_lines(data, source, delimiter, words)
         if words is None:
             refuse_resaved_treebank(sheet)
-    described, tagged = sheet.requested(attributes), sheet.requested(tags or ())
+    attribute_columns, tagged = sheet.requested(attributes), sheet.requested(tags or ())
     if tags is not None and not tagged:
-        tagged = find_tag_columns(sheet, layout, described)
-    if both := set(tagged) & {layout.word, *described}:
+        tagged = find_tag_columns(sheet, layout, attribute_columns)
+    if both := set(tagged) & {layout.word, *attribute_columns}:
         raise sheet.error(f"the column {sheet.names[min(both)]} cannot be the tags too")
     typed = fields is None and not _holds_predictions(sheet, tagged)
     check_tags(sheet, layout.word, tagged)
-    return as_corpus(sheet, layout, described, tagged, typed=typed)
+    return as_corpus(sheet, layout, attribute_columns, tagged, typed=typed)
 
 
 def _holds_predictions(sheet: Sheet, tagged: Sequence[int]) -> bool:
@@ -153,16 +151,24 @@ def _holds_predictions(sheet: Sheet, tagged: Sequence[int]) -> bool:
 
 
 def write_conll(tokens: pd.DataFrame, path: str | os.PathLike[str]) -> None:
-    """Write a header and the rows, with an empty line where the index's first level changes."""
+    """Write a header and a line for each token, with an empty line between sentences.
+
+    Args:
+        tokens: A row for each token, indexed by sentence and position. The index is not written.
+        path: The file.
+    """
     lines, last_sentence = ["\t".join(map(str, tokens.columns))], None
     for (sentence, _), *cells in tokens.itertuples():
-        lines += [""] * (last_sentence is not None and sentence != last_sentence)
+        if last_sentence is not None and sentence != last_sentence:
+            lines.append("")
         lines.append(
             "\t".join("_" if pd.isna(value) else str(value).replace("\t", " ") for value in cells)
         )
         last_sentence = sentence
     content = "\n".join([*lines, ""]).encode(errors="replace")
-    if not has_stray_quote(content, "\t"):  # then a word in quotes, or a space, needs quotes
+    # A lone quotation mark shows the reader that no cell is quoted. Without one, a word that starts
+    # with a quotation mark or a space needs quotes.
+    if not has_stray_quote(content, "\t"):
         in_quotes = re.compile(rb'(?<![^\t\n])[" ][^\t\n]*')
         content = in_quotes.sub(lambda cell: b'"%s"' % cell[0].replace(b'"', b'""'), content)
     with atomic_write(path) as stream:

@@ -25,8 +25,8 @@ class TokenLayout(NamedTuple):
     """The columns that place each row.
 
     Attributes:
-        word: The words.
-        groups: Those in which a new value starts a new sentence.
+        word: The column of the words.
+        groups: The columns in which a new value starts a new sentence.
         has_ids: Whether the `groups` alone tell the sentences apart, and empty lines do not.
         position: Each token's number in its sentence, if the file gives it.
         annotator: Who gave the tag, in a file with a row for each vote.
@@ -45,9 +45,10 @@ class TokenLayout(NamedTuple):
 
 
 def is_usual_name(name: str) -> bool:
-    """Whether a column beside the words is often called so."""
+    """Whether `name` is a usual one for a column beside the words, such as "tag" or "sentence"."""
     key = name_key(name)
-    return key in _OTHER_NAMES or any(p.fullmatch(key) for p in (_SENTENCE, _DOCUMENT, _POSITION))
+    patterns = (_SENTENCE, _DOCUMENT, _POSITION)
+    return key in _OTHER_NAMES or any(pattern.fullmatch(key) for pattern in patterns)
 
 
 def find_layout(sample: Sheet, words: str | None) -> TokenLayout:
@@ -124,7 +125,7 @@ def _holds_positions(sample: Sheet, column: int, has_sentence_ids: bool) -> bool
 
 
 def _word_column(sample: Sheet) -> int:
-    """The one that the header names, or else the first that is not a numbering."""
+    """The column of words: the one that the header names, or the first that is no numbering."""
     if named := sample.called(*WORD_NAMES):
         return named[0]
     last = len(sample.columns) - 1

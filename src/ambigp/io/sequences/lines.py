@@ -3,7 +3,7 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 
 from ambigp.io.account import Account
@@ -32,7 +32,7 @@ from ambigp.io.tables.splitting import SPACES, has_stray_quote, lines_of, split_
 
 MOST_COLUMNS = 1000
 
-_SAMPLE = 2000  # rows, from which the header and the layout are told
+_SAMPLE_ROWS = 2000  # rows, from which the header and the layout are told
 _HEADER_WITHIN = 10  # rows
 
 
@@ -48,13 +48,14 @@ def read_lines(
         words: The words' column, if the user named it.
     """
     rows = _cells(data, source, delimiter)
-    first_rows = list(islice(rows, _SAMPLE))
-    shape = _find_shape(first_rows, source, delimiter, words)
+    first_rows = list(islice(rows, _SAMPLE_ROWS))
+    line_format = _find_format(first_rows, source, delimiter, words)
 
     def sheet_of(
         rows: Iterable[NumberedRow], layout: TokenLayout, account: Account
     ) -> tuple[Sheet, int]:
-        sheet = Sheet(source, shape.header.names, named=shape.header.named)
+        """The sheet of these `rows`, and how many of them are neither empty nor the header."""
+        sheet = Sheet(source, line_format.header.names, named=line_format.header.named)
         num_lines = 0
 
         def counted() -> Iterator[NumberedRow]:
@@ -63,12 +64,13 @@ def read_lines(
                 num_lines += bool(row[1])
                 yield row
 
-        for sentence in _sentences(shape.tokens(counted(), account), layout, source):
+        for sentence in _sentences(line_format.tokens(counted(), account), layout, source):
             sheet.add(*sentence)
         if not sheet.ids:
             raise sheet.error("holds no tokens; check that this is the right file")
-        return sheet, num_lines - shape.header.named
+        return sheet, num_lines - line_format.header.named
 
+    # The layout says where sentences end, so it is found from a first reading without one.
     sample, _ = sheet_of(first_rows, TokenLayout(word=0), Account(source, "line"))
     layout, account = find_layout(sample, words), Account(source, "line", "line")
     sheet, num_lines = sheet_of(chain(first_rows, rows), layout, account)
@@ -100,7 +102,7 @@ def _cells(data: bytes, source: str, delimiter: str) -> Iterator[NumberedRow]:
 
 
 @dataclass(frozen=True)
-class _Shape:
+class _LineFormat:
     """What a file's first rows show about all its lines.
 
     Attributes:
@@ -109,19 +111,19 @@ class _Shape:
         header: The columns' names, which are empty if the file has no header.
         header_line: The header's line, or 0.
         widths: How many cells the lines of tokens have.
-        seen: The pairs of a column and a cell that they hold.
-        numbered: Whether all of them start with a number.
+        seen: Each pair of a column and a cell that stands in it, on any line of tokens.
+        numbered: Whether all lines of tokens start with a number.
         aligned: Whether tabs were repeated to align the columns.
     """
 
     source: str
     delimiter: str
-    header: Header
-    header_line: int
-    widths: set[int]
-    seen: set[tuple[int, str]]
-    numbered: bool
-    aligned: bool
+    header: Header = field(default_factory=lambda: Header([], 0, []))
+    header_line: int = 0
+    widths: frozenset[int] = frozenset()
+    seen: frozenset[tuple[int, str]] = frozenset()
+    numbered: bool = False
+    aligned: bool = False
 
     def tokens(self, rows: Iterable[NumberedRow], account: Account) -> Iterator[NumberedRow]:
         """The rows of tokens, all as wide as the header, and empty ones between sentences."""
@@ -197,38 +199,46 @@ class _Shape:
         return (cells + [""] * width)[:width]
 
 
-def _find_shape(
+def _find_format(
     rows: Sequence[NumberedRow], source: str, delimiter: str, words: str | None
-) -> _Shape:
+) -> _LineFormat:
     """What the first `rows` show: the header, and what a line of tokens looks like."""
-    shape = _Shape(source, delimiter, Header([], 0, []), 0, set(), set(), False, False)
-    filled = [shape.fields(cells) for _, cells in rows if cells and "-DOCSTART-" not in cells[:2]]
+    line_format = _LineFormat(source, delimiter)
+    filled = [
+        line_format.fields(cells) for _, cells in rows if cells and "-DOCSTART-" not in cells[:2]
+    ]
     if not filled:
         raise ValueError(f"{source}: holds no tokens; check that this is the right file")
-    plain = [cells for cells in filled if not cells[0].startswith("#")] or filled
-    num_filled = {sum(map(bool, cells)) for cells in plain}
-    if delimiter == "\t" and len(num_filled) == 1 and len(set(map(len, plain))) > 1:
-        shape = replace(shape, aligned=True)
-        plain = list(map(shape.fields, plain))
-    widths = Counter(map(len, plain))
-    shape = replace(
-        shape,
-        widths=set(widths),
-        seen={pair for cells in plain for pair in enumerate(cells)},
-        numbered=len(plain) > 2 and all(cells[0][:1].isdecimal() for cells in plain[1:]),
+    token_rows = [cells for cells in filled if not cells[0].startswith("#")] or filled
+    num_filled = {sum(map(bool, cells)) for cells in token_rows}
+    if delimiter == "\t" and len(num_filled) == 1 and len(set(map(len, token_rows))) > 1:
+        line_format = replace(line_format, aligned=True)
+        token_rows = list(map(line_format.fields, token_rows))
+    widths = Counter(map(len, token_rows))
+    line_format = replace(
+        line_format,
+        widths=frozenset(widths),
+        seen=frozenset(pair for cells in token_rows for pair in enumerate(cells)),
+        numbered=len(token_rows) > 2 and all(cells[0][:1].isdecimal() for cells in token_rows[1:]),
     )
     uncommented = [
-        (number, shape.fields(cells))
+        (number, line_format.fields(cells))
         for number, cells in rows
-        if not (cells and (shape.is_comment(cells) or "-DOCSTART-" in cells[:2]))
+        if not (cells and (line_format.is_comment(cells) or "-DOCSTART-" in cells[:2]))
     ]
     if header := _find_header(uncommented, source, words):
-        return replace(shape, header=header, header_line=uncommented[header.start - 1][0])
-    return replace(shape, header=Header([""] * widths.most_common(1)[0][0], 0, [], named=False))
+        return replace(line_format, header=header, header_line=uncommented[header.start - 1][0])
+    return replace(
+        line_format, header=Header([""] * widths.most_common(1)[0][0], 0, [], named=False)
+    )
 
 
 def _find_header(rows: Sequence[NumberedRow], source: str, words: str | None) -> Header | None:
-    """A header names the words' column. So may a token, as in "Text me", but its tags tell."""
+    """The header among the first `rows`, if any: a row that names the words' column.
+
+    A token can look like one, as "Text VERB" does. It is known by its tag, which marks a span or
+    recurs below. Where nothing tells the two apart, it is an error.
+    """
     requested = name_key(words) if words and not words.isdecimal() else None
     first_rows = [(number, cells) for number, cells in rows if cells][:_HEADER_WITHIN]
 

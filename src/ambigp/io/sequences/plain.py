@@ -31,6 +31,7 @@ def is_plain_text(head: Sequence[str], delimiter: str, source: str, has_empty_li
     """
     if delimiter == "\t":
         return False
+    # A header shows columns.
     rows = [line.strip().split(None if delimiter == SPACES else delimiter) for line in head]
     names = [cell.strip(' "').lower() for cell in rows[0]]
     last_cells = [row[-1].strip(' "') for row in rows if len(row) > 1]
@@ -47,12 +48,14 @@ def is_plain_text(head: Sequence[str], delimiter: str, source: str, has_empty_li
             f"{source}: is a table, with the columns {listing(names)}; name the words' column "
             "with --words, or save the texts alone as plain text"
         )
+    # So do tags at the ends of most lines.
     # A sentence may end in an acronym or a year, so codes must recur in what looks like a table.
     is_tabular = has_empty_lines and (is_even or not all(map(str.isdecimal, last_cells)))
     codes_tell = len(set(last_cells)) < len(last_cells) and (is_tabular or delimiter != SPACES)
     if 2 * sum(map(looks_like_a_tag if codes_tell else marks_a_span, last_cells)) > len(rows):
         return False
 
+    # Prose shows in lines of uneven length, or in its full stops.
     width, count = Counter(len(line.split()) for line in head).most_common(1)[0]
     if count < _EVEN * len(head):
         return True

@@ -19,7 +19,14 @@ _MANY_SENTENCES = 20
 
 
 class _Sentence(NamedTuple):
-    """The row of each of T tokens; and by annotator, the rows of their votes, or None for none."""
+    """Where one sentence of T tokens stands in the sheet.
+
+    Attributes:
+        id: As the file has it, or empty.
+        rows: [T] a row that holds each token.
+        votes: In a file with a row for each vote, each annotator's rows [T], with None for a token
+            that they skipped.
+    """
 
     id: str
     rows: Sequence[int]
@@ -43,8 +50,8 @@ def as_corpus(
         tagged: The columns of tags.
         typed: Whether people may have typed the tags, so that their spellings are merged.
     """
-    described = [sheet.columns[column] for column in (layout.word, *attributes)]
-    _check_words(sheet, described[0])
+    token_columns = [sheet.columns[column] for column in (layout.word, *attributes)]
+    _check_words(sheet, token_columns[0])
     if typed:
         _check_formulas(sheet, layout, tagged)
         spelling: dict[str, str | None] = dict(_spellings(sheet, tagged, "tags"))
@@ -59,11 +66,12 @@ def as_corpus(
     if len(voted) > 1:
         raise sheet.error("has a row for each vote, so name one column with --tags")
 
-    corpus = Corpus([], [], [])
+    ids: list[str | int] = []
+    all_tokens, all_tags = [], []
     known_tokens: dict[tuple[str, ...], tuple[str, ...]] = {}  # shared, to save memory
     for sentence in _sentences(sheet, layout, tagged):
         tokens = list(
-            zip(*([cells[row] for row in sentence.rows] for cells in described), strict=True)
+            zip(*([cells[row] for row in sentence.rows] for cells in token_columns), strict=True)
         )
         tags = {}
         for column in tagged:
@@ -71,14 +79,14 @@ def as_corpus(
             by_name = sentence.votes if column in voted else {sheet.names[column]: sentence.rows}
             for name, rows in by_name.items():
                 tags[name] = [None if row is None else spelling.get(cells[row]) for row in rows]
-        corpus.ids.append(sentence.id or len(corpus.ids) + 1)
-        corpus.tokens.append(list(map(known_tokens.setdefault, tokens, tokens)))
-        corpus.tags.append({name: sequence for name, sequence in tags.items() if any(sequence)})
-    if len(corpus.ids) == 1 and (size := len(corpus.tokens[0])) > _LONG_SENTENCE:
+        ids.append(sentence.id or len(ids) + 1)
+        all_tokens.append(list(map(known_tokens.setdefault, tokens, tokens)))
+        all_tags.append({name: sequence for name, sequence in tags.items() if any(sequence)})
+    if len(ids) == 1 and (size := len(all_tokens[0])) > _LONG_SENTENCE:
         note(sheet.source, f"has no empty line, so its {plural(size, 'token')} are one sentence")
-    if len(corpus.ids) >= _MANY_SENTENCES and max(map(len, corpus.tokens)) == 1:
+    if len(ids) >= _MANY_SENTENCES and max(map(len, all_tokens)) == 1:
         note(sheet.source, "every sentence has one token; look for empty lines within sentences")
-    return corpus
+    return Corpus(ids, all_tokens, all_tags)
 
 
 def _check_words(sheet: Sheet, words: Sequence[str]) -> None:
@@ -122,7 +130,11 @@ def _spellings(sheet: Sheet, columns: Sequence[int], role: str) -> dict[str, str
 
 
 def _sentences(sheet: Sheet, layout: TokenLayout, tagged: Sequence[int]) -> Iterator[_Sentence]:
-    """Where ids and positions or annotators place each row, the rows may come in any order."""
+    """The sheet's sentences.
+
+    Rows are taken in the file's order, unless it has a column of annotators, or both the sentences'
+    ids and the tokens' positions. Those place each row, so that rows may come in any order.
+    """
     stretches = zip(sheet.ids, sheet.sentences(), strict=True)
     if layout.annotator is None and not (layout.has_ids and layout.position is not None):
         if layout.has_ids and len(set(sheet.ids)) < len(sheet.ids):
@@ -172,6 +184,12 @@ def _placed(
     """By position in one sentence: each token's first row, and each annotator's row.
 
     Without a column of positions, an annotator's rows are the sentence's tokens in order.
+
+    Args:
+        sheet, layout, tagged: As for `as_corpus`.
+        rows: All the rows of the sentence.
+        names: The usual spelling of each annotator's name.
+        account: Gets the rows that repeat another.
     """
     words = sheet.columns[layout.word]
     token_rows: dict[int, int] = {}
@@ -184,10 +202,8 @@ def _placed(
             position = as_position(cell := sheet.columns[layout.position][row])
         if position is None:
             raise sheet.error(f"the position {quote(cell)} is not a whole number", row)
-        first, earlier = (
-            token_rows.setdefault(position, row),
-            annotators_rows.setdefault(position, row),
-        )
+        first = token_rows.setdefault(position, row)
+        earlier = annotators_rows.setdefault(position, row)
         if words[first] != words[row]:
             raise sheet.error(
                 f"{quote(words[row])} has the same place in its sentence as {quote(words[first])} "

@@ -9,6 +9,7 @@ from ambigp.io.tables.cells import GAPS
 SPACE_TOKENS = frozenset([*" \u00a0\u202f\u205f\u3000", *map(chr, range(0x2000, 0x200B))])
 """Spaces that a treebank may have as words."""
 NO_TAG = GAPS | SPACE_TOKENS | {"", "_", "?", "None"}
+"""Cells that stand for no tag."""
 
 _SPAN_TAG = re.compile(r"[BIMESLU]-\S+")
 _CODE = re.compile(r"[A-Z][A-Z0-9$+_-]*|\d+(\.\d+)?|_")

@@ -16,6 +16,7 @@ from ambigp.io.sequences.sheet import Sheet
 from ambigp.io.tables.header import NumberedRow, is_number
 from ambigp.io.tables.splitting import lines_of
 
+# The line that names the fields: CoNLL-U Plus's comment, or a header that starts with ID and FORM.
 _DECLARED = re.compile(r"\s*(?:#\s*global\.columns\s*=|(?=ID\s+FORM\s))(.*)", re.IGNORECASE)
 _ID, _HEAD = re.compile(r"\d+([-.]\d+)?"), re.compile(r"\d+|_")
 # A field that may be the tags or an attribute stays text, so the library parses only the ids.
@@ -67,7 +68,7 @@ def read_treebank(data: bytes, source: str, fields: list[str]) -> Sheet:
         account.set_aside("a comment", [number for number, _ in comments])
         account.set_aside("a header", headers)
         rows: list[NumberedRow] = []
-        surface, contracted_up_to = [], 0
+        surface, contracted_up_to = [], 0  # the forms as the text has them: "du", not "de le"
         for number, line in block:
             if line.startswith("#") or number in headers:
                 continue
@@ -94,7 +95,9 @@ def read_treebank(data: bytes, source: str, fields: list[str]) -> Sheet:
             remarks = "\n".join(["#", *(line for _, line in comments)])
             metadata = conllu.parse_token_and_metadata(remarks).metadata
             sheet.add(metadata.get("sent_id") or "", rows)
-            if (text := metadata.get("text")) and _letters(text) != _letters("".join(surface)):
+            if (text := metadata.get("text")) and _without_spaces(text) != _without_spaces(
+                "".join(surface)
+            ):
                 unlike_their_text.append(block[0][0])
     account.close(total=num_lines, used=len(sheet.lines))
     if unlike_their_text:
@@ -136,5 +139,5 @@ def _with_tabs(line: str) -> str:
     return line.strip() if "\t" in line else re.sub(" +", "\t", line.strip())
 
 
-def _letters(text: str) -> str:
+def _without_spaces(text: str) -> str:
     return "".join(text.split())

@@ -67,6 +67,7 @@ def read_npz(data: bytes, source: str) -> Table:
 
 
 def _load(data: bytes, source: str) -> NDArray[np.generic]:
+    """The array in the bytes of an npy file, in this machine's byte order."""
     if re.search(rb"'\|O'", data[: data.find(b"\n")]):  # the header names the dtype
         raise ValueError(
             f"{source}: holds Python objects, and loading them could run code; "

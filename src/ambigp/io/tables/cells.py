@@ -8,12 +8,13 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from ambigp.arrays import Floats
 from ambigp.io.messages import quote
 from ambigp.io.tables.table import Table
 
 TEXT = pd.StringDtype("pyarrow")
+# What stands for a missing value.
 # Letter case counts, since Na is sodium, or a noun in some sets of tags, and Nan is a name.
 GAPS = frozenset(
     {"NA", "N/A", "#N/A", "<NA>", "NAN", "NaN", "NULL", "Null", "N/a"}
@@ -27,14 +28,19 @@ FAILED_FORMULA = (
     "|#(NAME|NOM|¿NOMBRE)[?]|Err:5[0-9][0-9]"
 )
 
+# Other ways to write a number, as patterns with what takes their place.
 _SPELLINGS = {
     "\N{MINUS SIGN}": "-",
     "[ '\u2019\u00a0\u2009\u202f](\\d{3})\\b": r"\1",  # thousands, as in 1 234 and 1'234
     "^true$": "1",
     "^false$": "0",
 }
+# A template of a number's pattern, for a decimal `mark` and the `group` mark of its thousands.
 _NUMBER = r"[+-]?((\d+|[1-9]\d{{0,2}}(\{group}\d{{3}})+)(\{mark}\d*)?|\{mark}\d+)([eE][+-]?\d+)?"
 _GROUP_MARK = {".": ",", ",": "."}
+_NUMBER_BY_MARK = {
+    mark: _NUMBER.format(mark=mark, group=group) for mark, group in _GROUP_MARK.items()
+}
 # Apostrophes that were there before count too, so that `unguard` can tell which one was added.
 _FORMULA = re.compile(r"'*([\t\r]|\s*[=@]|\s*[+-].)", re.DOTALL)
 _PLAIN_NUMBER = re.compile(r"'*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -90,11 +96,11 @@ def share_of_numbers(text: pd.Series) -> float:
         _cast([text])
         return 1.0
     cells = _respell(text).dropna()
-    fits = (cells.str.fullmatch(_NUMBER.format(mark=m, group=g)) for m, g in _GROUP_MARK.items())
+    fits = map(cells.str.fullmatch, _NUMBER_BY_MARK.values())
     return float(np.logical_or(*fits).mean()) if len(cells) else 1.0
 
 
-def as_numbers(table: Table, names: Sequence[Hashable]) -> NDArray[np.float64]:
+def as_numbers(table: Table, names: Sequence[Hashable]) -> Floats:
     """The named columns as numbers [N, D], which are NaN where missing and otherwise finite.
 
     A column that reads both ways, such as 1.234 or 1,234, follows the other columns.
@@ -127,7 +133,7 @@ def ignore_flag(name: Hashable) -> str:
     return f"--ignore {shlex.quote(str(name))}"
 
 
-def _cast(columns: Collection[pd.Series]) -> NDArray[np.float64]:
+def _cast(columns: Collection[pd.Series]) -> Floats:
     """Columns of numbers, or of text with decimal points, as floats [N, D]."""
     values = np.empty((len(next(iter(columns))), len(columns)), order="F")
     for position, column in enumerate(columns):
@@ -177,10 +183,13 @@ def _decimal_marks(table: Table, texts: dict[Hashable, pd.Series]) -> dict[Hasha
 
 
 def _possible_marks(table: Table, name: Hashable, text: pd.Series) -> str:
-    """The decimal marks under which every cell of a column is a number."""
+    """The decimal marks under which every cell of a column is a number: ".", "," or ".,".
+
+    It is an error if there is none.
+    """
     fits = {
-        mark: text.str.fullmatch(_NUMBER.format(mark=mark, group=group)).fillna(True).to_numpy(bool)
-        for mark, group in _GROUP_MARK.items()
+        mark: text.str.fullmatch(pattern).fillna(True).to_numpy(bool)
+        for mark, pattern in _NUMBER_BY_MARK.items()
     }
     if marks := "".join(mark for mark, fit in fits.items() if fit.all()):
         return marks

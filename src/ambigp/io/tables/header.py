@@ -103,8 +103,9 @@ def known_header(
 ) -> Header | None:
     """The header, if `names_columns` knows one by its names.
 
-    A title can be as wide as a narrow table. So the header is the fullest such row that is fuller
-    than all above it but comments, or set off from them by a gap.
+    A title can be as wide as a narrow table, and can hold such a name. So a row has to stand out:
+    it has more filled cells than every row above it, comments aside, or an empty row is above it.
+    Of the rows that do, the fullest is the header.
     """
     cells = [[cell.strip() for cell in row] for _, row in rows]
     sizes = [sum(map(bool, row)) for row in cells]
@@ -194,7 +195,8 @@ def _is_data_below_names(cells: list[list[str]], position: int) -> bool:
     row = cells[position]
     values = list(filter(None, row))
     as_wide = [above for above in cells[:position] if sum(map(bool, above[1:])) + 1 >= len(values)]
-    if not (as_wide := [above for above in as_wide if sum(map(bool, above)) > 1]):
+    as_wide = [above for above in as_wide if sum(map(bool, above)) > 1]
+    if not as_wide:
         return False
     under_index = not as_wide[0][0] and not has_usual_name(row[:1])
     # A row that starts with the same usual name is a second header, in which names recur anyway.
@@ -259,6 +261,7 @@ def _is_data(row: list[str]) -> bool:
         return False
     if has_usual_name(row) or not all(is_number(cell) for cell in later_cells if cell):
         return False
-    return is_number(first) or (
-        bool(first) and not all(cell.isdigit() for cell in later_cells if cell)
-    )
+    if is_number(first):
+        return True
+    # After a word, whole numbers may be names, as in "town,2020,2021".
+    return bool(first) and not all(cell.isdigit() for cell in later_cells if cell)

@@ -20,7 +20,7 @@ from ambigp.io.tables.table import Table, is_unnamed, parsing
 from ambigp.io.tables.text import as_utf8
 
 FORMATS = "CSV, xlsx, Parquet, JSON Lines, npy or npz"
-_HEAD = 2**16  # bytes
+_HEAD_BYTES = 2**16  # bytes
 
 
 def read_table(path: str | os.PathLike[str]) -> Table:
@@ -34,42 +34,46 @@ def read_table(path: str | os.PathLike[str]) -> Table:
 
 
 def read_stored(
-    path: str | os.PathLike[str], most_bytes: int | None = None, only: bytes = b""
+    path: str | os.PathLike[str], most_bytes: int | None = None, limited_start: bytes = b""
 ) -> Table:
     """A file's cells as it stores them: text with its spaces, and JSON's lists and objects.
 
     The arguments are those of `read_bytes`.
     """
-    return _parse(read_bytes(path, most_bytes, only), os.fspath(path))
+    return _parse(read_bytes(path, most_bytes, limited_start), os.fspath(path))
 
 
 def read_bytes(
-    path: str | os.PathLike[str], most_bytes: int | None = None, only: bytes = b""
+    path: str | os.PathLike[str], most_bytes: int | None = None, limited_start: bytes = b""
 ) -> bytes:
     """A file's content, unpacked if it is gzipped.
 
-    A file that holds over `most_bytes`, packed or unpacked, is refused if its start matches the
-    pattern `only`.
+    Args:
+        path: The file.
+        most_bytes: A file that holds more, packed or unpacked, is refused. None sets no limit.
+        limited_start: A pattern that a file's first bytes must match for that limit to apply.
     """
     source = os.fspath(path)
 
-    def content(stream: io.BufferedIOBase, size: int) -> bytes:
-        head = stream.read(_HEAD)
-        if most_bytes is None or not re.match(only, head):
+    def limited_read(stream: io.BufferedIOBase, size: int) -> bytes:
+        head = stream.read(_HEAD_BYTES)
+        if most_bytes is None or not re.match(limited_start, head):
             return head + stream.read()
-        if size > most_bytes or len(data := head + stream.read(most_bytes)) > most_bytes:
-            raise ValueError(f"{source}: holds over {most_bytes:,} bytes; split it into several")
-        return data
+        if size <= most_bytes:
+            content = head + stream.read(most_bytes)
+            if len(content) <= most_bytes:
+                return content
+        raise ValueError(f"{source}: holds over {most_bytes:,} bytes; split it into several")
 
     try:
         with Path(path).open("rb") as stream:
-            data = content(stream, os.fstat(stream.fileno()).st_size)
+            data = limited_read(stream, os.fstat(stream.fileno()).st_size)
     except OSError as error:
         advice = "name a file inside it" if Path(path).is_dir() else "check the path"
         raise type(error)(f"cannot read {source}: {error.strerror}; {advice}") from error
     if data.startswith(b"\x1f\x8b"):
         with parsing(source, "gzip", (OSError, EOFError, zlib.error)):
-            data = content(gzip.GzipFile(fileobj=io.BytesIO(data)), 0)
+            data = limited_read(gzip.GzipFile(fileobj=io.BytesIO(data)), 0)
     return data
 
 
@@ -102,7 +106,7 @@ def _parse(data: bytes, source: str) -> Table:
 
 
 def tidy(table: Table) -> Table:
-    """A stored table as `read_table` gives it."""
+    """Clean up a table from `read_stored`: spread its lists, trim its text, drop what is empty."""
     table = spread_lists(table)
     columns: dict[str, pd.Series] = {}
     filled = np.zeros(len(table.frame), dtype=bool)

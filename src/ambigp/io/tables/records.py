@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,9 +12,9 @@ import pyarrow as pa
 
 from ambigp.io.tables.table import Table, numbered, parsing
 
-DEEPEST = 100
-MOST_GAPS = 200_000_000
-_NOT_SIGNS = bytes(set(range(256)) - set(b'[]{}"\n'))
+DEEPEST = 100  # levels of nesting in JSON
+MOST_GAPS = 200_000_000  # cells, for the fields that records lack
+_NOT_SIGNS = bytes(set(range(256)) - set(b'[]{}"\n'))  # the bytes that have no bearing on depth
 
 
 def read_parquet(data: bytes, source: str) -> Table:
@@ -40,7 +39,7 @@ def read_json(data: bytes, source: str) -> Table:
     for number, line in enumerate([data] if is_array else data.splitlines(), 1):
         try:
             if line.strip():
-                records[number] = json.loads(line, object_pairs_hook=_object)
+                records[number] = json.loads(line, object_pairs_hook=_with_distinct_keys)
         except (ValueError, RecursionError) as error:
             row = number + getattr(error, "lineno", 1) - 1
             raise ValueError(
@@ -58,17 +57,20 @@ def read_json(data: bytes, source: str) -> Table:
 def as_frame(
     records: Sequence[Mapping[str, object]], rows: Sequence[int], source: str
 ) -> pd.DataFrame:
-    """A column for each key, unless so few keys recur that the gaps would exhaust the memory."""
-    keys = len(set().union(*records))
-    if keys * len(records) - sum(map(len, records)) > MOST_GAPS:
+    """The `records` as a frame with a column for each key, and the numbers `rows` as its index.
+
+    It is an error if so few keys recur that the gaps would exhaust the memory.
+    """
+    num_keys = len(set().union(*records))
+    if num_keys * len(records) - sum(map(len, records)) > MOST_GAPS:
         raise ValueError(
-            f"{source}: {len(records):,} rows with {keys:,} different fields leave over "
+            f"{source}: {len(records):,} rows with {num_keys:,} different fields leave over "
             f"{MOST_GAPS:,} cells empty; give all rows the same fields"
         )
     return pd.DataFrame(records, rows, dtype=object)
 
 
-def without_gaps(fields: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
+def without_gaps[Value](fields: Iterable[tuple[str, Value]]) -> dict[str, Value]:
     """A row of `as_frame` as the record that it was, without the NaN of the keys that it lacked."""
     return {key: value for key, value in fields if value == value}  # only NaN differs from itself
 
@@ -81,7 +83,8 @@ def depth(data: bytes) -> int:
     return int(np.cumsum(np.where(np.isin(brackets, list(b"[{")), 1, -1)).max(initial=0))
 
 
-def _object(pairs: list[tuple[str, object]]) -> dict[str, object]:
+def _with_distinct_keys(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """A JSON object. A repeated key is an error, where `json` would keep only its last value."""
     record = dict(pairs)
     if len(record) < len(pairs):
         raise ValueError("a key appears twice")

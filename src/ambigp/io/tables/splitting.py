@@ -67,6 +67,7 @@ def find_delimiter(sample: Sequence[str], *, tokens: bool = False) -> str:
     rows[SPACES] = [re.findall(r"[^ \t]+", line) for line in lines]
 
     def agreement(delimiter: str) -> int:
+        """How many lines the `delimiter` splits into the commonest number of cells above one."""
         widths = Counter(len(row) for row in rows[delimiter] if len(row) > 1)
         return max(widths.values(), default=0)
 

@@ -6,7 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
+import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from ambigp.io.messages import listing, quote
 from ambigp.io.names import name_key
@@ -20,7 +22,7 @@ class Table:
         frame: The cells. Its index numbers the rows as the user sees them.
         source: What messages call the table: a path, or the name of an argument.
         named: False when the source has no column names, so that they are x0, x1, ...
-        side: Columns that were stored beside a matrix rather than in it.
+        side: The vectors that an npz file stored beside its matrix, which are no features.
         decimal_comma: Whether the source's format implies that 1,234 is a little over one.
         guarded: Whether text may have the apostrophe with which `write_csv` guards a formula.
         short_rows: The numbers of the rows that lacked cells, so that others may have moved.
@@ -73,6 +75,30 @@ class Table:
         """The table without those of the named columns that it has."""
         dropped = [self.column(name) for name in names if self.matching(name)]
         return replace(self, frame=self.frame.drop(columns=dropped)) if dropped else self
+
+
+def as_table(data: pd.DataFrame | pd.Series | ArrayLike, source: str, shapes: str) -> Table:
+    """Values [N] or [N, C] as a table whose column names are distinct. No cell is changed.
+
+    Args:
+        data: The values.
+        source: What messages call them.
+        shapes: The shapes that the caller takes, as an error should name them.
+    """
+    if isinstance(data, pd.DataFrame):
+        if not data.columns.is_unique:
+            repeated = listing(data.columns[data.columns.duplicated()])
+            raise ValueError(f"{source}: several columns are named {repeated}; rename them")
+        return Table(data, source, origin="pandas")
+    if isinstance(data, pd.Series):
+        return Table(data.to_frame(0), source, named=False, origin="pandas", vector=True)
+    # As objects, a list keeps its NaN from becoming the text "nan".
+    array = np.asanyarray(data, dtype=object if isinstance(data, list | tuple) else None)
+    if array.ndim not in (1, 2):
+        raise ValueError(f"{source}: expected the shape {shapes}, not {array.shape}")
+    if len(array.dtype.names or ()) > 1:
+        raise ValueError(f"{source}: the array has named fields; pass it as a DataFrame")
+    return Table(pd.DataFrame(array), source, named=False, origin="array", vector=array.ndim == 1)
 
 
 @contextmanager

@@ -7,7 +7,8 @@ A vote travels one way:
    columns' `roles` and each row's item (`rows`), settles a file's `spelling`, and tells a `wide`
    table from `counts`.
 3. `build` turns the form into `Votes`.
-4. `container` defines `Votes`, which knows nothing of tables.
+4. `container` defines `Votes`, which knows nothing of tables. It holds integer codes, which
+   `labels` makes of names, and `items` of ids.
 
 An annotation tool's layout is known beforehand, so `exported` takes the place of step 2.
 `rounds` joins the votes of several files, and `alone` serves votes that come without features.

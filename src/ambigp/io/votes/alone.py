@@ -10,8 +10,7 @@ from ambigp.io.exports.recognise import Source, require_columns
 from ambigp.io.messages import listing, note, plural, quote, unreported
 from ambigp.io.names import name_key
 from ambigp.io.tables.cells import as_text
-from ambigp.io.tables.memory import as_table
-from ambigp.io.tables.table import Table
+from ambigp.io.tables.table import Table, as_table
 from ambigp.io.votes.container import Votes
 from ambigp.io.votes.files import gold_in, votes_in
 from ambigp.io.votes.items import is_positional, positions
@@ -48,17 +47,20 @@ def votes_alone_in(
 ) -> tuple[Votes, pd.Series | None]:
     """The votes in files that have been read, on the items that those files name.
 
-    The arguments are those of `files.votes_in`, which needs to be given the items.
+    Args:
+        sources: A table or an export for each round of annotation, the earliest first.
+        roles: The columns that the user named.
+        ignore, latest, counts: As for `read_votes`.
 
     Returns:
         The votes, and any gold labels that exports hold, by item.
     """
     require_columns(sources, ignore)
-    named = [
+    ids_by_source = [
         _items_of(source if isinstance(source, Export) else source.without(ignore), roles)
         for source in sources
     ]
-    items = named[0].append(named[1:]).unique()
+    items = ids_by_source[0].append(ids_by_source[1:]).unique()
     votes = votes_in(sources, items, roles, ignore=ignore, latest=latest, counts=counts)
     return votes, gold_in(sources, votes, roles)
 
@@ -67,8 +69,10 @@ def with_unvoted(items: pd.Index, table: Table, roles: Roles) -> pd.Index:
     """The votes' `items`, and after them any others that a `table` of gold labels names."""
     requested = roles.item if roles.item and table.matching(roles.item) else None
     columns = [table.column(requested)] if requested else usual_columns(table, "item")
-    ids = pd.Index(as_text(table.frame[(columns or table.frame.columns)[0]]).dropna().unique())
-    unvoted = ids[positions(ids, items) < 0] if columns else ids[:0]
+    if not columns:
+        return items
+    ids = pd.Index(as_text(table.frame[columns[0]]).dropna().unique())
+    unvoted = ids[positions(ids, items) < 0]
     return items.append(unvoted) if len(unvoted) else items
 
 
@@ -146,7 +150,7 @@ def _items_of(source: Source, roles: Roles) -> pd.Index:
             return pd.Index(work.item_ids(source, roles.item).astype(str).unique())
         column = find_roles(source, roles).item
     if column is None:
-        return _row_ids(source)
+        return source.frame.index if source.origin == "pandas" else pd.RangeIndex(len(source.frame))
     ids = as_text(source.frame[column]) if source.from_file else source.frame[column]
     if source.from_file and _ends_in_totals(source.frame, column):
         raise source.error("holds totals, not votes; delete the row", len(ids) - 1)
@@ -160,8 +164,3 @@ def _ends_in_totals(frame: pd.DataFrame, ids: Hashable) -> bool:
     cells = frame.drop(columns=[ids])
     numbers = cells.iloc[-1][cells.iloc[-1].astype(str).str.fullmatch(r"-?[\d.,]+", na=False)]
     return any(number not in cells[name].iloc[:-1].tolist() for name, number in numbers.items())
-
-
-def _row_ids(table: Table) -> pd.Index:
-    """A DataFrame's index, or else row numbers."""
-    return table.frame.index if table.origin == "pandas" else pd.RangeIndex(len(table.frame))

@@ -5,9 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from ambigp.arrays import Codes
+from ambigp.arrays import Codes, Floats
 from ambigp.io.account import Account
 from ambigp.io.messages import listing, note, plural, quote
 from ambigp.io.names import name_key
@@ -16,7 +15,8 @@ from ambigp.io.votes.container import Votes
 from ambigp.io.votes.forms import LabelsAlone, Long, VotesForm, Wide
 from ambigp.io.votes.labels import Names, blank, encode, native
 
-_TIMES = (
+# The names of columns that say when a vote was cast.
+_TIME_NAMES = (
     "time",
     "timestamp",
     "date",
@@ -82,10 +82,10 @@ def _from_wide(form: Wide, items: pd.Index, latest: bool) -> Votes:
         note(table.source, "took -1 for a class; if it means no vote, leave the cell empty")
     codes, annotators = encode(table.frame.columns)
     annotator_codes = np.repeat(codes, [len(filled_rows) for filled_rows in voted])
-    origin = np.concatenate(voted)
-    votes = Votes(rows[origin], annotator_codes, labels, classes, annotators, native(items))
+    table_rows = np.concatenate(voted)
+    votes = Votes(rows[table_rows], annotator_codes, labels, classes, annotators, native(items))
     account = Account(table.source, "vote")
-    votes = _count_once(votes, table, origin, None, latest, account)
+    votes = _count_once(votes, table, table_rows, None, latest, account)
     account.close(total=len(values), used=len(votes.label))
     for doubt in form.doubts:
         note(table.source, doubt)
@@ -112,18 +112,19 @@ def _encode_labels(table: Table, values: pd.Series, *, gaps: bool) -> tuple[Code
 
 
 def _count_once(
-    votes: Votes, table: Table, origin: Codes, column: Hashable, latest: bool, account: Account
+    votes: Votes, table: Table, table_rows: Codes, column: Hashable, latest: bool, account: Account
 ) -> Votes:
     """The votes sorted by item and annotator, with one vote on an item for each named annotator.
 
     Args:
         votes: V votes, in any order.
         table: Where they came from.
-        origin: [V] the position in `table` of each vote's row.
+        table_rows: [V] the position in `table` of each vote's row.
         column: The labels' column, for an error to point at; None in a wide table.
         latest: Whether a changed vote gives way to the later one, rather than being an error.
         account: Gets the votes that are dropped.
     """
+    # One number for each pair of an item and an annotator, with room for the unnamed -1.
     pair = votes.item * (len(votes.annotators) + 1) + votes.annotator + 1
     order = np.argsort(pair, kind="stable")
     is_repeat = (np.diff(pair[order]) == 0) & (votes.annotator[order[1:]] >= 0)
@@ -132,7 +133,7 @@ def _count_once(
     reason = "the annotator repeats it"
     if changed.any() and latest:
         times, basis = _times(table)
-        order = np.lexsort((times[origin], pair))
+        order = np.lexsort((times[table_rows], pair))
         reason = f"the annotator voted again later, going by {basis}"
     elif changed.any():
         first, second = earlier[changed][0], later[changed][0]
@@ -142,11 +143,11 @@ def _count_once(
             f"{quote(votes.items[votes.item[first]])} the label "
             f"{quote(votes.classes[votes.label[second]])} here but "
             f"{quote(votes.classes[votes.label[first]])} in row "
-            f"{table.frame.index[origin[first]]}; keep one of the two{hint}",
-            origin[second],
+            f"{table.frame.index[table_rows[first]]}; keep one of the two{hint}",
+            table_rows[second],
             column,
         )
-    account.set_aside(reason, table.frame.index[np.sort(origin[order[:-1][is_repeat]])])
+    account.set_aside(reason, table.frame.index[np.sort(table_rows[order[:-1][is_repeat]])])
     standing = order[np.append(~is_repeat, True)]
     return replace(
         votes,
@@ -156,9 +157,9 @@ def _count_once(
     )
 
 
-def _times(table: Table) -> tuple[NDArray[np.float64], str]:
-    """The rank in time of each row, and what tells it."""
-    if not (time_columns := table.matching(*_TIMES)):
+def _times(table: Table) -> tuple[Floats, str]:
+    """Each row's rank in time [rows], and a phrase that says what tells it."""
+    if not (time_columns := table.matching(*_TIME_NAMES)):
         return np.arange(len(table.frame), dtype=float), "the order of the rows"
     column = max(time_columns, key=lambda name: name_key(name) == "updatedat")
     text = table.frame[column].astype(str)

@@ -84,13 +84,10 @@ class Votes:
         return cls(item, np.full_like(item, -1), label, classes, np.array([], str), native(items))
 
     def __repr__(self) -> str:
-        sizes = (
-            len(self.item),
-            len(self.items),
-            len(self.annotators),
-            listing(self.classes.tolist()),
+        return (
+            f"<Votes: {len(self.item):,} on {len(self.items):,} items by {len(self.annotators):,} "
+            f"named annotators, among {listing(self.classes.tolist())}>"
         )
-        return "<Votes: {:,} on {:,} items by {:,} named annotators, among {}>".format(*sizes)
 
     @property
     def named(self) -> bool:
@@ -124,10 +121,13 @@ class Votes:
         """
         chosen = pd.RangeIndex(len(self.items))[rows].to_numpy()
         sizes = np.bincount(self.item, minlength=len(self.items))
-        starts, sizes = (np.cumsum(sizes) - sizes)[chosen], sizes[chosen]
-        item = np.repeat(np.arange(len(chosen)), sizes)
-        place_in_panel = np.arange(len(item)) - (np.cumsum(sizes) - sizes)[item]
-        taken_votes = np.argsort(self.item, kind="stable")[starts[item] + place_in_panel]
+        new_sizes = sizes[chosen]
+        # Where each chosen item's votes start, among the votes sorted by item and among the new.
+        old_starts = (np.cumsum(sizes) - sizes)[chosen]
+        new_starts = np.cumsum(new_sizes) - new_sizes
+        item = np.repeat(np.arange(len(chosen)), new_sizes)
+        place_in_panel = np.arange(len(item)) - new_starts[item]
+        taken_votes = np.argsort(self.item, kind="stable")[old_starts[item] + place_in_panel]
         return replace(
             self,
             item=item,
@@ -151,15 +151,15 @@ class Votes:
             (['not 1', '1'], [[6, 1]])
         """
         names = self.classes.tolist()
-        having = np.flatnonzero(have_tag(names, positive))
-        exact = [code for code in having if label_key(names[code]) == label_key(positive)]
-        if len(having) == 0 or len(exact) > 1:
+        positives = np.flatnonzero(have_tag(names, positive))
+        exact = [code for code in positives if label_key(names[code]) == label_key(positive)]
+        if len(positives) == 0 or len(exact) > 1:
             tags = sorted(set(chain(*split_tags(map(str, names)).values())))
             choices = listing(names if set(tags) == set(map(str, names)) else tags, 30)
             raise ValueError(f"{quote(positive)} is not one of the labels; choose from {choices}")
-        if len(names) == 2 and len(having) == 1:
-            classes = self.classes[[1 - having[0], having[0]]]
+        if len(names) == 2 and len(positives) == 1:
+            classes = self.classes[[1 - positives[0], positives[0]]]
         else:
             name = names[exact[0]] if exact else positive
             classes = np.array([f"not {name}", str(name)])
-        return replace(self, label=np.isin(self.label, having).astype(np.intp), classes=classes)
+        return replace(self, label=np.isin(self.label, positives).astype(np.intp), classes=classes)

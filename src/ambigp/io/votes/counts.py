@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from ambigp.arrays import Codes, Floats
 from ambigp.io.messages import inform, listing, note, plural, quote
@@ -22,7 +21,7 @@ MOST_COUNTED_VOTES = 20_000_000
 _TRUTH_VALUES = {"true": 1, "false": 0}
 
 
-def numbers_in(frame: pd.DataFrame) -> NDArray[np.float64] | None:
+def numbers_in(frame: pd.DataFrame) -> Floats | None:
     """The cells [rows, columns] as numbers, with NaN for a gap; None if any is other text."""
     columns = []
     for _, cells in frame.items():
@@ -35,7 +34,7 @@ def numbers_in(frame: pd.DataFrame) -> NDArray[np.float64] | None:
     return np.column_stack(columns)
 
 
-def common_total(values: NDArray[np.float64]) -> int | None:
+def common_total(values: Floats) -> int | None:
     """What each of four or more rows of counts or shares [rows, columns] adds up to, if all agree.
 
     Shares add up to 1 or to 100, but for their rounding.
@@ -51,7 +50,7 @@ def common_total(values: NDArray[np.float64]) -> int | None:
     return next((whole for whole in (1, 100) if np.allclose(totals, whole, rtol=0.02)), None)
 
 
-def trade_off(values: NDArray[np.float64]) -> bool:
+def trade_off(values: Floats) -> bool:
     """Whether the columns of whole numbers [rows, columns] fall as the others rise.
 
     Counts do, since the classes share an item's votes, whereas annotators' ratings rise together.
@@ -75,7 +74,8 @@ def vary_as_panels_do(values: Floats) -> bool:
     return bool(has_long_tail or has_lone_zeros)
 
 
-def _are_counts(values: NDArray[np.float64]) -> bool:
+def _are_counts(values: Floats) -> bool:
+    """Whether all `values` are whole numbers from 0, and some are above it."""
     return bool(((values >= 0) & (values == np.round(values))).all()) and bool(values.any())
 
 
@@ -104,21 +104,21 @@ def as_counts(table: Table, roles: Roles, rows: Codes) -> Long | None:
     if roles.label is None:
         remarks = [name for name in table.matching(*REMARKS) if name not in numeric]
         classes = _without_total(table, [name for name in spare if name not in remarks])
-        return _counted_votes(_only(table, classes, roles), rows)
+        return _counted_votes(_with_columns(table, classes, roles), rows)
     if roles.annotator is not None or not numeric:
         note(table.source, "has no counts of unnamed votes, so each row was read as one vote")
         return None
     labels = set(map(label_key, as_text(table.frame[roles.label]).dropna()))
     if labels <= set(map(label_key, numeric)):
-        return _counted_votes(_only(table, _without_total(table, numeric), roles), rows)
+        return _counted_votes(_with_columns(table, _without_total(table, numeric), roles), rows)
     tallies = [name for name in table.matching(*COUNT_NAMES) if name in numeric] or numeric
     if len(tallies) > 1:
         raise table.error(f"any of {listing(tallies)} could hold the counts; call that one 'count'")
-    table = respell(_only(table, [roles.label, *tallies], roles), [roles.label], "label")
+    table = respell(_with_columns(table, [roles.label, *tallies], roles), [roles.label], "label")
     return _counted_votes(table, rows, roles.label)
 
 
-def _only(table: Table, names: list[Hashable], roles: Roles) -> Table:
+def _with_columns(table: Table, names: list[Hashable], roles: Roles) -> Table:
     """The table with just these columns. The log names the others, but for the items'."""
     if unused := [name for name in table.frame if name not in (*names, roles.item)]:
         inform(table.source, f"did not use {listing(unused)}")
@@ -165,7 +165,7 @@ def _counted_votes(table: Table, rows: Codes, label: Hashable = None) -> Long:
     return Long(replace(table, frame=frame), rows[row], "label", None)
 
 
-def _counts_in(table: Table, name: Hashable) -> NDArray[np.float64]:
+def _counts_in(table: Table, name: Hashable) -> Floats:
     """A column's counts [rows], with 0 for a gap. Anything else is an error."""
     text = as_text(table.frame[name]).fillna("0")
     text = text.mask(text.isin(GAPS), "0")

@@ -19,7 +19,7 @@ from ambigp.io.votes.recognise import recognise
 from ambigp.io.votes.roles import Roles, usual_columns
 from ambigp.io.votes.rounds import joined
 
-_GOLD = ("gold", "gold_label", "truth", "true_label", "ground_truth")
+_GOLD_NAMES = ("gold", "gold_label", "truth", "true_label", "ground_truth")
 
 
 def read_votes(
@@ -155,7 +155,7 @@ def gold_in_table(
         classes: The votes' classes. A label that spells one exactly is taken as it is.
     """
     item, _, label = (name if name and table.matching(name) else None for name in roles)
-    named = table.matching(*_GOLD) or ([label] if label else usual_columns(table, "label"))
+    named = table.matching(*_GOLD_NAMES) or ([label] if label else usual_columns(table, "label"))
     if len(named) != 1:
         raise table.error("expected one column of trusted labels; call it 'gold' or 'label'")
     form = recognise(table, items, Roles(item, None, named[0]), counts=False, classes=classes)

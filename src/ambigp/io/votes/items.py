@@ -35,10 +35,8 @@ def rows_by_index(index: pd.Index, items: pd.Index, source: str, *, vector: bool
     in_order = np.arange(len(items))
     if index.equals(items):
         return in_order
-    has_ids, both_have_ids = (
-        not is_positional(index),
-        not (is_positional(index) or is_positional(items)),
-    )
+    has_ids = not is_positional(index)
+    both_have_ids = has_ids and not is_positional(items)
     rows = positions(index, items) if index.is_unique and items.is_unique else None
     all_known = rows is not None and bool((rows >= 0).all())
     if len(index) == len(items) and not both_have_ids:

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ambigp.arrays import Codes
+from ambigp.arrays import Codes, Flags
 
-type Names = NDArray[Any]  # text, numbers or booleans, as the user gave them
+type Names = NDArray[Any]
+"""The names of classes, annotators or items, in the user's own dtype: text, numbers or booleans."""
 
 
 def native(values: pd.Index) -> Names:
@@ -37,7 +38,7 @@ def encode(values: pd.Series | pd.Index, *, gaps: bool = False) -> tuple[Codes, 
     return np.append(rank, -1)[codes], names
 
 
-def blank(values: pd.Series) -> NDArray[np.bool_]:
+def blank(values: pd.Series) -> Flags:
     """Which of the values [V] are NaN, None, NA or empty text."""
     missing = values.isna()
     if values.dtype.kind == "O":

@@ -6,8 +6,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ambigp.io.names import USUAL_NAMES, name_key
-from ambigp.io.tables.memory import as_table
-from ambigp.io.tables.table import Table
+from ambigp.io.tables.table import Table, as_table
 from ambigp.io.votes.build import build
 from ambigp.io.votes.container import Votes
 from ambigp.io.votes.items import rows_by_index

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 from typing import NamedTuple
 
-from ambigp.io.columns import index_columns, item_column_of
+from ambigp.io.ids import index_columns, item_column_of
 from ambigp.io.messages import inform, listing, note
 from ambigp.io.names import USUAL_NAMES, name_key
 from ambigp.io.tables.table import Table
@@ -95,8 +95,9 @@ def _saved_index(table: Table) -> list[str]:
 def report_unused(table: Table, roles: Roles) -> None:
     """Name the columns that have no role. It is a warning if one of them may be the annotators'."""
     index = [name for name in _saved_index(table) if name != roles.item]
-    spare = [name for name in table.frame if name not in (*roles, *index)]
-    spare = [] if roles.label is None else spare
+    spare = []  # in a wide table, every other column is an annotator
+    if roles.label is not None:
+        spare = [name for name in table.frame if name not in (*roles, *index)]
     if not index + spare:
         return
     unused = f"did not use {listing(index + spare)}"

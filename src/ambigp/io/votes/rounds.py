@@ -31,33 +31,34 @@ def joined(rounds: Mapping[str, Votes], *, latest: bool) -> Votes:
     annotator, annotators = _merged(
         [(part.annotator, part.annotators) for part in by_round], text_key
     )
-    cast = pd.DataFrame(
+    ballots = pd.DataFrame(
         {
             "item": np.concatenate([part.item for part in by_round]),
             "annotator": annotator,
             "label": label,
         }
     )
-    cast["round"] = np.repeat(np.arange(len(by_round)), [len(part.item) for part in by_round])
-    cast = cast.sort_values(["item", "annotator"], kind="stable", ignore_index=True)
+    ballots["round"] = np.repeat(np.arange(len(by_round)), [len(part.item) for part in by_round])
+    ballots = ballots.sort_values(["item", "annotator"], kind="stable", ignore_index=True)
 
-    replaced = cast.duplicated(["item", "annotator"], keep="last") & (cast["annotator"] >= 0)
-    changed = replaced & (cast["label"] != cast["label"].shift(-1))
+    replaced = ballots.duplicated(["item", "annotator"], keep="last") & (ballots["annotator"] >= 0)
+    changed = replaced & (ballots["label"] != ballots["label"].shift(-1))
     if changed.any() and not latest:
-        old, new = cast.iloc[changed.argmax()], cast.iloc[changed.argmax() + 1]
+        old, new = ballots.iloc[changed.argmax()], ballots.iloc[changed.argmax() + 1]
         raise ValueError(
             f"{sources[new['round']]}: annotator {quote(annotators[new['annotator']])} gave item "
             f"{quote(items[new['item']])} the label {quote(classes[new['label']])} here "
             f"but {quote(classes[old['label']])} in {sources[old['round']]}; keep one of the two, "
             "or let the later one stand with --latest"
         )
-    standing, ids = cast[~replaced], items[cast["item"]]
+    standing, ids = ballots[~replaced], items[ballots["item"]]
     for number, (source, votes) in enumerate(rounds.items()):
-        account, in_round = Account(source, "vote", "item"), cast["round"] == number
+        account, in_round = Account(source, "vote", "item"), ballots["round"] == number
         account.set_aside("a later file changes it", ids[in_round & changed])
         account.set_aside("a later file repeats it", ids[in_round & replaced & ~changed])
         account.close(total=len(votes.label), used=int((standing["round"] == number).sum()))
-    if count := int((cast[cast["annotator"] < 0].groupby("item")["round"].nunique() > 1).sum()):
+    rounds_with_unnamed = ballots[ballots["annotator"] < 0].groupby("item")["round"].nunique()
+    if count := int((rounds_with_unnamed > 1).sum()):
         note(sources[-1], f"added up the files' unnamed votes on {plural(count, 'item')}")
 
     item, annotator, label = standing[["item", "annotator", "label"]].to_numpy().T

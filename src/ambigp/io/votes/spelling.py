@@ -37,7 +37,7 @@ def respell(
     key = label_key if role == "label" else text_key
     texts = {name: as_text(table.frame[name]) for name in columns}
     counts = pd.concat([pd.Series([], dtype=TEXT), *texts.values()]).value_counts()
-    counts = counts.sort_index().sort_values(ascending=False, kind="stable")
+    counts = counts.sort_index().sort_values(ascending=False, kind="stable")  # commonest first
     verbatim = [text for text in counts.index if text in known]
     counts = counts.drop(verbatim)
     if absent := [text for text in counts.index if text in GAPS]:
@@ -59,11 +59,10 @@ def respell(
         more = f"; and {len(merged) - 5:,} more" if len(merged) > 5 else ""
         inform(table.source, f"merged spellings of {role}s: read {shown}{more}")
     integers = not verbatim and all(isinstance(name, int) for name in groups)
-    names = pd.Series(
-        {text: name if integers else group[0] for name, group in groups.items() for text in group}
-        | {text: text for text in verbatim},
-        dtype="Int64" if integers else TEXT,
-    )
+    name_by_text: dict[str, Hashable] = {text: text for text in verbatim}
+    for shared_key, spellings in groups.items():
+        name_by_text |= dict.fromkeys(spellings, shared_key if integers else spellings[0])
+    names = pd.Series(name_by_text, dtype="Int64" if integers else TEXT)
     respelled = {str(name): text.map(names) for name, text in texts.items()}
     return replace(table, frame=table.frame.assign(**respelled))
 

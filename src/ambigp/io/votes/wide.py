@@ -7,9 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from ambigp.arrays import Codes
+from ambigp.arrays import Codes, Floats
 from ambigp.io.messages import inform, listing, quote
 from ambigp.io.names import REMARKS, USUAL_NAMES, name_key
 from ambigp.io.tables.cells import as_text, ignore_flag
@@ -58,42 +57,51 @@ def refuse_votes_beside_label(table: Table, roles: Roles) -> None:
 
 
 def as_wide(table: Table, rows: Codes, *, may_be_counts: bool = True) -> Wide:
-    """Take each column for an annotator. A doubtful file is refused; a DataFrame gets a warning."""
+    """Take each column for an annotator. A doubtful file is refused; a DataFrame gets a warning.
+
+    Args:
+        table: Only the columns that would be annotators.
+        rows: [table rows] each row's item.
+        may_be_counts: False if the user said that the table does not count votes.
+    """
     frame = table.frame
     if pd.Index(rows).has_duplicates or (table.from_file and frame.shape[1] < 2):
         raise missing_column(table, "label", "items repeat, but there is")
     values = numbers_in(frame) if frame.size else None
-    is_telling = table.from_file or len(frame) >= _BEYOND_CHANCE
+    # A small table in memory, such as a fold of a cross-validation, may look odd by chance.
+    is_checked = table.from_file or len(frame) >= _BEYOND_CHANCE
     total = sign_of_counts = None
     if values is not None and may_be_counts and frame.shape[1] > 1:
         if (total := common_total(values)) is not None:
             sign_of_counts = f"every row adds up to {total}"
-        elif is_telling and trade_off(values):
+        elif is_checked and trade_off(values):
             sign_of_counts = "the columns do not rise together"
     elif table.from_file and may_be_counts and _is_sheet_of_ticks(frame):
         raise table.error(
             f"every filled cell is the same, so {listing(frame.columns)} could be classes that "
             "were ticked; write 1 for a tick and pass --counts, or pass --no-counts for annotators"
         )
-    apart = _with_own_values(frame, values) if is_telling else []
-    if is_telling and values is None and not apart:
-        apart = _of_another_kind(frame)
-    odd = [name for name in frame if name in apart or _NOT_AN_ANNOTATOR & _words_in(name)]
+    unlike_the_rest = _with_own_values(frame, values) if is_checked else []
+    if is_checked and values is None and not unlike_the_rest:
+        unlike_the_rest = _of_another_kind(frame)
+    suspects = [
+        name for name in frame if name in unlike_the_rest or _NOT_AN_ANNOTATOR & _words_in(name)
+    ]
     if table.from_file:
-        _refuse_doubtful(table, odd, sign_of_counts)
+        _refuse_doubtful(table, suspects, sign_of_counts)
         inform(table.source, f"took each of {listing(frame.columns)} for an annotator")
         if values is not None and may_be_counts and vary_as_panels_do(values):
             doubt = "read the numbers as ratings, but they could be counts of votes"
             return Wide(table, rows, (f"{doubt}; pass --counts or --no-counts",))
         return Wide(table, rows)
-    if total == 1 and is_telling:
+    if total == 1 and is_checked:
         raise table.error(
             "every row has a single 1, as one-hot labels do; pass each item's class, as in "
             "y.argmax(axis=1), or pass Votes.from_counts(y)"
         )
     doubts = []
-    if odd:
-        doubts.append(f"took {listing(odd)} for an annotator; drop the column if it is not")
+    if suspects:
+        doubts.append(f"took {listing(suspects)} for an annotator; drop the column if it is not")
     if sign_of_counts:
         doubts.append(f"{sign_of_counts}; pass counts as Votes.from_counts(...)")
     return Wide(table, rows, tuple(doubts))
@@ -105,7 +113,7 @@ def _is_sheet_of_ticks(frame: pd.DataFrame) -> bool:
     return len(frame) >= 4 and cells.hasnans and cells.nunique() == 1
 
 
-def _with_own_values(frame: pd.DataFrame, values: NDArray[np.float64] | None) -> list[Hashable]:
+def _with_own_values(frame: pd.DataFrame, values: Floats | None) -> list[Hashable]:
     """The columns most of whose cells hold a value that no other column has.
 
     On a fine scale annotators seldom give the same rating, so there the `values` have to differ.
@@ -150,7 +158,7 @@ def _words_in(name: Hashable) -> set[str]:
     return set(re.findall(r"[^\W\d_]+", spaced.casefold())) | {name_key(name)}
 
 
-def _follows_the_others(values: NDArray[np.float64], column: int) -> bool:
+def _follows_the_others(values: Floats, column: int) -> bool:
     """Whether a column of ratings [items, annotators] rises with the others, and on their scale."""
     median_rating = pd.DataFrame(np.delete(values, column, axis=1)).median(axis=1).to_numpy()
     pairs = np.column_stack([values[:, column], median_rating])
@@ -162,16 +170,16 @@ def _follows_the_others(values: NDArray[np.float64], column: int) -> bool:
     return bool(np.cov(pairs.T)[0, 1] > 0 and wider <= 3 * narrower and offset <= 2 * wider)
 
 
-def _refuse_doubtful(table: Table, odd: list[Hashable], sign_of_counts: str | None) -> None:
-    """Refuse a file with a sign that it holds counts, or with columns that are `odd`."""
+def _refuse_doubtful(table: Table, suspects: list[Hashable], sign_of_counts: str | None) -> None:
+    """Refuse a file with a sign that it holds counts, or with `suspects` among its columns."""
     if sign_of_counts:
         raise table.error(
             f"{sign_of_counts}, so {listing(table.frame.columns)} could be classes with their "
             "counts, or annotators with their votes; pass --counts or --no-counts"
         )
-    if odd:
+    if suspects:
         raise table.error(
             "does not look like one annotator's votes; name the labels with --label-column, "
-            f"or leave the column out with {ignore_flag(odd[0])}",
-            column=odd[0],
+            f"or leave the column out with {ignore_flag(suspects[0])}",
+            column=suspects[0],
         )

@@ -30,7 +30,7 @@ def find_tag_columns(sheet: Sheet, layout: TokenLayout, attributes: Sequence[int
     named = [column for column in sheet.called(*TAG_NAMES) if column in candidates]
     named = named or [column for column in sheet.called("upos") if column in candidates]
     if len(named) > 1:
-        raise _which(sheet, sorted(named))
+        raise _ambiguous(sheet, sorted(named))
     if named:
         # A second column of one name is called label_2, or label.1 by pandas.
         numbered = re.compile(re.escape(sheet.names[named[0]]) + r"[ ._]?\d+", re.IGNORECASE)
@@ -54,34 +54,43 @@ def find_tag_columns(sheet: Sheet, layout: TokenLayout, attributes: Sequence[int
 
 
 def _last_group(sheet: Sheet, free: Sequence[int], gold: Sequence[int]) -> list[int]:
-    """Among groups of `free` columns that share their tags, the one with `gold`, or the last."""
+    """The columns of tags, where no name shows them.
+
+    The `free` columns are put in groups that share their tags, as annotators do. The result is the
+    group with the `gold` column; or under a header, one of several columns; or else the last.
+    """
     counts = {column: Counter(sheet.columns[column]) for column in free}
-    telling = {
+    # Each column's tags but O, which every set of span tags has. Fractions are scores, not tags.
+    telling_tags = {
         column: Counter({tag: n for tag, n in count.items() if tag not in NO_TAG and tag != "O"})
         for column, count in counts.items()
         if count.keys() - NO_TAG and not any(map(_FRACTION.fullmatch, count))
     }
-    if any(map(marks_a_span, chain(*telling.values()))):  # then numbers are offsets, or the like
-        telling = {
+    if any(
+        map(marks_a_span, chain(*telling_tags.values()))
+    ):  # then numbers are offsets, or the like
+        telling_tags = {
             column: tags
-            for column, tags in telling.items()
+            for column, tags in telling_tags.items()
             if not (tags and "O" not in counts[column] and all(map(str.isdecimal, tags)))
         }
-    groups: list[tuple[Counter[str], list[int]]] = []
-    for column in sorted(
-        telling, key=lambda column: (not telling[column], column not in gold, -column)
-    ):
+    groups: list[tuple[Counter[str], list[int]]] = []  # each one's tags and its columns
+    # Gold goes first, then the rest from the right. A column of only O fits any group: it is last.
+    in_turn = sorted(
+        telling_tags, key=lambda column: (not telling_tags[column], column not in gold, -column)
+    )
+    for column in in_turn:
         for tags, members in groups:
             if (
-                not telling[column]
-                or _overlap(telling[column], tags)
-                or _overlap(tags, telling[column])
+                not telling_tags[column]
+                or _mostly_among(telling_tags[column], tags)
+                or _mostly_among(tags, telling_tags[column])
             ):
-                tags.update(telling[column])
+                tags.update(telling_tags[column])
                 members.append(column)
                 break
         else:
-            groups.append((telling[column].copy(), [column]))
+            groups.append((telling_tags[column].copy(), [column]))
     if sheet.named and not gold:  # one column of another kind is no match for two annotators
         groups.sort(key=lambda group: len(group[1]) == 1)
     if not groups:
@@ -89,11 +98,13 @@ def _last_group(sheet: Sheet, free: Sequence[int], gold: Sequence[int]) -> list[
     last, *earlier = (members for _, members in groups)
     num_gaps = sum(counts[last[0]][gap] for gap in NO_TAG)
     if earlier and len(last) == 1 and not gold and 2 * num_gaps > len(sheet.lines):
-        raise _which(sheet, sorted(earlier[0] + last))  # a column that is mostly empty may be notes
+        raise _ambiguous(
+            sheet, sorted(earlier[0] + last)
+        )  # a column that is mostly empty may be notes
     return sorted(last)
 
 
-def _overlap(tags: Counter[str], known: Counter[str]) -> bool:
+def _mostly_among(tags: Counter[str], known: Counter[str]) -> bool:
     """Whether most uses of `tags` are of those that are `known` too."""
     return 2 * sum(count for tag, count in tags.items() if tag in known) > tags.total()
 
@@ -143,8 +154,9 @@ def _check_outside_is_tagged(sheet: Sheet, tagged: Sequence[int], uses: Counter[
     num_tokens = num_tagged = 0
     for rows in sheet.sentences():
         has_tag = [any(sheet.columns[column][row] in tags for column in tagged) for row in rows]
-        num_tokens += len(rows) * any(has_tag)
-        num_tagged += sum(has_tag)
+        if any(has_tag):
+            num_tokens += len(rows)
+            num_tagged += sum(has_tag)
     if 2 * num_tagged <= num_tokens:
         gap = max(uses.keys() & NO_TAG, key=uses.__getitem__)
         raise sheet.error(
@@ -200,7 +212,8 @@ def _check_first_line(sheet: Sheet, tagged: Sequence[int], tag_uses: Counter[str
     note(sheet.source, problem)
 
 
-def _which(sheet: Sheet, columns: Sequence[int]) -> ValueError:
+def _ambiguous(sheet: Sheet, columns: Sequence[int]) -> ValueError:
+    """The error for several `columns` that could each hold the tags."""
     return sheet.error(f"each of {_names(sheet, columns)} could hold the tags; choose with --tags")
 
 
