@@ -67,7 +67,7 @@ def load_treebank(data: Path | None, name: str) -> TaggedSplit:
     """
     if data is None:
         return simulated(60, 0)._replace(votes=None)
-    parts = []
+    parts: list[list[Any]] = []
     for file in ("dev", "test"):
         corpus = read_corpus(data / "sequences" / name / f"{file}.conllu.gz")
         words = [[token[0] for token in sentence] for sentence in corpus.tokens]

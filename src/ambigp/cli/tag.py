@@ -139,11 +139,11 @@ def score(
             "--tags, or export one annotation of each text"
         )
     pairs = zip(corpus.tags, corpus.tokens, strict=True)
-    truth = [
+    given = [
         next((tagged[k] for k in names if k in tagged), [None] * len(x)) for tagged, x in pairs
     ]
     probabilities = tagger.predict_proba(corpus.tokens)
-    truth, best = true_tags(truth, probabilities), tagger.decode(probabilities)
+    truth, best = true_tags(given, probabilities), tagger.decode(probabilities)
     scores = token_scores(truth, best, probabilities, tagger.classes_)
     show("{tokens:,} tokens: accuracy {accuracy:.4f}, log-loss {log_loss:.4f}".format(**scores))
     show_table(tag_scores(truth, best), decimals=4)

@@ -178,8 +178,8 @@ def _answer(values: object) -> Answer:
     match values:
         case str(choice):
             return choice
-        case [{"start": _}, *_] if all(map(_is_span, values)):
-            return list(values)
+        case list(spans) if spans and all(map(_is_span, spans)):
+            return spans
         case [{"start": _}] | [{"x": _}] | [{"points": _}]:
             return None  # about one region, not about the item
         case [{"choices": list(choices)}]:
