@@ -8,28 +8,30 @@ exclude_docs: |
 nav:
   - Home: index.md  # the README; docs/site/pages.py adds it, and the pages under api/
   - The ideas: ideas.md
-  - Guides:
+  - With votes:
       - Votes alone: aggregation.md
       - Crowd votes: crowd.md
-      - Several tags: tags.md
-      - Planning votes: planning.md
       - Raw texts and images: raw-inputs.md
+      - Several tags: tags.md
       - Reviewing labels: review.md
+      - Planning votes: planning.md
       - Back to Label Studio: label-studio.md
-      - Pretrained encoders: encoders.md
+      - Table files: tables.md
+      - Tools' exports: exports.md
+  - With images or sentences:
       - Images: images.md
       - Sequences: sequences.md
+      - Token files: token-files.md
+  - With a model of your own:
       - Your own model: own-models.md
       - Predicting: predicting.md
       - Gallery: gallery.md
       - Methods: methods.md
+  - For any job:
+      - Pretrained encoders: encoders.md
+      - Saved models: saved-models.md
       - Large jobs: scaling.md
       - Troubleshooting: troubleshooting.md
-  - Files:
-      - Tables: tables.md
-      - Token files: token-files.md
-      - Tools' exports: exports.md
-      - Saved models: saved-models.md
   - Evidence:
       - Results: results.md
       - Performance: performance.md
