@@ -73,7 +73,8 @@ def trace_model(
         placements = {
             name: among_inputs(*run.sites[f"{name}:placement"]["args"]) for name in moving
         }
-        return trace_model(call._replace(placements=call.placements | placements), pilot=pilot)
+        call = call._replace(placements=call.placements | placements)
+        return trace_model(call, start=start, pilot=pilot, pad=pad)
     if can_take_rows and num_rows >= 3 * PILOT_ITEMS and pilot:
         rows = np.sort(np.random.default_rng(0).choice(num_rows, PILOT_ITEMS, replace=False))
         return problem.replace(pilot=Pilot(rows, _analyse(call, run, rows, unpadded=None)))

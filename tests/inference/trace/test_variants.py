@@ -173,6 +173,15 @@ def test_inducing_inputs_move_with_learned_inputs():
     assert few.log_evidence == pytest.approx(dense.log_evidence, abs=0.1)
 
 
+def test_a_given_start_is_kept_when_the_inducing_inputs_move():
+    call = Call(projected(8), (WIDE,), {"y": Y}, {})
+    with numerics():
+        problem = trace_model(call, start={"w": np.array([2.0, -1.0])})
+    placement = problem.placements["f"]
+    assert_allclose(problem.start["w"], [2.0, -1.0])
+    assert_allclose(placement.points[:, 0], WIDE[placement.rows] @ [2.0, -1.0])
+
+
 @pytest.mark.slow
 def test_a_gp_of_a_gp_has_the_density_of_the_dense_prior():
     def deep(inducing):
