@@ -196,8 +196,8 @@ def _seen(fit: Fit) -> dict[str, Any]:
     seen: dict[str, Any] = {}
     for name, site in fit.run().observed.items():
         mask, value = unmasked(site["fn"])[1], np.asarray(site["value"])
-        mask_shape = np.shape(mask) + (1,) * site["fn"].event_dim
-        is_used = np.reshape(True if mask is None else mask, mask_shape)
+        is_used = np.asarray(True if mask is None else mask)
+        is_used = is_used.reshape(is_used.shape + (1,) * site["fn"].event_dim)
         seen[name.removesuffix("_observed")] = np.where(is_used, value, np.nan)
     if isinstance(fit.model, BuiltInModel):
         seen |= {key: fit.kwargs[key] for key in ("confidence", "annotators") if key in fit.kwargs}

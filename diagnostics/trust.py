@@ -170,6 +170,7 @@ def _check_held_sites(fit: Fit, held: list[str], integrated: Result) -> _Finding
     at_mode, when_integrated = _moments(fit, fit.result), _moments(fit, integrated)
     moves = {}
     for name, (mean, sd) in when_integrated.items():
+        assert sd is not None
         held_mean, held_sd = at_mode[name]
         sd_change = 0.0 if held_sd is None else np.abs(held_sd / sd - 1)
         moves[name] = float(np.nanmax(np.maximum(np.abs(held_mean - mean) / sd, sd_change)))

@@ -11,7 +11,7 @@ the evidence that weighs its parts can be relied on.
 """
 
 import math
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,15 +19,16 @@ import numpy as np
 from jax import Array, lax
 from scipy.special import softmax
 
+from ambigp.arrays import Floats
 from ambigp.inference.approximation.cost import gradient_work
 from ambigp.inference.method import Result
-from ambigp.inference.optimise.lbfgs import Vector
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime import progress
-from ambigp.inference.runtime.compilation import jit, to_device, to_numpy
+from ambigp.inference.runtime.compilation import PyTree, jit, to_device, to_numpy
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.density import Density, density
 from ambigp.inference.trace.problem import Problem
+from ambigp.models.base.checks import AnyArray
 
 GOOD_K = 0.7
 """The Pareto k up to which importance weights can be relied on."""
@@ -93,9 +94,11 @@ def measure_accuracy(
         num_draws: How many draws are weighed. The chains make about as many.
         seed: Fixes the draws.
     """
-    problem, parts, rng = to_device(problem), _resampled(result), np.random.default_rng(seed)
+    problem, parts = to_device(problem), _resampled(result)
+    rng = np.random.default_rng(seed)
     log_ratios, draws = _weighed_draws(problem, parts, max(num_draws // len(parts), 2), rng)
-    k, weights = pareto_k(log_ratios), softmax(np.nan_to_num(log_ratios, nan=-1e300, neginf=-1e300))
+    k = pareto_k(log_ratios)
+    weights = softmax(np.nan_to_num(log_ratios, nan=-1e300, neginf=-1e300))
     efficiency = float(1 / (len(weights) * weights @ weights)) if np.isfinite(k) else 0.0
     if efficiency >= (_LEAST_EFFICIENCY if k <= GOOD_K else _NEARLY_ALL):
         standard_error = math.sqrt(max(1 / efficiency - 1, 0.0) / len(weights))
@@ -111,7 +114,7 @@ def measure_accuracy(
     return Accuracy(k, efficiency, "short Markov chains", *errors)
 
 
-def pareto_k(log_ratios: Vector) -> float:
+def pareto_k(log_ratios: Floats) -> float:
     """The shape of the ratios' upper tail; above 0.7, averages under them are unreliable."""
     finite = log_ratios[np.isfinite(log_ratios)]
     if len(finite) < max(25, len(log_ratios) / 2):
@@ -139,7 +142,7 @@ def _gaussian(part: Result) -> Gaussian:
 
 def _weighed_draws(
     problem: Problem, parts: list[Result], count: int, rng: np.random.Generator
-) -> tuple[Vector, dict[str, Vector]]:
+) -> tuple[Floats, dict[str, Floats]]:
     """The log importance ratios [S] of `count` draws from each part, and their `_watched` values.
 
     Each part's ratios are divided by its evidence, which the part's weight already contains.
@@ -174,14 +177,14 @@ def _watched(target: Density, draw: Values) -> dict[str, Array]:
     for name in problem.gps:
         weights = draw[f"{name}_weights"]
         values[name] = target.designs[name].at(name, draw) if target.designs else weights
-        if values[name].shape[1:] > (1,):  # a softmax sees only the outputs' differences
+        if math.prod(values[name].shape[1:]) > 1:  # a softmax sees only the outputs' differences
             values[name] -= values[name].mean(axis=1, keepdims=True)
     strides = {k: max(math.ceil(jnp.size(v) / _MOST_WATCHED), 1) for k, v in values.items()}
     return {name: jnp.ravel(value)[:: strides[name]] for name, value in values.items()}
 
 
 def _largest_errors(
-    approximate: Values, exact: Values, weights: Vector | None, standard_error: float
+    approximate: Values, exact: Values, weights: Floats | None, standard_error: float
 ) -> tuple[float, float, str]:
     """The largest error of a mean, the largest of an sd, and the site that has the worse one.
 
@@ -194,22 +197,25 @@ def _largest_errors(
         standard_error: The Monte Carlo error of each estimated mean, in standard deviations.
     """
     count = sum(draws.shape[1] for draws in approximate.values())
+    # The largest of n standard normal errors is about √(2 log n).
     chance = standard_error * max(math.sqrt(2 * math.log(count)) - 1.5, 0.0)
     mean_errors, sd_errors = {"": 0.0}, {"": 0.0}
     for name, draws in approximate.items():
         varies = draws.std(axis=0) > 1e-12 * np.abs(draws).max(axis=0)
-        of_q, of_p = draws[:, varies], exact[name][:, varies]
-        mean = np.average(of_p, axis=0, weights=weights)
-        sd = np.sqrt(np.average((of_p - mean) ** 2, axis=0, weights=weights))
-        mean_errors[name] = np.max(np.abs(of_q.mean(axis=0) - mean) / sd - chance, initial=0.0)
-        sd_errors[name] = np.max(np.abs(of_q.std(axis=0) / sd - 1) - chance / 2**0.5, initial=0.0)
+        q_draws, p_draws = draws[:, varies], exact[name][:, varies]
+        mean = np.average(p_draws, axis=0, weights=weights)
+        sd = np.sqrt(np.average((p_draws - mean) ** 2, axis=0, weights=weights))
+        mean_error = np.abs(q_draws.mean(axis=0) - mean) / sd
+        sd_error = np.abs(q_draws.std(axis=0) / sd - 1)
+        mean_errors[name] = np.max(mean_error - chance, initial=0.0)
+        sd_errors[name] = np.max(sd_error - chance / 2**0.5, initial=0.0)
     worst = max(mean_errors, key=lambda name: max(mean_errors[name], sd_errors[name]))
     return float(np.max([*mean_errors.values()])), float(np.max([*sd_errors.values()])), worst
 
 
 def _chain_draws(
     problem: Problem, parts: list[Result], num_draws: int, rng: np.random.Generator
-) -> dict[str, Vector] | None:
+) -> dict[str, Floats] | None:
     """The `_watched` values along chains that start at draws from the parts.
 
     Trajectories are cut into ever more steps, until enough of them are accepted. The result is None
@@ -233,15 +239,23 @@ def _chain_draws(
     return None
 
 
+class _ChainState(NamedTuple):
+    """A chain's position `z` [P] and `momentum` [P], with log p / q at z and its `gradient`."""
+
+    z: Array
+    momentum: Array
+    log_ratio: Array
+    gradient: Array
+
+
 @jit
 def _run_chains(
-    target: Density, q: Gaussian, keys: Any, steps: Any
+    target: Density, q: Gaussian, keys: AnyArray, steps: AnyArray
 ) -> tuple[Array, dict[str, Array]]:
     """Hamiltonian chains in q's standard normal coordinates z, one for each key.
 
     Under q alone a trajectory is a rotation, here by a quarter turn in so many `steps`. The rest of
     the density, log p / q, acts as kicks between them (Shahbaba, Lan, Johnson and Neal, 2014).
-    A state is z, its momentum, and the value and gradient of log p / q at z.
 
     Returns:
         Whether each trajectory after the warm-up was accepted, [chains, trajectories], and the
@@ -250,30 +264,29 @@ def _run_chains(
     log_ratio = jax.value_and_grad(lambda z: target(q.colour(z)) + z @ z / 2)
     angle = math.pi / 2 / steps
 
-    def step(_: int, state: Any) -> Any:
-        z, momentum, (_, gradient) = state
-        momentum = momentum + angle / 2 * gradient
+    def step(_: int, state: _ChainState) -> _ChainState:
+        z, momentum = state.z, state.momentum + angle / 2 * state.gradient
         cos, sin = jnp.cos(angle), jnp.sin(angle)
         z, momentum = cos * z + sin * momentum, cos * momentum - sin * z
         value, gradient = log_ratio(z)
-        return z, momentum + angle / 2 * gradient, (value, gradient)
+        return _ChainState(z, momentum + angle / 2 * gradient, value, gradient)
 
-    def energy(state: Any) -> Array:
-        z, momentum, (value, _) = state
+    def energy(state: _ChainState) -> Array:
+        z, momentum, value, _ = state
         return jnp.nan_to_num((z @ z + momentum @ momentum) / 2 - value, nan=jnp.inf)
 
-    def trajectory(state: Any, key: Array) -> Any:
+    def trajectory(state: _ChainState, key: Array) -> tuple[_ChainState, PyTree]:
         momentum_key, accept_key = jax.random.split(key)
-        start = state[0], jax.random.normal(momentum_key, (q.size,)), state[2]
+        start = state._replace(momentum=jax.random.normal(momentum_key, (q.size,)))
         end = lax.fori_loop(0, steps, step, start)
         accept = jax.random.exponential(accept_key) > energy(end) - energy(start)
         state = jax.tree.map(lambda new, old: jnp.where(accept, new, old), end, start)
-        return state, (accept, _watched(target, q.colour(state[0])))
+        return state, (accept, _watched(target, q.colour(state.z)))
 
-    def chain(key: Array) -> Any:
+    def chain(key: Array) -> PyTree:
         keys = jax.random.split(key, _TRAJECTORIES + 1)
         z = jax.random.normal(keys[0], (q.size,))
-        recorded = lax.scan(trajectory, (z, z, log_ratio(z)), keys[1:])[1]
+        recorded = lax.scan(trajectory, _ChainState(z, z, *log_ratio(z)), keys[1:])[1]
         return jax.tree.map(lambda array: array[_DISCARDED:], recorded)
 
     batch_size = math.gcd(len(keys), 50) if len(keys) > 16 else len(keys)

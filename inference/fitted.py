@@ -1,7 +1,7 @@
 """A fitted model, with the same interface whichever method fitted it."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import logsumexp, softmax
 
+from ambigp.arrays import Floats
 from ambigp.inference import summary
 from ambigp.inference.errors import NumericalError, UnsupportedModelError
 from ambigp.inference.method import Method, Result
@@ -20,7 +21,7 @@ from ambigp.inference.predict.in_numpy import NumPyPredictor, through_link
 from ambigp.inference.predict.new_data import FittedModel, new_data
 from ambigp.inference.predict.units import Stated
 from ambigp.inference.runtime.compilation import numerics, to_numpy
-from ambigp.inference.trace.call import Call, Execution, as_arrays, leaf_name
+from ambigp.inference.trace.call import Call, Execution, Model, leaf_name
 from ambigp.inference.trace.problem import Problem
 from ambigp.inference.trace.starts import starting_from
 from ambigp.inference.trace.tracing import trace_model
@@ -57,7 +58,7 @@ class Fit:
         (10, 2)
     """
 
-    model: Callable[..., Any]
+    model: Model
     method: Method
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -66,7 +67,7 @@ class Fit:
     seconds: float
     jitter: float = JITTER
     factored: tuple[str, ...] = ()
-    _cache: dict[Any, Any] = field(default_factory=dict, init=False)
+    _cache: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     @property
     def converged(self) -> bool:
@@ -95,7 +96,7 @@ class Fit:
     def call(self) -> Call:
         """The model with its training data, and the choices that were made in tracing it."""
         call = Call(self.model, self.args, self.kwargs, self.placements, jitter=self.jitter)
-        return call._replace(factored=self.factored, held=tuple(self.result.parts[0][1].fixed))
+        return call._replace(factored=self.factored, demoted=tuple(self.result.parts[0][1].fixed))
 
     @cached_property
     def problem(self) -> Problem:
@@ -131,11 +132,11 @@ class Fit:
     @numerics()
     def predictive(
         self,
-        *args: Any,
+        *args: object,
         num_draws: int = 1000,
         seed: int = 0,
         units: Stated | None = None,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> dict[str, NDArray[Any]]:
         """Draws from the posterior predictive distribution on new data, jointly over the items.
 
@@ -167,7 +168,7 @@ class Fit:
         target: str | None = None,
         units: Stated | None = None,
         **kwargs: Any,
-    ) -> NDArray[np.float64]:
+    ) -> Floats:
         """Class probabilities [N, K] for new items with features `X` [N, D].
 
         A `GPStruct` takes feature maps [N, H, W, D] and `num_draws` (64), and gives [N, H, W, K],
@@ -181,14 +182,13 @@ class Fit:
             units: As for `predictive`, for a model of your own.
         """
         if not self.call.is_built_in:
-            kwargs |= {"target": target} if target else {}
+            if target:  # the model may have an argument of that name
+                kwargs["target"] = target
             call, stated = self._new_call((X, *args), kwargs, units)
             return _finite(scoring.label_probabilities(self.trained, call, stated))
         link = self.label_noise(target)
         if isinstance(link, GraphLink):
-            maps: NDArray[np.float64] = structured.probabilities(
-                self.trained, link, X, *args, **kwargs
-            )
+            maps: Floats = structured.probabilities(self.trained, link, X, *args, **kwargs)
             return maps
         if args or kwargs or units:
             raise TypeError("a built-in classifier predicts from the features alone")
@@ -202,8 +202,8 @@ class Fit:
 
     @numerics()
     def log_predictive(
-        self, *args: Any, units: Stated | None = None, **kwargs: Any
-    ) -> NDArray[np.float64]:
+        self, *args: object, units: Stated | None = None, **kwargs: object
+    ) -> Floats:
         """The log density [N] of new items' observations.
 
         The arguments are the model's, as for `fit`, and `units` is as for `predictive`.
@@ -221,12 +221,12 @@ class Fit:
         return bool(self.result.parts[0][1].cavities) and self.problem.obstacle is None
 
     @numerics()
-    def loo_log_predictive(self) -> NDArray[np.float64]:
+    def loo_log_predictive(self) -> Floats:
         """The log density [N] of each training item's observations, given all other items."""
         return _finite(-np.asarray(logsumexp(self._left_out_log_weights(), axis=0)))
 
     @numerics()
-    def loo_proba(self, *, target: str | None = None) -> NDArray[np.float64]:
+    def loo_proba(self, *, target: str | None = None) -> Floats:
         """Class probabilities [N, K] of each training item, from its features and the other items.
 
         They come from the cavities, so nothing is refitted, and the hyperparameters that were set
@@ -268,12 +268,13 @@ class Fit:
             prior = self.run().priors["f"]
             is_gaussian = isinstance(self.result.posterior, Gaussian)
             is_fixed = is_gaussian and self.problem.fixes_priors(self.result.fixed)
-            suits = is_fixed and not isinstance(prior, WeightPrior)
-            self._cache["fixed prior"] = to_numpy(prior.replace(inputs=None)) if suits else None
+            self._cache["fixed prior"] = None
+            if is_fixed and not isinstance(prior, WeightPrior):
+                self._cache["fixed prior"] = to_numpy(prior.replace(inputs=None))
         fixed: Prior | None = self._cache["fixed prior"]
         return fixed
 
-    def recall(self, prior: Prior | None, links: Mapping[str, Any]) -> None:
+    def recall(self, prior: Prior | None, links: Mapping[str, object]) -> None:
         """Supply what `fixed_prior` and `label_noise` would compute, so that they need no trace.
 
         Args:
@@ -285,7 +286,7 @@ class Fit:
         if prior is not None:
             self._cache["fixed prior"] = prior
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__} | {"_cache": {}}
 
     @numerics()
@@ -308,7 +309,7 @@ class Fit:
         return "\n".join(["Fit", *(f"  {line}".rstrip() for line in lines)])
 
     @cached_property
-    def _values(self) -> dict[str, Any]:
+    def _values(self) -> dict[str, Floats]:
         """The hyperparameters' estimates, by site."""
         with numerics():
             names = [name for name in self.problem.roles.sampled if name not in self.result.fixed]
@@ -334,17 +335,16 @@ class Fit:
         return FittedModel(self.problem, self.result, self.call, self.run())
 
     def _new_call(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], units: Stated | None
+        self, args: tuple[object, ...], kwargs: dict[str, object], units: Stated | None
     ) -> tuple[Call, Stated]:
         """The model on new data, and what the user has said of its units."""
-        if (
-            units is not None
-            and "units" in inspect.signature(self.model).parameters
-            and not isinstance(units, Mapping)
-        ):
-            kwargs, units = kwargs | {"units": units}, None  # the model's own argument
-        args, kwargs = tuple(map(as_arrays, args)), {k: as_arrays(v) for k, v in kwargs.items()}
-        return self.call._replace(args=args, kwargs=kwargs), {} if units is None else units
+        is_data = units is not None and not isinstance(units, Mapping)
+        if is_data and "units" in inspect.signature(self.model).parameters:
+            kwargs, units = (
+                kwargs | {"units": units},
+                None,
+            )  # the model has an argument of that name
+        return self.call.with_data(args, kwargs), {} if units is None else units
 
     def _new_inputs(self, name: str, X: Any) -> Any:
         """New inputs `X` of GP `name`, checked, and dense or sparse as its training inputs are."""
@@ -364,7 +364,7 @@ class Fit:
             )
         return self.result.parts
 
-    def _left_out_log_weights(self) -> NDArray[np.float64]:
+    def _left_out_log_weights(self) -> Floats:
         """The parts' unnormalised log weights [parts, N], with each item left out in turn.
 
         Leaving item n out divides a part's weight by that part's density of the item, given the
@@ -378,12 +378,13 @@ class Fit:
         )
 
 
-def _dense_inputs(name: str, X: Any, width: int) -> Any:
+def _dense_inputs(name: str, X: ArrayLike, width: int) -> Floats:
     """`X` as a NumPy matrix, which must have the `width` of GP `name`'s inputs."""
     return _of_width(name, np.asarray(as_matrix(np.asarray(X), "X")), width)
 
 
-def _of_width(name: str, matrix: Any, width: int) -> Any:
+def _of_width[M: Floats | SparseRows](name: str, matrix: M, width: int) -> M:
+    """New inputs of GP `name`, once they are seen to have its `width` features."""
     if matrix.shape[1] != width:
         raise ValueError(f"X has {matrix.shape[1]} features, but {name} has {width}")
     return matrix

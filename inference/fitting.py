@@ -2,32 +2,32 @@
 
 import time
 import warnings
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from ambigp.inference.errors import ConvergenceWarning
 from ambigp.inference.fitted import Fit
 from ambigp.inference.ladder import quickest_to_pass
 from ambigp.inference.method import Method
-from ambigp.inference.placing import placed
+from ambigp.inference.placing import trace_for_method
 from ambigp.inference.posterior import Gaussian
-from ambigp.inference.refinement import refined
+from ambigp.inference.refinement import run_and_refine
 from ambigp.inference.runtime.compilation import numerics
 from ambigp.inference.runtime.progress import fitting, showing
 from ambigp.inference.runtime.vectors import Values
-from ambigp.inference.trace.call import Call, as_arrays
+from ambigp.inference.trace.call import Call, Model
 from ambigp.models.base.model import BuiltInModel
 from ambigp.models.gp.inducing import Inducing
 
 
 def fit(
-    model: Callable[..., Any],
+    model: Model,
     /,
-    *args: Any,
+    *args: object,
     method: Method | None = None,
     seed: int = 0,
     progress: bool = True,
-    **kwargs: Any,
+    **kwargs: object,
 ) -> Fit:
     """Fit a NumPyro model, in double precision whatever JAX is set to.
 
@@ -81,9 +81,9 @@ class Start(NamedTuple):
 
 def fit_from(
     start: Start,
-    model: Callable[..., Any],
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
+    model: Model,
+    args: tuple[object, ...],
+    kwargs: Mapping[str, object],
     method: Method | None,
     seed: int,
     *,
@@ -99,17 +99,17 @@ def fit_from(
         fall_back: Whether the default goes on to slower methods, if the first does not pass.
     """
     started = time.perf_counter()
-    restarts: list[dict[str, Any]] = []
+    restarts: Sequence[Values] = ()
     with numerics(), fitting():
         if isinstance(model, BuiltInModel):
             model, kwargs = model.prepare(*args, **kwargs)
             model.require_learnable(kwargs)
             first, *restarts = model.starts(kwargs) or [{}]
             args, start = (), start._replace(values={**first, **start.values})
-        args, kwargs = tuple(map(as_arrays, args)), {k: as_arrays(v) for k, v in kwargs.items()}
-        call = Call(model, args, kwargs, start.placements, method.most_weights if method else None)
+        most_weights = method.most_weights if method else None
+        call = Call(model, (), {}, start.placements, most_weights).with_data(args, kwargs)
         if method is not None and (result := method.run_untraced(call, seed)) is not None:
-            fitted = Fit(model, method, args, kwargs, {}, result, 0.0)
+            fitted = Fit(model, method, call.args, call.kwargs, {}, result, seconds=0.0)
         else:
             fitted = _traced_fit(call, start, tuple(restarts), method, seed, fall_back=fall_back)
     vars(fitted)["seconds"] = time.perf_counter() - started  # a `Fit` is frozen
@@ -131,12 +131,12 @@ def _traced_fit(
     """Trace a call and run a method on it. The fit's `seconds` are left at zero."""
     if method is not None and not method.takes_any_prior:
         call = call._replace(factored=())
-    problem = placed(call, method, start.values)
+    problem = trace_for_method(call, method, start.values)
     problem = problem.replace(restarts=restarts, guess=start.posterior)
     if method is None and fall_back:
         trial = quickest_to_pass(call, problem, start.values, seed)
     else:
-        trial = refined(call, problem, method, start.values, seed)
+        trial = run_and_refine(call, problem, method, start.values, seed)
     call, problem, method, result, shortfalls = trial
     result = result.replace(failures=result.failures + shortfalls)
     fitted = Fit(

@@ -20,7 +20,7 @@ from ambigp.inference.errors import NumericalError
 from ambigp.inference.laplace.method import Laplace
 from ambigp.inference.mcmc.method import MCMC
 from ambigp.inference.method import Method
-from ambigp.inference.refinement import Trial, refined, retraced
+from ambigp.inference.refinement import Trial, retrace, run_and_refine
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.call import Call
 from ambigp.inference.trace.problem import Problem
@@ -41,32 +41,33 @@ def quickest_to_pass(call: Call, problem: Problem, start: Values, seed: int) -> 
         seed: For the sampler.
     """
     rungs, notes = _rungs(problem)
+    can_sample = isinstance(rungs[-1], MCMC)
     call = call._replace(placements=problem.placements, factored=problem.roles.factored)
     answer: Trial | None = None
     errors, tried = [], set[str]()
     for method in rungs:
         name = (method or default_method(problem)).name
-        if name in tried and not isinstance(method, MCMC):  # a refinement has changed the default
+        is_sampler = isinstance(method, MCMC)
+        if name in tried and not is_sampler:  # a refinement has changed the default
             continue
         if method is not None and call.factored and not method.takes_any_prior:
             call = call._replace(factored=())
-            problem = retraced(call, problem, start)
+            problem = retrace(call, problem, start)
         try:
-            trial = refined(call, problem, method, start, seed)
+            trial = run_and_refine(call, problem, method, start, seed)
         except (NumericalError, MemoryError) as error:
             notes.append(f"{name} failed: {str(error).partition('; ')[0]}")
             errors.append(error)
             tried.add(name)
             continue
-        can_sample = isinstance(rungs[-1], MCMC)
         in_doubt = bool(tried) or (bool(trial.problem.roles.factored) and can_sample)
-        if isinstance(trial.method, Laplace) or (in_doubt and not isinstance(method, MCMC)):
+        if isinstance(trial.method, Laplace) or (in_doubt and not is_sampler):
             trial = _checked(trial)
         tried.add(trial.method.name)
-        if trial.problem.obstacle and not problem.obstacle and not isinstance(method, MCMC):
+        if trial.problem.obstacle and not problem.obstacle and not is_sampler:  # since a refinement
             notes.append(f"EP cannot fit this model, as {trial.problem.obstacle}")
         call, problem, failures = trial.call, trial.problem, trial.result.failures
-        if answer is None or not failures or isinstance(method, MCMC):
+        if answer is None or not failures or is_sampler:
             answer = trial._replace(result=trial.result.replace(notes=tuple(notes)))
         if not failures:
             break
@@ -85,7 +86,7 @@ def _rungs(problem: Problem) -> tuple[list[Method | None], list[str]]:
         rungs.append(Laplace())
     is_ep_without_gp = reason is None and not problem.gps
     if structure and is_ep_without_gp and len(structure.numerical(structure.blocks)) > 1:
-        rungs.reverse()
+        rungs = [Laplace(), None]
         reason = "EP's quadrature over two predictors is slow, so Laplace's method was tried first"
     notes = [reason] if reason else []
     if gradient_work(problem) > _MOST_SAMPLER_WORK:

@@ -1,10 +1,10 @@
 """What an inference method is, and what it returns."""
 
 from abc import ABC, abstractmethod
-from typing import Any
 
 import numpy as np
 
+from ambigp.arrays import Floats
 from ambigp.inference.posterior import Draws, Gaussian
 from ambigp.inference.trace.call import Call
 from ambigp.inference.trace.problem import Problem
@@ -23,7 +23,7 @@ class Mixture(Immutable):
         parts: The J results, each with its own values in `fixed`.
     """
 
-    weights: Any
+    weights: Floats
     parts: tuple["Result", ...]
 
 
@@ -44,7 +44,7 @@ class Result(Immutable):
     """
 
     posterior: Gaussian | Draws | Mixture
-    fixed: dict[str, Any]
+    fixed: dict[str, Floats]
     log_evidence: float | None
     cavities: dict[str, Moments]
     failures: tuple[str, ...]

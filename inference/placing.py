@@ -1,12 +1,14 @@
-"""What EP makes of `inducing="auto"`, beyond the k-means centres that suit every method.
+"""Choosing inducing inputs to suit the method, where a GP has `inducing="auto"`.
 
-A scalar GP on up to a few thousand items stays exact, since `ep/scalar.py` can work on its N × N
-covariance directly. On very many items there is room for few inducing inputs, so a short search on
-a subset of the items moves them to where they raise the evidence most.
+Most methods get the centres of k-means clusters. EP departs from those in two cases:
+
+- A scalar GP on up to a few thousand items stays exact, since `ep/scalar.py` can work on its N × N
+  covariance directly.
+- On very many items there is room for few inducing inputs, so a short search on a subset of the
+  items moves them to where they raise the evidence most.
 """
 
-from collections.abc import Callable, Collection
-from typing import Any
+from collections.abc import Collection
 
 import numpy as np
 import numpyro
@@ -18,7 +20,7 @@ from ambigp.inference.ep.method import EP
 from ambigp.inference.method import Method
 from ambigp.inference.optimise.evidence import MANY_HYPERPARAMETERS
 from ambigp.inference.runtime.vectors import Values, ravel
-from ambigp.inference.trace.call import Call, Message
+from ambigp.inference.trace.call import Call, Message, Model
 from ambigp.inference.trace.problem import Problem
 from ambigp.inference.trace.tracing import trace_model
 from ambigp.models.base.model import BuiltInModel
@@ -27,7 +29,7 @@ from ambigp.models.gp.inducing import large_exact
 _STEPS = 25  # of that search; most of the gain comes early, and more would overfit the subset
 
 
-def placed(call: Call, method: Method | None, start: Values) -> Problem:
+def trace_for_method(call: Call, method: Method | None, start: Values) -> Problem:
     """Trace a call, with the inducing inputs that suit the method.
 
     Args:
@@ -39,15 +41,19 @@ def placed(call: Call, method: Method | None, start: Values) -> Problem:
     problem = trace_model(call._replace(stay_exact=for_ep), start=start)
     if for_ep and any(map(large_exact, problem.placements.values())):
         # A large exact prior was only a trial. It stays if EP's scalar engine is to fit it.
-        has_few = len(ravel(problem.hyperparameter_start)) < MANY_HYPERPARAMETERS
-        if not (has_few and scalar.suits(problem) and _by_ep(problem, method)):
+        few_hyperparameters = len(ravel(problem.hyperparameter_start)) < MANY_HYPERPARAMETERS
+        if not (few_hyperparameters and scalar.suits(problem) and _by_ep(problem, method)):
             problem = trace_model(call, start=start)
     if problem.pilot is None or not _by_ep(problem, method):
         return problem
-    sparse = (name for name, placement in problem.placements.items() if not placement.exact)
-    names = [k for k in sparse if k not in call.placements and f"{k}_inducing" not in problem.start]
+    # Sparse inducing inputs may be moved, unless the caller gave them or the model learns them.
+    movable = [
+        name
+        for name, placement in problem.placements.items()
+        if not (placement.exact or name in call.placements or f"{name}_inducing" in problem.start)
+    ]
     call = call._replace(placements=problem.placements)
-    return _with_moved_inputs(call, problem, names, start) or problem
+    return _with_moved_inputs(call, problem, movable, start) or problem
 
 
 def _by_ep(problem: Problem, method: Method | None) -> bool:
@@ -83,7 +89,7 @@ class _LearnInducing(Messenger):
     the GPs that it has changed.
     """
 
-    def __init__(self, model: Callable[..., Any], names: Collection[str]) -> None:
+    def __init__(self, model: Model, names: Collection[str]) -> None:
         super().__init__(model)
         self.names, self.learned = names, set[str]()
 

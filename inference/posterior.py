@@ -16,8 +16,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
+from ambigp.arrays import Floats, Indices
 from ambigp.inference.runtime.memory import require_memory
 from ambigp.inference.runtime.vectors import unravel
+from ambigp.models.base.checks import AnyArray
 from ambigp.models.base.immutable import Immutable
 
 
@@ -33,21 +35,22 @@ class NoisyGroups(NamedTuple):
             since the likelihood cannot see their mean.
     """
 
-    members: Any
-    scale: Any
+    members: Indices
+    scale: AnyArray
     centred: bool = False
 
-    def coloured(self, noise: Any, *, transposed: bool = False) -> Any:
+    def coloured(self, noise: AnyArray, *, transposed: bool = False) -> AnyArray:
         """The groups' offsets for `noise` [G, Q, draws]; or the root's transpose times it."""
         common = noise.mean(axis=0) if self.centred else 0.0
         return (self.scale.mT if transposed else self.scale) @ (noise - common) + common
 
-    def whitened(self, offsets: Any) -> Any:
+    def whitened(self, offsets: AnyArray) -> AnyArray:
         """The noise [G, Q, draws] that `coloured` turns into these `offsets`."""
         common = offsets.mean(axis=0) if self.centred else 0.0
-        return jnp.linalg.solve(self.scale, offsets - common) + common
+        noise: jax.Array = jnp.linalg.solve(self.scale, offsets - common)
+        return noise + common
 
-    def variances(self, A: Any = None) -> Any:
+    def variances(self, A: AnyArray | None = None) -> AnyArray:
         """The variances [G, Q] of the elements, or [G, rows] of their combinations `A` [rows, Q].
 
         The first axis has length 1 if all groups have the same `scale`.
@@ -75,11 +78,11 @@ class Independent(NamedTuple):
             1 / `scale`, that moves all groups alike and so changes no difference.
     """
 
-    members: Any
-    scale: Any
+    members: Indices
+    scale: AnyArray
     centred: bool = False
 
-    def coloured(self, noise: Any, *, transposed: bool = False) -> Any:
+    def coloured(self, noise: AnyArray, *, transposed: bool = False) -> AnyArray:
         scale = self.scale[..., None]
         if not self.centred:
             return scale * noise
@@ -88,14 +91,14 @@ class Independent(NamedTuple):
         scaled = scale * noise
         return scaled - scaled.mean(axis=0) + (self._mean_weights() * noise).sum(axis=0)
 
-    def whitened(self, offsets: Any) -> Any:
+    def whitened(self, offsets: AnyArray) -> AnyArray:
         noise = offsets / self.scale[..., None]
         if not self.centred:
             return noise
         missing = offsets.mean(axis=0) - (self._mean_weights() * noise).sum(axis=0)
         return noise + len(self.members) * self._mean_weights() * missing
 
-    def variances(self, A: Any = None) -> Any:
+    def variances(self, A: AnyArray | None = None) -> AnyArray:
         variance = self.scale**2
         if self.centred:
             variance = variance + (1 + variance.mean(axis=0) - 2 * variance) / len(self.members)
@@ -105,7 +108,7 @@ class Independent(NamedTuple):
         common = np.log(np.mean(self.scale**-2.0, axis=0)).sum() / 2 if self.centred else 0.0
         return float(np.log(self.scale).sum() + common)
 
-    def _mean_weights(self) -> Any:
+    def _mean_weights(self) -> AnyArray:
         """The weights [G, Q, 1] of the noise in the groups' mean, whose variance is 1 / G."""
         inverse = 1 / self.scale[..., None]
         return inverse / (len(self.members) * (inverse**2).sum(axis=0)) ** 0.5
@@ -129,7 +132,7 @@ class Gaussian(Immutable):
         array([4., 4.])
     """
 
-    mean: dict[str, Any]
+    mean: dict[str, Floats]
     scale: Any
     groups: tuple[NoisyGroups | Independent, ...] = ()
 
@@ -142,23 +145,24 @@ class Gaussian(Immutable):
         """The rows of `scale` that belong to a site, as [*the site's shape, columns]."""
         return self._by_site(self.scale)[site]
 
-    def variance(self, site: str) -> NDArray[np.float64]:
+    def variance(self, site: str) -> Floats:
         """The variance of each of a site's elements."""
         total = np.sum(np.square(self.scale), axis=1)
         for group in self.groups:
             total[group.members] += group.variances()
         return np.asarray(self._by_site(total)[site])
 
-    def noise(self, count: int, seed: Any) -> NDArray[np.float64]:
-        """Standard normal noise [count, P] for `colour`, from anything that `default_rng` takes."""
+    def noise(self, count: int, seed: int | list[int] | np.random.Generator) -> Floats:
+        """Standard normal noise [count, P] for `colour`."""
         return np.random.default_rng(seed).normal(size=(count, self.size))
 
-    def offsets(self, noise: Any) -> Any:
+    def offsets(self, noise: AnyArray) -> Any:
         """The flat distances [..., P] from the mean, for standard normal `noise` [..., P]."""
         first = self.scale.shape[1]  # the noise has the columns of `scale` first, then each group's
         total = noise[..., :first] @ self.scale.T
+        xp = jnp if isinstance(total, jax.Array) else np
         for group in self.groups:
-            members, xp = group.members, jnp if isinstance(total, jax.Array) else np
+            members = group.members
             group_noise = noise[..., first : first + members.size].reshape(-1, *members.shape)
             first += members.size
             coloured = xp.moveaxis(group.coloured(xp.moveaxis(group_noise, 0, -1)), -1, 0)
@@ -169,7 +173,7 @@ class Gaussian(Immutable):
                 total[..., members] += coloured
         return total
 
-    def colour(self, noise: Any) -> dict[str, Any]:
+    def colour(self, noise: AnyArray) -> dict[str, Any]:
         """The sites' values [..., *each site's shape], for standard normal `noise` [..., P]."""
         batch = noise.shape[:-1]
         moved = self._by_site(self.offsets(noise).reshape(-1, self.size).T)
@@ -178,7 +182,7 @@ class Gaussian(Immutable):
             for site, mean in self.mean.items()
         }
 
-    def standardised(self, offsets: Any) -> jax.Array:
+    def standardised(self, offsets: AnyArray) -> jax.Array:
         """The standard normal noise [P] that gives these `offsets` [P] from the mean."""
         ungrouped = self._ungrouped(jnp)
         noise = jnp.linalg.solve(jnp.asarray(self.scale)[ungrouped], offsets[ungrouped])
@@ -186,13 +190,13 @@ class Gaussian(Immutable):
         group_noise = (group.whitened(unexplained[group.members, None]) for group in self.groups)
         return jnp.concatenate([noise, *map(jnp.ravel, group_noise)])
 
-    def covariance_times(self, vector: NDArray[np.float64]) -> NDArray[np.float64]:
+    def covariance_times(self, vector: Floats) -> Floats:
         """The covariance times a vector [P]."""
         by_group = (g.coloured(vector[g.members, None], transposed=True) for g in self.groups)
         transposed_product = np.concatenate([vector @ self.scale, *map(np.ravel, by_group)])
         return np.asarray(self.offsets(transposed_product))
 
-    def log_density(self, noise: NDArray[np.float64]) -> NDArray[np.float64]:
+    def log_density(self, noise: Floats) -> Floats:
         """The log density [...] at `colour(noise)`."""
         log_volume = np.linalg.slogdet(self.scale[self._ungrouped(np)])[1]
         log_volume += sum(group.log_volume() for group in self.groups)
@@ -200,7 +204,7 @@ class Gaussian(Immutable):
             -(np.sum(noise**2, axis=-1) + self.size * math.log(2 * math.pi)) / 2 - log_volume
         )
 
-    def directions(self) -> dict[str, NDArray[np.float64]]:
+    def directions(self) -> dict[str, Floats]:
         """Each site's rows of `scale`, with Q more columns for each entry of `groups`.
 
         All the G groups of an entry share those columns, and so the result is no root of the
@@ -239,16 +243,16 @@ class Gaussian(Immutable):
 
     def beside(self, other: "Gaussian") -> Self:
         """The joint Gaussian with other sites, which are independent of these."""
-        names = [np.full(q.mean[k].size, k) for q in (self, other) for k in sorted(q.mean)]
-        order = np.argsort(np.concatenate(names), kind="stable")
+        row_sites = [np.full(q.mean[k].size, k) for q in (self, other) for k in sorted(q.mean)]
+        order = np.argsort(np.concatenate(row_sites), kind="stable")
         scale = block_diag(self.dense().scale, other.dense().scale)[order]
         return self.replace(mean=self.mean | other.mean, scale=scale, groups=())
 
-    def _by_site(self, rows: Any) -> dict[str, Any]:
+    def _by_site(self, rows: AnyArray) -> dict[str, Any]:
         """Cut an array [P, ...] into [*each site's shape, ...]."""
         return unravel(rows, self.mean)
 
-    def _ungrouped(self, xp: ModuleType) -> Any:
+    def _ungrouped(self, xp: ModuleType) -> Indices:
         """The places of the elements that are in no group, computed by `numpy` or `jax.numpy`."""
         grouped = xp.concatenate([xp.zeros(0, int), *(g.members.ravel() for g in self.groups)])
         if xp is jnp:
@@ -256,7 +260,8 @@ class Gaussian(Immutable):
         else:
             counts = xp.bincount(grouped, minlength=self.size)
         # Sorting, unlike selecting by a mask, gives a shape that is known while JAX traces.
-        return xp.argsort(counts, stable=True)[: self.scale.shape[1]]
+        places: Indices = xp.argsort(counts, stable=True)[: self.scale.shape[1]]
+        return places
 
 
 class Draws(Immutable):
@@ -267,10 +272,10 @@ class Draws(Immutable):
         stats: The sampler's statistics [chain, draw], under ArviZ's names.
     """
 
-    values: dict[str, Any]
-    stats: dict[str, Any]
+    values: dict[str, Floats]
+    stats: dict[str, NDArray[Any]]
 
-    def thinned(self, most: int) -> dict[str, Any]:
+    def thinned(self, most: int) -> dict[str, Floats]:
         """At most `most` evenly spaced draws [draw, ...] of each site, from all chains."""
         flat = {site: x.reshape(-1, *x.shape[2:]) for site, x in self.values.items()}
         total = len(next(iter(flat.values())))

@@ -7,7 +7,7 @@ Three things are guessed before a fit, and can be checked only after it:
 - that the jitter is small beside the noise.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from ambigp.inference.trace.call import Call
 from ambigp.inference.trace.problem import Problem
 from ambigp.inference.trace.starts import starting_from
 from ambigp.inference.trace.tracing import trace_model
+from ambigp.models.base.checks import AnyArray
 from ambigp.models.gp.inducing import Inducing, more_inducing
 from ambigp.models.gp.prior import JITTER
 
@@ -44,7 +45,9 @@ class Trial(NamedTuple):
     shortfalls: tuple[str, ...] = ()
 
 
-def refined(call: Call, problem: Problem, method: Method | None, start: Values, seed: int) -> Trial:
+def run_and_refine(
+    call: Call, problem: Problem, method: Method | None, start: Values, seed: int
+) -> Trial:
     """Run a method, and run it again for as long as the result calls for a finer problem.
 
     Args:
@@ -57,7 +60,7 @@ def refined(call: Call, problem: Problem, method: Method | None, start: Values, 
     shares = coarseness(trial.problem, trial.result)
     while placements := _more_inducing(trial.call, shares, start):
         call = trial.call._replace(placements=trial.call.placements | placements)
-        trial = _within_bounds(call, retraced(call, problem, start), method, start, seed)
+        trial = _within_bounds(call, retrace(call, problem, start), method, start, seed)
         shares = coarseness(trial.problem, trial.result)
     if trial.call.jitter == JITTER and any(s.jitter > _MOST_JITTER for s in shares.values()):
         trial = _with_less_jitter(trial, start, seed)
@@ -69,7 +72,7 @@ def refined(call: Call, problem: Problem, method: Method | None, start: Values, 
     return trial._replace(shortfalls=shortfalls)
 
 
-def retraced(call: Call, earlier: Problem, start: Values) -> Problem:
+def retrace(call: Call, earlier: Problem, start: Values) -> Problem:
     """Trace a changed call, keeping the `restarts` and the `guess` of the `earlier` problem."""
     return trace_model(call, start=start).replace(restarts=earlier.restarts, guess=earlier.guess)
 
@@ -84,7 +87,8 @@ def _within_bounds(
     """
     while True:
         call = call._replace(placements=problem.placements, factored=problem.roles.factored)
-        chosen, doubtful = method or default_method(problem), bounded_sites(problem)
+        chosen = method or default_method(problem)
+        doubtful = bounded_sites(problem)
         try:
             result = chosen.run(problem, seed)
         except NumericalError:
@@ -96,17 +100,22 @@ def _within_bounds(
             if not doubtful:
                 return Trial(call, problem, chosen, result)
         call = call._replace(factored=tuple(k for k in problem.roles.factored if k not in doubtful))
-        problem = retraced(call, problem, start)
+        problem = retrace(call, problem, start)
 
 
 def _too_sparse(
     call: Call, shares: dict[str, Coarseness], start: Values
-) -> dict[str, tuple[Any, int]]:
-    """The X and the outputs of each GP with `inducing="auto"` that leaves out too much."""
+) -> dict[str, tuple[AnyArray, int]]:
+    """The inputs and the number of outputs of each "auto" GP that leaves out too much variance."""
     names = [name for name, share in shares.items() if share.left_out > MOST_LEFT_OUT]
     sites = call.run(starting_from(start)).sites if names else {}
-    placed = {k: sites[f"{k}:placement"]["args"] for k in names if f"{k}:placement" in sites}
-    return {name: (X, outputs) for name, (X, count, outputs) in placed.items() if count is None}
+    too_sparse = {}
+    for name in names:
+        if request := sites.get(f"{name}:placement"):
+            X, count, outputs = request["args"]
+            if count is None:  # as for `inducing="auto"`
+                too_sparse[name] = X, outputs
+    return too_sparse
 
 
 def _more_inducing(call: Call, shares: dict[str, Coarseness], start: Values) -> dict[str, Inducing]:
@@ -129,7 +138,7 @@ def _with_less_jitter(trial: Trial, start: Values, seed: int) -> Trial:
     least = 2 * size * float(np.finfo(float).eps)
     for jitter in (least, float(np.sqrt(least * JITTER))):
         call = trial.call._replace(jitter=jitter)
-        problem = retraced(call, trial.problem, start)
+        problem = retrace(call, trial.problem, start)
         try:
             result = trial.method.run(problem, seed)
         except NumericalError:

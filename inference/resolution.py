@@ -11,7 +11,7 @@ GP interpolates the data. Class labels are never so precise as to need this chec
 it.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -34,8 +34,8 @@ MOST_LEFT_OUT = 0.05
 class Coarseness(NamedTuple):
     """A GP's variance that is `left_out`, and its `jitter`, as shares of the noise's variance."""
 
-    left_out: Any
-    jitter: Any
+    left_out: float
+    jitter: float
 
 
 def coarseness(problem: Problem, result: Result) -> dict[str, Coarseness]:
@@ -58,27 +58,28 @@ def coarseness(problem: Problem, result: Result) -> dict[str, Coarseness]:
 
 
 @quick_jit
-def _shares(problem: Problem, known: Values, free: Values) -> dict[str, Coarseness]:
-    """Each GP's coarseness, with some sites at `known` values and others at unconstrained ones."""
+def _shares(
+    problem: Problem, known: Values, free: Values
+) -> dict[str, tuple[Array | float, Array]]:
+    """The two shares of each GP's `Coarseness`.
+
+    They are taken with some sites at `known` values, and the others at unconstrained `free` ones.
+    """
     unconstrained = {name: value for name, value in free.items() if name in problem.start}
     values = {**free, **problem.constrain(unconstrained, known)}
 
-    def supply(name: str, replay: Replay) -> Any:
+    def supply(name: str, replay: Replay) -> Array:
         if name in problem.gps:
             return design(replay.prior(name)).at(name, values)
-        return values.get(name, jnp.zeros(replay.sites[name].shape))
+        return jnp.asarray(values.get(name, jnp.zeros(replay.sites[name].shape)))
 
     def log_density(gps: Values) -> Array:
         moved = problem.replay({**values, **gps})
-        latent_priors = sum(
-            (moved.log_density(name) for name in problem.roles.latent), jnp.zeros(())
-        )
-        total: Array = (
-            problem.factors.copies @ problem.factors.log_likelihood(moved) + latent_priors
-        )
-        return total
+        log_prior = sum(map(moved.log_density, problem.roles.latent), jnp.zeros(()))
+        return jnp.matmul(problem.factors.copies, problem.factors.log_likelihood(moved)) + log_prior
 
-    replay, shares, rng = Replay(problem.program, supply), {}, np.random.default_rng(0)
+    replay, rng = Replay(problem.program, supply), np.random.default_rng(0)
+    shares: dict[str, tuple[Array | float, Array]] = {}
     centre = {name: replay.value(name) for name in problem.gps}
     gradients, hessian_times = jax.linearize(jax.grad(log_density), centre)
     for name in problem.gps:
@@ -89,11 +90,10 @@ def _shares(problem: Problem, known: Values, free: Values) -> dict[str, Coarsene
         direction = jax.tree.map(jnp.zeros_like, centre) | {name: signs}
         curvature = -signs * hessian_times(direction)[name]
         # Both estimates of I_n, as [2, N], averaged over any outputs.
-        information = (
-            jnp.stack([curvature, gradients[name] ** 2]).reshape(2, len(signs), -1).mean(2)
-        )
+        estimates = jnp.stack([curvature, gradients[name] ** 2])
+        information = estimates.reshape(2, len(signs), -1).mean(axis=2)
         scalar = prior.replace(outputs=None, mean=0.0)
         residual = None if prior.exact else design(scalar).residual
         left_out = 0.0 if residual is None else jnp.mean(information * residual, axis=1).max()
-        shares[name] = Coarseness(left_out, information.mean(axis=1).max() * prior.jitter())
+        shares[name] = left_out, information.mean(axis=1).max() * prior.jitter()
     return shares

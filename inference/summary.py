@@ -1,11 +1,12 @@
 """Means, standard deviations and intervals of the sites outside the GPs, and a table of them."""
 
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
 
+from ambigp.arrays import Floats
 from ambigp.inference.method import Result
 from ambigp.inference.posterior import Draws, Gaussian
 from ambigp.inference.predict.components import on_own_scales
@@ -19,8 +20,8 @@ _LEVELS = np.array([0.05, 0.95])
 class Estimate(NamedTuple):
     """A site's mean, or the one value that it was set to; and its sd, if that is known."""
 
-    value: Any
-    sd: Any
+    value: Floats
+    sd: Floats | None
 
 
 def estimates(problem: Problem, result: Result, names: Collection[str]) -> dict[str, Estimate]:
@@ -32,9 +33,9 @@ def estimates(problem: Problem, result: Result, names: Collection[str]) -> dict[
         if name in result.fixed or len(parts) == 1:
             by_site[name] = parts[0][name]
             continue
-        of_parts = [part[name] for part in parts]
-        mean = np.average([value for value, _ in of_parts], 0, weights)
-        squares = [(value - mean) ** 2 + (0 if sd is None else sd**2) for value, sd in of_parts]
+        by_part = [part[name] for part in parts]
+        mean = np.average([value for value, _ in by_part], 0, weights)
+        squares = [(value - mean) ** 2 + (0 if sd is None else sd**2) for value, sd in by_part]
         by_site[name] = Estimate(mean, np.sqrt(np.average(squares, 0, weights)))
     return by_site
 
@@ -67,7 +68,7 @@ def _estimates_of_part(
 
 def unconstrained_draws(
     problem: Problem, result: Result, gaussian: Gaussian, count: int, seed: int
-) -> dict[str, Any]:
+) -> dict[str, Floats]:
     """Draw from a Gaussian over unconstrained sites, and give the draws on the sites' own scales.
 
     Args:
@@ -82,7 +83,7 @@ def unconstrained_draws(
     return on_own_scales(problem, result.fixed, gaussian.colour(gaussian.noise(count, [seed, 2])))
 
 
-def interval(problem: Problem, result: Result, name: str) -> Any:
+def interval(problem: Problem, result: Result, name: str) -> Floats | None:
     """The 5% and 95% quantiles [2, ...] of a site; None for a point estimate with no `spread`."""
     weights = np.array([weight for weight, _ in result.parts])
     parts = [part for _, part in result.parts]
@@ -101,24 +102,24 @@ def interval(problem: Problem, result: Result, name: str) -> Any:
         return _mixture_quantiles(np.array(means), np.sqrt(variances), weights)
     count = max(_DRAWS // len(parts), 32)
     outside_gps = sorted(problem.start.keys() & gaussians[0].mean)
-    draws = [
+    draws_by_part = [
         unconstrained_draws(problem, part, q.marginal(outside_gps), count, seed)[name]
         for seed, (part, q) in enumerate(zip(parts, gaussians, strict=True))
     ]
-    return _weighted_quantiles(np.concatenate(draws), np.repeat(weights, count) / count)
+    return _weighted_quantiles(np.concatenate(draws_by_part), np.repeat(weights, count) / count)
 
 
-def _weighted_quantiles(values: Any, weights: Any) -> Any:
+def _weighted_quantiles(values: Floats, weights: Floats) -> Floats:
     """The quantiles [2, ...] of `values` [S, ...], whose `weights` [S] sum to 1."""
 
-    def of_element(column: Any) -> Any:
+    def of_element(column: Floats) -> Floats:
         order = np.argsort(column)
         return np.interp(_LEVELS, np.cumsum(weights[order]) - weights[order] / 2, column[order])
 
     return np.apply_along_axis(of_element, 0, values)
 
 
-def _mixture_quantiles(means: Any, sds: Any, weights: Any) -> Any:
+def _mixture_quantiles(means: Floats, sds: Floats, weights: Floats) -> Floats:
     """The quantiles [2, ...] of a mixture of normals [parts, ...], by bisection."""
     low, high = (means - 3 * sds).min(axis=0), (means + 3 * sds).max(axis=0)
     levels = _LEVELS.reshape(2, *[1] * low.ndim)
@@ -126,7 +127,7 @@ def _mixture_quantiles(means: Any, sds: Any, weights: Any) -> Any:
         middle = np.broadcast_to((low + high) / 2, (2, *means.shape[1:]))
         below = np.tensordot(weights, ndtr((middle - means[:, None]) / sds[:, None]), 1) < levels
         low, high = np.where(below, middle, low), np.where(below, high, middle)
-    return (low + high) / 2
+    return np.asarray((low + high) / 2)
 
 
 def table(problem: Problem, result: Result, names: Collection[str]) -> list[str]:
@@ -140,9 +141,10 @@ def table(problem: Problem, result: Result, names: Collection[str]) -> list[str]
             continue
         limits = interval(problem, result, name)
         for index in np.ndindex(value.shape):
-            rows.append([f"{name}{list(index) or ''}", f"{value[index]:.4g}"])
+            row = [f"{name}{list(index)}" if index else name, f"{value[index]:.4g}"]
             if sd is not None and limits is not None:
-                rows[-1] += [f"{np.asarray(sd)[index]:.3g}", *(f"{x[index]:.4g}" for x in limits)]
+                row += [f"{np.asarray(sd)[index]:.3g}", *(f"{x[index]:.4g}" for x in limits)]
+            rows.append(row)
     heads = ["site", "estimate", "sd", "5%", "95%"][: max(map(len, rows))]
     rows = [row + [""] * (len(heads) - len(row)) for row in (heads, *rows)]
     name_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))

@@ -26,6 +26,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
+from ambigp.arrays import Indices
 from ambigp.inference.algebra import small
 from ambigp.inference.runtime.blocks import join, map_blocks, split, sum_blocks
 from ambigp.models.base.immutable import Immutable
@@ -119,9 +120,8 @@ class Root(NamedTuple):
         ungrouped = vector[: len(self.scale)]
         if self.local is None or self.coupling is None:
             return ungrouped @ self.scale
-        grouped = small.product(
-            self.local.mT, vector[len(ungrouped) :].reshape(self.local.shape[:2])
-        )
+        by_group = vector[len(ungrouped) :].reshape(self.local.shape[:2])
+        grouped = small.product(self.local.mT, by_group)
         ungrouped -= jnp.tensordot(grouped, self.coupling)
         return jnp.concatenate([ungrouped @ self.scale, grouped.ravel()])
 
@@ -198,9 +198,8 @@ class Basis(Immutable):
         weighted = small.product(grouped.coefficient.mT, T)
         identity = jnp.eye(grouped.coefficient.shape[-1])
         group_prior = prior[len(gram) :].reshape(grouped.groups, -1, 1)
-        factor = small.cholesky(
-            group_prior * identity + grouped.total(small.product(weighted, grouped.coefficient))
-        )
+        group_gram = grouped.total(small.product(weighted, grouped.coefficient))
+        factor = small.cholesky(group_prior * identity + group_gram)
         local = small.solve(factor, jnp.broadcast_to(identity, factor.shape)).mT
         # Integrating the groups out leaves the other weights with the Schur complement.
         cross = grouped.total(small.product(weighted, join(self.dense, self.items)))
@@ -227,12 +226,9 @@ class Basis(Immutable):
         def of_block(b: Array, group_root: Array, group: Array) -> Array:
             return _covariances(b - small.product(group_root, coupling[group]), root.scale)
 
-        from_ungrouped = join(
-            map_blocks(of_block, self.dense, split(group_root), split(grouped.group)), self.items
-        )
-        return Moments(
-            self.project(mean), from_ungrouped + small.product(group_root, group_root.mT)
-        )
+        in_blocks = map_blocks(of_block, self.dense, split(group_root), split(grouped.group))
+        covariances = join(in_blocks, self.items) + small.product(group_root, group_root.mT)
+        return Moments(self.project(mean), covariances)
 
 
 def _dense_sums(b: Array, T: Array, nu: Array) -> tuple[Array, Array]:
@@ -281,8 +277,15 @@ def _with_shared(
         total: Array = sum_blocks(lambda a, t: (a.T * t) @ a, shared.blocks, split(precisions))
         return total
 
-    def cross_and_shift(a: Array, b: Array, rows: Array, nu: Array) -> tuple[Array, Array]:
-        return jnp.tensordot(a, small.product(rows, b), (0, 0)), a.T @ nu
+    def cross_and_shift(
+        A: Array, dense: Array, output_rows: Array, output_nu: Array
+    ) -> tuple[Array, Array]:
+        """One block's part of Bᵀ T B between the shared and the dense weights, and of Bᵀν.
+
+        The arguments are that block's rows of `A` [N, M], of the `dense` basis [N, D, P], of
+        `output_rows` = c T [N, K, D], and of `output_nu` = c ν [N, K].
+        """
+        return jnp.tensordot(A, small.product(output_rows, dense), (0, 0)), A.T @ output_nu
 
     pair_precisions = (output_rows[:, :, shared.columns] * c[:, None])[:, first, second]
     pair_grams = lax.map(jax.checkpoint(gram_of_pair), pair_precisions.T)
@@ -310,23 +313,22 @@ def _shared_covariances(basis: Basis, shared: Shared, scale: Array) -> Array:
         by_item = map_blocks(lambda a: jnp.sum(a @ covariance * a, axis=1), shared.blocks)
         return join(by_item, basis.items)
 
-    def cross_and_dense(a: Array, b: Array) -> tuple[Array, Array]:
-        cross = jnp.einsum("nkp,ndp->nkd", jnp.tensordot(a, shared_with_dense, 1), b)
-        return cross, _covariances(b, dense_scale)
+    shared_with_dense = shared_rows[:, :, size:] @ dense_scale.T  # the weights' covariance
 
-    shared_with_dense = shared_rows[:, :, size:] @ dense_scale.T
-    cross, total = (
-        join(x, basis.items) for x in map_blocks(cross_and_dense, shared.blocks, basis.dense)
-    )
+    def cross_and_dense(A: Array, dense: Array) -> tuple[Array, Array]:
+        cross = jnp.einsum("nkp,ndp->nkd", jnp.tensordot(A, shared_with_dense, 1), dense)
+        return cross, _covariances(dense, dense_scale)
+
+    in_blocks = map_blocks(cross_and_dense, shared.blocks, basis.dense)
+    cross, total = (join(blocks, basis.items) for blocks in in_blocks)
     cross *= c[:, :, None]
-    outputs = jnp.moveaxis(lax.map(covariance_of_pair, (first, second))[place], 2, 0) * small.outer(
-        c
-    )
+    by_pair = lax.map(covariance_of_pair, (first, second))  # [pairs, N]
+    outputs = jnp.moveaxis(by_pair[place], 2, 0) * small.outer(c)
     total = total.at[:, columns].add(cross).at[:, :, columns].add(cross.mT)
     return total.at[:, columns, columns].add(outputs)
 
 
-def _upper_pairs(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _upper_pairs(size: int) -> tuple[Indices, Indices, Indices]:
     """The pairs of indices k ≤ l below `size`, as an array of k and an array of l.
 
     The third result [size, size] gives the position of the pair {k, l} in those arrays.

@@ -27,7 +27,7 @@ from numpy.linalg import LinAlgError
 from numpy.typing import NDArray
 from scipy.linalg import blas, lapack
 
-from ambigp.arrays import Floats
+from ambigp.arrays import Flags, Floats, Indices
 from ambigp.inference.algebra.basis import Root
 
 _LEAST_PRECISION = 1e-14  # the least |τ_n| K_nn; it stands in for zero, so that S has an inverse
@@ -126,15 +126,17 @@ class ExactFactor:
 
         self.is_single = bool(rough and diagonal.sum() <= _MOST_TRACE)
         dtype = np.float32 if self.is_single else np.float64
-        B: Any = np.multiply(self._permuted(K, order).T, self._s, dtype=dtype)
+        B: NDArray[Any] = np.multiply(self._permuted(K, order).T, self._s, dtype=dtype)
         B *= self._s.astype(dtype)[:, None]
         np.fill_diagonal(B, self._J + diagonal)
         L = _signed_cholesky(B, num_positive)
-        # J - diag(B⁻¹) would cancel where τ is tiny. Both terms of this form are of the order of τ.
+        # |τ_n| Σ_nn = J_n - (B⁻¹)_nn would cancel where τ is tiny. With C = L⁻¹, it is also
+        #     ((S K S)_nn - Σ_{k<n} J_k L_nk²) / L_nn² - Σ_{k>n} J_k C_kn²,
+        # in which both terms are of the order of τ.
         pivots = np.diagonal(L).astype(float)
-        gain = (diagonal - _signed_squares(L, num_positive)) / pivots**2
+        first_term = (diagonal - _signed_squares(L, num_positive)) / pivots**2
         self._inverse_factor = _lapack("trtri", L)(L, lower=True, overwrite_c=True)[0]
-        scaled_variance = gain - _signed_squares(self._inverse_factor.T, num_positive)  # |τ| Σ_nn
+        scaled_variance = first_term - _signed_squares(self._inverse_factor.T, num_positive)
         self.variance = scaled_variance[self._inverse_order] / self._abs_tau
         self.log_determinant = 2 * float(np.log(pivots).sum())
 
@@ -159,9 +161,8 @@ class ExactFactor:
             alpha: The first result of `solve`, [N] or [N, K].
             dimensions: How many of the K outputs' dimensions the sites inform.
         """
-        lower = _signed_gram(
-            self._inverse_factor * self._s.astype(self._inverse_factor.dtype), self._J < 0
-        )
+        scaled_inverse = self._inverse_factor * self._s.astype(self._inverse_factor.dtype)  # L⁻¹ S
+        lower = _signed_gram(scaled_inverse, self._J < 0)
         columns = alpha.reshape(len(alpha), -1)[self._order]
         add_squares = _blas("syrk", lower)
         lower = add_squares(1.0, columns, beta=-dimensions, c=lower, lower=True, overwrite_c=True)
@@ -177,7 +178,7 @@ class ExactFactor:
         A *= np.sqrt(self._abs_tau)[:, None]
         return mean, _inverse_root(_signed_gram(A, self._negative))
 
-    def _permuted(self, matrix: Floats, order: NDArray[np.intp]) -> Floats:
+    def _permuted(self, matrix: Floats, order: Indices) -> Floats:
         """A matrix with its rows and columns in `order`; the same array if no site is negative."""
         return matrix.take(order, 0).take(order, 1) if self._negative.any() else matrix
 
@@ -247,14 +248,16 @@ def _lower_times(lower: Floats, columns: Floats, *, transposed: bool = False) ->
     return np.asarray(_blas("trmm", lower)(1.0, lower, columns, lower=True, trans_a=transposed))
 
 
-def _lapack(name: str, matrix: Floats) -> Any:
-    """The LAPACK routine of that name, in the matrix's precision."""
-    return lapack.get_lapack_funcs(name, dtype=matrix.dtype)
+def _lapack(name: str, matrix: Floats) -> Callable[..., tuple[Floats, int]]:
+    """The LAPACK routine of that name, in the matrix's precision. It returns (result, status)."""
+    routine: Callable[..., tuple[Floats, int]] = lapack.get_lapack_funcs(name, dtype=matrix.dtype)
+    return routine
 
 
-def _blas(name: str, matrix: Floats) -> Any:
+def _blas(name: str, matrix: Floats) -> Callable[..., Floats]:
     """The BLAS routine of that name, in the matrix's precision."""
-    return blas.get_blas_funcs(name, dtype=matrix.dtype)
+    routine: Callable[..., Floats] = blas.get_blas_funcs(name, dtype=matrix.dtype)
+    return routine
 
 
 def cholesky(matrix: Floats) -> Floats:
@@ -288,18 +291,15 @@ def _signed_cholesky(B: Floats, num_positive: int) -> Floats:
 
 def _signed_squares(matrix: Floats, num_positive: int) -> Floats:
     """Σ_k J_k matrix[n, k]² over k ≠ n, as [N], with J as for `_signed_cholesky`."""
-    diagonal, plus, minus = (
-        np.diagonal(matrix).copy(),
-        matrix[:, :num_positive],
-        matrix[:, num_positive:],
-    )
+    diagonal = np.diagonal(matrix).copy()
+    plus, minus = matrix[:, :num_positive], matrix[:, num_positive:]
     np.fill_diagonal(matrix, 0.0)
     total: Floats = np.einsum("nk,nk->n", plus, plus) - np.einsum("nk,nk->n", minus, minus)
     np.fill_diagonal(matrix, diagonal)
     return total
 
 
-def _signed_gram(lower: Floats, negative: NDArray[np.bool_]) -> Floats:
+def _signed_gram(lower: Floats, negative: Flags) -> Floats:
     """The lower triangle of lowerᵀ J lower, where J is -1 at the `negative` rows and else 1.
 
     It overwrites the triangular matrix `lower`.
@@ -319,5 +319,5 @@ def _inverse_root(gram: Floats) -> Root:
     """The root of (I + gram)⁻¹, from a lower triangle that it overwrites."""
     np.fill_diagonal(gram, np.diagonal(gram) + 1)
     factor = cholesky(gram)
-    log_determinant: Any = 2 * np.log(np.diagonal(factor)).sum()
+    log_determinant: Any = 2 * np.log(np.diagonal(factor)).sum()  # `Root` is typed for JAX
     return Root(lapack.dtrtri(factor, lower=True, overwrite_c=True)[0].T, log_determinant)

@@ -1,7 +1,7 @@
 """The posterior of a GP with K outputs, with the outputs kept independent.
 
-A joint covariance over its M K weights costs (M K)³. One covariance [M, M] for each output costs K
-M³, and is what `Outputs` computes in place of a `Basis`.
+A joint covariance over its M K weights costs (M K)³. One covariance [M, M] for each output costs
+K M³, and is what `Outputs` computes in place of a `Basis`.
 """
 
 from typing import NamedTuple
@@ -97,9 +97,8 @@ class Outputs(NamedTuple):
             moments = self._one_output.marginals(any_mean, Root(scale, root.log_determinant))
             return jnp.ravel(moments.variance)
 
-        variance = (
-            lax.map(jax.checkpoint(variances_of_output), root.scale).T * self.shared.coefficient**2
-        )
+        by_output = lax.map(jax.checkpoint(variances_of_output), root.scale)
+        variance = by_output.T * self.shared.coefficient**2
         return Moments(self.project(mean), variance.reshape(-1, 1, 1))
 
     @property

@@ -3,14 +3,14 @@
 D is the number of an item's predictors. It is usually 1, and then no LAPACK routine is called.
 """
 
-from typing import Any
+from types import ModuleType
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 
-def namespace(a: Any) -> Any:
+def namespace(a: object) -> ModuleType:
     """The module for arithmetic on `a`: `numpy` for a NumPy array, and otherwise `jax.numpy`.
 
     With D = 1, functions here that use it then compile nothing for NumPy's arrays.

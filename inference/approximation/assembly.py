@@ -6,7 +6,7 @@ That map is affine, so the posterior is still Gaussian.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -22,6 +22,7 @@ from ambigp.inference.runtime.vectors import Values, unravel
 from ambigp.inference.trace.design import designs
 from ambigp.inference.trace.problem import Problem
 from ambigp.inference.trace.structure import Block
+from ambigp.models.base.checks import AnyArray
 from ambigp.models.gp.prior import Moments
 
 
@@ -31,23 +32,24 @@ class Weights(NamedTuple):
     Attributes:
         block: The part's block.
         mean: The flat weights' mean, in the order that `Basis` has them.
-        root: A root of their covariance: a `Root`, or `OutputRoots`.
+        root: A root of their covariance.
         centred: For `OutputRoots`, as in `NoisyGroups`.
     """
 
     block: Block
-    mean: Any
-    root: Any
+    mean: AnyArray
+    root: Root | OutputRoots
     centred: bool = False
 
 
-def by_source(block: Block, rows: Any) -> dict[str, Any]:
+def by_source(block: Block, rows: AnyArray) -> dict[str, AnyArray]:
     """Split an array [weights, ...] in a block's order into [*shape, ...] for each source's site.
 
     The shared and dense sources come one after another. The grouped ones follow, interleaved: all
     the weights of group 0, then those of group 1, and so on.
     """
-    by_site, first = {}, 0
+    by_site: dict[str, AnyArray] = {}
+    first = 0
     for source in (source for source in block.sources if source not in block.grouped):
         last = first + source.size
         by_site[source.site] = rows[first:last].reshape(source.shape + rows.shape[1:])
@@ -72,18 +74,19 @@ def assemble(problem: Problem, values: Values, parts: Sequence[Weights]) -> Gaus
     `NoisyGroups`.
     """
     by_output = [part for part in parts if isinstance(part.root, OutputRoots)]
-    joint = [part for part in parts if isinstance(part.root, Root)]
+    joint = [(block, centre, root) for block, centre, root, _ in parts if isinstance(root, Root)]
     # Joint part i has the columns dense[i]:dense[i + 1], and for its groups local[i]:local[i + 1].
-    dense = np.cumsum([0, *(len(part.root.scale) for part in joint)])
-    group_widths = [0 if part.root.local is None else part.root.local.shape[1] for part in joint]
+    dense = np.cumsum([0, *(len(root.scale) for *_, root in joint)])
+    group_widths = [0 if root.local is None else root.local.shape[1] for *_, root in joint]
     local = dense[-1] + np.cumsum([0, *group_widths], dtype=int)
     num_columns = local[-1]
 
-    mean, directions = dict[str, Any](), dict[str, Any]()
-    for i, (block, centre, root, _) in enumerate(joint):
+    mean, directions = dict[str, AnyArray](), dict[str, AnyArray]()
+    for i, (block, centre, root) in enumerate(joint):
         columns, size = np.zeros((len(centre), num_columns)), len(root.scale)
         columns[:size, dense[i] : dense[i + 1]] = root.scale
         if root.local is not None and root.coupling is not None:
+            # The groups' response to the ungrouped weights' noise, as `Root` describes it.
             through = -root.local @ root.coupling @ root.scale
             columns[size:, dense[i] : dense[i + 1]] = through.reshape(len(centre) - size, size)
             columns[size:, local[i] : local[i + 1]] = root.local.reshape(-1, group_widths[i])
@@ -98,16 +101,16 @@ def assemble(problem: Problem, values: Values, parts: Sequence[Weights]) -> Gaus
 
     rows = np.concatenate([directions[k].reshape(mean[k].size, num_columns) for k in sorted(mean)])
     places, groups = unravel(np.arange(len(rows)), mean), []
-    for i, part in enumerate(joint):
+    for i, (block, *_) in enumerate(joint):
         if group_widths[i]:
-            by_group = [places[s.site].reshape(s.shape[0], -1) for s in part.block.grouped]
+            by_group = [places[s.site].reshape(s.shape[0], -1) for s in block.grouped]
             members = np.concatenate(by_group, axis=1)
             groups.append(NoisyGroups(members, rows[members, local[i] : local[i + 1]]))
     for part in by_output:  # each output's weights are a group
-        groups.append(
-            NoisyGroups(places[part.block.sources[0].site].T, part.root.scale, part.centred)
-        )
-    return Gaussian(mean, np.ascontiguousarray(rows[:, : dense[-1]]), tuple(groups))
+        members = places[part.block.sources[0].site].T
+        groups.append(NoisyGroups(members, part.root.scale, part.centred))
+    means = {site: np.asarray(value) for site, value in mean.items()}
+    return Gaussian(means, np.ascontiguousarray(rows[:, : dense[-1]]), tuple(groups))
 
 
 @jit

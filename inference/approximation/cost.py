@@ -6,6 +6,7 @@ They are counts and not timings, so that a fit does not depend on the machine or
 import math
 
 from ambigp.inference.trace.problem import Problem
+from ambigp.inference.trace.structure import MOST_QUADRATURE
 
 _FEWEST_FITS, _MOST_FITS = 32, 1024
 _WORK_OF_FITS = 1.5e10  # the multiplications that all the fits may take together
@@ -17,27 +18,26 @@ _GRADIENTS_FOR_A_LATENT = 30  # what Laplace's Hessians cost, in a model that ha
 def dense_weights(problem: Problem) -> int:
     """The number of latent values that share one dense covariance."""
     if problem.structure is None or problem.obstacle is not None:
-        latents = sum(problem.program.sites[name].size for name in problem.roles.latent)
-        return latents + sum(map(math.prod, problem.gp_sites.values()))
+        return _num_latent_values(problem)
     block = problem.structure.whole
     return sum(source.size for source in block.sources if source not in block.grouped)
 
 
 def posterior_bytes(problem: Problem) -> float:
     """The memory that one Gaussian posterior takes, with its cavities."""
-    latents = sum(problem.program.sites[name].size for name in problem.roles.latent)
-    rows = latents + sum(map(math.prod, problem.gp_sites.values()))
+    rows = _num_latent_values(problem)
     return 8.0 * (rows * (dense_weights(problem) + 1) + 2 * problem.factors.size)
 
 
 def affordable_fits(problem: Problem) -> int:
     """At how many values of the hyperparameters the latents may be fitted and kept."""
     structure = problem.structure
-    by_quadrature = len(structure.numerical(structure.blocks)) if structure else 0
-    per_item = dense_weights(problem) ** 2 + _WORK_OF_A_NODE * 64 ** min(by_quadrature, 2)
-    work = float(max(problem.factors.size, 1) * per_item)
     if structure is None or problem.obstacle is not None:
         work = max(_GRADIENTS_FOR_A_LATENT * dense_weights(problem) * gradient_work(problem), 1.0)
+    else:
+        num_nodes = 64 ** min(len(structure.numerical(structure.blocks)), MOST_QUADRATURE)
+        per_item = dense_weights(problem) ** 2 + _WORK_OF_A_NODE * num_nodes
+        work = float(max(problem.factors.size, 1) * per_item)
     fits = min(_WORK_OF_FITS / work, _BYTES_OF_FITS / max(posterior_bytes(problem), 1.0))
     return int(min(max(fits, _FEWEST_FITS), _MOST_FITS))
 
@@ -59,3 +59,9 @@ def gradient_work(problem: Problem) -> float:
         is_fixed = problem.program.parents(name).isdisjoint(problem.roles.sampled)
         work += basis if is_fixed else basis * (10 + gp.weights[0] / 10)
     return work
+
+
+def _num_latent_values(problem: Problem) -> int:
+    """The number of elements of the latent sites, and of the sites behind the GPs."""
+    outside_gps = sum(problem.program.sites[name].size for name in problem.roles.latent)
+    return outside_gps + sum(map(math.prod, problem.gp_sites.values()))

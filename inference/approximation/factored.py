@@ -8,9 +8,9 @@ standard normal density.
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 from scipy.special import ndtr
 
+from ambigp.arrays import Indices
 from ambigp.inference.approximation.assembly import by_source
 from ambigp.inference.method import Result
 from ambigp.inference.posterior import Gaussian
@@ -27,7 +27,7 @@ def factored_sites(problem: Problem, block: Block) -> list[str]:
     return sorted(block.latents.intersection(problem.roles.factored))
 
 
-def factored_places(problem: Problem, block: Block) -> NDArray[np.intp]:
+def factored_places(problem: Problem, block: Block) -> Indices:
     """The positions [J], among a block's weights, of the J that belong to its `factored_sites`."""
     if not (names := factored_sites(problem, block)):
         return np.zeros(0, np.intp)
@@ -71,9 +71,8 @@ def reaching_their_bounds(problem: Problem, result: Result) -> list[str]:
         for weight, part in result.parts:
             assert isinstance(part.posterior, Gaussian)
             mean, sd = part.posterior.mean[name], np.sqrt(part.posterior.variance(name))
-            mass_outside = mass_outside + weight * (
-                ndtr((lower - mean) / sd) + ndtr((mean - upper) / sd)
-            )
+            tails = ndtr((lower - mean) / sd) + ndtr((mean - upper) / sd)
+            mass_outside = mass_outside + weight * tails
         if not np.all(mass_outside < _MOST_BEYOND):
             reaching.append(name)
     return reaching

@@ -13,11 +13,12 @@ Only sampled ones can be integrated. Unconstrained values are called `free`.
 
 import math
 import warnings
-from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
+from ambigp.arrays import Floats
 from ambigp.inference.approximation.cost import affordable_fits, posterior_bytes
 from ambigp.inference.approximation.integration import Integrand, Proposal, integrate
 from ambigp.inference.approximation.optima import (
@@ -31,7 +32,6 @@ from ambigp.inference.approximation.scales import scaled_to_data
 from ambigp.inference.errors import NumericalError, UnsupportedModelError
 from ambigp.inference.method import Result
 from ambigp.inference.optimise.evidence import Evaluation, Optimum
-from ambigp.inference.optimise.lbfgs import Vector
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.memory import require_memory
@@ -78,7 +78,7 @@ class SearchPlan(NamedTuple):
 
     problem: Problem
     integrated: tuple[str, ...]
-    other_starts: list[dict[str, Any]]
+    other_starts: Sequence[Values]
     units: dict[str, float]
     thorough: bool
     failures: tuple[str, ...]
@@ -137,7 +137,7 @@ def settle[S](
     optima = _all_optima(solver, optimum, plan, climb)
     best = highest(optima)
     result = solver.result(best.free, best.state)
-    stats = result.stats | {"steps": sum(optimum.steps for optimum in optima)}
+    stats = result.stats | {"steps": sum(search.steps for search in optima)}
     result = result.replace(failures=best.failures + result.failures + plan.failures, stats=stats)
     problem = solver.problem
     sampled = [k for k in problem.roles.sampled if k in best.free and k not in problem.own_scale]
@@ -166,13 +166,14 @@ def _all_optima[S](
     """
     problem = solver.problem
     # Among equals those from the data's units come first, as they follow a rescaling of y exactly.
-    optima = [*(climb({k: other[k] for k in first.free}) for other in plan.other_starts), first]
-    start = dict(plan.other_starts[0]) if plan.other_starts else problem.hyperparameter_start
+    optima = [climb({name: other[name] for name in first.free}) for other in plan.other_starts]
+    optima.append(first)
+    start = plan.other_starts[0] if plan.other_starts else problem.hyperparameter_start
     sites, best = problem.program.sites, highest(optima)
-    doubtful = {*periodic_sites(problem), *problem.roles.sampled}
+    scanned = {*periodic_sites(problem), *problem.roles.sampled}
     if plan.thorough:
-        doubtful |= {k for k in problem.roles.learned if sites[k].size == 1 and k not in plan.units}
-    names = [name for name in best.free if name in doubtful and not sites[name].at_mode]
+        scanned |= {k for k in problem.roles.learned if sites[k].size == 1 and k not in plan.units}
+    names = [name for name in best.free if name in scanned and not sites[name].at_mode]
     if 0 < sum(sites[name].size for name in names) <= MOST_INTEGRATED and np.isfinite(best.value):
         landscape = Landscape(problem, {k: start[k] for k in best.free}, solver.evaluate, climb)
         optima += other_optima(landscape, best, names, max(64, affordable_fits(problem) // 2))
@@ -191,25 +192,22 @@ def _integrated[S](
     states, best = [], optima[0]
     for optimum in optima:
         mode = {name: np.asarray(optimum.free[name]) for name in template}
-        offsets = [(ravel(mode) - centre, matrix) for centre, matrix in proposals]
-        if all(
-            offset @ np.linalg.solve(matrix, offset) > _SDS_APART**2 for offset, matrix in offsets
-        ):
+        if all(earlier.squared_distance(ravel(mode)) > _SDS_APART**2 for earlier in proposals):
             scale = _scale_at_mode(solver, optimum._replace(free={**best.free, **mode}), mode)
             proposals.append(Proposal(ravel(mode), scale @ scale.T))
             states.append(optimum.state)
 
-    def free_at(point: Vector) -> Values:
+    def free_at(point: Floats) -> Values:
         return {**best.free, **unravel(point, template)}
 
-    def result_at(point: Vector, mode_index: int) -> Result | None:
+    def result_at(point: Floats, mode_index: int) -> Result | None:
         try:
             part = solver.result(free_at(point), states[mode_index], rough=True)
         except NumericalError:
             return None
         return None if part.failures else part
 
-    def log_priors(points: Vector) -> Vector:
+    def log_priors(points: Floats) -> Floats:
         whole_points = np.array([ravel(free_at(point)) for point in points])
         return log_search_priors(solver.problem, best.free, whole_points)
 
@@ -217,7 +215,7 @@ def _integrated[S](
     return integrate(Integrand(result_at, log_priors), proposals, most_points, base)
 
 
-def _scale_at_mode[S](solver: LatentSolver[S], optimum: Optimum[S], mode: Values) -> Vector:
+def _scale_at_mode[S](solver: LatentSolver[S], optimum: Optimum[S], mode: Values) -> Floats:
     """A root [P, P] of the inverse curvature of the log posterior, in the sites of `mode`.
 
     Each row of the curvature is a central difference of gradients. Its step is adjusted until it is
@@ -225,9 +223,11 @@ def _scale_at_mode[S](solver: LatentSolver[S], optimum: Optimum[S], mode: Values
     inner iteration.
     """
 
-    def gradient(point: Vector) -> Vector | None:
+    def gradient(point: Floats) -> Floats | None:
         evaluation = solver.evaluate({**optimum.free, **unravel(point, mode)}, optimum.state)
-        return evaluation and ravel({name: evaluation.gradient[name] for name in mode})
+        if evaluation is None:
+            return None
+        return ravel({name: evaluation.gradient[name] for name in mode})
 
     rows, centre = [], ravel(mode)
     with progress.fitting() as advance:

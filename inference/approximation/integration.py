@@ -17,9 +17,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from ambigp.arrays import Floats
 from ambigp.inference.errors import NumericalError
 from ambigp.inference.method import Mixture, Result
-from ambigp.inference.optimise.lbfgs import Vector
 from ambigp.inference.runtime import progress
 
 MOST_FAILED = 0.1
@@ -33,15 +33,15 @@ _NEGLIGIBLE_MASS = 1e-3
 class Proposal(NamedTuple):
     """A Student-t distribution with a `centre` [P] and a scale matrix [P, P]."""
 
-    centre: Vector
-    scale_matrix: Vector
+    centre: Floats
+    scale_matrix: Floats
 
-    def points(self, count: int, seed: int) -> Vector:
+    def points(self, count: int, seed: int) -> Floats:
         """Quasi-random draws [count, P], which are spread more evenly than random ones."""
         standard = _student_points(len(self.centre), count, seed)
         return np.asarray(self.centre + standard @ np.linalg.cholesky(self.scale_matrix).T)
 
-    def log_density(self, points: Vector) -> Vector:
+    def log_density(self, points: Floats) -> Floats:
         """The log density [S] at `points` [S, P]."""
         from scipy.stats import multivariate_t
 
@@ -50,7 +50,12 @@ class Proposal(NamedTuple):
         whitened = np.linalg.solve(root, (points - self.centre).T).T
         return np.asarray(standard.logpdf(whitened) - np.log(np.diag(root)).sum())
 
-    def moved_to(self, points: Vector, weights: Vector) -> "Proposal":
+    def squared_distance(self, point: Floats) -> float:
+        """The squared Mahalanobis distance of a `point` [P] from the centre."""
+        offset = point - self.centre
+        return float(offset @ np.linalg.solve(self.scale_matrix, offset))
+
+    def moved_to(self, points: Floats, weights: Floats) -> "Proposal":
         """The proposal refitted to the mean and covariance of `points` [S, P] with `weights` [S].
 
         The fewer the effective points are beside P, the more of the present scale matrix is kept.
@@ -71,8 +76,8 @@ class Integrand(NamedTuple):
         log_priors: Gives the log prior [S] at points [S, P].
     """
 
-    result: Callable[[Vector, int], Result | None]
-    log_priors: Callable[[Vector], Vector]
+    result: Callable[[Floats, int], Result | None]
+    log_priors: Callable[[Floats], Floats]
 
 
 def integrate(
@@ -100,12 +105,9 @@ def integrate(
                 for point in new_points:
                     results.append(integrand.result(point, mode))
                     advance(1, "")
-                log_evidence = np.array(
-                    [r.log_evidence if r else -np.inf for r in results[-count:]]
-                )
-                log_posterior = np.append(
-                    log_posterior, integrand.log_priors(new_points) + log_evidence
-                )
+                log_evidence = [new.log_evidence if new else -np.inf for new in results[-count:]]
+                log_joint = integrand.log_priors(new_points) + np.array(log_evidence)
+                log_posterior = np.append(log_posterior, log_joint)
                 points = np.concatenate([points, new_points])
                 used.append((count, proposal))
             densities = [np.log(size) + proposal.log_density(points) for size, proposal in used]
@@ -115,7 +117,7 @@ def integrate(
             weights = softmax(log_weights)
             effective = 1 / (weights @ weights)
             proposals = _adapted(proposals, points, weights)
-            if len(points) > count * len(modes):
+            if len(points) > count * len(modes):  # after the first two, the rounds double in size
                 count *= 2
             if effective >= _WANTED_EFFECTIVE or len(points) + count > most_points:
                 break
@@ -137,7 +139,7 @@ def integrate(
 
 
 def _adapted(
-    proposals: dict[int, Proposal], points: Vector, weights: Vector
+    proposals: dict[int, Proposal], points: Floats, weights: Floats
 ) -> dict[int, Proposal]:
     """Each mode's proposal, refitted to its share of the points. Negligible modes are dropped."""
     shares = softmax([proposal.log_density(points) for proposal in proposals.values()], axis=0)
@@ -148,7 +150,7 @@ def _adapted(
     }
 
 
-def _student_points(dimensions: int, count: int, seed: int) -> Vector:
+def _student_points(dimensions: int, count: int, seed: int) -> Floats:
     """Evenly spread points [count, dimensions] of the standard multivariate Student-t.
 
     In one dimension they are its quantiles. In more they are Sobol points and their mirror images.

@@ -6,26 +6,24 @@ and sizes. A gradient goes back the same way: from the matrices to the kernel's 
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 from scipy.linalg import blas, lapack
 
-from ambigp.arrays import Floats
+from ambigp.arrays import Floats, Indices
 from ambigp.inference.algebra.lapack import BasisGradient, cholesky
 from ambigp.inference.runtime.compilation import blas_threads, quick_jit, to_numpy
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.hoisting import Hoisted
 from ambigp.inference.trace.problem import Problem
-from ambigp.inference.trace.program import Template
 from ambigp.models.gp.inducing import matching_rows
 from ambigp.models.gp.prior import Prior, WeightPrior
 
-type Cotangents = dict[str, list[Any]]
+type Cotangents = dict[str, list[Array]]
 """By GP, the gradient of some scalar with respect to each array in its `Matrices.moving`."""
 
 
@@ -49,13 +47,13 @@ class Matrices(NamedTuple):
     mean: Floats
     matrix: Floats
     jitter: float = 0.0
-    rows: NDArray[np.intp] | None = None
+    rows: Indices | None = None
     residual: Floats | None = None
     inverse_factor: Floats | None = None
 
     def pull_back(
         self, of_matrix: Floats | BasisGradient, of_residual: Floats | None, of_mean: Floats
-    ) -> list[Any]:
+    ) -> list[Array]:
         """Carry a scalar's gradient back from this prior's matrices to the arrays in `moving`.
 
         Args:
@@ -72,7 +70,9 @@ class Matrices(NamedTuple):
             of_entries = [of_matrix]
         return to_numpy(self.function.pull_back(self.moving, [of_mean, *of_entries]))
 
-    def _through_whitening(self, gradient: BasisGradient, of_residual: Floats | None) -> list[Any]:
+    def _through_whitening(
+        self, gradient: BasisGradient, of_residual: Floats | None
+    ) -> list[Floats]:
         """The gradients in K_zz, its jitter, K_xz and diag(K_xx), where A = K_xz L⁻ᵀ.
 
         What is differentiated depends on A Aᵀ alone, so the gradients are Ā L⁻¹ in K_xz and
@@ -109,12 +109,9 @@ class Priors:
 
     def gradient(self, free: Values, cotangents: Cotangents) -> Values:
         """Carry `cotangents` back to a gradient in the unconstrained hyperparameters, at `free`."""
-        gradient: Values = to_numpy(_gradient(self.problem, free, cotangents))
-        return gradient
+        return to_numpy(_gradient(self.problem, free, cotangents))
 
-    def _function(
-        self, name: str, arrays: Sequence[Array]
-    ) -> tuple[Hoisted, NDArray[np.intp] | None]:
+    def _function(self, name: str, arrays: Sequence[Array]) -> tuple[Hoisted, Indices | None]:
         """The `function` and the `rows` of GP `name`'s `Matrices`, given its prior's `arrays`."""
         first = self.first[name]
         has_rows = first.exact and not isinstance(first, WeightPrior)
@@ -169,23 +166,16 @@ def _inverse_factor(covariance: Floats) -> Floats:
         return np.full_like(covariance, np.nan)
 
 
-def _template(problem: Problem, name: str) -> Template:
-    """GP `name`'s prior as it was traced, with a variable of the graph in place of each array."""
-    template = problem.program.sites[name].description
-    assert template is not None
-    return template
-
-
-def _prior(problem: Problem, name: str, arrays: Sequence[Any]) -> Prior:
+def _prior(problem: Problem, name: str, arrays: Sequence[Array]) -> Prior:
     """GP `name`'s prior, with `arrays` filled into its template in order."""
     remaining = iter(arrays)
-    prior: Prior = _template(problem, name).filled(lambda _: next(remaining))
+    prior: Prior = problem.program.prior(name).filled(lambda _: next(remaining))
     return prior
 
 
 def _which_move(problem: Problem, name: str) -> list[bool]:
     """For each array of GP `name`'s prior, whether it depends on any hyperparameter."""
-    return [bool(problem.program.sources(array)) for array in _template(problem, name).arrays]
+    return [bool(problem.program.sources(array)) for array in problem.program.prior(name).arrays]
 
 
 def _moving(problem: Problem, name: str, arrays: Sequence[Array]) -> list[Array]:
@@ -196,7 +186,7 @@ def _moving(problem: Problem, name: str, arrays: Sequence[Array]) -> list[Array]
 def _arrays(problem: Problem, free: Values) -> tuple[Values, dict[str, list[Array]]]:
     """The hyperparameters on their own scales, and the arrays of each GP's prior."""
     replay = problem.replay(values := problem.constrain(free))
-    variables = {name: _template(problem, name).arrays for name in problem.gps}
+    variables = {name: problem.program.prior(name).arrays for name in problem.gps}
     return values, {name: [jnp.asarray(replay[i]) for i in variables[name]] for name in variables}
 
 
@@ -204,5 +194,6 @@ _compiled_arrays = quick_jit(_arrays)
 
 
 @quick_jit
-def _gradient(problem: Problem, free: Values, cotangents: Cotangents) -> Any:
-    return jax.grad(lambda free: through_priors(problem, free, cotangents))(free)
+def _gradient(problem: Problem, free: Values, cotangents: Cotangents) -> Values:
+    gradient: Values = jax.grad(lambda free: through_priors(problem, free, cotangents))(free)
+    return gradient

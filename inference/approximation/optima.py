@@ -14,8 +14,8 @@ import jax
 import numpy as np
 from jax import Array
 
+from ambigp.arrays import Floats
 from ambigp.inference.optimise.evidence import Evaluate, Optimum
-from ambigp.inference.optimise.lbfgs import Vector
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.compilation import quick_jit
 from ambigp.inference.runtime.vectors import Values, ravel, unravel
@@ -85,15 +85,13 @@ def periodic_sites(problem: Problem) -> set[str]:
     waves = (eq for eq in program.graph.expanded if eq.primitive.name in ("sin", "cos"))
     angles = [equation.inputs[0] for equation in waves]
     for name in problem.gps:
-        template = program.sites[name].description
-        assert template is not None
-        kernel = template.filled(lambda variable: variable).kernel
+        kernel = program.prior(name).with_variables().kernel
         terms = jax.tree.leaves(kernel, is_leaf=lambda node: isinstance(node, Periodic))
         angles += [term.period for term in terms if isinstance(term, Periodic)]  # type: ignore[misc]
     return program.sources(*angles)
 
 
-def log_search_priors(problem: Problem, template: Values, points: Vector) -> Vector:
+def log_search_priors(problem: Problem, template: Values, points: Floats) -> Floats:
     """`Problem.log_search_prior` [S] at `points` [S, P], which are flattened like `template`.
 
     It is -inf wherever it is not finite.
@@ -105,7 +103,7 @@ def log_search_priors(problem: Problem, template: Values, points: Vector) -> Vec
 
 
 @quick_jit
-def _log_search_priors(problem: Problem, template: Values, points: Vector) -> Array:
+def _log_search_priors(problem: Problem, template: Values, points: Floats) -> Array:
     return jax.vmap(lambda x: problem.log_search_prior(unravel(x, template)))(points)
 
 
@@ -114,7 +112,7 @@ class _Line[S](NamedTuple):
 
     landscape: Landscape[S]
     known: Optimum[S]
-    base: Vector
+    base: Floats
     element: int
     name: str
 
@@ -149,7 +147,7 @@ class _Line[S](NamedTuple):
             return -np.inf, 0.0
         return evaluation.value, ravel(evaluation.gradient)[self.element]
 
-    def _positions(self, count: int) -> Vector:
+    def _positions(self, count: int) -> Floats:
         """`count` evenly spaced quantiles of the prior on the line; or a grid, if there is none."""
         problem, levels = self.landscape.problem, (np.arange(count) + 0.5) / count
         centre = ravel(self.landscape.start)[self.element]

@@ -12,7 +12,8 @@ Which hyperparameter does what is read from the model's derivatives. Rescaling o
 rescales or shifts these starts, and with them the optimum.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,17 +21,17 @@ import numpy as np
 from jax import Array
 
 from ambigp.inference.approximation.optima import periodic_sites
-from ambigp.inference.runtime.compilation import quick_jit, to_numpy
+from ambigp.inference.runtime.compilation import PyTree, quick_jit, to_numpy
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.problem import Problem
-from ambigp.models.gp.prior import Prior
+from ambigp.models.gp.prior import Prior, WeightPrior
 
 _NOISE_SHARE = 0.1  # of the residuals' variance, at which the noise starts
 _SHORTER = 0.1  # the factor on the lengthscales, in the second start
 _NOISE = "noise of the observations"  # a key beside the latents' names
 
 
-class Scaled(NamedTuple):
+class DataStarts(NamedTuple):
     """Starting values that suit the data.
 
     Attributes:
@@ -38,24 +39,24 @@ class Scaled(NamedTuple):
         units: The size of a natural step, for each hyperparameter that shifts y.
     """
 
-    starts: list[dict[str, Any]]
+    starts: Sequence[Values]
     units: dict[str, float]
 
 
-def scaled_to_data(problem: Problem) -> Scaled:
+def scaled_to_data(problem: Problem) -> DataStarts:
     """The starts that suit the data; none if nothing is learned, or the data have no scale."""
-    start, nothing = problem.hyperparameter_start, Scaled([], {})
+    start, nothing = problem.hyperparameter_start, DataStarts([], {})
     scalars = {name: value for name, value in start.items() if value.size == 1}
     if scalars.keys().isdisjoint(problem.roles.learned) or not _located_sites(problem):
         return nothing
     (residuals, variances), derivatives = to_numpy(_with_derivatives(problem, scalars, start))
     if not all(np.isfinite(array).all() for array in jax.tree.leaves((residuals, derivatives))):
         return nothing
-    of_residuals, of_variances = derivatives
+    residual_gradients, variance_gradients = derivatives
 
     # Fit the hyperparameters that shift y, by least squares.
-    shifting = [k for k in scalars if k not in problem.constrained and of_residuals[k].any()]
-    design = np.reshape([of_residuals[k].ravel() for k in shifting], (-1, len(residuals))).T
+    shifting = [k for k in scalars if k not in problem.constrained and residual_gradients[k].any()]
+    design = np.reshape([residual_gradients[k].ravel() for k in shifting], (-1, len(residuals))).T
     steps = -np.linalg.lstsq(design, residuals)[0]
     residuals = residuals + design @ steps
     if not (residual_variance := np.var(residuals)) > 0:
@@ -64,13 +65,13 @@ def scaled_to_data(problem: Problem) -> Scaled:
     units = np.sqrt(residual_variance / np.mean(design**2, axis=0))
 
     # Rescale the others. Unless a coefficient takes up the residuals' mean, a smooth GP has to.
-    of_variances = {
+    variance_gradients = {
         source: {name: by_site[name] for name in by_site.keys() - shifting}
-        for source, by_site in of_variances.items()
+        for source, by_site in variance_gradients.items()
     }
     smooth_variance = residual_variance if problem.roles.gaussian else np.mean(residuals**2)
-    smooth = _log_rescalings(variances, of_variances, smooth_variance)
-    wiggly = _log_rescalings(variances, of_variances, residual_variance)
+    smooth = _log_rescalings(variances, variance_gradients, smooth_variance)
+    wiggly = _log_rescalings(variances, variance_gradients, residual_variance)
     # A positive hyperparameter of a GP that does not scale its variance counts as a lengthscale.
     lengthscales = problem.prior_sites.intersection(scalars, problem.constrained) - smooth.keys()
     lengthscales -= periodic_sites(problem)
@@ -78,10 +79,12 @@ def scaled_to_data(problem: Problem) -> Scaled:
     if lengthscales:
         moves.append(wiggly | dict.fromkeys(lengthscales, np.log(_SHORTER)))
     starts = [start | {k: np.asarray(start[k] + by) for k, by in move.items()} for move in moves]
-    return Scaled(starts, dict(zip(shifting, map(float, units), strict=True)))
+    return DataStarts(starts, dict(zip(shifting, map(float, units), strict=True)))
 
 
-def _log_rescalings(variances: Values, derivatives: Values, wanted: float) -> dict[str, float]:
+def _log_rescalings(
+    variances: Values, derivatives: Mapping[str, Values], wanted: float
+) -> dict[str, float]:
     """By site, the move of its logarithm that brings each source's variance to what is wanted.
 
     A source is a latent, or the noise. A site that scales several sources gets the mean of the
@@ -94,7 +97,10 @@ def _log_rescalings(variances: Values, derivatives: Values, wanted: float) -> di
         wanted: The variance that each latent is to add. The noise is to add a tenth of it.
     """
     moves: dict[str, list[float]] = {}
-    for source, present in ((k, v) for k, v in variances.items() if v > 0):
+    for source, present in variances.items():
+        if not present > 0:
+            continue
+        # An elasticity is d log(variance) / d log(site): 1 for a variance, and 2 for an sd.
         elasticities = {name: slope.item() / present for name, slope in derivatives[source].items()}
         scaling = {name: e for name, e in elasticities.items() if abs(e) > 1e-12}
         degree = sum(map(abs, scaling.values()))  # below 1 if a fixed term holds the rest
@@ -144,16 +150,19 @@ def _residuals_and_variances(problem: Problem, free: Values) -> tuple[Array, dic
 
 def _prior_variance(prior: Prior) -> Array:
     """The mean prior variance of a GP, for dense or sparse inputs."""
-    if hasattr(prior.inputs, "squared_norms"):
+    if isinstance(prior, WeightPrior):
         return jnp.mean(prior.inputs.squared_norms() * prior.whitening() ** 2)
     return jnp.mean(prior.kernel.diagonal(prior.inputs))
 
 
 @quick_jit
-def _with_derivatives(problem: Problem, scalars: Values, start: Values) -> Any:
-    """`_residuals_and_variances` at `start`, and their derivatives in the `scalars` among it."""
+def _with_derivatives(problem: Problem, scalars: Values, start: Values) -> tuple[PyTree, PyTree]:
+    """`_residuals_and_variances` at `start`, and their derivatives in the `scalars` among it.
 
-    def twice(scalars: Values) -> Any:
+    The derivatives are arranged as the values are, with a dict by site in place of each array.
+    """
+
+    def twice(scalars: Values) -> tuple[PyTree, PyTree]:
         values = _residuals_and_variances(problem, {**start, **scalars})
         return values, values  # one to differentiate, and one to return as it is
 

@@ -102,7 +102,7 @@ class Target(NamedTuple):
         """The parts, under the names that `bases` has."""
         return parts(self.problem, self.sharing)
 
-    def placed(self, name: str, by_site: Array) -> Array:
+    def in_block(self, name: str, by_site: Array) -> Array:
         """Rearrange part `name`'s numbers [..., sites, width] as its block's [..., N, D].
 
         The block's predictors that the part does not drive get zeros.
@@ -114,7 +114,7 @@ class Target(NamedTuple):
         margins = [(0, 0)] * (by_site.ndim - 1) + [(before, after)]
         return jnp.pad(by_site.reshape(*by_site.shape[:-2], -1, outputs), margins)
 
-    def predictors(self, of_parts: dict[str, Moments]) -> dict[str, Moments]:
+    def predictors(self, by_part: dict[str, Moments]) -> dict[str, Moments]:
         """The moments of each block's predictors, from those of each part's B w.
 
         The means are [N, D], and the covariances [N, D, D]. A block that has nothing but separate
@@ -122,11 +122,11 @@ class Target(NamedTuple):
         """
         by_block = {k: Moments(offset, self.residuals[k]) for k, offset in self.offsets.items()}
         for name, (block, outputs) in self.parts.items():
-            (mean, variance), total = of_parts[name], by_block[block.name]
-            variance = self.placed(name, variance[..., 0]) if outputs else variance
+            (mean, variance), total = by_part[name], by_block[block.name]
+            variance = self.in_block(name, variance[..., 0]) if outputs else variance
             if total.variance is not None:
                 variance = small.full(variance) + small.full(total.variance)
-            by_block[block.name] = Moments(total.mean + self.placed(name, mean), variance)
+            by_block[block.name] = Moments(total.mean + self.in_block(name, mean), variance)
         return by_block
 
 

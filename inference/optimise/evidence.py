@@ -10,6 +10,7 @@ hyperparameter, its logarithm.
 
 import math
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -95,16 +96,18 @@ def maximise[S](
     if not start:
         return Optimum(start, state, 0, ())
     tolerance, window, max_gradient = _stopping_rule(stage, items, len(ravel(start)))
-    units = units or {}
     with progress.fitting() as advance:
-        search = _Search(evaluate, start, items, logarithms, stage, max_steps, advance)
-        search.unit *= ravel({k: np.full(np.shape(v), units.get(k, 1)) for k, v in start.items()})
-        best = search(np.zeros_like(search.origin), state)
+        unit = _step_units(start, items, stage)
+        is_logarithm = _by_element(start, {name: name in logarithms for name in start})
+        limits = np.where(is_logarithm, _LONGEST_MOVE / unit, np.inf)
+        unit *= _by_element(start, dict.fromkeys(start, 1.0) | dict(units or {}))
+        search = _Search(evaluate, start, unit, is_logarithm, max_steps, advance)
+        best = search(np.zeros_like(unit), state)
         if best is None:
             return Optimum(start, state, search.steps, (CANNOT_START,))
         values = [best.value]
         converged = _steepest(best) <= tolerance
-        points = ascend(search, best, search.limits)
+        points = ascend(search, best, limits)
         while not converged and (higher := next(points, None)) is not None:
             best = higher
             values.append(best.value)
@@ -151,44 +154,54 @@ def _stopping_rule(stage: Stage, items: int, size: int) -> tuple[float, int, flo
     return tolerance, window, math.inf
 
 
+def _is_finite[S](evaluation: Evaluation[S]) -> bool:
+    return bool(np.isfinite([evaluation.value, *ravel(evaluation.gradient)]).all())
+
+
 def _steepest[S](point: Point[S]) -> float:
     """The largest absolute element of the gradient at a point."""
     return float(np.max(np.abs(point.gradient)))
 
 
+def _by_element(template: Values, by_site: Mapping[str, float]) -> Vector:
+    """A number for each site, repeated over its elements and flattened as `template` is."""
+    return ravel({name: np.full(np.shape(template[name]), by_site[name]) for name in template})
+
+
+def _step_units(start: Values, items: int, stage: Stage) -> Vector:
+    """How far each flat hyperparameter moves in a step of length 1, which is L-BFGS's first.
+
+    The elements of a large site share the items' information, so each may move further than a
+    scalar does. A "polish" begins near the optimum, and takes shorter steps.
+    """
+    by_site = {
+        name: math.sqrt((10 + items) / (10 + items / max(np.size(value), 1)))
+        for name, value in start.items()
+    }
+    return _by_element(start, by_site) * (0.25 if stage == "polish" else 1.0)
+
+
+@dataclass
 class _Search[S]:
     """The evidence as L-BFGS sees it: a function of one vector x, in units that suit each site.
 
-    The flat unconstrained hyperparameters are `origin + unit * x`, so a search starts at x = 0.
-    Calls are counted in `steps`, and give None once `max_steps` are spent.
+    The flat unconstrained hyperparameters are `start + unit * x`, so a search starts at x = 0.
+    `is_logarithm` is 1 for the elements that must stay within `_FREE_RANGE`, and else 0. Calls are
+    counted in `steps`, and give None once `max_steps` are spent.
     """
 
-    def __init__(
-        self,
-        evaluate: Evaluate[S],
-        start: Values,
-        items: int,
-        logarithms: Collection[str],
-        stage: Stage,
-        max_steps: int,
-        advance: progress.Advance,
-    ) -> None:
-        self.evaluate, self.max_steps, self.advance = evaluate, max_steps, advance
-        self.start, self.origin = start, ravel(start)
-        shapes = {name: np.shape(value) for name, value in start.items()}
-        self.is_logarithm = ravel({k: np.full(v, k in logarithms) for k, v in shapes.items()})
-        # The elements of a large site share the items' information, so each may move further.
-        squared_units = {
-            k: (10 + items) / (10 + items / max(math.prod(v), 1)) for k, v in shapes.items()
-        }
-        self.unit = ravel({k: np.full(v, math.sqrt(squared_units[k])) for k, v in shapes.items()})
-        self.unit *= 0.25 if stage == "polish" else 1.0  # L-BFGS's first step has length 1
-        self.limits = np.where(self.is_logarithm, _LONGEST_MOVE / self.unit, np.inf)
-        self.steps, self.last_step_failed = 0, False
+    evaluate: Evaluate[S]
+    start: Values
+    unit: Vector
+    is_logarithm: Vector
+    max_steps: int
+    advance: progress.Advance
+    steps: int = 0
+    last_step_failed: bool = False
 
     def values(self, x: Vector) -> Values:
         """The unconstrained hyperparameters at x."""
-        return unravel(self.origin + self.unit * x, self.start)
+        return unravel(ravel(self.start) + self.unit * x, self.start)
 
     def __call__(self, x: Vector, state: S) -> Point[S] | None:
         if self.steps >= self.max_steps:
@@ -196,17 +209,12 @@ class _Search[S]:
         self.steps += 1
         evaluation = self.evaluate(self.values(x), state)
         self.advance(1, "")
-        if (
-            evaluation is None
-            or not np.isfinite([evaluation.value, *ravel(evaluation.gradient)]).all()
-        ):
+        if evaluation is None or not _is_finite(evaluation):
             self.last_step_failed = True
             return None
         # Logarithms pay a quadratic penalty for going beyond their free range.
         distance = self.is_logarithm * self.unit * x
         beyond = distance - np.clip(distance, -_FREE_RANGE, _FREE_RANGE)
-        value, gradient = (
-            evaluation.value - beyond @ beyond / 2,
-            ravel(evaluation.gradient) - beyond,
-        )
+        value = evaluation.value - beyond @ beyond / 2
+        gradient = ravel(evaluation.gradient) - beyond
         return Point(x, float(value), self.unit * gradient, evaluation.state)

@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 type Vector = NDArray[np.float64]
+"""A position, a step or a gradient [P]."""
 
 _MEMORY = 20  # the steps that inform the curvature, by default
 _SUFFICIENT_GAIN, _SUFFICIENT_FLATTENING = 1e-4, 0.9  # c₁ and c₂
@@ -62,7 +63,7 @@ def ascend[S](
             direction = _direction(point.gradient, memory, precondition)
         else:
             direction = precondition(point.gradient)
-            direction *= first_step or (1 / np.linalg.norm(direction))
+            direction *= first_step if first_step else 1 / np.linalg.norm(direction)
         higher = _line_search(function, point, direction, limits)
         if higher is None and not memory:
             return

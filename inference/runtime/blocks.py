@@ -7,7 +7,6 @@ Inside `sharded()`, the blocks are dealt out to the devices and sums over them a
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,11 +14,13 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, PartitionSpec
 
+from ambigp.inference.runtime.compilation import PyTree
+
 BLOCK = 2048  # the most rows in a block
 _AXIS = "ambigp_rows"  # the name of the device mesh's only axis
 
 
-def sharded() -> AbstractContextManager[Any]:
+def sharded() -> AbstractContextManager[object]:
     """A context in which blocks are spread over every JAX device, of every process."""
     return jax.set_mesh(Mesh(np.array(jax.devices()), (_AXIS,)))
 
@@ -51,29 +52,29 @@ def replicated[T](tree: T) -> T:
     return whole
 
 
-def map_blocks(function: Callable[..., Any], *blocks: Array) -> Any:
+def map_blocks(function: Callable[..., PyTree], *blocks: Array) -> PyTree:
     """Apply `function` to each block, and stack its results as [B, ...].
 
     Each of `blocks` is an array [B, rows, ...] from `split`, and gives `function` one argument. A
     gradient recomputes each block's intermediate values instead of storing them.
     """
 
-    def on_one_device(*blocks: Array) -> Any:
+    def on_one_device(*blocks: Array) -> PyTree:
         if len(blocks[0]) == 1:
             return jax.tree.map(lambda x: x[None], function(*[b[0] for b in blocks]))
-        return lax.map(jax.checkpoint(lambda parts: function(*parts), prevent_cse=False), blocks)
+        return lax.map(jax.checkpoint(lambda block: function(*block), prevent_cse=False), blocks)
 
     return _on_each_device(on_one_device, blocks)
 
 
-def sum_blocks(function: Callable[..., Any], *blocks: Array) -> Any:
+def sum_blocks(function: Callable[..., PyTree], *blocks: Array) -> PyTree:
     """Apply `function` to each block as `map_blocks` does, and add up its results."""
     term = jax.checkpoint(function, prevent_cse=False)
 
-    def add(total: Any, parts: Any) -> Any:
-        return jax.tree.map(jnp.add, total, term(*parts)), None
+    def add(total: PyTree, arguments: tuple[Array, ...]) -> tuple[PyTree, None]:
+        return jax.tree.map(jnp.add, total, term(*arguments)), None
 
-    def on_one_device(*blocks: Array) -> Any:
+    def on_one_device(*blocks: Array) -> PyTree:
         first_block = [b[0] for b in blocks]
         if len(blocks[0]) == 1:
             total = function(*first_block)
@@ -91,17 +92,17 @@ def overwrite_blocks(function: Callable[..., Array], *blocks: Array) -> Array:
     No new array is allocated if the caller's `jax.jit` donates that array's buffer.
     """
 
-    def on_one_device(overwritten: Array, *read_only: Array) -> Any:
+    def on_one_device(overwritten: Array, *read_only: Array) -> Array:
         def write(i: Array, out: Array) -> Array:
             return out.at[i].set(function(out[i], *[b[i] for b in read_only]))
 
-        return lax.fori_loop(0, len(overwritten), write, overwritten)
+        written: Array = lax.fori_loop(0, len(overwritten), write, overwritten)
+        return written
 
-    result: Array = _on_each_device(on_one_device, blocks)
-    return result
+    return _on_each_device(on_one_device, blocks)
 
 
-def _on_each_device(function: Callable[..., Any], blocks: tuple[Array, ...]) -> Any:
+def _on_each_device[T](function: Callable[..., T], blocks: tuple[Array, ...]) -> T:
     """Call `function` on each device's share of the blocks, and join results along axis 0."""
     if _num_devices() == 1:
         return function(*blocks)

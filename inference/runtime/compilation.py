@@ -43,7 +43,7 @@ def numerics() -> Iterator[None]:
             _THREADS_ON_ENTRY.pop()
 
 
-def blas_threads(rows: int, columns: int) -> AbstractContextManager[Any]:
+def blas_threads(rows: int, columns: int) -> AbstractContextManager[object]:
     """A context that gives BLAS its threads back, if a matrix of this shape is large.
 
     Inside `numerics`, BLAS then has the threads that it had before. Elsewhere nothing changes.
@@ -66,7 +66,7 @@ def quick_jit[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     return eqx.filter_jit(function, **options)
 
 
-def is_array(leaf: Any) -> bool:
+def is_array(leaf: object) -> bool:
     """Whether a pytree's leaf is a JAX array, a numeric NumPy array or a NumPy float."""
     if isinstance(leaf, np.ndarray):
         return leaf.dtype.kind in "biuf"

@@ -32,25 +32,30 @@ def require_memory(needed: float, job: str, remedy: str) -> None:
         )
 
 
-def require_memory_for_prior(rows: int, count: int) -> None:
-    """Refuse a prior on `rows` items with `count` inducing inputs, if its basis does not fit.
+def require_memory_for_prior(num_items: int, num_inducing: int) -> None:
+    """Refuse a prior on `num_items` items with `num_inducing` inputs, if its basis does not fit.
 
     The message suggests a number of inducing inputs, at most 512, that takes half of the memory or
     less.
     """
     workable = 512
-    while workable > 1 and _prior_bytes(rows, workable) > available_memory() / 2:
+    while workable > 1 and _prior_bytes(num_items, workable) > available_memory() / 2:
         workable //= 2
-    kind = "dense prior" if count == rows else f"prior with {count:,} inducing inputs"
+    kind = (
+        "dense prior"
+        if num_inducing == num_items
+        else f"prior with {num_inducing:,} inducing inputs"
+    )
     remedy = f"use inducing={workable}"
     if workable >= 128:
         remedy += " or inducing='auto'"
-    require_memory(_prior_bytes(rows, count), f"a {kind} on {rows:,} items", remedy)
+    needed = _prior_bytes(num_items, num_inducing)
+    require_memory(needed, f"a {kind} on {num_items:,} items", remedy)
 
 
-def _prior_bytes(rows: int, count: int) -> float:
-    """The size of three matrices [rows, count] and six [count, count], in double precision."""
-    return 8.0 * (3 * rows * count + 6 * count**2)
+def _prior_bytes(num_items: int, num_inducing: int) -> float:
+    """The bytes of three matrices [items, inducing] and six [inducing, inducing], of doubles."""
+    return 8.0 * (3 * num_items * num_inducing + 6 * num_inducing**2)
 
 
 def release_freed_memory() -> None:

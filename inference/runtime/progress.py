@@ -39,12 +39,12 @@ class _Count:
         # The first steps include compilation, so the rate is measured from their end.
         if self.first_report is None and steps:
             self.first_report = self.done, time.monotonic()
-        if self.first_report and self.first_report[0] < self.done < self.total and not self.at_most:
-            seconds_per_step = (time.monotonic() - self.first_report[1]) / (
-                self.done - self.first_report[0]
-            )
-            seconds_left = seconds_per_step * (self.total - self.done)
-            parts.append(f"about {math.ceil(seconds_left):,} s left")
+        if self.first_report and not self.at_most:
+            first_done, first_time = self.first_report
+            if first_done < self.done < self.total:
+                seconds_per_step = (time.monotonic() - first_time) / (self.done - first_done)
+                seconds_left = seconds_per_step * (self.total - self.done)
+                parts.append(f"about {math.ceil(seconds_left):,} s left")
         return ", ".join(filter(None, [*parts, self.state]))
 
 

@@ -8,13 +8,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+
+from ambigp.arrays import Floats
 
 type Values = Mapping[str, Any]
-"""Arrays by the name of their NumPyro site."""
+"""The value of each NumPyro site, by name: a number, a NumPy array, or JAX's traced stand-in."""
 
 
-def ravel(values: Values) -> NDArray[np.float64]:
+def ravel(values: Values) -> Floats:
     """Flatten the sites' values into one vector [P], in the sorted order of their names."""
     return np.concatenate([np.zeros(0), *(np.ravel(values[name]) for name in sorted(values))])
 

@@ -3,14 +3,17 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
 
 _JOBS_PER_THREAD = 2  # jobs submitted ahead, for each of the cluster's threads
 _LEAST_IN_FLIGHT = 4
 
 
 def map_jobs[A, T](
-    function: Callable[[A], T], jobs: Iterable[A], client: Any = None
+    function: Callable[[A], T], jobs: Iterable[A], client: "Client | None" = None
 ) -> Iterator[T]:
     """Yield `function` of each job, in order, holding only a few jobs and results at a time.
 
@@ -26,7 +29,7 @@ def map_jobs[A, T](
     import dask
 
     most_in_flight = max(_JOBS_PER_THREAD * sum(client.nthreads().values()), _LEAST_IN_FLIGHT)
-    pending: deque[Any] = deque()
+    pending: deque[Future[T]] = deque()
     try:
         for job in jobs:
             with dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GiB"}):
@@ -39,7 +42,7 @@ def map_jobs[A, T](
         client.cancel(list(pending))
 
 
-def require_client(client: Any) -> None:
+def require_client(client: object) -> None:
     """Refuse anything but None or a Dask client, before any work is done."""
     if client is not None and not hasattr(client, "nthreads"):
         raise TypeError(f"client must be a distributed.Client, not {client!r}")

@@ -84,8 +84,8 @@ Start with `problem.py`, which is the result, and `tracing.py`, which runs the s
 - The tools of the proofs: `degrees.py` says which values are linear in the latents, and `flow.py`
   which elements each value reads, by the rule for each operation in `links.py`.
 - Steps 2 to 4: `roles.py`, `factors.py` and `predictors.py`.
-- Step 5: `structure.py` describes the blocks, and `layout.py` makes them, with `reads.py` and
-  `closed_forms.py`.
+- Step 5: `structure.py` describes the blocks, and `layout.py` makes them. `closed_forms.py` finds
+  the predictors that need no quadrature.
 - What the methods call: `design.py` for step 6, `likelihood.py` for the likelihood averaged over
   uncertain predictors, and `density.py` for the log posterior density of any model.
 

@@ -7,7 +7,7 @@ both. A GP is then one input of the model, whose values inference can set as it 
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -15,11 +15,13 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
+from jax.typing import ArrayLike
 from numpyro import handlers
 from numpyro.primitives import Messenger
 
+from ambigp.arrays import Floats
 from ambigp.inference.errors import UnsupportedModelError
-from ambigp.inference.runtime.compilation import is_array
+from ambigp.inference.runtime.compilation import PyTree, is_array
 from ambigp.inference.runtime.memory import require_memory_for_prior
 from ambigp.models.base.model import BuiltInModel
 from ambigp.models.gp.hyperparameters import CEILING
@@ -28,7 +30,11 @@ from ambigp.models.gp.prior import JITTER, Prior
 
 type Message = dict[str, Any]
 """What NumPyro's handlers know of a site: its name, type, distribution, value and so on."""
-type Supply = Callable[[str, Prior], Any]
+type Model = Callable[..., object]
+"""A NumPyro model: a function of the data that declares sites. What it returns is ignored."""
+type SiteSupply = Callable[[Message], ArrayLike | None]
+"""Gives the value of a parameter or a sample site, or None to leave it to NumPyro."""
+type GPSupply = Callable[[str, Prior], ArrayLike]
 """Gives a GP's values from its name and its prior."""
 
 
@@ -58,7 +64,7 @@ class Execution(NamedTuple):
         }
 
     @property
-    def ceilings(self) -> dict[str, Any]:
+    def ceilings(self) -> dict[str, Floats]:
         """The logarithm of the ceiling of each parameter that the model gave one."""
         return {
             name: np.asarray(np.log(np.asarray(site["kwargs"][CEILING], float)))
@@ -84,10 +90,10 @@ class Call(NamedTuple):
         jitter: Every GP's `Prior.relative_jitter`.
         factored: The only sites that may be latents without being Gaussian, or None to allow any.
             See `SiteRoles.factored`.
-        held: Gaussian sites that are to be hyperparameters, and not latents.
+        demoted: Gaussian sites that are to be hyperparameters, and not latents.
     """
 
-    model: Callable[..., Any]
+    model: Model
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     placements: dict[str, Inducing]
@@ -95,7 +101,7 @@ class Call(NamedTuple):
     stay_exact: bool = False
     jitter: float = JITTER
     factored: tuple[str, ...] | None = None
-    held: tuple[str, ...] = ()
+    demoted: tuple[str, ...] = ()
 
     @property
     def is_built_in(self) -> bool:
@@ -114,23 +120,30 @@ class Call(NamedTuple):
         kwargs = {key: value for key, value in arguments.items() if isinstance(key, str)}
         return self._replace(args=args, kwargs=kwargs)
 
+    def with_data(self, args: Iterable[object], kwargs: Mapping[str, object]) -> "Call":
+        """The call on a user's arguments, with their tables and lists turned into arrays."""
+        converted = {name: _as_arrays(value) for name, value in kwargs.items()}
+        return self._replace(args=tuple(map(_as_arrays, args)), kwargs=converted)
+
     def run(
         self,
-        values: Callable[[Message], Any],
-        supply: Supply | None = None,
+        values: SiteSupply,
+        supply: GPSupply | None = None,
         key: Array | None = None,
     ) -> Execution:
         """Run the model, hidden from the caller's handlers.
 
         Args:
-            values: Gives the value of a parameter or a sample site, or None to leave it be.
+            values: Gives the values of the parameters and the sample sites.
             supply: Gives the GPs' values. By default they are zero.
             key: For the sites that are left to be sampled.
         """
-        # NumPy compiles nothing for a new size, but a user's model may need JAX's methods.
-        zeros: Any = np.zeros if self.is_built_in else jnp.zeros
 
-        def site_value(site: Message) -> Any:
+        def zeros(name: str, prior: Prior) -> ArrayLike:
+            # NumPy compiles nothing for a new size, but a user's model may need JAX's methods.
+            return np.zeros(prior.shape) if self.is_built_in else jnp.zeros(prior.shape)
+
+        def site_value(site: Message) -> ArrayLike | None:
             return values(site) if site["type"] in ("param", "sample") else None
 
         with (
@@ -138,7 +151,7 @@ class Call(NamedTuple):
             handlers.trace() as sites,
             handlers.seed(rng_seed=np.zeros(2, np.uint32) if key is None else key),
             handlers.substitute(substitute_fn=site_value),
-            _Intercept(values, supply or (lambda _, prior: zeros(prior.shape)), self) as intercept,
+            _Intercept(values, supply or zeros, self) as intercept,
         ):
             self.model(*self.args, **self.kwargs)
         return Execution(intercept.priors, dict(sites) | intercept.leaves)
@@ -154,7 +167,7 @@ def observed_name(name: str) -> str:
     return name.removesuffix("_observed")
 
 
-def unmasked(distribution: dist.Distribution) -> tuple[dist.Distribution, Any]:
+def unmasked(distribution: dist.Distribution) -> tuple[dist.Distribution, ArrayLike | None]:
     """A distribution without its outer masks, and which elements count; None if it has no mask."""
     mask = None
     while isinstance(distribution, dist.MaskedDistribution):
@@ -177,20 +190,22 @@ def bare(distribution: dist.Distribution) -> dist.Distribution:
     return distribution
 
 
-def as_arrays(argument: Any) -> Any:
+def _as_arrays(argument: object) -> PyTree:
     """A data argument with its tables, and its lists of numbers, turned into NumPy arrays.
 
     Inside a dict, a tuple or a list of arrays, each leaf is converted by itself.
     """
-    if isinstance(argument, list) and all(
-        np.ndim(row) == 0 or type(row) is list for row in argument
-    ):
+    if isinstance(argument, list) and all(map(_is_scalar_or_list, argument)):
         array = np.asarray(argument)
         return array if is_array(array) else argument
     return jax.tree.map(_as_array, argument)
 
 
-def _as_array(leaf: Any) -> Any:
+def _is_scalar_or_list(element: ArrayLike | list[object]) -> bool:
+    return isinstance(element, list) or np.ndim(element) == 0
+
+
+def _as_array(leaf: ArrayLike) -> ArrayLike:
     """A NumPy copy of an array. A JAX array stays as it is, as traced values may index it."""
     return np.array(leaf) if np.ndim(leaf) > 0 and not isinstance(leaf, jax.Array) else leaf
 
@@ -212,7 +227,7 @@ class _Intercept(Messenger):
         priors: The GPs that have been declared so far.
     """
 
-    def __init__(self, values: Callable[[Message], Any], supply: Supply, call: Call) -> None:
+    def __init__(self, values: SiteSupply, supply: GPSupply, call: Call) -> None:
         super().__init__()
         self.values, self.supply, self.call = values, supply, call
         self.leaves: dict[str, Message] = {}
@@ -238,8 +253,7 @@ class _Intercept(Messenger):
             msg["value"] = self.supply(name, self.priors[name])
         elif msg["type"] == "sample" and msg["name"].endswith("_unobserved"):
             # `obs_mask` leaves the entries that it does not use with no prior, so with no mode.
-            if isinstance(msg["fn"], dist.MaskedDistribution):
-                msg["fn"] = unmasked(msg["fn"])[0]
+            msg["fn"] = unmasked(msg["fn"])[0]
         elif msg["type"] == "param" and msg["value"] is None:
             self._split_parameter(msg)
 
@@ -247,11 +261,13 @@ class _Intercept(Messenger):
         """Declare each array of a pytree as a parameter of its own."""
         start = msg["fn"](*msg["args"])
 
-        def declare_leaf(path: jax.tree_util.KeyPath[Any], leaf: Any) -> Any:
-            site = msg | {"type": "param", "name": leaf_name(msg["name"], path), "value": leaf}
+        def declare_leaf(path: jax.tree_util.KeyPath[Any], leaf: ArrayLike) -> ArrayLike:
+            name = leaf_name(msg["name"], path)
+            site: Message = msg | {"type": "param", "name": name, "value": leaf}
             supplied = self.values(site)
-            self.leaves[site["name"]] = site | {"value": leaf if supplied is None else supplied}
-            return self.leaves[site["name"]]["value"]
+            value = leaf if supplied is None else supplied
+            self.leaves[name] = site | {"value": value}
+            return value
 
         if start is None:  # a neural network's module asks first whether it has been set up
             msg["stop"] = True

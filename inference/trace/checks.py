@@ -1,10 +1,10 @@
 """Mistakes in a model that NumPyro would let pass, and that would end in a wrong fit."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 import numpyro.distributions as dist
+from jax.typing import ArrayLike
 
 from ambigp.inference.errors import UnsupportedModelError
 from ambigp.inference.trace.call import Execution, Message, is_observed, unmasked, unwrapped
@@ -40,8 +40,8 @@ def check_sites(run: Execution, elsewhere: Callable[[], Execution]) -> None:
         if site["scale"] is not None and not np.all(np.asarray(site["scale"]) < np.inf):
             raise ValueError(f"the weights of site {name!r} must be finite")
         # A scale such as g² is zero at the start, so a fault must also show at other values.
-        for fault in _faults(site):
-            if fault in _faults(elsewhere().sites[name]):
+        for fault in _invalid_parameters(site):
+            if fault in _invalid_parameters(elsewhere().sites[name]):
                 raise ValueError(f"site {name!r} has {fault}")
 
 
@@ -85,7 +85,7 @@ def _check_values(name: str, site: Message) -> None:
         )
 
 
-def _faults(site: Message) -> Iterator[str]:
+def _invalid_parameters(site: Message) -> Iterator[str]:
     """Describe each parameter of a site's distribution that is outside its range."""
     base, mask = unmasked(site["fn"])
     while isinstance(base, dist.Distribution) and not hasattr(base, "smoothable"):
@@ -97,7 +97,7 @@ def _faults(site: Message) -> Iterator[str]:
         base = getattr(base, "base_dist", None)
 
 
-def _holds(condition: Any, mask: Any) -> bool:
+def _holds(condition: ArrayLike, mask: ArrayLike | None) -> bool:
     """Whether a condition holds wherever a mask leaves an element."""
     condition = np.asarray(condition)
     if mask is None or condition.all():

@@ -28,9 +28,8 @@ def degrees(graph: ComputationGraph, known: Mapping[Variable, int]) -> list[int]
     """
     by_variable = [known.get(variable, 0) for variable in range(len(graph.shapes))]
     for equation in graph.equations:
-        degree = min(
-            _degree(equation, [by_variable[operand] for operand in equation.inputs]), NONLINEAR
-        )
+        operand_degrees = [by_variable[operand] for operand in equation.inputs]
+        degree = min(_degree(equation, operand_degrees), NONLINEAR)
         for output in equation.outputs:
             by_variable[output] = known.get(output, degree)
     return by_variable

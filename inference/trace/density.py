@@ -4,7 +4,7 @@ This is the view of a `Problem` that needs no structure, so any model has it. A 
 standard normal weights, and as its residuals unless those are integrated out item by item.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ import numpyro.distributions as dist
 from jax import Array, lax
 from numpyro.infer.util import potential_energy
 
+from ambigp.arrays import Floats
 from ambigp.inference.runtime.compilation import jit
 from ambigp.inference.runtime.vectors import Values, unravel
 from ambigp.inference.trace.design import (
@@ -27,6 +28,7 @@ from ambigp.inference.trace.design import (
 from ambigp.inference.trace.likelihood import log_expected_likelihood
 from ambigp.inference.trace.problem import Problem
 from ambigp.inference.trace.program import Replay
+from ambigp.models.base.checks import AnyArray
 from ambigp.models.gp.prior import Moments, standard_normal
 
 
@@ -59,17 +61,19 @@ class Density(NamedTuple):
         white = {name: standard_normal(name, shape) for name, shape in problem.gp_sites.items()}
         gps = dict(self.designs or {})
 
-        def supply(name: str, replay: Replay) -> Any:
+        def supply(name: str, replay: Replay) -> Array:
             if name in problem.gps:
                 gps[name] = gps.get(name) or design(replay.prior(name))
                 return gps[name].at(name, white)
             if name in self.fixed or name not in problem.start:
-                return self.fixed.get(name, jnp.zeros(replay.sites[name].shape))
-            if name in shown:
-                return numpyro.sample(name, replay.gaussian(name))
-            unbounded = name in problem.roles.factored
-            support = dist.constraints.real if unbounded else replay.support(name)
-            return numpyro.sample(name, _Flat(support, (), replay.sites[name].shape))
+                value: Array = self.fixed.get(name, jnp.zeros(replay.sites[name].shape))
+            elif name in shown:
+                value = numpyro.sample(name, replay.gaussian(name))
+            else:
+                unbounded = name in problem.roles.factored
+                support = dist.constraints.real if unbounded else replay.support(name)
+                value = numpyro.sample(name, _Flat(support, (), replay.sites[name].shape))
+            return value
 
         replay = Replay(problem.program, supply)
         values = {name: replay.value(name) for name in (*problem.start, *problem.gps)}
@@ -86,7 +90,7 @@ class Density(NamedTuple):
         return -energy
 
     @property
-    def start(self) -> dict[str, np.ndarray]:
+    def start(self) -> dict[str, Floats]:
         """Unconstrained starting values of the sites that remain."""
         zeros = {name: np.zeros(shape) for name, shape in self.problem.gp_sites.items()}
         return zeros | {k: v for k, v in self.problem.start.items() if k not in self.fixed}
@@ -113,17 +117,24 @@ def density(problem: Problem, fixed: Values) -> Density:
     return Density(problem, fixed, gps)
 
 
-def item_log_likelihood(problem: Problem, values: Values, gps: Designs, **options: Any) -> Array:
+def item_log_likelihood(
+    problem: Problem,
+    values: Values,
+    gps: Designs,
+    *,
+    weighted: bool = True,
+    only: str | None = None,
+) -> Array:
     """Each item's log likelihood [N], with the residuals that are its own integrated out.
 
     Args:
         problem: The model.
         values: The values of all sites and GPs. A GP's do not include such a residual.
         gps: The GPs' designs, which hold the residuals' variances.
-        options: As for `Factors.log_likelihood`.
+        weighted, only: As for `Factors.log_likelihood`.
     """
     if not (problem.structure and problem.structure.private):
-        return problem.factors.log_likelihood(problem.replay(values), **options)
+        return problem.factors.log_likelihood(problem.replay(values), weighted=weighted, only=only)
     other_values = {
         name: value for name, value in values.items() if name not in problem.roles.gaussian
     }
@@ -132,11 +143,11 @@ def item_log_likelihood(problem: Problem, values: Values, gps: Designs, **option
         block.name: Moments(predictors(problem, block, values), residuals[block.name])
         for block in problem.structure.blocks
     }
-    return log_expected_likelihood(problem, values, beliefs, **options)
+    return log_expected_likelihood(problem, values, beliefs, weighted=weighted, only=only)
 
 
 @jit
-def values_and_slopes(target: Density, points: Any) -> tuple[Array, Array]:
+def values_and_slopes(target: Density, points: AnyArray) -> tuple[Array, Array]:
     """The log density [S] and its gradient [S, P] at flattened `points` [S, P]."""
     value_and_gradient = jax.value_and_grad(lambda x: target(unravel(x, target.start)))
     results: tuple[Array, Array] = lax.map(value_and_gradient, points, batch_size=16)
@@ -146,8 +157,9 @@ def values_and_slopes(target: Density, points: Any) -> tuple[Array, Array]:
 class _Flat(dist.ImproperUniform):
     """Gives a site its support, while its density is added as a factor."""
 
-    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Any:
-        return self.support.feasible_like(jnp.zeros(self.shape(sample_shape)))
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        value: Array = self.support.feasible_like(jnp.zeros(self.shape(sample_shape)))
+        return value
 
 
 _designs = jit(designs)

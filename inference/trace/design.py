@@ -7,7 +7,6 @@ and B, and `residual_covariances` the rest.
 
 import math
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -103,7 +102,7 @@ def predictors(
     return total
 
 
-class Linearised(NamedTuple):
+class _Linearised(NamedTuple):
     """A block's predictors as an affine function of the GPs' values and the sites' noise.
 
     Attributes:
@@ -147,11 +146,11 @@ class Linearised(NamedTuple):
         assert self.problem.structure is not None
         rows = self.problem.structure.rows[name]
         item_variance = variance if rows is None else variance[rows]
-        slopes = self.response({name: jnp.ones_like(variance)})
-        return small.outer(slopes) * item_variance[:, None, None]
+        gradients = self.response({name: jnp.ones_like(variance)})
+        return small.outer(gradients) * item_variance[:, None, None]
 
 
-def at_prior_mean(problem: Problem, block: Block, values: Values, gps: Designs) -> Linearised:
+def _at_prior_mean(problem: Problem, block: Block, values: Values, gps: Designs) -> _Linearised:
     """A block's predictors, linearised where all its sources are zero.
 
     Args:
@@ -160,7 +159,7 @@ def at_prior_mean(problem: Problem, block: Block, values: Values, gps: Designs) 
     """
     white = {name: jnp.zeros(problem.program.sites[name].shape) for name in problem.roles.gaussian}
     means = {name: gp.mean for name, gp in gps.items()}
-    return Linearised(problem, block, {**values, **means}, white)
+    return _Linearised(problem, block, {**values, **means}, white)
 
 
 def residual_covariances(problem: Problem, values: Values, gps: Designs) -> dict[str, Array | None]:
@@ -172,7 +171,7 @@ def residual_covariances(problem: Problem, values: Values, gps: Designs) -> dict
     assert problem.structure is not None
     covariances: dict[str, Array | None] = {}
     for block in problem.structure.blocks:
-        linearised = at_prior_mean(problem, block, values, gps)
+        linearised = _at_prior_mean(problem, block, values, gps)
         private = [name for name in problem.structure.private if name in block.latents]
         parts = [linearised.spread(name, jnp.asarray(gps[name].residual)) for name in private]
         covariances[block.name] = sum(parts[1:], parts[0]) if parts else None
@@ -197,7 +196,7 @@ def linear_model(
         values, gps: The hyperparameters, and the GPs' designs under them.
     """
     assert problem.structure is not None
-    linearised, num_items = at_prior_mean(problem, block, values, gps), problem.factors.size
+    linearised, num_items = _at_prior_mean(problem, block, values, gps), problem.factors.size
     if is_plain(problem, block):
         return linearised.offset, Basis(num_items, gps[block.name].blocks[:, :, None])
 
@@ -207,16 +206,21 @@ def linear_model(
         def response_to(step: Array) -> Array:
             if (gp := gps.get(source.latent)) is None:
                 return linearised.response({}, {source.latent: step})
-            change = gp.matrix @ step if source.is_weights else jnp.sqrt(gp.residual) * step  # type: ignore[arg-type]
-            return linearised.response({source.latent: change})
+            if source.is_weights:
+                return linearised.response({source.latent: gp.matrix @ step})
+            assert gp.residual is not None
+            return linearised.response({source.latent: jnp.sqrt(gp.residual) * step})
 
         return jax.vmap(response_to, out_axes=-1)(directions)
 
     def all_columns(source: NoiseSource) -> Array:
         """The columns [N, D, size] of B that belong to a dense source."""
+
+        def response_to(column: Array) -> Array:
+            return linearised.response({source.latent: column})
+
         if source.is_weights and len(source.shape) == 1:  # spares a product with the identity
-            by_column = jax.vmap(partial(_to_column, linearised, source.latent), -1, -1)
-            return jnp.asarray(by_column(gps[source.latent].matrix))
+            return jax.vmap(response_to, -1, -1)(gps[source.latent].matrix)
         return columns(source, jnp.eye(source.size).reshape(source.size, *source.shape))
 
     dense = [jnp.zeros((num_items, block.width, 0)), *map(all_columns, block.dense)]
@@ -224,26 +228,15 @@ def linear_model(
     if (source := block.shared) is not None:
         gp, rows = gps[source.latent], problem.structure.rows[source.latent]
         output_columns = slice(block.shared_at, block.shared_at + source.shape[1])
-        coefficient = linearised.response({source.latent: jnp.ones_like(gp.mean)})[
-            :, output_columns
-        ]
-        shared = Shared(
-            gp.blocks if rows is None else split(gp.matrix[rows]), coefficient, output_columns.start
-        )
-    if block.grouped:
+        response = linearised.response({source.latent: jnp.ones_like(gp.mean)})
+        blocks = gp.blocks if rows is None else split(gp.matrix[rows])
+        shared = Shared(blocks, response[:, output_columns], block.shared_at)
+    if block.group is not None:
         # An item reads one group, so one direction can move the same weight of all groups.
         by_source = [columns(source, in_every_group(source.shape)) for source in block.grouped]
-        grouped = Grouped(
-            block.group, jnp.concatenate(by_source, axis=-1), block.grouped[0].shape[0]
-        )
-    return linearised.offset, Basis(
-        num_items, split(jnp.concatenate(dense, axis=-1)), shared, grouped
-    )
-
-
-def _to_column(linearised: Linearised, name: str, column: Array) -> Array:
-    """The predictors' response [N, D] to one column of the basis of the scalar GP `name`."""
-    return linearised.response({name: column})
+        coefficient, num_groups = jnp.concatenate(by_source, axis=-1), block.grouped[0].shape[0]
+        grouped = Grouped(jnp.asarray(block.group), coefficient, num_groups)
+    return linearised.offset, Basis(num_items, split(jnp.concatenate(dense, -1)), shared, grouped)
 
 
 def in_every_group(shape: tuple[int, ...]) -> Array:

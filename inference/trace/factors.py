@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ambigp.arrays import Flags, Floats
 from ambigp.inference.trace.flow import Flow, LabelRanges, carry
 from ambigp.inference.trace.graph import Variable
 from ambigp.inference.trace.links import Keys, numbered
@@ -41,7 +42,7 @@ class Term:
         ignored = () if self.axis is None else set(range(len(shape))) - {self.axis}
         return self.first + numbered(shape, ignoring=ignored)
 
-    def by_item(self, elements: Any) -> Any:
+    def by_item[A: (Array, Floats)](self, elements: A) -> A:
         """Rearrange an array of the log density's shape as [items, elements of each item]."""
         ordered = elements.swapaxes(0, self.axis) if self.axis else elements
         return ordered.reshape(self.last - self.first, -1)
@@ -66,8 +67,8 @@ class Factors(Immutable):
 
     terms: tuple[Term, ...]
     copies: Any
-    scored: Any
-    seen: Any
+    scored: Flags
+    seen: Flags
     tempered: bool
 
     @property
@@ -124,6 +125,7 @@ def find_factors(
     terms, size = [], 0
     first_by_length: dict[int, int] = {}  # sites that line up with as many rows share their items
     observed = program.named("observed")
+    # A `numpyro.factor` is an observed site with an empty value. Those that are scalars come last.
     scalar_factors = [name for name in observed if program.sites[name].shape == (0,)]
     for name in sorted(observed, key=lambda name: name in scalar_factors):
         shape, axis = program.sites[name].batch_shape, axes.get(name)
@@ -167,25 +169,25 @@ def row_axes(program: Program, flow: Flow, gps: Collection[str]) -> dict[str, in
     """
     axes: dict[str, int] = {}
     for name in sorted(gps):
-        by_variable = follow(program, flow, name)
+        by_variable = indices_read(program, flow, name)
         for observed in program.named("observed"):
             site, rows_read = program.sites[observed], None
             for variable, density_keys, variable_keys in density_links(program, site):
                 if variable in by_variable:
-                    rows_read = carry(by_variable[variable], variable_keys, density_keys).union(
-                        rows_read
-                    )
-            if rows_read is None or not rows_read.single:
+                    through_variable = carry(by_variable[variable], variable_keys, density_keys)
+                    rows_read = through_variable.union(rows_read)
+            if rows_read is None:
                 continue
             for axis in reversed(range(len(site.batch_shape))):
-                own_row = LabelRanges.along(site.batch_shape, axis).high
                 same_length = site.batch_shape[axis] == program.sites[name].shape[0]
-                if same_length and np.all((rows_read.high == own_row) | (rows_read.high < 0)):
+                if same_length and rows_read.match_positions(site.batch_shape, axis):
                     axes.setdefault(observed, axis)
     return axes
 
 
-def follow(program: Program, flow: Flow, name: str, axis: int = 0) -> dict[Variable, LabelRanges]:
+def indices_read(
+    program: Program, flow: Flow, name: str, axis: int = 0
+) -> dict[Variable, LabelRanges]:
     """For each variable that depends on a site or a GP, which of its indices are read.
 
     A latent site is an input of the graph, so labels would stop at its location. Here they are
@@ -198,9 +200,8 @@ def follow(program: Program, flow: Flow, name: str, axis: int = 0) -> dict[Varia
     start = {program.sites[name].value: LabelRanges.along(program.sites[name].shape, axis)}
     reached = flow.forward(start)
     affine_sites = [other for other, site in program.sites.items() if site.affine]
-    for other in sorted(
-        affine_sites, key=lambda other: len(program.lineage(other))
-    ):  # parents first
+    parents_first = sorted(affine_sites, key=lambda other: len(program.lineage(other)))
+    for other in parents_first:
         site = program.sites[other]
         if other != name and site.affine and (location := site.affine.arrays[0]) in reached:
             start[site.value] = reached[location]

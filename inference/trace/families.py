@@ -1,15 +1,15 @@
 """What inference needs to know of NumPyro's families of distributions."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
+from jax.typing import ArrayLike
 from numpyro.distributions import constraints
 
 from ambigp.inference.trace.call import unmasked, unwrapped
+from ambigp.models.base.checks import AnyArray
 
 _MULTIVARIATE = dist.MultivariateNormal, dist.LowRankMultivariateNormal
 _LOCATION_SCALE = (
@@ -51,7 +51,9 @@ def gaussian_parameters(distribution: dist.Distribution) -> tuple[Array, Array] 
     return _broadcast(loc, shape), _broadcast(factor, (*shape, shape[-1]))
 
 
-def standardisation(distribution: dist.Distribution, start: Any) -> tuple[Any, ...] | None:
+def standardisation(
+    distribution: dist.Distribution, start: AnyArray
+) -> tuple[ArrayLike, ...] | None:
     """A location and a scale for a site of independent elements, then its other parameters.
 
     They let inference treat a prior that is not Gaussian in standard units: the density of (value -
@@ -106,13 +108,13 @@ def is_bounded(support: constraints.Constraint) -> bool:
     return any(hasattr(elementwise(support), name) for name in ("lower_bound", "upper_bound"))
 
 
-def bounds(support: constraints.Constraint) -> tuple[Any, Any]:
+def bounds(support: constraints.Constraint) -> tuple[Array | float, Array | float]:
     """The lower and the upper bound of each element, which may be infinite."""
     support = elementwise(support)
     return getattr(support, "lower_bound", -np.inf), getattr(support, "upper_bound", np.inf)
 
 
-def location_and_noise(distribution: dist.Distribution) -> tuple[Any, Any] | None:
+def location_and_noise(distribution: dist.Distribution) -> tuple[Array, Array] | None:
     """The parameters `loc` and `scale` of an observed site, if they are in the data's units."""
     base = unwrapped(unmasked(distribution)[0])
     while not isinstance(base, dist.TransformedDistribution) and hasattr(base, "base_dist"):
@@ -125,10 +127,10 @@ def location_and_noise(distribution: dist.Distribution) -> tuple[Any, Any] | Non
 def is_measurement(distribution: dist.Distribution) -> bool:
     """Whether an observation is a quantity, which may be very precise, as opposed to a label."""
     base = unwrapped(unmasked(distribution)[0])
-    says_so = hasattr(base, "smoothable") or getattr(base, "holds_labels", False)
-    return not (isinstance(base, _LABELS) or says_so)
+    holds_labels = hasattr(base, "smoothable") or getattr(base, "holds_labels", False)
+    return not (isinstance(base, _LABELS) or holds_labels)
 
 
-def _broadcast(parameter: Any, shape: tuple[int, ...]) -> Array:
+def _broadcast(parameter: ArrayLike, shape: tuple[int, ...]) -> Array:
     """A parameter as floats of the given shape."""
     return jnp.broadcast_to(parameter, shape).astype(float)

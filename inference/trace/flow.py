@@ -17,8 +17,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jax import lax
+from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
+from ambigp.arrays import Flags
 from ambigp.inference.trace.graph import ComputationGraph, Equation, GraphValues, Variable, apply
 from ambigp.inference.trace.links import Keys, link
 
@@ -33,7 +35,7 @@ class LabelRanges(NamedTuple):
     high: NDArray[np.int32]
 
     @classmethod
-    def of(cls, labels: NDArray[Any]) -> Self:
+    def of(cls, labels: ArrayLike) -> Self:
         """The ranges for one label on each element, where -1 stands for none."""
         high = np.asarray(labels, np.int32)
         return cls(np.where(high < 0, _BEYOND, high), high)
@@ -47,6 +49,14 @@ class LabelRanges(NamedTuple):
     def single(self) -> bool:
         """Whether no element has several labels, so that `high` holds the label or -1."""
         return bool(np.all(self.high <= self.low))
+
+    def match_positions(self, shape: tuple[int, ...], axis: int) -> bool:
+        """Whether, in an array of that shape, each element's only label is its index along `axis`.
+
+        Elements without a label pass.
+        """
+        positions = self.along(shape, axis).high
+        return self.single and bool(np.all((self.high == positions) | (self.high < 0)))
 
     def union(self, other: "LabelRanges | None") -> "LabelRanges":
         """The labels of both, element by element. None has no labels."""
@@ -80,9 +90,9 @@ class Flow:
     It needs the values of the graph's `constants`, since the data hold the indices.
     """
 
-    def __init__(self, graph: ComputationGraph, constants: list[Any]) -> None:
+    def __init__(self, graph: ComputationGraph, constants: list[ArrayLike]) -> None:
         self.graph = graph
-        self._data = GraphValues(graph, constants, supply=lambda variable: None)
+        self._data = GraphValues(graph, constants)
         self._links: dict[tuple[Variable, int], tuple[Keys, Keys] | None] = {}
 
     def constant(self, variable: Variable) -> NDArray[Any]:
@@ -129,7 +139,7 @@ class Flow:
                         reached[operand] = labels.union(reached.get(operand))
         return reached
 
-    def out_of_range(self, equation: Equation) -> NDArray[np.bool_] | None:
+    def out_of_range(self, equation: Equation) -> Flags | None:
         """Which results of `array[index]` have an index past the end, which JAX would clamp.
 
         None if the equation is no such step, if its index depends on the graph's inputs, or if the
@@ -139,9 +149,7 @@ class Flow:
             return None
         if equation.params["mode"] != lax.GatherScatterMode.PROMISE_IN_BOUNDS:
             return None
-        operands = np.ones(self.graph.shapes[equation.inputs[0]]), self._data[equation.inputs[1]]
-        (picked,) = apply(equation, operands, mode=lax.GatherScatterMode.FILL_OR_DROP, fill_value=0)
-        return np.asarray(picked == 0)
+        return ~in_range(equation, self._data)
 
     def _link(
         self, equation: Equation, position: int, output: Variable
@@ -150,6 +158,13 @@ class Flow:
         if (output, position) not in self._links:
             self._links[output, position] = link(self.graph, self._data, equation, position, output)
         return self._links[output, position]
+
+
+def in_range(gather: Equation, data: GraphValues) -> Flags:
+    """Which results of `array[index]` have an index inside the array. `data` holds the index."""
+    operands = np.ones(data.graph.shapes[gather.inputs[0]]), data[gather.inputs[1]]
+    (ones,) = apply(gather, operands, mode=lax.GatherScatterMode.FILL_OR_DROP, fill_value=0)
+    return np.asarray(ones == 1)
 
 
 def carry(labels: LabelRanges, source_keys: Keys, target_keys: Keys) -> LabelRanges:

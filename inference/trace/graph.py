@@ -17,8 +17,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax import Array
-from jax.extend.core import JaxprEqn, Literal, Primitive
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Primitive, Var
 from jax.extend.core.primitives import copy_p
+from jax.typing import ArrayLike
+
+from ambigp.inference.runtime.compilation import PyTree
 
 type Variable = int
 """A value in a graph, by its number."""
@@ -64,7 +67,7 @@ class ComputationGraph:
     shapes: tuple[tuple[int, ...], ...]
     inputs: tuple[Variable, ...]
     outputs: tuple[Variable, ...]
-    literals: dict[Variable, Any]
+    literals: dict[Variable, ArrayLike]
     constants: tuple[Variable, ...]
     key: Hashable
 
@@ -107,20 +110,22 @@ class GraphValues:
     Args:
         graph: The graph.
         constants: The values of `graph.constants`.
-        supply: Gives an input's value. It may itself ask for other values.
+        supply: Gives an input's value, and may itself ask for other values. Without it, only the
+            values that depend on no input can be computed.
         overrides: Values that replace those which the graph would compute.
     """
 
     def __init__(
         self,
         graph: ComputationGraph,
-        constants: Sequence[Any],
-        supply: Callable[[Variable], Any],
-        overrides: Mapping[Variable, Any] | None = None,
+        constants: Sequence[ArrayLike],
+        supply: Callable[[Variable], ArrayLike | None] = lambda variable: None,
+        overrides: Mapping[Variable, ArrayLike] | None = None,
     ) -> None:
         self.graph, self.supply = graph, supply
-        self.known = graph.literals | dict(zip(graph.constants, constants, strict=True))
-        self.known |= overrides or {}
+        self.known: dict[Variable, Any] = dict(graph.literals)
+        self.known.update(zip(graph.constants, constants, strict=True))
+        self.known.update(overrides or {})
 
     def __getitem__(self, variable: Variable) -> Array:
         stack = [variable]
@@ -139,18 +144,18 @@ class GraphValues:
         return result
 
 
-def apply(equation: Equation, operands: Sequence[Any], **changes: Any) -> Sequence[Any]:
+def apply(equation: Equation, operands: Sequence[ArrayLike], **changes: object) -> list[Array]:
     """Run an equation on `operands`, with `changes` to its parameters, and list its results."""
     primitive = equation.primitive
     results = primitive.bind(*operands, **primitive.get_bind_params(equation.params | changes))
     return list(results) if primitive.multiple_results else [results]
 
 
-def flatten(closed_jaxpr: Any, orders: int = _ORDERS) -> tuple[ComputationGraph, list[Any]]:
+def flatten(traced: Jaxpr, orders: int = _ORDERS) -> tuple[ComputationGraph, list[ArrayLike]]:
     """Turn what `jax.make_jaxpr` gives into a graph.
 
     Args:
-        closed_jaxpr: The traced function. A jaxpr that has no constants will also do.
+        traced: The traced function. A jaxpr that has no constants will also do.
         orders: The graph's key tells apart two functions whose custom derivatives differ, up to
             this order.
 
@@ -159,16 +164,17 @@ def flatten(closed_jaxpr: Any, orders: int = _ORDERS) -> tuple[ComputationGraph,
     """
     parameter_keys: dict[int, Hashable] = {}  # by id, as a jitted function's equations recur
     shapes: list[tuple[int, ...]] = []
-    literals: dict[Variable, Any] = {}
-    constants: dict[Variable, Any] = {}
+    literals: dict[Variable, ArrayLike] = {}
+    constants: dict[Variable, ArrayLike] = {}
     key_parts: list[Hashable] = []
 
-    def new_variable(aval: Any) -> Variable:
+    def new_variable(aval: object) -> Variable:
         shapes.append(tuple(getattr(aval, "shape", ())))
         key_parts.append(str(aval))
         return len(shapes) - 1
 
-    def new_constant(aval: Any, value: Any) -> Variable:
+    def new_constant(aval: Any, value: ArrayLike) -> Variable:
+        """A variable that holds `value`, of the shape and dtype in JAX's abstract value `aval`."""
         variable = new_variable(aval)
         if np.ndim(value) == 0 and isinstance(value, np.ndarray | int | float):
             # Other numbers, such as a mean of the data, may differ from one fit to the next.
@@ -181,18 +187,18 @@ def flatten(closed_jaxpr: Any, orders: int = _ORDERS) -> tuple[ComputationGraph,
         return variable
 
     def walk(
-        closed: Any, arguments: Sequence[Variable], equations: list[Equation]
+        traced: Jaxpr, arguments: Sequence[Variable], equations: list[Equation]
     ) -> list[Variable]:
         """Append a jaxpr's equations, applied to `arguments`, and return its results' variables."""
-        jaxpr = getattr(closed, "jaxpr", closed)
-        constant_values = zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True)
+        jaxpr = getattr(traced, "jaxpr", traced)  # in JAX, a closed jaxpr may wrap a plain one
+        constant_values = zip(jaxpr.constvars, getattr(traced, "consts", ()), strict=True)
         variables = {var: new_constant(var.aval, value) for var, value in constant_values}
         variables |= zip(jaxpr.invars, arguments, strict=True)
 
-        def variable_of(atom: Any) -> Variable:
-            return (
-                new_constant(atom.aval, atom.val) if isinstance(atom, Literal) else variables[atom]
-            )
+        def variable_of(atom: Var | Literal) -> Variable:
+            if isinstance(atom, Literal):
+                return new_constant(atom.aval, atom.val)
+            return variables[atom]
 
         for eqn in jaxpr.eqns:
             name, inputs = eqn.primitive.name, tuple(map(variable_of, eqn.invars))
@@ -205,7 +211,9 @@ def flatten(closed_jaxpr: Any, orders: int = _ORDERS) -> tuple[ComputationGraph,
                     inner_results = walk(eqn.params[_WRAPPERS[name]], inputs, body)
                     for inner, outer in zip(inner_results, results, strict=True):
                         body.append(Equation(copy_p, (inner,), (outer,), {}))
-                equations.append(Equation(eqn.primitive, inputs, (*results,), eqn.params, (*body,)))
+                equations.append(
+                    Equation(eqn.primitive, inputs, tuple(results), eqn.params, tuple(body))
+                )
                 if id(eqn) not in parameter_keys:
                     parameter_keys[id(eqn)] = _parameters_key(eqn, orders)
                 key_parts.append((name, inputs, parameter_keys[id(eqn)]))
@@ -213,13 +221,11 @@ def flatten(closed_jaxpr: Any, orders: int = _ORDERS) -> tuple[ComputationGraph,
         return [variable_of(atom) for atom in jaxpr.outvars]
 
     equations: list[Equation] = []
-    inputs = tuple(
-        new_variable(var.aval) for var in getattr(closed_jaxpr, "jaxpr", closed_jaxpr).invars
-    )
-    outputs = tuple(walk(closed_jaxpr, inputs, equations))
+    inputs = tuple(new_variable(var.aval) for var in getattr(traced, "jaxpr", traced).invars)
+    outputs = tuple(walk(traced, inputs, equations))
     key = (*key_parts, outputs, *constants)
     graph = ComputationGraph(
-        (*equations,), (*shapes,), inputs, outputs, literals, (*constants,), key
+        tuple(equations), tuple(shapes), inputs, outputs, literals, tuple(constants), key
     )
     return graph, list(constants.values())
 
@@ -240,17 +246,18 @@ def _parameters_key(eqn: JaxprEqn, orders: int) -> Hashable:
     return (values, _rule_key(eqn, orders)) if orders and name.startswith("custom_") else values
 
 
-def _rule_key(eqn: Any, orders: int) -> Hashable:
+def _rule_key(eqn: JaxprEqn, orders: int) -> Hashable:
     """A key for the derivative that a `custom_jvp` or `custom_vjp` function's rule computes."""
 
-    def pulled_back(*operands: Any) -> Any:
+    def pulled_back(*operands: Array) -> PyTree:
         equation = Equation(eqn.primitive, (), (), eqn.params)
         results, backwards = jax.vjp(lambda *x: apply(equation, x), *operands)
         return backwards(results)
 
-    avals = [jax.ShapeDtypeStruct(atom.aval.shape, atom.aval.dtype) for atom in eqn.invars]
+    avals: list[Any] = [atom.aval for atom in eqn.invars]
+    operands = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals]
     try:
-        return _key(jax.make_jaxpr(pulled_back)(*avals), orders - 1)
+        return _key(jax.make_jaxpr(pulled_back)(*operands), orders - 1)
     except Exception:  # a rule that cannot run here may never be needed; it then equals no other
         return object()
 

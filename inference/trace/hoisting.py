@@ -6,10 +6,11 @@ function's graph, so all models with the same kernel and sizes share it.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 from jax import Array
+from jax.typing import ArrayLike
 
 from ambigp.inference.runtime.compilation import jit
 from ambigp.inference.trace.graph import ComputationGraph, GraphValues, Variable, flatten
@@ -25,7 +26,7 @@ class Hoisted(NamedTuple):
     """
 
     graph: ComputationGraph
-    constants: list[Any]
+    constants: list[ArrayLike]
     moving: tuple[Variable, ...]
     known: dict[Variable, Array]
 
@@ -57,10 +58,9 @@ class Hoisted(NamedTuple):
             if is_still[variable] and graph.ancestors[variable] and variable in graph.producers
         )
         known = dict(zip(graph.inputs, arguments, strict=True))
-        values = (
-            _compiled_evaluate(cls(graph, constants, (), known), [], hoisted) if hoisted else []
-        )
-        known |= zip(hoisted, values, strict=True)
+        if hoisted:
+            values = _compiled_evaluate(cls(graph, constants, (), known), [], hoisted)
+            known |= zip(hoisted, values, strict=True)
         known = {variable: value for variable, value in known.items() if variable not in moving}
         return cls(graph, constants, moving, known)
 
@@ -68,7 +68,7 @@ class Hoisted(NamedTuple):
         """The function's results at new values of the arguments that move."""
         return _compiled_evaluate(self, moving, self.graph.outputs)
 
-    def pull_back(self, moving: Sequence[Array], cotangents: Sequence[Any]) -> list[Array]:
+    def pull_back(self, moving: Sequence[Array], cotangents: Sequence[ArrayLike]) -> list[Array]:
         """The cotangents of the arguments that move, from those of the results."""
         return _pull_back(self, list(moving), list(cotangents)) if moving else []
 
@@ -86,7 +86,7 @@ _compiled_evaluate = jit(_evaluate)
 
 
 @jit
-def _pull_back(function: Hoisted, moving: list[Array], cotangents: list[Any]) -> list[Array]:
+def _pull_back(function: Hoisted, moving: list[Array], cotangents: list[ArrayLike]) -> list[Array]:
     _, backwards = jax.vjp(lambda x: _evaluate(function, x, function.graph.outputs), moving)
     pulled_back: list[Array] = backwards(cotangents)[0]
     return pulled_back

@@ -3,17 +3,18 @@
 An index past the end is refused by `predictors.require_in_range`.
 """
 
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Mapping
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax.typing import ArrayLike
 from numpy.typing import NDArray
 from numpyro.distributions.transforms import biject_to
 
 from ambigp.inference.trace.call import Call
-from ambigp.inference.trace.graph import Equation, GraphValues, Variable, apply
+from ambigp.inference.trace.flow import in_range
+from ambigp.inference.trace.graph import GraphValues, Variable
 from ambigp.inference.trace.program import Program, Replay
 
 _OUT_OF_RANGE = 2**30
@@ -46,8 +47,8 @@ def require_known_groups(
         variable: np.where(index < 0, np.int32(_OUT_OF_RANGE), index)
         for variable, index in indices.items()
     }
-    data = GraphValues(program.graph, program.constants, supply=lambda variable: None)
-    marked_data = GraphValues(program.graph, program.constants, lambda variable: None, marked)
+    data = GraphValues(program.graph, program.constants)
+    marked_data = GraphValues(program.graph, program.constants, overrides=marked)
     lineage = program.lineage(*observed)
     names = [name for name in lineage if program.sites[name].kind not in ("gp", "param")]
     baseline, alternative = _at_random(program, seed=0), _at_random(program, seed=1)
@@ -56,21 +57,15 @@ def require_known_groups(
             continue
         if program.sources(equation.inputs[1]):
             continue
-        reads_negative = _in_range(equation, program, data) & ~_in_range(
-            equation, program, marked_data
-        )
+        reads_negative = in_range(equation, data) & ~in_range(equation, marked_data)
         if not reads_negative.any():
             continue
         # Change what the negative entries read, and nothing else.
         (result,) = equation.outputs
         changed = {result: np.where(reads_negative, alternative[result], baseline[result])}
         with_change = _at_random(program, seed=0, overrides=changed)
-        if not all(
-            np.array_equal(
-                baseline.log_density(name), with_change.log_density(name), equal_nan=True
-            )
-            for name in names
-        ):
+        densities = ((baseline.log_density(name), with_change.log_density(name)) for name in names)
+        if not all(np.array_equal(before, after, equal_nan=True) for before, after in densities):
             indexed = " and ".join(map(repr, sorted(program.sources(equation.inputs[0]))))
             raise ValueError(
                 f"an index into {indexed} holds a negative number, which would read a group from "
@@ -79,14 +74,14 @@ def require_known_groups(
             )
 
 
-def _negative_indices(program: Program) -> dict[Variable, NDArray[Any]]:
+def _negative_indices(program: Program) -> dict[Variable, NDArray[np.integer]]:
     """The index arrays that hold a negative number, each keyed by the variable of its wrapped form.
 
     JAX wraps an index i into an axis of length n as select_n(i < 0, i, i + n), which is the pattern
     that is sought here.
     """
     graph, indices = program.graph, {}
-    data = GraphValues(graph, program.constants, supply=lambda variable: None)
+    data = GraphValues(graph, program.constants)
     for equation in graph.equations:
         if equation.primitive.name != "select_n" or len(equation.inputs) != 3:
             continue
@@ -102,7 +97,7 @@ def _negative_indices(program: Program) -> dict[Variable, NDArray[Any]]:
     return indices
 
 
-def _holds_groups(index: NDArray[Any], call: Call) -> bool:
+def _holds_groups(index: NDArray[np.integer], call: Call) -> bool:
     """Whether an index repeats a value, or is an argument of the model, or a column of one."""
     arguments = [np.asarray(leaf) for leaf in jax.tree.leaves((call.args, call.kwargs))]
     columns = [array.ravel() for array in arguments]
@@ -111,25 +106,20 @@ def _holds_groups(index: NDArray[Any], call: Call) -> bool:
     return is_argument or len(np.unique(index)) < index.size
 
 
-def _in_range(gather: Equation, program: Program, data: GraphValues) -> NDArray[np.bool_]:
-    """Which results of `array[index]` have an index inside the array."""
-    operands = np.ones(program.graph.shapes[gather.inputs[0]]), data[gather.inputs[1]]
-    (ones,) = apply(gather, operands, mode=lax.GatherScatterMode.FILL_OR_DROP, fill_value=0)
-    return np.asarray(ones == 1)
-
-
-def _at_random(program: Program, seed: int, overrides: dict[Variable, Any] | None = None) -> Replay:
+def _at_random(
+    program: Program, seed: int, overrides: Mapping[Variable, ArrayLike] | None = None
+) -> Replay:
     """The model with every unknown at a random value near the middle of its range."""
 
-    def supply(name: str, replay: Replay) -> Any:
+    def supply(name: str, replay: Replay) -> ArrayLike:
         site = program.sites[name]
         rng = np.random.default_rng([seed, site.value])
         if site.kind == "gp":
             return rng.uniform(0.01, 0.1, site.shape)
         support = replay.support(name)
         if support.is_discrete:
-            return support.feasible_like(np.zeros(site.shape))
+            return jnp.asarray(support.feasible_like(np.zeros(site.shape)))
         transform = biject_to(support)
-        return transform(rng.uniform(0.01, 0.1, transform.inverse_shape(site.shape)))
+        return jnp.asarray(transform(rng.uniform(0.01, 0.1, transform.inverse_shape(site.shape))))
 
     return Replay(program, supply, overrides)

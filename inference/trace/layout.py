@@ -11,16 +11,16 @@ The layout decides only how the same model is computed. It settles:
 """
 
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ambigp.inference.trace.closed_forms import quadratic_columns, smoothable
-from ambigp.inference.trace.factors import Factors
-from ambigp.inference.trace.flow import Flow
+from ambigp.inference.trace.factors import Factors, indices_read
+from ambigp.inference.trace.flow import Flow, LabelRanges
 from ambigp.inference.trace.predictors import Cut, Obstacle, Proof
 from ambigp.inference.trace.program import Program
-from ambigp.inference.trace.reads import Reads
 from ambigp.inference.trace.structure import (
     MOST_QUADRATURE,
     Block,
@@ -65,7 +65,7 @@ def lay_out(
         return Obstacle(f"the likelihood of site {name!r} couples {width} latent values")
 
     # The row that each item reads, for each latent of which no item reads two.
-    reads = Reads(program, flow, cuts, factors.size, width)
+    reads = _Reads(program, flow, cuts, factors.size, width)
     rows = {}
     for name in sorted(latents):
         site = program.sites[name]
@@ -115,7 +115,7 @@ def lay_out(
         ]
         return _block(span, sources, reads, rows, gaussian)
 
-    def unless_in_order(name: str) -> np.ndarray | None:
+    def unless_in_order(name: str) -> NDArray[np.int32] | None:
         """The row of a latent that each item reads, or None if item n simply reads row n."""
         same_length = program.sites[name].shape[0] == len(rows[name])
         return None if same_length and np.all(rows[name] == np.arange(factors.size)) else rows[name]
@@ -130,6 +130,62 @@ def lay_out(
         smooth=smooth,
         quadratic=quadratic,
     )
+
+
+class _Reads:
+    """Which rows and outputs of a latent each predictor reads.
+
+    Args:
+        program, flow: The traced model, and the flow of labels through its graph.
+        cuts: The cuts, each with its first column among the predictors.
+        items, width: N and D, the shape of the predictors.
+    """
+
+    def __init__(self, program: Program, flow: Flow, cuts: Cuts, items: int, width: int) -> None:
+        self.program, self.flow, self.cuts, self.shape = program, flow, cuts, (items, width)
+
+    def labels(self, name: str, axis: int = 0) -> LabelRanges:
+        """For each predictor [N, D], the range of indices that it reads along a latent's `axis`."""
+        by_variable = indices_read(self.program, self.flow, name, axis)
+        ranges = LabelRanges.of(np.full(self.shape, -1))
+        for cut, first in self.cuts:
+            if cut.variable in by_variable:
+                columns = np.s_[:, first : first + cut.width]
+                so_far = LabelRanges(ranges.low[columns], ranges.high[columns])
+                merged = cut.labels(by_variable[cut.variable]).union(so_far)
+                ranges.low[columns], ranges.high[columns] = merged
+        return ranges
+
+    def row_of_each_item(self, name: str) -> NDArray[np.int32] | None:
+        """The row [N] of a latent that each item reads, or -1; None if any item reads two."""
+        low, high = self.labels(name)
+        by_item = LabelRanges(low.min(axis=1), high.max(axis=1))
+        return by_item.high if by_item.single else None
+
+    def in_several_cuts(self, name: str) -> bool:
+        """Whether any item reads a latent through more than one cut."""
+        first_columns = sorted({first for _, first in self.cuts})
+        is_read = np.maximum.reduceat(self.labels(name).high, first_columns, axis=1) >= 0
+        return bool(is_read.sum(axis=1).max() > 1)
+
+    def column_of_first_output(self, name: str) -> int | None:
+        """The column c such that output k of a vector-valued GP drives predictor c + k alone.
+
+        None if there is no such column.
+        """
+        outputs_read = self.labels(name, axis=1)
+        num_outputs = self.program.sites[name].shape[1]
+        reads_gp = outputs_read.high >= 0
+        offsets = np.nonzero(reads_gp)[1] - outputs_read.high[reads_gp]
+        if not (outputs_read.single and len(offsets) and np.ptp(offsets) == 0):
+            return None
+        return int(offsets[0]) if 0 <= offsets[0] <= self.shape[1] - num_outputs else None
+
+    def row_by_row(self, parent: str, child: str) -> bool:
+        """Whether row g of the mean of the Gaussian site `child` reads only row g of `parent`."""
+        site = self.program.sites[child]
+        rows_read = indices_read(self.program, self.flow, parent)[site.value]
+        return rows_read.match_positions(site.shape, axis=0)
 
 
 class _BlockColumns(NamedTuple):
@@ -154,6 +210,7 @@ def _columns(program: Program, proof: Proof, latents: set[str]) -> tuple[Cuts, l
     slot_latents = [program.sources(*(cut.variable for cut in slot)) & latents for slot in slots]
 
     # A family is the latents of one block: those that meet in a value, and those that they read.
+    # Families that overlap are merged.
     families: list[set[str]] = []
     for names in (*slot_latents, *proof.meetings):
         family = program.lineage(*names) & latents
@@ -205,8 +262,8 @@ def _descendants(program: Program, name: str, among: Collection[str]) -> list[st
 def _block(
     span: _BlockColumns,
     sources: list[NoiseSource],
-    reads: Reads,
-    rows: Mapping[str, np.ndarray],
+    reads: _Reads,
+    rows: Mapping[str, NDArray[np.int32]],
     gaussian: Collection[str],
 ) -> Block:
     """Name a block, and sort its sources into the shared, the grouped and the dense.
@@ -244,10 +301,10 @@ def _size(sources: list[NoiseSource]) -> int:
 def _groups(
     lead: NoiseSource,
     candidates: list[NoiseSource],
-    reads: Reads,
-    rows: Mapping[str, np.ndarray],
+    reads: _Reads,
+    rows: Mapping[str, NDArray[np.int32]],
     gaussian: Collection[str],
-) -> tuple[list[NoiseSource], Any]:
+) -> tuple[list[NoiseSource], NDArray[np.int32]]:
     """The sources that can be eliminated together with `lead`, and each item's group [N].
 
     They must have as many rows as `lead`, and an item must read the same row of them all.
@@ -259,7 +316,8 @@ def _groups(
         agrees = np.all((row == group) | (row < 0) | (group < 0))
         if source.shape[0] == lead.shape[0] and source.size <= room and agrees:
             members, group = [*members, source], np.maximum(group, row)
-    # On the sites' own scale, too, a group's noise must reach that group alone.
+    # A source's row may be the mean of another site's. Its noise then leaks out of the group,
+    # unless that site is a member too and reads it row by row.
     while leaks := [
         source
         for source in members

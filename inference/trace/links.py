@@ -11,13 +11,14 @@ but cannot make it wrong.
 
 import math
 from collections.abc import Callable, Collection
-from typing import Any
 
 import numpy as np
 from jax import lax
 from numpy.typing import NDArray
 
+from ambigp.arrays import Floats
 from ambigp.inference.trace.graph import ComputationGraph, Equation, GraphValues, Variable, apply
+from ambigp.models.base.checks import AnyArray
 
 type Keys = NDArray[np.intp]
 """A key for each element of an array, in that array's shape."""
@@ -78,7 +79,7 @@ _MATRIX_FUNCTIONS = frozenset(["cholesky", "triangular_solve"])
 _SCANS = frozenset(["cumsum", "cumprod", "cummax", "cummin", "cumlogsumexp", "sort"])
 
 
-def is_listed(name: str) -> bool:
+def has_rule(name: str) -> bool:
     """Whether it is known which elements the JAX primitive of that name reads."""
     return name in {*_ELEMENTWISE, *MOVES, *_REDUCTIONS, *_SCANS, *_MATRIX_FUNCTIONS, "dot_general"}
 
@@ -116,7 +117,7 @@ def link(
         moved_positions = range(len(shapes))[MOVES[name]]
         indices = [operand for i, operand in enumerate(equation.inputs) if i not in moved_positions]
         if not any(graph.ancestors[index] for index in indices):
-            operands = [
+            operands: list[AnyArray] = [
                 np.zeros(shapes[i]) if i in moved_positions else data_values[operand]
                 for i, operand in enumerate(equation.inputs)
             ]
@@ -174,7 +175,7 @@ def numbered(shape: tuple[int, ...], ignoring: Collection[int] = ()) -> Keys:
 
 
 def _moved(
-    equation: Equation, operands: list[Any], position: int, output_index: int
+    equation: Equation, operands: list[AnyArray], position: int, output_index: int
 ) -> tuple[Keys, Keys]:
     """The link of an operation that moves elements, found by running it on their numbers.
 
@@ -206,13 +207,15 @@ def _moved(
     return np.asarray(moved).astype(np.intp) - 1, keys
 
 
-def _broadcast(x: Any, shape: tuple[int, ...], broadcast_dimensions: Any, **_: Any) -> Any:
+def _broadcast(
+    x: Floats, shape: tuple[int, ...], broadcast_dimensions: Collection[int], **_: object
+) -> Floats:
     """`lax.broadcast_in_dim` in NumPy."""
     added = [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]
     return np.broadcast_to(np.expand_dims(x, tuple(added)), shape)
 
 
-_IN_NUMPY: dict[str, Callable[..., Any]] = {
+_IN_NUMPY: dict[str, Callable[..., AnyArray]] = {
     "broadcast_in_dim": _broadcast,
     "reshape": lambda x, new_sizes, **_: x.reshape(new_sizes),
     "squeeze": lambda x, dimensions: x.squeeze(dimensions),

@@ -8,17 +8,19 @@ by one item at most.
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import NDArray
 
+from ambigp.arrays import Indices
 from ambigp.inference.trace.degrees import degrees
 from ambigp.inference.trace.factors import Factors, density_links
 from ambigp.inference.trace.flow import Flow, LabelRanges, carry
 from ambigp.inference.trace.graph import ComputationGraph, Variable
-from ambigp.inference.trace.links import is_listed
+from ambigp.inference.trace.links import has_rule
 from ambigp.inference.trace.program import Program
 from ambigp.models.base.immutable import Immutable
 
@@ -40,10 +42,10 @@ class Cut(Immutable):
     variable: Variable
     shape: tuple[int, ...]
     width: int
-    take: Any
-    place: Any
+    take: Indices | None
+    place: Indices | None
 
-    def by_item(self, value: Any) -> Array:
+    def by_item(self, value: Array) -> Array:
         """The variable's value as a table [N, width], with 0 where an item has no element."""
         if self.take is None:
             return jnp.reshape(value, (-1, self.width))
@@ -166,7 +168,7 @@ def _coupling_obstacle(
     )
     for equation in graph.expanded:
         operation = equation.primitive.name
-        if any(output in readers for output in equation.outputs) and not is_listed(operation):
+        if any(output in readers for output in equation.outputs) and not has_rule(operation):
             reason = (
                 f"the likelihood of site {name!r} couples items, for all that can be proved: it "
                 f"passes the latents through JAX's operation {operation!r}"
@@ -216,7 +218,7 @@ def _without_combinations(
     return {cut for cut in cuts if moves_by_itself(cut)}
 
 
-def _cut(variable: Variable, item_of_element: np.ndarray, num_items: int) -> Cut:
+def _cut(variable: Variable, item_of_element: NDArray[np.int32], num_items: int) -> Cut:
     """Make a `Cut`, given the item that reads each element of the variable, or -1."""
     shape, flat_items = item_of_element.shape, item_of_element.ravel()
     width = len(flat_items) // num_items

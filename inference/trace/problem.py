@@ -7,9 +7,11 @@ from typing import Any, NamedTuple, Self
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
+from jax.typing import ArrayLike
 from numpyro.distributions.transforms import biject_to
 
+from ambigp.arrays import Floats, Indices
+from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.factors import Factors
 from ambigp.inference.trace.graph import Variable
@@ -25,7 +27,7 @@ _CEILING_SLACK = 0.5  # how far a logarithm may pass its ceiling for half a nat
 class Pilot(NamedTuple):
     """A large problem cut down to some of its `rows`, on which it is cheap to find a start."""
 
-    rows: NDArray[np.intp]
+    rows: Indices
     problem: "Problem"
 
 
@@ -47,7 +49,7 @@ class Problem(Immutable):
         obstacle: Why this is no latent Gaussian model, in words; None if it is one.
         own_scale: The hyperparameters whose mode is sought on their own scale. For the others it is
             sought on the unconstrained scale, where the mode of an sd is not at zero.
-        held: Values of sites that are no longer to be inferred.
+        held: dict[str, Any] of sites that are no longer to be inferred.
         pilot: A sample of the rows, for a large problem whose data can be cut by rows.
         restarts: Other starts of real-valued hyperparameters, if the likelihood has many optima.
         ceilings: For some positive learned sites, the logarithm beyond which the search is
@@ -56,14 +58,14 @@ class Problem(Immutable):
             sought.
         hermite: Whether a few fixed Gauss-Hermite nodes stand in for adaptive quadrature.
         thorough: Whether other optima are sought in the learned sites too, as `diagnose` does.
-        guess: The Gaussian posterior of a similar fit, from which `Variational` may start.
+        guess: The posterior of a similar fit, from which `Variational` may start.
     """
 
     program: Program
     placements: dict[str, Inducing]
     gps: dict[str, GPShape]
     roles: SiteRoles
-    start: dict[str, Any]
+    start: dict[str, Floats]
     constrained: tuple[str, ...]
     factors: Factors
     structure: LatentStructure | None
@@ -72,11 +74,11 @@ class Problem(Immutable):
     held: dict[str, Any]
     pilot: Pilot | None
     restarts: tuple[Values, ...] = ()
-    ceilings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    ceilings: dict[str, Floats] = dataclasses.field(default_factory=dict)
     coupled: bool = False
     hermite: bool = False
     thorough: bool = False
-    guess: Any = None
+    guess: Gaussian | None = None
 
     @property
     def items(self) -> int:
@@ -104,7 +106,7 @@ class Problem(Immutable):
         return shapes | {f"{name}_residual": self.gps[name].values for name in sampled}
 
     @property
-    def hyperparameter_start(self) -> dict[str, Any]:
+    def hyperparameter_start(self) -> dict[str, Floats]:
         """The unconstrained values from which the search for the hyperparameters begins.
 
         A Gaussian site that was not declared as a hyperparameter is moved a little off its start,
@@ -133,7 +135,7 @@ class Problem(Immutable):
         white: Values | None = None,
         *,
         free: Values | None = None,
-        overrides: Mapping[Variable, Any] | None = None,
+        overrides: Mapping[Variable, ArrayLike] | None = None,
     ) -> Replay:
         """Execute the model. A site that no argument names is at its start, and a GP at zero.
 
@@ -145,17 +147,19 @@ class Problem(Immutable):
             overrides: Values that replace those which the graph would compute.
         """
 
-        def supply(name: str, replay: Replay) -> Any:
+        def supply(name: str, replay: Replay) -> ArrayLike:
             if white and name in white:
                 return replay.coloured(name, white[name])
+            value: ArrayLike
             if name in values:
-                return values[name]
-            if name in self.start:
-                unconstrained = (free or {}).get(name, self.start[name])
-                if name in self.roles.factored:
-                    return unconstrained
-                return biject_to(replay.support(name))(jnp.asarray(unconstrained))
-            return jnp.zeros(replay.sites[name].shape)
+                value = values[name]
+            elif name in self.start:
+                value = (free or {}).get(name, self.start[name])
+                if name not in self.roles.factored:
+                    value = biject_to(replay.support(name))(jnp.asarray(value))
+            else:
+                value = jnp.zeros(replay.sites[name].shape)
+            return value
 
         return Replay(self.program, supply, overrides)
 

@@ -13,11 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
+from jax.tree_util import PyTreeDef
+from jax.typing import ArrayLike
 
-from ambigp.inference.runtime.compilation import is_array
+from ambigp.inference.runtime.compilation import PyTree, is_array
 from ambigp.inference.trace import families
 from ambigp.inference.trace.call import Call, Execution, Message, unmasked
 from ambigp.inference.trace.graph import ComputationGraph, GraphValues, Variable, flatten
+from ambigp.models.base.checks import AnyArray
 from ambigp.models.base.immutable import Immutable
 from ambigp.models.gp.hyperparameters import AT_MODE, MARK
 from ambigp.models.gp.prior import Prior
@@ -33,8 +36,8 @@ class Template:
         variables: For each leaf, its variable if it is an array, and otherwise None.
     """
 
-    structure: Any
-    plain_leaves: tuple[Any, ...]
+    structure: PyTreeDef
+    plain_leaves: tuple[object, ...]
     variables: tuple[Variable | None, ...]
 
     @property
@@ -42,7 +45,11 @@ class Template:
         """The variables of the leaves that are arrays, in order."""
         return [variable for variable in self.variables if variable is not None]
 
-    def filled(self, value_of: Callable[[Variable], Any]) -> Any:
+    def with_variables(self) -> PyTree:
+        """The pytree with each array replaced by its variable, to show which is which."""
+        return self.filled(lambda variable: variable)
+
+    def filled(self, value_of: Callable[[Variable], object]) -> PyTree:
         """The pytree, with `value_of(variable)` in the place of each array."""
         leaves = zip(self.plain_leaves, self.variables, strict=True)
         return self.structure.unflatten(
@@ -128,12 +135,18 @@ class Program(Immutable):
     """
 
     graph: ComputationGraph
-    constants: list[Any]
+    constants: list[ArrayLike]
     sites: dict[str, Site]
 
     def named(self, kind: str) -> list[str]:
         """The names of the sites of one kind, sorted."""
         return sorted(name for name, site in self.sites.items() if site.kind == kind)
+
+    def prior(self, name: str) -> Template:
+        """The `Prior` of the GP `name`, as it was traced."""
+        template = self.sites[name].description
+        assert template is not None
+        return template
 
     def sources(self, *variables: Variable) -> set[str]:
         """The parameters, latent sites and GPs whose values the variables depend on directly."""
@@ -167,8 +180,8 @@ class Replay(GraphValues):
     def __init__(
         self,
         program: Program,
-        supply: Callable[[str, "Replay"], Any],
-        overrides: Mapping[Variable, Any] | None = None,
+        supply: Callable[[str, "Replay"], ArrayLike],
+        overrides: Mapping[Variable, ArrayLike] | None = None,
     ) -> None:
         self.sites = program.sites
         names = {site.value: name for name, site in self.sites.items() if site.kind != "observed"}
@@ -198,7 +211,7 @@ class Replay(GraphValues):
             return dist.Normal(loc, scale).to_event()
         return dist.MultivariateNormal(loc, scale_tril=scale).to_event()
 
-    def coloured(self, name: str, white: Any) -> Array:
+    def coloured(self, name: str, white: ArrayLike) -> Array:
         """A site's value loc + scale · white. For a Gaussian site, `white` is standard normal."""
         loc, scale, *_ = self.filled(self.sites[name].affine)
         noise = scale * white if scale.ndim == loc.ndim else jnp.matvec(scale, white)
@@ -222,7 +235,7 @@ class Replay(GraphValues):
         density: Array = distribution.log_prob(jnp.asarray(self.value(name)))
         return density if site.mask is None else jnp.where(self[site.mask], density, 0.0)
 
-    def filled(self, template: Template | None) -> Any:
+    def filled(self, template: Template | None) -> PyTree:
         """A template's pytree, holding this replay's values."""
         assert template is not None
         return template.filled(lambda variable: jnp.asarray(self[variable]))
@@ -248,7 +261,7 @@ def trace_program(
     sites: dict[str, Site] = {}
     recorder = _Recorder()
 
-    def model(values: dict[str, Array]) -> list[Any]:
+    def model(values: dict[str, Array]) -> list[ArrayLike]:
         # All the graph's inputs are floats, so a discrete site is cast back to its own type.
         typed = {
             name: value.astype(jnp.result_type(discrete_examples.get(name, value)))
@@ -283,21 +296,21 @@ class _Recorder:
     """
 
     def __init__(self) -> None:
-        self.outputs: list[Any] = []
+        self.outputs: list[ArrayLike] = []
 
-    def array(self, value: Any) -> int:
+    def array(self, value: ArrayLike) -> int:
         """Add an array to the outputs, and return its position."""
         self.outputs.append(value)
         return len(self.outputs) - 1
 
-    def template(self, tree: Any) -> Template:
+    def template(self, tree: PyTree) -> Template:
         """Add all the arrays of a pytree to the outputs."""
         leaves, structure = jax.tree.flatten(tree)
         plain = tuple(None if is_array(leaf) else leaf for leaf in leaves)
         variables = tuple(self.array(leaf) if is_array(leaf) else None for leaf in leaves)
         return Template(structure, plain, variables)
 
-    def unknown(self, site: Message, value: Array, start: Any) -> Site:
+    def unknown(self, site: Message, value: Array, start: AnyArray) -> Site:
         """Describe a parameter or a latent site, given its traced `value` and its starting one."""
         if site["type"] == "param":
             support = site["kwargs"].get("constraint", dist.constraints.real)
@@ -314,7 +327,7 @@ class _Recorder:
             self.array(value),
             log_density=self.array(jnp.sum(scale * distribution.log_prob(site["value"]))),
             support=self.template(distribution.support),
-            gaussian=gaussian and self.template(gaussian),
+            gaussian=self.template(gaussian) if gaussian else None,
             standardised=self.template(standardised) if standardised else None,
             element_densities=(
                 self.array(families.element_log_densities(distribution, value))
@@ -337,7 +350,7 @@ class _Recorder:
             self.array(value),
             log_density=None if has_closed_forms else self.array(_log_density(site["fn"], value)),
             description=self.template(base) if has_closed_forms else None,
-            located=located and self.template(located),
+            located=self.template(located) if located else None,
             measured=families.is_measurement(base),
             mask=None if mask is None else self.array(mask),
             weight=None if site["scale"] is None else self.array(site["scale"]),
@@ -348,10 +361,13 @@ class _Recorder:
 def _renumbered(site: Site, outputs: tuple[Variable, ...]) -> Site:
     """A site with each position among the graph's `outputs` replaced by the variable there."""
 
-    def renumber(part: Any) -> Any:
+    def variable_at(position: int | None) -> Variable | None:
+        return None if position is None else outputs[position]
+
+    def renumber(part: Template | int | None) -> Any:
         if isinstance(part, Template):
-            return replace(part, variables=tuple(map(renumber, part.variables)))
-        return None if part is None else outputs[part]
+            return replace(part, variables=tuple(map(variable_at, part.variables)))
+        return variable_at(part)
 
     fields = (
         *("value", "log_density", "support", "gaussian", "standardised", "element_densities"),
@@ -360,7 +376,7 @@ def _renumbered(site: Site, outputs: tuple[Variable, ...]) -> Site:
     return replace(site, **{name: renumber(getattr(site, name)) for name in fields})
 
 
-def _log_density(distribution: dist.Distribution, value: Array) -> Any:
+def _log_density(distribution: dist.Distribution, value: Array) -> Array:
     """`log_prob`, with two classes' logits reduced to the log-odds, which are all that matter.
 
     An item then has one predictor, and not one for each of the two classes.
@@ -371,6 +387,7 @@ def _log_density(distribution: dist.Distribution, value: Array) -> Any:
     elif type(base) is dist.BernoulliLogits:
         log_odds = base.logits
     else:
-        return distribution.log_prob(value)
+        log_prob: Array = distribution.log_prob(value)
+        return log_prob
     density = jax.nn.log_sigmoid(jnp.where(value > 0, 1.0, -1.0) * log_odds)
     return density if mask is None else jnp.where(mask, density, 0.0)

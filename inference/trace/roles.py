@@ -16,9 +16,11 @@ from ambigp.inference.trace.degrees import NONLINEAR, degrees
 from ambigp.inference.trace.program import Program
 
 FEW = 16
-"""The most elements that a site may have to become a hyperparameter for not being a linear Gaussian
-term. This chooses only which method is tried first: a larger site leaves the model to the methods
-that take any model."""
+"""The size up to which a site that cannot be a linear latent becomes a hyperparameter instead.
+
+A larger one makes the model one that is not latent Gaussian, which Laplace's method and the
+samplers can still fit. So this number chooses only which method is tried first.
+"""
 
 
 @dataclass(frozen=True)
@@ -92,20 +94,15 @@ def assign_roles(
         if (affine := sites[name].affine) and (sites[name].gaussian or name in factored)
     }
 
-    # The hyperparameters are the candidates that depend on no GP, and all that they depend on.
+    # The hyperparameters are the candidates that depend on no GP, and all that they depend on. A
+    # site is a candidate if it is declared or demoted to be one, if a GP's prior reads it, or if
+    # two of these hold: it is small, it is not among `affine_parts`, and it sets another's scale.
     scale_variables = (variable for parts in affine_parts.values() for variable in parts[1:])
     scales = program.sources(*scale_variables) & latent
-    candidates = {
-        *marked,
-        *demoted,
-        *(parent for gp in gps for parent in program.parents(gp)),
-        *(
-            name
-            for name in latent - affine_parts.keys()
-            if sites[name].size <= FEW or name in scales
-        ),
-        *(name for name in scales if sites[name].size <= FEW),
-    }
+    small = {name for name in latent if sites[name].size <= FEW}
+    not_affine = latent - affine_parts.keys()
+    candidates = {*marked, *demoted, *(parent for gp in gps for parent in program.parents(gp))}
+    candidates |= (not_affine & small) | (not_affine & scales) | (scales & small)
     above_the_gps = (name for name in candidates if program.lineage(name).isdisjoint(gps))
     sampled = program.lineage(*above_the_gps) & latent
     if not gps and not affine_parts.keys() - sampled:  # then there is nothing to integrate out

@@ -1,24 +1,26 @@
 """Where inference starts each site."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
 from numpyro.distributions import constraints
 from numpyro.distributions.transforms import biject_to
 
+from ambigp.arrays import Floats
 from ambigp.inference.runtime.vectors import Values
-from ambigp.inference.trace.call import Message, is_observed
+from ambigp.inference.trace.call import Message, SiteSupply, is_observed
 
 
-def starting_from(known: Values) -> Callable[[Message], Any]:
+def starting_from(known: Values) -> SiteSupply:
     """A `values` function for `Call.run`: a site's value in `known`, or its `starting_value`."""
     return lambda site: known[site["name"]] if site["name"] in known else starting_value(site)
 
 
-def starting_value(site: Message) -> Any:
+def starting_value(site: Message) -> Array | None:
     """A latent site's prior mean; failing that its median, or the middle of its support.
 
     The median is that of 31 draws, and the middle is where an unconstrained zero maps to. The
@@ -28,7 +30,7 @@ def starting_value(site: Message) -> Any:
         return None
     prior, shape = site["fn"], site["kwargs"]["sample_shape"] + site["fn"].shape()
     error_inside_a_loop = jax.errors.TracerArrayConversionError
-    guesses: list[Callable[[], Any]] = [
+    guesses: list[Callable[[], ArrayLike]] = [
         lambda: prior.mean,
         lambda: np.median(prior.sample(jax.random.key(0), (31,)), axis=0),
     ]
@@ -40,19 +42,22 @@ def starting_value(site: Message) -> Any:
         if np.isfinite(value).all() and np.all(prior.support(value)):
             return jnp.asarray(value)
     transform = biject_to(prior.support)
-    return transform(jnp.zeros(transform.inverse_shape(shape)))
+    middle: Array = transform(jnp.zeros(transform.inverse_shape(shape)))
+    return middle
 
 
-def unconstrained(site: Message) -> Any:
+def unconstrained(site: Message) -> Floats:
     """The value of a parameter or a latent site, mapped from its support to the real line."""
     value = np.asarray(site["value"], float)
-    is_parameter = site["type"] == "param"
-    support = (
-        site["kwargs"].get("constraint", constraints.real) if is_parameter else site["fn"].support
-    )
+    if site["type"] == "param":
+        support = site["kwargs"].get("constraint", constraints.real)
+    else:
+        support = site["fn"].support
     with np.errstate(all="ignore"):
-        if support is constraints.real or support is constraints.positive:  # nothing to compile
-            free = value if support is constraints.real else np.asarray(np.log(value))
+        if support is constraints.real:
+            free = value
+        elif support is constraints.positive:  # as common, and NumPy has nothing to compile
+            free = np.asarray(np.log(value))
         else:
             free = np.array(biject_to(support).inv(value))
     if not np.isfinite(free).all():

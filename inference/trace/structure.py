@@ -10,9 +10,10 @@ read.
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ambigp.inference.trace.predictors import Cut
 from ambigp.models.base.immutable import Immutable
@@ -80,7 +81,7 @@ class Block(Immutable):
     shared_at: int
     dense: tuple[NoiseSource, ...]
     grouped: tuple[NoiseSource, ...]
-    group: Any
+    group: NDArray[np.int32] | None
 
     @property
     def width(self) -> int:
@@ -103,8 +104,8 @@ class LatentStructure(Immutable):
             has in common may share columns.
         blocks: The columns, split so that predictors in different blocks have no latent in common.
         whole: All the columns as one block.
-        rows: For each latent of which no item reads two rows, the row [N] that each reads, or -1.
-            None stands for row n for item n.
+        rows: By latent, the one row [N] that each item reads, or -1; None if item n reads row n. A
+            latent is left out if any item reads two of its rows.
         private: The GPs whose residuals belong to one item each, and are integrated out there.
         smooth: Triples of an observed site, a parameter that its distribution smooths over, and the
             column that the parameter equals.
@@ -114,7 +115,7 @@ class LatentStructure(Immutable):
     cuts: Cuts
     blocks: tuple[Block, ...]
     whole: Block
-    rows: dict[str, Any]
+    rows: dict[str, NDArray[np.int32] | None]
     private: tuple[str, ...]
     smooth: tuple[tuple[str, str, int], ...]
     quadratic: tuple[int, ...]

@@ -9,15 +9,15 @@ tried several times, in `_interpret`.
 """
 
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
-from numpy.typing import NDArray
 
+from ambigp.arrays import Indices
 from ambigp.inference.runtime.memory import require_memory_for_prior
 from ambigp.inference.runtime.vectors import Values
-from ambigp.inference.trace.call import Call, Execution, Message
+from ambigp.inference.trace.call import Call, Execution, Message, observed_name
 from ambigp.inference.trace.checks import check_sites, discrete_error
 from ambigp.inference.trace.factors import Factors, find_factors, row_axes
 from ambigp.inference.trace.families import is_bounded
@@ -60,9 +60,7 @@ def trace_model(
     call = call._replace(placements=run.placements)
 
     num_rows = max((len(prior.inputs) for prior in run.priors.values()), default=0)
-    can_take_rows = isinstance(call.model, BuiltInModel) and call.model.item_arguments
-    can_take_rows &= not _is_coupled(call)
-    can_take_rows &= not any(prior.inducing is prior.inputs for prior in run.priors.values())
+    can_take_rows = _can_take_rows(call, run)
     if can_take_rows and pad and num_rows <= _MOST_PADDED:
         padded_rows = np.arange(padded_size(num_rows)) % num_rows
         problem = _analyse(call, run, padded_rows, unpadded=num_rows)
@@ -91,7 +89,7 @@ def trace_new_data(call: Call, run: Execution, trained: Problem) -> Problem:
     """
     axes: dict[str, int | None] = {}
     for term in trained.factors.terms:
-        name = term.site.removesuffix("_observed")  # `obs_mask` may be left out, or be new
+        name = observed_name(term.site)  # `obs_mask` may be left out, or be new
         if run.observed.keys().isdisjoint([name, f"{name}_observed"]):
             raise ValueError(f"the new items' observations of {name!r} are missing")
         axes |= dict.fromkeys([name, f"{name}_observed"], term.axis)
@@ -110,9 +108,7 @@ def trace_new_data(call: Call, run: Execution, trained: Problem) -> Problem:
     )
 
 
-def _analyse(
-    call: Call, run: Execution, rows: NDArray[np.intp] | None, unpadded: int | None
-) -> Problem:
+def _analyse(call: Call, run: Execution, rows: Indices | None, unpadded: int | None) -> Problem:
     """Trace a call and interpret it, which are steps 2 and 3.
 
     Args:
@@ -191,7 +187,7 @@ def _interpret(
     `axes` and `unpadded` are as for `find_factors`.
     """
     sites, coupled = program.sites, _is_coupled(call)
-    demoted = [name for name in call.held if name in sites and sites[name].gaussian]
+    demoted = [name for name in call.demoted if name in sites and sites[name].gaussian]
 
     def attempt(factored: Collection[str]) -> _Attempt:
         roles = assign_roles(program, demoted, factored)
@@ -263,7 +259,17 @@ def _is_worth_factoring(program: Program, name: str, with_it: _Attempt, without:
 def _is_bounded(program: Program, name: str) -> bool:
     """Whether a site's elements have a lower or an upper bound."""
     support = program.sites[name].support
-    return support is not None and is_bounded(support.filled(lambda variable: variable))
+    return support is not None and is_bounded(support.with_variables())
+
+
+def _can_take_rows(call: Call, run: Execution) -> bool:
+    """Whether items can be dropped from a call's data, or repeated, with its GPs left as they are.
+
+    A dense prior's inducing inputs are its very inputs, and so would change with them.
+    """
+    has_rows = isinstance(call.model, BuiltInModel) and call.model.item_arguments
+    has_dense_prior = any(prior.inducing is prior.inputs for prior in run.priors.values())
+    return has_rows and not (_is_coupled(call) or has_dense_prior)
 
 
 def _is_coupled(call: Call) -> bool:
@@ -340,9 +346,7 @@ def _shapes(run: Execution, rows: int | None) -> dict[str, GPShape]:
 
 def _inputs_move(program: Program, name: str) -> bool:
     """Whether a GP's inputs depend on any site."""
-    prior = program.sites[name].description
-    assert prior is not None
-    inputs = prior.filled(lambda variable: variable).inputs
+    inputs = program.prior(name).with_variables().inputs
     return isinstance(inputs, int) and bool(program.sources(inputs))  # sparse ones are data
 
 
@@ -350,9 +354,9 @@ def _run_elsewhere(call: Call) -> Execution:
     """Run the model with its GPs, and its sites that have no lower bound, moved off the start."""
     rng = np.random.default_rng(0)
 
-    def value(site: Message) -> Any:
+    def value(site: Message) -> jax.Array | None:
         start = starting_value(site)
-        if start is None or not np.all(site["fn"].support(start - 1e9)):
+        if start is None or not np.all(site["fn"].support(start - 1e9)):  # it has a lower bound
             return start
         return start + rng.uniform(0.1, 0.5, start.shape)
 

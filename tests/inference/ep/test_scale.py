@@ -13,7 +13,7 @@ from sklearn.model_selection import KFold
 from support import coin_flip_data
 
 import ambigp as ag
-from ambigp.inference.placing import placed
+from ambigp.inference.placing import trace_for_method
 from ambigp.inference.runtime.compilation import numerics
 from ambigp.inference.trace import tracing
 from ambigp.inference.trace.call import Call
@@ -113,7 +113,7 @@ def test_an_automatic_prior_stays_exact_only_where_that_is_quick():
     def exact(method):
         with numerics():
             model, data = ag.GPC().prepare(X, y=y)
-            return placed(Call(model, (), data, {}), method, {}).placements["f"].exact
+            return trace_for_method(Call(model, (), data, {}), method, {}).placements["f"].exact
 
     assert exact(None)
     assert not exact(ag.Laplace())
