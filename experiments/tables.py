@@ -32,3 +32,12 @@ def with_gaps(
     baseline = table[table["method"] == method].set_index(list(pairing))[list(scores)]
     paired = table[list(pairing)].join(baseline, on=list(pairing))
     return table.assign(**{f"{score}_gap": table[score] - paired[score] for score in scores})
+
+
+def ratio_of_sums(totals: pd.Series, counts: pd.Series) -> tuple[float, float]:
+    """The mean Σ `totals` / Σ `counts`, and its standard error by the delta method.
+
+    Each row is one independent unit, such as an image with its summed loss and its pixels.
+    """
+    mean = totals.sum() / counts.sum()
+    return mean, (totals - mean * counts).sem() / counts.mean()

@@ -22,9 +22,11 @@ from scipy.optimize import minimize
 from ambigp.experiments.baselines.differentiable_trw import truncated_trw
 from ambigp.inference.predict.beliefs import TRW_ITERATIONS, TRW_TOL, warn_unless_converged
 from ambigp.inference.trw.prediction import predict_marginals
+from ambigp.models.crf.graph import Graph
 from ambigp.models.crf.grid import GridCRF
-from ambigp.models.crf.maps import PixelData, join_rows, pixel_rows, sample_pixels
+from ambigp.models.crf.maps import FeatureMap, PixelData, sample_pixels
 from ambigp.models.crf.pseudo import Neighbours, pseudo_logits
+from ambigp.models.crf.structures import Structure, conditional_rows
 
 type EdgeKind = Literal["none", "potts", "table", "contrast"]
 
@@ -36,9 +38,15 @@ _ADAM = optax.scale_by_adam(b2=0.99)
 
 
 class Grid(NamedTuple):
-    """An image's features [H, W, D], its labels [H, W], and its `contrast_strengths`."""
+    """One image, as the linear CRFs take it.
 
-    features: Any
+    Attributes:
+        features: [H, W, D].
+        labels: [H, W], with -1 for unknown; None for an image that is only predicted.
+        contrast: The strengths of its horizontal [H, W - 1] and vertical [H - 1, W] edges.
+    """
+
+    features: FeatureMap
     labels: Any
     contrast: tuple[NDArray[np.floating], NDArray[np.floating]]
 
@@ -80,13 +88,20 @@ class LinearCRF(NamedTuple):
 def by_pseudo_likelihood(
     grids: Sequence[Grid], classes: int, edges: EdgeKind, ridge: float
 ) -> LinearCRF:
-    """Maximise the mean log pseudo-likelihood of a sample of pixels, less a ridge penalty."""
-    chosen = sample_pixels([grid.labels for grid in grids], _PIXELS)
-    parts = (
-        pixel_rows(*grid[:2], pixels, classes, False)
-        for grid, pixels in zip(grids, chosen, strict=True)
-    )
-    rows = jax.device_put(join_rows(list(parts)))
+    """Maximise the mean log pseudo-likelihood of a sample of pixels, less a ridge penalty.
+
+    Args:
+        grids: The training images.
+        classes: K.
+        edges: The kind of edges to learn. With "none", this is logistic regression.
+        ridge: The weight of the penalty on the squared `weights`.
+    """
+    structures = [Structure(grid.features, Graph(grid.labels.shape)) for grid in grids]
+    labels = [grid.labels.ravel() for grid in grids]
+    chosen = sample_pixels(labels, _PIXELS)
+    y = [flat[pixels] for flat, pixels in zip(labels, chosen, strict=True)]
+    rows = conditional_rows(structures, labels, chosen, classes)
+    rows = jax.device_put(rows | {"y": np.concatenate(y).astype(np.int64)})
     shapes = (rows["X"].shape[1], classes), classes, (classes, classes), len(_SHARPNESSES)
     start, unravel = ravel_pytree(Parameters(*(jnp.zeros(shape) for shape in shapes)))
 
@@ -121,13 +136,17 @@ def by_marginal_loss(
 
 
 def _table(parameters: Parameters, edges: EdgeKind) -> Array:
+    """The edges' log-potentials [K, K] under PL. For Potts edges, the reward is `table[0, 0]`."""
     table = jnp.asarray(parameters.table)
-    return table if edges == "table" else jnp.eye(len(table)) * table[0, 0] * (edges != "none")
+    if edges == "table":
+        return table
+    return jnp.eye(len(table)) * (0.0 if edges == "none" else table[0, 0])
 
 
 @partial(jax.jit, static_argnames="edges")
 @jax.value_and_grad
 def _pseudo_loss(parameters: Parameters, rows: PixelData, ridge: float, edges: EdgeKind) -> Array:
+    """The mean negative log pseudo-likelihood of the `rows`, plus the penalty."""
     unary = rows["X"] @ parameters.weights + parameters.bias
     neighbours = Neighbours(rows["neighbours"][:, 0], rows["neighbours"][:, 1])
     logits = pseudo_logits(unary, _table(parameters, edges), neighbours)
@@ -145,7 +164,7 @@ def _log_marginals(parameters: Parameters, grid: Grid, edges: EdgeKind) -> Array
         table = _MOST_EDGE / 2 * jnp.tanh(2 * parameters.table / _MOST_EDGE * 2)
         crf = GridCRF.uniform(unary, table)
         return truncated_trw(crf, _ITERATIONS, rule="uniform").log_marginals  # type: ignore[no-any-return]
-    powers = _SHARPNESSES * (edges == "contrast")
+    powers = _SHARPNESSES if edges == "contrast" else np.zeros_like(_SHARPNESSES)
     shares = _MOST_EDGE * jax.nn.softmax(jnp.append(2 * parameters.mixture - 3, 0.0))[:-1]
     across, down = (
         jnp.stack([contrast ** int(power) for power in powers], axis=-1) @ shares
@@ -164,6 +183,8 @@ def _step(
     rate: float,
     edges: EdgeKind,
 ) -> tuple[Parameters, optax.OptState]:
+    """One step of Adam at this learning `rate`, on the marginals' log-loss in one `grid`."""
+
     def loss(parameters: Parameters) -> Array:
         log_p = _log_marginals(parameters, grid, edges)
         one_hot = jax.nn.one_hot(grid.labels, log_p.shape[-1])

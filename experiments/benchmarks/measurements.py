@@ -27,7 +27,7 @@ from ambigp.inference.runtime.compilation import jit, numerics, to_device
 from ambigp.inference.trace.call import Call
 from ambigp.inference.trace.tracing import trace_model
 from ambigp.inference.trw.prediction import predict_marginals
-from ambigp.models.crf.grid import contrast_strengths
+from ambigp.models.crf.graph import Graph
 
 type Task = tuple[dict[str, Any], NDArray[Any], NDArray[Any]]
 """The training data `X`, `y` and `confidence` by name, the test features, and their labels."""
@@ -137,7 +137,8 @@ def message_passing(height: int, width: int, classes: int) -> list[Row]:
     rng = np.random.default_rng(0)
     fields = gaussian_filter(rng.normal(size=(height, width, classes)), 4, axes=(0, 1))
     unary = (fields / fields.std() + rng.normal(size=fields.shape)).astype(np.float32)
-    table, strengths = np.eye(classes, dtype=np.float32), contrast_strengths(fields)
+    vertical, horizontal = Graph((height, width)).with_contrast(fields).strengths or ()
+    table, strengths = np.eye(classes, dtype=np.float32), (horizontal, vertical)
     solvers: dict[str, Callable[..., Any]] = {
         "ambigp": partial(predict_marginals, unary, table, strengths),
         "NumPy": partial(numpy_trw, unary, table, *strengths),

@@ -20,6 +20,7 @@ from ambigp.diagnostics.plots import panels
 from ambigp.experiments.data.crowds import load_crowd
 from ambigp.experiments.runner import Report
 from ambigp.experiments.runs import Outcome, Results, Run
+from ambigp.experiments.tables import ratio_of_sums
 from ambigp.models.annotators.panels import Panels
 
 _LEVELS = np.arange(1, 6)
@@ -91,14 +92,10 @@ def report(results: Results) -> Report:
             by_patient.loc[train].loc["ordinal"],
         )
         for score in ("log_loss", "squared_error"):
-            for name, total in (
-                (score, of_method[score]),
-                (f"{score}_gap", of_method[score] - of_ordinal[score]),
-            ):
-                # The mean is a ratio of two sums over patients; its error is the delta method's.
-                mean = total.sum() / of_method["ratings"].sum()
-                error = (total - mean * of_method["ratings"]).sem() / of_method["ratings"].mean()
-                summary.loc[(train, method), [name, f"{name}_se"]] = mean, error
+            gap = of_method[score] - of_ordinal[score]
+            for name, total in {score: of_method[score], f"{score}_gap": gap}.items():
+                mean_and_error = ratio_of_sums(total, of_method["ratings"])
+                summary.loc[(train, method), [name, f"{name}_se"]] = mean_and_error
     return {"summary.csv": summary, "log-loss.png": _plot_gaps(summary)}
 
 

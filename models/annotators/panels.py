@@ -17,7 +17,7 @@ from ambigp.arrays import Codes
 from ambigp.models.base.checks import as_integers
 
 _FEWEST_SEATS = 16  # panels up to this size are never cut
-_ROOM = 3  # seats for each vote, beyond that
+_ROOM = 3  # beyond that, the seats are at most this many times the mean panel
 
 
 class Panels(NamedTuple):
@@ -49,9 +49,10 @@ class Panels(NamedTuple):
         triples = np.column_stack([item, annotator, answer]).astype(np.intp)
         triples = triples[np.argsort(triples[:, 0], kind="stable")]
         sizes = np.bincount(triples[:, 0], minlength=size)
-        width = min(int(sizes.max()), max(_FEWEST_SEATS, math.ceil(_ROOM * sizes.mean())))
-        seated = np.arange(len(triples)) - (np.cumsum(sizes) - sizes)[triples[:, 0]] < width
-        is_taken = np.arange(max(width, 1)) < sizes[:, None]
+        width, first_of_item = num_seats(sizes), np.cumsum(sizes) - sizes
+        seat = np.arange(len(triples)) - first_of_item[triples[:, 0]]
+        seated = seat < width
+        is_taken = np.arange(width) < sizes[:, None]
         annotators, votes = np.full((2, *is_taken.shape), -1)
         annotators[is_taken], votes[is_taken] = triples[seated, 1], triples[seated, 2]
         return cls(votes, annotators, None if seated.all() else triples[~seated])
@@ -121,6 +122,12 @@ class Panels(NamedTuple):
             return total
         item, annotator, answer = self.overflow.T
         return total.at[..., item, :].add(by_answer[annotator, answer])
+
+
+def num_seats(panel_sizes: ArrayLike) -> int:
+    """A number of seats, at least 1, that fits most panels, but not one far above the mean."""
+    sizes = np.asarray(panel_sizes)
+    return max(1, min(int(sizes.max()), max(_FEWEST_SEATS, math.ceil(_ROOM * sizes.mean()))))
 
 
 def take_overflow(overflow: Codes | None, rows: Codes) -> Codes | None:

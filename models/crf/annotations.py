@@ -18,9 +18,6 @@ from ambigp.models.annotators.ballots import Ballots
 from ambigp.models.base.checks import as_list, as_real
 from ambigp.models.crf.maps import UNKNOWN, as_shaped
 
-_FEWEST_SEATS = 16  # panels up to this size are never cut
-_ROOM = 3  # beyond that, the seats are at most this many times the mean panel
-
 
 class Annotations(NamedTuple):
     """What R people said of one structure's n nodes, with -1 where they said nothing.
@@ -115,14 +112,6 @@ def seated(annotations: Sequence[Annotations], seats: int | None = None) -> dict
         annotators[rows, columns] = np.where(block >= 0, structure.annotators[:seats], UNKNOWN)
         first += len(block)
     return {"votes": votes, "annotators": annotators} | ({"gold": gold} if any(gold >= 0) else {})
-
-
-def enough_seats(annotations: Sequence[Annotations]) -> int:
-    """A number of seats that fits most structures' panels, but not one far above the mean."""
-    panel_sizes = [len(structure.annotators) for structure in annotations]
-    return max(
-        1, min(max(panel_sizes), max(_FEWEST_SEATS, math.ceil(_ROOM * np.mean(panel_sizes))))
-    )
 
 
 def unseated(annotations: Sequence[Annotations], seats: int) -> Indices:

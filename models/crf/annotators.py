@@ -28,7 +28,7 @@ from ambigp.models.annotators.ballots import Ballots
 from ambigp.models.annotators.em.expectation import EStep
 from ambigp.models.annotators.em.solver import find_mode
 from ambigp.models.annotators.model import Annotators
-from ambigp.models.annotators.panels import Panels
+from ambigp.models.annotators.panels import Panels, num_seats
 from ambigp.models.annotators.tables import Tables
 from ambigp.models.base.checks import require_known_annotators
 from ambigp.models.base.immutable import is_concrete
@@ -37,7 +37,6 @@ from ambigp.models.crf.annotations import (
     anonymous_annotator,
     as_ballots,
     checked_annotations,
-    enough_seats,
     seated,
     unseated,
 )
@@ -218,7 +217,7 @@ class GPStructAnnotators(GPStruct):
             # Grids seat everybody: their padding counts among the nodes, unlike in `unseated`.
             seats, overflow = None, {}
         else:
-            seats = enough_seats(annotations)
+            seats = num_seats([len(structure.annotators) for structure in annotations])
             left_out = unseated(annotations, seats)
             overflow = {"overflow": left_out} if len(left_out) else {}
         ends = np.cumsum([structure.graph.size for structure in structures])[:-1]

@@ -43,20 +43,6 @@ def require_narrow(height: int, width: int, num_classes: int) -> None:
         )
 
 
-@jax.jit
-def log_partition(crf: GridCRF) -> Array:
-    """log Z, the log of the sum of exp(score) over all label maps."""
-    _, log_normalisers = _filter(_upright(crf))
-    return log_normalisers.sum()
-
-
-@jax.jit
-def marginals(crf: GridCRF) -> Array:
-    """Each pixel's class probabilities [H, W, K], which are the gradient ∂ log Z / ∂ unary."""
-    gradient: Array = jax.grad(lambda unary: log_partition(crf._replace(unary=unary)))(crf.unary)
-    return gradient
-
-
 def clamping(labels: ArrayLike, num_classes: int) -> Array:
     """Unaries [..., K] that rule out every class but a node's label, for `labels` [...].
 
@@ -77,11 +63,6 @@ def log_expectation(crf: GridCRF, evidence: Array) -> Array:
     conditioned = crf._replace(unary=crf.unary + evidence)
     difference: Array = _filter(_upright(conditioned))[1] - _filter(_upright(crf))[1]
     return difference.sum()
-
-
-def log_likelihood(crf: GridCRF, labels: ArrayLike) -> Array:
-    """The log-probability of a label map [H, W], with the pixels labelled -1 summed out."""
-    return jnp.asarray(log_expectation(crf, clamping(labels, len(crf.table))))
 
 
 @jax.jit

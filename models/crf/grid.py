@@ -12,16 +12,12 @@ References:
         of images. IEEE TPAMI 6(6), 1984.
 """
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
-from numpy.typing import NDArray
-
-from ambigp.models.crf.graph import Graph
 
 
 class GridCRF(NamedTuple):
@@ -49,16 +45,6 @@ class GridCRF(NamedTuple):
     def transpose(self) -> Self:
         """The same distribution with rows and columns exchanged."""
         return type(self)(self.unary.swapaxes(0, 1), self.table, self.vertical.T, self.horizontal.T)
-
-
-def score(crf: GridCRF, labels: ArrayLike) -> Array:
-    """The unnormalised log-probability of a complete label map [H, W]."""
-    y = jnp.asarray(labels)
-    return (
-        jnp.take_along_axis(crf.unary, y[..., None], axis=-1).sum()
-        + (crf.horizontal * crf.table[y[:, :-1], y[:, 1:]]).sum()
-        + (crf.vertical * crf.table[y[:-1], y[1:]]).sum()
-    )
 
 
 def conditional_logits(crf: GridCRF, labels: ArrayLike) -> Array:
@@ -95,15 +81,3 @@ def gibbs_sample(key: Array, crf: GridCRF, num_sweeps: int = 200) -> Array:
     start = jax.random.categorical(start_key, crf.unary)
     labels: Array = jax.lax.fori_loop(0, 2 * num_sweeps, update, start)
     return labels
-
-
-def contrast_strengths(
-    image: NDArray[np.number],
-) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """`Graph.with_contrast` of an image [H, W] or [H, W, C], as `GridCRF` takes them.
-
-    Returns:
-        The horizontal [H, W - 1] and the vertical [H - 1, W] strengths.
-    """
-    strengths: Any = Graph(image.shape[:2]).with_contrast(np.atleast_3d(image)).strengths
-    return strengths[1], strengths[0]

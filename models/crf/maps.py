@@ -7,8 +7,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ambigp.models.base.checks import as_list, as_real
-from ambigp.models.crf.graph import Graph
-from ambigp.models.crf.pseudo import neighbour_counts
 
 UNKNOWN = -1
 _AXES = {1: "[T]", 2: "[H, W]", 3: "[Z, H, W]"}
@@ -107,30 +105,3 @@ def sample_pixels(labels: Sequence[LabelMap], most: int) -> list[NDArray[np.intp
         pixels[part - end + len(pixels)]
         for pixels, part, end in zip(labelled, parts, ends, strict=True)
     ]
-
-
-def pixel_rows(
-    features: FeatureMap, labels: LabelMap, pixels: NDArray[np.intp], classes: int, contrast: bool
-) -> PixelData:
-    """The pseudo-likelihood's data on some pixels of one image.
-
-    Args:
-        features: The image's feature map.
-        labels: Its label map.
-        pixels: [n] distinct labelled pixels, as flat indices.
-        classes: K.
-        contrast: Whether edges weaken where the features change, as in `Graph.with_contrast`.
-    """
-    graph = Graph(labels.shape)
-    graph = graph.with_contrast(features) if contrast else graph
-    where = np.unravel_index(pixels, graph.shape)
-    return {
-        "X": features[where].astype(float),
-        "y": labels[where].astype(np.int64),
-        "neighbours": np.stack(neighbour_counts(graph, labels, pixels, classes), axis=1),
-    }
-
-
-def join_rows(parts: Sequence[PixelData]) -> PixelData:
-    """The rows of several images, one after another."""
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -14,6 +14,7 @@ from ambigp.diagnostics.plots import panels
 from ambigp.experiments.data.images import Split
 from ambigp.experiments.protocols.images.methods import METHODS, Effort
 from ambigp.experiments.runs import Outcome, Results
+from ambigp.experiments.tables import ratio_of_sums
 from ambigp.inference.runtime import progress
 from ambigp.io.images.arrays import as_images
 
@@ -99,9 +100,9 @@ def summary(results: Results, by: Sequence[str]) -> pd.DataFrame:
     for key, totals in groups.items():
         rows[key], default_totals = {}, groups.get((*key[:-1], "default"))
         for name in ("error", "log_loss"):
-            rows[key][name], rows[key][f"{name}_se"] = _ratio(totals[name], totals["pixels"])
+            rows[key][name], rows[key][f"{name}_se"] = ratio_of_sums(totals[name], totals["pixels"])
             if default_totals is not None:
-                gap = _ratio(
+                gap = ratio_of_sums(
                     totals[name] - default_totals[name].reindex(totals.index), totals["pixels"]
                 )
                 rows[key][f"{name}_gap"], rows[key][f"{name}_gap_se"] = gap
@@ -112,12 +113,6 @@ def summary(results: Results, by: Sequence[str]) -> pd.DataFrame:
         .T.rename_axis(keys)
         .join(means.assign(converged=means[run_columns[-1]] == 1))
     )
-
-
-def _ratio(totals: pd.Series, pixels: pd.Series) -> tuple[float, float]:
-    """The mean per pixel of the images' `totals`, and its standard error over the images."""
-    mean = totals.sum() / pixels.sum()
-    return mean, (totals - mean * pixels).sem() / pixels.mean()
 
 
 def examples(runs: dict[str, dict[str, NDArray[Any]]]) -> Figure:

@@ -18,8 +18,8 @@ from ambigp.estimators.segment.bagging import ensemble
 from ambigp.estimators.segment.bagging.bootstrap import bootstrap
 from ambigp.estimators.segment.bagging.mode import LearnerMode
 from ambigp.inference.runtime.compilation import numerics
-from ambigp.models.crf.maps import join_rows, pixel_rows
 from ambigp.models.crf.smoothing import Smoothing
+from ambigp.models.crf.structures import conditional_rows
 from ambigp.storage.checkpoints import Checkpoints
 
 IMAGES, LABELS = blobs(8)
@@ -29,9 +29,13 @@ MODEL = ag.GPStruct(ag.GP(ag.kernels.RBF(4.0, 0.5), 0.0, inducing=6), num_classe
 
 def make_jobs(count, method=None):
     dealt = bootstrap(LABELS, count, 200, seed=0)
-    images = list(zip(MAPS, LABELS, dealt, strict=True))
-    rows = [[pixel_rows(x, y, own[i], 2, False) for x, y, own in images] for i in range(count)]
-    return [ensemble.Job(MODEL, join_rows(each), method or ag.Laplace(), 2, 0) for each in rows]
+    structures, labels = MODEL.structures(MAPS), LABELS.reshape(len(LABELS), -1)
+    jobs = []
+    for pixels in zip(*dealt, strict=True):
+        y = np.concatenate([flat[chosen] for flat, chosen in zip(labels, pixels, strict=True)])
+        rows = conditional_rows(structures, labels, pixels, 2) | {"y": y.astype(np.int64)}
+        jobs.append(ensemble.Job(MODEL, rows, method or ag.Laplace(), 2, 0))
+    return jobs
 
 
 def test_learners_get_disjoint_pixels_of_a_bootstrap_of_images():

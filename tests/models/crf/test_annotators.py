@@ -11,7 +11,7 @@ from numpyro import handlers
 from scipy.special import softmax
 
 import ambigp as ag
-from ambigp.models.crf import annotations
+from ambigp.models.annotators import panels
 from ambigp.models.crf.graph import Graph
 
 F = ag.GP(ag.kernels.RBF(4.0, 1.5), mean=0.0, inducing=np.linspace(-2, 2, 5))
@@ -66,8 +66,8 @@ def annotated(shapes):
     ],
 )
 def test_the_exact_likelihood_matches_enumeration(shapes, edges, runs, seats, monkeypatch):
-    monkeypatch.setattr(annotations, "_FEWEST_SEATS", seats)
-    monkeypatch.setattr(annotations, "_ROOM", 0)
+    monkeypatch.setattr(panels, "_FEWEST_SEATS", seats)
+    monkeypatch.setattr(panels, "_ROOM", 0)
     X, y = annotated(shapes)
     sites, found = traced(EXACT.replace(runs=runs), X, y, edges=edges)
     if len(shapes[0]) == 2:

@@ -12,7 +12,8 @@ import ambigp as ag
 from ambigp.diagnostics import write_report
 from ambigp.diagnostics.comparison import references
 from ambigp.inference.predict import beliefs, structured
-from ambigp.models.crf.grid import GridCRF, contrast_strengths
+from ambigp.models.crf.graph import Graph
+from ambigp.models.crf.grid import GridCRF
 
 KERNEL = ag.kernels.RBF(2.0, 1.5)
 F = ag.GP(KERNEL, mean=0.0, inducing=np.linspace(-2, 2, 5))
@@ -37,7 +38,10 @@ def traced(model, *args, **values):
 
 def crf_of(unary, table, features, contrast=False):
     crf = GridCRF.uniform(unary, table)._replace(unary=unary, table=table)
-    return GridCRF(unary, table, *contrast_strengths(features)) if contrast else crf
+    if not contrast:
+        return crf
+    vertical, horizontal = Graph(features.shape[:2]).with_contrast(features).strengths
+    return GridCRF(unary, table, horizontal, vertical)
 
 
 KINDS = {

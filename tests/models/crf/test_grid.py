@@ -18,11 +18,8 @@ def x64():
         yield
 
 
-def test_score_and_transpose_match_enumeration(x64):
-    crf = random_grid(2, 3, 3)
-    truth = Enumeration(crf)
-    assert_allclose(grid.score(crf, truth.maps[415]), truth.scores[415])
-    assert_allclose(grid.score(crf.transpose(), truth.maps[415].T), truth.scores[415])
+def log_likelihood(crf, labels):
+    return exact.log_expectation(crf, exact.clamping(labels, len(crf.table)))
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 3), (1, 6, 3), (4, 2, 3), (3, 4, 2)])
@@ -30,9 +27,9 @@ def test_exact_inference_matches_enumeration(x64, shape):
     crf = random_grid(*shape)
     truth = Enumeration(crf)
     labels = np.random.default_rng(1).integers(-1, shape[2], shape[:2])
-    assert_allclose(exact.log_partition(crf), truth.log_partition, rtol=1e-12)
-    assert_allclose(exact.marginals(crf), truth.marginals, atol=1e-12)
-    assert_allclose(np.exp(exact.log_likelihood(crf, labels)), truth.probability(labels))
+    marginals = jax.grad(exact.log_expectation, argnums=1)(crf, np.zeros(shape))
+    assert_allclose(marginals, truth.marginals, atol=1e-12)
+    assert_allclose(np.exp(log_likelihood(crf, labels)), truth.probability(labels), rtol=1e-12)
 
 
 def test_likelihood_gradient_is_clamped_minus_free_marginals_in_float32():
@@ -40,14 +37,14 @@ def test_likelihood_gradient_is_clamped_minus_free_marginals_in_float32():
     labels = np.array([[0, -1], [2, 1], [-1, -1]])
     ruled_out = (labels[..., None] >= 0) & (labels[..., None] != np.arange(3))
     clamped = Enumeration(crf._replace(unary=crf.unary - 100 * ruled_out))
-    gradient = jax.grad(exact.log_likelihood)(crf, labels)
+    gradient = jax.grad(log_likelihood)(crf, labels)
     assert_allclose(gradient.unary, clamped.marginals - Enumeration(crf).marginals, atol=1e-5)
     assert all(np.isfinite(part).all() for part in gradient)
 
 
 def test_exact_inference_refuses_a_wide_grid():
     with pytest.raises(ValueError, match=r"50×150 grid with 8 classes needs 8\^50 states"):
-        exact.log_partition(GridCRF.uniform(np.zeros((50, 150, 8)), np.eye(8)))
+        log_likelihood(GridCRF.uniform(np.zeros((50, 150, 8)), np.eye(8)), np.zeros((50, 150)))
 
 
 @pytest.mark.parametrize(
@@ -101,14 +98,18 @@ def test_neighbours_count_one_each_by_default():
     assert after.tolist() == [[0, 2], [1, 0]]
 
 
+def contrast_strengths(image):
+    return Graph(image.shape[:2]).with_contrast(np.atleast_3d(image)).strengths
+
+
 def test_contrast_weakens_only_the_edges_across_a_boundary():
     image = np.array([[200, 200, 10], [200, 200, 10]], np.uint8)
-    horizontal, vertical = grid.contrast_strengths(image)
+    vertical, horizontal = contrast_strengths(image)
     assert_allclose(horizontal, [[1, np.exp(-7 / 4)]] * 2, rtol=1e-6)
     assert_allclose(vertical, np.ones((1, 3)))
-    assert_allclose(grid.contrast_strengths(image / 255)[0], horizontal, rtol=1e-6)
+    assert_allclose(contrast_strengths(image / 255)[1], horizontal, rtol=1e-6)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 4, 3), (3, 3)])
 def test_a_flat_image_has_full_strength_everywhere(shape):
-    assert all((s == 1).all() for s in grid.contrast_strengths(np.zeros(shape)))
+    assert all((s == 1).all() for s in contrast_strengths(np.zeros(shape)))
