@@ -3,7 +3,7 @@
 import base64
 import io
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,8 +18,9 @@ from ambigp.io.votes.container import Votes
 
 _MOST_CLASSES = 12  # in a table of numbers; beyond either limit, tables are drawn as pictures
 _MOST_CELLS = 60_000  # in all such tables together
-_MOST_MISTAKES = 5
-_MOST_PAIRS, _FEWEST_SHARED = 16, 20
+_MOST_MISTAKES = 5  # listed for one annotator
+_MOST_PAIRS = 16  # of annotators, whose agreement is shown
+_FEWEST_SHARED = 20  # items that such a pair must both have voted on
 _THUMBNAIL = 240, 240
 _SHADES = np.linspace([255, 255, 255], [24, 86, 160], 16).round().astype(np.uint8)
 
@@ -27,9 +28,9 @@ _SHADES = np.linspace([255, 255, 255], [24, 86, 160], 16).round().astype(np.uint
 class _Tally(NamedTuple):
     """An item's votes for one class, and those of the voters who are named."""
 
-    label: Any
+    label: object
     votes: int
-    voters: list[Any]
+    voters: list[object]
 
 
 class _Item(NamedTuple):
@@ -37,14 +38,14 @@ class _Item(NamedTuple):
 
     Attributes:
         id: The item's id.
-        found: Its row of the audit's table of items, by column.
+        audited: Its row of the audit's table of items, by column.
         tallies: Its votes by class, the most frequent first.
         texts: Its texts, by name.
         picture: Its thumbnail as a data URL, or None.
     """
 
-    id: Any
-    found: dict[str, Any]
+    id: object
+    audited: dict[str, Any]
     tallies: list[_Tally]
     texts: Mapping[str, str]
     picture: str | None
@@ -155,15 +156,14 @@ def write_audit_page(
 
 def _question(item: _Item, picked: str, probabilities: pd.Series, multilabel: bool) -> Question:
     """What is asked of an item: to confirm its majority, or choose among the `probabilities`."""
-    majority, classes = item.found["majority"], probabilities.index
+    majority, classes = item.audited["majority"], probabilities.index
     if multilabel:
         label = np.flatnonzero(classes.astype(str).isin(tags_of(majority)))
     else:
         label = np.flatnonzero(classes == majority)
     likely = np.argsort(-probabilities.to_numpy(), kind="stable")
-    return Question(
-        item.id, picked, label.tolist(), [*dict.fromkeys(np.r_[label, likely].tolist())]
-    )
+    majority_first = list(dict.fromkeys(label.tolist() + likely.tolist()))
+    return Question(item.id, picked, label.tolist(), majority_first)
 
 
 def _gold_rows(
@@ -217,7 +217,7 @@ def _items(
 
 def _confusions(
     confusion: NDArray[np.float64], items: pd.DataFrame, votes: Votes
-) -> dict[Any, _Confusion]:
+) -> dict[Hashable, _Confusion]:
     """The table of each annotator who voted, by name."""
     A, K = len(votes.annotators), len(votes.classes)
     if confusion[:A].shape != (A, K, K):

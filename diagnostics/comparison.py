@@ -12,8 +12,9 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from ambigp.diagnostics.draws import as_fit
+from ambigp.diagnostics.draws import Fitted, as_fit
 from ambigp.diagnostics.leave_one_out import loo
 from ambigp.diagnostics.metrics import Predictions, score_table
 from ambigp.inference.errors import UnsupportedModelError
@@ -21,6 +22,7 @@ from ambigp.inference.fitted import Fit
 from ambigp.inference.posterior import Draws
 from ambigp.inference.predict.scoring import class_site
 from ambigp.inference.runtime import progress
+from ambigp.inference.runtime.compilation import PyTree
 from ambigp.inference.trace.call import unmasked
 from ambigp.models.base.checks import as_labels
 from ambigp.models.base.model import BuiltInModel
@@ -40,11 +42,11 @@ _HIGHER_IS_BETTER = (
 
 
 def compare(
-    fits: Mapping[str, Any],
+    fits: Mapping[str, Fitted],
     X: Any = None,
     *,
     rank_by: str | None = None,
-    leave_out: Any = None,
+    leave_out: ArrayLike | pd.Series | None = None,
     **data: Any,
 ) -> pd.DataFrame:
     """A table with a row for each fit.
@@ -80,23 +82,23 @@ def compare(
     """
     if not isinstance(fits, Mapping) or not fits:
         raise TypeError("fits must be a dict of fits by name, such as {'ep': fit}")
-    predictors = fits  # an estimator prepares held-out data itself, which its bare fit cannot
-    fits = {name: as_fit(fit) for name, fit in predictors.items()}
-    if (conflict := _conflict(fits)) is not None and rank_by in _OF_OBSERVATIONS:
+    bare_fits = {name: as_fit(fitted) for name, fitted in fits.items()}
+    if (conflict := _conflict(bare_fits)) is not None and rank_by in _OF_OBSERVATIONS:
         raise ValueError(conflict)
     if conflict is not None and rank_by is None:
         warnings.warn(conflict, stacklevel=2)
     rows = [
-        (fit.method.name, fit.seconds, fit.converged, fit.log_evidence) for fit in fits.values()
+        (fit.method.name, fit.seconds, fit.converged, fit.log_evidence)
+        for fit in bare_fits.values()
     ]
     table = pd.DataFrame(rows, list(fits), ["method", "seconds", "converged", "log_evidence"])
     parts = [
         table.astype({"log_evidence": float}),
-        _loo_table(fits, leave_out, paired=conflict is None),
+        _loo_table(bare_fits, leave_out, paired=conflict is None),
     ]
-    if X is not None:
-        parts.append(_held_out_table(predictors, X, data))
-    table = pd.concat([*parts, _distance_table(fits)], axis=1).rename_axis("fit")
+    if X is not None:  # an estimator prepares held-out data itself, which its bare fit cannot
+        parts.append(_held_out_table(fits, X, data))
+    table = pd.concat([*parts, _distance_table(bare_fits)], axis=1).rename_axis("fit")
     if rank_by is None:
         return table
     if rank_by not in table:
@@ -104,7 +106,7 @@ def compare(
     return table.sort_values(rank_by, ascending=rank_by not in _HIGHER_IS_BETTER, kind="stable")
 
 
-def held_out(fits: Mapping[str, Any], X: Any, data: dict[str, Any]) -> dict[str, Predictions]:
+def held_out(fits: Mapping[str, Fitted], X: Any, data: dict[str, Any]) -> dict[str, Predictions]:
     """Each fit's class probabilities for held-out items, beside their labels.
 
     Args:
@@ -117,8 +119,8 @@ def held_out(fits: Mapping[str, Any], X: Any, data: dict[str, Any]) -> dict[str,
     for name, predictor in fits.items():
         fit = as_fit(predictor)
         built_in = isinstance(fit.model, BuiltInModel)
-        site = "y" if built_in else class_site(fit.problem, fit.run())["name"]
-        site = "y" if "y" in data else site
+        own_site = "y" if built_in else class_site(fit.problem, fit.run())["name"]
+        site = "y" if "y" in data else own_site
         if data.get(site) is None:  # a model of one's own may take its labels under any name
             error = ValueError if built_in else UnsupportedModelError
             raise error(f"held-out features need their labels, as {site}=...")
@@ -187,13 +189,13 @@ def _stands_in_for(fit: Fit, other: Fit) -> bool:
     return all(np.array_equal(rows[name], fit.kwargs[name]) for name in ("X", "y"))
 
 
-def _seen(fit: Fit) -> dict[str, Any]:
+def _observations(fit: Fit) -> dict[str, object]:
     """What a fit observed, by site, with NaN where it was masked.
 
     For a built-in model, this includes what else it was told about those observations, and the
     gold labels and unseated votes, which its likelihood covers although no site holds them.
     """
-    seen: dict[str, Any] = {}
+    seen: dict[str, object] = {}
     for name, site in fit.run().observed.items():
         mask, value = unmasked(site["fn"])[1], np.asarray(site["value"])
         is_used = np.asarray(True if mask is None else mask)
@@ -214,19 +216,19 @@ def _seen(fit: Fit) -> dict[str, Any]:
 def _same_data(fit: Fit, other: Fit) -> bool:
     """Whether two fits have the same observations, and their GPs the same inputs."""
 
-    def data_of(fit: Fit) -> list[Any]:
-        return [_seen(fit), [fit.inputs(name) for name in fit.problem.gps]]
+    def data_of(fit: Fit) -> list[object]:
+        return [_observations(fit), [fit.inputs(name) for name in fit.problem.gps]]
 
     return _same(data_of(fit), data_of(other))
 
 
-def _same(a: Any, b: Any) -> bool:
+def _same(a: PyTree, b: PyTree) -> bool:
     """Whether two pytrees hold equal arrays in the same order, whatever their keys."""
     left, right = jax.tree.leaves(a), jax.tree.leaves(b)
     return len(left) == len(right) and all(map(_equal, left, right))
 
 
-def _equal(a: Any, b: Any) -> bool:
+def _equal(a: ArrayLike, b: ArrayLike) -> bool:
     """Whether two arrays are equal, counting NaN as equal to NaN."""
     are_floats = np.asarray(a).dtype.kind == np.asarray(b).dtype.kind == "f"
     return np.array_equal(a, b, equal_nan=are_floats)
@@ -236,7 +238,7 @@ def _conflict(fits: Mapping[str, Fit]) -> str | None:
     """Why the `fits` cannot be ranked by LOO or evidence, or None if they can."""
     first, *later = fits
     for name in later:
-        if not _same(_seen(fits[first]), _seen(fits[name])):
+        if not _same(_observations(fits[first]), _observations(fits[name])):
             return (
                 f"{first!r} and {name!r} cannot be ranked by LOO or evidence, because their "
                 "observations differ (a confidence counts, as it can leak the label) or their "
@@ -245,7 +247,9 @@ def _conflict(fits: Mapping[str, Fit]) -> str | None:
     return None
 
 
-def _loo_table(fits: Mapping[str, Fit], leave_out: Any, *, paired: bool) -> pd.DataFrame:
+def _loo_table(
+    fits: Mapping[str, Fit], leave_out: ArrayLike | pd.Series | None, *, paired: bool
+) -> pd.DataFrame:
     """The columns on LOO. Differences are given only if the fits' items can be `paired`."""
     columns = ["loo", "loo_se", "loo_difference", "loo_difference_se"]
     table = pd.DataFrame(np.nan, list(fits), columns)

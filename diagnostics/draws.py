@@ -1,7 +1,8 @@
 """Draws of everything in a model on its training data, from any kind of posterior."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -24,9 +25,22 @@ from ambigp.inference.summary import unconstrained_draws
 from ambigp.inference.trace.density import density, item_log_likelihood
 from ambigp.inference.trace.design import Design, design
 from ambigp.inference.trace.tracing import trace_model
+from ambigp.models.base.checks import AnyArray
 
 _MOST_VALUES = 20_000_000  # of one array, in the draws that are made together
 _NODES = 64  # of the quadrature over a residual
+
+
+class Estimator(Protocol):
+    """A fitted estimator, such as a `CrowdClassifier`, as far as the diagnostics know it."""
+
+    @property
+    def fit_(self) -> object:
+        """The `Fit` inside it, or a stand-in whose `missing` says why there is none."""
+
+
+type Fitted = Fit | Estimator
+"""What the diagnostics judge: a fit, or an estimator that stands for the fit inside it."""
 
 
 class SiteDraws(NamedTuple):
@@ -39,18 +53,17 @@ class SiteDraws(NamedTuple):
         sample_stats: The sampler's statistics, which only MCMC has.
     """
 
-    posterior: dict[str, Any]
-    log_likelihood: dict[str, Any]
-    posterior_predictive: dict[str, Any]
-    sample_stats: dict[str, Any]
+    posterior: dict[str, AnyArray]
+    log_likelihood: Mapping[str, AnyArray]
+    posterior_predictive: Mapping[str, AnyArray]
+    sample_stats: dict[str, AnyArray]
 
 
-def as_fit(fitted: Any) -> Fit:
+def as_fit(fitted: Fitted) -> Fit:
     """`fitted` if it is a `Fit`, or the one inside it if it is an estimator."""
     fit = getattr(fitted, "fit_", fitted)
     if not isinstance(fit, Fit):
         expected = f"expected the result of fit(), not {type(fitted).__name__}"
-        # A stand-in for a fit that is absent says why, in its `missing`.
         raise TypeError(getattr(fit, "missing", expected))
     return fit
 
@@ -66,7 +79,8 @@ def simulate(fit: Fit, count: int, seed: int) -> SiteDraws:
     if problem.items < problem.factors.size:  # trace again, without the rows of padding
         problem = trace_model(fit.call, pilot=False, pad=False)
     problem = to_device(problem)
-    chains, stats = 1, dict[str, Any]()
+    chains = 1
+    stats: dict[str, AnyArray] = {}
     if isinstance(result.posterior, Draws):
         values, stats = _thinned(result.posterior, count)
         chains = len(next(iter(values.values())))
@@ -131,7 +145,7 @@ def simulate(fit: Fit, count: int, seed: int) -> SiteDraws:
     return shaped._replace(sample_stats=stats)
 
 
-def _thinned(draws: Draws, count: int) -> tuple[dict[str, Any], dict[str, Any]]:
+def _thinned(draws: Draws, count: int) -> tuple[dict[str, AnyArray], dict[str, AnyArray]]:
     """The values and statistics of about `count` of MCMC's `draws`, evenly spaced in each chain."""
     chains, length = next(iter(draws.values.values())).shape[:2]
     step = math.ceil(chains * length / max(count, chains))

@@ -4,16 +4,16 @@
 a netCDF file can hold.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import arviz_base
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from ambigp.diagnostics.draws import as_fit, simulate
+from ambigp.diagnostics.draws import Fitted, as_fit, simulate
 from ambigp.inference.fitted import Fit
 from ambigp.inference.posterior import Draws
 from ambigp.inference.runtime.compilation import numerics
@@ -28,10 +28,10 @@ _NOTE = "Independent draws from a Gaussian approximation: R-hat and ESS say noth
 
 @numerics()
 def to_arviz(
-    fit: Any,
+    fit: Fitted,
     *,
     num_draws: int | None = None,
-    coords: Mapping[str, Any] | None = None,
+    coords: Mapping[str, Iterable[object]] | None = None,
     seed: int = 0,
     predictions: Mapping[str, ArrayLike] | None = None,
 ) -> xr.DataTree:
@@ -57,7 +57,7 @@ def to_arviz(
         >>> ag.to_arviz(fit, num_draws=10).posterior["f"].shape
         (1, 10, 3)
     """
-    coords = coordinates(fit, coords)
+    labels: dict[str, Any] = coordinates(fit, coords)
     fit = as_fit(fit)
     is_mcmc = isinstance(fit.result.posterior, Draws)
     num_draws = default_draws(fit) if num_draws is None else num_draws
@@ -80,9 +80,12 @@ def to_arviz(
             dims |= {site: [_item_dimension(fit, site)] for site in by_row}
         if group:
             tree[name] = arviz_base.dict_to_dataset(
-                {_plain(key): value for key, value in group.items()},
-                dims={_plain(key): list(map(_plain, axes)) for key, axes in dims.items()},
-                coords={} if name == "predictions" else coords,
+                {_without_slash(key): value for key, value in group.items()},
+                dims={
+                    _without_slash(key): list(map(_without_slash, axes))
+                    for key, axes in dims.items()
+                },
+                coords={} if name == "predictions" else labels,
                 sample_dims=["chain", "draw"] if per_draw else [],
                 attrs=_attributes(fit, is_mcmc),
                 check_conventions=False,
@@ -90,17 +93,19 @@ def to_arviz(
     return xr.DataTree.from_dict(_without_masked(fit, tree))
 
 
-def coordinates(fit: Any, extra: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def coordinates(
+    fit: Fitted, extra: Mapping[str, Iterable[object]] | None = None
+) -> dict[str, NDArray[Any]]:
     """Labels by dimension, in forms that netCDF can hold: an estimator's, then any `extra` ones."""
     coords = {**(fit.coords() if hasattr(fit, "coords") else {}), **(extra or {})}
     return {dimension: _storable(labels) for dimension, labels in coords.items()}
 
 
-def _storable(labels: Any) -> Any:
+def _storable(labels: Iterable[object]) -> NDArray[Any]:
     """`labels` as an array. Numbers, text and dates stay; others, such as tuples, become text."""
     index = pd.Index(list(labels), tupleize_cols=False)
     if isinstance(index.dtype, np.dtype) and index.dtype != object:
-        return index.to_numpy()
+        return np.asarray(index)
     return np.array([", ".join(map(str, x)) if isinstance(x, tuple) else str(x) for x in index])
 
 
@@ -110,14 +115,12 @@ def default_draws(fit: Fit) -> int:
     It is as many as keep each array small, but at least 400. A Gaussian approximation gets at most
     2,000.
     """
-    size = max(
-        1, *(np.size(site["value"]) for site in fit.run().sites.values() if site["type"] in _DRAWN)
-    )
-    most = max(400, _MOST_VALUES // size)
+    sizes = [np.size(site["value"]) for site in fit.run().sites.values() if site["type"] in _DRAWN]
+    most = max(400, _MOST_VALUES // max(1, *sizes))
     return most if isinstance(fit.result.posterior, Draws) else min(most, _GAUSSIAN_DRAWS)
 
 
-def _plain(name: str) -> str:
+def _without_slash(name: str) -> str:
     """A site's name without any "/", which a `DataTree` would take for a path."""
     return name.replace("/", ".")
 
@@ -129,17 +132,14 @@ def _without_masked(fit: Fit, tree: dict[str, xr.Dataset]) -> dict[str, xr.Datas
     Otherwise the site's remaining items get a new dimension, `<site>_seen`.
     """
     for name, site in fit.run().observed.items():
-        key, mask = _plain(name), unmasked(site["fn"])[1]
+        key, mask = _without_slash(name), unmasked(site["fn"])[1]
         if mask is None or key not in tree["log_likelihood"]:
             continue
         shape = fit.problem.program.sites[name].batch_shape
         seen, dims = np.broadcast_to(mask, shape), tree["log_likelihood"][key].dims[2:]
-        for term in (
-            term
-            for term in fit.problem.factors.terms
-            if term.site == name and term.axis is not None
-        ):
-            seen = term.by_item(seen).any(axis=1)
+        for term in fit.problem.factors.terms:
+            if term.site == name and term.axis is not None:
+                seen = term.by_item(seen).any(axis=1)
         if seen.all() or not dims:
             continue
         can_shorten = len(dims) == 1 and len(tree["log_likelihood"]) == 1
@@ -204,9 +204,9 @@ def _dims(fit: Fit, sites: dict[str, Message], name: str, ndim: int) -> list[str
     return dims[:ndim]
 
 
-def _attributes(fit: Fit, is_mcmc: bool) -> dict[str, Any]:
+def _attributes(fit: Fit, is_mcmc: bool) -> dict[str, str | float]:
     """What each group records of the fit: numbers and text, as netCDF takes no None or bool."""
-    attributes: dict[str, Any] = {
+    attributes: dict[str, str | float] = {
         "inference_library": "ambigp",
         "method": repr(fit.method),
         "converged": int(fit.converged),

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ambigp.inference.ep.method import EP
 from ambigp.inference.fitted import Fit
@@ -32,7 +32,7 @@ class GroupScores(NamedTuple):
 
 
 @numerics()
-def group_scores(fit: Fit, labels: Any, ids: NDArray[Any] | None) -> GroupScores:
+def group_scores(fit: Fit, labels: ArrayLike | pd.Series, ids: NDArray[Any] | None) -> GroupScores:
     """Score each group's items under the posterior that has not seen that group.
 
     That posterior comes from EP's sites where they serve, and otherwise from a refit in which the
@@ -67,7 +67,9 @@ def group_scores(fit: Fit, labels: Any, ids: NDArray[Any] | None) -> GroupScores
     return GroupScores(left_out, float(in_sample), len(unscored), converged and fit.converged)
 
 
-def _members(fit: Fit, labels: Any, ids: NDArray[Any] | None) -> dict[Hashable, NDArray[np.intp]]:
+def _members(
+    fit: Fit, labels: ArrayLike | pd.Series, ids: NDArray[Any] | None
+) -> dict[Hashable, NDArray[np.intp]]:
     """The numbers of each group's observed items, with the groups in order of first appearance."""
     if ids is not None and isinstance(labels, pd.Series) and pd.Index(ids).isin(labels.index).all():
         labels = labels.loc[ids]

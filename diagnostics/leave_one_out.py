@@ -10,11 +10,12 @@ from typing import Any
 
 import arviz_stats
 import numpy as np
+import pandas as pd
 import xarray as xr
 from arviz_stats.utils import ELPDDataLOO
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from ambigp.diagnostics.draws import as_fit, simulate
+from ambigp.diagnostics.draws import Fitted, as_fit, simulate
 from ambigp.diagnostics.export import coordinates, default_draws
 from ambigp.diagnostics.leave_groups_out import GroupScores, group_scores
 from ambigp.inference.fitted import Fit
@@ -38,7 +39,7 @@ class _ByGroup(ELPDDataLOO):
         return f"Computed by leaving out each of {self.n_data_points} groups."
 
 
-def loo(fit: Any, leave_out: Any = None) -> ELPDDataLOO:
+def loo(fit: Fitted, leave_out: ArrayLike | pd.Series | None = None) -> ELPDDataLOO:
     """LOO from the cavities of EP, `Variational` or Laplace's method, and otherwise by PSIS.
 
     Either way the learned hyperparameters stay as they were learned from all items. Masked
@@ -67,8 +68,8 @@ def loo(fit: Any, leave_out: Any = None) -> ELPDDataLOO:
     left_out = fit.loo_log_predictive()[seen]
     pointwise = xr.DataArray(left_out, coords={"item": seen if ids is None else ids[seen]})
     # Score the training items once more, as the very units that the latent sites were fitted to.
-    units = dict.fromkeys(fit.problem.roles.latent, "same")
-    in_sample = fit.log_predictive(*fit.args, **{"units": units} | fit.kwargs)[seen]
+    kwargs: dict[str, Any] = {"units": dict.fromkeys(fit.problem.roles.latent, "same")}
+    in_sample = fit.log_predictive(*fit.args, **(kwargs | fit.kwargs))[seen]
     improper = any(part.stats.get("improper_cavities") for _, part in fit.result.parts)
     return _FromCavities(
         elpd=float(left_out.sum()),

@@ -8,12 +8,12 @@ average_precision  the precision averaged over recall, of class 1 if there are t
                    and otherwise the mean over the classes that occur
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ambigp.arrays import Floats
 
@@ -65,7 +65,7 @@ class Predictions:
         p, y: The probabilities [n, K] and the classes [n] of the labels that are known.
         units: The number of independent units.
         unit: [n], the unit that each label belongs to.
-        each: Every label's own "log_loss", "brier" and "accuracy", as [n].
+        by_label: Every label's own "log_loss", "brier" and "accuracy", as [n].
         stated, outcome: [n], the probability that calibration judges, and whether it came true.
     """
 
@@ -83,14 +83,14 @@ class Predictions:
         self.units, self.unit = len(labels), np.nonzero(known)[0]
         self.p, self.y = probabilities[known], labels[known].astype(int)
         p_true = self.p[np.arange(len(self.y)), self.y].astype(float)
-        self.each = {
+        self.by_label = {
             "log_loss": -np.log(np.maximum(p_true, 1e-15)),
             "brier": (1 - 2 * p_true + np.sum(self.p**2, axis=1)) / (2 if classes == 2 else 1),
             "accuracy": self.p.argmax(axis=1) == self.y,
         }
         binary = classes == 2
         self.stated = self.p[:, 1] if binary else self.p.max(axis=1)
-        self.outcome = self.y == 1 if binary else self.each["accuracy"]
+        self.outcome = self.y == 1 if binary else self.by_label["accuracy"]
         self.rankings = [self._ranking(k) for k in ([1] if binary else range(classes))]
 
     def reliability(self, weights: Floats | None = None) -> ReliabilityCurve:
@@ -111,7 +111,9 @@ class Predictions:
     def scores(self, unit_weights: Floats | None = None) -> dict[str, float]:
         """All five scores, by name. In a resample, each unit counts `unit_weights` times."""
         weights = np.ones(len(self.y)) if unit_weights is None else unit_weights[self.unit]
-        scores = {name: np.average(values, weights=weights) for name, values in self.each.items()}
+        scores = {
+            name: np.average(values, weights=weights) for name, values in self.by_label.items()
+        }
         curve = self.reliability(weights)
         gaps = np.abs(curve.predicted - curve.observed)
         scores["calibration_error"] = np.average(gaps, weights=curve.weight)
@@ -132,7 +134,7 @@ class Predictions:
         return _Ranking(order, self.y[order] == k, ends)
 
 
-def score_table(predictions: Mapping[Any, Predictions]) -> pd.DataFrame:
+def score_table(predictions: Mapping[str, Predictions]) -> pd.DataFrame:
     """A row of scores for each set of predictions of the same labels.
 
     `<score>_se` is the standard error of a row's difference from the best row on that score,
@@ -142,19 +144,19 @@ def score_table(predictions: Mapping[Any, Predictions]) -> pd.DataFrame:
     scored_units = np.unique(first.unit)
     rng = np.random.default_rng(0)
     num_resamples = _RESAMPLES if first.p.size < 1_000_000 else _RESAMPLES // 4
-    resamples = [
-        np.bincount(rng.choice(scored_units, len(scored_units)), minlength=first.units).astype(
-            float
-        )
-        for _ in range(num_resamples if len(predictions) > 1 else 0)
-    ]
+    resamples = []
+    if len(predictions) > 1:
+        for _ in range(num_resamples):
+            drawn = rng.choice(scored_units, len(scored_units))
+            resamples.append(np.bincount(drawn, minlength=first.units).astype(float))
     table = pd.DataFrame([row.scores() for row in predictions.values()], index=list(predictions))
     resampled = [
         pd.DataFrame([row.scores(weights) for weights in resamples]) for row in predictions.values()
     ]
     columns = {}
     for name, lower_is_better in LOWER_IS_BETTER.items():
-        best = int(np.argsort(table[name].to_numpy() * (1 if lower_is_better else -1))[0])
+        losses = table[name].to_numpy() if lower_is_better else -table[name].to_numpy()
+        best = int(np.argsort(losses)[0])  # unlike `argmin`, this never prefers NaN
         columns[name] = table[name]
         columns[f"{name}_se"] = [
             (scores[name] - resampled[best][name]).std() if resamples else 0.0
@@ -163,7 +165,7 @@ def score_table(predictions: Mapping[Any, Predictions]) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def _padded(maps: Any, fill: int) -> NDArray[Any]:
+def _padded(maps: Sequence[ArrayLike], fill: int) -> NDArray[Any]:
     """`maps` of several sizes as one array, each padded with `fill` to the largest."""
     shape = np.max([np.shape(array) for array in maps], axis=0)
     stack = np.full((len(maps), *shape), fill, np.result_type(np.asarray(maps[0]), np.int8))

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from ambigp.diagnostics import plots
 from ambigp.diagnostics.comparison import compare, held_out, references
-from ambigp.diagnostics.draws import as_fit
+from ambigp.diagnostics.draws import Fitted, as_fit
 from ambigp.diagnostics.trust import diagnose
 from ambigp.inference.posterior import Draws
 from ambigp.io.atomic import atomic_write, require_writable
@@ -39,7 +39,7 @@ _ROWS = {
 
 def write_report(
     path: str | os.PathLike[str],
-    fits: Mapping[str, Any],
+    fits: Mapping[str, Fitted],
     X: Any = None,
     *,
     title: str = "Comparison of fits",
@@ -72,17 +72,16 @@ def write_report(
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         table = compare(fits, X, **data)
-    predictors = fits  # an estimator prepares held-out data itself, which its bare fit cannot
-    fits = {name: as_fit(fit) for name, fit in predictors.items()}
-    verdicts = {name: diagnose(fit) for name, fit in fits.items()}
+    bare_fits = {name: as_fit(fitted) for name, fitted in fits.items()}
+    verdicts = {name: diagnose(fit) for name, fit in bare_fits.items()}
     reference_of = {
         name: other
-        for name, other in references(fits).items()
-        if name != other and fits[name].problem.gps
+        for name, other in references(bare_fits).items()
+        if name != other and bare_fits[name].problem.gps
     }
     reliability = None
     if "log_loss" in table:  # there are held-out classes
-        reliability = _embedded(plots.plot_reliability(held_out(predictors, X, data)))
+        reliability = _embedded(plots.plot_reliability(held_out(fits, X, data)))
     source = files("ambigp.diagnostics").joinpath("report.html").read_text("utf-8")
     page = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined).render(
         title=title,
@@ -94,10 +93,10 @@ def write_report(
         rows=formatted(table).dropna(how="all").fillna("–").T.to_dict("list"),
         verdicts=verdicts,
         reliability=reliability,
-        marginals=reference_of and _embedded(plots.plot_marginals(fits, reference_of)),
+        marginals=reference_of and _embedded(plots.plot_marginals(bare_fits, reference_of)),
         traces={
             name: _embedded(plots.plot_traces(fit))
-            for name, fit in fits.items()
+            for name, fit in bare_fits.items()
             if isinstance(fit.result.posterior, Draws)
         },
     )

@@ -8,9 +8,9 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from importlib.resources import files
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jinja2
 import numpy as np
@@ -20,8 +20,8 @@ from numpy.typing import NDArray
 from ambigp.io.atomic import atomic_write
 from ambigp.io.reviews import RANDOM, SUSPECT
 
-_LISTED = 120
-_RANDOM_EVERY = 3
+_LISTED = 120  # items on a page
+_RANDOM_EVERY = 3  # every third of them is picked at random
 _MOST_BUTTONS = 9  # each has a key; other classes are in a menu
 
 # Control characters but tab and line ends, and those that turn the text around.
@@ -42,7 +42,7 @@ class Question(NamedTuple):
 
     id: object
     picked: str
-    label: Sequence[Any]
+    label: Sequence[int] | Sequence[Sequence[int]]
     likely: Sequence[int]
     words: Sequence[str] = ()
 
@@ -80,7 +80,7 @@ def review_order(by_doubt: NDArray[np.intp]) -> dict[int, str]:
 
 
 def write_review_page(
-    path: str | os.PathLike[str], template: str, review: Review, **context: Any
+    path: str | os.PathLike[str], template: str, review: Review, **context: object
 ) -> None:
     """Write a `template` that extends "review_page.html", filled with the `context`."""
     folder = files("ambigp.diagnostics")
@@ -103,14 +103,14 @@ def write_review_page(
         stream.write(page.encode(errors="replace"))
 
 
-def rows_of(table: pd.DataFrame | None) -> dict[Any, dict[str, Any]]:
+def rows_of(table: pd.DataFrame | None) -> dict[Hashable, dict[str, object]]:
     """A table's rows by their names, with None for a missing value."""
     if table is None:
         return {}
     return dict(table.astype(object).where(table.notna(), None).to_dict("index"))
 
 
-def _for_script(review: Review) -> dict[str, Any]:
+def _for_script(review: Review) -> dict[str, object]:
     """The review as JSON, with a `key` under which the browser keeps this page's answers."""
     all_fit = len(review.classes) <= _MOST_BUTTONS
     content = {

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ambigp.diagnostics.draws import as_fit
+from ambigp.diagnostics.draws import Fitted, as_fit
 from ambigp.inference import summary
 from ambigp.inference.accuracy import measure_accuracy
 from ambigp.inference.default import default_method
@@ -64,7 +64,7 @@ class _Finding(NamedTuple):
 
 
 @numerics()
-def diagnose(fit: Any, *, num_draws: int = 4000, seed: int = 0) -> Verdict:
+def diagnose(fit: Fitted, *, num_draws: int = 4000, seed: int = 0) -> Verdict:
     """Check the inference, though not whether the model suits the data.
 
     MCMC is judged by R-hat, effective sample size and divergences. A Gaussian approximation, or a

@@ -5,7 +5,6 @@ import resource
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import jax
 
@@ -14,14 +13,17 @@ from ambigp.experiments.runs import Outcome, Row, Run, perform
 type Benchmark = Callable[..., list[Row] | Outcome]
 """A function to measure. It is sent to the new process by pickle, as are its arguments."""
 
+type Measurement = tuple[str, str, Benchmark, tuple[object, ...]]
+"""One case of `speed`: the names of the work and the contender, a benchmark, and its arguments."""
 
-def isolated(function: Benchmark, arguments: tuple[Any, ...]) -> Outcome:
+
+def isolated(function: Benchmark, arguments: tuple[object, ...]) -> Outcome:
     """Call `function(*arguments)` in a new process; its rows gain that process's `peak_gib`."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(perform, Run({}, _measured, (function, arguments))).result()
 
 
-def _measured(function: Benchmark, arguments: tuple[Any, ...]) -> Outcome:
+def _measured(function: Benchmark, arguments: tuple[object, ...]) -> Outcome:
     """The new process's side of `isolated`."""
     jax.config.update("jax_enable_compilation_cache", False)
     returned = function(*arguments)

@@ -44,7 +44,7 @@ def run_experiment(
     output: Path,
     *,
     quick: bool = False,
-    changes: Mapping[str, Any] | None = None,
+    changes: Mapping[str, object] | None = None,
     client: "Client | None" = None,
 ) -> dict[str, pd.DataFrame]:
     """Run an experiment, or what is left of it, and return its summary tables.
@@ -85,7 +85,7 @@ def run_experiment(
     return {file: table for file, table in report.items() if isinstance(table, pd.DataFrame)}
 
 
-def _changed(settings: Any, changes: Mapping[str, Any]) -> Any:
+def _changed(settings: Any, changes: Mapping[str, object]) -> Any:
     """A copy of the dataclass `settings`, with the user's `changes` checked and applied.
 
     A change must have the type of the value that it replaces, and a whole number must not be
@@ -102,7 +102,7 @@ def _changed(settings: Any, changes: Mapping[str, Any]) -> Any:
     return dataclasses.replace(settings, **changes)
 
 
-def _environment() -> dict[str, Any]:
+def _environment() -> dict[str, object]:
     """The versions of Python and of the installed `_PACKAGES`, and the kind of machine."""
     installed = {package.name.lower(): package.version for package in metadata.distributions()}
     versions = {name: installed[name.lower()] for name in _PACKAGES if name.lower() in installed}

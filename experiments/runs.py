@@ -45,7 +45,7 @@ class Run(NamedTuple):
 
     labels: Row
     work: Callable[..., Outcome]
-    arguments: tuple[Any, ...]
+    arguments: tuple[object, ...]
 
     def fingerprint(self) -> str:
         """A hash that names the run's file.

@@ -4,8 +4,9 @@ A model says how data arise, and knows nothing of how it is fitted: that is `amb
 Read the packages in this order:
 
 1. `gp`: the Gaussian-process prior, which any NumPyro model can use, and `kernels`.
-2. `crowd`: classifiers of single items, from labels, confidences, votes or ratings.
-3. `annotators`: how people err, which the models of named annotators share.
+2. `annotators`: how people err. It is a model of votes alone, and lends its confusion tables to the
+   models below. Skip it if your labels do not name their annotators.
+3. `crowd`: classifiers of single items, from labels, confidences, votes or ratings.
 4. `crf`: models that label every node of a sequence, an image or another graph.
 
 `base` and `numerics` support the others, and can be looked up as needed.

@@ -4,7 +4,6 @@ import inspect
 import json
 import re
 from pathlib import Path
-from typing import Any
 
 import typer
 from mkdocs.config.defaults import MkDocsConfig
@@ -29,16 +28,19 @@ _PAGES = {
 }
 
 
-def public() -> dict[str, Any]:
+def public() -> dict[str, object]:
     """Each public class and function, by its shortest name below `ambigp`."""
-    found = {name: getattr(ag, name) for name in ag.__all__}
+    by_name = {name: getattr(ag, name) for name in ag.__all__}
     for module in ("kernels", "inference", "diagnostics"):
         inner = getattr(ag, module)
-        found |= {f"{module}.{k}": getattr(inner, k) for k in inner.__all__ if k not in found}
-    return {name: value for name, value in found.items() if not inspect.ismodule(value)}
+        for name in inner.__all__:
+            if name not in by_name:
+                by_name[f"{module}.{name}"] = getattr(inner, name)
+    return {name: value for name, value in by_name.items() if not inspect.ismodule(value)}
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
+    """Add the README as the home page, the commands' help, and the pages of the reference."""
     readme = (_ROOT / "README.md").read_text("utf-8")
     pages = {
         "index.md": re.sub(r'(\]\(|src=")docs/', r"\1", readme),
@@ -56,7 +58,7 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
     return files
 
 
-def on_page_markdown(markdown: str, page: Page, **_: Any) -> str:
+def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
     """In the overview, each public name links to its entry."""
     if page.file.src_uri != "reference.md":
         return markdown
@@ -64,12 +66,13 @@ def on_page_markdown(markdown: str, page: Page, **_: Any) -> str:
     return re.sub(rf"`ag\.({names})\b[^`]*`", r"[\g<0>][ambigp.\1]", markdown)
 
 
-def _entry(name: str, value: Any) -> str:
+def _entry(name: str, value: object) -> str:
+    """The mkdocstrings directive that documents one public class or function."""
     options = {"heading": f"ag.{name}", "toc_label": name, "members": _members(value)}
     return f"\n::: ambigp.{name}\n    options: {json.dumps(options)}\n"
 
 
-def _members(value: Any) -> list[str]:
+def _members(value: object) -> list[str]:
     """The methods that the overview names, which are the public ones, and those of a new kernel."""
     if not inspect.isclass(value) or issubclass(value, BuiltInModel):
         return []
@@ -80,6 +83,7 @@ def _members(value: Any) -> list[str]:
 
 
 def _commands() -> str:
+    """The help of all the commands, as Markdown."""
     command = typer.main.get_command(app)
     return get_docs_for_click(
         obj=command, ctx=typer.Context(command), name="ambigp", title="Commands"

@@ -52,10 +52,8 @@ def mace(votes: Votes, rounds: int = 50) -> NDArray[np.float64]:
     p_knows = np.full(len(num_votes), 0.5)
     habits = np.full((len(num_votes), num_classes), 1 / num_classes)
     for _ in range(rounds):
-        by_knowing, by_guessing = (
-            p_knows[annotator],
-            (1 - p_knows[annotator]) * habits[annotator, votes.label],
-        )
+        by_knowing = p_knows[annotator]
+        by_guessing = (1 - p_knows[annotator]) * habits[annotator, votes.label]
         logits = np.zeros((len(votes.items), num_classes))
         np.add.at(logits, votes.item, np.log(by_knowing[:, None] * one_hot + by_guessing[:, None]))
         posterior = softmax(logits, axis=1)

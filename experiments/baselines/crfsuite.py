@@ -1,7 +1,7 @@
 """CRFsuite's linear-chain CRF, with every state and transition feature and an L2 penalty."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,9 @@ _PENALTIES = 0.01, 0.03, 0.1, 0.3, 1.0, 3.0
 
 def predicted(
     X: Sequence[csr_array],
-    y: Sequence[Any],
+    y: Sequence[Iterable[Hashable]],
     X_new: Sequence[csr_array],
-    classes: Sequence[Any],
+    classes: Sequence[Hashable],
     penalty: float,
 ) -> tuple[list[NDArray[Any]], list[NDArray[np.float64]]]:
     """Train a CRF, and tag new sequences with it.

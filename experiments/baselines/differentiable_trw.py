@@ -61,8 +61,12 @@ def trw(
 ) -> TRWResult:
     """Iterate until the residual is within `tol`; the result says whether that happened.
 
-    The default `rule` is right for any finite potentials. `ambigp.inference.trw.messages`
-    describes the faster ones, and its `fastest_rule` picks one.
+    Args:
+        crf: The grid's log-potentials.
+        tol: The largest change of a logit in one iteration that counts as converged.
+        max_iterations: It stops after so many in any case.
+        rule: How messages are computed. The default is right for any finite potentials.
+            `ambigp.inference.trw.messages` describes the faster ones, and `fastest_rule` picks one.
 
     Example:
         The first pixel favours class 1, and the edges pass that on to its undecided neighbours.
@@ -82,8 +86,12 @@ def truncated_trw(
 ) -> TRWResult:
     """Run a fixed number of iterations, in a form that reverse-mode autodiff can go through.
 
-    Under the "potts" and "uniform" rules, gradients in the table and the strengths are right only
-    along the directions in which that rule stays valid.
+    Args:
+        crf: The grid's log-potentials.
+        iterations: How many to run.
+        tol: It only decides whether the result counts as `converged`.
+        rule: As for `trw`. Under "potts" and "uniform", gradients in the table and the strengths
+            are right only along the directions in which that rule stays valid.
     """
 
     def solve(board: Board, state: MessageState) -> MessageState:

@@ -1,7 +1,7 @@
 """The random forest that microscopists use, as in scikit-image's trainable segmentation."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,9 +21,9 @@ class PixelForest:
     def __init__(self, num_trees: int, seed: int) -> None:
         self._trees = RandomForestClassifier(num_trees, random_state=seed)
         self._seed = seed
-        self._known: list[tuple[NDArray[Any], NDArray[np.float32]]] = []
+        self._known: list[tuple[NDArray[np.number], NDArray[np.float32]]] = []
 
-    def fit(self, images: Sequence[NDArray[Any]], labels: NDArray[np.integer]) -> Self:
+    def fit(self, images: Sequence[NDArray[np.number]], labels: NDArray[np.integer]) -> Self:
         """Learn from `images`, each [H, W] or [H, W, C], and `labels` [N, H, W], -1 for unknown."""
         self._known = [(image, self._features(image)) for image in images]
         pairs = zip(self._known, labels, strict=True)
@@ -32,7 +32,7 @@ class PixelForest:
         self._trees.fit(X[rows], labels[labels >= 0][rows])
         return self
 
-    def predict_proba(self, images: Sequence[NDArray[Any]]) -> NDArray[np.float64]:
+    def predict_proba(self, images: Sequence[NDArray[np.number]]) -> NDArray[np.float64]:
         """The trees' shares of votes [N, H, W, K]."""
         shares = np.stack(
             [
@@ -42,7 +42,7 @@ class PixelForest:
         ).reshape(len(images), *images[0].shape[:2], -1)
         return np.asarray((1 - _FLOOR) * shares + _FLOOR / shares.shape[-1])
 
-    def _features(self, image: NDArray[Any]) -> NDArray[np.float32]:
+    def _features(self, image: NDArray[np.number]) -> NDArray[np.float32]:
         """The features [H, W, D] of an `image`."""
         for known, features in self._known:
             if np.array_equal(known, image):

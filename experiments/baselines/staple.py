@@ -25,8 +25,9 @@ def staple(masks: NDArray[np.bool_]) -> NDArray[np.float64]:
     votes = (codes[:, None] & bits) > 0  # [P, R]
     prior = masks.mean()
     p_object: NDArray[np.float64] = votes.mean(axis=1)
-    unanimous = prior in (0, 1)  # all the masks are empty, or all are full
-    for _ in range(0 if unanimous else _MOST_ROUNDS):
+    if prior in (0, 1):  # all the masks are empty, or all are full
+        return np.full(masks.shape[1:], prior)
+    for _ in range(_MOST_ROUNDS):
         sensitivity = np.average(votes, axis=0, weights=num_pixels * p_object)
         specificity = np.average(~votes, axis=0, weights=num_pixels * (1 - p_object))
         inside = prior * np.where(votes, sensitivity, 1 - sensitivity).prod(axis=1)

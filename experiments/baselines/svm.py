@@ -76,9 +76,8 @@ def svm_plus(
     num_items, num_groups = len(y), len(representatives)
     group_of_variable = np.concatenate([group, np.arange(num_groups)])  # of each α, then of each β
     group_kernel = correcting[np.ix_(representatives, representatives)] / stiffness
-    cost_term = group_kernel @ (
-        cost * np.bincount(group)
-    )  # the part of K* δ / stiffness that C gives
+    # The part of K* δ / stiffness that C gives.
+    cost_term = group_kernel @ (cost * np.bincount(group))
     quadratic = block_diag(kernel * np.outer(y, y), np.zeros((num_groups, num_groups)))
     quadratic += group_kernel[np.ix_(group_of_variable, group_of_variable)]
     is_alpha = np.arange(len(group_of_variable)) < num_items

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ import ambigp as ag
 from ambigp.experiments.baselines import peers
 from ambigp.experiments.benchmarks.measurements import timed
 from ambigp.experiments.data.crowds import load_crowd
-from ambigp.experiments.isolation import Benchmark
+from ambigp.experiments.isolation import Measurement
 from ambigp.experiments.runs import Row
 from ambigp.io.votes import Votes
 
@@ -67,9 +67,7 @@ class Simulation(NamedTuple):
         return VotedTask(X[: self.items], votes, X[self.items :], gold[self.items :])
 
 
-def cases(
-    data: Path | None, name: str, items: int
-) -> Iterator[tuple[str, str, Benchmark, tuple[Any, ...]]]:
+def cases(data: Path | None, name: str, items: int) -> Iterator[Measurement]:
     """The cases of the part "classes", in the form that `speed` takes.
 
     They are the real crowd `name`, if there is `data`; a simulated crowd with 700 annotators; and

@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,16 +15,14 @@ import pandas as pd
 import ambigp as ag
 from ambigp.experiments.benchmarks import classes
 from ambigp.experiments.data.crowds import CrowdSet
-from ambigp.experiments.isolation import Benchmark
+from ambigp.experiments.isolation import Measurement
 from ambigp.experiments.runs import Row
 
 _TEST_ITEMS = 3000
 _LIBRARIES = "import jax, numpyro, pandas, sklearn.base"
 
 
-def cases(
-    name: str, crowd: CrowdSet, items: int, seed: int
-) -> Iterator[tuple[str, str, Benchmark, tuple[Any, ...]]]:
+def cases(name: str, crowd: CrowdSet, items: int, seed: int) -> Iterator[Measurement]:
     """The default fit with its audit, beside logistic regression; and one prediction.
 
     Args:
@@ -36,10 +33,8 @@ def cases(
     """
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(crowd.labels >= 0))
     train, test = crowd.take(rows[:items]), crowd.take(rows[items : items + _TEST_ITEMS])
-    task, work = (
-        classes.VotedTask(train.X, train.votes, test.X, test.labels),
-        f"{name}, {items:,} voted",
-    )
+    task = classes.VotedTask(train.X, train.votes, test.X, test.labels)
+    work = f"{name}, {items:,} voted"
     yield work, "logistic", classes.measure, ("logistic", task)
     yield work, "ambigp, auto", classes.measure, ("auto", task)
     yield "predicting one row", "ambigp predict", predicting, (train,)

@@ -9,7 +9,7 @@ each site an array [2, ...] of the posterior mean and sd, with NaN for an sd tha
 The site "f" is the function at a grid of probes. `errors` compares those arrays with NUTS's.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -29,6 +29,7 @@ from scipy.special import expit
 import ambigp as ag
 from ambigp.arrays import Floats
 from ambigp.experiments.benchmarks.measurements import timed
+from ambigp.experiments.isolation import Measurement
 from ambigp.experiments.runs import Outcome, Row
 from ambigp.inference.runtime.compilation import numerics
 from ambigp.inference.summary import estimates
@@ -92,13 +93,16 @@ def model(
 def centred(
     X: Floats, covariates: Floats, group: GroupNumbers, y: GroupNumbers | None = None
 ) -> None:
-    """`model`, with the same arguments, in the form that suits NUTS.
+    """`model` in the form that suits NUTS.
 
     It samples u, the values of f at the inducing inputs Z, which the data pin down. Then
     f(X) = k(X, Z) k(Z, Z)⁻¹ u.
+
+    Args:
+        X, covariates, group, y: As for `model`.
     """
     variance, lengthscale = (numpyro.sample(k, _PRIORS[k]) for k in ("f_variance", "f_lengthscale"))
-    root = _root(lengthscale)
+    root = _cholesky(lengthscale)
     u = numpyro.sample("u", dist.MultivariateNormal(scale_tril=jnp.sqrt(variance) * root))
     _observe(_correlation(X, lengthscale) @ cho_solve((root, True), u), covariates, group, y)
 
@@ -108,7 +112,7 @@ def _correlation(X: Floats, lengthscale: Array) -> Array:
     return jnp.exp(np.sum((X[:, None] - _INDUCING) ** 2, axis=2) * (-0.5 / lengthscale**2))
 
 
-def _root(lengthscale: Array) -> Array:
+def _cholesky(lengthscale: Array) -> Array:
     """The lower Cholesky factor [M, M] of the inducing inputs' correlation."""
     jitter = 1e-8 * np.eye(len(_INDUCING))
     root: Array = jnp.linalg.cholesky(_correlation(_INDUCING, lengthscale) + jitter)
@@ -144,7 +148,7 @@ def nuts(groups: int, draws: int, seed: int) -> Outcome:
     samples, row = timed(sample)
 
     def at_probes(u: Array, lengthscale: Array) -> Array:
-        return _correlation(_PROBES, lengthscale) @ cho_solve((_root(lengthscale), True), u)
+        return _correlation(_PROBES, lengthscale) @ cho_solve((_cholesky(lengthscale), True), u)
 
     samples["f"] = np.asarray(jax.vmap(at_probes)(samples.pop("u"), samples["f_lengthscale"]))
     row["ess"] = min(np.abs(effective_sample_size(x[None])).min() for x in samples.values())
@@ -215,9 +219,7 @@ def gpboost(groups: int, neighbours: int, seed: int) -> Outcome:
     )
 
 
-def cases(
-    groups: int, draws: int, seed: int
-) -> Iterator[tuple[str, str, Callable[..., Outcome], tuple[Any, ...]]]:
+def cases(groups: int, draws: int, seed: int) -> Iterator[Measurement]:
     """Every contender on so many `groups`, and then ambigp's on ten times the groups and rows."""
     methods: dict[str, ag.EP | ag.Laplace] = {
         "EP, integrated": ag.EP(hyperparameters="integrate"),

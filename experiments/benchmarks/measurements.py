@@ -3,10 +3,10 @@
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -16,6 +16,7 @@ from scipy.ndimage import gaussian_filter
 from sklearn.metrics import log_loss
 
 import ambigp as ag
+from ambigp.arrays import Codes, Floats
 from ambigp.estimators.scaling import Scaling
 from ambigp.experiments.baselines import peers
 from ambigp.experiments.baselines.numpy_trw import numpy_trw
@@ -28,8 +29,9 @@ from ambigp.inference.trace.call import Call
 from ambigp.inference.trace.tracing import trace_model
 from ambigp.inference.trw.prediction import predict_marginals
 from ambigp.models.crf.graph import Graph
+from ambigp.models.crf.maps import LabelMap
 
-type Task = tuple[dict[str, Any], NDArray[Any], NDArray[Any]]
+type Task = tuple[dict[str, Any], Floats, Codes]
 """The training data `X`, `y` and `confidence` by name, the test features, and their labels."""
 
 _TEST_ITEMS = 5000
@@ -50,7 +52,12 @@ def task(items: CrowdSet, size: int, seed: int) -> Task:
     return data, scale(items.X[test]), labels[test]
 
 
-def classifier(name: str, work: Task | int, inducing: Any, steps: int = 1000) -> list[Row]:
+def classifier(
+    name: str,
+    work: Task | int,
+    inducing: int | Literal["auto"] | ag.Learn | None,
+    steps: int = 1000,
+) -> list[Row]:
     """Time one fit of a binary classifier, and give its log-loss on the test items.
 
     Args:
@@ -64,9 +71,14 @@ def classifier(name: str, work: Task | int, inducing: Any, steps: int = 1000) ->
     data, X_test, y_test = work
     if name in peers.MODULES:
         import_module(peers.MODULES[name])  # before the clock starts
-        trainers: dict[str, Any] = {"scikit-learn": peers.scikit_learn, "GPy": peers.gpy}
-        trainers["GPJax"] = partial(peers.gpjax, inducing=inducing, steps=steps)
-        predict, times = timed(partial(trainers[name], data["X"], data["y"]))
+        if name == "GPJax":
+            assert isinstance(inducing, int)
+            train = partial(peers.gpjax, data["X"], data["y"], inducing, steps)
+        else:
+            train = partial(
+                peers.gpy if name == "GPy" else peers.scikit_learn, data["X"], data["y"]
+            )
+        predict, times = timed(train)
         return [{**times, "log_loss": log_loss(y_test, predict(X_test))}]
     model = (ag.GPC if name == "GPC" else ag.GPCConf)(ag.GP(inducing=inducing))
     fit, times = timed(partial(ag.fit, model, **data, method=ag.EP(max_steps=steps)))
@@ -76,7 +88,7 @@ def classifier(name: str, work: Task | int, inducing: Any, steps: int = 1000) ->
     ]
 
 
-def on_one_core(measure: Callable[..., list[Row]], *arguments: Any) -> list[Row]:
+def on_one_core(measure: Callable[..., list[Row]], *arguments: object) -> list[Row]:
     """`measure(*arguments)`, after pinning this process to one core if the system is Linux."""
     if sys.platform == "linux":
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
@@ -187,7 +199,7 @@ def segmenting(split: Split, side: int) -> list[Row]:
     return [row]
 
 
-def scribbling(images: list[Any], scribbles: list[Any]) -> list[Row]:
+def scribbling(images: Sequence[NDArray[np.number]], scribbles: list[LabelMap]) -> list[Row]:
     """Time the training of a `Segmenter` on a few images, of which few pixels are labelled."""
     return [timed(partial(ag.Segmenter(random_state=0).fit, images, scribbles))[1]]
 

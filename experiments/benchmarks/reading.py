@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ambigp.experiments.benchmarks.measurements import timed
-from ambigp.experiments.isolation import Benchmark, peak_bytes
+from ambigp.experiments.isolation import Measurement, peak_bytes
 from ambigp.experiments.runs import Row
 from ambigp.io.labelled import read_export
 from ambigp.io.sequences.files import read_corpus
@@ -25,9 +25,7 @@ _VOCABULARY = 50_000
 _TAGS = ("O", "O", "O", "O", "O", "B-PER", "B-LOC")
 
 
-def cases(
-    export_megabytes: float, token_megabytes: float, seed: int
-) -> Iterator[tuple[str, str, Benchmark, tuple[Any, ...]]]:
+def cases(export_megabytes: float, token_megabytes: float, seed: int) -> Iterator[Measurement]:
     """An export, a token file in each form, and one whose only sentence is far too long."""
     yield "reading an export", "Label Studio's JSON", reading_export, (export_megabytes, seed)
     for form in _TOKEN_FORMS:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,13 +13,13 @@ import ambigp as ag
 from ambigp.experiments.baselines import peers
 from ambigp.experiments.benchmarks.measurements import timed
 from ambigp.experiments.data.crowds import CrowdSet
-from ambigp.experiments.isolation import Benchmark
+from ambigp.experiments.isolation import Measurement
 from ambigp.experiments.runs import Row
 
 _ITEMS = 300
 
 
-def cases(crowd: CrowdSet, seed: int) -> Iterator[tuple[str, str, Benchmark, tuple[Any, ...]]]:
+def cases(crowd: CrowdSet, seed: int) -> Iterator[Measurement]:
     """The automatic choice on some of a two-class crowd, and a user's model fitted twice."""
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(crowd.labels >= 0))[:_ITEMS]
     work = f"{len(rows)} items × {crowd.X.shape[1]} features"

@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import ambigp as ag
 from ambigp.experiments.baselines import peers
 from ambigp.experiments.benchmarks import classes, defaults, groups, measurements, reading, small
 from ambigp.experiments.data.crowds import SIMULATED, load_crowd
 from ambigp.experiments.data.images import Split, labelled, scribbled
-from ambigp.experiments.isolation import Benchmark, isolated
+from ambigp.experiments.isolation import Measurement, isolated
 from ambigp.experiments.runner import Report, require_known
 from ambigp.experiments.runs import Results, Run
 
@@ -33,13 +32,10 @@ _PARTS = (
     "reading",
 )
 
-type Measurement = tuple[str, str, Benchmark, tuple[Any, ...]]
-"""The work, the contender, a benchmark and its arguments."""
-
 
 @dataclass(frozen=True)
 class Settings:
-    """Peers that are not installed are left out, with a note.
+    """The `parts` to measure, and their sizes. Any `peers` that are not installed are left out.
 
     Attributes:
         crowd: The set for "small", "defaults" at `default_items`, and "dense" at `dense_items`.
@@ -88,6 +84,7 @@ QUICK = Settings(
 
 
 def plan(settings: Settings, data: Path | None) -> list[Run]:
+    """A run for each measurement, in a process of its own."""
     require_known("parts", settings.parts, _PARTS)
     require_known("peers", settings.peers, peers.MODULES)
     present = [name for name in settings.peers if find_spec(peers.MODULES[name])]
@@ -102,6 +99,10 @@ def plan(settings: Settings, data: Path | None) -> list[Run]:
 
 
 def report(results: Results) -> Report:
+    """Every measurement's row, and in groups.csv how far that part's fits are from NUTS.
+
+    `times_first` is a contender's CPU time as a multiple of the first one's on the same work.
+    """
     table = results.table
     seconds = table.get("cpu_seconds", table["seconds"]).fillna(table["seconds"])
     table.insert(3, "times_first", seconds / seconds.groupby(table["work"]).transform("first"))
@@ -119,10 +120,8 @@ def _cases(part: str, settings: Settings, data: Path | None) -> Iterator[Measure
         )
     elif part == "dense":
         for size in settings.dense_items:
-            task, work = (
-                measurements.task(load_crowd(data, name), size, settings.seed),
-                f"{name}, {size:,}",
-            )
+            task = measurements.task(load_crowd(data, name), size, settings.seed)
+            work = f"{name}, {size:,}"
             yield work, "ambigp", fit, ("GPC", task, "auto")
             yield work, "scikit-learn", fit, ("scikit-learn", task, None)
             if size == settings.dense_items[0] and data:
@@ -137,16 +136,10 @@ def _cases(part: str, settings: Settings, data: Path | None) -> Iterator[Measure
             arguments = "GPC", settings.items, ag.Learn(settings.inducing), steps
             yield work, f"ambigp, optimised inputs, {steps} steps", fit, arguments
         for steps in settings.gpjax_steps:
-            yield (
-                work,
-                f"GPJax, {steps} steps",
-                fit,
-                ("GPJax", settings.items, settings.inducing, steps),
-            )
+            gpjax_arguments = "GPJax", settings.items, settings.inducing, steps
+            yield work, f"GPJax, {steps} steps", fit, gpjax_arguments
     elif part == "small":
-        yield from small.cases(
-            load_crowd(data, settings.crowd if data else SIMULATED), settings.seed
-        )
+        yield from small.cases(load_crowd(data, name), settings.seed)
     elif part == "sweep":
         yield "one sweep", "ambigp", measurements.sweeping, (settings.items, settings.inducing)
     elif part == "confidence":
@@ -158,22 +151,14 @@ def _cases(part: str, settings: Settings, data: Path | None) -> Iterator[Measure
             yield f"{settings.small_crowd}, 400", name, measurements.refitting, (name, *tasks, 100)
     elif part == "trw":
         for shape in settings.grids:
-            yield (
-                f"TRW, {'x'.join(map(str, shape))}",
-                "ambigp",
-                measurements.message_passing,
-                (*shape,),
-            )
+            work = f"TRW, {'x'.join(map(str, shape))}"
+            yield work, "ambigp", measurements.message_passing, tuple(shape)
     elif part == "scale":
-        for size in (settings.items, 10 * settings.items):
-            yield (
-                "GPC^conf, simulated",
-                f"{size:,} items",
-                fit,
-                ("GPC^conf", size, settings.inducing),
-            )
-        pinned = fit, "GPC^conf", size, settings.inducing
-        yield "GPC^conf, simulated", f"{size:,} items, one core", measurements.on_one_core, pinned
+        work, largest = "GPC^conf, simulated", 10 * settings.items
+        for size in (settings.items, largest):
+            yield work, f"{size:,} items", fit, ("GPC^conf", size, settings.inducing)
+        pinned = fit, "GPC^conf", largest, settings.inducing
+        yield work, f"{largest:,} items, one core", measurements.on_one_core, pinned
     elif part == "classes":
         yield from classes.cases(data, settings.many_classes, settings.class_items)
     elif part == "groups":
@@ -193,22 +178,12 @@ def _cases(part: str, settings: Settings, data: Path | None) -> Iterator[Measure
             for sampler, method in samplers.items():
                 yield f"sampling {name}", sampler, measurements.sampling, (name, task, 64, method)
         for sampler, share in (("guided ellipse", 0.4), ("NUTS", 0.08)):
-            method = samplers[sampler].replace(
-                num_samples=int(share * settings.draws), num_chains=2
-            )
-            yield (
-                "sampling GPC, 2 chains",
-                sampler,
-                measurements.sampling,
-                ("GPC", task, 64, method),
-            )
+            draws, work = int(share * settings.draws), "sampling GPC, 2 chains"
+            method = samplers[sampler].replace(num_samples=draws, num_chains=2)
+            yield work, sampler, measurements.sampling, ("GPC", task, 64, method)
     else:
         train, test = labelled(data, settings.images, 0, settings.seed)
         split = Split(train.take(slice(50)), test)
         yield "segmenter", "default", measurements.segmenting, (split, settings.large_side)
-        yield (
-            "three scribbled images",
-            "default",
-            measurements.scribbling,
-            scribbled(data, settings.images, settings.seed),
-        )
+        scribbles = scribbled(data, settings.images, settings.seed)
+        yield "three scribbled images", "default", measurements.scribbling, scribbles

@@ -1,5 +1,6 @@
 """The image data sets, read from images/ in a folder that the user names, and their splits."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -16,7 +17,7 @@ _SCRIBBLED_SLICES = [0, 2]  # of the ten in membranes, to which its scribbles be
 class LabelledImages(NamedTuple):
     """Images [N, H, W] or [N, H, W, C], and labels [N, H, W] with -1 for unknown."""
 
-    images: NDArray[Any]
+    images: NDArray[np.number]
     labels: NDArray[np.integer]
 
     def take(self, which: NDArray[np.integer | np.bool_] | slice) -> Self:
@@ -25,6 +26,8 @@ class LabelledImages(NamedTuple):
 
 
 class Split(NamedTuple):
+    """Images to train on, and images to test on."""
+
     train: LabelledImages
     test: LabelledImages
 
@@ -32,7 +35,7 @@ class Split(NamedTuple):
 class Outlined(NamedTuple):
     """An image [H, W] of one object, anonymous workers' masks [R, H, W], and the experts' mask."""
 
-    image: NDArray[Any]
+    image: NDArray[np.number]
     crowd: NDArray[np.bool_]
     gold: NDArray[np.bool_]
 
@@ -46,10 +49,13 @@ class Membranes(NamedTuple):
 
 
 def labelled(data: Path | None, name: str, fold: int, seed: int) -> Split:
-    """`fold` of images/`name`/data.npz to test on, and the other images in a random order.
+    """One fold of a set of labelled images to test on, and its other images to train on.
 
-    Without an array `fold`, odd-numbered images are fold 0 and even-numbered ones fold 1.
-    Without `data`, the images are simulated.
+    Args:
+        data: The data folder, or None for simulated images.
+        name: The set, which is read from images/`name`/data.npz.
+        fold: If that file has no array "fold", odd-numbered images are fold 0, and the rest fold 1.
+        seed: For the order of the training images, and for any simulation.
     """
     arrays: dict[str, NDArray[Any]]
     if data is None:
@@ -67,10 +73,13 @@ def labelled(data: Path | None, name: str, fold: int, seed: int) -> Split:
 
 
 def noisy(data: Path | None, name: str, sigma: float, seed: int) -> LabelledImages:
-    """The first 100 grey images of images/`name`/images.npz, binarised at their means, with noise.
+    """A set's first 100 grey images binarised at their means, as labels, with noisy copies.
 
-    A pixel is t^sigma away from its label, for a uniform t, so a lower sigma is more noise.
-    Without `data`, the images are simulated.
+    Args:
+        data: The data folder, or None for simulated images.
+        name: The set, which is read from images/`name`/images.npz.
+        sigma: A pixel is t^sigma away from its label, for a uniform t, so lower is noisier.
+        seed: For the noise, and for any simulation.
     """
     if data is None:
         grey = _fields((100, 20, 28), seed)
@@ -82,9 +91,13 @@ def noisy(data: Path | None, name: str, sigma: float, seed: int) -> LabelledImag
 
 
 def outlined(data: Path | None, name: str, part: str, seed: int) -> list[Outlined]:
-    """The images of images/`name`/`part`.npz, each as ID/image, ID/crowd and ID/gold.
+    """Images of single objects, each with workers' masks and the experts' mask.
 
-    Without `data`, the images and the workers are simulated.
+    Args:
+        data: The data folder, or None for simulated images and workers.
+        name, part: The file is images/`name`/`part`.npz. For each image it has the arrays ID/image,
+            ID/crowd and ID/gold.
+        seed: For any simulation.
     """
     if data is None:
         fields, rng = _fields((24, 8, 20, 28), seed), np.random.default_rng(seed)
@@ -103,14 +116,17 @@ def outlined(data: Path | None, name: str, part: str, seed: int) -> list[Outline
         ]
 
 
-def scribbled(data: Path | None, name: str, seed: int) -> tuple[list[Any], list[Any]]:
+def scribbled(
+    data: Path | None, name: str, seed: int
+) -> tuple[Sequence[NDArray[np.number]], list[NDArray[np.integer]]]:
     """Three images of images/`name`/full_size, with their labels kept on every sixteenth row."""
     images: list[Any]
     labels: list[Any]
     if data is None:
         images, labels = (list(array[:3]) for array in labelled(None, name, 0, seed).train)
     else:
-        files = read_labelled(*[data / "images" / name / "full_size"] * 2)
+        folder = data / "images" / name / "full_size"
+        files = read_labelled(folder, folder)
         images, labels = files.images[:3], files.labels[:3]
     scribbles = [np.full_like(array, -1) for array in labels]
     for scribble, array in zip(scribbles, labels, strict=True):
@@ -149,6 +165,7 @@ def _fields(shape: tuple[int, ...], seed: int) -> NDArray[np.float64]:
 
 
 def _read(path: Path, *required: str) -> dict[str, NDArray[Any]]:
+    """The `required` arrays of an .npz file, and its array "fold" if it has one."""
     with np.load(path) as archive:
         if missing := [name for name in required if name not in archive]:
             raise ValueError(f"{path} has no array named {missing[0]!r}")

@@ -1,5 +1,6 @@
 """Tagged sequences for the experiments: read from the data folder, or simulated."""
 
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,7 +32,7 @@ class TaggedSplit(NamedTuple):
     y: list[Any]
     X_test: list[Any]
     y_test: list[Any]
-    votes: list[dict[Any, list[Any]]] | None = None
+    votes: list[dict[Hashable, list[str | None]]] | None = None
 
 
 def load_task(data: Path | None, name: str, fold: int) -> TaggedSplit:
@@ -86,16 +87,14 @@ def load_crowd_tags(data: Path | None, name: str) -> TaggedSplit:
         pd.read_csv(data / "sequences" / name / f"{file}.csv.gz", keep_default_na=False)
         for file in ("tokens", "votes", "test")
     )
-    sentences, test_sentences = (
-        tokens.groupby(["doc", "sentence"], sort=False),
-        test.groupby("sentence"),
-    )
+    sentences = tokens.groupby(["doc", "sentence"], sort=False)
+    test_sentences = test.groupby("sentence")
     X, y, X_test, y_test = (
         grouped[column].agg(list).tolist()
         for grouped in (sentences, test_sentences)
         for column in ("token", "gold")
     )
-    crowd_tags: list[dict[Any, list[Any]]] = [{} for _ in X]
+    crowd_tags: list[dict[Hashable, list[str | None]]] = [{} for _ in X]
     sentence, position = sentences.ngroup()[votes["item"]], sentences.cumcount()[votes["item"]]
     for i, t, annotator, tag in zip(
         sentence, position, votes["annotator"], votes["label"], strict=True
@@ -120,7 +119,7 @@ def simulated(size: int, seed: int) -> TaggedSplit:
             phrases.append((["and", *words], ["O", *tags]) if kind else (words, tags))
         X.append([word for words, _ in phrases for word in words])
         y.append([tag for _, tags in phrases for tag in tags])
-        by_annotator: dict[str, list[str]] = {}
+        by_annotator: dict[Hashable, list[str | None]] = {}
         for annotator, miss_rate in _MISS_RATES.items():
             by_annotator[annotator] = []
             for _, tags in phrases:

@@ -1,6 +1,6 @@
 """Simulated annotators of the kinds that real projects meet.
 
-An annotator is a confusion `Confusion`. The first functions make the tables of each kind, given the
+An annotator is a `Confusion` table. The first functions make the tables of each kind, given the
 number of `classes`; `CROWDS` mixes the kinds; and `simulate` draws items and a crowd's votes.
 """
 

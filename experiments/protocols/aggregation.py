@@ -218,10 +218,8 @@ def _scores(probabilities: NDArray[np.float64], gold: NDArray[np.intp]) -> Row:
     the likeliest class minus the accuracy, in points.
     """
     probabilities, gold = probabilities[gold >= 0], gold[gold >= 0]
-    rows, is_likeliest = (
-        np.arange(len(gold)),
-        probabilities == probabilities.max(axis=1, keepdims=True),
-    )
+    rows = np.arange(len(gold))
+    is_likeliest = probabilities == probabilities.max(axis=1, keepdims=True)
     accuracy = 100 * np.mean(is_likeliest[rows, gold] / is_likeliest.sum(axis=1))
     log_loss = -np.log(np.maximum(probabilities[rows, gold], 1e-15)).mean()
     gap = 100 * probabilities.max(axis=1).mean() - accuracy

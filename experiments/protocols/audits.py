@@ -5,7 +5,7 @@ how likely they are to be wrong. Its rivals are the votes' agreement, cleanlab's
 Crowd-Kit's Dawid-Skene.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import ambigp as ag
+from ambigp.arrays import Codes, Floats
 from ambigp.experiments.baselines import aggregation
 from ambigp.experiments.data.crowds import CrowdSet
 from ambigp.experiments.runs import Outcome
@@ -31,8 +32,8 @@ class Ranking(NamedTuple):
     Only the order of the suspicions matters: the higher, the more likely to be wrong.
     """
 
-    consensus: NDArray[Any]
-    suspicion: NDArray[Any]
+    consensus: Codes
+    suspicion: Floats | pd.Series
 
 
 def majority_logistic(train: CrowdSet) -> Pipeline:

@@ -11,7 +11,7 @@ There are four parts:
 import tempfile
 import time
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,9 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 import ambigp as ag
+from ambigp.arrays import Floats
 from ambigp.diagnostics import write_report
+from ambigp.diagnostics.draws import Fitted
 from ambigp.estimators.tag.features import Sequences, TokenFeatures
 from ambigp.estimators.tag.scores import coded, token_scores
 from ambigp.estimators.tag.spans import spans
@@ -82,8 +84,8 @@ def plan(settings: Settings, data: Path | None) -> list[Run]:
     if settings.folds > Settings.folds:
         raise ValueError(f"there are {Settings.folds} folds, not {settings.folds}")
     runs = []
-    for task in settings.tasks if "tasks" in settings.parts else ():
-        for fold in range(settings.folds):
+    if "tasks" in settings.parts:
+        for task, fold in product(settings.tasks, range(settings.folds)):
             labels = {"part": "tasks", "task": task if data else "simulated", "fold": fold}
             split = load_task(data, task, fold)
             runs.append(Run(labels | {"method": "Tagger"}, _tagger, (split, settings.seed)))
@@ -182,7 +184,7 @@ def _word_rows(sentences: list[list[str]]) -> list[csr_array]:
 
 
 def _scored(
-    split: TaggedSplit, marginals: list[NDArray[Any]], classes: NDArray[Any], started: float
+    split: TaggedSplit, marginals: list[Floats], classes: NDArray[Any], started: float
 ) -> dict[str, float]:
     """The test tokens' error in per cent and log-loss, and the CPU seconds since `started`.
 
@@ -244,9 +246,7 @@ def _crowd_tagger(split: TaggedSplit, encoder: str, seed: int) -> Outcome:
     )
 
 
-def _sureness(
-    truth: list[Any], probabilities: NDArray[Any], classes: NDArray[Any]
-) -> dict[str, float]:
+def _sureness(truth: list[Any], probabilities: Floats, classes: NDArray[Any]) -> dict[str, float]:
     """How sure and how right a consensus's `probabilities` [tokens, K] are, in per cent.
 
     `sure` is the share of tokens above `_SURE`, and `sure_but_wrong` the wrong among those. The
@@ -256,7 +256,7 @@ def _sureness(
     is_sure = stated > _SURE
     return {
         "sure": 100 * is_sure.mean(),
-        "sure_but_wrong": 100 * wrong[is_sure].sum() / max(is_sure.sum(), 1),
+        "sure_but_wrong": 100 * wrong[is_sure].sum() / max(int(is_sure.sum()), 1),
         "calibration_gap": 100 * (stated.mean() - np.mean(~wrong)),
     }
 
@@ -298,7 +298,7 @@ def _calibration(split: TaggedSplit, settings: Settings) -> Outcome:
             num_chains=settings.chains,
         )
         variants[f"exact, {method.name}"] = exact, method
-    fits: dict[str, Any] = {"Tagger": tagger, "exact, variational": tagger.fit_}
+    fits: dict[str, Fitted] = {"Tagger": tagger, "exact, variational": tagger.fit_}
     cpu_seconds = {}
     for name, (model, fit_method) in variants.items():
         started = time.process_time()

@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +20,7 @@ from ambigp.experiments.baselines.svm import tuned_decisions
 from ambigp.experiments.data.crowds import CrowdSet, available, load_crowd
 from ambigp.experiments.protocols import demsar
 from ambigp.experiments.runner import Report, require_known
-from ambigp.experiments.runs import Outcome, Results, Run
+from ambigp.experiments.runs import Outcome, Results, Row, Run
 
 _MODELS = {
     "GPC": "gpc",
@@ -156,7 +155,7 @@ def _score(
     """
     started = time.perf_counter()
     X_test = np.concatenate([test.X for test in tests.values()])
-    common: dict[str, Any] = {"train_items": len(train.X)}
+    common: Row = {"train_items": len(train.X)}
     if method in _MODELS:
         inducing_inputs = ag.Learn(inducing) if inducing else "auto"
         classifier = ag.CrowdClassifier(_MODELS[method], inducing=inducing_inputs, progress=False)

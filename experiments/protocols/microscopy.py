@@ -47,6 +47,7 @@ QUICK = Settings(tasks=("scribbles", "volume"), repeats=1, small=True)
 
 
 def plan(settings: Settings, data: Path | None) -> list[Run]:
+    """A run for each task, seed and method, and one for "volume"."""
     require_known("tasks", settings.tasks, _TASKS)
     require_known("methods", settings.methods, _METHODS)
     runs, slices = [], membranes(data, settings.seed)
@@ -117,6 +118,7 @@ def _volume(train: LabelledImages, small: bool, seed: int) -> list[Row]:
 
 
 def _model(method: str, warm_start: bool, small: bool, seed: int) -> Any:
+    """An unfitted `PixelForest` or `Segmenter`, which take the same calls."""
     if method == "random forest":
         return PixelForest(_TREES // 10 if small else _TREES, seed)
     return ag.Segmenter(warm_start=warm_start, random_state=seed, **(_SMALL if small else {}))
@@ -132,6 +134,7 @@ def _fewer_strokes(scribbles: NDArray[np.integer]) -> NDArray[np.integer]:
     return fewer
 
 
-def _timed[T](work: Callable[..., T], *arguments: Any) -> tuple[T, float]:
+def _timed[T](work: Callable[..., T], *arguments: object) -> tuple[T, float]:
+    """The result of `work(*arguments)`, and the CPU seconds that it took."""
     started = time.process_time()
     return work(*arguments), time.process_time() - started

@@ -5,14 +5,14 @@ published reference posterior or, where there is none, with a long run of NumPyr
 """
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from numpyro import handlers, validation_enabled
 from numpyro.diagnostics import effective_sample_size
 from numpyro.infer import MCMC, NUTS
@@ -123,7 +123,7 @@ def _reference(case: ReferenceModel, num_draws: int, seed: int) -> Outcome:
     return Outcome([{"reference_ess": effective_sample_size(draws[None]).min()}], _moments(draws))
 
 
-def _columns(draws: dict[str, Any], case: ReferenceModel) -> NDArray[np.float64]:
+def _columns(draws: Mapping[str, ArrayLike], case: ReferenceModel) -> NDArray[np.float64]:
     """The case's sites as [draws, elements], from arrays [chain, draw, ...]."""
     arrays = (np.asarray(draws[name]) for name in case.sites)
     return np.hstack([x.reshape(x.shape[0] * x.shape[1], -1) for x in arrays])

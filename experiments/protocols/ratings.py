@@ -87,10 +87,8 @@ def report(results: Results) -> Report:
     runs = results.table.groupby(["train", "method"], sort=False)
     summary = runs.agg(seconds=("seconds", "mean"), converged=("converged", "all"))
     for train, method in summary.index:
-        of_method, of_ordinal = (
-            by_patient.loc[train].loc[method],
-            by_patient.loc[train].loc["ordinal"],
-        )
+        of_method = by_patient.loc[train].loc[method]
+        of_ordinal = by_patient.loc[train].loc["ordinal"]
         for score in ("log_loss", "squared_error"):
             gap = of_method[score] - of_ordinal[score]
             for name, total in {score: of_method[score], f"{score}_gap": gap}.items():

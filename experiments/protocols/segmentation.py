@@ -46,6 +46,7 @@ QUICK = Settings(sizes=(6,), folds=(0,), test=3, learners=3, pixels=500, steps=3
 
 
 def plan(settings: Settings, data: Path | None) -> list[Run]:
+    """A run for each training size, fold and method. Without `data`, the images are simulated."""
     require_known("methods", settings.methods, METHODS)
     require_known("features", (settings.features,), ("built-in", "forest"))
     amounts = settings.learners, settings.pixels, settings.steps, settings.small, settings.seed
@@ -69,6 +70,7 @@ def plan(settings: Settings, data: Path | None) -> list[Run]:
 
 
 def report(results: Results) -> Report:
+    """Scores on all folds and on the first, examples, and the bags' log-loss by their size."""
     by, first = ["images", "train_images"], results.arrays[0][0]
     first_fold_arrays = [
         (key, arrays) for key, arrays in results.arrays if key["fold"] == first["fold"]
@@ -98,6 +100,7 @@ def report(results: Results) -> Report:
 
 
 def _plot_curves(curve: pd.DataFrame, table: pd.DataFrame) -> Figure:
+    """Each bag's log-loss by its number of learners, beside the levels of two single methods."""
     levels = table.groupby("method")["log_loss"].mean()
     with panels(1, 1, 6, 3.9) as (figure, ((ax,),)):
         for method, rows in curve.reset_index().groupby("method"):
@@ -108,6 +111,7 @@ def _plot_curves(curve: pd.DataFrame, table: pd.DataFrame) -> Figure:
         ax.set(xlabel="Weak learners in the bag", ylabel="Log-loss of the marginals, per pixel")
         name, size = table[["images", "train_images"]].iloc[0]
         folds = int(curve["folds"].max())
-        ax.set_title(f"{name}: {size} training images, {folds} fold{'s' * (folds > 1)}")
+        noun = "folds" if folds > 1 else "fold"
+        ax.set_title(f"{name}: {size} training images, {folds} {noun}")
         ax.legend()
     return figure

@@ -4,7 +4,6 @@ import warnings
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -61,7 +60,7 @@ def plan(settings: Settings, data: Path | None) -> list[Run]:
     if len(peers) < 2:
         warnings.warn("CROWDLAB and Dawid-Skene need ambigp[benchmarks]", stacklevel=2)
     runs = []
-    arguments: tuple[Any, ...]
+    arguments: tuple[object, ...]
     for name in settings.sets or available(data):
         whole = load_crowd(data, name)
         if name in settings.votes:

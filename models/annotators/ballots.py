@@ -7,6 +7,7 @@ from scipy import sparse
 
 from ambigp.arrays import Codes, Floats
 from ambigp.models.base.checks import as_integers, as_real
+from ambigp.models.base.model import PreparedData
 
 
 class Ballots(NamedTuple):
@@ -34,7 +35,7 @@ class Ballots(NamedTuple):
 
     def checked(self) -> Self:
         """The same ballots as arrays, once their types and lengths have been checked."""
-        arrays: dict[str, Any] = self.arguments()
+        arrays = self.arguments()
         by_vote: list[str] = [
             name for name in ("item", "annotator", "answer", "context") if name in arrays
         ]
@@ -55,7 +56,7 @@ class Ballots(NamedTuple):
             raise ValueError("gold, expected and weight must each have one row for each item")
         return type(self)(**arrays)
 
-    def arguments(self) -> dict[str, Any]:
+    def arguments(self) -> PreparedData:
         """The fields that are not None, by name."""
         return {name: array for name, array in self._asdict().items() if array is not None}
 

@@ -5,9 +5,6 @@ classes and costs its predictions of new items nothing measurable. The consensus
 items is another matter, and comes from `Annotators`, given the GP's leave-one-out predictions.
 """
 
-from collections.abc import Mapping
-from typing import Any
-
 import jax
 import numpy as np
 from jax import Array
@@ -19,6 +16,7 @@ from ambigp.models.annotators.em.solver import find_mode, first_readings, first_
 from ambigp.models.annotators.model import Annotators
 from ambigp.models.annotators.priors import CrowdPrior
 from ambigp.models.annotators.tables import Tables, tables_of
+from ambigp.models.base.model import SiteValues
 from ambigp.models.gp.hyperparameters import hyperparameter
 
 VARIATION = 0.45
@@ -59,15 +57,16 @@ def sampled_sites(tables: Tables) -> dict[str, Array]:
     }
 
 
-def log_tables(tables: Tables, sites: Mapping[str, Any]) -> Array:
+def log_tables(tables: Tables, sites: SiteValues) -> Array:
     """log p(answer | annotator, context, class) [A, C, K, K] at the values of the `sites`."""
     return jax.nn.log_softmax(tables.logits(sites))
 
 
 def starting_sites(tables: Tables, variation: float, ballots: Ballots) -> list[dict[str, Floats]]:
-    """Two starts for the `tables`: their mode given the votes alone, and the votes at their word.
+    """Two starts for the `tables`: their mode given the votes alone, and one that trusts them.
 
-    A GP model's likelihood has bad optima, such as one class for everything, which these avoid.
+    The second takes each item's class to be distributed as its votes are. A GP model's likelihood
+    has bad optima, such as one class for everything, which both starts avoid.
     """
     num_annotators, num_classes = tables.effects["leaning"].shape
     model = Annotators(
@@ -77,8 +76,8 @@ def starting_sites(tables: Tables, variation: float, ballots: Ballots) -> list[d
         coincidences=ballots.num_items * np.eye(num_classes),  # as here the readings are the truth
     )
     expectation = EStep(model.completed(ballots), ballots)
-    at_their_word = first_sites(expectation, first_readings(model, ballots)[0])
+    trusting_votes = first_sites(expectation, first_readings(model, ballots)[0])
     return [
         {name: sites.get(name, np.zeros(effect.shape)) for name, effect in tables.effects.items()}
-        for sites in (find_mode(expectation).sites, at_their_word)
+        for sites in (find_mode(expectation).sites, trusting_votes)
     ]

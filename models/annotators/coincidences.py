@@ -1,15 +1,14 @@
 """Which classes meet among the votes on one item. Parts of the prior are read off this table."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ambigp.arrays import Floats
+from ambigp.arrays import Flags, Floats
 from ambigp.models.annotators.ballots import Ballots
 
-_PRIOR_VOTES = 10.0  # at no better than chance, which an annotator's own must outweigh
-_LEAST_ATTENTION = 1e-4
-_CONTRARY = -0.1
-_IMPUTATIONS = 300
+_PRIOR_VOTES = 10.0  # votes at chance that are added to each annotator's, to shrink their agreement
+_LEAST_ATTENTION = 1e-4  # the weight of votes by someone who agrees no more than by chance
+_CONTRARY = -0.1  # the agreement beyond chance below which someone contradicts the rest
+_IMPUTATIONS = 300  # rounds of EM for the missing second votes
 
 
 def coincidences(ballots: Ballots, num_classes: int, vote_weight: Floats | None = None) -> Floats:
@@ -50,15 +49,17 @@ def attentive_coincidences(ballots: Ballots, num_classes: int) -> Floats:
     """The `coincidences` among those who attend to the items: spammers say nothing of them.
 
     An annotator's votes weigh the square of their `attention`, or next to nothing without any.
+    Those of someone who gives many votes, all for one class, do not get even that.
     """
-    answerers = np.unique(ballots.annotator * num_classes + ballots.answer) // num_classes
-    is_constant = (np.bincount(answerers) == 1) & (np.bincount(ballots.annotator) > _PRIOR_VOTES)
+    answers_used = np.unique(ballots.annotator * num_classes + ballots.answer)
+    num_answers_used = np.bincount(answers_used // num_classes)
+    is_constant = (num_answers_used == 1) & (np.bincount(ballots.annotator) > _PRIOR_VOTES)
     weight = attention(ballots, num_classes) ** 2 + _LEAST_ATTENTION * ~is_constant
     pairs = coincidences(ballots, num_classes, weight[ballots.annotator])
     return _with_lone_votes(pairs, _lone_votes(ballots, num_classes, ~is_constant))
 
 
-def _lone_votes(ballots: Ballots, num_classes: int, counted: NDArray[np.bool_]) -> Floats:
+def _lone_votes(ballots: Ballots, num_classes: int, counted: Flags) -> Floats:
     """How many items [K] have each class as their only vote, by `counted` annotators [A]."""
     is_lone = (np.bincount(ballots.item) == 1)[ballots.item] & counted[ballots.annotator]
     weight = 1.0 if ballots.weight is None else ballots.weight[ballots.item]
@@ -82,7 +83,7 @@ def _with_lone_votes(pairs: Floats, lone: Floats) -> Floats:
     return np.asarray(table * pairs.sum() / table.sum())
 
 
-def _excess_agreement(ballots: Ballots, num_classes: int, counted: NDArray[np.bool_]) -> Floats:
+def _excess_agreement(ballots: Ballots, num_classes: int, counted: Flags) -> Floats:
     """Each annotator's agreement [A] with the other votes on their items that are `counted` [V].
 
     Chance is their agreement if they dealt their own answers to their items at random.
@@ -94,6 +95,7 @@ def _excess_agreement(ballots: Ballots, num_classes: int, counted: NDArray[np.bo
     per_other = worth / np.maximum(num_others, 1)
     agreement = np.bincount(annotator, (counts[item, answer] - counted) * per_other)
 
+    # By chance: each annotator's counts of answers [A, K], against those of the others beside them.
     cell, size = annotator * num_classes + answer, len(agreement) * num_classes
     answer_counts = np.bincount(cell, worth, size).reshape(-1, num_classes)
     others_answers = np.column_stack(

@@ -61,7 +61,7 @@ class CrowdVotes(Distribution):
         group's votes are summed over the group's reading too, by the module's formula.
         """
         voices, item = self.voices, self.ballots.item
-        log_given_shade = self._rows()[np.arange(len(item)), :, answer]
+        log_given_shade = self._log_table_by_vote()[np.arange(len(item)), :, answer]
         log_ungrouped = jnp.log(jnp.exp(log_given_shade[voices.alone]) @ self.perceived.T)
         log_joint = self.log_states.at[item[voices.alone]].add(log_ungrouped)
         if not len(voices.grouped):
@@ -98,12 +98,14 @@ class CrowdVotes(Distribution):
                 reading = reading.at[voices.grouped].set(
                     jnp.asarray(self.middles)[group_reading[voices.joint]]
                 )
-            return jax.random.categorical(keys[4], self._rows()[np.arange(len(item)), reading])
+            return jax.random.categorical(
+                keys[4], self._log_table_by_vote()[np.arange(len(item)), reading]
+            )
 
         draws = jax.vmap(one_draw)(jax.random.split(key, int(np.prod(sample_shape))))
         return draws.reshape(*sample_shape, -1)
 
-    def _rows(self) -> Array:
+    def _log_table_by_vote(self) -> Array:
         """The log table [V, R, K] through which each vote is cast."""
         context = 0 if self.ballots.context is None else self.ballots.context
         return self.log_tables[self.ballots.annotator, context]

@@ -28,7 +28,7 @@ from ambigp.models.annotators.priors import CrowdPrior
 from ambigp.models.annotators.readings import States, base_rate_prior, likely_lures
 from ambigp.models.annotators.tables import Tables, tables_of
 from ambigp.models.annotators.truth import Link, LinkPrior, with_features
-from ambigp.models.base.model import BuiltInModel, Training
+from ambigp.models.base.model import BuiltInModel, PreparedData, Training
 
 
 class Annotators(BuiltInModel):
@@ -74,7 +74,7 @@ class Annotators(BuiltInModel):
     num_annotators: int | None = None
     num_contexts: int | None = None
     coincidences: Any = None
-    tag_rates: Any = None
+    tag_rates: Floats | None = None
 
     def __call__(
         self,
@@ -89,11 +89,8 @@ class Annotators(BuiltInModel):
     ) -> None:
         """Declare the sites. Without `answer`, the votes are simulated."""
         ballots = Ballots(item, annotator, answer, context, gold, expected, weight)
-        model = (
-            self
-            if self.coincidences is not None and self.groups is not None
-            else self.completed(ballots)
-        )
+        is_completed = self.coincidences is not None and self.groups is not None
+        model = self if is_completed else self.completed(ballots)
         sites = {name: numpyro.sample(name, prior) for name, prior in model.priors(ballots).items()}
 
         states = model.states
@@ -172,18 +169,20 @@ class Annotators(BuiltInModel):
         typical = softmax(self.tables.anchor[self.tables.middles], axis=1)
         return LinkPrior.of(self.prior, self.coincidences, typical)
 
-    def foretold(self, ballots: Ballots) -> Any:
+    def foretold(self, ballots: Ballots) -> Floats | None:
         """The class probabilities [N, K] that `with_features` mixes in, or None without features.
 
-        For a tag that is its rate. Its features have learned the misses that everyone shares, and
-        would hide those from the gold labels.
+        They are the ballots' `expected`, except for tags, where they are the tag's rate. What
+        features expect of a tag includes the misses that everyone shares, so it would hide those
+        from the gold labels.
         """
         if self.tag_rates is None:
-            return ballots.floored_expected
+            expected: Floats | None = ballots.floored_expected
+            return expected
         present = np.resize(self.tag_rates, ballots.num_items)
         return np.column_stack([1 - present, present])
 
-    def prepare(self, *args: Any, **kwargs: Any) -> tuple[Self, dict[str, Any]]:
+    def prepare(self, *args: Any, **kwargs: Any) -> tuple[Self, PreparedData]:
         ballots = Ballots(*args, **kwargs).checked()
         if ballots.answer is None:
             raise ValueError("Annotators needs the argument answer")

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from ambigp.arrays import Codes
 from ambigp.models.base.checks import as_integers
+from ambigp.models.base.model import PreparedData
 
 _FEWEST_SEATS = 16  # panels up to this size are never cut
 _ROOM = 3  # beyond that, the seats are at most this many times the mean panel
@@ -58,7 +59,12 @@ class Panels(NamedTuple):
         return cls(votes, annotators, None if seated.all() else triples[~seated])
 
     @classmethod
-    def checked(cls, votes: Any, annotators: Any = None, overflow: Any = None) -> Self:
+    def checked(
+        cls,
+        votes: ArrayLike,
+        annotators: ArrayLike | None = None,
+        overflow: ArrayLike | None = None,
+    ) -> Self:
         """Check a user's arrays, which are as in the class's attributes; NaN is an empty seat too.
 
         Without `annotators`, each column of `votes` is one annotator.
@@ -79,11 +85,11 @@ class Panels(NamedTuple):
         return cls(votes, np.where(votes >= 0, annotators, -1), overflow)
 
     @classmethod
-    def of(cls, data: dict[str, Any]) -> Self:
+    def of(cls, data: PreparedData) -> Self:
         """The panels among a model's prepared arguments."""
         return cls(data["votes"], data["annotators"], data.get("overflow"))
 
-    def arguments(self) -> dict[str, Any]:
+    def arguments(self) -> PreparedData:
         """The fields that are not None, by name, as a model takes them and `of` reads them."""
         return {name: array for name, array in self._asdict().items() if array is not None}
 
@@ -91,9 +97,9 @@ class Panels(NamedTuple):
         """The item, the annotator and the answer [V] of each vote."""
         seats = np.nonzero(self.votes >= 0)
         triples = np.column_stack([seats[0], self.annotators[seats], self.votes[seats]])
-        item, annotator, answer = (
-            triples if self.overflow is None else np.vstack([triples, self.overflow])
-        ).T
+        if self.overflow is not None:
+            triples = np.vstack([triples, self.overflow])
+        item, annotator, answer = triples.T
         return item, annotator, answer
 
     def counts(self, classes: int) -> Codes:
@@ -136,6 +142,7 @@ def take_overflow(overflow: Codes | None, rows: Codes) -> Codes | None:
         return None
     overflow = overflow[np.argsort(overflow[:, 0], kind="stable")]
     first, last = (np.searchsorted(overflow[:, 0], rows, side) for side in ("left", "right"))
+    # Row i's votes are overflow[first[i] : last[i]]; `places` strings those ranges together.
     item = np.repeat(np.arange(len(rows)), last - first)
     places = last[item] - np.cumsum(last - first)[item] + np.arange(len(item))
     return np.column_stack([item, overflow[places, 1:]])

@@ -10,7 +10,7 @@ class CrowdPrior(NamedTuple):
 
     Attributes:
         accuracy: How often a typical annotator reports the class that they perceive.
-        variation: The scale of annotators' skills and leanings, as a share of `tables.gap`.
+        variation: The scale of annotators' skills and leanings, in units of `variation_unit`.
         habits: The scale of their other habits, as a share of `variation`.
         second_shares: For each level of ambiguity above none, the share of people who perceive an
             item's second reading.
@@ -20,9 +20,10 @@ class CrowdPrior(NamedTuple):
         slip_rate: The expected chance that the truth is no better than one more person's vote, in
             a crowd that agrees well beyond chance.
         slip_rate_strength: The number of gold labels that this expectation is worth.
-        slip_table_strength: The same for each row of the table through which the truth slips.
-        from_features: Where the truth perceives a reading afresh, the chance that it takes the
-            features' word instead of a person's.
+        slip_table_strength: The number of gold labels that the prior is worth, for each row of the
+            table through which the truth slips.
+        from_features: Where the truth is not simply the main reading, the chance that it follows
+            what the item's features expect, and not what people perceive. See `truth`.
     """
 
     accuracy: float = 0.97

@@ -1,7 +1,7 @@
 """What people perceive in an item.
 
 An item is in one of S states. It has a main reading m. At each level of ambiguity above none it
-also has a second reading s, which a fixed share λ of people perceive instead:
+also has a second reading s, its *lure*, which a fixed share λ of people perceive instead:
 
     p(state) = p(m) · ambiguity[level] · lures[m, s],
     p(perceive r | state) = (1 - λ)[r = m] + λ[r = s].
@@ -9,24 +9,26 @@ also has a second reading s, which a fixed share λ of people perceive instead:
 Everyone who votes on the item meets the same state, so people err together, and a large panel that
 is split stays in doubt.
 
-Of a rare tag, few of the many items that lack it can look as if they had it, and those are like the
-items that have it. So for tags, the second reading is drawn afresh from what is expected of the
-item, as the main one is. Where the two draws agree, the item is clear.
+Tags need a variant. Most items lack a rare tag, and few of those could be mistaken for having it:
+the ones that resemble the items that do. So for tags, the second reading is a second draw from what
+is expected of the item, as the main one is the first. Where the two draws agree, the item is clear.
 
 On a short scale, a main reading also has one of three equally likely *shades*: a low, a middling or
 a high 4, say. Raters who draw the line between two levels differently then agree on the value.
 """
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from ambigp.arrays import Codes, Floats
+from ambigp.models.base.checks import AnyArray
 
 MOST_LURES = 9
 """The number of classes that can be a given class's second reading, which keeps S linear in K."""
 
-_UNAGREED_CLASS, _AGREED_ITEMS = 0.01, 10.0
+_UNAGREED_CLASS = 0.01  # the base rate's concentration for a class on which no two votes agree
+_AGREED_ITEMS = 10.0  # the further concentration that the classes share by their agreeing pairs
 
 
 class States(NamedTuple):
@@ -37,7 +39,7 @@ class States(NamedTuple):
         level: [S] the level of ambiguity, where 0 is none.
         lure: [S] which of that class's J possible second readings it has; 0 at level 0.
         perceived: [S, R] the share of people who perceive each shade.
-        shares: [S, K] the same for each class.
+        shares: [S, K] the share of people who perceive each class, in any shade.
     """
 
     main: Codes
@@ -48,12 +50,12 @@ class States(NamedTuple):
 
     @classmethod
     def of(cls, lure_classes: Codes, second_shares: tuple[float, ...], num_shades: int) -> Self:
-        """All states.
+        """Every state: first the clear ones, then the others by level, shade and lure.
 
         Args:
             lure_classes: [K, J] each class's possible second readings.
             second_shares: λ at each level of ambiguity above none.
-            num_shades: Of each class. A second reading has the middle one.
+            num_shades: The number of shades of each class. A second reading has the middle one.
         """
         num_classes, num_lures = lure_classes.shape
         one_hot = np.eye(num_classes * num_shades)
@@ -73,17 +75,21 @@ class States(NamedTuple):
         """[S, K], with 1 at each state's main reading."""
         return np.eye(self.shares.shape[1])[self.main]
 
-    def given_main(self, ambiguity: Any, lures: Any) -> Any:
+    def given_main(self, ambiguity: AnyArray, lures: AnyArray) -> AnyArray:
         """p(state | its main reading's class) [S], at the sites `ambiguity` and `lures` [K, J]."""
         is_clear, num_shades = self.level == 0, self.perceived.shape[1] // self.shares.shape[1]
+        # 1 for a clear state, without `where`, so that it serves for NumPy and for JAX.
         lure_probability = is_clear + ~is_clear * lures[self.main, self.lure]
-        return ambiguity[self.level] * lure_probability / num_shades
+        probability: AnyArray = ambiguity[self.level] * lure_probability / num_shades
+        return probability
 
-    def differing(self, expected: Any) -> Any:
+    def differing(self, expected: AnyArray) -> AnyArray:
         """The chance [n, S] that a tag's reading, drawn from `expected` [n, 2], is not the main."""
         return expected[:, 1 - self.main] / expected.sum(axis=1, keepdims=True)
 
-    def given_main_of_tag(self, ambiguity: Any, lures: Any, expected: Any) -> Any:
+    def given_main_of_tag(
+        self, ambiguity: AnyArray, lures: AnyArray, expected: AnyArray
+    ) -> AnyArray:
         """p(state | its main reading) [n, S] for tags, given the `expected` readings [n, 2].
 
         Where the second draw differs from the main reading, this is `given_main`. Where the two

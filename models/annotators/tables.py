@@ -17,8 +17,7 @@ rare tag gains from the common ones, and `tag_leaning` lets a person favour or n
 """
 
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import numpyro.distributions as dist
@@ -26,12 +25,15 @@ from scipy.special import logit
 
 from ambigp.arrays import Floats
 from ambigp.models.annotators.priors import CrowdPrior
+from ambigp.models.base.checks import AnyArray
+from ambigp.models.base.model import SiteValues
 
 DEGREES_OF_FREEDOM = 4.0
-_RUN_SCALE = 2.0  # logits
+# The scales of the effects that all annotators share, in logits.
+_RUN_SCALE = 2.0  # `runs`, where a context is the previous answer
+_TAG_SCALE = 0.5  # `runs`, where a context is a tag
 _POOL_SCALE = 1.0
-_TAG_SCALE = 0.5
-_QUADRATIC_STEPS = 2
+_QUADRATIC_STEPS = 2  # how far along a scale a rater's errors are Gaussian
 _MOST_SHADED = 11  # levels; a longer scale is fine enough as it is
 
 
@@ -48,9 +50,9 @@ class Effect(NamedTuple):
 
     spread_shape: tuple[int, int, int, int]
     shape: tuple[int, ...]
-    pattern: Any
+    pattern: Floats | float
 
-    def logits(self, values: Any) -> Any:
+    def logits(self, values: AnyArray) -> AnyArray:
         """The term at the site's `values`, which broadcasts to [A, C, R, K]."""
         return values.reshape(self.spread_shape) * self.pattern
 
@@ -78,14 +80,14 @@ class Tables(NamedTuple):
     @property
     def num_shades(self) -> int:
         """The number of shades that each class has."""
-        return len(self.anchor) // len(self.anchor.T)
+        return len(self.anchor) // len(self.anchor[0])
 
     @property
     def middles(self) -> slice:
         """The slice of the R rows that picks each class's middle shade, which gives K rows."""
         return slice(self.num_shades // 2, None, self.num_shades)
 
-    def logits(self, sites: Mapping[str, Any]) -> Any:
+    def logits(self, sites: SiteValues) -> AnyArray:
         """The logits at the `sites`' values, in NumPy or in JAX as those are."""
         terms = [effect.logits(sites[name]) for name, effect in self.effects.items()]
         return sum(terms, self.anchor + self.by_tag)
@@ -119,13 +121,12 @@ def tables_of(
     A, C, (R, K) = num_annotators, num_contexts, closeness.shape
     num_rivals = min(K - 1, 2) if ordered else K - 1
     lead = math.log(prior.accuracy / (1 - prior.accuracy) * num_rivals)
-    scale = prior.variation * gap(num_rivals + 1)
+    scale = prior.variation * variation_unit(num_rivals + 1)
     personal_scale = scale * (np.arange(A) != anonymous).reshape(A, 1, 1, 1)
     effects = {}
     if C > 1:
-        effects["runs"] = Effect(
-            (1, C, R, K), (C, R, K), _RUN_SCALE if tag_rates is None else _TAG_SCALE
-        )
+        context_scale = _RUN_SCALE if tag_rates is None else _TAG_SCALE
+        effects["runs"] = Effect((1, C, R, K), (C, R, K), context_scale)
     if pooled:
         effects["pool"] = Effect((1, 1, R, K), (R, K), _POOL_SCALE)
     if ordered:
@@ -142,8 +143,8 @@ def tables_of(
     return Tables(closeness, lead * closeness, effects, by_tag)
 
 
-def gap(num_classes: int) -> float:
-    """The lead of the perceived class's logit at which three answers in four name it."""
+def variation_unit(num_classes: int) -> float:
+    """The unit of `CrowdPrior.variation`: the lead in logits that makes 3 answers in 4 right."""
     return math.log(3 * (num_classes - 1))
 
 
@@ -154,9 +155,9 @@ def _steps_above(num_levels: int) -> Floats:
     """
     offsets = np.array([-1, 0, 1]) / 3 if num_levels <= _MOST_SHADED else np.zeros(1)
     levels = np.arange(num_levels)
-    return np.asarray(levels - (levels[:, None] + offsets).reshape(-1, 1)) / max(
-        (num_levels - 1) / 5, 1
-    )
+    shades = (levels[:, None] + offsets).reshape(-1, 1)
+    step = max((num_levels - 1) / 5, 1)
+    return np.asarray(levels - shades) / step
 
 
 def _closeness_at(steps: Floats) -> Floats:

@@ -16,30 +16,39 @@ the nearer their agreement is to chance, the higher `slip_rate` is expected to b
 inform these three sites.
 """
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from jax import Array
 
 from ambigp.arrays import Floats
 from ambigp.models.annotators.coincidences import kappa
 from ambigp.models.annotators.priors import CrowdPrior
+from ambigp.models.base.model import SiteValues
 
-_OPEN_SHARE = np.array([1.0, 1.0])
-_PRIOR_ITEMS = 2.0  # for each class, beside the items that have two votes
-_SLIP_AT_CHANCE, _STEEPNESS = 0.9, 10  # the expected rate is halfway there at a kappa of 0.07
+_OPEN_SHARE = np.array([1.0, 1.0])  # a uniform Beta
+_PRIOR_ITEMS = 2.0  # imagined items of each class with two typical votes, beside the real ones
+_SLIP_AT_CHANCE = 0.9  # the expected `slip_rate` of a crowd that agrees by chance alone
+_STEEPNESS = 10  # puts the expected rate halfway to that at a kappa of 0.07
 _ANY_CLASS = 0.02  # the share of the slips that no coincidence of votes foretells
 
 
 class Link(NamedTuple):
-    """The three sites that tie the truth to the readings. Each may have leading axes of draws."""
+    """The three sites that tie the truth to the readings. Each may have a leading axis of draws.
+
+    Attributes:
+        open_share: The chance that the truth takes a reading *afresh*, as one more person would
+            perceive it, and not the main reading.
+        slip_rate: The chance that it then answers through `slips`, and not with that reading.
+        slips: [K, K] p(truth | reading), given a slip.
+    """
 
     open_share: Any
     slip_rate: Any
     slips: Any
 
     @classmethod
-    def at(cls, sites: Mapping[str, Any]) -> Self:
+    def at(cls, sites: SiteValues) -> Self:
         """The link among the values of all sites."""
         return cls(*(sites[name] for name in cls._fields))
 
@@ -49,9 +58,11 @@ class Link(NamedTuple):
         rate = self.slip_rate[..., None, None]
         return (1 - rate) * np.eye(self.slips.shape[-1]) + rate * self.slips
 
-    def truth(self, main: Any, shares: Any) -> Any:
+    def truth(self, main: Array, shares: Array) -> Array:
         """p(truth) [N, K] at one draw, from the main reading [N, K] and the shares [N, K]."""
-        return ((1 - self.open_share) * main + self.open_share * shares) @ self.table
+        reading = (1 - self.open_share) * main + self.open_share * shares
+        truth: Array = reading @ self.table
+        return truth
 
     def mean_truth(self, main: Floats, shares: Floats) -> Floats:
         """p(truth) [N, K] as in `truth`, averaged over the link's leading axis of draws."""
@@ -60,10 +71,12 @@ class Link(NamedTuple):
         return np.asarray(main @ from_main + shares @ from_shares)
 
 
-def with_features(shares: Any, expected: Any, prior: CrowdPrior) -> Any:
-    """The chances [N, K] of a reading perceived afresh: people's `shares`, and the features'.
+def with_features(shares: Any, expected: Floats | None, prior: CrowdPrior) -> Any:
+    """The chances [N, K] of the reading that the truth takes, when it takes one afresh.
 
-    So where the features doubt what everyone voted for, the crowd is likelier to be wrong.
+    They are the `shares` [N, K] of people who perceive each class, mixed with what is `expected`
+    [N, K] from the features, if there are any; `prior.from_features` is the weight of those. So
+    where the features doubt what everyone voted for, the crowd is likelier to be wrong.
     """
     if expected is None:
         return shares

@@ -33,7 +33,7 @@ class Immutable(eqx.Module):
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
-def describe(value: Any) -> str:
+def describe(value: object) -> str:
     """A short `repr`: the shape of a large array, the parameters of a distribution."""
     if isinstance(value, Distribution):
         arguments = [describe(getattr(value, name, None)) for name in value.arg_constraints]
@@ -45,6 +45,6 @@ def describe(value: Any) -> str:
     return repr(value)
 
 
-def is_concrete(value: Any) -> bool:
+def is_concrete(value: object) -> bool:
     """Whether `value` has numbers to look at, as opposed to being traced by JAX."""
     return not isinstance(value, jax.core.Tracer)

@@ -8,19 +8,26 @@ A fit calls them in this order:
 3. `starts` suggests where the search for hyperparameters should begin.
 4. `__call__`, the NumPyro program itself, is traced and fitted.
 5. `link` says how the fitted GP becomes class probabilities at new inputs.
-
-"Prepared data" are the keyword arguments for `__call__` that `prepare` returns.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
-import numpy as np
-from numpy.typing import NDArray
 
+from ambigp.arrays import Indices
+from ambigp.models.base.checks import AnyArray
 from ambigp.models.base.immutable import Immutable
+
+type PreparedData = dict[str, Any]
+"""The keyword arguments for a model's `__call__`, as its `prepare` returns them.
+
+Most are arrays. Features may be `SparseRows`, and a graph is a dict of arrays.
+"""
+
+type SiteValues = Mapping[str, AnyArray]
+"""One value for each of a model's sites, by name."""
 
 
 class Training(NamedTuple):
@@ -33,8 +40,8 @@ class Training(NamedTuple):
             is the posterior of that GP's value at a training item picked at random.
     """
 
-    data: dict[str, Any]
-    hyperparameters: dict[str, Any]
+    data: PreparedData
+    hyperparameters: SiteValues
     latent: Callable[[str], Any]
 
 
@@ -46,7 +53,7 @@ class BuiltInModel(Immutable, ABC):
         """The NumPyro program, which declares the model's sites."""
 
     @abstractmethod
-    def prepare(self, *args: Any, **kwargs: Any) -> tuple[Self, dict[str, Any]]:
+    def prepare(self, *args: Any, **kwargs: Any) -> tuple[Self, PreparedData]:
         """Check the user's data, and put them in the form that `__call__` takes.
 
         Returns:
@@ -67,10 +74,10 @@ class BuiltInModel(Immutable, ABC):
             `crowd.classifier.LabelNoise` is; or a `crf.link.GraphLink`, which takes joint draws.
         """
 
-    def require_learnable(self, data: dict[str, Any]) -> None:
+    def require_learnable(self, data: PreparedData) -> None:
         """Refuse prepared data that are valid, but that nothing can be learned from."""
 
-    def starts(self, data: dict[str, Any]) -> list[dict[str, Any]]:
+    def starts(self, data: PreparedData) -> Sequence[SiteValues]:
         """Starting values that prepared `data` suggest, each a dict by site name, best first.
 
         Only real-valued sites may be given. With an empty list, the sites start where they would in
@@ -78,12 +85,12 @@ class BuiltInModel(Immutable, ABC):
         """
         return []
 
-    def take(self, data: dict[str, Any], rows: NDArray[np.intp]) -> dict[str, Any]:
+    def take(self, data: PreparedData, rows: Indices) -> PreparedData:
         """Prepared `data` for only the items at `rows`, if the model has `item_arguments`."""
-        taken: dict[str, Any] = jax.tree.map(lambda array: array[rows], data)
+        taken: PreparedData = jax.tree.map(lambda array: array[rows], data)
         return taken
 
-    def is_coupled(self, data: Mapping[str, Any]) -> bool:
+    def is_coupled(self, data: PreparedData) -> bool:
         """Whether inference must treat the likelihood of prepared `data` as a whole.
 
         Otherwise it tries to show that each item depends on only a few linear predictors, as most
@@ -106,6 +113,6 @@ class BuiltInModel(Immutable, ABC):
         """Names for the axes of each site other than the GPs' own, for the export to ArviZ."""
         return {}
 
-    def dims_for(self, data: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
+    def dims_for(self, data: PreparedData) -> dict[str, tuple[str, ...]]:
         """`dims`, together with the names that depend on the form of the prepared `data`."""
         return self.dims

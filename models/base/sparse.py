@@ -1,5 +1,6 @@
 """A wide sparse matrix that JAX can multiply, such as the features of words."""
 
+from types import ModuleType
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ from jax import Array, lax
 from numpy.typing import NDArray
 from scipy import sparse
 
+from ambigp.models.base.checks import AnyArray
 from ambigp.models.base.immutable import Immutable
 
 
@@ -30,10 +32,10 @@ class SparseRows(Immutable):
         [120. 103. 100.] [2]
     """
 
-    columns: Any
-    values: Any
-    full_columns: Any
-    full: Any
+    columns: AnyArray
+    values: AnyArray
+    full_columns: AnyArray
+    full: AnyArray
     width: int
 
     @classmethod
@@ -77,7 +79,7 @@ class SparseRows(Immutable):
     def __len__(self) -> int:
         return len(self.columns)
 
-    def __getitem__(self, rows: Any) -> Self:
+    def __getitem__(self, rows: AnyArray | slice) -> Self:
         return self.replace(
             columns=self.columns[rows], values=self.values[rows], full=self.full[rows]
         )
@@ -100,7 +102,7 @@ class SparseRows(Immutable):
             return total + (value * weights[column].T).T, None
 
         full = jnp.matmul(self.full, weights[self.full_columns], precision="highest")
-        return lax.scan(add, full, (self.columns.T, self.values.T))[0]
+        return lax.scan(add, full, (jnp.transpose(self.columns), jnp.transpose(self.values)))[0]
 
     def __mul__(self, factor: float | Array) -> Self:
         return self.replace(values=factor * self.values, full=factor * self.full)
@@ -116,7 +118,7 @@ class SparseRows(Immutable):
         """The sorted numbers of the columns that are not all zero."""
         return np.union1d(np.asarray(self.columns)[np.asarray(self.values) != 0], self.full_columns)
 
-    def split(self, used: Any) -> tuple[Self, Self]:
+    def split(self, used: AnyArray) -> tuple[Self, Self]:
         """Separate the columns `used` [M], which are sorted, from the others.
 
         Returns:
@@ -124,7 +126,7 @@ class SparseRows(Immutable):
             place.
         """
 
-        def parts(columns: Any, values: Any) -> tuple[Any, Any, Any]:
+        def parts(columns: AnyArray, values: AnyArray) -> tuple[AnyArray, AnyArray, AnyArray]:
             """The entries' positions in `used`, their values inside it, and those outside it."""
             xp = _namespace(used, columns)
             places = xp.minimum(xp.searchsorted(used, columns), len(used) - 1)
@@ -143,6 +145,6 @@ class SparseRows(Immutable):
         )
 
 
-def _namespace(*arrays: object) -> Any:
+def _namespace(*arrays: object) -> ModuleType:
     """The module `numpy` if all the `arrays` are NumPy's, and otherwise `jax.numpy`."""
     return np if all(isinstance(array, np.ndarray) for array in arrays) else jnp

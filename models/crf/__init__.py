@@ -8,9 +8,9 @@ Read in this order:
 1. `graph`: the nodes and the edges of one structure.
 2. `gpstruct`: the model. `structures` and `maps` check its data.
 3. The pseudo-likelihood, which is the default: `pseudo`. `smoothing` is the segmenter's variant.
-4. The exact likelihood: `likelihood` is its NumPyro distribution, and `fields` holds the
-   structures. The sums over labellings are in `forest` and `chains` for graphs without loops, and
-   in `exact` for the narrow grids of `grid`.
+4. The exact likelihood. Its sums over labellings are in `forest` and `chains` for graphs without
+   loops, and in `exact` for the narrow grids of `grid`. `fields` applies them to all the training
+   structures at once, and `likelihood` makes that a NumPyro distribution.
 5. Several annotators: `annotators` is the model, `annotations` its data, and `reports` its
    distributions.
 6. `link`: what prediction asks of these models.

@@ -42,7 +42,7 @@ class Annotations(NamedTuple):
         return Annotations(self.votes[nodes], self.annotators, self.gold[nodes])
 
 
-def checked_annotations(y: Any, shapes: Sequence[tuple[int, ...]]) -> list[Annotations]:
+def checked_annotations(y: object, shapes: Sequence[tuple[int, ...]]) -> list[Annotations]:
     """A user's `y` as the annotations of structures with these `shapes`.
 
     Each element of `y` is either a dict from an annotator's number to a label map or a stack of
@@ -95,7 +95,9 @@ def _checked(item: Any, shape: tuple[int, ...], name: str) -> Annotations:
     return Annotations(votes, np.array(annotators, np.intp), gold)
 
 
-def seated(annotations: Sequence[Annotations], seats: int | None = None) -> dict[str, Any]:
+def seated(
+    annotations: Sequence[Annotations], seats: int | None = None
+) -> dict[str, NDArray[np.int32]]:
     """The `votes` and `annotators` [n, R] of all the structures' nodes, and any `gold` [n].
 
     R is `seats`, and a structure's columns beyond that are left for `unseated`. By default there
@@ -111,7 +113,10 @@ def seated(annotations: Sequence[Annotations], seats: int | None = None) -> dict
         votes[rows, columns] = block
         annotators[rows, columns] = np.where(block >= 0, structure.annotators[:seats], UNKNOWN)
         first += len(block)
-    return {"votes": votes, "annotators": annotators} | ({"gold": gold} if any(gold >= 0) else {})
+    arrays = {"votes": votes, "annotators": annotators}
+    if (gold >= 0).any():
+        arrays["gold"] = gold
+    return arrays
 
 
 def unseated(annotations: Sequence[Annotations], seats: int) -> Indices:

@@ -12,7 +12,7 @@ References:
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
@@ -23,6 +23,7 @@ from jax import Array
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import softmax
 
+from ambigp.arrays import Floats
 from ambigp.models.annotators import beside_gp
 from ambigp.models.annotators.ballots import Ballots
 from ambigp.models.annotators.em.expectation import EStep
@@ -30,8 +31,9 @@ from ambigp.models.annotators.em.solver import find_mode
 from ambigp.models.annotators.model import Annotators
 from ambigp.models.annotators.panels import Panels, num_seats
 from ambigp.models.annotators.tables import Tables
-from ambigp.models.base.checks import require_known_annotators
+from ambigp.models.base.checks import AnyArray, require_known_annotators
 from ambigp.models.base.immutable import is_concrete
+from ambigp.models.base.model import PreparedData, SiteValues
 from ambigp.models.crf.annotations import (
     Annotations,
     anonymous_annotator,
@@ -90,7 +92,7 @@ class GPStructAnnotators(GPStruct):
     num_annotators: int | None = None
     variation: float = beside_gp.VARIATION
     runs: bool = False
-    fixed_tables: Any = None
+    fixed_tables: AnyArray | None = None
 
     _PREPARED: ClassVar = GPStruct._PREPARED | {"annotators", "gold", "overflow", "first"}
     _OPTIONS: ClassVar = {"consensus"}
@@ -102,23 +104,23 @@ class GPStructAnnotators(GPStruct):
         if self.runs and self.likelihood != "exact":
             raise ValueError("runs=True needs likelihood='exact'")
 
-    def confusion(self, sites: Mapping[str, Any]) -> NDArray[np.float64]:
+    def confusion(self, sites: SiteValues) -> NDArray[np.float64]:
         """p(answer | annotator, true class) as [A, K, K], from a fit's hyperparameters.
 
         With `runs` it is [A, K + 1, K, K], by the previous answer too, of which the last is none.
         """
         return np.asarray(softmax(np.asarray(self._log_tables(sites), float), axis=-1))
 
-    def observations(self, structures: Sequence[Structure]) -> Any:
+    def observations(self, structures: Sequence[Structure]) -> PreparedData:
         """The votes on all the nodes of some `structures`, and who gave them, for `evidence`."""
         annotations = [structure.observed for structure in structures]
         return seated(annotations) | self._chain_starts(structures)
 
-    def evidence(self, sites: Mapping[str, Any], observed: Any) -> Array:
+    def evidence(self, sites: SiteValues, observed: Any) -> Array:
         panels = {name: array for name, array in observed.items() if name != "votes"}
         return Reporters(self._log_tables(sites), **panels).evidence(observed["votes"])
 
-    def noise(self, sites: Mapping[str, Any], target: str | None) -> NDArray[np.float64] | None:
+    def noise(self, sites: SiteValues, target: str | None) -> NDArray[np.float64] | None:
         """p(the `target` | the true class) as [K, K], or None if they are the same.
 
         The "share" is the chance that an annotator, picked at random, gives each class.
@@ -129,7 +131,7 @@ class GPStructAnnotators(GPStruct):
             raise ValueError("with runs, an answer has no chance of its own; fit with runs=False")
         return np.asarray(self.confusion(sites).mean(axis=0))
 
-    def starts(self, data: dict[str, Any]) -> list[dict[str, Any]]:
+    def starts(self, data: PreparedData) -> Sequence[SiteValues]:
         """One start for the tables that are learned: their mode given the votes alone."""
         if self.fixed_tables is not None:
             return []
@@ -137,18 +139,17 @@ class GPStructAnnotators(GPStruct):
         if "neighbours" not in data:
             votes = field_of(data.get("strengths"), data.get("trees")).by_node(votes)
         overflow = data["overflow"][:, :3] if "overflow" in data else None
-        ballots = Ballots(
-            *Panels(votes, data["annotators"], overflow).long(), gold=data.get("gold")
-        )
+        panels = Panels(votes, data["annotators"], overflow)
+        ballots = Ballots(*panels.long(), gold=data.get("gold"))
         if not len(ballots.item):
             return []
         return beside_gp.starting_sites(self._tables, self.variation, ballots)[:1]
 
-    def require_learnable(self, data: dict[str, Any]) -> None:
+    def require_learnable(self, data: PreparedData) -> None:
         known = [data[name][data[name] >= 0] for name in ("y", "gold") if name in data]
         super().require_learnable({"y": np.concatenate(known)})
 
-    def dims_for(self, data: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
+    def dims_for(self, data: PreparedData) -> dict[str, tuple[str, ...]]:
         dims = super().dims_for(data) | beside_gp.DIMS
         return dims | {"y": (*dims.get("y", ("item",)), "vote")}
 
@@ -159,14 +160,14 @@ class GPStructAnnotators(GPStruct):
         contexts = classes + 1 if self.runs else 1
         return beside_gp.gp_tables(self.variation, self.num_annotators or 1, classes, contexts)
 
-    def _log_tables(self, sites: Mapping[str, Any]) -> Array:
+    def _log_tables(self, sites: SiteValues) -> Array:
         """The logarithm of the tables at the `sites`, in the shape that `confusion` describes."""
         if self.fixed_tables is not None:
             return jnp.log(self.fixed_tables)
         log_tables = beside_gp.log_tables(self._tables, sites)
         return log_tables if self.runs else log_tables[:, 0]
 
-    def _reporters(self, **panels: Any) -> Reporters:
+    def _reporters(self, **panels: AnyArray) -> Reporters:
         """Declare the tables' sites, and join the tables with the other fields of `Reporters`.
 
         The site `confusion` records the tables [A, K, K] without the effect of runs.
@@ -179,15 +180,15 @@ class GPStructAnnotators(GPStruct):
         numpyro.deterministic("confusion", jnp.exp(plain))
         return Reporters(self._log_tables(sites), **panels)
 
-    def _of_nodes(self, logits: Array, **panels: Any) -> dist.Distribution:
+    def _node_likelihood(self, logits: Array, **panels: AnyArray) -> dist.Distribution:
         return ReportedNodes(logits, self._reporters(**panels))
 
-    def _of_structures(
-        self, unary: Array, table: Array, field: Field, **panels: Any
+    def _structure_likelihood(
+        self, unary: Array, table: Array, field: Field, **panels: AnyArray
     ) -> dist.Distribution:
         return ReportedLabels(unary, table, field, self._reporters(**panels))
 
-    def _observed(self, y: Any, shapes: Sequence[tuple[int, ...]]) -> list[Any]:
+    def _checked_labels(self, y: object, shapes: Sequence[tuple[int, ...]]) -> list[Annotations]:
         annotations = checked_annotations(y, shapes)
         if all(structure.highest.max() == UNKNOWN for structure in annotations):
             raise ValueError("nothing is labelled: every label is -1")
@@ -203,14 +204,14 @@ class GPStructAnnotators(GPStruct):
             num_seen = len(self.fixed_tables)
         return model.replace(num_annotators=self.num_annotators or num_seen)
 
-    def _unobserved(self, structures: Sequence[Structure]) -> dict[str, Any]:
+    def _simulation_data(self, structures: Sequence[Structure]) -> PreparedData:
         """The prepared data with which to simulate votes: every annotator reports on every node."""
-        data = super()._unobserved(structures)
+        data = super()._simulation_data(structures)
         everybody = np.arange(self.num_annotators or 1)
         annotators = np.tile(everybody, (math.prod(data["X"].shape[:-1]), 1))
         return data | {"annotators": annotators} | self._chain_starts(structures)
 
-    def _whole(self, structures: Sequence[Structure]) -> dict[str, Any]:
+    def _exact_data(self, structures: Sequence[Structure]) -> PreparedData:
         """The exact likelihood's prepared data: the votes `y` by structure, the rest by node."""
         annotations = [structure.observed for structure in structures]
         if len(structures[0].graph.shape) == 2:
@@ -225,21 +226,27 @@ class GPStructAnnotators(GPStruct):
         field = field_of(data.get("strengths"), data.get("trees"))
         for name, values in seated(annotations, seats).items():
             padded = padded_labels(structures, np.split(values, ends)).astype(np.int32)
-            data |= {"y": padded} if name == "votes" else {name: field.by_node(padded)}
+            if name == "votes":
+                data["y"] = padded
+            else:
+                data[name] = field.by_node(padded)
         return data | overflow | self._chain_starts(structures)
 
-    def _sampled(self, structures: Sequence[Structure], consensus: Any = None) -> dict[str, Any]:
+    def _pseudo_data(
+        self, structures: Sequence[Structure], consensus: Sequence[ArrayLike] | None = None
+    ) -> PreparedData:
         """The pseudo-likelihood's prepared data, in which neighbours count as their `consensus`."""
         annotations = [structure.observed for structure in structures]
         nodes = sample_pixels([structure.highest for structure in annotations], self.pixels)
         sample = [whole.at(chosen) for whole, chosen in zip(annotations, nodes, strict=True)]
         data = seated(sample)
         votes, classes = data.pop("votes"), self.num_classes or 2
-        if consensus is None:
-            consensus = self._consensus(annotations, sample)
-        else:
-            consensus = _checked_consensus(consensus, structures, classes)
-        return conditional_rows(structures, consensus, nodes, classes) | data | {"y": votes}
+        probabilities = (
+            self._consensus(annotations, sample)
+            if consensus is None
+            else _checked_consensus(consensus, structures, classes)
+        )
+        return conditional_rows(structures, probabilities, nodes, classes) | data | {"y": votes}
 
     def _consensus(
         self, annotations: Sequence[Annotations], sample: Sequence[Annotations]
@@ -265,7 +272,7 @@ class GPStructAnnotators(GPStruct):
             main = np.where(gold >= 0, gold == np.arange(classes), main)
             yield main * (structure.highest >= 0)[:, None]
 
-    def _chain_starts(self, structures: Sequence[Structure]) -> dict[str, Any]:
+    def _chain_starts(self, structures: Sequence[Structure]) -> PreparedData:
         """With `runs`, the argument `first` [n]: whether each node starts its chain."""
         if not self.runs:
             return {}
@@ -275,7 +282,7 @@ class GPStructAnnotators(GPStruct):
         return {"first": np.concatenate([np.arange(graph.size) == 0 for graph in graphs])}
 
 
-def _check_tables(fixed: Any, annotators: int, classes: int, *, runs: bool) -> None:
+def _check_tables(fixed: AnyArray, annotators: int, classes: int, *, runs: bool) -> None:
     """Refuse `fixed` tables of the wrong shape, or whose rows are not positive probabilities."""
     shape = [classes + 1, classes, classes] if runs else [classes, classes]
     if not hasattr(fixed, "shape") or list(fixed.shape[1:]) != shape or len(fixed) < annotators:
@@ -288,7 +295,7 @@ def _check_tables(fixed: Any, annotators: int, classes: int, *, runs: bool) -> N
 
 def _checked_consensus(
     consensus: Sequence[ArrayLike], structures: Sequence[Structure], classes: int
-) -> list[NDArray[Any]]:
+) -> list[Floats]:
     """A user's `consensus`, checked to be probabilities [*graph.shape, K] for each structure."""
     arrays = [np.asarray(probabilities) for probabilities in consensus]
     expected_shapes = [(*structure.graph.shape, classes) for structure in structures]

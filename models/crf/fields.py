@@ -18,6 +18,8 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
 
+from ambigp.models.base.checks import AnyArray
+from ambigp.models.base.model import PreparedData
 from ambigp.models.crf import exact, forest
 from ambigp.models.crf.graph import Graph
 from ambigp.models.crf.grid import GridCRF, gibbs_sample
@@ -81,11 +83,11 @@ class Trees(NamedTuple):
     """
 
     layout: forest.Forest
-    filled: Any
-    structure: Any
-    place: Any
-    pairs: Any
-    strengths: Any
+    filled: AnyArray
+    structure: AnyArray
+    place: AnyArray
+    pairs: AnyArray
+    strengths: AnyArray
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -114,7 +116,7 @@ class Trees(NamedTuple):
         is_known = labels >= 0
         has_labels = self._totals(is_known.astype(int)) > 0
 
-        def looked_up() -> Array:
+        def complete_scores() -> Array:
             """Each node's term [n] in the score of complete labels, with the edges into it."""
             first, second = self.pairs.T
             edges = self.strengths * table[labels[first], labels[second]]
@@ -122,12 +124,12 @@ class Trees(NamedTuple):
             return nodes.at[second].add(edges.astype(nodes.dtype))
 
         @jax.checkpoint  # or a gradient would store this branch's values even when it is not taken
-        def summed_out() -> Array:
+        def partial_scores() -> Array:
             """Each node's term [n] in the log Z of the labellings that agree with `labels`."""
             return self._log_normalisers(unary + exact.clamping(labels, len(table)), table)
 
-        none_in_part = jnp.all(is_known == has_labels[self.structure])
-        scores = lax.cond(none_in_part, looked_up, summed_out)
+        all_complete_or_blank = jnp.all(is_known == has_labels[self.structure])
+        scores = lax.cond(all_complete_or_blank, complete_scores, partial_scores)
         return jnp.where(has_labels, self._totals(scores - self._log_normalisers(unary, table)), 0)
 
     def sample(self, key: Array, unary: Array, table: Array) -> Array:
@@ -151,7 +153,7 @@ class Trees(NamedTuple):
 type Field = Grids | Trees
 
 
-def field_arguments(graphs: Sequence[Graph]) -> dict[str, Any]:
+def field_arguments(graphs: Sequence[Graph]) -> PreparedData:
     """The `graphs` as plain arrays, under the keyword by which `GPStruct` takes them.
 
     That is `strengths` if all are 2-D grids. Otherwise it is `trees`, and they must have no loops.
@@ -187,7 +189,7 @@ def field_of(strengths: Any = None, trees: dict[str, Any] | None = None) -> Fiel
     return Trees(layout, filled, structure, place, trees["pairs"], trees["strengths"])
 
 
-def padded(arrays: Sequence[NDArray[Any]], **pad_options: Any) -> NDArray[Any]:
+def padded[T: np.generic](arrays: Sequence[NDArray[T]], **pad_options: Any) -> NDArray[T]:
     """`arrays` of several shapes stacked, each padded at its ends by `np.pad` to the largest."""
     largest: Any = np.max([array.shape for array in arrays], axis=0)
     return np.stack(

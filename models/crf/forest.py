@@ -28,6 +28,7 @@ from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components, dijkstra
 
 from ambigp.arrays import Indices
+from ambigp.models.base.checks import AnyArray
 from ambigp.models.crf import chains
 from ambigp.models.crf.graph import Graph
 
@@ -56,8 +57,8 @@ class Forest(NamedTuple):
         links: The edges between the slots.
     """
 
-    nodes: Any
-    slots: Any
+    nodes: AnyArray
+    slots: AnyArray
     links: Links
 
     def spread(self, values: Any) -> Any:
@@ -93,7 +94,7 @@ def lay_out(graph: Graph, *, coarse: bool = False) -> Forest:
     row, column = (_corners(extents, height)[tree] + np.column_stack([depth, rank])).T
     shape = height, round_up(int(column.max()) + 1)
 
-    def in_slots(nodes: Indices, values: NDArray[Any]) -> NDArray[Any]:
+    def in_slots[T: np.generic](nodes: Indices, values: NDArray[T]) -> NDArray[T]:
         slots = np.zeros(shape, values.dtype)
         slots[row[nodes], column[nodes]] = values
         return slots

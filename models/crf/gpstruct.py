@@ -13,7 +13,7 @@ References:
 """
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Literal, Self, get_args
 
 import jax.numpy as jnp
@@ -24,7 +24,7 @@ from jax import Array
 from numpy.typing import ArrayLike, NDArray
 
 from ambigp.models.base.checks import AnyArray
-from ambigp.models.base.model import BuiltInModel, Training
+from ambigp.models.base.model import BuiltInModel, PreparedData, SiteValues, Training
 from ambigp.models.base.sparse import SparseRows
 from ambigp.models.crf.exact import clamping, require_narrow
 from ambigp.models.crf.fields import Field, field_of
@@ -40,7 +40,7 @@ from ambigp.models.crf.structures import (
     padded_labels,
     whole_structures,
 )
-from ambigp.models.gp.prior import GP
+from ambigp.models.gp.prior import GP, require_gp
 
 Pairwise = Literal["none", "potts", "contrast", "table"]
 Likelihood = Literal["pseudo", "exact"]
@@ -97,8 +97,7 @@ class GPStruct(BuiltInModel):
     _OPTIONS: ClassVar[set[str]] = set()
 
     def __post_init__(self) -> None:
-        if not isinstance(self.f, GP):
-            raise TypeError(f"f must be a GP, such as GP(kernel), not {self.f!r}")
+        require_gp(self.f, "f")
         for name, kind in (("pairwise", Pairwise), ("likelihood", Likelihood)):
             if (value := getattr(self, name)) not in get_args(kind):
                 names = ", ".join(map(repr, get_args(kind)))
@@ -117,10 +116,10 @@ class GPStruct(BuiltInModel):
         X: Any,
         y: Any = None,
         *,
-        edges: Any = None,
+        edges: Iterable[ArrayLike] | None = None,
         neighbours: NDArray[np.floating] | None = None,
         strengths: AnyArray | None = None,
-        trees: dict[str, Any] | None = None,
+        trees: dict[str, AnyArray] | None = None,
         **more: Any,
     ) -> None:
         """The NumPyro program, for a user's data or for prepared data.
@@ -139,21 +138,23 @@ class GPStruct(BuiltInModel):
             **more: A subclass's further arguments.
         """
         if neighbours is None and strengths is None and trees is None:
-            model, data = self._arguments(X, y, edges, **more)
+            model, data = self._prepared(X, y, edges, **more)
             return model(**data)
         classes = self.num_classes or 2
         node_features = X if len(X.shape) == 2 else X.reshape(-1, X.shape[-1])
         unary = self.f.prior("f", node_features, outputs=classes)
         table = self.table(self._sample_pairwise(classes))
         if neighbours is not None and self.smoothing:  # piecewise, so the neighbours play no part
-            plate, likelihood = "item", self._of_nodes(unary, **more)
+            plate, likelihood = "item", self._node_likelihood(unary, **more)
         elif neighbours is not None:
             logits = pseudo_logits(unary, table, Neighbours(neighbours[:, 0], neighbours[:, 1]))
-            plate, likelihood = "item", self._of_nodes(logits, **more)
+            plate, likelihood = "item", self._node_likelihood(logits, **more)
         else:
             unary = self.smoothing.unary_weight * unary if self.smoothing else unary
             plate = "image" if trees is None else "sequence"
-            likelihood = self._of_structures(unary, table, field_of(strengths, trees), **more)
+            likelihood = self._structure_likelihood(
+                unary, table, field_of(strengths, trees), **more
+            )
         with numpyro.plate(plate, likelihood.batch_shape[0]):
             numpyro.sample("y", likelihood, obs=y)
         return None
@@ -164,28 +165,30 @@ class GPStruct(BuiltInModel):
             return jnp.asarray(pairwise)
         return jnp.eye(self.num_classes or 2) * (0.0 if self.pairwise == "none" else pairwise)
 
-    def table_at(self, sites: Mapping[str, Any]) -> Array:
+    def table_at(self, sites: SiteValues) -> Array:
         """The log-potentials [K, K] of an edge, at one draw of the `sites`."""
         return self.table(self.smoothing.strength if self.smoothing else sites.get("pairwise"))
 
-    def observations(self, structures: Sequence[Structure]) -> Any:
+    def observations(self, structures: Sequence[Structure]) -> object:
         """The labels [n] of all the nodes of some `structures`, as `evidence` takes them."""
         return np.concatenate([structure.observed for structure in structures])
 
-    def evidence(self, sites: Mapping[str, Any], observed: Any) -> Array:
+    def evidence(self, sites: SiteValues, observed: Any) -> Array:
         """log p(what is `observed` of each of n nodes | its class), as [n, K]."""
         return clamping(observed, self.num_classes or 2)
 
     def link(self, training: Training, target: str | None) -> GraphLink:
         return GraphLink(self, self.noise(training.hyperparameters, target))
 
-    def noise(self, sites: Mapping[str, Any], target: str | None) -> NDArray[np.float64] | None:
+    def noise(self, sites: SiteValues, target: str | None) -> NDArray[np.float64] | None:
         """p(the `target` | the true class) as [K, K], or None if they are the same."""
         if target not in (None, "clean", "share"):
             raise ValueError(f"target must be 'clean' or 'share', not {target!r}")
         return None
 
-    def structures(self, X: ArrayLike, y: Any = None, edges: Any = None) -> list[Structure]:
+    def structures(
+        self, X: ArrayLike, y: Any = None, edges: Iterable[ArrayLike] | None = None
+    ) -> list[Structure]:
         """A user's features, labels and edges, checked, as one `Structure` for each graph."""
         contrast = self.pairwise == "contrast" and not self.smoothing
         structures = as_structures(X, edges, contrast=contrast)
@@ -196,7 +199,7 @@ class GPStruct(BuiltInModel):
             ]
         if y is None:
             return structures
-        observed = self._observed(y, [structure.graph.shape for structure in structures])
+        observed = self._checked_labels(y, [structure.graph.shape for structure in structures])
         self._completed(observed)  # only to refuse labels that the model has no room for
         return [
             structure._replace(observed=labels)
@@ -204,8 +207,8 @@ class GPStruct(BuiltInModel):
         ]
 
     def prepare(
-        self, X: Any, y: Any = None, *, edges: Any = None, **more: Any
-    ) -> tuple[Self, dict[str, Any]]:
+        self, X: Any, y: Any = None, *, edges: Iterable[ArrayLike] | None = None, **more: Any
+    ) -> tuple[Self, PreparedData]:
         name = type(self).__name__
         if unknown := more.keys() - self._PREPARED - self._OPTIONS:
             raise TypeError(f"{name} takes X, y and edges, not {min(unknown)}")
@@ -213,13 +216,13 @@ class GPStruct(BuiltInModel):
             raise ValueError(f"{name} needs the label maps, as in y=labels")
         if more.keys() & self._PREPARED:  # these data have been prepared before
             return self, {"X": X, "y": y, **more}
-        return self._arguments(X, y, edges, **more)
+        return self._prepared(X, y, edges, **more)
 
-    def require_learnable(self, data: dict[str, Any]) -> None:
+    def require_learnable(self, data: PreparedData) -> None:
         if np.ptp(data["y"][data["y"] >= 0]) == 0:
             raise ValueError("the labels hold only one class; at least two are needed")
 
-    def is_coupled(self, data: Mapping[str, Any]) -> bool:
+    def is_coupled(self, data: PreparedData) -> bool:
         return "trees" in data or isinstance(data["X"], SparseRows)
 
     @property
@@ -236,7 +239,7 @@ class GPStruct(BuiltInModel):
     def dims(self) -> dict[str, tuple[str, ...]]:
         return {"pairwise": ("class", "neighbour_class")}
 
-    def dims_for(self, data: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
+    def dims_for(self, data: PreparedData) -> dict[str, tuple[str, ...]]:
         if "neighbours" in data:
             return self.dims
         axes = ("sequence", "position") if "trees" in data else ("image", "row", "column")
@@ -254,15 +257,15 @@ class GPStruct(BuiltInModel):
         pairwise: Array = numpyro.sample("pairwise", prior)
         return pairwise
 
-    def _of_nodes(self, logits: Array) -> dist.Distribution:
+    def _node_likelihood(self, logits: Array) -> dist.Distribution:
         """The distribution of what is observed of single nodes, given their `logits` [m, K]."""
         return dist.Categorical(logits=logits)
 
-    def _of_structures(self, unary: Array, table: Array, field: Field) -> dist.Distribution:
+    def _structure_likelihood(self, unary: Array, table: Array, field: Field) -> dist.Distribution:
         """The distribution of what is observed of the whole structures in `field`."""
         return CRFLabels(unary, table, field)
 
-    def _observed(self, y: Any, shapes: Sequence[tuple[int, ...]]) -> list[Any]:
+    def _checked_labels(self, y: Any, shapes: Sequence[tuple[int, ...]]) -> list[Any]:
         """A user's `y`, checked against the graphs' `shapes`: each structure's labels [n]."""
         return [label_map.ravel() for label_map in as_labels_of(y, shapes)]
 
@@ -273,31 +276,33 @@ class GPStruct(BuiltInModel):
             raise ValueError(f"the model has {self.num_classes} classes, but the labels {num_seen}")
         return self.replace(num_classes=self.num_classes or max(num_seen, 2))
 
-    def _arguments(self, X: Any, y: Any, edges: Any, **options: Any) -> tuple[Self, dict[str, Any]]:
+    def _prepared(
+        self, X: Any, y: Any, edges: Iterable[ArrayLike] | None, **options: Any
+    ) -> tuple[Self, PreparedData]:
         """The completed model and the prepared data, from a user's data with or without labels."""
         structures = self.structures(X, y, edges)
         if y is None:
-            return self, self._unobserved(structures)
+            return self, self._simulation_data(structures)
         model = self._completed([structure.observed for structure in structures])
         if self.likelihood == "pseudo":
-            return model, model._sampled(structures, **options)
+            return model, model._pseudo_data(structures, **options)
         if options:
             raise TypeError(f"{min(options)} is for the pseudo-likelihood alone")
-        data = model._whole(structures)
+        data = model._exact_data(structures)
         if "strengths" in data:
             require_narrow(data["y"].shape[1], data["y"].shape[2], model.num_classes or 2)
         return model, data
 
-    def _unobserved(self, structures: Sequence[Structure]) -> dict[str, Any]:
+    def _simulation_data(self, structures: Sequence[Structure]) -> PreparedData:
         """The prepared data with which to simulate the labels of some `structures`."""
         return whole_structures(structures)
 
-    def _whole(self, structures: Sequence[Structure]) -> dict[str, Any]:
+    def _exact_data(self, structures: Sequence[Structure]) -> PreparedData:
         """The exact likelihood's prepared data, which hold every node."""
         labels = padded_labels(structures, [structure.observed for structure in structures])
         return whole_structures(structures) | {"y": labels}
 
-    def _sampled(self, structures: Sequence[Structure]) -> dict[str, Any]:
+    def _pseudo_data(self, structures: Sequence[Structure]) -> PreparedData:
         """The pseudo-likelihood's prepared data, for at most `pixels` of the labelled nodes."""
         labels = [structure.observed for structure in structures]
         nodes = sample_pixels(labels, self.pixels)

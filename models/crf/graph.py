@@ -9,7 +9,7 @@ On a lattice, i comes just before j along one axis, and the nodes are numbered i
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -158,7 +158,7 @@ class Graph(NamedTuple):
         rate = sum(square.size for square in squares) / (2 * total) if total > 0 else 0.0
         return self._replace(strengths=tuple(np.exp(-rate * square) for square in squares))
 
-    def _ends(self, values: NDArray[Any]) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+    def _ends[T: np.generic](self, values: NDArray[T]) -> Iterator[tuple[NDArray[T], NDArray[T]]]:
         """For each array of `strengths`, the `values` [*shape, ...] at its edges' two ends."""
         if self.pairs is not None:
             yield values[self.pairs[:, 0]], values[self.pairs[:, 1]]

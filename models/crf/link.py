@@ -1,12 +1,16 @@
-"""What a model over graphs gives to prediction: how joint draws of f become its labels."""
+"""What a model over graphs gives to prediction: how joint draws of f become its labels.
 
-from collections.abc import Mapping, Sequence
+Inference imports this module, and never `GPStruct` itself.
+"""
+
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from ambigp.models.base.model import SiteValues
 from ambigp.models.crf.smoothing import Smoothing
 from ambigp.models.crf.structures import Structure
 
@@ -18,16 +22,18 @@ class StructuredModel(Protocol):
     def smoothing(self) -> Smoothing | None:
         """Edges that were set on held-out pixels, for the posterior mean of f."""
 
-    def structures(self, X: Any, y: Any = None, edges: Any = None) -> list[Structure]:
+    def structures(
+        self, X: Any, y: Any = None, edges: Iterable[ArrayLike] | None = None
+    ) -> list[Structure]:
         """A user's features, labels and edges, checked, as one `Structure` for each graph."""
 
-    def table_at(self, sites: Mapping[str, Any]) -> Array:
+    def table_at(self, sites: SiteValues) -> Array:
         """The log-potentials [K, K] of an edge, at one draw of the `sites`."""
 
     def observations(self, structures: Sequence[Structure]) -> Any:
         """What is observed of all the nodes of some `structures`, as `evidence` takes it."""
 
-    def evidence(self, sites: Mapping[str, Any], observed: Any) -> Array:
+    def evidence(self, sites: SiteValues, observed: Any) -> Array:
         """log p(what is observed at each of n nodes | its class), as [n, K]."""
 
 

@@ -6,7 +6,7 @@ out of a whole structure takes two partition functions:
     log p(votes) = log Z(unary + evidence) - log Z(unary).
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from jax.nn import log_sigmoid, log_softmax, logsumexp
 from numpyro.distributions import Distribution, constraints
 
 from ambigp.models.annotators.panels import Panels
+from ambigp.models.base.checks import AnyArray
 from ambigp.models.crf.exact import clamping
 from ambigp.models.crf.fields import Field
 from ambigp.models.crf.likelihood import CRFLabels, over_samples
@@ -32,11 +33,11 @@ class Reporters(NamedTuple):
         first: [n], whether a node starts its chain.
     """
 
-    log_tables: Any
-    annotators: Any
-    gold: Any = None
-    overflow: Any = None
-    first: Any = None
+    log_tables: Array
+    annotators: AnyArray
+    gold: AnyArray | None = None
+    overflow: AnyArray | None = None
+    first: AnyArray | None = None
 
     def evidence(self, votes: Array) -> Array:
         """log p(the `votes` [n, R], the overflow and the gold | each node's class), as [n, K]."""
@@ -47,11 +48,8 @@ class Reporters(NamedTuple):
             previous = jnp.where(self.first[:, None], -1, jnp.roll(votes, 1, axis=0))
             table_numbers = self._table_of(table_numbers, previous)
             if overflow is not None:
-                overflow = (
-                    jnp.asarray(overflow)
-                    .at[:, 1]
-                    .set(self._table_of(overflow[:, 1], overflow[:, 3]))
-                )
+                overflow_tables = self._table_of(overflow[:, 1], overflow[:, 3])
+                overflow = jnp.asarray(overflow).at[:, 1].set(overflow_tables)
         panels = Panels(votes, table_numbers, None if overflow is None else overflow[:, :3])
         log_tables = self.log_tables.reshape(-1, classes, classes)
         total = panels.log_likelihood(log_tables)
@@ -70,10 +68,11 @@ class Reporters(NamedTuple):
             votes = jnp.where(annotators >= 0, jax.random.categorical(node_key, answer_logits), -1)
             return votes, votes
 
-        nodes = jax.random.split(key, len(labels)), self.annotators, labels, self.first
+        annotators, first = jnp.asarray(self.annotators), jnp.asarray(self.first)
+        nodes = jax.random.split(key, len(labels)), annotators, labels, first
         return lax.scan(step, jnp.zeros(self.annotators.shape[1], int), nodes)[1]
 
-    def _table_of(self, annotators: Any, previous: Any) -> Any:
+    def _table_of(self, annotators: AnyArray, previous: AnyArray) -> AnyArray:
         """The flat index of an annotator's table after a `previous` answer; -1 gives their last."""
         contexts = self.log_tables.shape[1]
         return annotators * contexts + previous % contexts

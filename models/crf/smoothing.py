@@ -28,7 +28,7 @@ class Smoothing(NamedTuple):
         unary_weight: The multiple of f that the field gets.
         own_weight, smoothed_weight: The weights of f and of log q in the prediction.
         contrast_dims: The contrast is that of so many leading features; None for all.
-        average: What a bag averages over its learners. Earlier releases took "probabilities".
+        average: Whether a bag averages its learners' logits or their probabilities.
         spacing: The distance between a volume's slices, in widths of a pixel. The edges between
             slices are so many times weaker, as the face between two voxels is so much smaller.
     """

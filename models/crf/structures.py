@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
-from ambigp.arrays import Indices
+from ambigp.arrays import Floats, Indices
 from ambigp.models.base.checks import as_list
+from ambigp.models.base.model import PreparedData
 from ambigp.models.base.sparse import SparseRows
 from ambigp.models.crf.fields import field_arguments, padded
 from ambigp.models.crf.graph import Graph
-from ambigp.models.crf.maps import as_feature_maps
+from ambigp.models.crf.maps import FeatureMap, LabelMap, as_feature_maps
 from ambigp.models.crf.pseudo import neighbour_counts
 
 
@@ -30,7 +31,9 @@ class Structure(NamedTuple):
     observed: Any = None
 
 
-def as_structures(X: ArrayLike, edges: Any, *, contrast: bool) -> list[Structure]:
+def as_structures(
+    X: ArrayLike, edges: Iterable[ArrayLike] | None, *, contrast: bool
+) -> list[Structure]:
     """A user's features and edges, checked, as structures without labels.
 
     Args:
@@ -61,14 +64,14 @@ def as_structures(X: ArrayLike, edges: Any, *, contrast: bool) -> list[Structure
     ]
 
 
-def joined_features(structures: Sequence[Structure]) -> Any:
+def joined_features(structures: Sequence[Structure]) -> FeatureMap | SparseRows:
     """The features [n, D] of all the nodes of some `structures`: an array, or `SparseRows`."""
     if sparse.issparse(structures[0].features):
         return _stacked([structure.features for structure in structures])
     return _stacked([features.reshape(graph.size, -1) for features, graph, _ in structures])
 
 
-def whole_structures(structures: Sequence[Structure]) -> dict[str, Any]:
+def whole_structures(structures: Sequence[Structure]) -> PreparedData:
     """The exact likelihood's prepared data, but for the labels.
 
     Chains and trees give `X` [n, D] and `trees`. Grids give `X` [N, H, W, D] and `strengths`, where
@@ -82,8 +85,11 @@ def whole_structures(structures: Sequence[Structure]) -> dict[str, Any]:
 
 
 def conditional_rows(
-    structures: Sequence[Structure], labels: Iterable[Any], nodes: Sequence[Indices], classes: int
-) -> dict[str, Any]:
+    structures: Sequence[Structure],
+    labels: Iterable[NDArray[np.number]],
+    nodes: Sequence[Indices],
+    classes: int,
+) -> PreparedData:
     """The pseudo-likelihood's `X` [m, D] and `neighbours` [m, 2, K], for m chosen nodes in all.
 
     Args:
@@ -95,14 +101,15 @@ def conditional_rows(
     """
     X, counts = [], []
     for (features, graph, _), known, chosen in zip(structures, labels, nodes, strict=True):
-        X.append(features[chosen if features.ndim == 2 else np.unravel_index(chosen, graph.shape)])
+        where = chosen if features.ndim == 2 else np.unravel_index(chosen, graph.shape)
+        X.append(features[where])
         class_axis = known.shape[-1:] if known.ndim > 1 else ()
         label_map = known.reshape(graph.shape + class_axis)
         counts.append(np.stack(neighbour_counts(graph, label_map, chosen, classes), axis=1))
     return {"X": _floats(_stacked(X)), "neighbours": np.concatenate(counts)}
 
 
-def padded_labels(structures: Sequence[Structure], labels: Sequence[Any]) -> NDArray[np.int64]:
+def padded_labels(structures: Sequence[Structure], labels: Sequence[LabelMap]) -> NDArray[np.int64]:
     """Each structure's `labels` [n, ...] in one array [N, H, W, ...] or [N, T, ...].
 
     The smaller structures are padded with -1.
@@ -115,7 +122,7 @@ def padded_labels(structures: Sequence[Structure], labels: Sequence[Any]) -> NDA
     return padded(labels, constant_values=-1).astype(np.int64)
 
 
-def _as_sparse_maps(X: Any) -> list[Any]:
+def _as_sparse_maps(X: Any) -> list[sparse.csr_array]:
     """A list of sparse matrices [n, D], checked to be finite and of one width."""
     maps = [sparse.csr_array(matrix) for matrix in X]
     for i, matrix in enumerate(maps):
@@ -129,13 +136,13 @@ def _as_sparse_maps(X: Any) -> list[Any]:
     return maps
 
 
-def _stacked(rows: Sequence[Any]) -> Any:
+def _stacked(rows: Sequence[FeatureMap] | Sequence[sparse.csr_array]) -> FeatureMap | SparseRows:
     """Blocks of `rows` one below another: an array, or `SparseRows` if they are sparse."""
     if sparse.issparse(rows[0]):
         return SparseRows.of(sparse.vstack(rows, "csr"))
     return rows[0] if len(rows) == 1 else np.concatenate(rows)
 
 
-def _floats(X: Any) -> Any:
+def _floats(X: FeatureMap | SparseRows) -> Floats | SparseRows:
     """Features `X` as floats, which `SparseRows` hold already."""
     return X if isinstance(X, SparseRows) else X.astype(float)

@@ -13,7 +13,8 @@ References:
 """
 
 import dataclasses
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -26,7 +27,7 @@ from ambigp.models.annotators.ballots import Ballots
 from ambigp.models.annotators.panels import Panels
 from ambigp.models.base.checks import AnyArray, require_known_annotators, require_same_length
 from ambigp.models.base.immutable import is_concrete
-from ambigp.models.base.model import Training
+from ambigp.models.base.model import PreparedData, SiteValues, Training
 from ambigp.models.crowd.classifier import Classifier, LabelNoise, items
 from ambigp.models.crowd.vote_likelihoods import ConfusedVotes
 
@@ -37,7 +38,7 @@ class GPAnnotators(Classifier):
     """Each item has a true class, which each annotator reports through a confusion matrix.
 
     The tables are those of `Annotators`, and inference starts them where the votes alone put them.
-    The variational method also tries a start that takes the votes at their word.
+    The variational method also tries a start that trusts the votes as they are.
 
     Its data are features `X` [N, D] and `votes` [N, R], with -1 for none. Each column is one
     annotator, unless `annotators` [N, R] says who gave each vote. `gold` [N] may hold the true
@@ -94,7 +95,7 @@ class GPAnnotators(Classifier):
             weight: [N], the number of times that each item counts.
         """
         if annotators is None:
-            votes = self._required({"votes": votes}, "votes")
+            votes = self._required(votes, "votes")
             annotators = np.broadcast_to(np.arange(votes.shape[1]), votes.shape)
         require_same_length(X=X, votes=votes, annotators=annotators)
         if not is_concrete(annotators) and None in (self.num_annotators, self.num_classes):
@@ -109,7 +110,7 @@ class GPAnnotators(Classifier):
             confused = ConfusedVotes(f, log_confusion, annotators, overflow, gold)
             numpyro.sample("votes", confused, obs=votes)
 
-    def log_confusion(self, values: dict[str, Any]) -> Array:
+    def log_confusion(self, values: SiteValues) -> Array:
         """log p(answer | annotator, true class) as [A, K, K], from a fit's hyperparameters."""
         tables = beside_gp.gp_tables(self.variation, *values["leaning"].shape)
         return beside_gp.log_tables(tables, values)[:, 0]
@@ -118,14 +119,14 @@ class GPAnnotators(Classifier):
     def dims(self) -> dict[str, tuple[str, ...]]:
         return {"votes": ("item", "vote"), **beside_gp.DIMS}
 
-    def prepare(self, *args: Any, **kwargs: Any) -> tuple["GPAnnotators", dict[str, Any]]:
+    def prepare(self, *args: Any, **kwargs: Any) -> tuple[Self, PreparedData]:
         model, data = super().prepare(*args, **kwargs)
         _, annotator, _ = Panels.of(data).long()
         num_seen = int(annotator.max(initial=0)) + 1
         require_known_annotators(self.num_annotators, num_seen)
         return model.replace(num_annotators=self.num_annotators or num_seen), data
 
-    def starts(self, data: dict[str, Any]) -> list[dict[str, Any]]:
+    def starts(self, data: PreparedData) -> Sequence[SiteValues]:
         """Two starts for the tables: their mode given the votes alone, and the votes as given."""
         tables = beside_gp.gp_tables(
             self.variation, self.num_annotators or 1, self.num_classes or 2
@@ -133,11 +134,11 @@ class GPAnnotators(Classifier):
         ballots = Ballots(*Panels.of(data).long(), gold=data.get("gold"), weight=data.get("weight"))
         return beside_gp.starting_sites(tables, self.variation, ballots)
 
-    def _checked(self, data: dict[str, Any]) -> dict[str, Any]:
-        votes = self._required(data, "votes")
+    def _checked(self, data: PreparedData) -> PreparedData:
+        votes = self._required(data.get("votes"), "votes")
         return Panels.checked(votes, data.get("annotators"), data.get("overflow")).arguments()
 
-    def counts(self, data: dict[str, Any]) -> NDArray[np.int64]:
+    def counts(self, data: PreparedData) -> NDArray[np.int64]:
         return Panels.of(data).counts(self.num_classes or 2)
 
     def label_noise(self, training: Training, target: str) -> LabelNoise:
@@ -147,7 +148,7 @@ class GPAnnotators(Classifier):
         proportion to their votes in training. A "label" is the majority of one of the training
         panels.
         """
-        scales, identity = super().label_noise(training, target)
+        scales, identity = np.ones(1), np.eye(self.num_classes or 2)
         if target == "clean":
             return LabelNoise(scales, identity)
         confusion = np.exp(self.log_confusion(training.hyperparameters))

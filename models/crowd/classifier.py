@@ -13,11 +13,12 @@ import numpyro
 from jax import Array
 from numpy.typing import ArrayLike, NDArray
 
+from ambigp.arrays import Indices
 from ambigp.models.annotators.panels import take_overflow
 from ambigp.models.base.checks import AnyArray, as_integers, as_matrix, require_same_length
-from ambigp.models.base.model import BuiltInModel, Training
+from ambigp.models.base.model import BuiltInModel, PreparedData, Training
 from ambigp.models.gp.hyperparameters import Ceiling
-from ambigp.models.gp.prior import GP, Moments
+from ambigp.models.gp.prior import GP, Moments, require_gp
 from ambigp.models.kernels import Stationary
 from ambigp.models.numerics.arrays import ndtr, xp
 from ambigp.models.numerics.quadrature import DRAWS, normal_points
@@ -71,33 +72,34 @@ class Classifier(BuiltInModel):
     """What `predict_proba` can predict; the first is its default."""
 
     def __post_init__(self) -> None:
-        for name in ("f", "g"):  # only the models of confidence have g
-            if not isinstance(gp := getattr(self, name, self.f), GP):
-                raise TypeError(f"{name} must be a GP, such as GP(kernel), not {gp!r}")
+        require_gp(self.f, "f")
         if self.num_classes is not None and self.num_classes < 2:
             raise ValueError(f"num_classes must be at least 2, not {self.num_classes}")
 
     @abstractmethod
-    def _checked(self, data: dict[str, Any]) -> dict[str, Any]:
+    def _checked(self, data: PreparedData) -> PreparedData:
         """The subclass's own arguments among the user's `data`, checked and in standard form.
 
         `prepare` sees to `X`, `weight` and `gold`.
         """
 
     @abstractmethod
-    def counts(self, data: dict[str, Any]) -> NDArray[np.int64]:
+    def counts(self, data: PreparedData) -> NDArray[np.int64]:
         """The votes for each class [N, K] in prepared `data`; a label counts as one vote."""
 
-    def link(self, training: Training, target: str | None) -> LabelNoise:
+    def link(self, training: Training, target: str | None) -> object:
         if (target := target or self.targets[0]) not in self.targets:
             raise ValueError(f"target must be one of {self.targets}, not {target!r}")
         return self.label_noise(training, target)
 
-    def label_noise(self, training: Training, target: str) -> LabelNoise:
-        """How f leads to `target`, which is one of `targets`. By default there is no noise."""
+    def label_noise(self, training: Training, target: str) -> object:
+        """How f leads to `target`, which is one of `targets`. By default there is no noise.
+
+        The result is a `LabelNoise`, or another pytree that is called in the same way.
+        """
         return LabelNoise(np.ones(1), np.eye(self.num_classes or 2))
 
-    def prepare(self, *args: Any, **kwargs: Any) -> tuple[Self, dict[str, Any]]:
+    def prepare(self, *args: Any, **kwargs: Any) -> tuple[Self, PreparedData]:
         signature = inspect.signature(self.__call__)
         try:
             arguments = signature.bind(*args, **kwargs).arguments
@@ -124,7 +126,7 @@ class Classifier(BuiltInModel):
             )
         return self.replace(num_classes=num_classes), data
 
-    def require_learnable(self, data: dict[str, Any]) -> None:
+    def require_learnable(self, data: PreparedData) -> None:
         if np.count_nonzero(self._totals(data)) < 2:
             raise ValueError("the labels hold only one class; a classifier needs at least two")
 
@@ -132,24 +134,24 @@ class Classifier(BuiltInModel):
     def item_arguments(self) -> bool:
         return True
 
-    def take(self, data: dict[str, Any], rows: NDArray[np.intp]) -> dict[str, Any]:
+    def take(self, data: PreparedData, rows: Indices) -> PreparedData:
         return {
             name: take_overflow(array, rows) if name == "overflow" else array[rows]
             for name, array in data.items()
         }
 
-    def _totals(self, data: dict[str, Any]) -> NDArray[np.int64]:
+    def _totals(self, data: PreparedData) -> NDArray[np.int64]:
         """The number [K] of votes and gold labels for each class, in prepared `data`."""
         votes, gold = self.counts(data).sum(axis=0), data.get("gold", np.zeros(0, int))
         totals = np.bincount(gold[gold >= 0], minlength=len(votes))
         totals[: len(votes)] += votes
         return totals
 
-    def _required(self, data: dict[str, Any], name: str) -> Any:
-        """The argument `name` in `data`, which must have been given."""
-        if data.get(name) is None:
+    def _required[T](self, argument: T | None, name: str) -> T:
+        """An `argument` that must have been given; `name` is for the error if it is None."""
+        if argument is None:
             raise ValueError(f"{type(self).__name__} needs the argument {name}")
-        return data[name]
+        return argument
 
     def _latent(self, X: AnyArray, classes: int, weight: AnyArray | None) -> Array:
         """Declare f, and return its values: [N] for two classes, else [N, K]."""
@@ -162,7 +164,7 @@ class Classifier(BuiltInModel):
 
     def _variance_ceiling(
         self, X: AnyArray, weight: AnyArray | None
-    ) -> AbstractContextManager[Any]:
+    ) -> AbstractContextManager[object]:
         """A context to declare f in, which puts a `Ceiling` on a variance that was left out.
 
         On separable classes the evidence rises with the variance for ever, towards a step at the
@@ -230,15 +232,11 @@ def mixture_draws(mixture: Moments) -> NDArray[np.float64]:
     mean = mixture.mean.reshape(len(mixture.mean), -1)
     ranks = ((np.arange(DRAWS) + 0.5) * len(mean) / DRAWS).astype(int)
     rows = np.argsort(mean.max(axis=1))[ranks]
-    outputs = mean.shape[1]
+    points = normal_points(mean.shape[1])
     if mixture.variance.ndim < 3:
-        deviations = np.sqrt(mixture.variance[rows]).reshape(DRAWS, outputs) * normal_points(
-            outputs
-        )
-        return np.asarray(mean[rows] + deviations).reshape(DRAWS, *mixture.mean.shape[1:])
-    eigenvalues, eigenvectors = np.linalg.eigh(
-        mixture.variance[rows].reshape(DRAWS, outputs, outputs)
-    )
-    deviations = np.sqrt(np.maximum(eigenvalues, 0)) * normal_points(outputs)
-    draws = mean[rows] + np.einsum("skl,sl->sk", eigenvectors, deviations)
-    return np.asarray(draws).reshape(DRAWS, *mixture.mean.shape[1:])
+        deviations = np.sqrt(mixture.variance[rows]).reshape(points.shape) * points
+    else:
+        eigenvalues, eigenvectors = np.linalg.eigh(mixture.variance[rows])
+        along_eigenvectors = np.sqrt(np.maximum(eigenvalues, 0)) * points
+        deviations = np.einsum("skl,sl->sk", eigenvectors, along_eigenvectors)
+    return np.asarray(mean[rows] + deviations).reshape(DRAWS, *mixture.mean.shape[1:])

@@ -16,7 +16,6 @@ References:
 """
 
 import dataclasses
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -29,11 +28,11 @@ from scipy.special import ndtr
 
 from ambigp.models.base.checks import AnyArray, as_labels, as_matrix, require_same_length
 from ambigp.models.base.immutable import is_concrete
-from ambigp.models.base.model import Training
+from ambigp.models.base.model import PreparedData, Training
 from ambigp.models.crowd.classifier import Classifier, LabelNoise, items, mixture_draws
 from ambigp.models.crowd.likelihoods import CoinFlip, Probit
 from ambigp.models.gp.hyperparameters import Learn
-from ambigp.models.gp.prior import GP
+from ambigp.models.gp.prior import GP, require_gp
 
 _MOST_LOG_SCALE = 40  # keeps GPC+'s noise, and its square, finite and above zero
 
@@ -41,10 +40,10 @@ _MOST_LOG_SCALE = 40  # keeps GPC+'s noise, and its square, finite and above zer
 class _LabelModel(Classifier):
     """A classifier whose data hold one label `y` for each item."""
 
-    def _checked(self, data: dict[str, Any]) -> dict[str, Any]:
-        return {"y": as_labels(self._required(data, "y"))}
+    def _checked(self, data: PreparedData) -> PreparedData:
+        return {"y": as_labels(self._required(data.get("y"), "y"))}
 
-    def counts(self, data: dict[str, Any]) -> NDArray[np.int64]:
+    def counts(self, data: PreparedData) -> NDArray[np.int64]:
         classes = max(self.num_classes or 2, int(data["y"].max()) + 1)
         return np.asarray(data["y"][:, None] == np.arange(classes), dtype=np.int64)
 
@@ -97,15 +96,21 @@ class _ConfidenceModel(_LabelModel):
 
     g: GP = dataclasses.field(default_factory=lambda: GP(inducing=32))
 
-    def _checked(self, data: dict[str, Any]) -> dict[str, Any]:
-        confidence = as_matrix(np.asarray(self._required(data, "confidence")), "confidence")
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_gp(self.g, "g")
+
+    def _checked(self, data: PreparedData) -> PreparedData:
+        confidence = as_matrix(
+            np.asarray(self._required(data.get("confidence"), "confidence")), "confidence"
+        )
         return {**super()._checked(data), "confidence": confidence}
 
     def _latents(
         self, X: AnyArray, y: AnyArray | None, confidence: AnyArray | None, weight: AnyArray | None
     ) -> tuple[Array, Array]:
         """Declare f over the features and g over the confidence, and return their values."""
-        confidence = self._required({"confidence": confidence}, "confidence")
+        confidence = self._required(confidence, "confidence")
         require_same_length(X=X, y=y, confidence=confidence)
         g = self.g if self.g.mean is not None else self.g.replace(mean=Learn(-1.0))
         return self._latent(X, self._classes(y), weight), g.prior("g", confidence)
@@ -158,7 +163,7 @@ class GPCConf(_ConfidenceModel):
 
     def label_noise(self, training: Training, target: str) -> LabelNoise:
         """A new "label" is a coin flip as often as the training labels were; "clean" never is."""
-        scales, identity = super().label_noise(training, target)
+        scales, identity = np.ones(1), np.eye(self.num_classes or 2)
         if target == "clean":
             return LabelNoise(scales, identity)
         g = training.latent("g")

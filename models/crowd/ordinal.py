@@ -2,7 +2,7 @@
 
 One GP carries the items' values, and cut points turn a value into a level, as in [1]. Each item
 also has an offset of its own, which all its raters see, and each rater has a shift and a noise.
-`rating_likelihood.py` has the formula.
+`rating_likelihood` has the formula.
 
 Values are in units that put the scale's lowest level at -2 and its highest at 2. The outer cut
 points lie halfway between two levels. So do the others at first, and the data then stretch or
@@ -13,7 +13,7 @@ References:
 """
 
 import dataclasses
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -31,7 +31,7 @@ from ambigp.models.base.checks import (
     require_same_length,
 )
 from ambigp.models.base.immutable import is_concrete
-from ambigp.models.base.model import Training
+from ambigp.models.base.model import PreparedData, SiteValues, Training
 from ambigp.models.crowd import rating_tables
 from ambigp.models.crowd.classifier import Classifier, items
 from ambigp.models.crowd.rating_likelihood import Raters, Ratings
@@ -53,7 +53,7 @@ class GPOrdinal(Classifier):
         f: The GP over the features.
         levels: The levels' rising values [K], such as 1, 1.5, 2 and 3; by default 0 to K - 1.
         spread: How far items with the same features differ. Left out, its prior is Gamma(2, 2).
-        noise: The pool's noise, likewise.
+        noise: The pool's noise. Left out, its prior is Gamma(2, 2) too.
         bias: The pool's shift. Left out, it is standard normal if there is gold to measure it
             by, and otherwise zero.
         variation: How far raters differ. With 0 they are all alike.
@@ -123,7 +123,7 @@ class GPOrdinal(Classifier):
             weight: [N], the number of times that each item counts.
         """
         if annotators is None:
-            votes = self._required({"votes": votes}, "votes")
+            votes = self._required(votes, "votes")
             annotators = np.broadcast_to(np.arange(votes.shape[1]), votes.shape)
         require_same_length(X=X, votes=votes, annotators=annotators)
         model = self._completed(Panels(votes, annotators, overflow), gold)
@@ -140,9 +140,9 @@ class GPOrdinal(Classifier):
             ratings = Ratings(f, values["spread"], raters, annotators, overflow, gold)
             numpyro.sample("votes", ratings, obs=votes)
 
-    def raters(self, hyperparameters: dict[str, Any]) -> Raters:
+    def raters(self, hyperparameters: SiteValues) -> Raters:
         """The `cuts` [K - 1], and each rater's `shift` and `noise` [A], from a fit's values."""
-        values = self._priors() | hyperparameters  # a fit does not list those that are fixed
+        values = {**self._priors(), **hyperparameters}  # a fit does not list those that are fixed
         levels = np.array(self.levels)
         levels = 4 * (levels - levels[0]) / (levels[-1] - levels[0]) - 2  # from -2 to 2
         cuts: Any = (levels[:-1] + levels[1:]) / 2
@@ -155,7 +155,7 @@ class GPOrdinal(Classifier):
         noise = values["noise"]
         return Raters(cuts, values["bias"] + noise * leaning, noise * jnp.exp(scatter))
 
-    def label_noise(self, training: Training, target: str) -> RatingNoise:  # type: ignore[override]
+    def label_noise(self, training: Training, target: str) -> RatingNoise:
         """How f leads to each target.
 
         The "label" is the most frequent rating of a panel like those seen. The "share" is one
@@ -181,23 +181,25 @@ class GPOrdinal(Classifier):
             **dict.fromkeys(by_rater, ("annotator",)),
         }
 
-    def prepare(self, *args: Any, **kwargs: Any) -> tuple["GPOrdinal", dict[str, Any]]:
+    def prepare(self, *args: Any, **kwargs: Any) -> tuple[Self, PreparedData]:
         model, data = super().prepare(*args, **kwargs)
         panels = Panels.of(data)
         _, rater, _ = panels.long()
         require_known_annotators(self.num_annotators, int(rater.max(initial=0)) + 1)
         return model._completed(panels, data.get("gold")), data
 
-    def _checked(self, data: dict[str, Any]) -> dict[str, Any]:
-        votes = self._required(data, "votes")
+    def _checked(self, data: PreparedData) -> PreparedData:
+        votes = self._required(data.get("votes"), "votes")
         return Panels.checked(votes, data.get("annotators"), data.get("overflow")).arguments()
 
-    def counts(self, data: dict[str, Any]) -> NDArray[np.int64]:
+    def counts(self, data: PreparedData) -> NDArray[np.int64]:
         return Panels.of(data).counts(self.num_classes or 2)
 
-    def _completed(self, panels: Panels, gold: AnyArray | None) -> "GPOrdinal":
+    def _completed(self, panels: Panels, gold: AnyArray | None) -> Self:
         """A copy with `levels`, `num_annotators` and `bias` set from the data, if left out."""
-        _, more_raters, more_votes = [None] * 3 if panels.overflow is None else panels.overflow.T
+        more_raters = more_votes = None
+        if panels.overflow is not None:
+            _, more_raters, more_votes = panels.overflow.T
         classes = self.num_classes or max(2, _count("levels", panels.votes, more_votes, gold))
         raters = self.num_annotators or _count("num_annotators", panels.annotators, more_raters)
         has_gold = gold is not None and (not is_concrete(gold) or np.asarray(gold).max() >= 0)
@@ -227,7 +229,7 @@ class GPOrdinal(Classifier):
         """Each rater's `variation` [A], which is 0 for the anonymous one."""
         return np.where(np.arange(self.num_annotators or 1) == self.anonymous, 0.0, self.variation)
 
-    def _for_new_ratings(self, values: dict[str, Any], panels: Panels) -> tuple[Floats, Raters]:
+    def _for_new_ratings(self, values: SiteValues, panels: Panels) -> tuple[Floats, Raters]:
         """The spread and the raters with which to predict ratings, from a fit's `values`.
 
         A fit holds one shift for each rater, though few ratings in `panels` leave it uncertain. In

@@ -52,9 +52,8 @@ def cells(cuts: Floats) -> tuple[Floats, Floats]:
 
 def one_rating(raters: Raters, rater: int, z: Floats) -> Floats:
     """The probability [G, K] of each rating by one rater, at the values `z` [G]."""
-    below = scipy.special.ndtr(
-        (raters.cuts - raters.shift[rater] - z[:, None]) / raters.noise[rater]
-    )
+    shift, noise = raters.shift[rater], raters.noise[rater]
+    below = scipy.special.ndtr((raters.cuts - shift - z[:, None]) / noise)
     return np.asarray(np.diff(below, prepend=0, append=1))
 
 
@@ -78,9 +77,8 @@ def most_frequent_rating(raters: Raters, panels: Panels, z: Floats) -> Floats:
     """
     rng, levels = np.random.default_rng(0), len(raters.cuts) + 1
     rated_items, panel_sizes = np.unique(panels.long()[0], return_counts=True)
-    num_panels = int(
-        np.clip(_SIMULATED_RATINGS / panel_sizes.mean(), 100, _SIMULATED_RATINGS / levels)
-    )
+    affordable = _SIMULATED_RATINGS / panel_sizes.mean()
+    num_panels = int(np.clip(affordable, 100, _SIMULATED_RATINGS / levels))
     wins = typical_rating(raters, panels, z)  # as one more panel, so that no level is impossible
     panel, rater, _ = panels.take(np.resize(rng.permutation(rated_items), num_panels)).long()
     for cell_wins, value in zip(wins, z, strict=True):

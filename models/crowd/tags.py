@@ -11,19 +11,20 @@ an item that has the tag, and 1 - q of one that has not:
 """
 
 import dataclasses
-from typing import Any, NamedTuple, Self
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 from jax import Array
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from numpyro.distributions import Distribution, constraints
 from scipy.special import ndtri
 
 from ambigp.models.base.checks import AnyArray, as_matrix, require_same_length
-from ambigp.models.base.model import Training
+from ambigp.models.base.model import PreparedData, SiteValues, Training
 from ambigp.models.crowd.classifier import Classifier, as_weights, items
 from ambigp.models.gp.prior import Moments
 from ambigp.models.numerics.arrays import ndtr, xp
@@ -31,7 +32,10 @@ from ambigp.models.numerics.normal_cdf import log_ndtr
 
 
 class ProbitTags(Distribution):
-    """Tags [..., T] that are each present with the probability Φ(f). A value may be a q."""
+    """Tags [..., T] that are each present with the probability Φ(f).
+
+    An observed value is 0, 1, or between them the probability that the item has the tag.
+    """
 
     holds_labels = True  # though its values are continuous
     pytree_data_fields = ("f",)
@@ -93,7 +97,7 @@ class GPTags(Classifier):
         self, X: AnyArray, tags: AnyArray | None = None, *, weight: AnyArray | None = None
     ) -> None:
         """Declare the sites. Without `tags` [N, T], they are simulated."""
-        num_tags = self.num_tags or self._required({"tags": tags}, "tags").shape[1]
+        num_tags = self.num_tags or self._required(tags, "tags").shape[1]
         with self._variance_ceiling(X, weight):
             f = self.f.prior("f", X, outputs=num_tags)
         with items(len(X), weight):
@@ -104,35 +108,35 @@ class GPTags(Classifier):
         return {"f": ("item", "tag"), "f_mean": ("tag",), "tags": ("item", "tag")}
 
     def prepare(
-        self, X: Any, tags: Any = None, *, weight: Any = None
-    ) -> tuple[Self, dict[str, Any]]:
+        self, X: ArrayLike, tags: ArrayLike | None = None, *, weight: ArrayLike | None = None
+    ) -> tuple[Self, PreparedData]:
         data = {"X": as_matrix(np.asarray(X), "X"), **self._checked({"tags": tags})}
         if weight is not None:
             data["weight"] = as_weights(weight, "weight")
         require_same_length(**data)
         return self.replace(num_tags=data["tags"].shape[1]), data
 
-    def _checked(self, data: dict[str, Any]) -> dict[str, Any]:
-        tags = np.asarray(as_matrix(np.asarray(self._required(data, "tags")), "tags"))
+    def _checked(self, data: PreparedData) -> PreparedData:
+        tags = np.asarray(as_matrix(np.asarray(self._required(data.get("tags"), "tags")), "tags"))
         if tags.min() < 0 or tags.max() > 1:
             raise ValueError("tags must hold numbers from 0 to 1")
-        if tags.shape[1] != (self.num_tags or tags.shape[1]):
+        if self.num_tags and tags.shape[1] != self.num_tags:
             raise ValueError(f"the model has {self.num_tags} tags, but the data {tags.shape[1]}")
         return {"tags": tags}
 
-    def require_learnable(self, data: dict[str, Any]) -> None:
+    def require_learnable(self, data: PreparedData) -> None:
         if not np.ptp(data["tags"], axis=0).any():
             raise ValueError("every item has the same tags, so there is nothing to learn")
 
-    def starts(self, data: dict[str, Any]) -> list[dict[str, Any]]:
+    def starts(self, data: PreparedData) -> Sequence[SiteValues]:
         """Means at which a function of unit variance gives each tag as often as it is seen."""
         if self.f.mean is not None:
             return []
         shares = (data["tags"].sum(axis=0) + 0.5) / (len(data["tags"]) + 1)
         return [{"f_mean": np.sqrt(2) * ndtri(shares)}]
 
-    def counts(self, data: dict[str, Any]) -> NDArray[np.int64]:
+    def counts(self, data: PreparedData) -> NDArray[np.int64]:
         return np.asarray(data["tags"] > 0.5, np.int64)
 
-    def label_noise(self, training: Training, target: str) -> Any:
+    def label_noise(self, training: Training, target: str) -> TagLink:
         return TagLink()

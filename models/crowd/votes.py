@@ -20,7 +20,7 @@ from scipy.special import log_ndtr, log_softmax, softmax
 
 from ambigp.models.base.checks import AnyArray, as_integers, require_same_length
 from ambigp.models.base.immutable import is_concrete
-from ambigp.models.base.model import Training
+from ambigp.models.base.model import PreparedData, Training
 from ambigp.models.crowd.classifier import Classifier, LabelNoise, items, mixture_draws
 from ambigp.models.crowd.vote_likelihoods import ProbitBinomial
 from ambigp.models.gp.hyperparameters import Hyperparameter, hyperparameter, validate
@@ -97,13 +97,15 @@ class GPVotes(Classifier):
     def dims(self) -> dict[str, tuple[str, ...]]:
         return {"counts": ("item", "class")}
 
-    def _checked(self, data: dict[str, Any]) -> dict[str, Any]:
-        counts = as_integers(self._required(data, "counts"), "counts", ndim=2, lowest=0)
+    def _checked(self, data: PreparedData) -> PreparedData:
+        counts = as_integers(
+            self._required(data.get("counts"), "counts"), "counts", ndim=2, lowest=0
+        )
         if counts.shape[1] < (self.num_classes or 2):
             raise ValueError(f"counts needs a column for each class, but has {counts.shape[1]}")
         return {"counts": counts}
 
-    def counts(self, data: dict[str, Any]) -> NDArray[np.int64]:
+    def counts(self, data: PreparedData) -> NDArray[np.int64]:
         return np.asarray(data["counts"])
 
     def label_noise(self, training: Training, target: str) -> LabelNoise:

@@ -21,8 +21,8 @@ from ambigp.models.base.sparse import SparseRows
 
 _MOST_SPARSE = 512  # inducing inputs that a sparse prior is given at first
 _SWEEP_BUDGET = 3e9  # rows × inducing inputs², about a quarter of a second for one EP sweep
-_MOST_REFINED_WORK = 3e10  # likewise, where the data show that fewer would not do
-_MOST_EXACT_OUTPUTS = 1024  # distinct inputs of a vector-valued GP
+_MOST_REFINED_WORK = 3e10  # rows × inducing inputs² × outputs, once fewer have proved too few
+_MOST_EXACT_OUTPUTS = 1024  # the most distinct inputs on which a GP with several outputs is exact
 _ROWS_PER_CLUSTER = 40  # k-means sees a sample of so many distinct rows for each centre
 
 

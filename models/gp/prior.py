@@ -112,7 +112,7 @@ class Prior(Immutable):
     def basis(self, X: Array, whitening: Array) -> tuple[Array, Array]:
         """The basis A [N, M] and the residual variances d [N] at inputs `X` [N, D].
 
-        `whitening` is the result of that method, which callers compute once for many blocks of X.
+        `whitening` is `self.whitening()`, which callers compute once for many blocks of X.
         """
         A = jnp.matmul(self.kernel(X, self.inducing), whitening, precision="highest")
         return A, jnp.maximum(self.kernel.diagonal(X) - jnp.sum(A * A, axis=1), 1e-30)
@@ -218,7 +218,7 @@ class GP(Immutable):
         Returns:
             [N], or [N, K] with `outputs`.
         """
-        outputs = outputs and int(outputs)  # a NumPy integer becomes Python's; None stays
+        outputs = None if outputs is None else int(outputs)  # it may be a NumPy integer
         is_sparse = isinstance(X, SparseRows)
         if is_sparse:
             # The rows' lengths suggest the same start for a linear kernel as the rows would.
@@ -284,13 +284,19 @@ class GP(Immutable):
         return inducing
 
 
+def require_gp(value: object, name: str) -> None:
+    """Refuse a `value` for a model's argument `name`, unless it is a `GP`."""
+    if not isinstance(value, GP):
+        raise TypeError(f"{name} must be a GP, such as GP(kernel), not {value!r}")
+
+
 def standard_normal(name: str, shape: tuple[int, ...]) -> Array:
     """Declare a site of independent standard normals."""
     value: Array = numpyro.sample(name, dist.Normal().expand(shape).to_event())
     return value
 
 
-def _send(kind: str, name: str, default: Callable[..., Any], **contents: Any) -> Any:
+def _send(kind: str, name: str, default: Callable[..., object], **contents: object) -> Any:
     """Send a message to NumPyro's effect handlers, and return the value that it ends up with.
 
     Args:

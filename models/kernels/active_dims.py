@@ -83,7 +83,7 @@ def _checking(post_init: KernelMethod) -> KernelMethod:
     """
 
     @functools.wraps(post_init)
-    def checked(self: Any, *args: Any) -> None:
+    def checked(self: Any, *args: object) -> None:
         object.__setattr__(self, "active_dims", _as_columns(self.active_dims))
         post_init(self, *args)
 
@@ -99,7 +99,7 @@ def _selecting(method: KernelMethod, inputs: tuple[int, ...]) -> KernelMethod:
     """
 
     @functools.wraps(method)
-    def selected(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def selected(self: Any, *args: object, **kwargs: object) -> object:
         if self.active_dims is None:
             return method(self, *args, **kwargs)
         bound = inspect.signature(method).bind(_with_columns(self, None), *args, **kwargs)

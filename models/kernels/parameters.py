@@ -1,10 +1,10 @@
 """Declaring a kernel's parameters as NumPyro sites, and reading their values."""
 
-from typing import Any
-
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from ambigp.models.base.checks import AnyArray
 from ambigp.models.gp.hyperparameters import Hyperparameter, hyperparameter
 from ambigp.models.numerics.arrays import xp
 
@@ -49,7 +49,7 @@ def declare_scale(
     return declared
 
 
-def one_if_zero(size: Any) -> Any:
+def one_if_zero(size: AnyArray | np.floating) -> AnyArray | np.floating:
     """`size`, with 1 in place of 0, so that constant inputs still suggest a positive start.
 
     It uses operators alone, so that a NumPy array stays one even while JAX traces the model.

@@ -7,7 +7,7 @@ classifier predicts that way, so that it has nothing to compile.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -36,7 +36,7 @@ def is_numpy() -> bool:
 class _Namespace:
     """Forwards each attribute to NumPy or to `jax.numpy`, whichever applies when it is read."""
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(np if is_numpy() else jnp, name)
 
 

@@ -34,7 +34,7 @@ def test_standard_errors_are_paired():
     rng = np.random.default_rng(0)
     p, y = rng.dirichlet([1, 1], 2000), rng.integers(2, size=2000)
     both = {"a": Predictions(p, y), "b": Predictions(0.9 * p + 0.05, y)}
-    gap = both["a"].each["log_loss"] - both["b"].each["log_loss"]
+    gap = both["a"].by_label["log_loss"] - both["b"].by_label["log_loss"]
     errors = score_table(both)["log_loss_se"]
     assert errors["b"] == 0
     assert errors["a"] == pytest.approx(gap.std() / np.sqrt(2000), rel=0.15)

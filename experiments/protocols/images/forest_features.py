@@ -1,7 +1,5 @@
 """The GPstruct paper's kind of features: a random forest's posterior at each pixel."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.ensemble import RandomForestClassifier
@@ -25,7 +23,7 @@ def as_posteriors(split: Split, seed: int) -> Split:
     train, test = split
     sources = [ImageSource(image) for image in as_images(train.images)]
     features = Featuriser.fitted(sources, built_in=True)
-    maps: NDArray[Any] = np.stack([features(source) for source in sources])
+    maps = np.stack([features(source) for source in sources])
     num_classes = int(train.labels.max()) + 1
 
     def forest(images: NDArray[np.bool_]) -> RandomForestClassifier:
@@ -34,7 +32,7 @@ def as_posteriors(split: Split, seed: int) -> Split:
         trees = RandomForestClassifier(_TREES, min_samples_leaf=5, random_state=seed)
         return trees.fit(maps.reshape(-1, maps.shape[-1])[rows], train.labels.flat[rows])
 
-    def posterior(trees: RandomForestClassifier, X: NDArray[Any]) -> NDArray[np.float32]:
+    def posterior(trees: RandomForestClassifier, X: NDArray[np.float32]) -> NDArray[np.float32]:
         probabilities = np.zeros((X[..., 0].size, num_classes), np.float32)
         probabilities[:, trees.classes_] = trees.predict_proba(X.reshape(-1, X.shape[-1]))
         return probabilities.reshape(*X.shape[:-1], num_classes)

@@ -16,8 +16,9 @@ from ambigp.experiments.baselines.linear_crf import EdgeKind, Grid, LinearCRF
 from ambigp.experiments.data.images import LabelledImages
 from ambigp.inference.predict.beliefs import warn_unless_converged
 from ambigp.io.images.arrays import as_images
+from ambigp.models.crf.maps import LabelMap
 
-type PredictImage = Callable[[NDArray[Any]], Sequence[NDArray[np.float32]]]
+type PredictImage = Callable[[NDArray[np.float32]], Sequence[NDArray[np.float32]]]
 """From an image to the probabilities [H, W, K] of each member of a bag, or of one model."""
 
 _RIDGES = (1e-5, 1e-4, 1e-3, 1e-2)
@@ -33,9 +34,9 @@ class Effort(NamedTuple):
     Attributes:
         features: "built-in" or "given", as for `Segmenter`.
         edges: The kinds of edges that LBMO chooses from on held-out images; PL takes the first.
-        learners: In the paper's bags.
-        pixels: For each learner of the paper's recipe.
-        steps: Of Adam, for LBMO. A member of its bag takes a tenth as many more.
+        learners: The number of members of the paper's bags.
+        pixels: The pixels that each learner of the paper's recipe trains on.
+        steps: The steps of Adam for LBMO. A member of its bag takes a tenth as many more.
         small: Whether to shrink GPstruct's learners too, for a quick run.
     """
 
@@ -73,7 +74,7 @@ class _Baselines(NamedTuple):
             predictions = Predictions(
                 [crf.predict(grid) for grid in held_out], [g.labels for g in held_out]
             )
-            return float(predictions.each["log_loss"].mean())
+            return float(predictions.by_label["log_loss"].mean())
 
         return min(choices, key=loss) if len(choices) > 1 else choices[0]
 
@@ -100,14 +101,17 @@ class _Baselines(NamedTuple):
         return train(self.grids, self.tuned(train, effort.edges)), ridge
 
     def predictor(self, bag: list[LinearCRF]) -> PredictImage:
-        def predict(image: NDArray[Any]) -> list[NDArray[np.float32]]:
+        """The function that predicts an image with each CRF in a `bag`."""
+
+        def predict(image: NDArray[np.float32]) -> list[NDArray[np.float32]]:
             grid = _grid(self.features, image, None)
             return [crf.predict(grid) for crf in bag]
 
         return predict
 
 
-def _grid(features: Featuriser, image: NDArray[Any], labels: NDArray[Any] | None) -> Grid:
+def _grid(features: Featuriser, image: NDArray[np.float32], labels: LabelMap | None) -> Grid:
+    """An `image`'s features and the contrast along its edges, with any `labels`."""
     down, across = features.contrast(ImageSource(image)).strengths or ()
     return Grid(features(ImageSource(image)), labels, (across, down))
 
@@ -150,7 +154,7 @@ def forest(train: LabelledImages, effort: Effort) -> PredictImage:
     trees = RandomForestClassifier(10 if effort.small else 100, min_samples_leaf=5, n_jobs=-1)
     trees.set_params(random_state=effort.seed).fit(X[rows], y[rows])
 
-    def predict(image: NDArray[Any]) -> list[NDArray[np.float32]]:
+    def predict(image: NDArray[np.float32]) -> list[NDArray[np.float32]]:
         probabilities = trees.predict_proba(features(ImageSource(image)).reshape(-1, X.shape[1]))
         return [_floored(probabilities.reshape(*image.shape[:2], -1), trees.classes_)]
 
@@ -162,7 +166,7 @@ def paper(train: LabelledImages, effort: Effort) -> PredictImage:
     segmenter = ag.Segmenter("paper", num_learners=effort.learners, pixels=effort.pixels)
     _fit(segmenter.set_params(features=effort.features), train, effort)
 
-    def predict(image: NDArray[Any]) -> list[NDArray[np.float32]]:
+    def predict(image: NDArray[np.float32]) -> list[NDArray[np.float32]]:
         (features,) = segmenter.feature_maps([image])
         predictions = [bagged_marginals([learner], features) for learner in segmenter.learners_]
         warn_unless_converged([all(prediction.converged for prediction in predictions)])
@@ -175,7 +179,9 @@ def paper(train: LabelledImages, effort: Effort) -> PredictImage:
 
 def default(train: LabelledImages, effort: Effort, **options: Any) -> PredictImage:
     """`Segmenter` under its default recipe, with any further `options`."""
-    small: Any = {"num_learners": effort.learners, "pixels": effort.pixels} if effort.small else {}
+    small: dict[str, Any] = (
+        {"num_learners": effort.learners, "pixels": effort.pixels} if effort.small else {}
+    )
     segmenter = _fit(ag.Segmenter(**options, **small), train, effort)
     return lambda image: [_by_class(segmenter.predict_proba([image])[0], segmenter.classes_)]
 
@@ -200,16 +206,21 @@ def linear_probe(train: LabelledImages, effort: Effort) -> PredictImage:
 
 
 def _fit(segmenter: ag.Segmenter, train: LabelledImages, effort: Effort) -> ag.Segmenter:
+    """Fit a `segmenter` with the `effort`'s seed, and with few inducing inputs if it is small."""
     segmenter.set_params(random_state=effort.seed, inducing=12 if effort.small else "auto")
     return segmenter.fit(*train)
 
 
-def _by_class(probabilities: NDArray[Any], classes: NDArray[Any]) -> NDArray[np.float32]:
+def _by_class(
+    probabilities: NDArray[np.float32], classes: NDArray[np.integer]
+) -> NDArray[np.float32]:
     """The `probabilities` [H, W, classes] with column k for class k, though some were unseen."""
     return probabilities if len(classes) == classes.max() + 1 else _floored(probabilities, classes)
 
 
-def _floored(of_seen_classes: NDArray[Any], classes: NDArray[Any]) -> NDArray[np.float32]:
+def _floored(
+    of_seen_classes: NDArray[np.floating], classes: NDArray[np.integer]
+) -> NDArray[np.float32]:
     """Probabilities with a column for every class up to the highest seen, and none at zero."""
     size = int(classes.max()) + 1
     probabilities = np.full((*of_seen_classes.shape[:-1], size), _FLOOR / size, np.float32)

@@ -1,7 +1,7 @@
 """Scoring a method on test images, and the tables and pictures made of those scores."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,8 @@ def score(method: str, split: Split, effort: Effort) -> Outcome:
             members = np.stack(predict(image))
             image_map[..., : members.shape[-1]] = members.mean(axis=0)
             if len(members) > 1 and members.shape[-1] == classes:
-                curve.append(_bag_losses(members[:, *np.nonzero(labels >= 0), labels[labels >= 0]]))
+                rows, columns = np.nonzero(labels >= 0)
+                curve.append(_bag_losses(members[:, rows, columns, labels[rows, columns]]))
             advance(1, "")
     seconds = {
         "train_seconds": trained_at - started,
@@ -44,8 +45,8 @@ def score(method: str, split: Split, effort: Effort) -> Outcome:
     }
     predictions = Predictions(maps, test.labels)
     by_pixel = {
-        "error": 100.0 * ~predictions.each["accuracy"],
-        "log_loss": predictions.each["log_loss"],
+        "error": 100.0 * ~predictions.by_label["accuracy"],
+        "log_loss": predictions.by_label["log_loss"],
     }
     row = {name: values.mean() for name, values in by_pixel.items()}
     row["calibration_error"] = predictions.scores()["calibration_error"]
@@ -89,7 +90,8 @@ def summary(results: Results, by: Sequence[str]) -> pd.DataFrame:
 
     Standard errors treat images as the independent units.
     """
-    keys, rows = [*by, "method"], dict[Any, dict[str, float]]()
+    keys = [*by, "method"]
+    rows: dict[tuple[Hashable, ...], dict[str, float]] = {}
     images = pd.concat(
         pd.DataFrame({name: arrays[name] for name in ("error", "log_loss", "pixels")})
         .assign(**labels)
@@ -108,19 +110,17 @@ def summary(results: Results, by: Sequence[str]) -> pd.DataFrame:
                 rows[key][f"{name}_gap"], rows[key][f"{name}_gap_se"] = gap
     run_columns = ["calibration_error", "train_seconds", "test_seconds", "converged"]
     means = results.table.groupby(keys, sort=False)[run_columns].mean()
-    return (
-        pd.DataFrame(rows)
-        .T.rename_axis(keys)
-        .join(means.assign(converged=means[run_columns[-1]] == 1))
-    )
+    means["converged"] = means["converged"] == 1
+    return pd.DataFrame(rows).T.rename_axis(keys).join(means)
 
 
 def examples(runs: dict[str, dict[str, NDArray[Any]]]) -> Figure:
     """A few test images, their labels and each method's answer: probabilities, for two classes."""
     first = next(iter(runs.values()))
     classes, (count, height, width) = first["examples"].shape[-1], first["labels"].shape
-    style: Any = {"cmap": "gray", "vmin": 0, "vmax": 1}
-    style = style if classes == 2 else {"cmap": "tab10", "vmin": -0.5, "vmax": max(9.5, classes)}
+    style: dict[str, object] = {"cmap": "gray", "vmin": 0, "vmax": 1}
+    if classes != 2:
+        style = {"cmap": "tab10", "vmin": -0.5, "vmax": max(9.5, classes)}
     is_picture = first["images"].shape[3:] in ((), (1,), (3,))
     inputs = first["images"] if is_picture else first["images"][..., 0]
     rows = {"input": inputs, "truth": np.ma.masked_less(first["labels"], 0)}

@@ -41,7 +41,12 @@ class Counts(NamedTuple):
 
 
 class Readings(NamedTuple):
-    """[N, K] each: the probability of the `main` reading, and the expected `shares` of people."""
+    """What the votes say of how people perceive N items.
+
+    Attributes:
+        main: [N, K] the probability that each class is the item's main reading.
+        shares: [N, K] the expected share of people who perceive each class, `with_features`.
+    """
 
     main: Floats
     shares: Floats
@@ -72,7 +77,12 @@ class _Reports(NamedTuple):
 
 
 class EStep:
-    """The votes of `ballots`, laid out for the E step of a completed `model`."""
+    """The votes of `ballots`, laid out for the E step of a `model` that has been `completed`.
+
+    Attributes:
+        shape: That of the tables, [A + groups, C, R, K].
+        weight: [N] how many times each item counts.
+    """
 
     def __init__(self, model: Annotators, ballots: Ballots) -> None:
         self.model, self.ballots = model, ballots
@@ -83,6 +93,7 @@ class EStep:
         self.shape = self.tables.effects["skill"].shape[0], num_contexts, *self.tables.anchor.shape
         self.weight = np.ones(ballots.num_items) if ballots.weight is None else ballots.weight
 
+        # Number the reports: single votes by annotator, context and answer, then the joint votes.
         context = 0 if ballots.context is None else ballots.context
         report = (ballots.annotator * num_contexts + context) * num_classes + ballots.answer
         self._num_single = num_single = self.shape[0] * num_contexts * num_classes
@@ -105,24 +116,24 @@ class EStep:
 
     def counts(self, sites: Sites) -> Counts:
         """The expected counts at the values of all `sites`."""
-        reports, shares = self._reports(sites), self.states.perceived
+        reports, perceived = self._reports(sites), self.states.perceived
         shade_counts = np.zeros_like(reports.likelihood)
-        state_counts, gold_counts = (
-            np.zeros(len(shares)),
-            np.zeros((2, self.shape[-1], self.shape[-1])),
-        )
+        state_counts, num_classes = np.zeros(len(perceived)), self.shape[-1]
+        gold_counts = np.zeros((2, num_classes, num_classes))
         log_likelihood = reports.log_factor
         for block in self._blocks:
             likelihood, weight = reports.likelihood[block.reports], self.weight[block.items]
-            p_report = likelihood @ shares.T
+            p_report = likelihood @ perceived.T
             joint, log_scale = self._joint(sites, block, p_report)
             if self.ballots.gold is not None:
                 gold_counts += self._weigh_by_gold(joint, block.items, Link.at(sites))
             total = joint.sum(axis=1)
             log_likelihood += weight @ (np.log(total) + log_scale)
             joint *= (weight / total)[:, None]
-            shade_counts[block.reports] += likelihood * ((block.cast.T @ joint / p_report) @ shares)
-            state_counts += self._telling_of_ambiguity(joint, sites, block.items).sum(axis=0)
+            # By Bayes' rule, p(shade | report, state) = likelihood · perceived / p_report.
+            odds = block.cast.T @ joint / p_report
+            shade_counts[block.reports] += likelihood * (odds @ perceived)
+            state_counts += self._counts_for_ambiguity(joint, sites, block.items).sum(axis=0)
         table_counts = self._table_counts(shade_counts, reports)
         return Counts(table_counts, state_counts, gold_counts, float(log_likelihood))
 
@@ -134,9 +145,8 @@ class EStep:
         shade_counts = np.zeros((self._num_single, weighted.shape[1]))
         for block in self._blocks:
             is_single = block.reports < self._num_single
-            shade_counts[block.reports[is_single]] += (block.cast.T @ weighted[block.items])[
-                is_single
-            ]
+            by_report = block.cast.T @ weighted[block.items]
+            shade_counts[block.reports[is_single]] += by_report[is_single]
         # A group's reading is taken to follow its members' votes.
         shape = len(voices.joint_item), readings.shape[1]
         group_reading = _tally(voices.joint, ballots.answer[voices.grouped], shape).toarray()
@@ -205,8 +215,12 @@ class EStep:
             return np.asarray(self.states.given_main(ambiguity, lures))
         return np.asarray(self.states.given_main_of_tag(ambiguity, lures, self._expected[items]))
 
-    def _telling_of_ambiguity(self, joint: Floats, sites: Sites, items: slice) -> Floats:
-        """The counts `joint` [n, S], less the tags that are clear because both draws agreed."""
+    def _counts_for_ambiguity(self, joint: Floats, sites: Sites, items: slice) -> Floats:
+        """The part of the states' counts `joint` [n, S] that informs the site `ambiguity`.
+
+        That is all of them, except for tags. A tag whose two draws agreed (see `readings`) is clear
+        at any level of ambiguity, so it says nothing of that level.
+        """
         if self.model.tag_rates is None:
             return joint
         if_differing = self.states.given_main(sites["ambiguity"], sites["lures"])
@@ -239,9 +253,12 @@ class EStep:
         return self._as_tables(shade_counts[:num_single], joint)
 
     def _as_tables(self, single: Floats, joint: Floats) -> Floats:
-        """The tables' counts, from the `single` reports' [reports, R], which are added to in place.
+        """The tables' counts [A + groups, C, R, K], from the counts of the reports.
 
-        `joint` [G, R, K] counts each joint vote by the shade perceived and the group's reading.
+        Args:
+            single: [reports, R] the counts of lone votes by the shade perceived. The votes of the
+                groups' members are added to it, in place.
+            joint: [G, R, K] each joint vote's counts, by that shade and the group's reading.
         """
         single[:, self.tables.middles] += self._members.T @ joint.sum(axis=1)
         by_answer = single.reshape(*self.shape[:2], -1, single.shape[1])

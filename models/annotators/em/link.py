@@ -41,8 +41,8 @@ def link_draws(
     """Draws [num_draws, ...] from the posterior of the link, with the tables held fixed.
 
     Args:
-        main: [G, K] the probabilities of the main readings of the items with gold, without it.
-        shares: [G, K] likewise, the expected shares of people who perceive each class.
+        main: [G, K] for the G items with gold, p(main reading) given their votes but not the gold.
+        shares: [G, K] the expected shares of people who perceive each class in those items.
         gold: [G] their gold labels.
         weight: [G] how many times each counts.
         prior: The link's prior.

@@ -61,7 +61,7 @@ def find_mode(
 def first_readings(model: Annotators, ballots: Ballots) -> list[Floats | None]:
     """For each start, the readings [N, K] against which the tables are first counted.
 
-    The first takes the votes at their word. Others go by the features alone, or by the gold labels
+    The first is each item's shares of votes. Others go by the features alone, or by the gold labels
     alone, which finds the truth when most of the crowd is against it.
 
     Tags have one start, None, which leaves the tables at their anchor. What is expected of a tag
@@ -75,7 +75,7 @@ def first_readings(model: Annotators, ballots: Ballots) -> list[Floats | None]:
     if ballots.expected is not None:
         starts.append(normalised(ballots.expected + 1e-9))
     if ballots.gold is not None:
-        starts.append(1.0 * (ballots.gold[:, None] == np.arange(num_classes)))
+        starts.append((ballots.gold[:, None] == np.arange(num_classes)).astype(float))
     return starts
 
 
