@@ -24,8 +24,7 @@ from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.compilation import jit, to_device, to_numpy
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.problem import Problem
-from ambigp.models.base.sparse import SparseRows
-from ambigp.models.gp.prior import UNSEEN_WEIGHTS, Moments, Prior
+from ambigp.models.gp.prior import Moments, Prior
 from ambigp.models.numerics.arrays import xp
 
 type Matrix = NDArray[np.float64]
@@ -97,50 +96,6 @@ def pooled(problem: Problem, result: Result, name: str, X: Matrix) -> Moments:
     return Moments(*map(np.concatenate, zip(*by_part, strict=True)))
 
 
-def draws(problem: Problem, mixture: Components, name: str, X: Any) -> NDArray[np.float64]:
-    """Draws [S, N, K] of a vector-valued GP at new inputs.
-
-    An exact GP's residual is drawn as `modelled` does it, with the same noise at every input.
-
-    Args:
-        problem, mixture: The fitted model, and S draws of its posterior.
-        name, X: The GP, and its inputs [N, D], which may be `SparseRows`.
-    """
-    if isinstance(X, SparseRows):
-        return _sparse_draws(problem, mixture, name, X)
-    return np.asarray(_in_blocks(_pooled, problem, mixture, 1024, name, X).mean).swapaxes(0, 1)
-
-
-def _sparse_draws(problem: Problem, mixture: Components, name: str, X: SparseRows) -> Matrix:
-    """`draws` under a `WeightPrior`, whose unseen columns get weights from the prior."""
-    weights_site = f"{name}_weights"
-    other_sites = {site: x for site, x in mixture.varying.items() if site != weights_site}
-    weights = np.asarray(mixture.varying[weights_site])
-    # The prior does not read the weights, so compiled code is given none of their rows.
-    without_weights = mixture._replace(varying=other_sites | {weights_site: weights[:, :0]})
-    means, deviations = to_numpy(_weight_priors(problem, without_weights, name))
-    seen, unseen = X.split(np.asarray(problem.placements[name].points))
-    unseen = unseen.folded(UNSEEN_WEIGHTS)
-    values = np.empty((len(weights), len(X), weights.shape[2]))
-    for i, seen_weights in enumerate(weights):
-        rng = np.random.default_rng(int(mixture.first) + i)
-        unseen_weights = rng.standard_normal((UNSEEN_WEIGHTS, seen_weights.shape[1]))
-        f = seen @ seen_weights + unseen @ unseen_weights
-        values[i] = means[i] + deviations[i] * f
-    return values
-
-
-@jit
-def _weight_priors(problem: Problem, mixture: Components, name: str) -> tuple[Array, Array]:
-    """For each draw, the GP's prior mean, and the prior standard deviation of its weights."""
-
-    def of_draw(values: Values, _: Array) -> tuple[Array, Array]:
-        prior = fitted_replay(problem, values).prior(name)
-        return prior.mean, prior.whitening()
-
-    return mixture.map(of_draw)
-
-
 class Spread(NamedTuple):
     """The uncertainty in a GP's weights under a Gaussian posterior, for all blocks of inputs.
 
@@ -180,7 +135,7 @@ def _over_result[T](
     X: Matrix,
     *arguments: Any,
 ) -> T:
-    """Choose the components of a result that is no mixture, and a size for `_in_blocks`."""
+    """Choose the components of a result that is no mixture, and a size for `in_blocks`."""
     if not problem.fixes_priors(result.fixed):  # each draw has a kernel of its own to factorise
         most_draws //= 4
     mixture = components(problem, result, most_draws)
@@ -190,10 +145,10 @@ def _over_result[T](
         size = 4096
     else:
         size = 1024
-    return _in_blocks(function, problem, mixture, size, name, X, *arguments)
+    return in_blocks(function, problem, mixture, size, name, X, *arguments)
 
 
-def _in_blocks[T](
+def in_blocks[T](
     function: Callable[..., T],
     problem: Problem,
     mixture: Components,
@@ -256,8 +211,8 @@ def modelled(prior: Prior, moments: Moments, residual: Array, index: Any) -> Mom
     """The moments of a GP as the likelihood sees it, which is with its residual, if it has one.
 
     A sparse vector-valued GP has none. For a draw of an exact one, the residual is drawn too: from
-    one normal for each output, which all the inputs share, and whose sign is reversed in the second
-    draw of each pair.
+    one normal for each output, which all the inputs share. So each input's distribution is right,
+    but not their joint one.
 
     Args:
         prior: The GP's prior.
@@ -271,11 +226,17 @@ def modelled(prior: Prior, moments: Moments, residual: Array, index: Any) -> Mom
     if not prior.exact:
         return moments
     if variance is None:  # one residual for each draw is enough, and far cheaper
-        noise = jax.random.normal(jax.random.key(index // 2), mean.shape[1:]) * (-1) ** (index % 2)
+        noise = paired_noise(index, mean.shape[1:])
         return Moments(mean + jnp.sqrt(residual)[:, None] * noise, None)
     if variance.ndim == 2:
         return Moments(mean, variance + residual[:, None])
     return Moments(mean, variance + residual[:, None, None] * xp.eye(prior.outputs))
+
+
+def paired_noise(index: Array | int, shape: tuple[int, ...]) -> Array:
+    """Standard normal noise for draw number `index`. Draws 2i and 2i + 1 get opposite noise."""
+    noise: Array = jax.random.normal(jax.random.key(index // 2), shape) * (-1) ** (index % 2)
+    return noise
 
 
 @jit

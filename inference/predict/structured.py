@@ -1,7 +1,7 @@
 """A structured model's probabilities: each posterior draw's marginals, and then their average.
 
 A node's class depends on f at every node of its graph, so the moments of f at one input are not
-enough. For each draw of f, which comes from `marginals.py`, `beliefs.py` solves the random field. A
+enough. For each draw of f, which comes from `unaries.py`, `beliefs.py` solves the random field. A
 model with `smoothing` is instead solved once, at the mean of f, by `smoothed.py`.
 """
 
@@ -15,7 +15,6 @@ from scipy.sparse import issparse
 
 from ambigp.inference.errors import NumericalError
 from ambigp.inference.method import Result
-from ambigp.inference.predict import marginals
 from ambigp.inference.predict.beliefs import (
     NodeProbabilities,
     graph_marginals,
@@ -24,6 +23,7 @@ from ambigp.inference.predict.beliefs import (
 from ambigp.inference.predict.components import Components, components, independent_draws
 from ambigp.inference.predict.new_data import FittedModel
 from ambigp.inference.predict.smoothed import smoothed
+from ambigp.inference.predict.unaries import unary_draws
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.compilation import jit
 from ambigp.inference.trace.problem import Problem
@@ -140,13 +140,16 @@ def _summed_over_draws(
     observed: Any,
 ) -> NodeProbabilities:
     """The marginals [n, K] summed over the draws, for the caller to normalise."""
-    ((name, gp),) = problem.gps.items()
+    (gp,) = problem.gps.values()
     total, converged = np.zeros((graph.size, gp.weights[1])), True
     for part in _parts(mixtures, max(_MOST_UNARIES // total.size, 1)):
-        unaries = marginals.draws(problem, part, name, X)
+        tables = np.asarray(_tables(model, part))
+        unaries = unary_draws(
+            problem, part, X, graph.shape, "joint" if tables.any() else "marginal"
+        )
         if observed is not None:
             unaries += np.asarray(_evidence(model, part, observed))
-        solved = graph_marginals(graph, unaries, np.asarray(_tables(model, part)))
+        solved = graph_marginals(graph, unaries, tables)
         total += part.size * solved.probabilities
         converged &= solved.converged
     return NodeProbabilities(total, converged)
@@ -162,8 +165,8 @@ def _at_mean(
 ) -> NodeProbabilities:
     """The marginals [n, K] at the mean of f, whose uncertainty held-out temperatures allow for."""
     assert model.smoothing is not None
-    (name,), parts, evidence = problem.gps, list(_parts(mixtures, 1)), None
-    f = sum(marginals.draws(problem, part, name, X)[0] for part in parts) / len(parts)
+    parts, evidence = list(_parts(mixtures, 1)), None
+    f = sum(unary_draws(problem, part, X, graph.shape, "none")[0] for part in parts) / len(parts)
     if observed is not None:
         by_part = (np.asarray(_evidence(model, part, observed))[0] for part in parts)
         evidence = np.asarray(sum(by_part)) / len(parts)

@@ -6,14 +6,15 @@ from grid_enumeration import Enumeration
 from numpy.testing import assert_allclose
 from numpyro import handlers
 from numpyro.infer import Predictive
-from scipy.special import expit, log_softmax, logsumexp
+from scipy.special import expit, log_softmax, logsumexp, softmax
 
 import ambigp as ag
 from ambigp.diagnostics import write_report
 from ambigp.diagnostics.comparison import references
-from ambigp.inference.predict import beliefs, structured
+from ambigp.inference.predict import beliefs, structured, unaries
 from ambigp.models.crf.graph import Graph
 from ambigp.models.crf.grid import GridCRF
+from ambigp.models.crf.smoothing import Smoothing
 
 KERNEL = ag.kernels.RBF(2.0, 1.5)
 F = ag.GP(KERNEL, mean=0.0, inducing=np.linspace(-2, 2, 5))
@@ -227,6 +228,39 @@ def test_a_dense_prior_is_as_unsure_as_the_prior_far_from_the_data():
     found = fit.predict_proba([np.full((1, 2, 1), 50.0), np.full((3, 1, 1), -50.0)], num_draws=4000)
     assert [each.shape for each in found] == [(1, 2, 2), (3, 1, 2)]
     assert_allclose(found[0][..., 1], expected, atol=0.01)
+
+
+def test_neighbours_share_a_dense_priors_uncertainty_only_as_far_as_they_look_alike():
+    f = ag.GP(KERNEL, mean=np.array([0.0, 1.0]), inducing=None)
+    rng = np.random.default_rng(0)
+    runs = np.repeat(rng.integers(2, size=(4, 1, 1)), 10, axis=2)  # labels that never change
+    model = ag.GPStruct(f, num_classes=2, pairwise_scale=2.0)
+    fit = ag.fit(model, rng.normal(size=(4, 1, 10, 1)), y=runs, method=ag.Laplace())
+    posterior = fit.result.posterior
+    strengths = posterior.colour(posterior.noise(40_000, seed=1))["pairwise"]
+    labellings = np.array(list(np.ndindex(2, 2, 2, 2)))
+    agreements = (labellings[:, 1:] == labellings[:, :-1]).sum(axis=1)
+    # So far from the data, the log odds follow their prior.
+    for x in ([50.0, 60.0, 70.0, 80.0], [50.0, 50.0, 50.5, 51.0]):
+        covariance = 2 * 2.0 * np.exp(-(np.subtract.outer(x, x) ** 2) / (2 * 1.5**2))
+        odds = rng.multivariate_normal(np.ones(4), covariance, len(strengths))
+        joint = softmax(odds @ labellings.T + strengths[:, None] * agreements, axis=1)
+        predicted = fit.predict_proba(np.reshape(x, (1, 1, 4, 1)), num_draws=2000)
+        assert_allclose(predicted[0, 0, :, 1], joint.mean(axis=0) @ labellings, atol=0.02)
+
+
+def test_with_smoothing_a_dense_prior_predicts_at_its_mean():
+    f = ag.GP(KERNEL, mean=np.array([0.0, 2.0]), inducing=None)
+    fit = ag.fit(ag.GPStruct(f, pairwise="none", pixels=30, smoothing=Smoothing()), X, y=Y)
+    new = np.linspace(-50, 50, 2 * 41).reshape(1, 2, 41, 1)  # wider than a tile
+    expected = softmax(fit.latent("f", new.reshape(-1, 1)).mean, axis=1)
+    assert_allclose(fit.predict_proba(new).reshape(-1, 2), expected, atol=1e-6)
+
+
+def test_most_neighbours_in_a_wide_image_are_drawn_in_one_block():
+    block = np.argsort(unaries._tile_by_tile((100, 1500))).reshape(100, 1500) // 1024
+    assert np.mean(block[1:] == block[:-1]) > 0.9
+    assert np.mean(block[:, 1:] == block[:, :-1]) > 0.9
 
 
 def test_unconverged_belief_propagation_is_reported(fits, monkeypatch):

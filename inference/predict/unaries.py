@@ -1,0 +1,113 @@
+"""Draws of a vector-valued GP at the nodes of a graph, which are a random field's unaries.
+
+At new inputs, f is mean + A u plus a residual with the covariance K - A Aᵀ. Edges make a node's
+class depend on its neighbours' values, so the residual is drawn with that covariance, and not only
+with the right variances. That is done within blocks of up to 1,024 nodes: tiles of a lattice, or
+consecutive nodes of any other graph. Only across the seams between blocks is the covariance wrong.
+"""
+
+from typing import Literal
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ambigp.arrays import Floats, Indices
+from ambigp.inference.predict.components import Components, fitted_replay
+from ambigp.inference.predict.marginals import in_blocks, paired_noise
+from ambigp.inference.predict.simulation import residual_root
+from ambigp.inference.runtime.compilation import jit, to_numpy
+from ambigp.inference.runtime.vectors import Values
+from ambigp.inference.trace.problem import Problem
+from ambigp.models.base.sparse import SparseRows
+from ambigp.models.gp.prior import UNSEEN_WEIGHTS
+
+type Residual = Literal["joint", "marginal", "none"]
+"""How an exact prior's residual is drawn. A sparse vector-valued GP has no residual.
+
+"joint" gives it its covariance. "marginal" gives all nodes the same noise, which is cheaper, and is
+right only without edges. "none" leaves it out, for the mean of f.
+"""
+
+_BLOCK, _SMALL_BLOCK = 1024, 256  # nodes that are drawn together
+
+
+def unary_draws(
+    problem: Problem,
+    draws: Components,
+    X: Floats | SparseRows,
+    shape: tuple[int, ...],
+    residual: Residual,
+) -> Floats:
+    """The values [S, n, K] of a model's one GP at a graph's nodes.
+
+    Args:
+        problem, draws: The fitted model, and S draws of its posterior.
+        X: The nodes' features, [n, D].
+        shape: The graph's `shape`, which has several axes for a lattice.
+        residual: How to draw an exact prior's residual.
+    """
+    (name,) = problem.gps
+    if isinstance(X, SparseRows):
+        return _on_sparse_features(problem, draws, name, X)
+    size = _SMALL_BLOCK if len(X) <= _SMALL_BLOCK else _BLOCK
+    order = _tile_by_tile(shape)
+    in_order = in_blocks(_on_block, problem, draws, size, name, X[order], residual)
+    return np.asarray(in_order)[np.argsort(order)].swapaxes(0, 1)
+
+
+def _tile_by_tile(shape: tuple[int, ...]) -> Indices:
+    """A lattice's nodes, in an order that goes through tiles of about `_BLOCK` nodes in turn."""
+    side = round(_BLOCK ** (1 / len(shape)))
+    return np.lexsort(np.indices(shape).reshape(len(shape), -1)[::-1] // side)
+
+
+@jit
+def _on_block(
+    problem: Problem, draws: Components, _: None, name: str, X: Array, residual: Residual
+) -> Array:
+    """The draws [n, S, K] for one block of dense features."""
+
+    def of_draw(values: Values, index: Array) -> Array:
+        prior = fitted_replay(problem, values).prior(name)
+        A, variance = prior.basis(X, prior.whitening())
+        f: Array = prior.mean + A @ values[f"{name}_weights"]
+        if residual == "none" or not prior.exact:
+            return f
+        if residual == "marginal":
+            return f + jnp.sqrt(variance)[:, None] * paired_noise(index, f.shape[1:])
+        root = residual_root(prior, X, A, variance, joint=True)
+        assert root is not None
+        return f + root @ paired_noise(index, f.shape)
+
+    return draws.map(of_draw).swapaxes(0, 1)
+
+
+def _on_sparse_features(problem: Problem, draws: Components, name: str, X: SparseRows) -> Floats:
+    """The draws [S, n, K] under a `WeightPrior`. Unseen columns get weights from the prior."""
+    weights_site = f"{name}_weights"
+    other_sites = {site: x for site, x in draws.varying.items() if site != weights_site}
+    weights = np.asarray(draws.varying[weights_site])
+    # The prior does not read the weights, so compiled code is given none of their rows.
+    without_weights = draws._replace(varying=other_sites | {weights_site: weights[:, :0]})
+    means, deviations = to_numpy(_weight_priors(problem, without_weights, name))
+    seen, unseen = X.split(np.asarray(problem.placements[name].points))
+    unseen = unseen.folded(UNSEEN_WEIGHTS)
+    values = np.empty((len(weights), len(X), weights.shape[2]))
+    for i, seen_weights in enumerate(weights):
+        rng = np.random.default_rng(int(draws.first) + i)
+        unseen_weights = rng.standard_normal((UNSEEN_WEIGHTS, seen_weights.shape[1]))
+        f = seen @ seen_weights + unseen @ unseen_weights
+        values[i] = means[i] + deviations[i] * f
+    return values
+
+
+@jit
+def _weight_priors(problem: Problem, draws: Components, name: str) -> tuple[Array, Array]:
+    """For each draw, the GP's prior mean, and the prior standard deviation of its weights."""
+
+    def of_draw(values: Values, _: Array) -> tuple[Array, Array]:
+        prior = fitted_replay(problem, values).prior(name)
+        return prior.mean, prior.whitening()
+
+    return draws.map(of_draw)
