@@ -1,7 +1,7 @@
 """One Markov chain, advanced a chunk of draws at a time in a compiled loop."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,12 +11,16 @@ from numpyro.infer.mcmc import MCMCKernel
 
 from ambigp.inference.mcmc.elliptical.kernel import EllipticalSlice
 from ambigp.inference.posterior import Gaussian
-from ambigp.inference.runtime.compilation import jit
+from ambigp.inference.runtime.compilation import PyTree, jit
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.density import Density
+from ambigp.models.base.checks import AnyArray
 
 CHUNK = 100  # draws between reports of progress
 CANNOT_START = "MCMC cannot start, as the density of the data is not finite"
+
+type Recorded = tuple[Values, dict[str, AnyArray]]
+"""The sites' draws, and the sampler's statistics under ArviZ's names: a row for each draw."""
 
 
 class Chain(NamedTuple):
@@ -56,7 +60,7 @@ class Chain(NamedTuple):
 
 
 @jit
-def start_chain(chain: Chain, key: Any, start: Values) -> tuple[Any, Array]:
+def start_chain(chain: Chain, key: AnyArray, start: Values) -> tuple[PyTree, Array]:
     """The kernel's state at `start`, and the log density, which is NaN if its gradient is."""
     state = chain.kernel().init(key, chain.num_warmup, start, (), {})
     gradients = jax.tree.leaves(getattr(state, "z_grad", ()))
@@ -65,7 +69,7 @@ def start_chain(chain: Chain, key: Any, start: Values) -> tuple[Any, Array]:
 
 
 @jit
-def advance_chain(chain: Chain, state: Any, plan: Any) -> tuple[Any, Any]:
+def advance_chain(chain: Chain, state: PyTree, plan: AnyArray) -> tuple[PyTree, Recorded]:
     """Make up to `CHUNK` draws in one compiled loop.
 
     Args:
@@ -75,37 +79,41 @@ def advance_chain(chain: Chain, state: Any, plan: Any) -> tuple[Any, Any]:
             numbers compile nothing.
 
     Returns:
-        The new state, and a pair of dicts: the sites' draws on their own scales, and the sampler's
-            statistics. Each array has `CHUNK` rows, of which the first are filled.
+        The new state, and the draws on their own scales with their statistics. Each of those arrays
+        has `CHUNK` rows, of which the first are filled.
     """
     kernel = chain.kernel()
     if not isinstance(kernel, EllipticalSlice):  # NumPyro's kernels build themselves in init
         kernel.init(state.rng_key, chain.num_warmup, state.z, (), {})
     problem, num_draws, thinning = chain.target.problem, plan[0], plan[1]
 
-    def record(state: Any) -> tuple[Values, dict[str, Array]]:
+    def record(state: PyTree) -> Recorded:
         free = {name: state.z[name] for name in problem.start if name in state.z}
         values = problem.constrain(free, chain.target.fixed)
         return state.z | {name: values[name] for name in free}, _statistics(state)
 
-    def transition(index: Array, carry: Any) -> Any:
+    def transition(index: Array, carry: tuple[PyTree, Recorded]) -> tuple[PyTree, Recorded]:
         state, (draws, stats) = carry
         state = _strongly_typed(kernel.sample(state, (), {}))
         slot = index // thinning  # each transition overwrites the slot, so its last one remains
         new_draw, new_stats = record(state)
         if "diverging" in stats:  # thinning must not hide a divergence
-            new_stats["diverging"] |= stats["diverging"][slot]
+            new_stats["diverging"] = jnp.logical_or(
+                new_stats["diverging"], stats["diverging"][slot]
+            )
         recorded = jax.tree.map(
             lambda rows, row: rows.at[slot].set(row), (draws, stats), (new_draw, new_stats)
         )
         return state, recorded
 
     blank = jax.tree.map(lambda x: jnp.zeros((CHUNK, *x.shape), x.dtype), record(state))
-    end: tuple[Any, Any] = lax.fori_loop(0, num_draws * thinning, transition, (state, blank))
+    end: tuple[PyTree, Recorded] = lax.fori_loop(
+        0, num_draws * thinning, transition, (state, blank)
+    )
     return end
 
 
-def _statistics(state: Any) -> dict[str, Array]:
+def _statistics(state: PyTree) -> dict[str, AnyArray]:
     """The last transition's statistics, under ArviZ's names, for a state of any of our kernels."""
     if hasattr(state, "block_states"):  # Gibbs
         ellipse, nuts = map(_statistics, state.block_states)

@@ -17,9 +17,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from numpy.typing import NDArray
 from scipy.linalg import LinAlgError, cholesky, solve_triangular
 
+from ambigp.arrays import Floats
 from ambigp.inference.laplace.centre import recentred
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime import progress
@@ -65,7 +65,7 @@ def mismatch(target: Density, guide: Gaussian) -> float:
 
 
 @jit
-def _hessian(target: Density, point: NDArray[np.float64]) -> Array:
+def _hessian(target: Density, point: Floats) -> Array:
     """The Hessian [P, P] of the log density at a flat `point` [P], a column at a time."""
     gradient = jax.grad(lambda x: target(unravel(x, target.start)))
     _, hessian_times = jax.linearize(gradient, point)

@@ -7,25 +7,27 @@ matrix instead of each vector in turn, and little but the density is left to com
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from numpy.typing import NDArray
 
+from ambigp.arrays import Floats
 from ambigp.inference.errors import NumericalError
-from ambigp.inference.mcmc.chain import CANNOT_START, CHUNK
+from ambigp.inference.mcmc.chain import CANNOT_START, CHUNK, Recorded
 from ambigp.inference.mcmc.elliptical.step import MOST_PROPOSALS, Ellipse, step
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime.compilation import jit
 from ambigp.inference.runtime.progress import Advance
-from ambigp.inference.runtime.vectors import Values, ravel, unravel
+from ambigp.inference.runtime.vectors import ravel, unravel
 from ambigp.inference.trace.density import Density
+from ambigp.models.base.checks import AnyArray
 
 _FEW_VALUES = 256  # with so few unknowns, transitions are quick and chunks are longer
-_JUMP_PER_DRAW = 0.4  # the `jumps` between two draws, at which about five are worth one independent
+# The sum of the `jumps` between two draws. About five draws are then worth one independent draw.
+_JUMP_PER_DRAW = 0.4
 _MOST_THINNING = 20
 
 
@@ -37,8 +39,8 @@ class _ChainState(NamedTuple):
         log_likelihood: log(density / guide) there, up to a constant.
     """
 
-    point: Any
-    log_likelihood: Any
+    point: AnyArray
+    log_likelihood: AnyArray
 
 
 class _Trace(NamedTuple):
@@ -51,9 +53,9 @@ class _Trace(NamedTuple):
             about 1 - cos θ for the accepted angle θ, and so 1 between independent draws.
     """
 
-    offsets: Any
-    proposals: Any
-    jumps: Any
+    offsets: AnyArray
+    proposals: AnyArray
+    jumps: AnyArray
 
 
 class GuidedChain:
@@ -64,15 +66,15 @@ class GuidedChain:
         # With a log likelihood of -inf, the first finite proposal is accepted.
         self.state = _ChainState(self._points(1)[0], np.array(-np.inf))
 
-    def warm_up(self, transitions: int, advance: Advance) -> NDArray[np.float64]:
+    def warm_up(self, transitions: int, advance: Advance) -> Floats:
         """Make some transitions, and give the `jumps` of the later half of them."""
-        jumps = [np.zeros(0)]
+        jumps: list[AnyArray] = [np.zeros(0)]
         for trace in self._run(transitions):
             jumps.append(trace.jumps)
             advance(len(trace.jumps), "")
         return np.concatenate(jumps)[transitions // 2 :]
 
-    def sample(self, draws: int, thinning: int, advance: Advance) -> tuple[Values, dict[str, Any]]:
+    def sample(self, draws: int, thinning: int, advance: Advance) -> Recorded:
         """Each site's values [draws, ...], `thinning` transitions apart, and their statistics."""
         offsets, proposals, done = [], [], 0
         for trace in self._run(draws * thinning):
@@ -95,17 +97,17 @@ class GuidedChain:
             self.state, trace = _advance(
                 self.target, mean, self.state, self._points(chunk), uniform, np.array(count)
             )
-            if not np.isfinite(self.state.log_likelihood):
+            if not math.isfinite(self.state.log_likelihood):
                 raise NumericalError(CANNOT_START)
             yield _Trace(*(np.asarray(field)[:count] for field in trace))
 
-    def _points(self, count: int) -> Any:
+    def _points(self, count: int) -> Floats:
         """Draws from the guide [count, 2, P], in the form of a state's `point`."""
         white = self.rng.standard_normal((count, self.guide.size))
         return np.stack([white, self.guide.offsets(white)], axis=1)
 
 
-def thinning_for(jumps: NDArray[np.float64]) -> int:
+def thinning_for(jumps: Floats) -> int:
     """How many transitions with such `jumps` should lie between two draws."""
     jump = jumps.mean() if jumps.size else 1.0
     return min(math.ceil(_JUMP_PER_DRAW / max(jump, 1e-12)), _MOST_THINNING)
@@ -113,7 +115,12 @@ def thinning_for(jumps: NDArray[np.float64]) -> int:
 
 @jit
 def _advance(
-    target: Density, mean: Any, state: _ChainState, noise: Any, uniform: Any, count: Any
+    target: Density,
+    mean: AnyArray,
+    state: _ChainState,
+    noise: AnyArray,
+    uniform: AnyArray,
+    count: AnyArray,
 ) -> tuple[_ChainState, _Trace]:
     """Make `count` transitions in one compiled loop.
 
@@ -135,7 +142,8 @@ def _advance(
 
     def transition(i: Array, carry: tuple[_ChainState, _Trace]) -> tuple[_ChainState, _Trace]:
         (point, log_likelihood), trace = carry
-        move = step(uniform[i], Ellipse(point, noise[i], evaluate), point, log_likelihood)
+        ellipse = Ellipse(point, noise[i], evaluate)
+        move = step(jnp.asarray(uniform[i]), ellipse, point, jnp.asarray(log_likelihood))
         white, offset = move.payload
         row = _Trace(offset, move.proposals, jnp.mean((white - point[0]) ** 2) / 2)
         trace = jax.tree.map(lambda rows, value: rows.at[i].set(value), trace, row)

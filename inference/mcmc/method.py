@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import numpy as np
@@ -12,15 +12,21 @@ from ambigp.inference.ep.method import EP
 from ambigp.inference.errors import NumericalError, UnsupportedModelError
 from ambigp.inference.laplace.centre import recentred
 from ambigp.inference.laplace.method import Laplace
-from ambigp.inference.mcmc.chain import CANNOT_START, CHUNK, Chain, advance_chain, start_chain
+from ambigp.inference.mcmc.chain import (
+    CANNOT_START,
+    CHUNK,
+    Chain,
+    Recorded,
+    advance_chain,
+    start_chain,
+)
 from ambigp.inference.mcmc.curvature import with_full_curvature
 from ambigp.inference.mcmc.guided import GuidedChain, thinning_for
 from ambigp.inference.mcmc.mixing import assess
 from ambigp.inference.method import MOST_JOINT_WEIGHTS, Method, Result
 from ambigp.inference.posterior import Draws, Gaussian
 from ambigp.inference.runtime import progress
-from ambigp.inference.runtime.compilation import to_device
-from ambigp.inference.runtime.vectors import Values
+from ambigp.inference.runtime.compilation import PyTree, to_device
 from ambigp.inference.trace.density import Density, density
 from ambigp.inference.trace.problem import Problem
 
@@ -94,21 +100,19 @@ class MCMC(Method):
             raise UnsupportedModelError("the model has no Gaussian site; use MCMC('nuts')")
         guide = self._guide_from(optimum, target.problem, gaussian) if optimum and guided else None
         rngs = [np.random.default_rng([seed, index]) for index in range(self.num_chains)]
-        total = self.num_chains * (self.num_warmup + self.num_samples)
-        with progress.task(self.name, total) as advance:
-            all_gaussian = set(gaussian) == set(target.start)
-            if guide is not None and self.sampler == "elliptical" and all_gaussian:
-                chains = self._guided_chains(target, guide, rngs, advance)
-            else:
-                chain = Chain(
-                    target,
-                    to_device(guide),
-                    self.sampler,
-                    gaussian=tuple(gaussian),
-                    num_warmup=int(self.num_warmup),
-                    target_accept=float(self.target_accept),
-                )
-                chains = [self._sample(chain, guide, rng, advance) for rng in rngs]
+        all_gaussian = set(gaussian) == set(target.start)
+        if guide is not None and self.sampler == "elliptical" and all_gaussian:
+            chains = self._guided_chains(target, guide, rngs)
+        else:
+            chain = Chain(
+                target,
+                to_device(guide),
+                self.sampler,
+                gaussian=tuple(gaussian),
+                num_warmup=int(self.num_warmup),
+                target_accept=float(self.target_accept),
+            )
+            chains = self._kernel_chains(chain, guide, rngs)
         draws = Draws(*jax.tree.map(lambda *parts: np.stack(parts), *chains))
         stats, failures = assess(draws)
         if optimum is not None and problem.roles.learned:
@@ -142,41 +146,48 @@ class MCMC(Method):
         return guide.marginal(gaussian)
 
     def _guided_chains(
-        self,
-        target: Density,
-        guide: Gaussian,
-        rngs: list[np.random.Generator],
-        advance: progress.Advance,
-    ) -> list[tuple[Values, dict[str, Any]]]:
-        """Each chain's draws and statistics. All warm up first, so that they share one thinning."""
+        self, target: Density, guide: Gaussian, rngs: list[np.random.Generator]
+    ) -> list[Recorded]:
+        """Run a `GuidedChain` for each generator. All warm up first, to share one thinning.
+
+        The warm-up shows its own progress, since the work after it is known only when it ends.
+        """
         chains = [GuidedChain(target, guide, rng) for rng in rngs]
-        jumps = np.concatenate([chain.warm_up(self.num_warmup, advance) for chain in chains])
+        with progress.task("Warming up", len(chains) * self.num_warmup) as advance:
+            jumps = np.concatenate([chain.warm_up(self.num_warmup, advance) for chain in chains])
         thinning = thinning_for(jumps) if self.thinning == "auto" else self.thinning
-        return [chain.sample(self.num_samples, thinning, advance) for chain in chains]
+        with progress.task(self.name, len(chains) * self.num_samples) as advance:
+            return [chain.sample(self.num_samples, thinning, advance) for chain in chains]
 
-    def _sample(
-        self,
-        chain: Chain,
-        guide: Gaussian | None,
-        rng: np.random.Generator,
-        advance: progress.Advance,
-    ) -> tuple[Values, dict[str, Any]]:
-        """Run one chain of a NumPyro kernel, and give its draws and statistics after warm-up."""
-        spacing = 1 if self.thinning == "auto" else self.thinning
-        state = _first_state(chain, guide, rng)
-        chunks: list[Any]
-        for count, thinning in ((self.num_warmup, 1), (self.num_samples, spacing)):
-            chunks = []  # so the warm-up's draws are dropped
-            for first in range(0, count, CHUNK):
-                size = min(CHUNK, count - first)
-                state, chunk = advance_chain(chain, state, np.array([size, thinning]))
-                chunks.append(jax.tree.map(lambda x, size=size: np.asarray(x)[:size], chunk))
-                advance(size, "")
-        draws, stats = jax.tree.map(lambda *parts: np.concatenate(parts), *chunks)
-        return draws, stats
+    def _kernel_chains(
+        self, chain: Chain, guide: Gaussian | None, rngs: list[np.random.Generator]
+    ) -> list[Recorded]:
+        """Run a chain of a NumPyro kernel for each generator. Progress counts their transitions."""
+        thinning, by_chain = 1 if self.thinning == "auto" else self.thinning, []
+        transitions = len(rngs) * (self.num_warmup + self.num_samples * thinning)
+        with progress.task(self.name, transitions) as advance:
+            for rng in rngs:
+                state = _first_state(chain, guide, rng)
+                state, _ = _run(chain, state, self.num_warmup, 1, advance)
+                _, chunks = _run(chain, state, self.num_samples, thinning, advance)
+                by_chain.append(jax.tree.map(lambda *parts: np.concatenate(parts), *chunks))
+        return by_chain
 
 
-def _first_state(chain: Chain, guide: Gaussian | None, rng: np.random.Generator) -> Any:
+def _run(
+    chain: Chain, state: PyTree, num_draws: int, thinning: int, advance: progress.Advance
+) -> tuple[PyTree, list[Recorded]]:
+    """Make draws `thinning` transitions apart. Gives the kernel's last state, and their chunks."""
+    chunks = []
+    for first in range(0, num_draws, CHUNK):
+        size = min(CHUNK, num_draws - first)
+        state, chunk = advance_chain(chain, state, np.array([size, thinning]))
+        chunks.append(jax.tree.map(lambda x, size=size: np.asarray(x)[:size], chunk))
+        advance(size * thinning, "")
+    return state, chunks
+
+
+def _first_state(chain: Chain, guide: Gaussian | None, rng: np.random.Generator) -> PyTree:
     """The kernel's state at a random point around the sites' starting values.
 
     With large inputs a predictor may all but overflow there, and a chain would never recover. The

@@ -14,7 +14,7 @@ References:
 """
 
 from collections.abc import Callable, Container
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,7 +29,7 @@ from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.call import Message, unwrapped
 
-type Model = Callable[[], Any]
+type Model = Callable[[], object]
 """A model that is bound to its arguments."""
 
 
@@ -51,7 +51,7 @@ def is_gaussian(site: Message) -> bool:
     return site["scale"] is None and isinstance(unwrapped(site["fn"]), families)
 
 
-def sites_at(model: Model, z: Values | Callable[[Message], Any]) -> dict[str, Message]:
+def sites_at(model: Model, z: Values | Callable[[Message], Array | None]) -> dict[str, Message]:
     """The model's trace with its latent sites set to `z`: values, or a function of a site."""
     substitution = {"substitute_fn": z} if callable(z) else {"data": dict(z)}
     sites: dict[str, Message] = handlers.trace(

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -76,7 +76,7 @@ class EllipticalSlice(MCMCKernel):
 
     def __init__(
         self,
-        model: Callable[..., Any],
+        model: Callable[..., object],
         *,
         guide: Gaussian | None = None,
         max_proposals: int = MOST_PROPOSALS,
@@ -95,8 +95,8 @@ class EllipticalSlice(MCMCKernel):
         rng_key: Array,
         num_warmup: int,
         init_params: Values | None,
-        model_args: tuple[Any, ...],
-        model_kwargs: dict[str, Any] | None,
+        model_args: tuple[object, ...],
+        model_kwargs: dict[str, object] | None,
     ) -> EllipticalSliceState:
         """The first state, which has a finite likelihood.
 
@@ -118,8 +118,8 @@ class EllipticalSlice(MCMCKernel):
     def sample(
         self,
         state: EllipticalSliceState,
-        model_args: tuple[Any, ...],
-        model_kwargs: dict[str, Any] | None,
+        model_args: tuple[object, ...],
+        model_kwargs: dict[str, object] | None,
     ) -> EllipticalSliceState:
         """Make one transition of the chain, or of each chain in a batch."""
         move = partial(self._move, self._bound(model_args, model_kwargs))
@@ -128,8 +128,8 @@ class EllipticalSlice(MCMCKernel):
     def refresh(
         self,
         state: EllipticalSliceState,
-        model_args: tuple[Any, ...],
-        model_kwargs: dict[str, Any] | None,
+        model_args: tuple[object, ...],
+        model_kwargs: dict[str, object] | None,
     ) -> EllipticalSliceState:
         """The state with its likelihood recomputed, as after another Gibbs block has moved."""
         log_likelihood = _log_likelihood(
@@ -137,14 +137,14 @@ class EllipticalSlice(MCMCKernel):
         )
         return state._replace(log_likelihood=log_likelihood)
 
-    def wrap_model(self, wrapper: Callable[..., Any]) -> Self:
+    def wrap_model(self, wrapper: Callable[[Callable[..., object]], Callable[..., object]]) -> Self:
         """A copy of the kernel for the model `wrapper(model)`."""
         wrapped = copy.copy(self)
         wrapped.model = wrapper(self.model)
         return wrapped
 
     def postprocess_fn(
-        self, model_args: tuple[Any, ...], model_kwargs: dict[str, Any] | None
+        self, model_args: tuple[object, ...], model_kwargs: dict[str, object] | None
     ) -> Callable[[Values], Values]:
         """A function that adds the model's deterministic sites to a draw."""
 
@@ -158,7 +158,7 @@ class EllipticalSlice(MCMCKernel):
         return with_deterministic
 
     def get_constrain_fn(
-        self, model_args: tuple[Any, ...], model_kwargs: dict[str, Any] | None
+        self, model_args: tuple[object, ...], model_kwargs: dict[str, object] | None
     ) -> Callable[[Values], Values]:
         """The identity, since Gaussian sites have no constraints."""
         return lambda z: z
@@ -167,7 +167,7 @@ class EllipticalSlice(MCMCKernel):
         """What NumPyro's progress bar shows of the last transition."""
         return f"{state.num_steps} proposals"
 
-    def _bound(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Model:
+    def _bound(self, args: tuple[object, ...], kwargs: dict[str, object] | None) -> Model:
         return lambda: self.model(*args, **(kwargs or {}))
 
     def _start(self, model: Model, key: Array, init_params: Values | None) -> EllipticalSliceState:

@@ -9,11 +9,13 @@ References:
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+
+from ambigp.inference.runtime.compilation import PyTree
 
 MOST_PROPOSALS = 100
 
@@ -28,9 +30,9 @@ class Ellipse(NamedTuple):
             wants back if that point is accepted.
     """
 
-    position: Any
-    noise: Any
-    evaluate: Callable[[Any], tuple[Array, Any]]
+    position: PyTree
+    noise: PyTree
+    evaluate: Callable[[PyTree], tuple[Array, PyTree]]
 
 
 class Move(NamedTuple):
@@ -42,7 +44,7 @@ class Move(NamedTuple):
         proposals: The number of proposals that were made.
     """
 
-    payload: Any
+    payload: PyTree
     log_likelihood: Array
     proposals: Array
 
@@ -57,7 +59,7 @@ class _Search(NamedTuple):
     high: Array
 
 
-def step(uniform: Array, ellipse: Ellipse, payload: Any, log_likelihood: Array) -> Move:
+def step(uniform: Array, ellipse: Ellipse, payload: PyTree, log_likelihood: Array) -> Move:
     """Shrink a bracket of angles until a proposal lies on the slice.
 
     A proposal whose likelihood is NaN or infinite is rejected.

@@ -2,6 +2,9 @@ import itertools
 import re
 
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
 
 import ambigp as ag
 from ambigp.inference.runtime import progress
@@ -34,3 +37,22 @@ def test_a_fits_count_rises_through_all_its_stages(monkeypatch, capsys):
     steps = [int(re.fullmatch(r"Fitting the model, \d+ s: step (\d+)", s)[1]) for s in shown]
     assert len(steps) > 5
     assert steps == list(range(1, len(steps) + 1))
+
+
+@pytest.mark.parametrize(
+    ("guide", "totals"),
+    [("laplace", {"Warming up": 20, "Elliptical slice": 8}), (None, {"Elliptical slice": 44})],
+)
+def test_a_samplers_task_counts_only_steps_of_equal_cost(monkeypatch, capsys, guide, totals):
+    """The time left is told from the rate, so a thinned draw must not count as one transition."""
+
+    def model(y):
+        numpyro.sample("y", dist.Normal(numpyro.sample("mean", dist.Normal())), obs=y)
+
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    method = ag.MCMC(guide=guide, num_warmup=10, num_samples=4, num_chains=2, thinning=3)
+    with pytest.warns(ag.ConvergenceWarning):
+        ag.fit(model, np.ones(3), method=method)
+    counts = re.findall(r"^(.+), \d+ s: (\d+) of (\d+)", capsys.readouterr().err, re.MULTILINE)
+    last = {task: (int(done), int(total)) for task, done, total in counts}
+    assert last == {task: (total, total) for task, total in totals.items()}
