@@ -1,8 +1,8 @@
 """A `Family` for any latent Gaussian model, all of it compiled.
 
 It serves accelerators, very many items, and predictors that mix GPs with other effects. The mean's
-coordinates are each part's whitened weights, flattened. A part's sites are [sites, D, D], and they
-count all the copies of their item.
+coordinates are each part's whitened weights, flattened. A part's precisions T are [rows, D, D],
+with a row for each item, or for each output of each item. They count all the copies of their item.
 """
 
 from collections.abc import Callable
@@ -23,9 +23,8 @@ from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.design import designs
 from ambigp.inference.trace.likelihood import BlockMoments
 from ambigp.inference.trace.problem import Problem
-from ambigp.inference.variational.covariance import FIRST_PRECISION, ByPart
+from ambigp.inference.variational.covariance import FIRST_PRECISION, ByPart, sum_to_zero
 from ambigp.inference.variational.expectation import Expectation
-from ambigp.inference.variational.on_host import sum_to_zero
 from ambigp.models.gp.prior import Moments
 
 
@@ -34,11 +33,11 @@ class _Factors(NamedTuple):
 
     Attributes:
         target: The problem's linear model.
-        precisions: By part, T.
+        precisions: By part, the items' precisions T.
         shares: By part, the share of its dimensions that are not left at the prior.
-        roots: By part, of the weights' covariance.
-        variances: By part, the covariances S of its sites' predictors.
-        divergence: As for `Covariance`.
+        roots: By part, a root of the weights' covariance.
+        variances: By part, the covariances S of its rows' predictors.
+        divergence: The terms of KL(q ‖ prior) that do not depend on the mean.
     """
 
     target: Target
@@ -50,19 +49,25 @@ class _Factors(NamedTuple):
 
 
 class CompiledFamily:
-    """The `Family` of any latent Gaussian model, whose sites start at the unconstrained `free`."""
+    """The `Family` of any latent Gaussian model, whose sites start at the unconstrained `free`.
+
+    Attributes:
+        shares: By part, the share of its dimensions that the likelihood informs. That is
+            (K - 1) / K for the logits of a softmax, which are known by their gradients, and else 1.
+    """
 
     def __init__(self, expectation: Expectation, free: Values) -> None:
         self.problem = expectation.problem
         self.shares = {name: np.ones(()) for name in parts(self.problem, "pooled")}
-        if (first := self.at(free, rough=True)(self.first_precisions())) is None:
+        if (first := self.factoriser(free, rough=True)(self.first_precisions())) is None:
             return
-        mean = first.resumed(None)
-        slopes = first.derivatives(mean, expectation(free, first.beliefs(mean)).slopes).slopes
+        mean = first.restored_mean(None)
+        expected = expectation(free, first.beliefs(mean))
+        gradients = first.derivatives(mean, expected.belief_gradients).row_gradients
         for name, basis in first.factors.target.bases.items():
             if isinstance(basis, Outputs):
                 coefficient = np.asarray(basis.shared.coefficient)
-                if sum_to_zero(coefficient * np.reshape(slopes[name], coefficient.shape)):
+                if sum_to_zero(coefficient * np.reshape(gradients[name], coefficient.shape)):
                     self.shares[name] = np.array(1 - 1 / coefficient.shape[1])
 
     def first_precisions(self) -> ByPart:
@@ -74,7 +79,9 @@ class CompiledFamily:
             for name, part in parts(self.problem, "pooled").items()
         }
 
-    def at(self, free: Values, *, rough: bool) -> Callable[[ByPart], "CompiledCovariance | None"]:
+    def factoriser(
+        self, free: Values, *, rough: bool
+    ) -> Callable[[ByPart], "CompiledCovariance | None"]:
         linear_model = _compiled_target(self.problem, free)
 
         def factorise(precisions: ByPart) -> CompiledCovariance | None:
@@ -85,13 +92,23 @@ class CompiledFamily:
 
         return factorise
 
+    def from_guess(self, free: Values, guess: Gaussian) -> None:
+        return None
+
 
 class _Derivatives(NamedTuple):
-    """By part: its sites' means [sites, D] and slopes, Bᵀ slopes, and `best_precisions`."""
+    """The expected log likelihood's gradients, passed from the blocks to each part.
 
-    centres: ByPart
-    slopes: ByPart
-    of_weights: ByPart
+    Attributes:
+        row_means: The means B m [rows, D].
+        row_gradients: The gradient g [rows, D] in those means.
+        weight_gradients: Bᵀ g, the gradient in the weights.
+        precisions: The T that would maximise the bound.
+    """
+
+    row_means: ByPart
+    row_gradients: ByPart
+    weight_gradients: ByPart
     precisions: ByPart
 
 
@@ -101,42 +118,49 @@ class CompiledCovariance:
     def __init__(self, free: Values, factors: _Factors) -> None:
         self.free, self.factors, self.divergence = free, factors, float(factors.divergence)
 
-    def resumed(self, anchors: ByPart | None) -> ByPart:
-        if anchors is None:
-            return self._origin()
-        shifts = {name: shift for name, (shift, _) in anchors.items()}
-        of_weights = to_numpy(_transposed(self.factors.target.bases, shifts))
-        return self.precondition({k: of_weights[k] - left for k, (_, left) in anchors.items()})
+    def restored_mean(self, portable: ByPart | None) -> ByPart:
+        if portable is None:
+            return self._zero_mean()
+        shifts = {name: shift for name, (shift, _) in portable.items()}
+        projected = to_numpy(_transposed(self.factors.target.bases, shifts))
+        return self.precondition(
+            {k: projected[k] - remaining for k, (_, remaining) in portable.items()}
+        )
 
     def beliefs(self, mean: ByPart) -> BlockMoments:
         return _beliefs(self.factors, mean)
 
-    def derivatives(self, mean: ByPart, slopes: BlockMoments) -> _Derivatives:
-        """The blocks' slopes, passed on to the parts."""
-        return to_numpy(_derivatives(self.factors, mean, slopes))
+    def derivatives(self, mean: ByPart, gradients: BlockMoments) -> _Derivatives:
+        """The blocks' gradients, passed on to the parts."""
+        return to_numpy(_derivatives(self.factors, mean, gradients))
 
-    def ascent(self, mean: ByPart, slopes: BlockMoments) -> tuple[float, ByPart]:
-        of_weights = to_numpy(_derivatives(self.factors, mean, slopes).of_weights)
+    def divergence_and_gradient(
+        self, mean: ByPart, gradients: BlockMoments
+    ) -> tuple[float, ByPart]:
+        weight_gradients = to_numpy(_derivatives(self.factors, mean, gradients).weight_gradients)
         divergence = sum(weights @ weights for weights in mean.values()) / 2
-        return float(divergence), {name: of_weights[name] - mean[name] for name in mean}
+        return float(divergence), {name: weight_gradients[name] - mean[name] for name in mean}
 
     def precondition(self, gradient: ByPart) -> ByPart:
         return to_numpy(_times_covariance(self.factors.roots, gradient))
 
-    def best_precisions(self, slopes: BlockMoments) -> ByPart:
-        return self.derivatives(self._origin(), slopes).precisions
+    def best_precisions(self, gradients: BlockMoments) -> ByPart:
+        return self.derivatives(self._zero_mean(), gradients).precisions
 
-    def anchors(self, mean: ByPart, slopes: BlockMoments, precisions: ByPart) -> ByPart:
-        """By part, the sites' shifts ν, and the gradient that the mean had left to climb."""
-        centres, part_slopes, of_weights, _ = self.derivatives(mean, slopes)
+    def portable_mean(self, mean: ByPart, gradients: BlockMoments, precisions: ByPart) -> ByPart:
+        """By part, the rows' shifts ν = T B m + g, and the bound's remaining gradient in m."""
+        row_means, row_gradients, weight_gradients, _ = self.derivatives(mean, gradients)
         return {
-            name: (np.matvec(T, centres[name]) + part_slopes[name], of_weights[name] - mean[name])
+            name: (
+                np.matvec(T, row_means[name]) + row_gradients[name],
+                weight_gradients[name] - mean[name],
+            )
             for name, T in precisions.items()
         }
 
-    def hyperparameter_gradient(self, mean: ByPart, slopes: BlockMoments) -> Values:
+    def hyperparameter_gradient(self, mean: ByPart, gradients: BlockMoments) -> Values:
         problem, roots = self.factors.target.problem, self.factors.roots
-        return to_numpy(_hyperparameter_gradient(problem, self.free, mean, roots, slopes))
+        return to_numpy(_hyperparameter_gradient(problem, self.free, mean, roots, gradients))
 
     def posterior(self, mean: ByPart, values: Values) -> Gaussian:
         linear_model, roots = self.factors.target, to_numpy(self.factors.roots)
@@ -146,11 +170,11 @@ class CompiledCovariance:
         ]
         return assemble(linear_model.problem, values, weights)
 
-    def cavities(self, mean: ByPart, slopes: BlockMoments) -> tuple[dict[str, Moments], int]:
-        cavities, improper = _cavities(self.factors, _derivatives(self.factors, mean, slopes))
+    def cavities(self, mean: ByPart, gradients: BlockMoments) -> tuple[dict[str, Moments], int]:
+        cavities, improper = _cavities(self.factors, _derivatives(self.factors, mean, gradients))
         return {name: stored(cavity) for name, cavity in cavities.items()}, int(improper)
 
-    def _origin(self) -> ByPart:
+    def _zero_mean(self) -> ByPart:
         return {name: np.zeros(basis.size) for name, basis in self.factors.target.bases.items()}
 
 
@@ -166,10 +190,10 @@ _compiled_target = jit(_pooled_target)
 def _factorised(
     linear_model: Target, precisions: ByPart, shares: ByPart
 ) -> tuple[ByPart, ByPart, Array]:
-    """The last three fields of `_Factors`."""
-    roots, variances, divergence = dict[str, Any](), {}, jnp.zeros(())
+    """The `roots`, the `variances` and the `divergence` of `_Factors`."""
+    roots, variances, divergence = {}, {}, jnp.zeros(())
     for name, T in precisions.items():
-        basis: Any = linear_model.bases[name]
+        basis: Any = linear_model.bases[name]  # `Basis` and `Outputs` each take their own root
         roots[name] = root = basis.posterior(T, jnp.zeros(T.shape[:2]))[0]
         variances[name] = basis.marginals(jnp.zeros(basis.size), root).variance
         divergence += shares[name] * (root.log_determinant - jnp.vdot(T, variances[name])) / 2
@@ -190,7 +214,7 @@ def _beliefs(factors: _Factors, mean: ByPart) -> BlockMoments:
 
 @jit
 def _transposed(bases: ByPart, rows: ByPart) -> ByPart:
-    """By part, Bᵀ times `rows` [sites, D]."""
+    """By part, Bᵀ times `rows` [rows, D]."""
     return {
         name: jax.linear_transpose(basis.project, jnp.zeros(basis.size))(rows[name])[0]
         for name, basis in bases.items()
@@ -198,19 +222,21 @@ def _transposed(bases: ByPart, rows: ByPart) -> ByPart:
 
 
 @jit
-def _derivatives(factors: _Factors, mean: ByPart, slopes: BlockMoments) -> _Derivatives:
+def _derivatives(factors: _Factors, mean: ByPart, gradients: BlockMoments) -> _Derivatives:
     marginals = _marginals(factors, mean)
-    (of_parts,) = jax.vjp(factors.target.predictors, marginals)[1](slopes)
-    precisions = {name: -2 * small.symmetric(slope.variance) for name, slope in of_parts.items()}
+    (part_gradients,) = jax.vjp(factors.target.predictors, marginals)[1](gradients)
+    precisions = {
+        name: -2 * small.symmetric(gradient.variance) for name, gradient in part_gradients.items()
+    }
     for name, part in factors.target.parts.items():
-        if part.outputs:
+        if part.outputs:  # the outputs pool their T, in a way that keeps Σ tr(T S) as it is
             T, S = (x[name].reshape(-1, part.outputs) for x in (precisions, factors.variances))
             pooled = jnp.sum(T * S, axis=1) / jnp.maximum(S.sum(axis=1), 1e-300)
             precisions[name] = part.repeated(pooled / factors.shares[name])[:, None, None]
-    centres = {name: marginal.mean for name, marginal in marginals.items()}
-    of_centres = {name: slope.mean for name, slope in of_parts.items()}
-    of_weights = _transposed(factors.target.bases, of_centres)
-    return _Derivatives(centres, of_centres, of_weights, precisions)
+    row_means = {name: marginal.mean for name, marginal in marginals.items()}
+    row_gradients = {name: gradient.mean for name, gradient in part_gradients.items()}
+    weight_gradients = _transposed(factors.target.bases, row_gradients)
+    return _Derivatives(row_means, row_gradients, weight_gradients, precisions)
 
 
 @jit
@@ -220,7 +246,7 @@ def _times_covariance(roots: ByPart, vectors: ByPart) -> ByPart:
 
 @jit
 def _hyperparameter_gradient(
-    problem: Problem, free: Values, mean: ByPart, roots: ByPart, slopes: BlockMoments
+    problem: Problem, free: Values, mean: ByPart, roots: ByPart, gradients: BlockMoments
 ) -> Values:
     """At the maximum q may be held constant, so the priors act through the predictors alone."""
 
@@ -229,7 +255,7 @@ def _hyperparameter_gradient(
         bases = linear_model.bases
         return linear_model.predictors({k: bases[k].marginals(mean[k], roots[k]) for k in mean})
 
-    gradient: Values = jax.vjp(beliefs, free)[1](slopes)[0]
+    gradient: Values = jax.vjp(beliefs, free)[1](gradients)[0]
     return gradient
 
 
@@ -240,8 +266,8 @@ def _cavities(factors: _Factors, derivatives: _Derivatives) -> tuple[dict[str, M
     for name, T in factors.precisions.items():
         S = factors.variances[name]
         V = small.symmetric(small.solve(jnp.eye(S.shape[-1]) - small.product(S, T), S))
-        bad = ~jnp.isfinite(small.log_determinant(S, -T))
-        V, improper = jnp.where(bad[:, None, None], S, V), improper + bad.sum()
-        pull = small.product(V, derivatives.slopes[name])
-        cavities[name] = Moments(derivatives.centres[name] - pull, V)
+        is_improper = ~jnp.isfinite(small.log_determinant(S, -T))
+        V, improper = jnp.where(is_improper[:, None, None], S, V), improper + is_improper.sum()
+        pull = small.product(V, derivatives.row_gradients[name])
+        cavities[name] = Moments(derivatives.row_means[name] - pull, V)
     return factors.target.predictors(cavities), improper

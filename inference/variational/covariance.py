@@ -1,8 +1,8 @@
-"""What the variational solver asks of whatever does its linear algebra.
+"""The covariance of q, as the interface between the solver and its linear algebra.
 
 The best Gaussian q has the precision I + Σ_n B_nᵀ T_n B_n in the whitened weights, where B_n gives
-item n's predictors, and T_n = -2 ∂E_n / ∂S_n is the slope of its expected log likelihood in their
-covariance (Opper and Archambeau, 2009). So q is held as site precisions T and a mean m, and
+item n's predictors, and T_n = -2 ∂E_n / ∂S_n comes from its expected log likelihood E_n and their
+covariance S_n (Opper and Archambeau, 2009). So q is held as the precisions T and a mean m, and
 
     KL(q ‖ prior) = (mᵀm + log |precision| - Σ_n tr(T_n S_n)) / 2.
 
@@ -12,56 +12,66 @@ share (K - 1) / K of the dimensions to fit.
 """
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
+import numpy as np
+
+from ambigp.arrays import Floats
 from ambigp.inference.posterior import Gaussian
+from ambigp.inference.runtime.compilation import PyTree
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.likelihood import BlockMoments
 from ambigp.models.gp.prior import Moments
 
-type ByPart = dict[str, Any]
-"""An array for each of the parts that q takes to be independent."""
+type ByPart = dict[str, PyTree]
+"""An array, or a few, for each of the parts of the weights that q takes to be independent."""
 
 FIRST_PRECISION = 0.3
-"""Of each site at the start. Under a wider q, annotators' tables would take the votes for noise."""
+"""Each item's T at the start. Under a wider q, annotators' tables would take votes for noise."""
 
 
 class Covariance(Protocol):
     """The covariance of q at given hyperparameters, and the coordinates of q's mean under it.
 
-    `slopes` are always the expected log likelihood's derivatives in the `beliefs`.
+    Each implementation chooses its own coordinates for a `mean`. Throughout, `gradients` are those
+    of the expected log likelihood in the predictors' means and variances.
     """
 
     @property
     def divergence(self) -> float:
         """The terms of KL(q ‖ prior) that do not depend on the mean."""
 
-    def resumed(self, anchors: ByPart | None) -> ByPart:
-        """The mean that `anchors` stand for; the prior's if they are None."""
+    def restored_mean(self, portable: ByPart | None) -> ByPart:
+        """The mean that a `portable_mean` stands for under this covariance; the prior's if None."""
 
     def beliefs(self, mean: ByPart) -> BlockMoments:
         """The moments of the predictors under q."""
 
-    def ascent(self, mean: ByPart, slopes: BlockMoments) -> tuple[float, ByPart]:
+    def divergence_and_gradient(
+        self, mean: ByPart, gradients: BlockMoments
+    ) -> tuple[float, ByPart]:
         """The mean's term of the divergence, and the bound's gradient in the mean."""
 
     def precondition(self, gradient: ByPart) -> ByPart:
         """The covariance times a gradient, which is Newton's step if T is the true curvature."""
 
-    def best_precisions(self, slopes: BlockMoments) -> ByPart:
-        """The T at which the bound would be level, if the slopes stayed as they are."""
+    def best_precisions(self, gradients: BlockMoments) -> ByPart:
+        """The T that would maximise the bound, if the `gradients` stayed as they are."""
 
-    def anchors(self, mean: ByPart, slopes: BlockMoments, precisions: ByPart) -> ByPart:
-        """What stands for the mean under other hyperparameters, and under other `precisions`."""
+    def portable_mean(self, mean: ByPart, gradients: BlockMoments, precisions: ByPart) -> ByPart:
+        """The mean in a form that keeps its sense under another kernel, and under `precisions`.
 
-    def hyperparameter_gradient(self, mean: ByPart, slopes: BlockMoments) -> Values:
+        Whitened weights would not, since the same weights mean another function under a new kernel.
+        """
+
+    def hyperparameter_gradient(self, mean: ByPart, gradients: BlockMoments) -> Values:
         """The bound's gradient in the hyperparameters, as far as they act through the priors."""
 
     def posterior(self, mean: ByPart, values: Values) -> Gaussian:
         """q over the model's own sites, given the hyperparameters' `values`."""
 
-    def cavities(self, mean: ByPart, slopes: BlockMoments) -> tuple[dict[str, Moments], int]:
-        """Each block's predictors without each item's own site, and how many are improper."""
+    def cavities(self, mean: ByPart, gradients: BlockMoments) -> tuple[dict[str, Moments], int]:
+        """Each block's predictors without each item's own term, and how many are improper."""
 
 
 type Factorise = Callable[[ByPart], Covariance | None]
@@ -69,10 +79,18 @@ type Factorise = Callable[[ByPart], Covariance | None]
 
 
 class Family(Protocol):
-    """The Gaussians that one problem's q may be."""
+    """The set of Gaussians from which one problem's q is chosen."""
 
     def first_precisions(self) -> ByPart:
         """T at the start."""
 
-    def at(self, free: Values, *, rough: bool) -> Factorise:
-        """The family at unconstrained hyperparameters. A `rough` one may be less precise."""
+    def factoriser(self, free: Values, *, rough: bool) -> Factorise:
+        """A `Factorise` at the unconstrained sites `free`. A `rough` one may be less precise."""
+
+    def from_guess(self, free: Values, guess: Gaussian) -> tuple[ByPart, BlockMoments] | None:
+        """The portable mean and the beliefs of a similar fit's posterior; None if it is no use."""
+
+
+def sum_to_zero(gradients: Floats) -> bool:
+    """Whether every item's `gradients` [N, K] sum to zero, as those of a softmax do."""
+    return bool(np.abs(gradients.sum(axis=1)).max() < 1e-9 * np.abs(gradients).max())

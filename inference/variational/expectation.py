@@ -4,25 +4,27 @@ It is an average over a few fixed draws of each item's own predictors, which mak
 smooth and deterministic function.
 
 In a coupled model, such as one of tagged sentences, an observation reads many rows of a GP. Each
-row is then drawn from its own marginal. That heeds the diagonal of the likelihood's curvature
-alone, and costs a few passes of the forward algorithm. Strictly it gives a bound only where q
+row is then drawn from its own marginal. That uses only the diagonal of the likelihood's curvature,
+and costs a few passes of the forward algorithm. Strictly it gives a bound only where q
 leaves one observation's rows uncorrelated.
 """
 
 import math
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ambigp.arrays import Floats
 from ambigp.inference.algebra import small
-from ambigp.inference.runtime.compilation import jit, quick_jit, to_device, to_numpy
+from ambigp.inference.runtime.compilation import PyTree, jit, quick_jit, to_device, to_numpy
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.likelihood import BlockMoments, log_expected_likelihood
 from ambigp.inference.trace.problem import Problem
+from ambigp.models.base.checks import AnyArray
 from ambigp.models.gp.prior import Moments
 
 _ITEM_DRAWS = 16_000  # over all items, whose errors average out
@@ -32,7 +34,7 @@ _COUPLED_DRAWS = 32_000  # over all values of a coupled GP
 _MOST_COUPLED_PAIRS = 64
 _ONE_PAIR = 256_000  # values of a coupled GP, beyond which one pair of draws is enough
 _MOST_VALUES, _MOST_COUPLED_VALUES = 4_000_000, 128_000  # in draws that are evaluated together
-_PROBES, _FEW_PROBES = 16, 6  # the latter where a pass is costly
+_PROBES, _FEW_PROBES = 16, 6  # vectors of random signs in `deviations`; few where a pass is costly
 
 
 class ExpectedLogJoint(NamedTuple):
@@ -40,21 +42,21 @@ class ExpectedLogJoint(NamedTuple):
 
     Attributes:
         value: That sum.
-        slopes: Its derivatives in the predictors' means and variances.
-        gradient: Its derivatives in the unconstrained sites, at fixed predictors.
+        belief_gradients: Its gradients in the predictors' means and variances.
+        site_gradients: Its gradients in the unconstrained sites, at fixed predictors.
     """
 
     value: float
-    slopes: BlockMoments
-    gradient: Values
+    belief_gradients: BlockMoments
+    site_gradients: Values
 
 
 class Expectation:
     """A problem's expected log likelihood, as a function of its predictors' moments.
 
     Attributes:
-        shapes: By block, that of its predictors, [N, D]. A coupled model has one block, its GP,
-            whose moments leave out the prior's mean.
+        shapes: By block, the shape of its predictors, [N, D]. A coupled model has one block, its
+            GP, whose moments leave out the prior's mean.
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -70,7 +72,7 @@ class Expectation:
         self._draws = to_device(draws)
 
     def __call__(self, free: Values, beliefs: BlockMoments) -> ExpectedLogJoint:
-        """At the unconstrained sites `free`, and under the `beliefs` about the predictors."""
+        """The expected log joint at the unconstrained sites `free`, under these `beliefs`."""
         return self._weighted(free, beliefs, self._copies, 1.0)
 
     def deviations(self, free: Values, beliefs: BlockMoments, names: list[str]) -> Values:
@@ -88,21 +90,23 @@ class Expectation:
         else:
             probes = np.random.default_rng(0).choice([-1, 1], (count, size)) / np.sqrt(count)
         weights = probes * np.sqrt(self._copies)
-        scores = [self._weighted(free, beliefs, weight, 0.0).gradient for weight in weights]
+        scores = [self._weighted(free, beliefs, weight, 0.0).site_gradients for weight in weights]
         prior = to_numpy(_prior_precisions(self.problem, free)) if self.problem.coupled else {}
         information = {name: sum(score[name] ** 2 for score in scores) for name in names}
         return {name: (prior.get(name, 1.0) + information[name]) ** -0.5 for name in names}
 
     def _weighted(
-        self, free: Values, beliefs: BlockMoments, weights: Any, of_prior: float
+        self, free: Values, beliefs: BlockMoments, weights: Floats, prior_weight: float
     ) -> ExpectedLogJoint:
-        arguments = free, beliefs, self._draws, weights, np.asarray(of_prior)
-        value, (gradient, slopes) = _value_and_gradients(self.problem, *arguments)
-        return ExpectedLogJoint(float(value), *jax.tree.map(np.asarray, (slopes, gradient)))
+        """The sum with these `weights` [N] on the observations, and that weight on the prior."""
+        arguments = free, beliefs, self._draws, weights, np.asarray(prior_weight)
+        value, gradients = _value_and_gradients(self.problem, *arguments)
+        site_gradients, belief_gradients = jax.tree.map(np.asarray, gradients)
+        return ExpectedLogJoint(float(value), belief_gradients, site_gradients)
 
 
-def _fixed_draws(rng: np.random.Generator, shape: tuple[int, ...], coupled: bool) -> Any:
-    """Normal draws [S, rows, D] in pairs of opposite sign. Each value's have a variance of 1."""
+def _fixed_draws(rng: np.random.Generator, shape: tuple[int, ...], coupled: bool) -> Floats:
+    """Normal draws [S, rows, D] in opposite pairs, scaled to a variance of exactly 1 over S."""
     rows, width = shape
     if coupled:
         fewest = 1 if rows * width > _ONE_PAIR else 2
@@ -111,7 +115,7 @@ def _fixed_draws(rng: np.random.Generator, shape: tuple[int, ...], coupled: bool
         pairs = np.clip(_ITEM_DRAWS // (2 * rows), _FEWEST_ITEM_PAIRS, _MOST_ITEM_PAIRS)
         rows = min(rows, _DISTINCT_ITEMS)
     draws = rng.normal(size=(pairs, rows, width))
-    return np.concatenate([draws, -draws]) / np.sqrt(np.mean(draws**2, axis=0))
+    return np.asarray(np.concatenate([draws, -draws]) / np.sqrt(np.mean(draws**2, axis=0)))
 
 
 def _log_likelihood(problem: Problem, values: Values, predictors: Values) -> Array:
@@ -157,13 +161,18 @@ def _value_and_gradients(
     free: Values,
     beliefs: BlockMoments,
     draws: Values,
-    weights: Any,
-    of_prior: Any,
-) -> Any:
+    weights: AnyArray,
+    prior_weight: AnyArray,
+) -> PyTree:
+    """The weighted log joint averaged over `draws`, with its gradients in `free` and `beliefs`.
+
+    If the draws would take too much memory together, they are added up one at a time.
+    """
+
     def total(free: Values, beliefs: BlockMoments, draws: Values) -> Array:
         by_observation = _at_draws(problem, problem.constrain(free), beliefs, draws)
         counted = jnp.where(problem.factors.copies > 0, by_observation, 0.0)
-        return jnp.sum(weights * counted) + jnp.multiply(of_prior, _log_prior(problem, free))
+        return jnp.sum(weights * counted) + jnp.multiply(prior_weight, _log_prior(problem, free))
 
     differentiated = partial(jax.value_and_grad(total, (0, 1)), free, beliefs)
     count = len(next(iter(draws.values())))
@@ -171,7 +180,7 @@ def _value_and_gradients(
     if size <= (_MOST_COUPLED_VALUES if problem.coupled else _MOST_VALUES):
         return differentiated(draws)
 
-    def add(running: Any, draw: Values) -> tuple[Any, None]:
+    def add(running: PyTree, draw: Values) -> tuple[PyTree, None]:
         return jax.tree.map(lambda a, b: a + b / count, running, differentiated(draw)), None
 
     one_by_one = {name: draw[:, None] for name, draw in draws.items()}

@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from functools import partial
-from typing import Any
 
 from ambigp.inference.approximation.assembly import require_room
 from ambigp.inference.approximation.hyperparameters import (
@@ -24,11 +23,11 @@ from ambigp.inference.variational import on_host
 from ambigp.inference.variational.compiled import CompiledFamily
 from ambigp.inference.variational.expectation import Expectation
 from ambigp.inference.variational.on_host import HostFamily
-from ambigp.inference.variational.solver import Solver, State
+from ambigp.inference.variational.solver import RoundState, VariationalSolver
 
-_SEARCH_TOL = 5e-5  # nats an item
-_UNSETTLED = 2e-3  # nats an item, that further rounds may gain where the search ended
-_FAR = 2.0  # nats: a restart that gains more may also want another kernel
+_SEARCH_TOL = 5e-5  # the tolerance during the search, in nats for each item
+_LARGE_GAIN = 2.0  # after a gain of more nats than this, another kernel may be better
+_UNSETTLED = 2e-3  # nats for each item that settling may gain on top of that, and count as little
 
 
 class Variational(Method):
@@ -37,7 +36,7 @@ class Variational(Method):
     It is the default for a vector-valued GP with many outputs, which then share one covariance.
     It takes any latent Gaussian model, and its result does not depend on the seed.
 
-    Attributes:
+    Args:
         tol: It has converged when a round gains less than this many nats for each item.
         max_rounds: The most updates of the covariance at one kernel.
         max_steps: The most evaluations of the bound while learning the kernel.
@@ -70,36 +69,43 @@ class Variational(Method):
         problem = plan.problem
         if not problem.coupled:
             _require_latent_gaussian(problem)
-        outer = problem.hyperparameter_start
-        inner = {k: outer.pop(k, problem.start[k]) for k in dict.fromkeys(_inner_sites(plan))}
-        size = next(iter(problem.gps.values())).values[0] if problem.coupled else problem.items
+        start = problem.hyperparameter_start
+        inner = {name: start.get(name, problem.start[name]) for name in _inner_sites(plan)}
+        outer = {name: value for name, value in start.items() if name not in inner}
+        num_items = problem.items
+        if problem.coupled:  # tolerances are then for each row of the GP, such as a token
+            (gp,) = problem.gps.values()
+            num_items = gp.values[0]
         expectation = Expectation(to_device(problem.replace(pilot=None, restarts=(), guess=None)))
         family = HostFamily if on_host.suits(problem) else CompiledFamily
-        tolerances = self.tol * size, max(self.tol, _SEARCH_TOL) * size
-        solver = Solver(
+        tolerances = self.tol * num_items, max(self.tol, _SEARCH_TOL) * num_items
+        solver = VariationalSolver(
             expectation, family(expectation, outer | inner), *tolerances, self.max_rounds
         )
-        maximised = partial(
+        maximise_bound = partial(
             maximise,
-            items=size,
+            items=num_items,
             logarithms=problem.constrained,
             max_steps=self.max_steps,
             stage="coarse",
             units=plan.units,
         )
 
-        def search(free: Values, state: State) -> Optimum[State]:
-            """Climb on two rounds a step; and again on settled ones, if those were far off."""
-            quick = maximised(solver.step, free, state)
+        def search(free: Values, state: RoundState) -> Optimum[RoundState]:
+            """Search with quick evaluations, and again with settled ones if the two disagree."""
+            quick = maximise_bound(solver.evaluate_quickly, free, state)
             if not free or not math.isfinite(quick.value):
                 return quick
             settled = solver.evaluate(quick.free, quick.state)
-            if settled is not None and settled.value - quick.value <= _FAR + _UNSETTLED * size:
+            if (
+                settled is not None
+                and settled.value - quick.value <= _LARGE_GAIN + _UNSETTLED * num_items
+            ):
                 return quick._replace(state=settled.state, value=settled.value)
-            patient = maximised(solver.evaluate, quick.free, (settled or quick).state)
+            patient = maximise_bound(solver.evaluate, quick.free, (settled or quick).state)
             return patient._replace(steps=quick.steps + patient.steps)
 
-        def climb(free: Values) -> Optimum[State]:
+        def climb(free: Values) -> Optimum[RoundState]:
             return search(free, solver.cold_start(inner))
 
         if problem.guess is None:
@@ -108,9 +114,11 @@ class Variational(Method):
             optimum = search(outer, solver.warm_start(outer, inner, problem.guess))
         for values in problem.restarts:
             rival = {name: values.get(name, value) for name, value in inner.items()}
-            state, gain = solver.better(optimum.free, optimum.state, rival)
-            moved = optimum._replace(state=state, value=optimum.value + gain)
-            optimum = search(optimum.free, state) if gain > _FAR else moved
+            state, gain = solver.try_restart(optimum.free, optimum.state, rival)
+            if gain > _LARGE_GAIN:
+                optimum = search(optimum.free, state)
+            else:
+                optimum = optimum._replace(state=state, value=optimum.value + gain)
         return settle(solver, optimum, plan, climb)
 
 
@@ -130,7 +138,8 @@ def _inner_sites(plan: SearchPlan) -> list[str]:
     problem, program = plan.problem, plan.problem.program
     if problem.structure is None:
         (name,) = problem.gps
-        prior: Any = program.sites[name].description
+        prior = program.sites[name].description
+        assert prior is not None
         mean = prior.filled(lambda variable: variable).mean
         basis = program.sources(*(variable for variable in prior.arrays if variable != mean))
         in_basis = program.lineage(*basis)

@@ -1,28 +1,27 @@
-"""A `Family` for models whose predictors are the very values of GPs, in NumPy and LAPACK.
+"""A `Family` for models whose predictors are the GPs' own values, in NumPy and LAPACK.
 
 That covers the built-in classifiers and chains. Each GP is one part, in a form from `one_gp.py`.
 """
-
-from typing import Any
 
 import jax
 import numpy as np
 from scipy import sparse
 
-from ambigp.inference.approximation.matrices import Matrices, Priors
+from ambigp.arrays import Floats
+from ambigp.inference.approximation.matrices import Cotangents, Matrices, Priors
 from ambigp.inference.posterior import Gaussian, Independent, NoisyGroups
 from ambigp.inference.runtime.compilation import blas_threads, to_numpy
 from ambigp.inference.runtime.vectors import Values, ravel, unravel
 from ambigp.inference.trace.likelihood import BlockMoments
 from ambigp.inference.trace.problem import Problem
-from ambigp.inference.variational.covariance import FIRST_PRECISION, ByPart, Factorise
+from ambigp.inference.variational.covariance import FIRST_PRECISION, ByPart, Factorise, sum_to_zero
 from ambigp.inference.variational.expectation import Expectation
 from ambigp.inference.variational.one_gp import Diagonal, Exact, Sparse
 from ambigp.models.gp.prior import Moments, WeightPrior
 
 type _Form = Exact | Sparse | Diagonal
 
-_MOST_ENTRIES = 2e7  # of a tall basis; a larger one is better worked on in blocks
+_MOST_ENTRIES = 2e7  # the most that a tall basis may have; a larger one is better held in blocks
 
 
 def suits(problem: Problem) -> bool:
@@ -42,7 +41,13 @@ def suits(problem: Problem) -> bool:
 
 
 class HostFamily:
-    """The `Family` of a problem that it `suits`, whose sites start at the unconstrained `free`."""
+    """The `Family` of a problem that it `suits`, whose sites start at the unconstrained `free`.
+
+    Attributes:
+        shapes: By GP, the shape [N, K] of its values.
+        features: For a GP on sparse features, those features and their squares.
+        dimensions: By GP, how many of its K dimensions the likelihood informs.
+    """
 
     def __init__(self, expectation: Expectation, free: Values) -> None:
         self.problem, self.shapes = expectation.problem, expectation.shapes
@@ -63,7 +68,7 @@ class HostFamily:
             for name, (_, outputs) in self.shapes.items()
         }
 
-    def at(self, free: Values, *, rough: bool) -> Factorise:
+    def factoriser(self, free: Values, *, rough: bool) -> Factorise:
         priors = self.priors.at(free)[1]
 
         def factorise(precisions: ByPart) -> HostCovariance | None:
@@ -75,8 +80,8 @@ class HostFamily:
 
         return factorise
 
-    def near(self, free: Values, guess: Gaussian) -> tuple[ByPart, BlockMoments] | None:
-        """The anchors and the beliefs that a `guess` amounts to, if the features are sparse."""
+    def from_guess(self, free: Values, guess: Gaussian) -> tuple[ByPart, BlockMoments] | None:
+        """The portable mean and the beliefs of a `guess`; None unless the features are sparse."""
         if not self.features:
             return None
         ((name, (X, squares)),) = self.features.items()
@@ -86,8 +91,9 @@ class HostFamily:
         variance = squares @ (deviation * columns.scale.T) ** 2
         return {name: deviation * weights}, {name: Moments(deviation * (X @ weights), variance)}
 
-    def _form(self, name: str, prior: Matrices, tau: Any, rough: bool) -> _Form:
-        if self.problem.coupled:  # whose `Expectation` adds the mean itself
+    def _form(self, name: str, prior: Matrices, tau: Floats, rough: bool) -> _Form:
+        """GP `name`'s covariance under the precisions `tau`, in the form that suits its prior."""
+        if self.problem.coupled:  # `Expectation` then adds the prior's mean itself
             prior = prior._replace(mean=np.zeros_like(prior.mean))
         if name in self.features:
             return Diagonal(prior, *self.features[name], tau)
@@ -100,20 +106,18 @@ class HostFamily:
         return self.shapes[name] if name in self.features else (self.shapes[name][0], 1)
 
     def _informed_dimensions(self, expectation: Expectation, free: Values) -> dict[str, int]:
-        """For each GP, K - 1 if its K outputs are logits, whose slopes sum to zero; else K."""
+        """For each GP, K - 1 if its K outputs are logits, whose gradients sum to zero; else K."""
         if self.problem.coupled:
             return {name: outputs - 1 for name, (_, outputs) in self.shapes.items()}
         beliefs = {
             name: Moments(np.zeros(shape), np.ones(self._variance_shape(name)))
             for name, shape in self.shapes.items()
         }
-        slopes = expectation(free, beliefs).slopes
-        return {k: shape[1] - sum_to_zero(slopes[k].mean) for k, shape in self.shapes.items()}
-
-
-def sum_to_zero(slopes: Any) -> bool:
-    """Whether every item's `slopes` [N, K] sum to zero, as those of a softmax do."""
-    return bool(np.abs(slopes.sum(axis=1)).max() < 1e-9 * np.abs(slopes).max())
+        gradients = expectation(free, beliefs).belief_gradients
+        return {
+            name: outputs - 1 if sum_to_zero(gradients[name].mean) else outputs
+            for name, (_, outputs) in self.shapes.items()
+        }
 
 
 class HostCovariance:
@@ -123,10 +127,10 @@ class HostCovariance:
         self.family, self.free, self.forms = family, free, forms
         self.divergence = sum(form.divergence for form in forms.values())
 
-    def resumed(self, anchors: ByPart | None) -> ByPart:
-        if anchors is None:
-            return {k: form.origin(self.family.shapes[k][1]) for k, form in self.forms.items()}
-        return {name: form.resumed(anchors[name]) for name, form in self.forms.items()}
+    def restored_mean(self, portable: ByPart | None) -> ByPart:
+        if portable is None:
+            return {k: form.zero_mean(self.family.shapes[k][1]) for k, form in self.forms.items()}
+        return {name: form.restored_mean(portable[name]) for name, form in self.forms.items()}
 
     def beliefs(self, mean: ByPart) -> BlockMoments:
         return {
@@ -134,32 +138,45 @@ class HostCovariance:
             for name, form in self.forms.items()
         }
 
-    def ascent(self, mean: ByPart, slopes: BlockMoments) -> tuple[float, ByPart]:
-        terms = {k: form.ascent(mean[k], slopes[k].mean) for k, form in self.forms.items()}
+    def divergence_and_gradient(
+        self, mean: ByPart, gradients: BlockMoments
+    ) -> tuple[float, ByPart]:
+        terms = {
+            k: form.divergence_and_gradient(mean[k], gradients[k].mean)
+            for k, form in self.forms.items()
+        }
         divergence = sum(term for term, _ in terms.values())
         return divergence, {name: gradient for name, (_, gradient) in terms.items()}
 
     def precondition(self, gradient: ByPart) -> ByPart:
         return {name: form.precondition(gradient[name]) for name, form in self.forms.items()}
 
-    def best_precisions(self, slopes: BlockMoments) -> ByPart:
-        return {k: form.best_precisions(slopes[k].variance) for k, form in self.forms.items()}
+    def best_precisions(self, gradients: BlockMoments) -> ByPart:
+        return {k: form.best_precisions(gradients[k].variance) for k, form in self.forms.items()}
 
-    def anchors(self, mean: ByPart, slopes: BlockMoments, precisions: ByPart) -> ByPart:
+    def portable_mean(self, mean: ByPart, gradients: BlockMoments, precisions: ByPart) -> ByPart:
         return {
-            name: form.anchor(mean[name], slopes[name].mean, precisions[name])
+            name: form.portable_mean(mean[name], gradients[name].mean, precisions[name])
             for name, form in self.forms.items()
         }
 
-    def hyperparameter_gradient(self, mean: ByPart, slopes: BlockMoments) -> Values:
-        cotangents: dict[str, list[Any]] = {name: [] for name in self.forms}
+    def hyperparameter_gradient(self, mean: ByPart, gradients: BlockMoments) -> Values:
+        cotangents: Cotangents = {name: [] for name in self.forms}
         for name, form in self.forms.items():
             if (prior := form.prior).moving:
-                of_residual = None if prior.residual is None else slopes[name].variance[:, 0]
-                with blas_threads(*(prior.matrix.shape or (1, 1))):
-                    of_matrix, of_mean = form.prior_gradient(mean[name], slopes[name].mean)
-                    of_mean = np.zeros_like(of_mean) if self.family.problem.coupled else of_mean
-                    cotangents[name] = prior.pull_back(of_matrix, of_residual, of_mean)
+                residual_gradient = (
+                    None if prior.residual is None else gradients[name].variance[:, 0]
+                )
+                shape = prior.matrix.shape or (1, 1)  # sparse features have a scalar there
+                with blas_threads(*shape):
+                    matrix_gradient, mean_gradient = form.prior_gradient(
+                        mean[name], gradients[name].mean
+                    )
+                    if self.family.problem.coupled:  # `Expectation` has counted it
+                        mean_gradient = np.zeros_like(mean_gradient)
+                    cotangents[name] = prior.pull_back(
+                        matrix_gradient, residual_gradient, mean_gradient
+                    )
         return self.family.priors.gradient(self.free, cotangents)
 
     def posterior(self, mean: ByPart, values: Values) -> Gaussian:
@@ -182,7 +199,7 @@ class HostCovariance:
                 columns[-1][members] = root
         return Gaussian(means, np.hstack(columns), tuple(groups))
 
-    def cavities(self, mean: ByPart, slopes: BlockMoments) -> tuple[dict[str, Moments], int]:
+    def cavities(self, mean: ByPart, gradients: BlockMoments) -> tuple[dict[str, Moments], int]:
         cavities, improper = dict[str, Moments](), 0
         for name, form in self.forms.items():
             if self.family.problem.coupled or isinstance(form, Diagonal):
@@ -190,7 +207,7 @@ class HostCovariance:
             share_left = 1 - form.tau * form.variance
             variance = form.variance / np.where(share_left > 0, share_left, 1.0)
             improper += int(np.sum(share_left <= 0))
-            centre = form.values(mean[name]) - variance * slopes[name].mean
+            centre = form.values(mean[name]) - variance * gradients[name].mean
             centre, variance = _predictors(form, centre, variance)
             if centre.shape[1] == 1:
                 cavities[name] = Moments(centre[:, 0], variance[:, 0])
@@ -199,7 +216,7 @@ class HostCovariance:
         return cavities, improper
 
 
-def _predictors(form: _Form, values: Any, variance: Any) -> Moments:
+def _predictors(form: _Form, values: Floats, variance: Floats) -> Moments:
     """A GP's moments, with its prior's mean and residual."""
     mean, residual = form.prior.mean, form.prior.residual
     return Moments(values + mean, variance if residual is None else variance + residual[:, None])

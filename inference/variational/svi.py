@@ -6,7 +6,7 @@ conditioned. The optimum does not depend on that start.
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -20,21 +20,22 @@ from ambigp.inference.errors import NumericalError
 from ambigp.inference.method import MOST_JOINT_WEIGHTS, Method, Result
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime import progress
-from ambigp.inference.runtime.compilation import jit, to_device, to_numpy
+from ambigp.inference.runtime.compilation import PyTree, jit, to_device, to_numpy
 from ambigp.inference.runtime.memory import require_memory
 from ambigp.inference.runtime.vectors import Values, ravel, unravel
 from ambigp.inference.trace.density import Density, density, values_and_slopes
 from ambigp.inference.trace.problem import Problem
+from ambigp.models.base.checks import AnyArray
 
-_CHUNK = 100
+_CHUNK = 100  # steps between reports of progress
 _CHECK_DRAWS = 512
-_MOST_IMBALANCE = 0.15
+_MOST_IMBALANCE = 0.15  # the size of the ELBO's whitened gradient at which SVI has converged
 
 
 class SVI(Method):
     """The Gaussian that maximises the ELBO. Hyperparameters are held at their evidence optimum.
 
-    Attributes:
+    Args:
         num_steps: Steps of Adam.
         learning_rate: At the first step; it decays to zero.
         num_particles: Draws for each step's gradient.
@@ -72,16 +73,18 @@ class SVI(Method):
         size = len(ravel(target.start))
         require_memory(80.0 * size**2, f"SVI on {size:,} values", "use MCMC('nuts')")
         base = base.dense() if base else Gaussian(target.start, np.eye(size))
-        placed = to_device(base)
+        base_on_device = to_device(base)
         settings = _Settings(
             int(self.num_steps), float(self.learning_rate), int(self.num_particles)
         )
         key = np.random.default_rng(seed).integers(2**32, size=2, dtype=np.uint32)
-        state = _start(settings, target, placed, key)
+        state = _start(settings, target, base_on_device, key)
         with progress.task("Fitting the model", self.num_steps) as advance:
             for first in range(0, self.num_steps, _CHUNK):
                 steps = min(_CHUNK, self.num_steps - first)
-                state, parameters = _advance(settings, target, placed, state, np.array(steps))
+                state, parameters = _advance(
+                    settings, target, base_on_device, state, np.array(steps)
+                )
                 advance(steps, "")
         shift, root = to_numpy(parameters)
         mean = unravel(ravel(base.mean) + base.scale @ shift, base.mean)
@@ -100,20 +103,22 @@ class SVI(Method):
 
 
 class _Settings(NamedTuple):
+    """The settings of `SVI` as Python's own numbers, which compiled code holds constant."""
+
     num_steps: int
     learning_rate: float
     num_particles: int
 
 
-def _gaussian(parameters: Values) -> tuple[Array, Array]:
+def _shift_and_root(parameters: Values) -> tuple[Array, Array]:
     """The mean and the Cholesky factor. Scaling the P² correlations keeps their noise small."""
     below = jnp.tril(parameters["below"], -1) / math.sqrt(len(parameters["below"]))
-    return parameters["shift"], jnp.exp(parameters["log_scale"])[:, None] * (
-        jnp.eye(len(below)) + below
-    )
+    scales = jnp.exp(parameters["log_scale"])
+    return parameters["shift"], scales[:, None] * (jnp.eye(len(below)) + below)
 
 
-def _svi(method: _Settings, target: Density, base: Gaussian) -> numpyro.infer.SVI:
+def _svi(settings: _Settings, target: Density, base: Gaussian) -> numpyro.infer.SVI:
+    """NumPyro's SVI over z, where the sites are `base.colour(z)`."""
     import optax
 
     size = len(base.scale)
@@ -126,37 +131,42 @@ def _svi(method: _Settings, target: Density, base: Gaussian) -> numpyro.infer.SV
 
     def guide() -> None:
         shapes = {"shift": (size,), "log_scale": (size,), "below": (size, size)}
-        shift, root = _gaussian({k: numpyro.param(k, jnp.zeros(v)) for k, v in shapes.items()})
+        shift, root = _shift_and_root(
+            {k: numpyro.param(k, jnp.zeros(v)) for k, v in shapes.items()}
+        )
         affine = dist.transforms.LowerCholeskyAffine(shift, root)
         standard = dist.Normal().expand([size]).to_event()
         numpyro.sample("z", dist.TransformedDistribution(standard, affine))
 
-    schedule = optax.cosine_decay_schedule(method.learning_rate, method.num_steps)
-    loss = numpyro.infer.Trace_ELBO(method.num_particles)
+    schedule = optax.cosine_decay_schedule(settings.learning_rate, settings.num_steps)
+    loss = numpyro.infer.Trace_ELBO(settings.num_particles)
     return numpyro.infer.SVI(model, guide, optax.adam(schedule, b2=0.99), loss)
 
 
 @jit
-def _start(method: _Settings, target: Density, base: Gaussian, key: Any) -> Any:
-    return _svi(method, target, base).init(key)
+def _start(settings: _Settings, target: Density, base: Gaussian, key: AnyArray) -> PyTree:
+    return _svi(settings, target, base).init(key)
 
 
 @jit
-def _advance(method: _Settings, target: Density, base: Gaussian, state: Any, steps: Any) -> Any:
-    svi = _svi(method, target, base)
+def _advance(
+    settings: _Settings, target: Density, base: Gaussian, state: PyTree, steps: AnyArray
+) -> tuple[PyTree, tuple[Array, Array]]:
+    """Take `steps` steps of Adam. Gives the new state, and its Gaussian relative to `base`."""
+    svi = _svi(settings, target, base)
     svi.init(state.rng_key)  # it builds itself in init
     state = lax.fori_loop(0, steps, lambda _, state: svi.stable_update(state)[0], state)
-    return state, _gaussian(svi.get_params(state))
+    return state, _shift_and_root(svi.get_params(state))
 
 
 def _assess(target: Density, q: Gaussian, seed: int) -> tuple[float, float]:
     """The ELBO, and the size of its gradient in q's mean and scales, net of Monte Carlo noise."""
     half = q.noise(_CHECK_DRAWS // 2, seed)
     noise = np.concatenate([half, -half])
-    log_p, slopes = to_numpy(values_and_slopes(target, ravel(q.mean) + noise @ q.scale.T))
-    excess = slopes @ q.scale + noise  # zero at every draw if q is the posterior
+    log_p, gradients = to_numpy(values_and_slopes(target, ravel(q.mean) + noise @ q.scale.T))
+    whitened_gradients = gradients @ q.scale + noise  # zero at every draw if q is the posterior
     imbalance = 0.0
-    for terms in (excess, excess * noise):
+    for terms in (whitened_gradients, whitened_gradients * noise):
         pairs = terms.reshape(2, len(half), -1).mean(axis=0)
         square = np.mean(pairs.mean(axis=0) ** 2 - pairs.var(axis=0) / len(half))
         imbalance = max(imbalance, math.sqrt(max(square, 0.0)))

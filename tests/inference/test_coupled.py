@@ -102,7 +102,7 @@ def test_a_diagonal_covariance_is_the_gaussian_that_it_describes(classes):
     """Its differences are those of independent weights, and its mean is the prior's."""
     feature, prior = sparse.csr_array([[1.0]]), Matrices(None, [], np.zeros(()), np.ones(()))
     form = Diagonal(prior, feature, feature, RNG.uniform(0.2, 20, (1, classes)))
-    root, centring = form.weights(form.origin(classes))[1], np.eye(classes) - 1 / classes
+    root, centring = form.weights(form.zero_mean(classes))[1], np.eye(classes) - 1 / classes
     covariance = centring * root**2 @ centring + 1 / classes
     group = Independent(np.arange(classes)[:, None], root.T, centred=True)
     identity, volume = np.eye(classes)[:, None], np.linalg.slogdet(covariance)[1] / 2
