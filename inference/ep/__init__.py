@@ -10,12 +10,13 @@ Read in this order:
 - `sweep.py`: one sweep, with its equations.
 - `fixed_point.py`: repeating sweeps until the sites settle.
 - `gradient.py`: the gradient of the evidence at that fixed point.
-- `engine.py`: the interface to the arithmetic, which `compiled.py` implements for any model, and
-  `scalar.py` with less compilation for the commonest.
-- `solver.py`: EP at given hyperparameters.
+- `solver.py`: EP at given hyperparameters. It leaves the arithmetic to a `Sweeper`.
+- `compiled.py` and `scalar.py`: a `Sweeper` for any model, and one that compiles less, for the
+  commonest.
 - `method.py`: `EP` itself, which searches for hyperparameters, and falls back on fractional
   updates.
+- `prior_factors.py`: the further sites that a prior needs if it is not Gaussian.
 
-Two files are for special cases: `prior_factors.py` for priors that are not Gaussian, and
-`hermite.py` for cheaper quadrature on many items.
+Blocks of predictors, and the parts that they are split into, are introduced in
+`approximation/target.py`.
 """

@@ -1,25 +1,28 @@
 """EP's arithmetic in XLA, for any latent Gaussian model, of any size and on any device."""
 
-from typing import Any
+from jax import Array
 
+from ambigp.inference.algebra.basis import Root
+from ambigp.inference.algebra.outputs import OutputRoots
 from ambigp.inference.approximation.target import Target
 from ambigp.inference.ep.fixed_point import FixedPoint
 from ambigp.inference.ep.gradient import evidence_gradient, plain_bases
 from ambigp.inference.ep.sweep import Belief, PackedSites, Sweep, ep_target, sweep
 from ambigp.inference.runtime.blocks import replicated
-from ambigp.inference.runtime.compilation import jit, quick_jit
+from ambigp.inference.runtime.compilation import PyTree, jit, quick_jit
 from ambigp.inference.runtime.memory import release_freed_memory
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.problem import Problem
+from ambigp.models.base.checks import AnyArray
 from ambigp.models.gp.prior import Moments
 
 _MANY_ITEMS = 100_000  # from so many items, freed memory is given back before each large step
 
 
 class CompiledSweeper:
-    """A `Sweeper` at the unconstrained hyperparameters `free`. Its precision ignores `tol`.
+    """A `Sweeper` at the unconstrained hyperparameters `free`.
 
-    `power` is below 1 for fractional EP.
+    `power` is below 1 for fractional EP. It ignores `tol`, as it always works in double precision.
     """
 
     def __init__(self, problem: Problem, power: float, free: Values, tol: float) -> None:
@@ -32,18 +35,18 @@ class CompiledSweeper:
         self._make_room(self.target.problem)
         return _sweep(self.target, self.power, sites)
 
-    def gradient(self, point: FixedPoint) -> tuple[Any, Values]:
+    def gradient(self, point: FixedPoint) -> tuple[Array, Values]:
         target, beliefs = self.target, point.sweep.beliefs
         self._make_room(target.problem)
         return evidence_gradient(
             target.problem, self.free, self.power, point.sites, beliefs, plain_bases(target)
         )
 
-    def weights(self, belief: Belief) -> tuple[Any, Any]:
+    def weights(self, belief: Belief) -> tuple[AnyArray, Root | OutputRoots]:
         return belief.mean, belief.root
 
-    def predictors(self, of_parts: dict[str, Moments]) -> dict[str, Moments]:
-        return _predictors(self.target, of_parts)
+    def predictors(self, by_part: dict[str, Moments]) -> dict[str, Moments]:
+        return _predictors(self.target, by_part)
 
     @staticmethod
     def _make_room(problem: Problem) -> None:
@@ -52,7 +55,7 @@ class CompiledSweeper:
 
 
 @jit
-def _target(problem: Problem, free: Values) -> tuple[Any, ...]:
+def _target(problem: Problem, free: Values) -> tuple[PyTree, ...]:
     """The fields of the `Target` after its `problem`, whose data would be copied if returned."""
     target = ep_target(problem, free)
     return (
@@ -71,5 +74,5 @@ def _sweep(target: Target, power: float, sites: PackedSites) -> Sweep:
 
 
 @quick_jit
-def _predictors(target: Target, of_parts: dict[str, Moments]) -> dict[str, Moments]:
-    return replicated(target.predictors(of_parts))
+def _predictors(target: Target, by_part: dict[str, Moments]) -> dict[str, Moments]:
+    return replicated(target.predictors(by_part))

@@ -63,14 +63,15 @@ def iterate(
         advance: Is told of each sweep.
     """
     # The prior is always proper, so at first a roll-back shrinks the given sites towards it.
-    zeros, trial = np.zeros(np.shape(sites)), np.asarray(sites)
+    zeros = np.zeros(np.shape(sites))
+    trial: PackedSites = np.asarray(sites)
     best = FixedPoint(zeros, Sweep({}, trial / 2, zeros, np.nan), np.inf, 0)
     memory = _MEMORY // 2 if trial.size > _MANY_SITES else _MEMORY
     history: deque[tuple[PackedSites, PackedSites]] = deque(maxlen=memory)
     most_damping = damping
     accelerated = True  # whether `trial` is anything but a plain step from `best`
-    smallest_size, since_smallest = np.inf, 0
-    plain_left, plain_after_stall = 0, _PLAIN_SWEEPS
+    smallest_size, since_smallest = np.inf, 0  # of the residual's norm, and the sweeps since
+    plain_left, plain_after_stall = 0, _PLAIN_SWEEPS  # counts of sweeps without acceleration
 
     while best.change > tol and best.sweeps < max_sweeps and damping > _LEAST_DAMPING:
         # 1. Sweep at the trial sites, and accept them or roll back.
@@ -83,7 +84,9 @@ def iterate(
         overshot = accelerated and not none_accepted and size >= _MOST_RESIDUAL_GROWTH * old_size
         accept = new is not None and not overshot
         if new is not None and accept:
-            best = FixedPoint(trial, new, float(np.max(np.abs(new.residual))), best.sweeps)
+            best = FixedPoint(
+                trial, new, float(np.abs(np.asarray(new.residual)).max()), best.sweeps
+            )
         best = best._replace(sweeps=best.sweeps + 1)
         if advance:
             advance(1, "")
@@ -134,4 +137,4 @@ def _extrapolate(history: Sequence[tuple[PackedSites, PackedSites]]) -> PackedSi
     gram = np.array([[np.vdot(a, b) for _, a in history] for _, b in history])
     weights = np.linalg.solve(gram + 1e-9 * np.diag(np.diag(gram)), np.ones(len(gram)))
     shares = zip(weights / weights.sum(), history, strict=True)
-    return sum(share * update for share, (update, _) in shares)
+    return np.asarray(sum(share * update for share, (update, _) in shares))

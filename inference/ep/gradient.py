@@ -5,8 +5,9 @@ At a fixed point the sites, the cavities and the posterior q may all be held con
     ∇ log Z_EP = Σ_n ∇ log Z_n + Σ_n ∇ E_q[log site_n(B_n w)],
 
 where the first sum sees the offsets, the residuals and the likelihood's own parameters, and the
-second sees the basis B. An offset's slope ∂ log Z_n / ∂m equals ν - T μ there, which is used in its
-place because it errs far less short of the fixed point. A prior factor adds its own ∇ log Z.
+second sees the basis B. At the fixed point the gradient in an offset, ∂ log Z_n / ∂m, equals
+ν - T μ. That form is used, as it is far more accurate when the sweeps have stopped early. A prior
+factor adds its own ∇ log Z.
 """
 
 from functools import partial
@@ -77,8 +78,8 @@ def _basis_gradient(blocks: Array, T: Array, nu: Array, q: Belief) -> Array:
     """
     covariance, tau = q.root.scale @ q.root.scale.T, T[:, 0]
 
-    def block(a: Array, tau: Array, slope: Array) -> Array:
-        return jnp.expand_dims(slope * q.mean - tau * (a[:, 0] @ covariance), 1)
+    def block(A: Array, tau: Array, site_gradient: Array) -> Array:
+        return jnp.expand_dims(site_gradient * q.mean - tau * (A[:, 0] @ covariance), 1)
 
     return overwrite_blocks(block, blocks, split(tau), split(nu - tau * q.marginal.mean))
 
@@ -110,7 +111,7 @@ def _backpropagate(
     def objective(free: Values) -> tuple[Array, dict[str, Array]]:
         target = ep_target(problem, free)
         cavities = {name: q.cavity for name, q in beliefs.items()}
-        # These offsets get the slope ν - T μ below, so log Z is not differentiated in them.
+        # These offsets get the gradient ν - T μ below, so log Z is not differentiated in them.
         offsets = {name: offset for name, offset in target.offsets.items() if name in sites}
         held = target._replace(offsets=target.offsets | lax.stop_gradient(offsets))
         total = problem.factors.copies @ log_masses(held, power, cavities) / power

@@ -4,6 +4,8 @@ import dataclasses
 from contextlib import nullcontext, suppress
 from functools import partial
 
+import numpy as np
+
 from ambigp.inference.approximation.assembly import require_room
 from ambigp.inference.approximation.hyperparameters import (
     TREATMENTS,
@@ -14,10 +16,9 @@ from ambigp.inference.approximation.hyperparameters import (
 )
 from ambigp.inference.approximation.integration import MOST_FAILED
 from ambigp.inference.approximation.target import parts
-from ambigp.inference.ep import hermite, scalar
+from ambigp.inference.ep import scalar
 from ambigp.inference.ep.compiled import CompiledSweeper
-from ambigp.inference.ep.engine import Engine
-from ambigp.inference.ep.solver import SEARCH_TOL, EPSolver, SiteState
+from ambigp.inference.ep.solver import SEARCH_TOL, Engine, EPSolver, SiteState
 from ambigp.inference.ep.sweep import flat_sites
 from ambigp.inference.errors import NumericalError, UnsupportedModelError
 from ambigp.inference.method import Method, Result
@@ -30,15 +31,19 @@ from ambigp.inference.optimise.evidence import (
     maximise,
 )
 from ambigp.inference.runtime.blocks import sharded
-from ambigp.inference.runtime.compilation import to_device, to_numpy
+from ambigp.inference.runtime.compilation import jit, to_device, to_numpy
 from ambigp.inference.runtime.vectors import Values, ravel
+from ambigp.inference.trace.likelihood import hermite_error
 from ambigp.inference.trace.problem import Problem
 from ambigp.inference.trace.structure import MOST_QUADRATURE
+from ambigp.models.gp.prior import Moments
 
 _FRACTIONS = 0.5, 0.2  # the powers of fractional EP to fall back on, in turn
 _COSTLY_WORK = 4e8  # items × weights², from which sweeps take longer than compiling does
 _COSTLY_TOL = 2e-2  # for the sweeps during the search, where they are that slow
 _FAIR_TRIAL = 100  # with a lower `max_sweeps`, a failure says nothing against whole updates
+_FEWEST_HERMITE_ITEMS = 4000
+_MOST_HERMITE_ERROR, _MOST_MEAN_HERMITE_ERROR = 1e-4, 1e-6  # in the items' log Z
 
 
 class EP(Method):
@@ -89,10 +94,10 @@ class EP(Method):
         problem = plan.problem
         results, errors = [], []
         with sharded() if self.shard else nullcontext():
-            if hermite.is_worth_trying(problem):
+            if _hermite_is_worth_trying(problem):
                 with suppress(NumericalError):
                     result = self._fit(plan._replace(problem=problem.replace(hermite=True)), 1.0)
-                    if not result.failures and hermite.is_accurate(problem, result):
+                    if not result.failures and _hermite_is_accurate(problem, result):
                         return result.replace(stats=result.stats | {"hermite": 1})
             for power in self._powers(problem):
                 try:
@@ -145,8 +150,8 @@ class EP(Method):
         if problem.pilot is not None:
             rows, subset = problem.pilot
             solver = self._solver(subset.replace(own_scale=problem.own_scale), power)
-            has_few = len(ravel(start.free)) < MANY_HYPERPARAMETERS
-            stage: Stage = "costly" if costly and has_few else "rough"
+            has_few_hyperparameters = len(ravel(start.free)) < MANY_HYPERPARAMETERS
+            stage: Stage = "costly" if costly and has_few_hyperparameters else "rough"
             rough = self._learn(solver, _cold_start(subset), stage, tol)
             # From flat sites, a million items' updates would all answer the prior, and overshoot.
             # So the pilot's rows start at their own fixed point.
@@ -157,6 +162,7 @@ class EP(Method):
         stage = "polish" if start.steps and not start.failures else cold_stage
 
         def climb(free: Values) -> Optimum[SiteState]:
+            """A search from other hyperparameters, for `settle` to look for rival optima."""
             fresh = _cold_start(problem)._replace(free=free)
             return self._learn(solver, fresh, cold_stage, tol, plan.units)
 
@@ -199,10 +205,32 @@ class EP(Method):
 
 def obstacle(problem: Problem) -> str | None:
     """Why EP cannot fit a problem, and what can; None if it can."""
-    remedy = "; use method=MCMC(), Laplace() or SVI()"
     if problem.structure is None or problem.obstacle is not None:
-        return f"{problem.obstacle}{remedy}"
+        return f"{problem.obstacle}; use method=MCMC(), Laplace() or SVI()"
     return None
+
+
+def _hermite_is_worth_trying(problem: Problem) -> bool:
+    """Whether there are many items, each with one predictor that needs quadrature.
+
+    With thousands of items most cavities are narrow, and a few Gauss-Hermite nodes then do as well
+    as the adaptive rule at a tenth of its cost. EP tries them first, and checks the result.
+    """
+    structure = problem.structure
+    assert structure is not None
+    numerical = structure.numerical(structure.blocks, tempered=problem.factors.tempered)
+    return problem.items >= _FEWEST_HERMITE_ITEMS and len(numerical) == structure.whole.width == 1
+
+
+def _hermite_is_accurate(problem: Problem, result: Result) -> bool:
+    """Whether Gauss-Hermite and adaptive quadrature agree at the heaviest part's cavities."""
+    _, part = max(result.parts, key=lambda weighted: weighted[0])
+    cavities = {k: Moments(m[:, None], v[:, None]) for k, (m, v) in part.cavities.items()}
+    error = np.asarray(_hermite_error(problem, part.fixed, cavities))[: problem.items]
+    return bool(error.max() < _MOST_HERMITE_ERROR and error.mean() < _MOST_MEAN_HERMITE_ERROR)
+
+
+_hermite_error = jit(hermite_error)
 
 
 def _is_costly(problem: Problem) -> bool:

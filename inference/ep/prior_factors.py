@@ -6,7 +6,7 @@ nothing at all. A cavity's variance is therefore limited to a large multiple of 
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -37,8 +37,8 @@ class PriorSites(NamedTuple):
 
     problem: Problem
     block: Block
-    precision: Any
-    shift: Any
+    precision: Array
+    shift: Array
 
     def on_all_weights(self, size: int) -> tuple[Array, Array]:
         """The prior precision and shift [size] of all the block's weights; 1 and 0 for others."""
@@ -73,6 +73,7 @@ class PriorSites(NamedTuple):
     def log_site_masses(self, cavity: Moments) -> Array:
         """The log of each site's own mean [J] under the cavity."""
         mean, variance = cavity
-        slope, gain = self.shift - self.precision * mean, 1 + variance * self.precision
-        exponent = (self.shift + slope) * mean + slope**2 * variance / gain
-        return jnp.asarray(exponent - jnp.log(gain) - math.log(2 * math.pi)) / 2
+        gradient = self.shift - self.precision * mean  # of the log site, at the cavity's mean
+        narrowing = 1 + variance * self.precision
+        exponent = (self.shift + gradient) * mean + gradient**2 * variance / narrowing
+        return jnp.asarray(exponent - jnp.log(narrowing) - math.log(2 * math.pi)) / 2

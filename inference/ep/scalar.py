@@ -6,7 +6,7 @@ stays in its N × N form, in which a sweep is one Cholesky factorisation and one
 `gradient.py` derives the evidence's gradient.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +14,9 @@ import numpy as np
 from jax import Array
 
 from ambigp.arrays import Floats
+from ambigp.inference.algebra.basis import Root
 from ambigp.inference.algebra.lapack import exact_posterior, sparse_posterior
-from ambigp.inference.approximation.matrices import Priors, through_priors
+from ambigp.inference.approximation.matrices import Cotangents, Priors, through_priors
 from ambigp.inference.ep.fixed_point import FixedPoint
 from ambigp.inference.ep.sweep import (
     Belief,
@@ -89,7 +90,7 @@ class ScalarSweeper:
         self.offsets = {k: np.broadcast_to(prior.mean, shape) for k, prior in self.priors.items()}
         moving = {name: prior.moving for name, prior in self.priors.items()}
         # Sweeps pass zeros, so that they and the gradient share one compiled program.
-        self.no_cotangents = jax.tree.map(lambda x: np.zeros(x.shape), moving)
+        self.no_cotangents: Cotangents = jax.tree.map(lambda x: np.zeros(x.shape), moving)
 
     @np.errstate(all="ignore")  # an improper cavity shows as NaN
     def sweep(self, sites: PackedSites) -> Sweep | None:
@@ -100,37 +101,39 @@ class ScalarSweeper:
             return None
         tilted = self._tilted(beliefs, self.no_cotangents)
         divisor = np.where(copies > 0, copies, 1)  # a site is matched to one copy's log Z
-        gradients = jax.tree.map(lambda x: (x.T / divisor).T, tilted.of_cavities)
+        gradients = jax.tree.map(lambda x: (x.T / divisor).T, tilted.cavity_gradients)
         sizes = {name: gp.weights[0] for name, gp in self.problem.gps.items()}
         tilts = [Tilt(*by_part[k], beliefs[k], gradients[k], copies, sizes[k]) for k in by_part]
         log_evidence = tilted.log_mass + sum(q.log_normaliser for q in beliefs.values())
         return Sweep(beliefs, *matched(tilts, len(copies)), log_evidence)
 
-    def gradient(self, point: FixedPoint) -> tuple[Any, Values]:
-        beliefs, cotangents = point.sweep.beliefs, dict[str, Any](self.no_cotangents)
+    def gradient(self, point: FixedPoint) -> tuple[Array, Values]:
+        beliefs, cotangents = point.sweep.beliefs, dict(self.no_cotangents)
         if any(prior.residual is not None for prior in self.priors.values()):
-            of_cavities = self._tilted(beliefs, self.no_cotangents).of_cavities
+            cavity_gradients = self._tilted(beliefs, self.no_cotangents).cavity_gradients
         for name, (T, nu) in unpacked(self.problem, point.sites).items():
             prior, q = self.priors[name], beliefs[name]
             if prior.moving:
-                of_residual = (
-                    None if prior.residual is None else of_cavities[name].variance[:, 0, 0]
-                )
-                of_mean = self.engine.copies @ (nu - T[:, 0] * q.marginal.mean)
+                residual_gradient = None
+                if prior.residual is not None:
+                    residual_gradient = cavity_gradients[name].variance[:, 0, 0]
+                mean_gradient = self.engine.copies @ (nu - T[:, 0] * q.marginal.mean)
                 with blas_threads(*prior.matrix.shape):
-                    cotangents[name] = prior.pull_back(q.root.gradient(), of_residual, of_mean)
+                    cotangents[name] = prior.pull_back(
+                        q.root.gradient(), residual_gradient, mean_gradient
+                    )
         tilted = self._tilted(beliefs, cotangents)
         return tilted.log_prior, tilted.gradient
 
-    def weights(self, belief: Belief) -> tuple[Any, Any]:
+    def weights(self, belief: Belief) -> tuple[Floats, Root]:
         size = len(belief.root.mean)
         with blas_threads(size, size):
             mean, root = belief.root.weights()
         return mean, root
 
-    def predictors(self, of_parts: dict[str, Moments]) -> dict[str, Moments]:
+    def predictors(self, by_part: dict[str, Moments]) -> dict[str, Moments]:
         by_block = {}
-        for name, (mean, variance) in of_parts.items():
+        for name, (mean, variance) in by_part.items():
             if (residual := self.priors[name].residual) is not None:
                 variance = variance + residual[:, None, None]
             by_block[name] = Moments(self.offsets[name] + mean, variance)
@@ -150,7 +153,7 @@ class ScalarSweeper:
         marginal = Moments(q.mean[rows, None], q.variance[rows, None, None])
         return with_cavities(None, q, marginal, q.log_mass, T, nu, copies)
 
-    def _tilted(self, beliefs: dict[str, Belief], cotangents: dict[str, Any]) -> "_Tilted":
+    def _tilted(self, beliefs: dict[str, Belief], cotangents: Cotangents) -> "_Tilted":
         cavities = self.predictors({name: q.cavity for name, q in beliefs.items()})
         engine = self.engine
         return to_numpy(engine.tilted(self.problem, self.free, engine.power, cavities, cotangents))
@@ -161,15 +164,15 @@ class _Tilted(NamedTuple):
 
     Attributes:
         log_mass: Σ copies · log Z, plus the log density of the observations that depend on no GP.
-        of_cavities: The gradient of `log_mass` in each GP's cavity means and variances.
+        cavity_gradients: The gradient of `log_mass` in each GP's cavity means and variances.
         log_prior: The log prior of the hyperparameters.
         gradient: The gradient of the log evidence plus the log prior in the unconstrained
             hyperparameters. It is complete only if the GPs' true cotangents were passed.
     """
 
-    log_mass: Any
-    of_cavities: dict[str, Moments]
-    log_prior: Any
+    log_mass: Array
+    cavity_gradients: dict[str, Moments]
+    log_prior: Array
     gradient: Values
 
 
@@ -178,7 +181,7 @@ def _tilted(
     free: Values,
     power: float,
     cavities: dict[str, Moments],
-    cotangents: dict[str, list[Array]],
+    cotangents: Cotangents,
 ) -> _Tilted:
     """Step 2 of a sweep with its derivatives, and the gradient in the hyperparameters."""
 
@@ -192,8 +195,8 @@ def _tilted(
         return log_mass + log_prior + through_gps, (log_mass, log_prior)
 
     differentiated = jax.grad(objective, (0, 1), has_aux=True)
-    (gradient, of_cavities), (log_mass, log_prior) = differentiated(free, cavities)
-    return _Tilted(log_mass, of_cavities, log_prior, gradient)
+    (gradient, cavity_gradients), (log_mass, log_prior) = differentiated(free, cavities)
+    return _Tilted(log_mass, cavity_gradients, log_prior, gradient)
 
 
 _quick_tilted, _fast_tilted = quick_jit(_tilted), jit(_tilted)

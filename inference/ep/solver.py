@@ -1,14 +1,18 @@
 """EP at given hyperparameters: its evidence and gradient for the search, and its result."""
 
-from typing import NamedTuple
+import math
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
 
 import numpy as np
+from jax import Array
 
+from ambigp.inference.algebra.basis import Root
+from ambigp.inference.algebra.outputs import OutputRoots
 from ambigp.inference.approximation.assembly import Weights, assemble, stored
 from ambigp.inference.approximation.target import parts
-from ambigp.inference.ep.engine import Engine, Sweeper
 from ambigp.inference.ep.fixed_point import FixedPoint, iterate
-from ambigp.inference.ep.sweep import PackedSites, unpacked, without_site
+from ambigp.inference.ep.sweep import Belief, PackedSites, Sweep, unpacked, without_site
 from ambigp.inference.errors import NumericalError
 from ambigp.inference.method import Result
 from ambigp.inference.optimise.evidence import Evaluation
@@ -18,13 +22,45 @@ from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.likelihood import effective_draws
 from ambigp.inference.trace.problem import Problem
 from ambigp.inference.trace.structure import MOST_QUADRATURE
+from ambigp.models.base.checks import AnyArray
 from ambigp.models.gp.prior import Moments
 
-SEARCH_TOL = (
-    1e-3  # for sweeps during the search; the evidence's error is of the order of its square
-)
+SEARCH_TOL = 1e-3
+"""The tolerance of sweeps during the search. The evidence errs by about its square."""
 _SEARCH_SWEEPS = 80  # the most sweeps for an evaluation that starts near a fixed point
 _FEWEST_DRAWS = 5  # the effective draws that an item's tilted moments need
+
+
+class Sweeper(Protocol):
+    """EP's arithmetic for one problem, at one set of hyperparameters."""
+
+    @property
+    def values(self) -> Values:
+        """The hyperparameters, on their own scales."""
+
+    @property
+    def offsets(self) -> Values:
+        """The prior means [N, D] of each block's predictors."""
+
+    def sweep(self, sites: PackedSites) -> Sweep | None:
+        """One sweep at `sites`. Where the posterior is improper it is None, or not finite."""
+
+    def gradient(self, point: FixedPoint) -> tuple[Array, Values]:
+        """The log prior, and the gradient of the log prior plus the log evidence.
+
+        The gradient is in the unconstrained hyperparameters. Computing it may overwrite the bases,
+        so no sweep may follow.
+        """
+
+    def weights(self, belief: Belief) -> tuple[AnyArray, Root | OutputRoots]:
+        """The posterior mean of a part's weights, and a root of their covariance."""
+
+    def predictors(self, by_part: dict[str, Moments]) -> dict[str, Moments]:
+        """The moments of the blocks' predictors, from those of the parts."""
+
+
+type Engine = Callable[[Values, float], Sweeper]
+"""Makes a `Sweeper`, from unconstrained hyperparameters and the tolerance that is to be met."""
 
 
 class SiteState(NamedTuple):
@@ -69,8 +105,8 @@ class EPSolver(NamedTuple):
         if point.change > tol:
             return None
         log_prior, gradient = to_numpy(sweeper.gradient(point))
-        onward = SiteState(point.sites + self.damping * point.sweep.step, True, sweeper.offsets)
-        return Evaluation(point.sweep.log_evidence + float(log_prior), gradient, onward)
+        next_state = SiteState(point.sites + self.damping * point.sweep.step, True, sweeper.offsets)
+        return Evaluation(float(point.sweep.log_evidence) + float(log_prior), gradient, next_state)
 
     def sites(self, free: Values, state: SiteState, tol: float = SEARCH_TOL) -> PackedSites:
         """The sites after sweeping to `tol` at the hyperparameters `free`, or trying to."""
@@ -84,7 +120,7 @@ class EPSolver(NamedTuple):
         with progress.fitting() as advance:
             sweeper = self.engine(free, tol)
             point = self._iterate(sweeper, state, tol, sweeps, advance)
-        if not np.isfinite(point.sweep.log_evidence):
+        if not math.isfinite(point.sweep.log_evidence):
             hint = ", and that the kernel suits the scale of the inputs" if self.problem.gps else ""
             raise NumericalError(
                 "EP found no finite evidence; check that the likelihood of the data is positive"
@@ -119,7 +155,7 @@ class EPSolver(NamedTuple):
         return Result(
             posterior=assemble(self.problem, values, weights),
             fixed=dict(values),
-            log_evidence=point.sweep.log_evidence,
+            log_evidence=float(point.sweep.log_evidence),
             cavities={name: stored(cavity) for name, cavity in cavities.items()},
             failures=tuple(failures),
             stats=stats,
@@ -159,10 +195,10 @@ class EPSolver(NamedTuple):
             return cavities, improper
         for name, (T, nu) in unpacked(self.problem, point.sites / self.power).items():
             with np.errstate(all="ignore"):
-                left_out, log_share = without_site(
+                left_out, log_determinant = without_site(
                     to_numpy(point.sweep.beliefs[name].marginal), T, nu
                 )
-            is_improper = ~np.isfinite(np.asarray(log_share))
+            is_improper = ~np.isfinite(np.asarray(log_determinant))
             mean = np.where(is_improper[:, None], cavities[name].mean, left_out.mean)
             variance = np.where(
                 is_improper[:, None, None], cavities[name].variance, left_out.variance

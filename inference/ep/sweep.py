@@ -37,9 +37,10 @@ from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.design import designs
 from ambigp.inference.trace.likelihood import log_expected_likelihood
 from ambigp.inference.trace.problem import Problem
+from ambigp.models.base.checks import AnyArray
 from ambigp.models.gp.prior import Moments
 
-type PackedSites = Any
+type PackedSites = AnyArray
 """All sites in one array [rows, N], so that the iteration can treat them as a vector.
 
 Column n has, for each part in turn, the entries of item n's T and then those of its ν; `unpacked`
@@ -133,7 +134,7 @@ class Sweep(NamedTuple):
     beliefs: dict[str, Belief]
     step: PackedSites
     residual: PackedSites
-    log_evidence: Any
+    log_evidence: Array | float
 
 
 def without_site(marginal: Moments, T: Any, nu: Any) -> tuple[Moments, Array]:
@@ -142,8 +143,8 @@ def without_site(marginal: Moments, T: Any, nu: Any) -> tuple[Moments, Array]:
     The second result is log |I - S T| [N], which is not finite where the cavity is improper.
     """
     mu, S = marginal
-    share: Any = np.eye(T.shape[-1]) - small.product(S, T)
-    mean, variance = small.solve(share, mu - small.product(S, nu)), small.solve(share, S)
+    divisor: Any = np.eye(T.shape[-1]) - small.product(S, T)
+    mean, variance = small.solve(divisor, mu - small.product(S, nu)), small.solve(divisor, S)
     return Moments(mean, small.symmetric(variance)), small.log_determinant(S, -T)
 
 
@@ -158,7 +159,7 @@ def belief(
         copies: How many times each site counts, [sites].
         prior: The sites that stand in for priors which are not Gaussian, if the part has any.
     """
-    root: Any
+    root: Any  # a `Root` for a `Basis`, and `OutputRoots` for `Outputs`
     total_T, total_nu = copies[:, None, None] * T, copies[:, None] * nu
     precision, prior_shift = prior.on_all_weights(basis.size) if prior else (1.0, 0.0)
     if isinstance(basis, Basis):
@@ -184,11 +185,11 @@ def with_cavities(
         log_mass: The log of the mean, under the prior, of the product of all the sites' copies.
         T, nu, copies: As for `belief`.
     """
-    cavity, log_share = without_site(marginal, T, nu)
-    slope = nu - small.product(T, cavity.mean)
-    exponent = (nu + slope) * cavity.mean + slope * small.product(marginal.variance, slope)
-    site_mass = log_share + exponent.sum(axis=1)  # twice the log of each site's mean in its cavity
-    return Belief(mean, root, marginal, cavity, log_mass - copies @ site_mass / 2)
+    cavity, log_determinant = without_site(marginal, T, nu)
+    gradient = nu - small.product(T, cavity.mean)  # of the log site, at the cavity's mean
+    exponent = (nu + gradient) * cavity.mean + gradient * small.product(marginal.variance, gradient)
+    log_site_masses = (log_determinant + exponent.sum(axis=1)) / 2  # log E site, under its cavity
+    return Belief(mean, root, marginal, cavity, log_mass - copies @ log_site_masses)
 
 
 class Tilt(NamedTuple):
@@ -223,13 +224,13 @@ def matched(tilts: Sequence[Tilt], items: int) -> tuple[PackedSites, PackedSites
     for T, nu, q, gradients, copies, weights in tilts:
         (m, V), (mu, S), alpha = q.cavity, q.marginal, gradients.mean
         beta = small.outer(alpha) - 2 * small.symmetric(gradients.variance)
-        share: Any = np.eye(T.shape[-1]) - small.product(beta, V)
-        d_T = small.symmetric(small.solve(share, beta)) - T
-        d_nu = small.solve(share, alpha + small.product(beta, m)) - nu
+        divisor: Any = np.eye(T.shape[-1]) - small.product(beta, V)
+        d_T = small.symmetric(small.solve(divisor, beta)) - T
+        d_nu = small.solve(divisor, alpha + small.product(beta, m)) - nu
         crowding = max(1, len(T) / max(weights, 1))  # many small updates add up
-        reach = small.root(S * (crowding * copies)[:, None, None]).mT
-        variance_effect = small.product(reach, small.product(d_T, reach.mT))
-        mean_effect = small.product(reach, d_nu - small.product(d_T, mu))
+        R_transposed = small.root(S * (crowding * copies)[:, None, None]).mT  # Rᵀ
+        variance_effect = small.product(R_transposed, small.product(d_T, R_transposed.mT))
+        mean_effect = small.product(R_transposed, d_nu - small.product(d_T, mu))
         steps += [d_T, d_nu]
         residuals += [variance_effect, mean_effect]
     return _packed(steps, items), _packed(residuals, items)
@@ -237,7 +238,9 @@ def matched(tilts: Sequence[Tilt], items: int) -> tuple[PackedSites, PackedSites
 
 def _packed(arrays: Sequence[Array], items: int) -> PackedSites:
     """Arrays [sites, ...] as the rows of one array, which has a column for each item."""
-    return small.namespace(arrays[0]).concatenate([array.reshape(items, -1).T for array in arrays])
+    rows = [array.reshape(items, -1).T for array in arrays]
+    packed: PackedSites = small.namespace(arrays[0]).concatenate(rows)
+    return packed
 
 
 def sweep(target: Target, power: float, sites: PackedSites) -> Sweep:
@@ -263,15 +266,19 @@ def sweep(target: Target, power: float, sites: PackedSites) -> Sweep:
     return Sweep(beliefs, step, residual, log_evidence)
 
 
-def _matched_prior(sites: PriorSites, values: Values, q: Belief) -> tuple[Array, Array, Array]:
+def _matched_prior(
+    sites: PriorSites, values: Values, q: Belief
+) -> tuple[PackedSites, PackedSites, Array]:
     """The step and the residual [2, J] of prior factors' sites, and their share of the evidence."""
     marginal = sites.marginal(q.mean, q.root)
     cavity = sites.cavity(marginal)
     log_z, backwards = jax.vjp(partial(sites.log_masses, values), cavity)
     ones = jnp.ones_like(log_z)
-    (of_cavity,) = backwards(ones)
+    (cavity_gradient,) = backwards(ones)
     # Each weight is matched as if it were an item with one predictor.
-    as_items = (Moments(m[:, None], v[:, None, None]) for m, v in (marginal, cavity, of_cavity))
+    as_items = (
+        Moments(m[:, None], v[:, None, None]) for m, v in (marginal, cavity, cavity_gradient)
+    )
     marginals, cavities, gradients = as_items
     as_belief = q._replace(marginal=marginals, cavity=cavities)
     T, nu = sites.precision[:, None, None], sites.shift[:, None]
@@ -279,7 +286,7 @@ def _matched_prior(sites: PriorSites, values: Values, q: Belief) -> tuple[Array,
     return step, residual, jnp.sum(log_z - sites.log_site_masses(cavity))
 
 
-def _appended(rows: Array, more: Sequence[Array]) -> Array:
+def _appended(rows: PackedSites, more: Sequence[PackedSites]) -> Array:
     """`rows` [R, N], followed by the elements of `more` in as many rows as they need."""
     flat = jnp.concatenate([array.ravel() for array in (rows, *more)])
     return jnp.pad(flat, (0, -len(flat) % rows.shape[1])).reshape(-1, rows.shape[1])

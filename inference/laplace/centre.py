@@ -13,8 +13,6 @@ A softmax is so skewed that no expansion will do: class probabilities from the G
 have up to four times the log-loss. A vector-valued GP therefore takes the step of `averaged`.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -30,6 +28,7 @@ from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime.compilation import jit, to_numpy
 from ambigp.inference.runtime.vectors import ravel, unravel
 from ambigp.inference.trace.density import Density, values_and_slopes
+from ambigp.models.base.checks import AnyArray
 
 _RECENTRING_PAIRS = 64  # pairs of opposite draws, over which `recentred` averages
 _RECENTRING_ROUNDS = 5
@@ -76,11 +75,11 @@ def recentred(target: Density, q: Gaussian) -> Gaussian:
     half = q.offsets(q.noise(_RECENTRING_PAIRS, seed=0))
     offsets = np.concatenate([half, -half])
     mean, step = ravel(q.mean), np.zeros(q.size)
-    best: Any = -np.inf
+    best = -np.inf
     for _ in range(_RECENTRING_ROUNDS):
         values, gradients = to_numpy(values_and_slopes(target, mean + step + offsets))
         if values.mean() > best and np.isfinite(np.asarray(gradients)).all():
-            mean, best = mean + step, values.mean()
+            mean, best = mean + step, float(values.mean())
             step = q.covariance_times(np.mean(gradients, axis=0))
         else:
             step = step / 2
@@ -88,20 +87,20 @@ def recentred(target: Density, q: Gaussian) -> Gaussian:
 
 
 @jit
-def _predictors_root(target: Whitened, x: Any, root: Root) -> Array:
+def _predictors_root(target: Whitened, x: AnyArray, root: Root) -> Array:
     """Roots [N, D, D] of the covariances of the items' predictors."""
-    return small.root(target.basis.marginals(x, root).variance)
+    return small.root(target.basis.marginals(jnp.asarray(x), root).variance)
 
 
 @jit
-def _second_order_step(target: Objective, mode: Any, root: Root) -> Array:
+def _second_order_step(target: Objective, mode: AnyArray, root: Root) -> Array:
     """The step -H⁻¹ ∇ log |H| / 2 [P] from the mode to the mean."""
     gradient = jax.grad(lambda x: target.root(x).log_determinant)(mode)
     return -root.times(root.transposed_times(gradient)) / 2
 
 
 @jit
-def _expected_log_density(target: Objective, mean: Any, root: Root, noise: Any) -> Array:
+def _expected_log_density(target: Objective, mean: AnyArray, root: Root, noise: AnyArray) -> Array:
     """E log `target` under the Gaussian with that mean and root, from ±`noise` [S, P]."""
     pairs = jnp.concatenate([noise, -noise])
-    return jnp.mean(lax.map(lambda z: target.log_density(mean + root.times(z)), pairs))
+    return jnp.mean(lax.map(lambda z: target.log_density(root.times(z) + mean), pairs))

@@ -8,7 +8,7 @@ When hyperparameters are integrated, each Gaussian is then moved to the mean, as
 """
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -21,11 +21,7 @@ from ambigp.inference.approximation.target import Part
 from ambigp.inference.errors import NumericalError
 from ambigp.inference.laplace.centre import averaged, expanded_mean
 from ambigp.inference.laplace.mode import LatentMode, find_mode
-from ambigp.inference.laplace.objectives import (
-    General,
-    Whitened,
-    objective,
-)
+from ambigp.inference.laplace.objectives import General, Whitened, objective
 from ambigp.inference.laplace.starts import SEARCH_ROUNDS, SEARCH_TOL, first_mode, highest_mode
 from ambigp.inference.method import MOST_JOINT_WEIGHTS, Method, Result
 from ambigp.inference.optimise.evidence import Evaluation, Optimum, maximise
@@ -36,6 +32,7 @@ from ambigp.inference.runtime.memory import require_memory
 from ambigp.inference.runtime.vectors import Values, ravel, unravel
 from ambigp.inference.trace.density import Density
 from ambigp.inference.trace.problem import Problem
+from ambigp.models.base.checks import AnyArray
 from ambigp.models.gp.prior import Moments
 
 _SEVERAL_MODES = "the posterior has several modes of similar mass; use MCMC"
@@ -48,9 +45,9 @@ class Laplace(Method):
         tol: The mode is found when a Newton step would gain less than this many nats.
         max_rounds: The most Hessians to evaluate at the final hyperparameters.
         max_steps: The most evaluations of the evidence while learning hyperparameters.
-        hyperparameters: "auto", "mode" or "integrate", as for `EP`. Where any are integrated,
-            and unless it is "mode" in a model without a GP, the Gaussians are also moved from the
-            latents' mode to their mean.
+        hyperparameters: "auto", "mode" or "integrate", as for `EP`. The Gaussians are moved
+            from the latents' mode to their mean if any hyperparameter is integrated. In a model
+            without a GP they always are, except under "mode".
 
     Example:
         >>> import ambigp as ag
@@ -87,6 +84,7 @@ class Laplace(Method):
         solver = _LaplaceSolver(problem, self.tol, self.max_rounds, at_mean)
 
         def climb(free: Values) -> Optimum[LatentMode]:
+            """A search from the hyperparameters `free`, and the highest mode there."""
             target = _objective(problem, free)
             mode, rivalled = first_mode(problem, target), False
             if isinstance(target, General):
@@ -174,7 +172,7 @@ class _LaplaceSolver(NamedTuple):
 
 
 @jit
-def _gradient(problem: Problem, free: Values, x: Any, root: Root) -> tuple[Array, Values]:
+def _gradient(problem: Problem, free: Values, x: AnyArray, root: Root) -> tuple[Array, Values]:
     """The log prior, and the gradient in `free` of the log prior plus the log evidence.
 
     `x` is the mode, and `root` a root of H⁻¹ there. The mode moves with the hyperparameters, which
@@ -185,7 +183,7 @@ def _gradient(problem: Problem, free: Values, x: Any, root: Root) -> tuple[Array
         target = objective(problem, free)
         value, gradient = jax.value_and_grad(target.log_density)(x)
         # A Newton step of length zero, whose derivative is that of the mode.
-        moved = x + root.times(root.transposed_times(gradient - lax.stop_gradient(gradient)))
+        moved = root.times(root.transposed_times(gradient - lax.stop_gradient(gradient))) + x
         total: Array = value - target.root(moved).log_determinant / 2
         return total + problem.log_search_prior(free)
 

@@ -6,9 +6,10 @@ the last Hessian. A fresh Hessian then confirms the mode, or whitens the next cl
 
 import math
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -16,6 +17,7 @@ from ambigp.inference.algebra.basis import Root
 from ambigp.inference.laplace.objectives import Objective
 from ambigp.inference.optimise.lbfgs import Point, Vector, ascend
 from ambigp.inference.runtime.compilation import jit
+from ambigp.models.base.checks import AnyArray
 
 _MOST_STEPS = 150  # the most steps of L-BFGS between two Hessians
 _LARGEST_RIDGE = 1e30
@@ -71,9 +73,8 @@ def find_mode(target: Objective, start: LatentMode, tol: float, max_rounds: int)
                 return LatentMode(x)
             root = _root(target, x, np.array(ridge))
         whitened_step = np.asarray(_transposed_times(root, gradient))
-        mode = LatentMode(
-            x, root, highest.value, np.inf if ridge else whitened_step @ whitened_step / 2
-        )
+        gap = np.inf if ridge else whitened_step @ whitened_step / 2
+        mode = LatentMode(x, root, highest.value, gap)
         if mode.gap <= tol:
             break
         if ridge:  # leave a saddle, where the gradient would not
@@ -101,23 +102,23 @@ def _climb(target: Objective, start: LatentMode, tol: float) -> Point[tuple[Vect
     # In whitened coordinates, the gradient itself is Newton's step.
     first_step = 0.0 if start.root is None else 1.0
     higher = islice(ascend(at_z, highest, first_step=first_step), _MOST_STEPS)
-    while (
-        highest.gradient @ highest.gradient > tol / 50 and (point := next(higher, None)) is not None
-    ):
+    while highest.gradient @ highest.gradient > tol / 50:
+        if (point := next(higher, None)) is None:
+            break
         highest = point
     return highest
 
 
 @jit
-def value_and_gradient(target: Objective, x: Any) -> tuple[Array, Array]:
+def value_and_gradient(target: Objective, x: AnyArray) -> tuple[Array, Array]:
     """The log density at x [P], and its gradient."""
     pair: tuple[Array, Array] = jax.value_and_grad(target.log_density)(x)
     return pair
 
 
 @jit
-def _root(target: Objective, x: Any, ridge: Any) -> Root:
-    return target.root(x, ridge)
+def _root(target: Objective, x: AnyArray, ridge: AnyArray) -> Root:
+    return target.root(jnp.asarray(x), jnp.asarray(ridge))
 
 
 _times, _transposed_times = jax.jit(Root.times), jax.jit(Root.transposed_times)

@@ -142,10 +142,10 @@ class Whitened(NamedTuple):
         gradients, hessian_times = jax.linearize(
             jax.grad(lambda p: self._log_likelihood(p).sum()), predictors
         )
-        units = jnp.broadcast_to(
+        unit_vectors = jnp.broadcast_to(
             jnp.eye(predictors.shape[1]), (*predictors.shape, predictors.shape[1])
         )
-        return gradients, -jax.vmap(hessian_times, 1, 1)(units)
+        return gradients, -jax.vmap(hessian_times, 1, 1)(unit_vectors)
 
 
 class General(NamedTuple):

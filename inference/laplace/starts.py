@@ -48,7 +48,8 @@ def _better_probe(target: Objective, centre: Vector) -> Vector | None:
     points = [centre, *(centre + steps), *(centre - steps)]
     heights = np.array([float(value_and_gradient(target, point)[0]) for point in points])
     best = int(np.argmax(np.where(np.isfinite(heights), heights, -np.inf)))
-    return points[best] if best and not heights[best] < heights[0] + 1 else None
+    gains_little = heights[best] < heights[0] + 1  # false if the centre's height is NaN
+    return None if best == 0 or gains_little else points[best]
 
 
 def highest_mode(target: General, start: LatentMode) -> tuple[LatentMode, bool]:

@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 from ambigp.inference.predict.probes import probe, share_changed
+from ambigp.inference.runtime.compilation import PyTree
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.call import Call, Execution
 
@@ -92,6 +93,7 @@ def _alone_and_joined(
         return None
 
     def join(a: Any, b: Any) -> Any:
+        """Two leaves of the user's arguments as one: rows are stacked, and counts are added."""
         if _sizes(a, b) not in differing:
             return a
         return np.concatenate([a, b]) if np.ndim(a) else a + b
@@ -105,9 +107,9 @@ def _alone_and_joined(
     return first.with_arguments(alone), first.with_arguments(joined)
 
 
-def _leaf_pairs(first: Any, second: Any) -> list[tuple[Any, Any]] | None:
+def _leaf_pairs(first: PyTree, second: PyTree) -> list[tuple[Any, Any]] | None:
     """The arrays of one argument in two calls, side by side; None if they do not pair off."""
-    structures: list[Any] = [jax.tree.structure(first), jax.tree.structure(second)]
+    structures: list[object] = [jax.tree.structure(first), jax.tree.structure(second)]
     if structures[0] != structures[1]:
         return None
     return list(zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True))

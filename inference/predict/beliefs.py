@@ -5,8 +5,8 @@ from `inference/trw/`.
 """
 
 import warnings
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -31,7 +31,9 @@ class NodeProbabilities(NamedTuple):
     converged: bool
 
 
-def graph_marginals(graph: Graph, unaries: NDArray[Any], tables: NDArray[Any]) -> NodeProbabilities:
+def graph_marginals(
+    graph: Graph, unaries: NDArray[np.floating], tables: NDArray[np.floating]
+) -> NodeProbabilities:
     """Each node's class probabilities [n, K], averaged over S draws of the potentials.
 
     Args:
@@ -41,30 +43,37 @@ def graph_marginals(graph: Graph, unaries: NDArray[Any], tables: NDArray[Any]) -
     """
     if not tables.any():
         return NodeProbabilities(softmax(unaries, axis=-1).mean(axis=0), True)
-    draws = zip(unaries, tables, strict=True)
     if graph.is_forest:
-        layout = forest.lay_out(graph, coarse=True)
+        layout, draws = forest.lay_out(graph, coarse=True), zip(unaries, tables, strict=True)
         total = sum(
             np.asarray(_exact(layout.links, layout.spread(unary), table)) for unary, table in draws
         )
         return NodeProbabilities(layout.gathered(np.swapaxes(total, 1, 2)) / len(tables), True)
-    solutions: list[Any]
+    solutions = list(_by_trw(graph, unaries, tables))
+    mean = sum(beliefs for beliefs, _ in solutions) / len(solutions)
+    converged = all(has_converged for _, has_converged in solutions)
+    return NodeProbabilities(np.reshape(mean, (graph.size, -1)), converged)
+
+
+def _by_trw(
+    graph: Graph, unaries: NDArray[np.floating], tables: NDArray[np.floating]
+) -> Iterator[NodeProbabilities]:
+    """Each draw's approximate marginals on a graph with loops; [H, W, K] if that is a grid."""
     if len(graph.shape) == 2:
         strengths = (graph.strengths[1], graph.strengths[0]) if graph.strengths else None
-        limits: dict[str, Any] = {"tol": TRW_TOL, "max_iterations": TRW_ITERATIONS}
-        grids = ((unary.reshape(*graph.shape, -1), table) for unary, table in draws)
-        solutions = [predict_marginals(*grid, strengths, **limits)[:2] for grid in grids]
-    else:
-        links = jax.device_put((*graph.edges(), edges.appearance(graph)))
-        single_precision = ((unary.astype("f4"), table.astype("f4")) for unary, table in draws)
-        solutions = [
-            edges.marginals(*draw, *links, TRW_TOL / 10, TRW_ITERATIONS)
-            for draw in single_precision
-        ]
-    mean = sum(np.asarray(beliefs) for beliefs, _ in solutions) / len(solutions)
-    return NodeProbabilities(
-        np.reshape(mean, (graph.size, -1)), all(converged for _, converged in solutions)
-    )
+        for unary, table in zip(unaries, tables, strict=True):
+            grid = unary.reshape(*graph.shape, -1)
+            solved = predict_marginals(
+                grid, table, strengths, tol=TRW_TOL, max_iterations=TRW_ITERATIONS
+            )
+            yield NodeProbabilities(solved.probabilities, bool(solved.converged))
+        return
+    links = jax.device_put((*graph.edges(), edges.appearance(graph)))
+    for unary, table in zip(unaries, tables, strict=True):
+        beliefs, converged = edges.marginals(
+            unary.astype("f4"), table.astype("f4"), *links, TRW_TOL / 10, TRW_ITERATIONS
+        )
+        yield NodeProbabilities(np.asarray(beliefs), bool(converged))
 
 
 def warn_unless_converged(converged: Sequence[bool]) -> None:

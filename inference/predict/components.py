@@ -5,22 +5,23 @@ posterior.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from numpy.typing import NDArray
 
+from ambigp.arrays import Floats
 from ambigp.inference.method import Result
 from ambigp.inference.posterior import Draws, Gaussian
 from ambigp.inference.runtime import progress
-from ambigp.inference.runtime.compilation import jit, to_device, to_numpy
+from ambigp.inference.runtime.compilation import PyTree, jit, to_device, to_numpy
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.design import Designs, design
 from ambigp.inference.trace.problem import Problem
 from ambigp.inference.trace.program import Replay
+from ambigp.models.base.checks import AnyArray
 
 _BATCH = 32  # components that are evaluated together
 
@@ -38,7 +39,7 @@ class Components(NamedTuple):
     fixed: Values
     varying: Values
     gaussian: Gaussian | None = None
-    first: Any = 0
+    first: AnyArray | int = 0
 
     @property
     def size(self) -> int:
@@ -96,18 +97,18 @@ def independent_draws(problem: Problem, result: Result, count: int, seed: int) -
     for (_, part), size in zip(result.parts, np.diff(ends, prepend=0), strict=True):
         if size:
             assert isinstance(part.posterior, Gaussian)
-            draws = colour(problem, part, part.posterior.noise(size, rng))
-            groups.append(Components(part.fixed, draws))
+            noise = part.posterior.noise(size, rng)
+            groups.append(Components(part.fixed, colour(problem, part, noise)))
     return groups
 
 
-def colour(problem: Problem, result: Result, noise: NDArray[np.float64]) -> dict[str, Any]:
+def colour(problem: Problem, result: Result, noise: Floats) -> dict[str, AnyArray]:
     """Draws [S, ...] of a Gaussian posterior's sites, on their own scales, for `noise` [S, P]."""
     assert isinstance(result.posterior, Gaussian)
     return on_own_scales(problem, result.fixed, result.posterior.colour(noise))
 
 
-def on_own_scales(problem: Problem, fixed: Values, free: Values) -> dict[str, Any]:
+def on_own_scales(problem: Problem, fixed: Values, free: Values) -> dict[str, AnyArray]:
     """Draws [S, ...] of sites on their own scales, from draws `free` of their unconstrained values.
 
     A site's support may depend on the `fixed` hyperparameters.
@@ -120,7 +121,7 @@ def on_own_scales(problem: Problem, fixed: Values, free: Values) -> dict[str, An
 
 
 @jit
-def _constrain(problem: Problem, fixed: Values, free: Values) -> dict[str, Any]:
+def _constrain(problem: Problem, fixed: Values, free: Values) -> dict[str, AnyArray]:
     values = jax.vmap(lambda draw: problem.constrain(draw, fixed))(free)
     return {name: values[name] for name in free}
 
@@ -131,19 +132,20 @@ def fitted_replay(problem: Problem, values: Values, gps: Designs | None = None) 
     A site that has no value is at zero. `gps` are the GPs' designs, if they are already known.
     """
 
-    def supply(name: str, replay: Replay) -> Any:
+    def supply(name: str, replay: Replay) -> AnyArray:
         if name in problem.gps:
             return (gps[name] if gps else design(replay.prior(name))).at(name, values)
-        return values.get(name, jnp.zeros(replay.sites[name].shape))
+        value: AnyArray = values.get(name, jnp.zeros(replay.sites[name].shape))
+        return value
 
     return Replay(problem.program, supply)
 
 
 def in_chunks[T](
-    function: Callable[[Any, Values, Array], T],
+    function: Callable[[PyTree, Values, Array], T],
     groups: Sequence[Components],
     *,
-    prepare: Callable[[Values], Any] = lambda fixed: None,
+    prepare: Callable[[Values], PyTree] = lambda fixed: None,
     chunk: int,
     seed: int,
 ) -> Iterator[T]:
@@ -163,7 +165,8 @@ def in_chunks[T](
     chunk = max(1, min(chunk, max(group.size for group in groups)))
 
     @jit
-    def of_chunk(prepared: Any, fixed: Values, draws: Values, keys: Any) -> T:
+    def of_chunk(prepared: PyTree, fixed: Values, draws: Values, keys: AnyArray) -> T:
+        """The function at each of a chunk's `draws`, with one of the `keys` for each."""
         return jax.vmap(lambda draw, key: function(prepared, {**fixed, **draw}, key))(draws, keys)
 
     with progress.task("Drawing from the posterior", total) as advance:

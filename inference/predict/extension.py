@@ -11,26 +11,26 @@ from the derivatives of `log_prob`, so this serves any Gaussian, whatever its cl
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
-from numpy.typing import NDArray
 
+from ambigp.arrays import Indices
 from ambigp.inference.trace.call import bare
+from ambigp.models.base.checks import AnyArray
 
 type Shape = tuple[int, ...]
 
 
-def leading(array: Any, shape: Shape) -> Any:
+def leading(array: AnyArray, shape: Shape) -> AnyArray:
     """The first rows of an array along every axis, as far as `shape` reaches."""
     return array[tuple(slice(length) for length in shape)]
 
 
-def overlaid(fresh: Any, fitted: Any) -> Array:
+def overlaid(fresh: AnyArray, fitted: AnyArray) -> Array:
     """`fresh`, with its first rows along every axis replaced by those of `fitted`."""
     fitted = leading(fitted, jnp.shape(fresh))
     return jax.lax.dynamic_update_slice(
@@ -38,7 +38,7 @@ def overlaid(fresh: Any, fitted: Any) -> Array:
     )
 
 
-def extended(prior: dist.Distribution, fresh: Array, fitted: Any) -> Array:
+def extended(prior: dist.Distribution, fresh: Array, fitted: AnyArray) -> Array:
     """A draw of a site given its `fitted` first rows, made from `fresh`, a draw of its `prior`."""
     value, event = overlaid(fresh, fitted), _Event(bare(prior), fresh.shape, jnp.shape(fitted))
     if not event.added.size:
@@ -88,7 +88,7 @@ class _Event:
         self.batch = shape[: len(shape) - prior.event_dim]
         is_added = np.ones(prior.event_shape, bool)
         is_added[tuple(slice(length) for length in fitted_shape[len(self.batch) :])] = False
-        self.added: NDArray[np.intp] = np.flatnonzero(is_added)
+        self.added: Indices = np.flatnonzero(is_added)
 
     def gradient(self, value: Array) -> Array:
         """The gradient [*batch, A] of the log density in the added elements."""
@@ -97,13 +97,13 @@ class _Event:
 
     def precision(self, change_in_gradient: Callable[[Array], Array]) -> Array:
         """P_aa [*batch, A, A], from the linearisation of `gradient`."""
-        units = self.added[:, None] == np.arange(math.prod(self.prior.event_shape))
+        one_hot = self.added[:, None] == np.arange(math.prod(self.prior.event_shape))
 
-        def column(unit: Array) -> Array:
-            step = jnp.broadcast_to(unit.reshape(self.prior.event_shape), self.shape)
+        def column(direction: Array) -> Array:
+            step = jnp.broadcast_to(direction.reshape(self.prior.event_shape), self.shape)
             return -change_in_gradient(step)
 
-        return jax.vmap(column, out_axes=-1)(jnp.asarray(units, float))
+        return jax.vmap(column, out_axes=-1)(jnp.asarray(one_hot, float))
 
     def moved(self, value: Array, precision: Array, gradient: Array) -> Array:
         """`value` with its added elements moved by P_aa⁻¹ `gradient`."""

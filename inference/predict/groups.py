@@ -11,16 +11,15 @@ and the mean -Λ⁻¹ Uᵀ g. The mass that is lost is the group's joint density
 by which the parts of a mixture over hyperparameters are weighed anew.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 from scipy.special import log_softmax, logsumexp
 
-from ambigp.arrays import Floats, Indices
+from ambigp.arrays import Flags, Floats, Indices
 from ambigp.inference.method import Result
 from ambigp.inference.posterior import Gaussian, NoisyGroups
 from ambigp.inference.predict.components import fitted_replay
@@ -30,6 +29,7 @@ from ambigp.inference.runtime.compilation import jit, to_device
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.design import designs, predictors, residual_covariances
 from ambigp.inference.trace.problem import Problem
+from ambigp.models.base.checks import AnyArray
 from ambigp.models.gp.prior import Moments
 
 _FEWEST_EFFECTIVE = 20  # of a mixture's parts, once they are weighed without a group
@@ -97,10 +97,10 @@ class _Batch(NamedTuple):
 
     numbers: Indices
     rows: Indices
-    shares_noise: NDArray[np.bool_]
+    shares_noise: Flags
 
 
-def _batches(groups: list[Indices], eliminated: Any) -> list[_Batch]:
+def _batches(groups: list[Indices], eliminated: AnyArray) -> list[_Batch]:
     """Batch the groups by size, given the eliminated effect [N] that each item reads."""
     sizes, batches = np.array([len(rows) for rows in groups]), []
     for size in np.unique(sizes):

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from scipy.linalg import solve_triangular
 
+from ambigp.arrays import Floats
 from ambigp.inference.algebra.lapack import cholesky
 from ambigp.inference.posterior import Gaussian
-from ambigp.inference.predict.marginals import ItemLink, Matrix, Spread, modelled
+from ambigp.inference.predict.marginals import ItemLink, Spread, with_residual
 from ambigp.inference.runtime import progress
 from ambigp.models.gp.prior import Moments, Prior
 from ambigp.models.numerics.arrays import in_numpy
@@ -35,7 +36,7 @@ class NumPyPredictor:
         self.spread = Spread(posterior.rows("f_weights"), posterior.by_column("f_weights"), None)
 
     @in_numpy()
-    def expectation(self, X: Matrix, link: ItemLink, *, plug_in: bool) -> Matrix:
+    def expectation(self, X: Floats, link: ItemLink, *, plug_in: bool) -> Floats:
         """The posterior mean [N, ...] of a link at `X` [N, D], as in `marginals.expectation`."""
         results = []
         with progress.task("Predicting", len(X)) as advance:
@@ -50,12 +51,12 @@ class NumPyPredictor:
         prior = self.prior
         cross = np.asarray(prior.kernel(prior.inducing, X))
         A = solve_triangular(self._factor, cross, lower=True, check_finite=False).T
-        residual: Any = np.maximum(np.asarray(prior.kernel.diagonal(X)) - np.sum(A * A, 1), 1e-30)
+        residual = np.maximum(np.asarray(prior.kernel.diagonal(X)) - np.sum(A * A, 1), 1e-30)
         moments = Moments(prior.mean + A @ self.weights, self.spread.for_links().variances(A))
-        return modelled(prior, moments, residual, None)
+        return with_residual(prior, moments, residual)
 
     @cached_property
-    def _factor(self) -> Matrix:
+    def _factor(self) -> Floats:
         """chol(K_zz), [M, M]."""
         covariance = np.array(self.prior.kernel(self.prior.inducing, self.prior.inducing), float)
         np.fill_diagonal(covariance, np.diagonal(covariance) + self.prior.jitter())
@@ -63,7 +64,7 @@ class NumPyPredictor:
 
 
 @in_numpy()
-def through_link(f: Moments, link: ItemLink) -> Matrix:
+def through_link(f: Moments, link: ItemLink) -> Floats:
     """The mean [N, ...] of a link under the Gaussians `f`, a few rows at a time."""
     mean, variance = f
     block_size = max(1, _LINK_VALUES // (DRAWS * mean[0].size))

@@ -7,15 +7,14 @@ this noise has to be drawn.
 """
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 from scipy.special import logsumexp
 
+from ambigp.arrays import Floats
 from ambigp.inference.method import Result
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.predict.components import Components, components, fitted_replay
@@ -29,6 +28,7 @@ from ambigp.inference.trace.likelihood import log_expected_likelihood
 from ambigp.inference.trace.problem import Problem
 from ambigp.inference.trace.program import Replay
 from ambigp.inference.trace.structure import MOST_QUADRATURE
+from ambigp.models.base.checks import AnyArray
 from ambigp.models.gp.prior import Moments
 
 _DRAWS = 1024
@@ -36,7 +36,7 @@ _DRAWS = 1024
 
 def integrated_log_predictive(
     trained: Problem, result: Result, new: Problem, units: Units
-) -> NDArray[np.float64]:
+) -> Floats:
     """log p(each new item | training data), as [N], where `is_integrable`.
 
     Args:
@@ -93,14 +93,8 @@ def _one_group_each(trained: Problem, new: Problem) -> bool:
         if any(source.latent not in new.structure.rows for source in block.grouped):
             return False
         by_source = (new.structure.rows[source.latent] for source in block.grouped)
-        rows = [
-            in_order if source_rows is None else np.asarray(source_rows)
-            for source_rows in by_source
-        ]
-        if any(
-            np.any((source_rows >= 0) & (source_rows != np.max(rows, axis=0)))
-            for source_rows in rows
-        ):
+        rows = np.array([in_order if read is None else read for read in by_source])
+        if np.any((rows >= 0) & (rows != rows.max(axis=0, initial=-1))):  # -1 reads no row
             return False
     return True
 
@@ -143,7 +137,7 @@ def _predictors(
         posterior = {**values, **latents}
         carried = units.kept(posterior)
 
-        def supply(name: str, replay: Replay) -> Any:
+        def supply(name: str, replay: Replay) -> AnyArray:
             if name in gps:
                 return gps[name].at(posterior, noise[name])
             if name not in drawn:

@@ -9,25 +9,24 @@ The inputs are taken in blocks of a few fixed sizes, so that little is ever comp
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 
+from ambigp.arrays import Floats
 from ambigp.inference.method import Result
 from ambigp.inference.posterior import Independent, NoisyGroups
 from ambigp.inference.predict.components import Components, components, fitted_replay
 from ambigp.inference.runtime import progress
-from ambigp.inference.runtime.compilation import jit, to_device, to_numpy
+from ambigp.inference.runtime.compilation import PyTree, jit, to_device, to_numpy
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.problem import Problem
+from ambigp.models.base.checks import AnyArray
 from ambigp.models.gp.prior import Moments, Prior
 from ambigp.models.numerics.arrays import xp
-
-type Matrix = NDArray[np.float64]
 
 
 class ItemLink(Protocol):
@@ -38,10 +37,10 @@ class ItemLink(Protocol):
     """
 
     def __call__(self, f: Moments, index: Array, draws: int) -> Array:
-        """The prediction [N, ...], from the moments `f` at component `index` of so many."""
+        """The prediction [N, ...], from the moments `f` at component `index` of `draws`."""
 
 
-def latent(problem: Problem, result: Result, name: str, X: Matrix) -> Moments:
+def latent(problem: Problem, result: Result, name: str, X: Floats) -> Moments:
     """The posterior mean and variance of a GP at new inputs: both [N], or [N, K].
 
     Args:
@@ -56,8 +55,8 @@ def latent(problem: Problem, result: Result, name: str, X: Matrix) -> Moments:
 
 
 def expectation(
-    problem: Problem, result: Result, name: str, X: Matrix, link: ItemLink, *, plug_in: bool
-) -> Matrix:
+    problem: Problem, result: Result, name: str, X: Floats, link: ItemLink, *, plug_in: bool
+) -> Floats:
     """The posterior mean [N, ...] of a link at new inputs.
 
     Args:
@@ -73,7 +72,7 @@ def expectation(
     return np.asarray(sum(weighted))
 
 
-def pooled(problem: Problem, result: Result, name: str, X: Matrix) -> Moments:
+def pooled(problem: Problem, result: Result, name: str, X: Floats) -> Moments:
     """Gaussians whose equal mixture is a GP's posterior at an input picked at random.
 
     There is one for each pair of a sampled input and a component of the posterior. Each part of a
@@ -96,6 +95,30 @@ def pooled(problem: Problem, result: Result, name: str, X: Matrix) -> Moments:
     return Moments(*map(np.concatenate, zip(*by_part, strict=True)))
 
 
+def squared_distances(problem: Problem, result: Result, name: str, X: Floats, Y: Floats) -> Floats:
+    """The prior variance [N, M] of f(x) - f(y), which is k(x, x) + k(y, y) - 2 k(x, y).
+
+    Args:
+        problem, result: The fitted model and its posterior. The kernel is taken at the posterior
+            mean of its hyperparameters, or for a mixture at those of its heaviest part.
+        name: The GP f.
+        X, Y: The inputs x [N, D] and y [M, D].
+    """
+    _, part = max(result.parts, key=lambda weighted: weighted[0])
+    mixture = components(problem, part, 256)
+    means = {site: np.mean(draws, axis=0) for site, draws in mixture.varying.items()}
+    return np.asarray(_squared_distances(problem, {**mixture.fixed, **means}, name, X, Y))
+
+
+@jit
+def _squared_distances(
+    problem: Problem, values: Values, name: str, X: AnyArray, Y: AnyArray
+) -> Array:
+    kernel = fitted_replay(problem, values).prior(name).kernel
+    X, Y = jnp.asarray(X), jnp.asarray(Y)
+    return kernel.diagonal(X)[:, None] + kernel.diagonal(Y) - 2 * kernel(X, Y)
+
+
 class Spread(NamedTuple):
     """The uncertainty in a GP's weights under a Gaussian posterior, for all blocks of inputs.
 
@@ -104,19 +127,21 @@ class Spread(NamedTuple):
         columns: A root for each output's weights, if the posterior keeps the outputs apart; see
             `Gaussian.by_column`. It is then used in place of `rows`.
         whitening: The prior's `whitening`, kept since for an exact prior it costs more than a block
-            of inputs does.
+            of inputs does. None for a caller that computes A itself.
     """
 
     rows: Array
     columns: NoisyGroups | Independent | None
-    whitening: Any
+    whitening: Array | None
 
     def for_links(self) -> "Spread":
         """The spread with `centred` outputs made independent, and their differences unchanged.
 
         Outputs are centred only for a softmax, which sees nothing but those differences.
         """
-        return self._replace(columns=self.columns and self.columns._replace(centred=False))
+        if self.columns is None:
+            return self
+        return self._replace(columns=self.columns._replace(centred=False))
 
     def variances(self, A: Array) -> Array:
         """The variances of A u: [N], [N, K] for independent outputs, or covariances [N, K, K]."""
@@ -132,14 +157,14 @@ def _over_result[T](
     result: Result,
     most_draws: int,
     name: str,
-    X: Matrix,
-    *arguments: Any,
+    X: Floats,
+    *arguments: PyTree,
 ) -> T:
-    """Choose the components of a result that is no mixture, and a size for `in_blocks`."""
+    """Apply `in_blocks` to at most `most_draws` components of a result that is no `Mixture`."""
     if not problem.fixes_priors(result.fixed):  # each draw has a kernel of its own to factorise
         most_draws //= 4
     mixture = components(problem, result, most_draws)
-    if len(X) <= 256 or problem.gps[name].values[1:]:  # few inputs, or a vector-valued GP
+    if len(X) <= 256 or len(problem.gps[name].values) > 1:  # few inputs, or many outputs
         size = 256
     elif len(X) > 8192 and mixture.size == 1:
         size = 4096
@@ -154,8 +179,8 @@ def in_blocks[T](
     mixture: Components,
     size: int,
     name: str,
-    X: Matrix,
-    *arguments: Any,
+    X: Floats,
+    *arguments: PyTree,
 ) -> T:
     """Apply `function` to blocks of `size` inputs, and join its results along their first axis.
 
@@ -188,7 +213,7 @@ def _by_component[T](
     mixture: Components,
     spread: Spread | None,
     name: str,
-    X: Any,
+    X: Array,
     function: Callable[[Prior, Moments, Array, Array], T],
 ) -> T:
     """Stack `function(prior, moments of mean + A u, residual variance, index)` over components.
@@ -198,7 +223,8 @@ def _by_component[T](
 
     def of_component(values: Values, index: Array) -> T:
         prior = fitted_replay(problem, values).prior(name)
-        A, residual = prior.basis(X, prior.whitening() if spread is None else spread.whitening)
+        whitening = None if spread is None else spread.whitening
+        A, residual = prior.basis(X, prior.whitening() if whitening is None else whitening)
         mean, variance = prior.mean + A @ values[f"{name}_weights"], None
         if spread is not None:
             variance = spread.variances(A)
@@ -207,7 +233,9 @@ def _by_component[T](
     return mixture.map(of_component)
 
 
-def modelled(prior: Prior, moments: Moments, residual: Array, index: Any) -> Moments:
+def with_residual(
+    prior: Prior, moments: Moments, residual: AnyArray, index: Array | int = 0
+) -> Moments:
     """The moments of a GP as the likelihood sees it, which is with its residual, if it has one.
 
     A sparse vector-valued GP has none. For a draw of an exact one, the residual is drawn too: from
@@ -246,6 +274,7 @@ def _latent(
     """The GP's mean and variance over all the components, for one block of inputs."""
 
     def marginals(prior: Prior, moments: Moments, residual: Array, _: Array) -> Moments:
+        """Each output's mean and variance in one component, with the residual's variance."""
         mean, variance = moments
         if prior.outputs is not None:
             residual = residual[:, None]
@@ -261,11 +290,10 @@ def _latent(
 def _pooled(
     problem: Problem, mixture: Components, spread: Spread | None, name: str, X: Array
 ) -> Moments:
-    """The `modelled` moments [N, components, ...] for one block of inputs."""
-    by_input: Moments = jax.tree.map(
-        lambda x: jnp.swapaxes(x, 0, 1),
-        _by_component(problem, mixture, spread and spread.for_links(), name, X, modelled),
-    )
+    """The GP's moments [N, components, ...], with its residual, for one block of inputs."""
+    spread = None if spread is None else spread.for_links()
+    by_component = _by_component(problem, mixture, spread, name, X, with_residual)
+    by_input: Moments = jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1), by_component)
     return by_input
 
 
@@ -282,9 +310,13 @@ def _expectation(
     """A link's mean [N, ...] over the components, for one block of inputs."""
 
     def linked(prior: Prior, moments: Moments, residual: Array, index: Array) -> Array:
-        f = Moments(moments.mean, None) if plug_in else modelled(prior, moments, residual, index)
+        """The link in one component; the arguments are those of `with_residual`."""
+        f = (
+            Moments(moments.mean, None)
+            if plug_in
+            else with_residual(prior, moments, residual, index)
+        )
         return link(f, index, mixture.size)
 
-    return _by_component(problem, mixture, spread and spread.for_links(), name, X, linked).mean(
-        axis=0
-    )
+    spread = None if spread is None else spread.for_links()
+    return _by_component(problem, mixture, spread, name, X, linked).mean(axis=0)

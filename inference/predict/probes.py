@@ -1,17 +1,18 @@
 """Running a model on two sets of data at the same values, to see what the data alone change."""
 
 from collections.abc import Collection
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 from numpyro.distributions.constraints import Constraint
 from numpyro.distributions.transforms import biject_to
 
 from ambigp.inference.predict.extension import leading, overlaid
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.call import Call, Execution, Message, bare, is_observed, observed_name
+from ambigp.models.base.checks import AnyArray
 from ambigp.models.base.sparse import SparseRows
 from ambigp.models.gp.prior import Prior
 
@@ -23,7 +24,7 @@ def probe(call: Call, values: Values) -> Execution:
     fixed, rough function of its inputs. So whatever differs between two probes is due to the data.
     """
 
-    def site_value(site: Message) -> Any:
+    def site_value(site: Message) -> AnyArray | None:
         if site["type"] == "param":
             known = values.get(site["name"])
             return None if known is None else jnp.asarray(known)
@@ -72,26 +73,29 @@ def share_changed(
     return shares
 
 
-def _share_differing(first: Any, second: Any) -> float:
+def _share_differing(first: ArrayLike, second: ArrayLike) -> float:
     """The share of elements that differ, among the first rows that two arrays both have."""
     first, second = np.asarray(first, float), np.asarray(second, float)
     if first.ndim != second.ndim:
         return 1.0
-    first, second = leading(first, second.shape), leading(second, first.shape)
+    first = np.asarray(leading(first, second.shape))
+    second = np.asarray(leading(second, first.shape))
     tolerance = 1e-12 * np.abs(first[np.isfinite(first)]).max(initial=0)
     # The model may have computed in single precision, in NumPy.
     close = np.isclose(first, second, rtol=1e-5, atol=tolerance, equal_nan=True)
     return float(np.mean(~close)) if close.size else 0.0
 
 
-def _pattern(support: Constraint, shape: tuple[int, ...]) -> Any:
+def _pattern(support: Constraint, shape: tuple[int, ...]) -> AnyArray:
     """Values inside a support, made from the indices of each element."""
     try:
         transform = biject_to(support)
     except NotImplementedError:  # whole numbers, or a sphere
-        return support.feasible_like(np.zeros(shape, int if support.is_discrete else float))
+        template = np.zeros(shape, int if support.is_discrete else float)
+        feasible: AnyArray = support.feasible_like(template)
+        return feasible
     places = np.indices(transform.inverse_shape(shape)).sum(axis=0)
-    return transform(jnp.asarray(0.3 + 0.2 * np.cos(places)))
+    return jnp.asarray(transform(jnp.asarray(0.3 + 0.2 * np.cos(places))))
 
 
 def _rough_function(prior: Prior) -> jax.Array:

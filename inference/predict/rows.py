@@ -7,7 +7,6 @@ is another site whose density depends on it, or a GP whose inputs do.
 
 import math
 from functools import cached_property
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -168,7 +167,7 @@ class _Traced:
         self.gps: set[str] = set()
         readers: list[str] = []
 
-        def densities(values: dict[str, Array]) -> list[Any]:
+        def densities(values: dict[str, Array]) -> list[Array]:
             run = call.run(lambda site: values.get(site["name"]), lambda name, _: values[name])
             marker = -next(iter(values.values()))  # any new variable, to give `model_end`
             self.gps.update(run.priors)

@@ -6,23 +6,19 @@ the density is averaged over joint draws from `simulation.py`.
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 from numpyro import handlers
 from scipy.special import logsumexp, softmax
 
+from ambigp.arrays import Floats
 from ambigp.inference.errors import UnsupportedModelError
 from ambigp.inference.method import Result
-from ambigp.inference.predict.components import (
-    components,
-    in_chunks,
-    independent_draws,
-)
+from ambigp.inference.predict.components import components, in_chunks, independent_draws
 from ambigp.inference.predict.integration import integrated_log_predictive, is_integrable
 from ambigp.inference.predict.new_data import FittedModel, NewData, new_data
 from ambigp.inference.predict.simulation import chunk_size, run_at_draw
@@ -34,6 +30,7 @@ from ambigp.inference.trace.likelihood import log_expected_likelihood
 from ambigp.inference.trace.problem import Problem
 from ambigp.inference.trace.starts import starting_value
 from ambigp.inference.trace.tracing import trace_new_data
+from ambigp.models.base.checks import AnyArray
 from ambigp.models.gp.prior import Moments
 
 _DRAWS = 1024
@@ -59,7 +56,7 @@ def _observed(trained: FittedModel, new: NewData) -> _Observed:
 
 def _averaged(
     log_density: Callable[[Execution], Array], trained: FittedModel, new: NewData
-) -> NDArray[np.float64]:
+) -> Floats:
     """The log of a density's mean over joint draws, given `log_density` of one run of the model."""
 
     def at_draw(_: None, values: Values, key: Array) -> Array:
@@ -71,7 +68,7 @@ def _averaged(
     return np.asarray(total - math.log(_DRAWS))
 
 
-def log_predictive(trained: FittedModel, call: Call, stated: Stated) -> NDArray[np.float64]:
+def log_predictive(trained: FittedModel, call: Call, stated: Stated) -> Floats:
     """log p(each new item's observations | training data), as [N].
 
     Args:
@@ -82,16 +79,14 @@ def log_predictive(trained: FittedModel, call: Call, stated: Stated) -> NDArray[
     return scorer(trained, call, stated)(trained.result)
 
 
-def scorer(
-    trained: FittedModel, call: Call, stated: Stated
-) -> Callable[[Result], NDArray[np.float64]]:
+def scorer(trained: FittedModel, call: Call, stated: Stated) -> Callable[[Result], Floats]:
     """`log_predictive` as a function of the posterior, so that the data are traced only once."""
     require_items(trained.problem)
     new = _observed(trained, new_data(trained, call, stated))
     return lambda result: _log_predictive(trained._replace(result=result), new)
 
 
-def _log_predictive(trained: FittedModel, new: _Observed) -> NDArray[np.float64]:
+def _log_predictive(trained: FittedModel, new: _Observed) -> Floats:
     def log_likelihood(run: Execution) -> Array:
         sites = {name: run.sites[name]["value"] for name in (*run.unknown, *run.priors)}
         return new.problem.factors.log_likelihood(new.problem.replay(sites), weighted=False)
@@ -104,7 +99,7 @@ def _log_predictive(trained: FittedModel, new: _Observed) -> NDArray[np.float64]
     return by_item[np.flatnonzero(new.problem.factors.scored)]
 
 
-def label_probabilities(trained: FittedModel, call: Call, stated: Stated) -> NDArray[np.float64]:
+def label_probabilities(trained: FittedModel, call: Call, stated: Stated) -> Floats:
     """The probability [N, K] of each value of the model's one observed site, for new items.
 
     It is the predictive density of the new data with every item given label k, for each k,
@@ -116,10 +111,10 @@ def label_probabilities(trained: FittedModel, call: Call, stated: Stated) -> NDA
     labels = np.asarray(site["fn"].enumerate_support(expand=False)).ravel()
     unlabelled = new_data(trained, call, stated)
 
-    def all_labelled(label: Any) -> _Observed:
+    def all_labelled(label: np.number) -> _Observed:
         """The new data, with this label observed for every item."""
 
-        def observe(site: Message) -> Any:
+        def observe(site: Message) -> AnyArray | None:
             if site["type"] != "sample" or site["name"] not in names:
                 return None
             site["fn"] = unmasked(site["fn"])[0]
@@ -163,7 +158,7 @@ def require_items(problem: Problem) -> None:
         raise UnsupportedModelError(f"items cannot be scored one by one: {problem.obstacle}")
 
 
-def left_out_log_likelihood(problem: Problem, result: Result) -> NDArray[np.float64]:
+def left_out_log_likelihood(problem: Problem, result: Result) -> Floats:
     """log p(each training item's observations | all other items), as [N], from the cavities."""
     cavities, rows = {}, np.arange(problem.factors.size)
     for name, (mean, variance) in result.cavities.items():

@@ -14,15 +14,18 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
+from numpy.typing import NDArray
 
 from ambigp.inference.predict.components import fitted_replay, in_chunks, independent_draws, joined
 from ambigp.inference.predict.extension import extended
 from ambigp.inference.predict.new_data import FittedModel, NewData
 from ambigp.inference.predict.units import Units
+from ambigp.inference.runtime.compilation import PyTree
 from ambigp.inference.runtime.memory import require_memory
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.call import Execution, Message, bare, is_observed, unmasked
 from ambigp.inference.trace.problem import Problem
+from ambigp.models.base.checks import AnyArray
 from ambigp.models.gp.prior import JITTER, Prior, WeightPrior
 
 MOST_JOINT = 5000
@@ -46,7 +49,7 @@ class GPOnNewInputs:
             None if the fit's residuals do not carry over.
     """
 
-    def __init__(self, name: str, prior: Prior, X: Any, units: Units) -> None:
+    def __init__(self, name: str, prior: Prior, X: Array, units: Units) -> None:
         self.name, self.prior, self.fitted_rows = name, prior, units.residual_rows.get(name)
         self.A, self.variance = prior.basis(X, prior.whitening())
         self.root = None
@@ -58,7 +61,7 @@ class GPOnNewInputs:
     def at(self, sites: Values, noise: Array) -> Array:
         """The values [N] or [N, K], given a draw of the posterior and `noise` of that shape."""
         f: Array = self.prior.mean + self.A @ sites[f"{self.name}_weights"]
-        residual: Any = 0.0
+        residual: Array | float = 0.0
         if self.root is not None:
             residual = self.root @ noise if self.root.ndim == 2 else (self.root * noise.T).T
         if self.fitted_rows is not None:
@@ -117,7 +120,7 @@ def run_at_draw(
         f = gp.at(values, jax.random.normal(gp_key, new_prior.shape))
         return f + prior.residual(gp_key, new_prior.inputs) if isinstance(prior, WeightPrior) else f
 
-    def site_value(site: Message) -> Any:
+    def site_value(site: Message) -> AnyArray | None:
         name = site["name"]
         if is_observed(site):
             return None if observe or name in new.continued else simulated(site, _site_key(site))
@@ -131,19 +134,21 @@ def run_at_draw(
     return new.call.run(site_value, gp_values, key)
 
 
-def _site_key(site: Message) -> Any:
+def _site_key(site: Message) -> Array:
     """A key for a site whose value is supplied. Inside a `scan`, each step has its own."""
-    key = site["kwargs"]["rng_key"]
-    return numpyro.prng_key() if key is None else key
+    supplied = site["kwargs"]["rng_key"]
+    key: Array = numpyro.prng_key() if supplied is None else supplied
+    return key
 
 
-def simulated(site: Message, key: Array) -> Any:
+def simulated(site: Message, key: Array) -> Array:
     """A new value for an observed site, with as many replicates. A `factor` is left as it is."""
     distribution, shape = unmasked(site["fn"])[0], np.shape(site["value"])
     if isinstance(distribution, dist.Unit):
-        return site["value"]
+        return jnp.asarray(site["value"])
     batch = np.broadcast_shapes(site["fn"].shape(), shape)
-    return distribution.expand(batch[: len(batch) - distribution.event_dim]).sample(key)
+    value: Array = distribution.expand(batch[: len(batch) - distribution.event_dim]).sample(key)
+    return value
 
 
 def chunk_size(trained: FittedModel, new: NewData) -> int:
@@ -157,15 +162,17 @@ def chunk_size(trained: FittedModel, new: NewData) -> int:
             drawn = name in new.units.fresh or name in new.units.resized
             event = np.prod(bare(site["fn"]).event_shape, dtype=int) if drawn else 1
             sizes.append(np.size(site["value"]) * int(event))
-    own_kernels = not problem.fixes_priors(trained.result.parts[0][1].fixed)
+    kernel_varies = not problem.fixes_priors(trained.result.parts[0][1].fixed)
     for name, prior in new.example.priors.items():
         rows, inducing = len(prior.inputs), problem.gps[name].weights[0]
-        width = max(min(rows, MOST_JOINT), inducing) if own_kernels else 2
+        width = max(min(rows, MOST_JOINT), inducing) if kernel_varies else 2
         sizes.append(max(int(np.prod(prior.shape)), inducing) * width)
     return int(np.clip(_MOST_VALUES // max(sizes), 1, 250))
 
 
-def predictive(trained: FittedModel, new: NewData, count: int, seed: int) -> dict[str, Any]:
+def predictive(
+    trained: FittedModel, new: NewData, count: int, seed: int
+) -> dict[str, NDArray[Any]]:
     """Joint draws of a fitted model on new data.
 
     Args:
@@ -179,7 +186,7 @@ def predictive(trained: FittedModel, new: NewData, count: int, seed: int) -> dic
     problem, units = trained.problem, new.units
     left_out = {*problem.roles.hyperparameters} - {*units.fresh, *units.resized}
 
-    def at_draw(_: None, values: Values, key: Array) -> dict[str, Any]:
+    def at_draw(_: None, values: Values, key: Array) -> PyTree:
         run = run_at_draw(problem, new, values, key, observe=False)
         return {
             name: jnp.asarray(site["value"])
@@ -190,4 +197,6 @@ def predictive(trained: FittedModel, new: NewData, count: int, seed: int) -> dic
         }
 
     groups = independent_draws(problem, trained.result, count, seed)
-    return joined(in_chunks(at_draw, groups, chunk=chunk_size(trained, new), seed=seed), groups)
+    chunks = in_chunks(at_draw, groups, chunk=chunk_size(trained, new), seed=seed)
+    by_site: dict[str, NDArray[Any]] = joined(chunks, groups)
+    return by_site

@@ -23,12 +23,15 @@ type Box = tuple[slice, ...]
 
 _TINY = 1e-30
 _TILE = 192  # the longest side of the part of a volume that is solved at once
-_MARGIN = 8
+_MARGIN = 8  # voxels at a tile's border that are solved only as context for the others
 _VOLUME_TOL = TRW_TOL / 4  # messages settle more slowly than in a plane, so a step says less
 
 
 def smoothed(
-    smoothing: Smoothing, graph: Graph, f: NDArray[Any], evidence: NDArray[Any] | None = None
+    smoothing: Smoothing,
+    graph: Graph,
+    f: NDArray[np.floating],
+    evidence: NDArray[np.floating] | None = None,
 ) -> NodeProbabilities:
     """Calibrated probabilities [n, K]: softmax(own_weight · f + smoothed_weight · log q).
 
@@ -51,11 +54,19 @@ def smoothed(
 
 
 def log_marginals(
-    smoothing: Smoothing, graph: Graph, f: NDArray[Any], evidence: NDArray[Any] | None = None
+    smoothing: Smoothing,
+    graph: Graph,
+    f: NDArray[np.floating],
+    evidence: NDArray[np.floating] | None = None,
 ) -> tuple[NDArray[Any], bool]:
     """The Potts field's log-marginals log q [n, K], and whether belief propagation converged.
 
-    The arguments are as for `smoothed`. A large volume is solved in overlapping tiles.
+    A large volume is solved in overlapping tiles.
+
+    Args:
+        smoothing, graph: The field's settings, and its graph.
+        f: [n, K], the nodes' logits before smoothing.
+        evidence: [n, K], the log likelihood of what is observed at each node.
     """
     unary = smoothing.unary_weight * f + (0 if evidence is None else evidence)
     if len(graph.shape) < 3 or 1 in graph.shape:
@@ -83,7 +94,7 @@ def cropped(graph: Graph, box: Box) -> Graph:
     return Graph(tuple(side.stop - side.start for side in box), strengths=strengths)
 
 
-def floored_log(probabilities: NDArray[Any]) -> NDArray[Any]:
+def floored_log(probabilities: NDArray[np.floating]) -> NDArray[Any]:
     """The logarithms of `probabilities`, which are first raised to 1e-30 to stay finite."""
     return np.asarray(np.log(np.maximum(probabilities, _TINY)))
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 from scipy.sparse import issparse
 
+from ambigp.arrays import Floats
 from ambigp.inference.errors import NumericalError
 from ambigp.inference.method import Result
 from ambigp.inference.predict.beliefs import (
@@ -25,7 +25,7 @@ from ambigp.inference.predict.new_data import FittedModel
 from ambigp.inference.predict.smoothed import smoothed
 from ambigp.inference.predict.unaries import unary_draws
 from ambigp.inference.runtime import progress
-from ambigp.inference.runtime.compilation import jit
+from ambigp.inference.runtime.compilation import PyTree, jit
 from ambigp.inference.trace.problem import Problem
 from ambigp.models.base.sparse import SparseRows
 from ambigp.models.crf.graph import Graph
@@ -39,11 +39,11 @@ _MOST_UNARIES = 2**24  # of several draws together
 def probabilities(
     trained: FittedModel,
     link: GraphLink,
-    X: Any,
+    X: object,
     *,
     num_draws: int = 64,
-    edges: Any = None,
-    given: Any = None,
+    edges: object = None,
+    given: object = None,
 ) -> Any:
     """Class probabilities for the nodes of users' images, sequences or graphs.
 
@@ -78,7 +78,7 @@ def predict(
     result: Result,
     structures: Sequence[Structure],
     num_draws: int,
-) -> list[NDArray[np.float64]]:
+) -> list[Floats]:
     """Class probabilities [*shape, K] for each structure, given what is observed of it.
 
     Args:
@@ -90,11 +90,8 @@ def predict(
     by_structure, converged = [], []
     with progress.task("Predicting", len(structures)) as advance:
         for batch in _batches(structures):
-            graph = (
-                batch[0].graph
-                if len(batch) == 1
-                else Graph.joined([structure.graph for structure in batch])
-            )
+            graphs = [structure.graph for structure in batch]
+            graph = graphs[0] if len(graphs) == 1 else Graph.joined(graphs)
             X = joined_features(batch)
             observed = None if batch[0].observed is None else model.observations(batch)
             solve = _summed_over_draws if model.smoothing is None else _at_mean
@@ -104,7 +101,7 @@ def predict(
                     "the prediction is not finite; check the scale of the features"
                 )
             total /= total.sum(axis=1, keepdims=True)
-            pieces = np.split(total, np.cumsum([structure.graph.size for structure in batch])[:-1])
+            pieces = np.split(total, np.cumsum([member.size for member in graphs])[:-1])
             by_structure += [
                 piece.reshape(*structure.graph.shape, -1)
                 for piece, structure in zip(pieces, batch, strict=True)
@@ -136,21 +133,21 @@ def _summed_over_draws(
     problem: Problem,
     mixtures: Sequence[Components],
     graph: Graph,
-    X: Any,
-    observed: Any,
+    X: Floats | SparseRows,
+    observed: PyTree,
 ) -> NodeProbabilities:
     """The marginals [n, K] summed over the draws, for the caller to normalise."""
     (gp,) = problem.gps.values()
     total, converged = np.zeros((graph.size, gp.weights[1])), True
-    for part in _parts(mixtures, max(_MOST_UNARIES // total.size, 1)):
-        tables = np.asarray(_tables(model, part))
+    for chunk in _chunks(mixtures, max(_MOST_UNARIES // total.size, 1)):
+        tables = np.asarray(_tables(model, chunk))
         unaries = unary_draws(
-            problem, part, X, graph.shape, "joint" if tables.any() else "marginal"
+            problem, chunk, X, graph.shape, "joint" if tables.any() else "marginal"
         )
         if observed is not None:
-            unaries += np.asarray(_evidence(model, part, observed))
+            unaries += np.asarray(_evidence(model, chunk, observed))
         solved = graph_marginals(graph, unaries, tables)
-        total += part.size * solved.probabilities
+        total += chunk.size * solved.probabilities
         converged &= solved.converged
     return NodeProbabilities(total, converged)
 
@@ -160,16 +157,18 @@ def _at_mean(
     problem: Problem,
     mixtures: Sequence[Components],
     graph: Graph,
-    X: Any,
-    observed: Any,
+    X: Floats | SparseRows,
+    observed: PyTree,
 ) -> NodeProbabilities:
-    """The marginals [n, K] at the mean of f, whose uncertainty held-out temperatures allow for."""
+    """The marginals [n, K] at the mean of f. `Smoothing`'s weights allow for its uncertainty."""
     assert model.smoothing is not None
-    parts, evidence = list(_parts(mixtures, 1)), None
-    f = sum(unary_draws(problem, part, X, graph.shape, "none")[0] for part in parts) / len(parts)
+    chunks, evidence = list(_chunks(mixtures, 1)), None
+    f = sum(unary_draws(problem, chunk, X, graph.shape, "none")[0] for chunk in chunks) / len(
+        chunks
+    )
     if observed is not None:
-        by_part = (np.asarray(_evidence(model, part, observed))[0] for part in parts)
-        evidence = np.asarray(sum(by_part)) / len(parts)
+        by_chunk = (np.asarray(_evidence(model, chunk, observed))[0] for chunk in chunks)
+        evidence = np.asarray(sum(by_chunk)) / len(chunks)
     return smoothed(model.smoothing, graph, np.asarray(f), evidence)
 
 
@@ -189,7 +188,7 @@ def _batches(structures: Sequence[Structure]) -> Iterator[list[Structure]]:
     yield batch
 
 
-def _parts(mixtures: Sequence[Components], size: int) -> Iterator[Components]:
+def _chunks(mixtures: Sequence[Components], size: int) -> Iterator[Components]:
     """The draws, at most `size` at a time."""
     done = 0
     for mixture in mixtures:
@@ -206,6 +205,6 @@ def _tables(model: StructuredModel, draws: Components) -> Array:
 
 
 @jit
-def _evidence(model: StructuredModel, draws: Components, observed: Any) -> Array:
+def _evidence(model: StructuredModel, draws: Components, observed: PyTree) -> Array:
     """Each draw's log likelihood [S, n, K] of what is observed at each node, given its class."""
     return draws.map(lambda sites, _: model.evidence(sites, observed))

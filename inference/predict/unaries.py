@@ -52,14 +52,18 @@ def unary_draws(
         return _on_sparse_features(problem, draws, name, X)
     size = _SMALL_BLOCK if len(X) <= _SMALL_BLOCK else _BLOCK
     order = _tile_by_tile(shape)
-    in_order = in_blocks(_on_block, problem, draws, size, name, X[order], residual)
-    return np.asarray(in_order)[np.argsort(order)].swapaxes(0, 1)
+    in_order: Floats = np.asarray(
+        in_blocks(_on_block, problem, draws, size, name, X[order], residual)
+    )
+    return in_order[np.argsort(order)].swapaxes(0, 1)
 
 
 def _tile_by_tile(shape: tuple[int, ...]) -> Indices:
     """A lattice's nodes, in an order that goes through tiles of about `_BLOCK` nodes in turn."""
     side = round(_BLOCK ** (1 / len(shape)))
-    return np.lexsort(np.indices(shape).reshape(len(shape), -1)[::-1] // side)
+    tiles = np.indices(shape).reshape(len(shape), -1) // side  # each node's, along each axis
+    order: Indices = np.lexsort(tiles[::-1])
+    return order
 
 
 @jit

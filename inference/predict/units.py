@@ -13,18 +13,19 @@ A site whose rows are not units at all, such as a vector of coefficients, keeps 
 """
 
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from numpy.typing import NDArray
 
+from ambigp.arrays import Indices
 from ambigp.inference.predict.extension import Shape, leading, log_marginal
 from ambigp.inference.predict.probes import share_changed
 from ambigp.inference.predict.rows import SiteRows
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.call import Execution, Message, bare, observed_name
 from ambigp.inference.trace.problem import Problem
+from ambigp.models.base.checks import AnyArray
 
 type Stated = Mapping[str, Literal["same", "new"]]
 """What the user says of some sites: whether their rows are those that were fitted."""
@@ -45,11 +46,11 @@ class Units(NamedTuple):
 
     fresh: tuple[str, ...]
     resized: dict[str, Shape]
-    residual_rows: dict[str, NDArray[np.intp]]
+    residual_rows: dict[str, Indices]
     unmoved: tuple[str, ...] = ()
     apart: tuple[str, ...] = ()
 
-    def kept(self, values: Values) -> dict[str, Any]:
+    def kept(self, values: Values) -> dict[str, AnyArray]:
         """What carries over from a draw: no `fresh` site, and no rows beyond a site's new shape."""
         return {
             name: leading(value, self.resized[name]) if name in self.resized else value
@@ -94,11 +95,8 @@ def decide_units(
                 continue
         if len(fitted_shape) != len(new_shape):
             _require_same_shape(name, fitted_shape, new_shape)
-        if (
-            new_shape
-            and name not in stated
-            and (doubt := _doubt(problem, rows, training, new, name))
-        ):
+        needs_proof = bool(new_shape) and name not in stated
+        if needs_proof and (doubt := _doubt(problem, rows, training, new, name)):
             raise ValueError(
                 f"site {name!r} {doubt}, so it is not known whether its rows are those that were "
                 f"fitted. Pass units={{{name!r}: 'same'}} if its first rows are, in the same "
@@ -109,7 +107,7 @@ def decide_units(
             resized[name] = new_shape
     inferred = [name for name in new.priors if f"{name}_residual" in problem.gp_sites]
     residual_rows = {
-        name: _matching_rows(training.priors[name].inputs, new.priors[name].inputs)
+        name: _equal_training_rows(training.priors[name].inputs, new.priors[name].inputs)
         for name in inferred
         if not rows.is_per_item(name)
     }
@@ -248,7 +246,7 @@ def _require_same_shape(name: str, fitted_shape: Shape, new_shape: Shape) -> Non
         )
 
 
-def _matching_rows(training: Any, new: Any) -> NDArray[np.intp]:
+def _equal_training_rows(training: AnyArray, new: AnyArray) -> Indices:
     """For each new input [N, D], the training input that equals it, or -1.
 
     Among equal training inputs, the one in the same place is preferred.

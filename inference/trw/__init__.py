@@ -1,4 +1,4 @@
-"""Tree-reweighted belief propagation (TRW) on grids: approximate marginals, and a bound on log Z.
+"""Tree-reweighted belief propagation (TRW): approximate marginals on graphs with loops.
 
 TRW [1] writes a loopy graph's log-potentials as an average over spanning forests, in which edge
 (i, j) appears with probability ρ. A grid has two such forests, its rows and its columns, so ρ = ½.
@@ -9,10 +9,14 @@ With unaries θ_i and edge log-potentials θ_ij, the beliefs and the messages ar
 
 At the fixed point, the beliefs b are the approximate marginals.
 
-Read `edges` first: it runs these two updates plainly, on any graph. The rest makes them fast
-on a grid. `layout` lays the grid out as one line of pixels, `messages` sends a message across an
-edge, and `checkerboard` orders the updates. `chains` is exact for a grid with edges in only one
-direction. `prediction` is the entry point for grids and volumes, and chooses among those.
+Read in this order:
+
+- `edges.py`: these two updates as they stand, on any graph. The rest makes them fast on grids.
+- `layout.py`: a grid as one line of pixels.
+- `messages.py`: sending a message across an edge.
+- `checkerboard.py`: the order of the updates.
+- `chains.py`: exact marginals, for a grid with edges in only one direction.
+- `prediction.py`: the entry point for grids and volumes, which chooses between the last two.
 
 In shapes, K counts classes, E edges, and n or N pixels. An edge's log-potentials θ_ij are its
 strength times a `table` [K, K] that all edges share.

@@ -7,6 +7,7 @@ overwrite in turn. The slot holds the message's reciprocal, since a cavity is a 
 message that it answers. Pixels are taken in blocks that stay in a CPU's cache.
 """
 
+import math
 from collections.abc import Callable
 from functools import reduce
 from typing import NamedTuple
@@ -106,8 +107,11 @@ def step(
 ) -> MessageState:
     """One iteration: renew every message once, from the black pixels and then from the white.
 
-    With `blocks`, the pixels are visited a block at a time, which is faster on a CPU. Reverse-mode
-    autodiff needs them to be left out.
+    Args:
+        rule, board: How messages are computed, and the grid as `start` prepared it for that rule.
+        state: The messages so far.
+        blocks: Visit the pixels a block at a time, which is faster on a CPU. Reverse-mode autodiff
+            needs None.
     """
     domain, size = DOMAINS[rule], blocks.size if blocks else state.field.shape[1]
 
@@ -126,7 +130,8 @@ def step(
     if blocks is None:
         slots, field, change = white(0, black(0, carry))
     else:
-        slots, field, change = _wave(black, white, blocks.used, -(-_margin(board) // size), carry)
+        lag = math.ceil(_margin(board) / size)  # the blocks that a pixel's neighbours may lie ahead
+        slots, field, change = _wave(black, white, blocks.used, lag, carry)
     # The first iteration has compared nothing about the messages to black pixels.
     residual = jnp.where(state.iterations > 0, lax.stop_gradient(change).max(), jnp.inf)
     return MessageState(slots, field, residual, state.iterations + 1)
@@ -140,7 +145,12 @@ def converge(
     max_iterations: int,
     blocks: Blocks | None = None,
 ) -> MessageState:
-    """Step until the residual is within `tol` or the iterations run out."""
+    """Repeat `step` until the messages settle.
+
+    Args:
+        rule, board, state, blocks: As for `step`.
+        tol, max_iterations: The residual, and the count of iterations, at which to stop.
+    """
     return lax.while_loop(
         lambda state: (state.residual > tol) & (state.iterations < max_iterations),
         lambda state: step(rule, board, state, blocks),
@@ -167,10 +177,11 @@ def log_tilt(rule: Rule, board: Board, state: MessageState) -> Array:
     this difference to split the unaries between the rows and the columns.
     """
     size = state.field.shape[1]
+    # An inbox holds the messages' reciprocals, so the signs below are reversed.
     slots = state.slots, _relay(rule, board, BLACK, state.slots, 0, size)[0]
     inboxes = (_inbox(board, colour, slots[colour], 0, size) for colour in (BLACK, WHITE))
     logs = (map(DOMAINS[rule].to_log, inbox) for inbox in inboxes)
-    return _interleave(*((a + b - c - d) / 2 for a, b, c, d in logs))
+    return _interleave(*((right + left - down - up) / 2 for right, left, down, up in logs))
 
 
 def _wave(lead: _Visit, follow: _Visit, count: int | Array, lag: int, carry: _Carry) -> _Carry:
@@ -182,7 +193,7 @@ def _wave(lead: _Visit, follow: _Visit, count: int | Array, lag: int, carry: _Ca
             carry = lax.fori_loop(*span, visit, carry)
         return carry
 
-    result: _Carry = lax.fori_loop(0, -(-(count + lag) // _WAVE), advance, carry)
+    result: _Carry = lax.fori_loop(0, -(-(count + lag) // _WAVE), advance, carry)  # rounded up
     return result
 
 
@@ -198,7 +209,9 @@ def _relay(
         slots, inbox, board.edges, _places(board, colour, first), strict=True
     ):
         table = _cut(table, place, size) if table.ndim > 2 else table
-        edges = Edges(_cut(weights, place, size), table.swapaxes(0, colour))
+        edges = Edges(
+            _cut(weights, place, size), table if colour == BLACK else table.swapaxes(0, 1)
+        )
         message = send(rule, belief, back, edges)
         renewed.append(_paste(slot, domain.reciprocal(message), place))
     return tuple(renewed), field

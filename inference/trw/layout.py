@@ -6,6 +6,7 @@ colour needs no masks or transposes, and a compilation fixes the number of pixel
 A volume is laid out likewise, in slices of an odd number of rows.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -19,12 +20,12 @@ class FlatGrid(NamedTuple):
     """A grid no wider than it is high, as an even number N of pixels, row by row.
 
     Attributes:
-        unary: [N, K].
+        unary, table: The log-potentials of the pixels [N, K], and of an edge [K, K].
         right: [N], the strength of each pixel's edge to the right. Padding has no edges.
         down: [N], that of its edge downwards.
-        stride: the odd length of a row.
+        stride: The length of a row, which is odd.
         deep: [N], in a volume, the strength of each pixel's edge to the next slice.
-        area: the odd number of pixels in a slice of a volume.
+        area: The number of pixels in a slice of a volume, which is odd.
     """
 
     unary: Array
@@ -36,9 +37,14 @@ class FlatGrid(NamedTuple):
     area: int | Array = 1
 
 
+def odd(length: int) -> int:
+    """A length rounded up to an odd number."""
+    return length | 1
+
+
 def flat_size(height: int, width: int) -> int:
     """The fewest pixels in which `flatten` can lay out a grid."""
-    size = max(height, width) * (min(height, width) | 1)
+    size = max(height, width) * odd(min(height, width))
     return size + size % 2
 
 
@@ -46,10 +52,11 @@ def flatten(crf: GridCRF, size: int) -> FlatGrid:
     """Lay a grid out as `size` pixels, turned if need be. NumPy arrays stay on the host."""
     if crf.unary.shape[0] < crf.unary.shape[1]:
         crf = crf.transpose()
-    stride = crf.unary.shape[1] | 1
+    stride = odd(crf.unary.shape[1])
 
     def flat(x: Any) -> Any:
-        shape = (-(-size // stride), stride, *x.shape[2:])
+        """Values [H, W, ...] as [size, ...], with zeros in the padding."""
+        shape = (math.ceil(size / stride), stride, *x.shape[2:])
         if isinstance(x, np.ndarray):  # several times faster than np.pad
             padded: Any = np.zeros(shape, x.dtype)
             padded[: x.shape[0], : x.shape[1]] = x
@@ -64,4 +71,4 @@ def unflatten(pixels: Array, height: int, width: int) -> Array:
     """Undo `flatten` for values [N, K], giving [H, W, K]."""
     if height < width:
         return unflatten(pixels, width, height).swapaxes(0, 1)
-    return pixels[: height * (width | 1)].reshape(height, width | 1, -1)[:, :width]
+    return pixels[: height * odd(width)].reshape(height, odd(width), -1)[:, :width]

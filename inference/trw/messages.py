@@ -25,8 +25,8 @@ from ambigp.models.crf.grid import GridCRF
 
 type Rule = Literal["general", "potts", "uniform", "tabulated"]
 
-# With log-potentials spanning at most this on an edge, no product of messages, nor its
-# derivative, leaves float32's exp(±87).
+# While an edge's log-potentials span at most this, no product of messages, nor its derivative,
+# leaves float32's exp(±87).
 MAX_LINEAR_EDGE = 10.0
 MAX_LINEAR_EDGE_OF_VOLUME = 6.0
 MAX_TABULATED_ENTRIES = 2**26

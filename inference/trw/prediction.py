@@ -12,7 +12,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from ambigp.inference.trw import chains, checkerboard
-from ambigp.inference.trw.layout import FlatGrid, flat_size, flatten, unflatten
+from ambigp.inference.trw.layout import FlatGrid, flat_size, flatten, odd, unflatten
 from ambigp.inference.trw.messages import MAX_LINEAR_EDGE_OF_VOLUME, Rule, fastest_rule
 from ambigp.models.crf.grid import GridCRF
 
@@ -100,13 +100,15 @@ def volume_marginals(
     """
     order: list[int] = np.argsort(unary.shape[:3])[::-1].tolist()  # of the axes, the longest first
     depth, height, width = (unary.shape[axis] for axis in order)
-    padded = depth, height | 1, width | 1
+    padded = depth, odd(height), odd(width)
     size = math.prod(padded)
 
     def flat(values: NDArray[np.floating]) -> Any:
+        """Values [Z, H, W, ...] as one padded line, to go into a `FlatGrid`."""
         values = np.moveaxis(values, order, range(3))
         line = np.zeros((bucket(size), *values.shape[3:]), np.float32)
-        line[:size].reshape(*padded, *values.shape[3:])[*map(slice, values.shape[:3])] = values
+        volume = line[:size].reshape(*padded, *values.shape[3:])  # a view of the line
+        volume[: values.shape[0], : values.shape[1], : values.shape[2]] = values
         return line
 
     deep, down, right = (flat(strengths[axis]) for axis in order)
@@ -126,20 +128,21 @@ def bucket(size: int) -> int:
     Each size is a whole number of blocks of both colours. There are two sizes to each doubling,
     and eight once padding costs more than compiling does.
     """
-    num_block_pairs = -(-size // (2 * BLOCK))
-    step = 1 << max(0, num_block_pairs.bit_length() - (2 if num_block_pairs <= 128 else 4))
-    return 2 * BLOCK * -(-num_block_pairs // step) * step
+    num_block_pairs = math.ceil(size / (2 * BLOCK))
+    significant_bits = 2 if num_block_pairs <= 128 else 4
+    step: int = 2 ** max(0, num_block_pairs.bit_length() - significant_bits)
+    return 2 * BLOCK * math.ceil(num_block_pairs / step) * step
 
 
 @partial(jax.jit, static_argnames="rule")
 def _loopy_marginals(
     flat: FlatGrid, size: int, tol: float, max_iterations: int, rule: Rule
 ) -> tuple[Array, Array, Array]:
-    # XLA cannot write the general rule's messages in place, and would copy them for every block.
     """Run TRW on a `flat` grid, whose pixels beyond the first `size` are padding.
 
     Returns the marginals [N, K], the last residual and the number of iterations.
     """
+    # XLA cannot write the general rule's messages in place, and would copy them for every block.
     blocked = jax.default_backend() == "cpu" and rule != "general"
     blocks = checkerboard.Blocks(BLOCK, -(-size // (2 * BLOCK))) if blocked else None
     board, state = checkerboard.start(rule, flat)

@@ -414,7 +414,7 @@ def test_fixed_nodes_are_kept_only_where_they_are_right(scale, fixed_nodes, monk
         numpyro.sample("y", dist.Logistic(GP.prior("f", X), np.array(scale)), obs=y)
 
     adaptive = ag.fit(model, X, y=Y)
-    monkeypatch.setattr("ambigp.inference.ep.hermite.FEWEST_ITEMS", N)
+    monkeypatch.setattr("ambigp.inference.ep.method._FEWEST_HERMITE_ITEMS", N)
     fit = ag.fit(model, X, y=Y)
     assert ("hermite" in fit.result.stats) == fixed_nodes
     assert_matches(fit, (adaptive.log_evidence, adaptive.latent("f", NEW)))

@@ -12,7 +12,7 @@ from ambigp.estimators.crowd.audit.result import Audit
 from ambigp.estimators.crowd.data import CrowdData
 from ambigp.estimators.crowd.shown import Shown
 from ambigp.inference.fitted import Fit
-from ambigp.inference.predict.covariance import squared_distances
+from ambigp.inference.predict.marginals import squared_distances
 from ambigp.inference.runtime.compilation import numerics
 
 _SIMILAR = 3
