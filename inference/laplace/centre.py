@@ -27,7 +27,7 @@ from ambigp.inference.optimise.lbfgs import Vector
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime.compilation import jit, to_numpy
 from ambigp.inference.runtime.vectors import ravel, unravel
-from ambigp.inference.trace.density import Density, values_and_slopes
+from ambigp.inference.trace.density import Density, values_and_gradients
 from ambigp.models.base.checks import AnyArray
 
 _RECENTRING_PAIRS = 64  # pairs of opposite draws, over which `recentred` averages
@@ -77,7 +77,7 @@ def recentred(target: Density, q: Gaussian) -> Gaussian:
     mean, step = ravel(q.mean), np.zeros(q.size)
     best = -np.inf
     for _ in range(_RECENTRING_ROUNDS):
-        values, gradients = to_numpy(values_and_slopes(target, mean + step + offsets))
+        values, gradients = to_numpy(values_and_gradients(target, mean + step + offsets))
         if values.mean() > best and np.isfinite(np.asarray(gradients)).all():
             mean, best = mean + step, float(values.mean())
             step = q.covariance_times(np.mean(gradients, axis=0))

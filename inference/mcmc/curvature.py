@@ -25,7 +25,7 @@ from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.compilation import jit
 from ambigp.inference.runtime.vectors import ravel, unravel
-from ambigp.inference.trace.density import Density, values_and_slopes
+from ambigp.inference.trace.density import Density, values_and_gradients
 
 MOST_VALUES = 5000
 """The most unknowns for which a full covariance is worth its P² cost in every transition."""
@@ -60,7 +60,7 @@ def with_full_curvature(target: Density, guide: Gaussian) -> Gaussian:
 def mismatch(target: Density, guide: Gaussian) -> float:
     """The variance of log p - log q under the guide q, which is 0 if q is the posterior p."""
     noise = guide.noise(_MISMATCH_DRAWS, seed=1)
-    log_density, _ = values_and_slopes(target, ravel(guide.mean) + guide.offsets(noise))
+    log_density, _ = values_and_gradients(target, ravel(guide.mean) + guide.offsets(noise))
     return float(np.var(np.asarray(log_density) + np.sum(noise**2, axis=1) / 2))
 
 

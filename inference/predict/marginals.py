@@ -184,8 +184,12 @@ def in_blocks[T](
 ) -> T:
     """Apply `function` to blocks of `size` inputs, and join its results along their first axis.
 
-    The call is `function(problem, mixture, spread, name, block, *arguments)`, where `spread` is
-    None for draws. A short last block repeats its rows, so that all blocks have one shape.
+    Args:
+        function: Is called as `function(problem, mixture, spread, name, block, *arguments)`, where
+            `spread` is a `Spread` for a Gaussian, and None for draws.
+        problem, mixture: The fitted model, and the components of its posterior.
+        size: The rows in a block. A short last block repeats its rows, so all have one shape.
+        name, X: The GP, and its inputs [N, D].
     """
     spread, results = None, []
     gaussian, mixture = mixture.gaussian, to_device(mixture._replace(gaussian=None))

@@ -147,7 +147,7 @@ def item_log_likelihood(
 
 
 @jit
-def values_and_slopes(target: Density, points: AnyArray) -> tuple[Array, Array]:
+def values_and_gradients(target: Density, points: AnyArray) -> tuple[Array, Array]:
     """The log density [S] and its gradient [S, P] at flattened `points` [S, P]."""
     value_and_gradient = jax.value_and_grad(lambda x: target(unravel(x, target.start)))
     results: tuple[Array, Array] = lax.map(value_and_gradient, points, batch_size=16)

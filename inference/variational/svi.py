@@ -23,7 +23,7 @@ from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.compilation import PyTree, jit, to_device, to_numpy
 from ambigp.inference.runtime.memory import require_memory
 from ambigp.inference.runtime.vectors import Values, ravel, unravel
-from ambigp.inference.trace.density import Density, density, values_and_slopes
+from ambigp.inference.trace.density import Density, density, values_and_gradients
 from ambigp.inference.trace.problem import Problem
 from ambigp.models.base.checks import AnyArray
 
@@ -163,7 +163,7 @@ def _assess(target: Density, q: Gaussian, seed: int) -> tuple[float, float]:
     """The ELBO, and the size of its gradient in q's mean and scales, net of Monte Carlo noise."""
     half = q.noise(_CHECK_DRAWS // 2, seed)
     noise = np.concatenate([half, -half])
-    log_p, gradients = to_numpy(values_and_slopes(target, ravel(q.mean) + noise @ q.scale.T))
+    log_p, gradients = to_numpy(values_and_gradients(target, ravel(q.mean) + noise @ q.scale.T))
     whitened_gradients = gradients @ q.scale + noise  # zero at every draw if q is the posterior
     imbalance = 0.0
     for terms in (whitened_gradients, whitened_gradients * noise):
