@@ -173,6 +173,15 @@ def test_random_slips_do_not_make_the_default_unsure(classes):
     assert losses[0] < losses[1] + 0.02
 
 
+def test_a_class_that_people_split_over_is_predicted_as_often_as_it_wins():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1300, 2))
+    wins = rng.random(1300) < ndtr(1.5 * X[:, 0])
+    counts = np.where(wins[:, None], [2, 3], [5, 0])
+    default = classifier().fit(X[:300], ag.Votes.from_counts(counts[:300]))
+    assert default.predict_proba(X[300:])[:, 1].mean() == pytest.approx(wins[300:].mean(), abs=0.04)
+
+
 @pytest.mark.slow
 def test_the_kernel_is_learned_under_heavy_weights():
     X, truth, _, _ = separable(5)

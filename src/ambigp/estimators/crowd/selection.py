@@ -27,7 +27,7 @@ FEWEST_GOLD = 30
 """With so many gold labels, models of the true class are compared on them."""
 
 _NEGLIGIBLE = 0.002  # nats an item: near-identical fits differ by little, however surely
-_NOTICEABLE_GAP = 0.02  # between the accuracy and the mean stated probability
+_NOTICEABLE_GAP = 0.02  # between how often a prediction comes true and its mean probability
 _USEFUL = 0.95  # a fit whose loss is below this share of guessing's gives the next one its start
 _COMPLEXITY = {"gpc": 0, "votes": 0, "ordinal": 0, "gpc-conf": 1, "annotators": 2}
 """0 for one GP, 1 for two GPs, and 2 for a GP with a table for each annotator."""
@@ -68,7 +68,7 @@ def candidates(data: CrowdData, target: str | None, alone: VotesAlone) -> list[s
     if len(panel_models) == 1 and target in ("label", "share") and alone.is_spoilt:
         return [plain, "annotators"]
     if panel_models == ["votes"] and has_majorities and target != "share":
-        return ["votes", "gpc"]  # `select` tries the second only if the first is too unsure
+        return ["votes", "gpc"]  # `select` tries the second only if the first is miscalibrated
     return panel_models
 
 
@@ -129,7 +129,8 @@ def select(
                     losses[name] = _losses(left_out(yardstick), data, yardstick)
             if (loss := losses[name]) is None:
                 continue
-            if name == "votes" and "gpc" in names and not _is_too_unsure(left_out("label"), data):
+            has_fallback = name == "votes" and "gpc" in names
+            if has_fallback and not _is_miscalibrated(left_out("label"), data):
                 return Selection(name, None, fits)
             if np.average(loss, weights=weights) < useful_loss:
                 start = _shared_start(fits[name])
@@ -139,19 +140,22 @@ def select(
     return Selection(chosen, scores, {name: fit for name, fit in fits.items() if fit.converged})
 
 
-def _is_too_unsure(left_out: Floats, data: CrowdData) -> bool:
-    """Whether `left_out` predictions [N, K] of the majority are right more often than they say.
+def _is_miscalibrated(left_out: Floats, data: CrowdData) -> bool:
+    """Whether `left_out` predictions [N, K] of the majority come true more often than they say.
 
-    The model "votes" takes all disagreement for a sign of the item's ambiguity. If people merely
-    slip now and then, also on the clearest items, it can never become as sure as it should be.
+    The model "votes" takes all disagreement for a sign of the item's ambiguity, which fails in two
+    ways. If people merely slip now and then, it never becomes as sure of its likeliest class as it
+    should be. And if they agree on one class but split over another, it predicts that one too
+    seldom. So the likeliest class is checked, and then each class by itself.
     """
     labels = majority(data.counts())
-    probabilities = left_out[labels >= 0]
-    stated = probabilities.max(axis=1)
-    is_right = probabilities.argmax(axis=1) == labels[labels >= 0]
-    excess = np.sum(is_right - stated)
-    standard_error = np.sqrt(np.sum(stated * (1 - stated)))
-    return bool(excess > max(2 * standard_error, _NOTICEABLE_GAP * len(stated)))
+    probabilities, labels = left_out[labels >= 0], labels[labels >= 0]
+    is_label = np.eye(left_out.shape[1])[labels]
+    stated = np.column_stack([probabilities.max(axis=1), probabilities])
+    came_true = np.column_stack([probabilities.argmax(axis=1) == labels, is_label])
+    excess = np.sum(came_true - stated, axis=0)
+    standard_error = np.sqrt(np.sum(stated * (1 - stated), axis=0))
+    return bool(np.any(excess > np.maximum(2 * standard_error, _NOTICEABLE_GAP * len(labels))))
 
 
 def _shared_start(fit: Fit) -> Start:
