@@ -51,6 +51,12 @@ def test_predictions_beat_the_base_rates_and_suit_scikit_learn(fitted):
     assert clone(fitted).get_params() == fitted.get_params()
 
 
+def test_compare_scores_each_tag_of_held_out_items(fitted):
+    table = ag.compare({"tags": fitted}, TEST, y=TEST_TRUTH)
+    expected = log_loss(TEST_TRUTH.ravel(), fitted.predict_proba(TEST).ravel())
+    assert table.loc["tags", "log_loss"] == pytest.approx(expected)
+
+
 def test_the_features_help_the_audit(fitted):
     audit, alone = fitted.audit(), ag.aggregate(VOTES[VOTES["item"] < 198])
     truth = TRUTH[:198].to_numpy().ravel()

@@ -12,7 +12,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from ambigp.arrays import Flags, Floats
+from ambigp.arrays import Codes, Flags, Floats
 from ambigp.encoders.base import Encoder
 from ambigp.estimators.crowd import inputs, matching, suggestion
 from ambigp.estimators.crowd.audit.crowd import Crowd
@@ -159,16 +159,20 @@ class MultiLabelClassifier(ClassifierMixin, TakesInputs):
                 items without votes are not scored. A matrix's columns are those of `classes_`.
             sample_weight: [N] the weight of each item.
         """
-        scaled, items = self._scaled(X)
-        labels, columns = with_text_labels(y)
-        is_unnamed = columns is not None and columns.tolist() == list(range(len(self.classes_)))
-        tags = np.arange(len(self.classes_)) if is_unnamed else self.classes_
-        matching.require_ids(X, labels, None, items)
-        votes = read_sets(as_votes(labels, items), (), tags)[0]
-        data = TagData.of(CrowdData(scaled, votes, None), tags)
-        is_wrong = data.contradicts_majority(self._probabilities(scaled, None) > 0.5)
+        data = self._new_votes(X, y)
+        is_wrong = data.contradicts_majority(self._probabilities(data.sets.X, None) > 0.5)
         weights = (data.num_votes > 0) * np.asarray(1.0 if sample_weight is None else sample_weight)
         return float(np.average(~is_wrong, weights=weights))
+
+    def held_out(self, X: Features, y: VotesLike) -> tuple[list[Floats], list[Codes]]:
+        """For `compare`: each item's chances [T, 2] of no and yes for each tag, and majorities [T].
+
+        A tie, or an item without votes, has the majority -1.
+        """
+        data = self._new_votes(X, y)
+        present, majority = self._probabilities(data.sets.X, None), data.majority()
+        labels = np.where(majority == 0.5, -1, majority).astype(np.intp)
+        return list(np.stack([1 - present, present], axis=-1)), list(labels)
 
     def suggest(self, X: Features, n: int = 10) -> pd.DataFrame:
         """Which items to have labelled next: those with the most tags expected to be wrong.
@@ -206,6 +210,16 @@ class MultiLabelClassifier(ClassifierMixin, TakesInputs):
         """The ids and the tags along the axes of `fit_`, which `to_arviz` uses."""
         check_is_fitted(self, "fit_")
         return {"item": self.training_.votes.items[self.training_.usable], "tag": self.classes_}
+
+    def _new_votes(self, X: Features, y: VotesLike) -> TagData:
+        """New items' scaled features and their votes, read by the fitted tags."""
+        scaled, items = self._scaled(X)
+        labels, columns = with_text_labels(y)
+        is_unnamed = columns is not None and columns.tolist() == list(range(len(self.classes_)))
+        tags = np.arange(len(self.classes_)) if is_unnamed else self.classes_
+        matching.require_ids(X, labels, None, items)
+        votes = read_sets(as_votes(labels, items), (), tags)[0]
+        return TagData.of(CrowdData(scaled, votes, None), tags)
 
     def _read(
         self,
