@@ -156,6 +156,7 @@ class Annotators(BuiltInModel):
             pooled=bool(self.pooled),
             anonymous=self.anonymous,
             tag_rates=self.tag_rates,
+            coincidences=self.coincidences,
         )
 
     @property

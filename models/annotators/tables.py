@@ -34,6 +34,7 @@ _RUN_SCALE = 2.0  # `runs`, where a context is the previous answer
 _TAG_SCALE = 0.5  # `runs`, where a context is a tag
 _POOL_SCALE = 1.0
 _QUADRATIC_STEPS = 2  # how far along a scale a rater's errors are Gaussian
+_WIDE_ITEMS = 2.0  # at the widest step, which are counted beside the items that have two votes
 _MOST_SHADED = 11  # levels; a longer scale is fine enough as it is
 
 
@@ -103,6 +104,7 @@ def tables_of(
     pooled: bool = False,
     anonymous: int | None = None,
     tag_rates: Floats | None = None,
+    coincidences: Floats | None = None,
 ) -> Tables:
     """The form of a crowd's tables.
 
@@ -115,12 +117,14 @@ def tables_of(
         anonymous: The annotator who stands for all unnamed ones. A whole crowd's own leanings are
             such mistakes, so this one has only a skill.
         tag_rates: [C] the share of the items that have each tag, if the contexts are tags.
+        coincidences: [K, K] how often two votes on one item are for each two classes. On a long
+            scale they show how fine the raters' distinctions are.
     """
-    steps = _steps_above(num_classes)
+    num_rivals = min(num_classes - 1, 2) if ordered else num_classes - 1
+    lead = math.log(prior.accuracy / (1 - prior.accuracy) * num_rivals)
+    steps = _levels_above(num_classes) / _step(num_classes, lead, coincidences)
     closeness = _closeness_at(steps) if ordered else np.eye(num_classes)
     A, C, (R, K) = num_annotators, num_contexts, closeness.shape
-    num_rivals = min(K - 1, 2) if ordered else K - 1
-    lead = math.log(prior.accuracy / (1 - prior.accuracy) * num_rivals)
     scale = prior.variation * variation_unit(num_rivals + 1)
     personal_scale = scale * (np.arange(A) != anonymous).reshape(A, 1, 1, 1)
     effects = {}
@@ -148,16 +152,26 @@ def variation_unit(num_classes: int) -> float:
     return math.log(3 * (num_classes - 1))
 
 
-def _steps_above(num_levels: int) -> Floats:
-    """How far [R, K] each answer is above each shade of a scale.
-
-    A step is one level, or on a scale of more than six levels, a fifth of the scale.
-    """
+def _levels_above(num_levels: int) -> Floats:
+    """How many levels [R, K] each answer is above each shade of a scale."""
     offsets = np.array([-1, 0, 1]) / 3 if num_levels <= _MOST_SHADED else np.zeros(1)
     levels = np.arange(num_levels)
-    shades = (levels[:, None] + offsets).reshape(-1, 1)
-    step = max((num_levels - 1) / 5, 1)
-    return np.asarray(levels - shades) / step
+    return np.asarray(levels - (levels[:, None] + offsets).reshape(-1, 1))
+
+
+def _step(num_levels: int, lead: float, coincidences: Floats | None) -> float:
+    """The number of levels in a step, which is the unit of distance on a scale.
+
+    The anchor's errors have the variance step² / lead. The step is that at which they scatter as
+    the votes on one item do, but at least one level and at most a fifth of the scale.
+    """
+    widest = max((num_levels - 1) / 5, 1)
+    if coincidences is None:
+        return widest
+    levels = np.arange(num_levels)
+    scatter = np.sum(coincidences * np.subtract.outer(levels, levels) ** 2) / 2
+    squared = (lead * scatter + _WIDE_ITEMS * widest**2) / (coincidences.sum() + _WIDE_ITEMS)
+    return float(np.clip(math.sqrt(squared), 1, widest))
 
 
 def _closeness_at(steps: Floats) -> Floats:

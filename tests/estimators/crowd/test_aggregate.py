@@ -271,6 +271,15 @@ def test_ratings_give_each_raters_shift_and_noise():
     assert "expected" not in ag.aggregate(ratings, ordered=False).items
 
 
+@pytest.mark.parametrize(("levels", "sd"), [(5, 0.5), (40, 1.0)])
+def test_a_careful_raters_noise_is_not_overstated(levels, sd):
+    rng = np.random.default_rng(1)
+    truth = rng.integers(levels, size=(400, 1))
+    ratings = np.clip(rng.normal(truth, sd, (400, 4)).round(), 0, levels - 1)
+    noise = ag.aggregate(ratings, ordered=True).annotators.sort_index()["noise"]
+    np.testing.assert_allclose(noise, np.std(ratings - truth, axis=0), rtol=0.15)
+
+
 def test_a_sampler_reaches_the_model(monkeypatch):
     def refuse(self, problem, seed):
         raise RuntimeError(f"{self.sampler} was asked")

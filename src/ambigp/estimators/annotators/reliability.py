@@ -78,17 +78,6 @@ class Reliability(NamedTuple):
         counts = self.counts + _PRIOR_VOTES * pool / pool.sum(axis=1, keepdims=True)
         return np.asarray(counts / counts.sum(axis=2, keepdims=True))
 
-    @property
-    def joint(self) -> Floats:
-        """p(true class, answer | annotator) [A, K, K], which is NaN without votes.
-
-        The prior's votes are spread over the whole table. Added to each row, as in `confusion`,
-        they would swamp an annotator's own on a long scale.
-        """
-        pool, num_cast = self.counts.sum(axis=0), self.counts.sum(axis=(1, 2), keepdims=True)
-        counts = self.counts + _PRIOR_VOTES * pool / pool.sum()
-        return np.where(num_cast > 0, counts / (num_cast + _PRIOR_VOTES), np.nan)
-
     def table(self, names: pd.Index) -> pd.DataFrame:
         """`votes`, `accuracy`, `lower` and `upper` for the first annotators, who have `names`."""
         columns = dict(zip(("accuracy", "lower", "upper"), self.accuracy, strict=True))
@@ -103,6 +92,17 @@ def expected_counts(ballots: Ballots, probabilities: Floats, num_annotators: int
     cells = ballots.annotator * num_classes + ballots.answer, ballots.item
     tally = sparse.csr_array((weight, cells), (num_annotators * num_classes, num_items))
     return np.asarray(tally @ probabilities).reshape(-1, num_classes, num_classes).swapaxes(1, 2)
+
+
+def joint_shares(counts: Floats) -> Floats:
+    """p(class, answer | annotator) [A, K, K] from `counts` of that shape; NaN without votes.
+
+    The prior's votes are spread over the whole table. Added to each row, as in
+    `Reliability.confusion`, they would swamp an annotator's own on a long scale.
+    """
+    pool, num_cast = counts.sum(axis=0), counts.sum(axis=(1, 2), keepdims=True)
+    counts = counts + _PRIOR_VOTES * pool / pool.sum()
+    return np.where(num_cast > 0, counts / (num_cast + _PRIOR_VOTES), np.nan)
 
 
 def with_interval(mean: Floats, draws: list[Floats]) -> Floats:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ambigp.arrays import Floats
 from ambigp.estimators.annotators.posterior import Truth
-from ambigp.estimators.annotators.reliability import Reliability, with_interval
+from ambigp.estimators.annotators.reliability import Reliability, joint_shares, with_interval
 from ambigp.estimators.crowd.audit import agreement, blocs, doubts, judges
 from ambigp.estimators.crowd.audit.assemble import with_ranks
 from ambigp.estimators.crowd.audit.crowd import Crowd
@@ -47,7 +47,7 @@ def audit_of_tags(data: TagData, crowd: Crowd, notes: Sequence[str] = ()) -> Mul
     items = _items(data, probabilities, vote_values)
 
     reliability = Reliability.of(ticks.ballots(), crowd.truth, ticks.num_voters)
-    joint = reliability.joint[: len(names)]
+    joint = joint_shares(reliability.counts)[: len(names)]
     annotators = reliability.table(names).assign(
         votes=reliability.votes[: len(names)].astype(int) // num_tags,
         precision=joint[:, 1, 1] / joint[:, :, 1].sum(axis=1),

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ambigp.arrays import Codes, Floats
 from ambigp.estimators.annotators.posterior import Truth
-from ambigp.estimators.annotators.reliability import Reliability
+from ambigp.estimators.annotators.reliability import Reliability, expected_counts, joint_shares
 from ambigp.estimators.crowd.audit import agreement, blocs, doubts, judges
 from ambigp.estimators.crowd.audit.crowd import Crowd
 from ambigp.estimators.crowd.audit.plan import Planner
@@ -77,7 +77,11 @@ def assembled(
     scale = data.scale.values if ordered and data.scale is not None else None
     if scale is not None:
         items["expected"] = probabilities @ scale
-        shift, noise = _rating_errors(reliability, scale)
+        shift, _ = _rating_errors(reliability.counts, scale)
+        # A mistake that everyone makes is no rater's own noise, so that is taken around the
+        # rating that a large panel would give.
+        by_reading = expected_counts(data.ballots(), truth.mean_readings.main, data.num_voters)
+        _, noise = _rating_errors(by_reading, scale)
         annotators = annotators.assign(shift=shift[: len(names)], noise=noise[: len(names)])
     shares = pd.DataFrame(reliability.class_shares.T, classes, ["share", "lower", "upper"])
 
@@ -138,8 +142,11 @@ def _labels(data: CrowdData, codes: Codes) -> Names:
     return np.append(data.votes.classes.astype(object), np.array(None))[codes]
 
 
-def _rating_errors(reliability: Reliability, scale: Floats) -> tuple[Floats, Floats]:
-    """The mean [A] and the standard deviation [A] of each rater's rating less the true one."""
-    errors, chances = scale - scale[:, None], reliability.joint
+def _rating_errors(counts: Floats, scale: Floats) -> tuple[Floats, Floats]:
+    """The mean [A] and the standard deviation [A] of each rater's rating less the item's.
+
+    `counts` [A, K, K] are by rater, the item's level and the rated one; `scale` [K] has the levels.
+    """
+    errors, chances = scale - scale[:, None], joint_shares(counts)
     shift, mean_square = (np.sum(chances * errors**power, axis=(1, 2)) for power in (1, 2))
     return shift, np.sqrt(np.maximum(mean_square - shift**2, 0))

@@ -28,7 +28,8 @@ class Audit:
             encoder, each item has its `text`, or the path of its `image`.
         annotators: A row for each named annotator, least accurate first: `votes`, `accuracy`, and
             its interval from `lower` to `upper`. Raters also have the mean `shift` of their ratings
-            from the true ones, and the `noise` around that, in the units of their scale.
+            from the true ones, and their `noise`: the standard deviation around what a large panel
+            would give. Both are in the units of their scale.
         notes: How far the probabilities can be trusted, and what the votes cannot settle.
         confusion: [A, K, K] p(answer | true class) of each annotator, in the sorted order of their
             names and of the classes; None if no annotator is named.
