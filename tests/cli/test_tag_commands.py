@@ -1,5 +1,6 @@
 """`ambigp tag` on made-up sentences, with simulated annotators."""
 
+import json
 import re
 from pathlib import Path
 
@@ -63,6 +64,22 @@ def test_from_a_column_for_each_annotator_to_scores(tag):
     assert re.search(rf"all .* {tagger.score(NEW, TRUTH):.4f}\n", printed)
     assert re.search(rf"B-LOC +{np.sum(np.concatenate(TRUTH) == 'B-LOC')} ", printed)
     assert "name the true ones" in tag("score", "m", "crowd.conll", status=1).err
+
+
+def test_gold_may_hold_tags_that_no_annotator_used(tag):
+    model = str(DATA / "sequences" / "tagger-crowd.ambigp")
+    first, second = X[0][0], " ".join(X[0][1:3])
+    label = json.dumps([[0, 1, "ORG", first], [1, 3, "LOC", second]])
+    pd.DataFrame({"item": [1], "label": [label], "picked": ["suspect"]}).to_csv(
+        "gold.csv", index=False
+    )
+    outputs = "-o", "tags.csv", "--report", "page.html"
+    said = tag("audit", model, "crowd.conll", "--gold", "gold.csv", *outputs).err
+    assert "tags that no annotator used: 'B-ORG', 'I-LOC'" in said
+    corrected = pd.read_csv("tags.csv").head(3)
+    assert corrected["tag"].tolist() == ["B-ORG", "B-LOC", "I-LOC"]
+    assert corrected["probability"].tolist() == [1, 1, 1]
+    assert '["LOC", "ORG", "PER"]' in Path("page.html").read_text()
 
 
 def test_from_label_studios_spans(tag):

@@ -40,8 +40,6 @@ def test_spans_are_corrected_in_their_sentences(run, visit):  # noqa: F811
     page.reload()
     assert json.loads(downloaded(page, Path("gold.csv"))["label"][1]) == [[2, 4, "LOC", "<b> Rome"]]
 
-    refused = run("tag", "audit", "m", "crowd.conll", "--gold", "gold.csv", status=1).err
-    assert "never saw; run `ambigp tag fit` with --gold gold.csv first" in refused
     run("tag", "fit", "crowd.conll", "--gold", "gold.csv", "-o", "better")
     run("tag", "audit", "better", "crowd.conll", "--report", "next.html", "-o", "tags.csv")
     assert visit(Path("next.html")).locator("#progress").inner_text().startswith("0 of 6")
@@ -81,13 +79,16 @@ def test_where_tags_mark_no_spans_each_word_has_its_own(tmp_path):
     tags = "NOUN NOUN NOUN ADP NOUN"
     spans = [[n, n + 1, kind, WORDS[n]] for n, kind in enumerate(tags.split())]
     assert reviewed(tmp_path, spans, tags) == tags
+    with pytest.raises(ValueError, match="word 5 has no tag"):
+        reviewed(tmp_path, spans[:-1], tags)
 
 
 @pytest.mark.parametrize(
     ("spans", "item", "message"),
     [
         ([[0, 1, "PER", "Cy"]], "1", "does not have 'Cy' at word 1"),
-        ([[0, 1, "ORG", "Ada"]], "1", "'ORG' is not one of 'PER'"),
+        ([[0, 1, "", "Ada"]], "1", "the type of 'Ada' must be one word, not ''"),
+        ([[0, 1, 3, "Ada"]], "1", "must be one word, not 3"),
         (3, "1", "give the file that the page downloaded"),
         ([], "2", "no sentence has the id '2'"),
     ],

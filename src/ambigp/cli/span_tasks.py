@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from ambigp.arrays import Floats
 from ambigp.cli import label_studio
 from ambigp.estimators.tag.review import spans_in
 from ambigp.estimators.tag.spans import marks_spans
 from ambigp.estimators.tag.tagger import Tagger
+from ambigp.estimators.tag.tags import TagArray
 from ambigp.io.exports.export import JsonObject
 from ambigp.io.exports.project import exported_tasks
 from ambigp.io.exports.tasks import TaskPrediction
@@ -21,8 +19,8 @@ def write_spans(
     output: Path,
     tagger: Tagger,
     corpus: Corpus,
-    tags: NDArray[Any],
-    probabilities: NDArray[np.float64],
+    tags: TagArray,
+    probabilities: Floats,
     command: str,
 ) -> None:
     """Write a task for each sentence of `corpus`, with its spans as the prediction.
@@ -31,29 +29,33 @@ def write_spans(
 
     Args:
         output: The file to write.
-        tagger: Its project gives the control.
+        tagger: Its Label Studio project, if it has one, names the control and the text's field.
         corpus: The sentences. Those of a CoNLL file become their words with spaces between.
         tags, probabilities: [tokens] each word's tag and its probability.
-        command: The one that made them.
+        command: The command that made them, such as "tag predict".
     """
     project = label_studio.project_or_usual(tagger.project_, "text", spans=True)
-    texts = [field for field, holds_text in project.fields.items() if holds_text]
-    fields = [name for name in (project.to_name, "text") if name in texts] + texts + ["text"]
+    text_fields = [field for field, holds_text in project.fields.items() if holds_text]
+    preferred = [field for field in (project.to_name, "text") if field in text_fields]
+    likely_fields = [*preferred, *text_fields, "text"]
     exported, are_spans = exported_tasks([corpus.export], None), marks_spans(tagger.classes_)
-    tasks, predictions, start = {}, {}, 0
+    tasks, predictions, next_token = {}, {}, 0
     for row, (item, tokens) in enumerate(zip(map(str, corpus.ids), corpus.tokens, strict=True)):
-        words, part = [token[0] for token in tokens], slice(start, start + len(tokens))
+        words = [token[0] for token in tokens]
+        in_sentence = slice(next_token, next_token + len(words))
+        next_token += len(words)
+        if item in tasks:  # several documents may each number their sentences from 1
+            item = f"{item} ({row + 1})"
         sentence = corpus.texts[row] if corpus.texts else " ".join(words)
-        item = f"{item} ({row + 1})" if item in tasks else item  # documents may share numbers
-        tasks[item] = exported.get(item, {"data": {fields[0]: sentence}})
-        text = _text_of(tasks[item], words, fields)
-        bounds, p_tags, start = _bounds(words, text), probabilities[part], part.stop
+        tasks[item] = exported.get(item, {"data": {likely_fields[0]: sentence}})
+        text = _text_of(tasks[item], words, likely_fields)
+        bounds, scores = _bounds(words, text), probabilities[in_sentence]
         results = [
             project.span(text, bounds[first][0], bounds[end - 1][1], kind)
-            | {"score": round(float(p_tags[first:end].min()), 4)}
-            for first, end, kind in spans_in(tags[part].tolist(), are_spans)
+            | {"score": round(float(scores[first:end].min()), 4)}
+            for first, end, kind in spans_in(tags[in_sentence].tolist(), are_spans)
         ]
-        predictions[item] = TaskPrediction(results, float(p_tags.min(initial=1)))
+        predictions[item] = TaskPrediction(results, float(scores.min(initial=1)))
     label_studio.write(output, tasks, predictions, command)
 
 
@@ -62,15 +64,21 @@ def _text_of(task: JsonObject, words: Sequence[str], likely: Sequence[str]) -> s
     letters = "".join("".join(words).split())
     for field in (*likely, *task["data"]):
         text = str(task["data"].get(field, ""))
-        if "".join(text.encode(errors="replace").decode().split()) == letters:
+        if "".join(_encodable(text).split()) == letters:
             return text
     raise ValueError(f"no field of the task {task.get('id', '')} holds the words that were tagged")
 
 
 def _bounds(words: Sequence[str], text: str) -> list[tuple[int, int]]:
     """Where each of the `words` starts and ends in the `text`, which has nothing else but space."""
-    text, bounds, end = text.encode(errors="replace").decode(), [], 0
+    text, bounds, end = _encodable(text), [], 0
     for word in words:
-        start = text.index(word.encode(errors="replace").decode(), end)
-        bounds.append((start, end := start + len(word)))
+        start = text.index(_encodable(word), end)
+        end = start + len(word)
+        bounds.append((start, end))
     return bounds
+
+
+def _encodable(text: str) -> str:
+    """`text` with "?" for each lone surrogate, which JSON can hold but UTF-8 cannot."""
+    return text.encode(errors="replace").decode()

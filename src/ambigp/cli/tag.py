@@ -1,5 +1,6 @@
 """`ambigp tag fit`, `predict`, `score` and `audit`."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,13 +10,17 @@ from ambigp.cli import label_studio, model_files, options
 from ambigp.cli.process import note, show, show_table
 
 if TYPE_CHECKING:
-    from ambigp.estimators.tag.review import Reviewed
+    from numpy.typing import ArrayLike
+
+    from ambigp.estimators.tag.review import FileTagging, Reviewed
     from ambigp.estimators.tag.tagger import Tagger
     from ambigp.io.sequences.corpus import Corpus
 
 app = Typer(help="Give each word of a text calibrated probabilities of tags.", no_args_is_help=True)
 
-_HASHES = "It does have hashes of the words, by which one can test whether a given word occurred."
+_NOTE_ON_HASHES = (
+    "It does have hashes of the words, by which one can test whether a given word occurred."
+)
 _OUTPUT = "A CoNLL file to write; or by its ending, .csv for a table and .json for Label Studio."
 _MOST_ANNOTATORS = 10  # that are shown on the terminal
 _WEAKEST_TAGS = 3  # that `fit` names
@@ -73,26 +78,27 @@ def fit(
     """Train a tagger on a column of tags, or on a column for each annotator."""
     model_files.require_room(output, file, *filter(None, [gold]))
     from ambigp.encoders.text import TextEncoder
-    from ambigp.estimators.tag.review import remembered
+    from ambigp.estimators.tag.review import reviews_to_json
     from ambigp.estimators.tag.tagger import Tagger
     from ambigp.io.exports.project import project_of
     from ambigp.io.messages import plural
     from ambigp.io.sequences.files import read_corpus
 
     corpus = read_corpus(file, words=words, tags=tags or (), attributes=attributes or ())
-    pretrained = (
-        TextEncoder() if encoder == "default" else TextEncoder(encoder) if encoder else None
-    )
+    pretrained = None
+    if encoder:
+        pretrained = TextEncoder() if encoder == "default" else TextEncoder(encoder)
     tagger = Tagger(encoder=pretrained, method=method, random_state=seed)
     if len(corpus.annotators) > 1 and not corpus.overlaps:
         note("note: no sentence was tagged twice, so every annotator's tags are taken as true")
-    targets, reviewed = _with_gold(corpus, gold, crowd=corpus.overlaps)
-    tagger.fit(corpus.tokens, targets)
-    tagger.reviewed_ = remembered(reviewed, corpus.ids, _words(corpus))
+    taggings, reviewed = _with_gold(corpus, gold, crowd=corpus.overlaps)
+    tagger.fit(corpus.tokens, taggings)
+    tagger.reviewed_ = reviews_to_json(reviewed, corpus.ids, _words(corpus))
     tagger.project_ = project_of([corpus.export], tags[0] if tags else None, spans=True)
-    model_files.write(tagger, output, _HASHES)
+    model_files.write(tagger, output, _NOTE_ON_HASHES)
     sizes = [plural(len(corpus.ids), "sentence"), plural(sum(map(len, corpus.tokens)), "token")]
-    sizes += [plural(len(tagger.annotators_), "annotator")] * bool(tagger.annotators_)
+    if tagger.annotators_:
+        sizes.append(plural(len(tagger.annotators_), "annotator"))
     state = "converged" if _converged(tagger) else "NOT CONVERGED"
     show(f"{', '.join(sizes)} ({state}). Tags: {' '.join(tagger.classes_)}")
     show(_held_out_summary(tagger))
@@ -138,10 +144,10 @@ def score(
             f"{file} has tags by {listing(names)} for the same sentences; name the true ones with "
             "--tags, or export one annotation of each text"
         )
-    pairs = zip(corpus.tags, corpus.tokens, strict=True)
-    given = [
-        next((tagged[k] for k in names if k in tagged), [None] * len(x)) for tagged, x in pairs
-    ]
+    given = []
+    for by_name, sentence in zip(corpus.tags, corpus.tokens, strict=True):
+        lists = [by_name[name] for name in names if name in by_name]
+        given.append(lists[0] if lists else [None] * len(sentence))
     probabilities = tagger.predict_proba(corpus.tokens)
     truth, best = true_tags(given, probabilities), tagger.decode(probabilities)
     scores = token_scores(truth, best, probabilities, tagger.classes_)
@@ -180,20 +186,14 @@ def audit(
         )
     if not _converged(tagger):
         note("warning: the fit that gives the consensus did not converge")
-    targets, reviewed = _with_gold(corpus, gold, tagger.reviewed_, crowd=True)
-    for position, sentence in reviewed.items():
-        if new_tags := sorted(set(sentence.tags) - set(tagger.classes_)):
-            raise ValueError(
-                f"{gold}: sentence {corpus.ids[position]} has the tag {new_tags[0]}, which {model} "
-                f"never saw; run `ambigp tag fit` with --gold {gold} first, and audit that model"
-            )
-    tag_audit = tagger.audit(corpus.tokens, targets)
+    taggings, reviewed = _with_gold(corpus, gold, tagger.reviewed_, crowd=True)
+    tag_audit = tagger.audit(corpus.tokens, taggings)
     if output:
         columns = dict(tag_audit.tokens.rename(columns={"consensus": "tag"}))
         _write(tagger, corpus, columns, output, "tag audit")
     if report:
         classes = tagger.classes_.tolist()
-        write_page(report, tag_audit, corpus.ids, _words(corpus), targets, classes, reviewed)
+        write_page(report, tag_audit, corpus.ids, _words(corpus), taggings, classes, reviewed)
         note(f"Wrote {report}.")
     if annotators:
         write_csv(tag_audit.annotators.round(4), annotators)
@@ -218,7 +218,7 @@ def _held_out_summary(tagger: "Tagger") -> str:
 
 def _with_gold(
     corpus: "Corpus", gold: Path | None, earlier: str | None = None, *, crowd: bool
-) -> tuple[list[Any], dict[int, "Reviewed"]]:
+) -> tuple[list["FileTagging"], dict[int, "Reviewed"]]:
     """The `y` to give a tagger, and the reviewed sentences by position.
 
     In `y`, a reviewed sentence has its trusted tags in place of the annotators'.
@@ -229,15 +229,22 @@ def _with_gold(
         earlier: The reviews that a tagger remembers, which those in `gold` overrule.
         crowd: As for `Corpus.targets`.
     """
-    from ambigp.estimators.tag.review import read_reviewed, recalled
+    from ambigp.estimators.tag.review import read_reviewed, reviews_from_json
+    from ambigp.io.messages import listing
 
-    examples = (tags for by_annotator in corpus.tags for tags in by_annotator.values())
-    reviewed = read_reviewed(gold, corpus.ids, _words(corpus), examples) if gold else {}
-    reviewed = recalled(earlier, corpus.ids, _words(corpus)) | reviewed
-    targets = corpus.targets(crowd=crowd)
+    words = _words(corpus)
+    reviewed = reviews_from_json(earlier, corpus.ids, words)
+    if gold:
+        examples = [tags for by_annotator in corpus.tags for tags in by_annotator.values()]
+        in_file = read_reviewed(gold, corpus.ids, words, examples)
+        used = {tag for tags in examples for tag in tags}
+        if new := sorted({tag for sentence in in_file.values() for tag in sentence.tags} - used):
+            note(f"note: {gold} has tags that no annotator used: {listing(new)}")
+        reviewed |= in_file
+    taggings = corpus.targets(crowd=crowd)
     for position, sentence in reviewed.items():
-        targets[position] = sentence.tags
-    return targets, reviewed
+        taggings[position] = sentence.tags
+    return taggings, reviewed
 
 
 def _words(corpus: "Corpus") -> list[list[str]]:
@@ -267,7 +274,7 @@ def _opened(
     if not (isinstance(tagger, Tagger) and tagger.features_.form == "words"):
         raise ValueError(f"{model} does not hold a tagger of words, as `ambigp tag fit` writes")
     width = tagger.features_.width
-    if any(len(token) != width for sentence in corpus.tokens for token in sentence[:1]):
+    if any(len(sentence[0]) != width for sentence in corpus.tokens if sentence):
         columns = plural(width - 1, "column")
         raise ValueError(f"{model} was trained with {columns} of --attributes; give as many here")
     if not tagger.fit_.converged:
@@ -282,7 +289,11 @@ def _converged(tagger: "Tagger") -> bool:
 
 
 def _write(
-    tagger: "Tagger", corpus: "Corpus", columns: dict[str, Any], output: Path, command: str
+    tagger: "Tagger",
+    corpus: "Corpus",
+    columns: Mapping[str, "ArrayLike"],
+    output: Path,
+    command: str,
 ) -> None:
     """Write the `columns` [tokens] beside the words, in the format of the `output`'s ending.
 
@@ -299,8 +310,11 @@ def _write(
         tags, probabilities = np.asarray(columns["tag"]), np.asarray(columns["probability"])
         write_spans(output, tagger, corpus, tags, probabilities, command)
         return
-    pairs = zip(corpus.ids, corpus.tokens, strict=True)
-    rows = [(name, t, token[0]) for name, sentence in pairs for t, token in enumerate(sentence, 1)]
+    rows = [
+        (name, position, word)
+        for name, words in zip(corpus.ids, _words(corpus), strict=True)
+        for position, word in enumerate(words, 1)
+    ]
     table = pd.DataFrame(rows, columns=["sentence", "position", "word"])
     table = table.assign(**{name: np.asarray(values) for name, values in columns.items()})
     if corpus.offsets is not None:

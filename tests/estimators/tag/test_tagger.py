@@ -1,20 +1,25 @@
 """The tagger on made-up sentences, with simulated annotators."""
 
+import warnings
 from collections import Counter
 from itertools import chain
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from grid_enumeration import GraphEnumeration
 from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
 from scipy import sparse
 from sklearn.base import clone
 from support import DATA
 
 import ambigp as ag
 from ambigp.estimators.annotators import fields
-from ambigp.estimators.tag.potentials import ChainPotentials
+from ambigp.estimators.tag.features import Sequences, TokenFeatures
+from ambigp.estimators.tag.prediction import ChainPotentials
 from ambigp.estimators.tag.spans import span_scores
+from ambigp.estimators.tag.words import COLUMNS
 from ambigp.experiments.data.sequences import simulated
 from ambigp.io.sequences.files import read_corpus
 from ambigp.models.annotators.ballots import Ballots
@@ -110,6 +115,38 @@ def test_a_sampler_reaches_the_consensus_and_agrees_with_the_quick_method():
     assert np.std([draw["skill"] for draw in sampled.crowd_.sites], axis=0).min() > 0.05
     difference = np.concatenate(sampled.consensus(*data)) - np.concatenate(quick.consensus(*data))
     assert 0 < np.abs(difference).mean() < 0.03
+
+
+def test_a_sampled_tagger_predicts_from_all_its_draws():
+    sampler = ag.MCMC("elliptical", num_warmup=20, num_samples=300, num_chains=2, thinning=1)
+    with warnings.catch_warnings(action="ignore", category=ag.ConvergenceWarning):
+        sampled = clone(TAGGER).set_params(method=sampler).fit([["a", "B"]], [["x", "y"]])
+    features = sampled.features_(Sequences.checked([["a", "C"]]), None)
+    of_all, of_some = (sampled.fit_.predict_proba(features, num_draws=n)[0] for n in (600, 256))
+    assert_allclose(sampled.predict_proba([["a", "C"]])[0], of_all)
+    assert np.abs(of_all - of_some).max() > 1e-3
+
+
+def test_an_audit_takes_trusted_tags_that_training_never_saw(crowd):
+    corrected = ["B-ORG", *Y[0][1:]]
+    audit = crowd.audit(X, [corrected, *VOTES[1:]])
+    assert audit.tokens.loc[0, "consensus"].tolist() == corrected
+    assert (audit.tokens.loc[0].drop(columns="consensus") == 1).all(axis=None)
+    with_old_tags = crowd.audit(X, [Y[0], *VOTES[1:]])
+    assert_frame_equal(audit.tokens.drop(0), with_old_tags.tokens.drop(0))
+    assert_frame_equal(audit.annotators, with_old_tags.annotators)
+
+
+@pytest.mark.parametrize(("num_words", "width"), [(400, 300), (400, 8), (5, 300)])
+def test_an_encoders_features_become_their_leading_principal_components(num_words, width):
+    rng = np.random.default_rng(0)
+    encoded = (5 + rng.normal(size=(num_words, width)) * rng.random(width)).astype(np.float32)
+    encoder = SimpleNamespace(tokens=lambda sentences: [encoded])
+    _, (features,) = TokenFeatures.fitted(Sequences.checked([["a"] * num_words]), encoder)
+    components = features[:, COLUMNS:].toarray()
+    left, singular, _ = np.linalg.svd(encoded - encoded.mean(axis=0, dtype=float), False)
+    expected = (left * singular)[:, :256] * np.sqrt(11 * num_words / np.sum(singular[:256] ** 2))
+    assert_allclose(np.abs(components), np.abs(expected), atol=1e-6)
 
 
 def test_annotators_who_tagged_nothing_leave_the_trusted_tags_to_learn_from():

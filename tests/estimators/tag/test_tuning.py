@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ambigp.estimators.tag import tuning
-from ambigp.estimators.tag.potentials import ChainPotentials
+from ambigp.estimators.tag.prediction import ChainPotentials
 from ambigp.estimators.tag.training import TaggedSequences
 
 

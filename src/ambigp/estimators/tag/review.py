@@ -7,8 +7,8 @@ of speech, each word is a span of its own.
 
 import json
 import os
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -20,17 +20,26 @@ from ambigp.diagnostics.review_page import (
     write_review_page,
 )
 from ambigp.estimators.tag.audit import TagAudit
-from ambigp.estimators.tag.spans import marks_spans, spans
-from ambigp.io.messages import listing, quote
+from ambigp.estimators.tag.spans import Span, marks_spans, spans
+from ambigp.io.messages import quote
 from ambigp.io.reviews import PICKED
 from ambigp.io.tables.cells import as_text
 from ambigp.io.tables.reading import read_table
 
-type Span = tuple[int, int, str]
+type FileTags = Sequence[str | None]
+"""A sentence's tags as a file gives them, with None for an unknown one."""
+type FileTagging = FileTags | Mapping[str, FileTags]
+"""A sentence's trusted tags, or its tags by annotator."""
 
 
 class Reviewed(NamedTuple):
-    """A sentence's trusted `tags`, and the `label` and the way of `picking` in its row."""
+    """A sentence that a person has checked.
+
+    Attributes:
+        tags: Its trusted tags.
+        label, picking: The cells "label" and "picked" of its row, as the file had them. The next
+            page downloads them again, so that the newest file has all rounds.
+    """
 
     tags: list[str]
     label: str
@@ -45,7 +54,7 @@ class _Sentence(NamedTuple):
     marked: list[tuple[object, list[Span]]]
 
 
-def spans_in(tags: Sequence[Any], are_spans: bool) -> list[Span]:
+def spans_in(tags: Iterable[object], are_spans: bool) -> list[Span]:
     """The spans that `tags` mark if they `are_spans`, or else one for each word with a tag."""
     if are_spans:
         return spans(tags)
@@ -57,7 +66,7 @@ def write_page(
     audit: TagAudit,
     ids: Sequence[object],
     words: Sequence[Sequence[str]],
-    targets: Sequence[Any],
+    taggings: Sequence[FileTagging],
     classes: Sequence[str],
     earlier: dict[int, Reviewed],
 ) -> None:
@@ -65,32 +74,34 @@ def write_page(
 
     Args:
         path: The page to write.
-        audit: That of the `targets`.
+        audit: That of the `taggings`.
         ids, words: Each sentence's id, and its words.
-        targets: Each sentence's tags by annotator; or its trusted tags, which are not reviewed.
-        classes: The tagger's tags.
+        taggings: Each sentence's tags by annotator; or its trusted tags, which are not reviewed.
+        classes: The tagger's tags. The page offers those, and any more that `earlier` has.
         earlier: What was reviewed before, by the sentence's position.
     """
     are_spans = marks_spans(classes)
-    types = sorted({kind for tag in classes for *_, kind in spans_in([tag], are_spans)})
+    offered = {*classes, *(tag for sentence in earlier.values() for tag in sentence.tags)}
+    types = sorted({kind for tag in offered for *_, kind in spans_in([tag], are_spans)})
     ends = np.cumsum([len(sentence) for sentence in words])[:-1]
     consensus = np.split(audit.tokens["consensus"].to_numpy(), ends)
-    sureness = np.split(audit.tokens["probability"].to_numpy(), ends)
-    num_wrong = np.array([np.sum(1 - probabilities) for probabilities in sureness])
-    is_open = np.array([isinstance(tags, dict) and bool(tags) for tags in targets])
-    by_doubt = np.argsort(-num_wrong, kind="stable")
+    probabilities = np.split(audit.tokens["probability"].to_numpy(), ends)
+    expected_errors = np.array([np.sum(1 - of_sentence) for of_sentence in probabilities])
+    votes = {row: tags for row, tags in enumerate(taggings) if isinstance(tags, Mapping) and tags}
+    by_doubt = np.argsort(-expected_errors, kind="stable")
 
     questions, sentences = [], []
-    for row, picked in review_order(by_doubt[is_open[by_doubt]]).items():
+    for row, picked in review_order(by_doubt[np.isin(by_doubt, list(votes))]).items():
         agreed = spans_in(consensus[row].tolist(), are_spans)
-        marked = {name: spans_in(tags, are_spans) for name, tags in targets[row].items()}
+        marked = {name: spans_in(tags, are_spans) for name, tags in votes[row].items()}
         if not are_spans:  # every word has a tag, so only the differences are of interest
             marked = {name: sorted(set(tags) - set(agreed)) for name, tags in marked.items()}
         label = [(first, end, types.index(kind)) for first, end, kind in agreed]
+        # The types that anyone gave in this sentence get buttons before the others do.
         mentioned = [kind for version in (*marked.values(), agreed) for *_, kind in version]
         likely = [types.index(kind) for kind in dict.fromkeys(mentioned + types) if kind in types]
         questions.append(Question(ids[row], picked, label, likely, words[row]))
-        sentences.append(_Sentence(words[row], sureness[row].tolist(), list(marked.items())))
+        sentences.append(_Sentence(words[row], probabilities[row].tolist(), list(marked.items())))
     before = [(ids[row], done.label, done.picking) for row, done in earlier.items()]
     write_review_page(
         path,
@@ -99,7 +110,7 @@ def write_page(
         title="Tag audit",
         num_sentences=len(words),
         num_words=len(audit.tokens),
-        num_wrong=num_wrong.sum(),
+        num_wrong=expected_errors.sum(),
         sentences=sentences,
         annotators=rows_of(audit.annotators),
         further=audit.annotators.columns.intersection(["precision", "recall", "f1"]),
@@ -110,7 +121,7 @@ def read_reviewed(
     path: str | os.PathLike[str],
     ids: Sequence[object],
     words: Sequence[Sequence[str]],
-    examples: Iterable[Sequence[Any]],
+    examples: Iterable[FileTags],
 ) -> dict[int, Reviewed]:
     """Read the file that the page downloads.
 
@@ -126,9 +137,8 @@ def read_reviewed(
     columns = [as_text(table.frame[table.column(name)]) for name in ("item", "label", PICKED)]
     positions = {str(name): position for position, name in enumerate(ids)}
     reviewed: dict[int, Reviewed] = {}
-    for row, (name, label, picking) in enumerate(
-        zip(*(c.fillna("") for c in columns), strict=True)
-    ):
+    rows = zip(*(column.fillna("") for column in columns), strict=True)
+    for row, (name, label, picking) in enumerate(rows):
         if name not in positions:
             raise table.error(f"no sentence has the id {quote(name)}", row)
         try:
@@ -141,18 +151,18 @@ def read_reviewed(
     return reviewed
 
 
-def remembered(
+def reviews_to_json(
     reviewed: dict[int, Reviewed], ids: Sequence[object], words: Sequence[Sequence[str]]
 ) -> str | None:
-    """The `reviewed` sentences as JSON, each with its id and its words; None if there are none."""
+    """The `reviewed` sentences, each with its id and words, for a tagger to keep; or None."""
     rows = [[str(ids[row]), list(words[row]), sentence] for row, sentence in reviewed.items()]
     return json.dumps(rows) if rows else None
 
 
-def recalled(
+def reviews_from_json(
     record: str | None, ids: Sequence[object], words: Sequence[Sequence[str]]
 ) -> dict[int, Reviewed]:
-    """By position, the sentences of a `remembered` record whose `ids` and `words` are here too."""
+    """By position, the reviews in a tagger's `record` whose sentences have these ids and words."""
     known = {(name, *text): Reviewed(*row) for name, text, row in json.loads(record or "[]")}
     keys = ((str(name), *text) for name, text in zip(ids, words, strict=True))
     return {position: known[key] for position, key in enumerate(keys) if key in known}
@@ -172,33 +182,44 @@ class _Scheme(NamedTuple):
     starts_inside: bool
 
     @classmethod
-    def of(cls, examples: Iterable[Sequence[Any]]) -> "_Scheme":
+    def of(cls, examples: Iterable[FileTags]) -> Self:
+        """The scheme that the `examples`, which are some sentences' tags, mostly follow."""
         examples = list(examples)
         classes = {str(tag) for tags in examples for tag in tags if tag is not None}
         if not marks_spans(classes):
             return cls(classes, set(), False)
-        starts = [(tags[first][0], kind) for tags in examples for first, _, kind in spans(tags)]
+        starts = [
+            (str(tags[first])[0], kind) for tags in examples for first, _, kind in spans(tags)
+        ]
         starts_inside = 2 * sum(prefix == "I" for prefix, _ in starts) > len(starts)
         return cls({kind for _, kind in starts}, {tag[0] for tag in classes}, starts_inside)
 
-    def tags(self, marked: Iterable[list[Any]], words: Sequence[str]) -> list[str]:
-        """A tag for each of the `words`, from spans as the page writes them."""
-        tags, previous = ["O"] * len(words), (0, None)
+    def tags(self, marked: Iterable[tuple[int, int, str, str]], words: Sequence[str]) -> list[str]:
+        """A tag for each of the `words`, from spans as the page writes them.
+
+        A span may have a type that the corpus lacks, since its annotators may all have missed it.
+        """
+        tags, last_end, last_kind = ["O"] * len(words), 0, None
         for first, end, kind, text in sorted(marked):
-            is_in_place = previous[0] <= first < end <= len(words)
+            is_in_place = last_end <= first < end <= len(words)
             if not is_in_place or " ".join(words[first:end]) != text:
                 raise ValueError(f"the sentence does not have {quote(text)} at word {first + 1}")
-            if kind not in self.types:
-                raise ValueError(f"{quote(kind)} is not one of {listing(sorted(self.types))}")
-            tags[first:end] = self._span(end - first, kind, previous == (first, kind))
-            previous = end, kind
+            if kind not in self.types and not (isinstance(kind, str) and kind.split() == [kind]):
+                raise ValueError(f"the type of {quote(text)} must be one word, not {kind!r}")
+            touches_same_type = (last_end, last_kind) == (first, kind)
+            tags[first:end] = self._span_tags(end - first, kind, touches_same_type)
+            last_end, last_kind = end, kind
+        if not self.prefixes and "O" in tags and "O" not in self.types:
+            raise ValueError(f"word {tags.index('O') + 1} has no tag")
         return tags
 
-    def _span(self, length: int, kind: str, follows_its_like: bool) -> list[str]:
+    def _span_tags(self, length: int, kind: str, touches_same_type: bool) -> list[str]:
+        """The tags of one span, which `touches_same_type` if it starts where such a span ends."""
         if not self.prefixes:
             return [kind] * length
-        may_start_inside = self.starts_inside and not (follows_its_like and "B" in self.prefixes)
-        prefixes = ["I" if may_start_inside else "B", *"I" * (length - 1)]
-        endings = self.prefixes & set("SU" if length == 1 else "EL")
-        prefixes[-1] = min(endings, default=prefixes[-1])
+        needs_b = not self.starts_inside or (touches_same_type and "B" in self.prefixes)
+        prefixes = ["B" if needs_b else "I"] + ["I"] * (length - 1)
+        # BIOES and BILOU have prefixes of their own for a single word, and for a span's last.
+        if endings := self.prefixes & ({"S", "U"} if length == 1 else {"E", "L"}):
+            prefixes[-1] = min(endings)
         return [f"{prefix}-{kind}" if kind else prefix for prefix in prefixes]

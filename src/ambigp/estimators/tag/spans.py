@@ -1,4 +1,8 @@
-"""Tags that mark spans, as in B-PER I-PER O: their scores, and sequences that are valid."""
+"""Tags that mark spans, as in B-PER I-PER O: their scores, and sequences that are valid.
+
+Such a tag is a prefix, and after a hyphen the span's type. B begins a span, I or M is inside one,
+E or L ends one, and S or U is a span of a single token. O is outside any span.
+"""
 
 import re
 from collections import Counter
@@ -9,8 +13,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+type Span = tuple[int, int, str]
+"""A span's first token, the token after its last, and its type."""
+
 _TAG = re.compile(r"([BIMESLU])(?:-(.+))?")
-_OPEN, _CONTINUING = ("B", "I"), ("I", "E", "L")
+_OPEN = "B", "I"  # the prefixes after which a span may go on
+_CONTINUING = "I", "E", "L"  # those that go on with a span
 
 
 def _parts(tag: object) -> tuple[str, str]:
@@ -25,21 +33,21 @@ def marks_spans(classes: Iterable[object]) -> bool:
     return bool(prefixes) and "O" not in prefixes
 
 
-def spans(tags: Iterable[object]) -> list[tuple[int, int, str]]:
-    """Each span's first token, end and type. As in CoNLL's scorer, a stray I- tag starts one.
+def spans(tags: Iterable[object]) -> list[Span]:
+    """The spans that `tags` mark. As in CoNLL's scorer, a stray I- tag starts one.
 
     Example:
         >>> spans(["B-PER", "I-PER", "O", "I-LOC"])
         [(0, 2, 'PER'), (3, 4, 'LOC')]
     """
-    marked: list[tuple[int, int, str]] = []
-    before = "O", ""
+    marked: list[Span] = []
+    last_prefix, last_kind = "O", ""
     for i, (prefix, kind) in enumerate(map(_parts, tags)):
-        if prefix in _CONTINUING and before[0] in _OPEN and before[1] == kind:
+        if prefix in _CONTINUING and last_prefix in _OPEN and last_kind == kind:
             marked[-1] = marked[-1][0], i + 1, kind
         elif prefix != "O":
             marked.append((i, i + 1, kind))
-        before = prefix, kind
+        last_prefix, last_kind = prefix, kind
     return marked
 
 
@@ -71,7 +79,7 @@ def span_scores(
     return pd.DataFrame(columns, pd.Index([*kinds, "all"], name="type"))
 
 
-def _scored_spans(tags: Iterable[object], truth: Sequence[object]) -> set[tuple[int, int, str]]:
+def _scored_spans(tags: Iterable[object], truth: Sequence[object]) -> set[Span]:
     """The spans of `tags` whose tokens, and whose two neighbours, all have a known `truth`."""
     return {
         (first, end, kind)
@@ -99,21 +107,23 @@ class Grammar(NamedTuple):
         free = cls(np.ones((len(classes) + 1,) * 2, bool))
         if not marks_spans(classes):
             return free
+        # The sequence's edge counts as one more O.
         prefix, kind = np.array([*map(_parts, classes), ("O", "")]).T
         is_open, continues = np.isin(prefix, _OPEN), np.isin(prefix, _CONTINUING)
         allowed = ~continues | (is_open[:, None] & (kind[:, None] == kind))
-        if np.isin(prefix, ("E", "L")).any():
+        if np.isin(prefix, ("E", "L")).any():  # then an open span must go on until it is ended
             allowed &= ~is_open[:, None] | continues
         edge = len(classes)
         tags = np.concatenate([np.r_[edge, example, edge] for example in examples])
         are_both_known = (tags[:-1] >= 0) & (tags[1:] >= 0)
         before, after = tags[:-1][are_both_known], tags[1:][are_both_known]
-        starts = np.isin(prefix, ("B", "S", "U"))[after].sum()
-        return cls(allowed) if np.sum(~allowed[before, after]) < starts else free
+        num_proper_starts = np.isin(prefix, ("B", "S", "U"))[after].sum()
+        num_violations = np.sum(~allowed[before, after])
+        return cls(allowed) if num_violations < num_proper_starts else free
 
     def best(self, probabilities: NDArray[np.floating]) -> NDArray[np.intp]:
         """The valid tags [T] with the largest product of their `probabilities` [T, K]."""
-        path = np.r_[-1, probabilities.argmax(axis=1), -1]
+        path = np.r_[-1, probabilities.argmax(axis=1), -1]  # between the sequence's two edges
         if self.allowed[path[:-1], path[1:]].all():
             return np.asarray(path[1:-1])
         # Viterbi's algorithm, in which a transition is either free or barred.

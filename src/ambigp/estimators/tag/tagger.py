@@ -1,26 +1,37 @@
 """A scikit-learn style estimator that gives each token of a sequence probabilities of its tags."""
 
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Sequence, Sized
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
+from ambigp.arrays import Codes, Floats
 from ambigp.encoders.text import TextEncoder
 from ambigp.estimators.annotators.posterior import Truth
 from ambigp.estimators.methods import RandomState, as_method, as_seed
 from ambigp.estimators.tag import training
 from ambigp.estimators.tag.audit import TagAudit, audited
-from ambigp.estimators.tag.consensus import TagConsensus, agreed, token_ballots
-from ambigp.estimators.tag.features import Sequences, TokenFeatures
-from ambigp.estimators.tag.potentials import by_sequence
-from ambigp.estimators.tag.scores import coded, summary
+from ambigp.estimators.tag.consensus import AnnotatedSequences, TagConsensus, token_ballots
+from ambigp.estimators.tag.features import FeatureMatrix, SequenceLike, Sequences, TokenFeatures
+from ambigp.estimators.tag.prediction import by_sequence, marginals
+from ambigp.estimators.tag.scores import TagScores, coded, summary
 from ambigp.estimators.tag.spans import Grammar
-from ambigp.estimators.tag.tags import Known, TagCoding, Tagged, checked_tags
+from ambigp.estimators.tag.tags import (
+    TagArray,
+    TagCoding,
+    Tagging,
+    TaggingLike,
+    TagList,
+    checked_taggings,
+    stacked,
+    trusted,
+)
 from ambigp.inference.method import Method
 from ambigp.inference.runtime import progress
+from ambigp.io.exports.project import Project
 from ambigp.models.annotators.ballots import Ballots
 from ambigp.models.kernels import Kernel
 
@@ -43,15 +54,18 @@ class Tagger(BaseEstimator):
 
     Attributes:
         classes_: The tags that occurred, in order.
+        annotators_: The annotators' names, in order; empty if all tags were trusted.
         fit_: The `Fit` that predicts. With annotators, it has learned their consensus.
         annotator_fit_: The `Fit` of the CRF that is the consensus's prior, or None.
         crowd_: The posterior of the model `Annotators`, or None.
         temperature_: What the mean potentials are divided by, as held-out sequences chose; or None,
-            if predictions average over the posterior.
+            if predictions average over the posterior, as they do with annotators or a sampler.
         validation_: Scores on training sequences, from fits that left them out: the number of
             `tokens`, the `accuracy`, the `log_loss`, the `f1_by_tag`, and for tags such as BIO's
             the `span_f1`. With annotators their consensus stands for the truth. It is None if
             there were too few tags to hold some out.
+        project_: The Label Studio project whose export `ambigp tag fit` read, or None.
+        reviewed_: The sentences of that command's `--gold`, as JSON; or None.
 
     Example:
         >>> import ambigp as ag
@@ -79,12 +93,12 @@ class Tagger(BaseEstimator):
         self.random_state = random_state
         self.progress = progress
 
-    def fit(self, X: Sequence[Any], y: Sequence[Any]) -> Self:
+    def fit(self, X: Sequence[SequenceLike], y: Sequence[TaggingLike]) -> Self:
         """Learn from tagged sequences.
 
         Args:
-            X, y: As the class describes, whose example shows this method and the others. Where
-                some elements of `y` are dicts, the others are trusted.
+            X, y: The sequences and their tags, in the forms that `Tagger` lists. If some elements
+                of `y` are dicts by annotator, the plain lists among them are trusted.
 
         Returns:
             The tagger itself.
@@ -93,30 +107,34 @@ class Tagger(BaseEstimator):
         if not isinstance(self.encoder, TextEncoder | None):
             raise TypeError(f"encoder must be a TextEncoder, not {self.encoder!r}")
         sequences = Sequences.checked(X)
-        tagged = _filled(checked_tags(y, sequences.lengths.tolist()), sequences)
-        coding = TagCoding.of(tagged)
-        encoder = self.encoder and clone(self.encoder).set_params(progress=self.progress).fit()
+        taggings = _not_empty(checked_taggings(y, sequences.lengths.tolist()), sequences)
+        coding = TagCoding.of(taggings)
+        encoder = None
+        if self.encoder is not None:
+            encoder = clone(self.encoder).set_params(progress=self.progress).fit()
         with progress.showing(self.progress):
-            features, rows = TokenFeatures.fitted(sequences, encoder)
-            data = training.TaggedSequences.known(rows, coding.coded(tagged), coding)
-            grammar, prior, crowd = Grammar.of(coding.classes.tolist(), data.examples()), None, None
+            features, matrices = TokenFeatures.fitted(sequences, encoder)
+            given = AnnotatedSequences(matrices, coding.coded(taggings), coding).without_untagged()
+            examples = (tags for tagging in given.y for tags in stacked(tagging))
+            grammar = Grammar.of(coding.classes.tolist(), examples)
             if coding.annotators:
-                prior, crowd = consensus = TagConsensus.fitted(
-                    data, grammar, self.kernel, method, seed
-                )
-                data = agreed(data, consensus.truth(data.X, data.y), grammar)
-            self.fit_, self.temperature_, held_out = training.trained(
-                data, self.kernel, method, seed
-            )
-        self.classes_, self.annotators_ = coding
-        self.encoder_, self.features_ = encoder, features
-        self.project_: Any = None  # the Label Studio project whose export `ambigp tag fit` read
-        self.reviewed_: str | None = None  # the sentences of that command's --gold, as JSON
-        self.grammar_, self.annotator_fit_, self.crowd_ = grammar, prior, crowd
-        self.validation_ = held_out and self._validation(held_out)
+                consensus = TagConsensus.fitted(given, grammar, self.kernel, method, seed)
+                truth = consensus.crowd.truth(consensus.ballots(given.X, given.y))
+                data = given.as_agreed(truth, grammar)
+            else:
+                consensus, data = None, given.as_given()
+            chain = training.trained(data, self.kernel, method, seed)
+        self.fit_, self.temperature_ = chain.fit, chain.temperature
+        self.classes_, self.annotators_ = coding.classes, coding.annotators
+        self.encoder_, self.features_, self.grammar_ = encoder, features, grammar
+        self.annotator_fit_ = consensus.prior if consensus else None
+        self.crowd_ = consensus.crowd if consensus else None
+        self.validation_ = self._validation(chain.held_out) if chain.held_out else None
+        self.project_: Project | None = None
+        self.reviewed_: str | None = None
         return self
 
-    def predict_proba(self, X: Sequence[Any]) -> list[NDArray[np.float64]]:
+    def predict_proba(self, X: Sequence[SequenceLike]) -> list[Floats]:
         """Each token's probability of each of `classes_`.
 
         Args:
@@ -128,12 +146,10 @@ class Tagger(BaseEstimator):
         sequences = Sequences.checked(X)
         check_is_fitted(self, "fit_")
         with progress.showing(self.progress):
-            marginals = training.marginals(
-                self.fit_, self._rows(sequences), None, self.temperature_
-            )
-        return by_sequence(np.concatenate(marginals), sequences.lengths)
+            probabilities = marginals(self.fit_, self._matrices(sequences), self.temperature_)
+        return by_sequence(np.concatenate(probabilities), sequences.lengths)  # with the empty ones
 
-    def predict(self, X: Sequence[Any]) -> list[NDArray[Any]]:
+    def predict(self, X: Sequence[SequenceLike]) -> list[TagArray]:
         """The most probable tags, among those that are valid in BIO or its variants.
 
         Args:
@@ -144,12 +160,12 @@ class Tagger(BaseEstimator):
         """
         return self.decode(self.predict_proba(X))
 
-    def decode(self, probabilities: Sequence[NDArray[np.floating]]) -> list[NDArray[Any]]:
+    def decode(self, probabilities: Sequence[NDArray[np.floating]]) -> list[TagArray]:
         """The valid tags [T] for each array [T, classes] of `predict_proba` or `consensus`."""
         check_is_fitted(self, "fit_")
-        return [self.classes_[self.grammar_.best(marginals)] for marginals in probabilities]
+        return [self.classes_[self.grammar_.best(of_sequence)] for of_sequence in probabilities]
 
-    def consensus(self, X: Sequence[Any], y: Sequence[Any]) -> list[NDArray[np.float64]]:
+    def consensus(self, X: Sequence[SequenceLike], y: Sequence[TaggingLike]) -> list[Floats]:
         """The probabilities of the true tags, given the sequences and what was said of them.
 
         Args:
@@ -159,25 +175,32 @@ class Tagger(BaseEstimator):
             [T, classes] for each sequence.
         """
         sequences = Sequences.checked(X)
-        _, truth = self._judged(sequences, checked_tags(y, sequences.lengths.tolist()))
+        _, truth = self._votes_and_truth(sequences, checked_taggings(y, sequences.lengths.tolist()))
         return by_sequence(truth.probabilities, sequences.lengths)
 
-    def audit(self, X: Sequence[Any], y: Sequence[Any]) -> TagAudit:
+    def audit(self, X: Sequence[SequenceLike], y: Sequence[TaggingLike]) -> TagAudit:
         """The consensus token by token, where people disagree, and each annotator's reliability.
 
         Args:
-            X, y: As for `consensus`.
+            X, y: As for `consensus`, except that a trusted tag need not be one of `classes_`.
 
         Returns:
             The tables `tokens` and `annotators`.
         """
         sequences = Sequences.checked(X)
-        tagged = checked_tags(y, sequences.lengths.tolist())
-        ballots, truth = self._judged(sequences, tagged)
+        taggings = checked_taggings(y, sequences.lengths.tolist())
+        check_is_fitted(self, "fit_")
+        # The model takes a trusted tag that it never saw as unknown, and `audited` puts it back.
+        classes = set(self.classes_.tolist())
+        within_classes: list[Tagging] = [
+            tags if isinstance(tags, dict) else [tag if tag in classes else None for tag in tags]
+            for tags in taggings
+        ]
+        ballots, truth = self._votes_and_truth(sequences, within_classes)
         coding = TagCoding(self.classes_, self.annotators_)
-        return audited(tagged, sequences.lengths, ballots, truth, coding, self.grammar_)
+        return audited(taggings, sequences.lengths, ballots, truth, coding, self.grammar_)
 
-    def score(self, X: Sequence[Any], y: Sequence[Any]) -> float:
+    def score(self, X: Sequence[SequenceLike], y: Sequence[TaggingLike]) -> float:
         """The F1 of exact spans for tags such as BIO's, and otherwise the share of right tags.
 
         Args:
@@ -188,53 +211,59 @@ class Tagger(BaseEstimator):
         scores = summary(truth, predicted, probabilities, self.classes_)
         return float(scores.get("span_f1", scores["accuracy"]))
 
-    def held_out(self, X: Sequence[Any], y: Sequence[Any]) -> tuple[Any, Any]:
+    def held_out(
+        self, X: Sequence[SequenceLike], y: Sequence[TaggingLike]
+    ) -> tuple[list[Floats], list[Codes]]:
         """For `compare`: each sequence's probabilities [T, K] and classes [T], with -1 for none."""
         probabilities = self.predict_proba(X)
         labels = np.maximum(coded(true_tags(y, probabilities), self.classes_), -1)
         return probabilities, np.split(labels, np.cumsum([*map(len, probabilities)])[:-1])
 
-    def coords(self) -> dict[str, Any]:
+    def coords(self) -> dict[str, TagArray]:
         """The names along the dimensions of `to_arviz`."""
         check_is_fitted(self, "fit_")
         return dict.fromkeys(("class", "neighbour_class"), self.classes_)
 
-    def _validation(self, held_out: training.HeldOutTokens) -> dict[str, Any]:
-        """The value of `validation_`."""
+    def _validation(self, held_out: training.HeldOutTokens) -> TagScores:
+        """The scores of the tokens that training held out, for `validation_`."""
         names = [*self.classes_.tolist(), None]  # so that the label -1 is an unknown tag
         truth = [[names[label] for label in labels] for labels in held_out.labels]
         probabilities = held_out.probabilities
         return summary(truth, self.decode(probabilities), probabilities, self.classes_)
 
-    def _rows(self, sequences: Sequences) -> list[Any]:
-        """The features [T, D] of each sequence that is not empty."""
-        encoder = self.encoder_ and self.encoder_.set_params(progress=self.progress)
-        return self.features_(sequences, encoder)
+    def _matrices(self, sequences: Sequences) -> list[FeatureMatrix]:
+        """The features of each sequence that is not empty."""
+        if self.encoder_ is not None:
+            self.encoder_.set_params(progress=self.progress)
+        return self.features_(sequences, self.encoder_)
 
-    def _judged(self, sequences: Sequences, tagged: list[Tagged]) -> tuple[Ballots, Truth]:
+    def _votes_and_truth(
+        self, sequences: Sequences, taggings: list[Tagging]
+    ) -> tuple[Ballots, Truth]:
         """The votes on all tokens of the sequences, and the posterior of their true tags."""
         check_is_fitted(self, "fit_")
-        labels = TagCoding(self.classes_, self.annotators_).coded(_filled(tagged, sequences))
+        y = TagCoding(self.classes_, self.annotators_).coded(_not_empty(taggings, sequences))
         with progress.showing(self.progress):
-            rows = self._rows(sequences)
+            X = self._matrices(sequences)
             if self.annotator_fit_ is None or self.crowd_ is None:
-                marginals = training.marginals(self.fit_, rows, labels, self.temperature_)
-                return token_ballots(rows, labels), Truth.independent(np.concatenate(marginals))
-            ballots = TagConsensus(self.annotator_fit_, self.crowd_).ballots(rows, labels)
+                # Without annotators there are no votes, and the CRF fills in the unknown tags.
+                probabilities = marginals(self.fit_, X, self.temperature_, trusted(y))
+                return token_ballots(X, y), Truth.independent(np.concatenate(probabilities))
+            ballots = TagConsensus(self.annotator_fit_, self.crowd_).ballots(X, y)
             return ballots, self.crowd_.truth(ballots)
 
 
-def true_tags(y: Sequence[Any], predicted: Sequence[Any]) -> list[Known]:
+def true_tags(y: Sequence[TaggingLike], predicted: Sequence[Sized]) -> list[TagList]:
     """The user's `y`, checked to hold one tag for each token that was `predicted`."""
-    tagged = checked_tags(y, [*map(len, predicted)])
-    truth = [tags for tags in tagged if isinstance(tags, list)]
-    if len(truth) < len(tagged):
+    taggings = checked_taggings(y, [*map(len, predicted)])
+    truth = [tags for tags in taggings if isinstance(tags, list)]
+    if len(truth) < len(taggings):
         raise ValueError("scores need one true tag for each token, not several annotators' tags")
     if all(tag is None for tags in truth for tag in tags):
         raise ValueError("there is no known tag to score against")
     return truth
 
 
-def _filled(tagged: list[Tagged], sequences: Sequences) -> list[Tagged]:
-    """The tags of the sequences that are not empty."""
-    return [item for item, length in zip(tagged, sequences.lengths, strict=True) if length]
+def _not_empty(taggings: list[Tagging], sequences: Sequences) -> list[Tagging]:
+    """The taggings of the sequences that are not empty."""
+    return [tags for tags, length in zip(taggings, sequences.lengths, strict=True) if length]

@@ -1,24 +1,25 @@
-"""The CRFs behind a tagger, and their fits to one list of tags for each sequence."""
+"""Fitting the tagger's CRF to one list of tags for each sequence. Start at `trained`."""
 
 import hashlib
 import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain, pairwise
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
+from ambigp.arrays import Floats
 from ambigp.estimators.tag import tuning
-from ambigp.estimators.tag.potentials import ChainPotentials
-from ambigp.estimators.tag.tags import TagCoding
+from ambigp.estimators.tag.features import FeatureMatrix
+from ambigp.estimators.tag.prediction import ChainPotentials, marginals
+from ambigp.estimators.tag.tags import CodedTags, TagCoding
 from ambigp.inference.errors import ConvergenceWarning
 from ambigp.inference.fitted import Fit
 from ambigp.inference.fitting import Start, fit_from
 from ambigp.inference.method import Method
-from ambigp.inference.posterior import Draws, Gaussian
+from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime import progress
 from ambigp.inference.variational.method import Variational
 from ambigp.models.crf.gpstruct import GPStruct
@@ -27,47 +28,32 @@ from ambigp.models.kernels import RBF, Kernel, Linear
 
 _VARIANCES = 1.0, 4.0, 16.0, 64.0, 256.0  # of f at a token, under the prior
 _FIRST_VARIANCE = 4.0  # of the search, since a narrow prior is the quickest to fit afresh
-_TRANSITION_SCALE = 2.0
+_TRANSITION_SCALE = 2.0  # the prior's sd of each score in the table of neighbouring tags
 _LONGEST_PIECE = 128  # tokens
 # What is left to gain at that tolerance hardly moves the predictions. Held-out fits are many, so a
 # kernel with a prior stays at its mode.
 _FAST = Variational(tol=1e-3, hyperparameters="mode")
-_FEWEST_DRAWS, _MOST_DRAWS, _MOST_WEIGHTS = 32, 256, 2**24
 
 
 class TaggedSequences(NamedTuple):
-    """Sequences of which something is known.
+    """The data of a CRF.
 
     Attributes:
-        X: Each sequence's features, [T, D].
-        y: Each sequence's tags, as `TagCoding.coded` gives them.
-        coding: The names of the tags and of the annotators.
+        X: Each sequence's features.
+        y: Each sequence's tags: trusted ones, or the consensus of its annotators.
+        coding: The names of the tags, and of any annotators.
     """
 
-    X: list[Any]
-    y: list[Any]
+    X: list[FeatureMatrix]
+    y: list[CodedTags]
     coding: TagCoding
 
-    @classmethod
-    def known(cls, X: Sequence[Any], y: Sequence[Any], coding: TagCoding) -> Self:
-        """The sequences in which at least one token has a tag."""
-        tagged = [i for i, item in enumerate(y) if any(tags.max() >= 0 for tags in _lists(item))]
-        return cls([X[i] for i in tagged], [y[i] for i in tagged], coding)
-
-    def examples(self) -> Iterator[NDArray[np.integer]]:
-        """Every list of tags [T]."""
-        return (tags for item in self.y for tags in _lists(item))
-
-    def tagged_tokens(self) -> Iterator[NDArray[np.bool_]]:
-        """For each sequence, whether anybody tagged each token [T]."""
-        return (np.max([*_lists(item)], axis=0) >= 0 for item in self.y)
-
     def in_pieces(self) -> Self:
-        """The data with each long sequence cut into even pieces. Each must have one list of tags.
+        """The data with each long sequence cut into even pieces, less the pieces with no known tag.
 
         The likelihood takes a step for each token of the longest sequence, and pads all the labels
         to that length. A cut drops one transition from it, and leaves every token its features.
-        A very few sequences are cut shorter still, so that some pieces can be held out.
+        If there are fewer sequences than folds, they are cut shorter, so that some can be held out.
         """
         longest = _LONGEST_PIECE
         if len(self.y) < tuning.FOLDS:
@@ -75,26 +61,29 @@ class TaggedSequences(NamedTuple):
             longest = min(longest, num_tokens // tuning.FOLDS)
         X, y = [], []
         for features, tags in zip(self.X, self.y, strict=True):
-            count = math.ceil(len(tags) / longest)
-            for start, end in pairwise(np.arange(count + 1) * len(tags) // count):
-                X.append(features if count == 1 else features[start:end])
-                y.append(tags[start:end])
-        return self.known(X, y, self.coding)
+            num_pieces = math.ceil(len(tags) / longest)
+            for start, end in pairwise(np.arange(num_pieces + 1) * len(tags) // num_pieces):
+                if tags[start:end].max() >= 0:
+                    X.append(features if num_pieces == 1 else features[start:end])
+                    y.append(tags[start:end])
+        return self._replace(X=X, y=y)
 
 
 class HeldOutTokens(NamedTuple):
     """Some sequences' `labels` [T], and their `probabilities` [T, K] from fits without them."""
 
-    labels: list[NDArray[np.integer]]
-    probabilities: list[NDArray[np.float64]]
+    labels: list[CodedTags]
+    probabilities: list[Floats]
 
 
 class TrainedChain(NamedTuple):
-    """A fit to all the data, a temperature for its `ChainPotentials`, and a test of the two.
+    """What training gives.
 
     Attributes:
-        temperature: None if predictions are to average over the posterior.
-        held_out: None if there were too few tags to hold some out.
+        fit: The CRF, fitted to all the data.
+        temperature: What its mean potentials are divided by; None if predictions are to average
+            over the posterior.
+        held_out: Predictions to score the tagger by; None if there were too few tags to hold out.
     """
 
     fit: Fit
@@ -110,11 +99,16 @@ def narrow_fit(data: TaggedSequences, kernel: Kernel | None, seed: int) -> Fit:
 def trained(
     data: TaggedSequences, kernel: Kernel | None, method: Method | None, seed: int
 ) -> TrainedChain:
-    """Fit one list of tags for each sequence.
+    """Choose the CRF's kernel and temperature on held-out sequences, and then fit all the data.
 
-    One fold chooses among the kernels, by fits that each start from the last. Any further folds
-    are fitted with that kernel alone, for the temperature and the test. A consensus of annotators
-    chooses neither, since a tagger that was tuned to it would be as sure of its mistakes.
+    1. Each candidate kernel is fitted without the first fold, and the best at predicting it wins.
+    2. That kernel is fitted without each further fold.
+    3. All those held-out predictions choose the temperature, and are kept to be scored.
+    4. The kernel is fitted to everything.
+
+    A consensus of annotators chooses neither kernel nor temperature, since a tagger that was tuned
+    to it would be as sure of its mistakes. Nor does a fit by another method than `Variational` get
+    a temperature, since the folds' fits are variational.
 
     Args:
         data: The sequences, each with one list of tags.
@@ -123,12 +117,13 @@ def trained(
         seed: Fixes the folds and the samplers.
     """
     data, kernels = data.in_pieces(), _kernels(data, kernel)
-    middle = kernels[len(kernels) // 2]
-    if not (folds := tuning.held_out_folds(data.y, [*map(_content, data.X)], seed)):
-        return TrainedChain(_fit(data, middle, method or _FAST, seed), None, None)
+    untuned = kernels[len(kernels) // 2]
+    folds = tuning.held_out_folds(data.y, [_digest(x) for x in data.X], seed)
+    if not folds:
+        return TrainedChain(_fit(data, untuned, method or _FAST, seed), None, None)
 
     has_true_tags = not data.coding.annotators
-    candidates = kernels if has_true_tags else [middle]
+    candidates = kernels if has_true_tags else [untuned]
     most_fits = len(candidates) + len(folds) - 1
     with progress.task("Testing on held-out sequences", most_fits, at_most=True) as advance:
 
@@ -142,12 +137,13 @@ def trained(
             advance(1, "")
             return fit
 
-        chosen, first = _best_fit(data, folds[0], candidates, fit_without)
-        # These start afresh, since `first` has seen their labels.
-        fits = [first, *(fit_without(fold, chosen, None) for fold in folds[1:])]
+        chosen, first_fit = _best_fit(data, folds[0], candidates, fit_without)
+        # These start afresh, since `first_fit` has seen their labels.
+        fits = [first_fit, *(fit_without(fold, chosen, None) for fold in folds[1:])]
 
     features = [[data.X[i] for i in fold] for fold in folds]
-    labels, temperature = [data.y[i] for fold in folds for i in fold], None
+    labels = [data.y[i] for fold in folds for i in fold]
+    temperature = None
     if has_true_tags and (method is None or isinstance(method, Variational)):
         potentials = list(map(ChainPotentials.of, fits, features))
         temperature = tuning.tempering(potentials, np.concatenate(labels)).temperature
@@ -155,13 +151,16 @@ def trained(
     else:
         by_fold = list(map(marginals, fits, features))
     held_out = HeldOutTokens(labels, list(chain.from_iterable(by_fold)))
-    return TrainedChain(_fit(data, chosen, method or _FAST, seed, first), temperature, held_out)
+    final_fit = _fit(data, chosen, method or _FAST, seed, start=first_fit)
+    return TrainedChain(final_fit, temperature, held_out)
 
 
-def _content(features: Any) -> bytes:
-    """A digest of one sequence's features [T, D], which copies of it share."""
-    is_sparse = sparse.issparse(features)
-    arrays = (features.indptr, features.indices, features.data) if is_sparse else (features,)
+def _digest(features: FeatureMatrix) -> bytes:
+    """A digest of one sequence's features, which copies of that sequence share."""
+    if isinstance(features, np.ndarray):
+        arrays = [features]
+    else:
+        arrays = [features.indptr, features.indices, features.data]
     return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).digest()
 
 
@@ -171,7 +170,13 @@ def _best_fit(
     kernels: Sequence[Kernel],
     fit_without: Callable[[list[int], Kernel, Fit | None], Fit],
 ) -> tuple[Kernel, Fit]:
-    """The kernel, among some in order of variance, that best predicts a `fold`; and its fit."""
+    """The kernel that best predicts a held-out fold, and its fit to the other sequences.
+
+    Args:
+        data, fold: The sequences, and the positions of those to hold out.
+        kernels: One kernel, or one for each of `_VARIANCES`.
+        fit_without: Fits a kernel without a fold, starting from another fit if it is given one.
+    """
     if len(kernels) == 1:
         return kernels[0], fit_without(fold, kernels[0], None)
     X, labels = [data.X[i] for i in fold], np.concatenate([data.y[i] for i in fold])
@@ -186,46 +191,24 @@ def _best_fit(
     return kernels[best], fits[best]
 
 
-def marginals(
-    fit: Fit, X: list[Any], known_tags: Any = None, temperature: float | None = None
-) -> list[Any]:
-    """Each sequence's probabilities of its tags, [T, K].
-
-    Args:
-        fit: A fit of the CRF.
-        X: Each sequence's features, [T, D].
-        known_tags: For each sequence, classes [T] to condition on, with -1 where unknown.
-        temperature: What the posterior mean potentials are divided by. If None, the probabilities
-            are averaged over as many draws from the posterior as the model's size affords.
-    """
-    if temperature is not None:
-        return ChainPotentials.of(fit, X).marginals(temperature, known_tags)
-    weights = _num_weights(fit)
-    draws = int(np.clip(_MOST_WEIGHTS // weights // 32 * 32, _FEWEST_DRAWS, _MOST_DRAWS))
-    return list(fit.predict_proba(X, given=known_tags, num_draws=draws))
-
-
-def _num_weights(fit: Fit) -> int:
-    """The number of the GP's weights, over all tags."""
-    posterior = fit.result.parts[0][1].posterior
-    if isinstance(posterior, Gaussian):
-        return int(posterior.mean["f_weights"].size)
-    assert isinstance(posterior, Draws)
-    return int(posterior.values["f_weights"][0, 0].size)
-
-
 def _kernels(data: TaggedSequences, kernel: Kernel | None) -> list[Kernel]:
-    """The kernels to choose among: for sparse features, a linear one for each of `_VARIANCES`."""
+    """The kernels to choose among, narrowest first.
+
+    That is the user's `kernel` alone, or else `RBF` for dense features. Sparse ones get a linear
+    kernel for each of `_VARIANCES`, scaled so that f has that variance at an average token.
+    """
     if kernel is not None or not sparse.issparse(data.X[0]):
         return [kernel or RBF()]
-    mean_square = sum(x.power(2).sum() for x in data.X) / sum(x.shape[0] for x in data.X)
+    mean_square = sum(sparse.csr_array(x).power(2).sum() for x in data.X) / sum(
+        x.shape[0] for x in data.X
+    )
     return [Linear(np.array(variance / (mean_square or 1.0))) for variance in _VARIANCES]
 
 
 def _fit(
     data: TaggedSequences, kernel: Kernel, method: Method, seed: int, start: Fit | None = None
 ) -> Fit:
-    """The CRF with that kernel. A `start` is a variational fit to the same features."""
+    """Fit the CRF with this `kernel`. A `start` is a variational fit to the same features."""
     model = GPStruct(
         GP(kernel, mean=0.0),  # the transitions say how common each tag is
         num_classes=len(data.coding.classes),
@@ -233,24 +216,25 @@ def _fit(
         pairwise_scale=_TRANSITION_SCALE,
         likelihood="exact",
     )
-    guess = _rescaled(start, kernel) if start and sparse.issparse(data.X[0]) else None
-    known = Start(start.result.fixed if start else {}, {}, posterior=guess)
-    return fit_from(known, model, (data.X,), {"y": data.y}, method, seed)
+    hyperparameters = start.result.fixed if start else {}
+    posterior = _rescaled(start, kernel) if start and sparse.issparse(data.X[0]) else None
+    return fit_from(
+        Start(hyperparameters, {}, posterior), model, (data.X,), {"y": data.y}, method, seed
+    )
 
 
-def _rescaled(fit: Fit, kernel: Any) -> Gaussian:
-    """A fit's posterior, with whitened weights that give the same f under another `Linear`."""
-    model: Any = fit.model
+def _rescaled(fit: Fit, kernel: Kernel) -> Gaussian:
+    """A fit's posterior, with whitened weights that give the same f under another linear `kernel`.
+
+    As f = sqrt(variance) · X · weights, they are multiplied by sqrt(old variance / new variance).
+    """
     posterior = fit.result.parts[0][1].posterior
     assert isinstance(posterior, Gaussian)
-    if kernel is model.f.kernel:
+    assert isinstance(fit.model, GPStruct)
+    if (old_kernel := fit.model.f.kernel) is kernel:
         return posterior
-    weights = posterior.mean["f_weights"] * np.sqrt(model.f.kernel.variance / kernel.variance)
+    assert isinstance(old_kernel, Linear)
+    assert isinstance(kernel, Linear)
+    ratio = np.asarray(old_kernel.variance) / np.asarray(kernel.variance)
+    weights = posterior.mean["f_weights"] * np.sqrt(ratio)
     return posterior.replace(mean=posterior.mean | {"f_weights": weights})
-
-
-def _lists(item: Any) -> Iterator[NDArray[np.integer]]:
-    """Every list of coded tags [T] that one sequence has."""
-    if isinstance(item, dict):
-        return (tags for stack in item.values() for tags in stack)
-    return iter([item])

@@ -8,7 +8,6 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import Any
 
 from scipy import sparse
 from sklearn.feature_extraction import FeatureHasher
@@ -16,28 +15,29 @@ from sklearn.feature_extraction import FeatureHasher
 type Token = tuple[str, ...]
 """A word, and any attributes of it, such as its part of speech."""
 
-COLUMNS = 2**30
+COLUMNS = 2**30  # so many that two features seldom share one
 
 
-def word_features(sentences: Sequence[Sequence[Token]]) -> Any:
-    """A sparse matrix [tokens, `COLUMNS`] for all the sentences' tokens."""
+def word_features(sentences: Sequence[Sequence[Token]]) -> sparse.csr_array:
+    """The features [n, `COLUMNS`] of all the sentences' tokens: a 1 at the hash of each name."""
     hasher = FeatureHasher(COLUMNS, input_type="string", alternate_sign=False)
     return sparse.csr_array(
-        hasher.transform(row for sentence in sentences for row in described(sentence))
+        hasher.transform(row for sentence in sentences for row in feature_names(sentence))
     )
 
 
-def described(sentence: Sequence[Token]) -> Iterator[list[str]]:
+def feature_names(sentence: Sequence[Token]) -> Iterator[list[str]]:
     """The names of each token's features. Saved taggers depend on them, so they must not change.
 
     They are the lower-cased words up to two places away, the shapes and attributes up to one
     place away, and the word's first three, last two and last three letters.
 
     Example:
-        >>> print(*next(described([("Ada",), ("wrote",)])))
+        >>> print(*next(feature_names([("Ada",), ("wrote",)])))
         w-2= w-1= w0=ada w1=wrote w2= s-1= s0=Xx s1=x first=ada last2=da last3=ada
     """
     words = [unicodedata.normalize("NFC", token[0]) for token in sentence]
+    # An empty text stands for each place beyond the sentence's ends.
     lower = ["", "", *(word.lower() for word in words), "", ""]
     shapes = ["", *map(_shape, words), ""]
     attributes = [("", *column, "") for column in list(zip(*sentence, strict=True))[1:]]
