@@ -121,7 +121,7 @@ class Fit:
         return run
 
     @numerics()
-    def latent(self, name: str, X: ArrayLike) -> Moments:
+    def latent(self, name: str, X: ArrayLike | SparseRows) -> Moments:
         """The mean and the variance of a GP for new items: both [N], or [N, K].
 
         `X` [N, D] is that GP's own input, so for GPC^conf's g it holds confidences.

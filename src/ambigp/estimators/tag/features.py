@@ -5,7 +5,8 @@ from itertools import pairwise
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+import pandas as pd
+from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.decomposition import PCA
 
@@ -15,7 +16,13 @@ from ambigp.estimators.scaling import Scaling
 from ambigp.estimators.tag.words import Token, word_features
 from ambigp.models.base.checks import as_list, as_real
 
-type SequenceLike = Sequence[str] | Sequence[Sequence[str]] | ArrayLike | sparse.sparray
+type SequenceLike = (
+    Sequence[str]
+    | Sequence[Sequence[str | float]]
+    | NDArray[np.generic]
+    | pd.DataFrame
+    | sparse.sparray
+)
 """A user's sequence: T words, T tuples of a word and its attributes, or features [T, D]."""
 type FeatureMatrix = Floats | sparse.csr_array
 """The features [T, D] of one sequence's tokens."""

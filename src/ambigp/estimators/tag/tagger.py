@@ -114,15 +114,16 @@ class Tagger(BaseEstimator):
             encoder = clone(self.encoder).set_params(progress=self.progress).fit()
         with progress.showing(self.progress):
             features, matrices = TokenFeatures.fitted(sequences, encoder)
-            given = AnnotatedSequences(matrices, coding.coded(taggings), coding).without_untagged()
-            examples = (tags for tagging in given.y for tags in stacked(tagging))
+            annotated = AnnotatedSequences(matrices, coding.coded(taggings), coding)
+            annotated = annotated.without_untagged()
+            examples = (tags for tagging in annotated.y for tags in stacked(tagging))
             grammar = Grammar.of(coding.classes.tolist(), examples)
             if coding.annotators:
-                consensus = TagConsensus.fitted(given, grammar, self.kernel, method, seed)
-                truth = consensus.crowd.truth(consensus.ballots(given.X, given.y))
-                data = given.as_agreed(truth, grammar)
+                consensus = TagConsensus.fitted(annotated, grammar, self.kernel, method, seed)
+                truth = consensus.crowd.truth(consensus.ballots(annotated.X, annotated.y))
+                data = annotated.as_agreed(truth, grammar)
             else:
-                consensus, data = None, given.as_given()
+                consensus, data = None, annotated.as_given()
             chain = training.trained(data, self.kernel, method, seed)
         self.fit_, self.temperature_ = chain.fit, chain.temperature
         self.classes_, self.annotators_ = coding.classes, coding.annotators
