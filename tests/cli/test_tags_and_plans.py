@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from browser import chromium, downloaded, press, visit  # noqa: F401
 from stand_in_encoders import stand_ins  # noqa: F401
+from support import DATA
 from tool_exports import annotation, choice, result, task, write_json
 
 import ambigp as ag
@@ -153,3 +154,8 @@ def test_plan_writes_whom_to_ask_and_prints_the_forecast(run):
     assert "Stop when" in printed.out
     VOTES.groupby("item").head(1).to_csv("first.csv", index=False)
     assert "Few items have two votes" in run("plan", "first.csv").err
+
+
+def test_a_plan_is_made_from_a_model_of_the_first_format(run):
+    model = str(DATA / "format-1" / "classifier.ambigp")
+    assert len(table(run("plan", model, "-n", "3").out)) == 3

@@ -57,8 +57,7 @@ def plan(
 
     roles = Roles(item_column, annotator_column, label_column)
     settings = VoteOptions(roles, gold, group, multilabel, ordered, scale, latest, ignore, counts)
-    has_model_file = any(archive.pairing(path).token for path in files)
-    if not has_model_file:
+    if not any(map(archive.is_saved_file, files)):
         audit = settings.audit(settings.read(files))
     elif len(files) == 1 and settings == VoteOptions(Roles()):
         audit = model_files.read_classifier(files[0]).audit()

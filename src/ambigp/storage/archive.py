@@ -70,6 +70,14 @@ def write(
                 np.save(member, array, allow_pickle=False)
 
 
+def is_saved_file(path: str | os.PathLike[str]) -> bool:
+    """Whether `path` is a zip with ambigp's manifest, rather than a table or a workbook."""
+    if not (Path(path).is_file() and zipfile.is_zipfile(path)):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return _MANIFEST in archive.namelist()
+
+
 def pairing(path: str | os.PathLike[str]) -> Pairing:
     """A file's `Pairing`, read without its arrays. A missing, foreign or damaged file has none."""
     try:
