@@ -15,6 +15,7 @@ from toy_images import blobs
 import ambigp as ag
 from ambigp.cli import main
 from ambigp.estimators.segment.bagging import ensemble
+from ambigp.io.images.overlay import GAP, LINE, SMALLEST_SIDE
 
 IMAGES, LABELS = blobs(3, noise=0.05)
 COLOURS = np.array([[0, 0, 255], [255, 0, 0]], np.uint8)
@@ -140,6 +141,10 @@ def test_pixels_that_hold_no_data_spoil_nothing_and_get_no_class(segment):
     assert (chances[~is_valid] == 0.5).all()
     is_white = (np.asarray(Image.open("out/a_predicted.png").convert("RGB")) == 255).all(axis=-1)
     assert (is_white == ~is_valid).all()
+    segment("score", "m.ambigp", "images", "masks", "--overlays", "out")
+    for name in "a_overlay.png", "a_errors.png":
+        classes_panel = np.asarray(Image.open(f"out/{name}"))[LINE:, 2 * GAP + SMALLEST_SIDE :]
+        assert np.unique(classes_panel[40:80, :40]).tolist() == [190, 255]  # the chequers
 
 
 def test_a_folder_for_each_annotator(segment):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option, Typer
 
@@ -11,10 +11,11 @@ from ambigp.cli.process import connected, note, rounded, show_table
 
 if TYPE_CHECKING:
     import pandas as pd
+    from distributed import Client
 
     from ambigp.estimators.segment.scores import Scores
     from ambigp.estimators.segment.segmenter import Segmenter
-    from ambigp.io.images.files import LabelledImages
+    from ambigp.io.images.files import LabelledFiles
 
 app = Typer(
     help="Give each pixel of an image calibrated class probabilities.", no_args_is_help=True
@@ -37,8 +38,10 @@ Spacing = Annotated[
     Option(help="Between a stack's slices, in pixel widths; by default, as its header says."),
 ]
 Outlines = Annotated[bool, Option("--outlines", help="In overlays, outline regions; do not tint.")]
-_PIXELS = "It does hold the features of a few hundred training pixels, or of their clusters."
-_RECIPE = "by default, as the recipe says"
+_WHAT_THE_FILE_REVEALS = (
+    "It does hold the features of a few hundred training pixels, or of their clusters."
+)
+_BY_RECIPE = "by default, as the recipe says"
 
 
 @app.command()
@@ -59,9 +62,12 @@ def fit(
     unlabelled: Unlabelled = None,
     spacing: Spacing = None,
     learners: Annotated[
-        int | None, Option(min=1, metavar="N", help=f"In the bag; {_RECIPE}.")
+        int | None, Option(min=1, metavar="N", help=f"The size of the bag; {_BY_RECIPE}.")
     ] = None,
-    pixels: Annotated[int | None, Option(min=2, metavar="N", help=f"For each; {_RECIPE}.")] = None,
+    pixels: Annotated[
+        int | None,
+        Option(min=2, metavar="N", help=f"Training pixels of each learner; {_BY_RECIPE}."),
+    ] = None,
     method: Annotated[str, Option(metavar="NAME", help=f"auto, {options.METHOD_NAMES}.")] = "auto",
     inducing: options.Inducing = None,
     checkpoints: Annotated[
@@ -95,7 +101,7 @@ def fit(
     folder = checkpoints or output.with_name(f"{output.name}.checkpoints")
     with connected(scheduler) as client:
         segmenter.fit(images, labels, unlabelled=unlabelled, checkpoints=folder, client=client)
-    model_files.write(segmenter, output, _PIXELS)
+    model_files.write(segmenter, output, _WHAT_THE_FILE_REVEALS)
     if checkpoints is None:
         Checkpoints(folder).remove()
     print(_summary(segmenter))
@@ -181,11 +187,13 @@ def consensus(
     outputs.make_folder(output, images, labels)
     with connected(scheduler) as client:
         posteriors = segmenter.consensus(images, labels, unlabelled=unlabelled, client=client)
-    for path, image, masks, posterior in zip(
-        labelled.paths, labelled.images, labelled.labels, posteriors, strict=True
+    for path, image, masks, missing, posterior in zip(
+        labelled.paths, labelled.images, labelled.labels, labelled.missing, posteriors, strict=True
     ):
         assert isinstance(masks, dict)
-        outputs.write_maps(output / path.stem, "consensus", image, posterior, coding, coding.names)
+        outputs.write_maps(
+            output / path.stem, "consensus", image, posterior, coding, coding.names, missing=missing
+        )
         differing = disagreement(list(masks.values()), len(coding.values))
         outputs.write_shares(f"{output / path.stem}_disagreement.tif", differing)
     write_csv(segmenter.annotators_, output / "annotators.csv")
@@ -230,7 +238,7 @@ def _loaded(model: Path, spacing: float | None) -> "Segmenter":
 
 def _labelled(
     segmenter: "Segmenter", images: Path, labels: Path, unlabelled: str | None
-) -> "LabelledImages":
+) -> "LabelledFiles":
     """Read images and their masks, coded as the `segmenter`'s training masks were."""
     from ambigp.io.images.files import read_labelled_like
 
@@ -283,7 +291,7 @@ def _write_predictions(
     segmenter: "Segmenter",
     images: Path,
     output: Path,
-    client: Any,
+    client: "Client | None",
     names: Sequence[str] = (),
     target: Literal["clean", "share"] = "clean",
     outlines: bool = False,
@@ -305,8 +313,17 @@ def _write_predictions(
         image, missing, _ = read_new(
             path, segmenter.n_channels_, volume=segmenter.features_.volumes
         )
-        maps = output / path.stem, "predicted", image, probabilities
-        outputs.write_maps(*maps, coding, names, outlines=outlines, missing=missing)
+        stem = output / path.stem
+        outputs.write_maps(
+            stem,
+            "predicted",
+            image,
+            probabilities,
+            coding,
+            names,
+            outlines=outlines,
+            missing=missing,
+        )
     note(
         f"Wrote a mask, probabilities, the uncertainty and an overlay for "
         f"{plural(len(paths), 'image')} to {output}. "
@@ -319,7 +336,7 @@ def _summary(segmenter: "Segmenter") -> str:
     from ambigp.io.messages import plural
 
     state = "converged" if segmenter.converged_ else "NOT ALL CONVERGED"
-    classes = segmenter.coding_.names if segmenter.coding_ else map(str, segmenter.classes_)
+    classes = segmenter.mask_coding.names
     summary = (
         f"{plural(len(segmenter.learners_), 'learner')} ({state}). Classes: {', '.join(classes)}."
     )

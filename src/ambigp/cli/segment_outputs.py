@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ambigp.arrays import Flags
 from ambigp.cli.process import note
 from ambigp.io.atomic import atomic_write
-from ambigp.io.images.files import LabelledImages
+from ambigp.io.images.files import LabelledFiles
 from ambigp.io.images.formats import write_png, write_tiff
 from ambigp.io.images.masks import MaskCoding, write_mask
 from ambigp.io.images.overlay import overlay, uncertainty
@@ -32,7 +32,7 @@ def write_maps(
     names: Sequence[str],
     *,
     outlines: bool = False,
-    missing: NDArray[np.bool_] | None = None,
+    missing: Flags | None = None,
 ) -> None:
     """Write four files for one image: its mask, probabilities, uncertainty and an overlay.
 
@@ -46,11 +46,13 @@ def write_maps(
         coding: The value and the colour of each class in a mask.
         names: The classes' names, for the overlay.
         outlines: Whether the overlay outlines regions instead of tinting them.
-        missing: Where the image holds no data. There the mask gets a value that is no class's.
+        missing: Where the image holds no data. There the mask gets a value that is no class's,
+            and the overlay is chequered.
     """
     uncertainty_map, is_volume = uncertainty(probabilities), probabilities.ndim == 4
     suffix = "tif" if is_volume else "png"
-    path, labels, mask_coding = f"{stem}_{kind}.{suffix}", probabilities.argmax(axis=-1), coding
+    path = f"{stem}_{kind}.{suffix}"
+    labels, mask_coding = probabilities.argmax(axis=-1), coding
     if missing is not None and missing.any():
         labels[missing], mask_coding = len(coding.values), coding.with_spare()
         note(f"{path} has {mask_coding.names[-1]} where its image holds no data.")
@@ -58,14 +60,21 @@ def write_maps(
     with atomic_write(f"{stem}_probabilities.npy") as stream:
         np.save(stream, probabilities)
     write_shares(f"{stem}_uncertainty.tif", uncertainty_map)
-    shown: Any = len(image) // 2 if is_volume else slice(None)
-    picture = overlay(image[shown], probabilities[shown], names, coding.colours, outlines=outlines)
+    shown: int | slice = len(image) // 2 if is_volume else slice(None)
+    picture = overlay(
+        image[shown],
+        probabilities[shown],
+        names,
+        coding.colours,
+        outlines=outlines,
+        missing=None if missing is None else missing[shown],
+    )
     write_png(f"{stem}_overlay.png", picture)
 
 
 def with_errors_drawn(
     folder: Path,
-    read: LabelledImages,
+    files: LabelledFiles,
     predictions: Iterable[NDArray[np.float32]],
     *,
     outlines: bool,
@@ -76,21 +85,29 @@ def with_errors_drawn(
 
     Args:
         folder: Where the pictures go.
-        read: The images and their masks, of which an image may have one for each annotator.
+        files: The images and their masks, of which an image may have one for each annotator.
         predictions: The probabilities [..., K] for each image, in the same order.
         outlines: Whether to outline regions instead of tinting them.
     """
-    for path, image, labels, probabilities in zip(
-        read.paths, read.images, read.labels, predictions, strict=True
+    for path, image, labels, missing, probabilities in zip(
+        files.paths, files.images, files.labels, files.missing, predictions, strict=True
     ):
-        for annotator, mask in labels.items() if isinstance(labels, dict) else [("", labels)]:
-            is_wrong = (mask >= 0) & (mask != probabilities.argmax(axis=-1))
-            shown: Any = is_wrong.sum(axis=(1, 2)).argmax() if mask.ndim == 3 else slice(None)
-            style = read.coding.names, read.coding.colours
+        masks = labels if isinstance(labels, dict) else {"": labels}
+        for annotator, mask in masks.items():
+            shown: int | slice = slice(None)
+            if mask.ndim == 3:
+                is_wrong = (mask >= 0) & (mask != probabilities.argmax(axis=-1))
+                shown = int(is_wrong.sum(axis=(1, 2)).argmax())
             picture = overlay(
-                image[shown], probabilities[shown], *style, outlines=outlines, mask=mask[shown]
+                image[shown],
+                probabilities[shown],
+                files.coding.names,
+                files.coding.colours,
+                outlines=outlines,
+                mask=mask[shown],
+                missing=None if missing is None else missing[shown],
             )
-            name = "_".join(filter(None, [path.stem, annotator, "errors.png"]))
+            name = f"{path.stem}_{annotator}_errors.png" if annotator else f"{path.stem}_errors.png"
             write_png(folder / name, picture)
             yield probabilities, mask
 

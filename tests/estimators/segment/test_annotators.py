@@ -86,7 +86,7 @@ def test_faint_thin_lines_that_two_observers_both_drew_are_kept():
     pairs = [np.column_stack([a.ravel(), b.ravel()]) for a, b in zip(core, wide, strict=True)]
     both, no_gold = np.arange(2), np.full(core[0].size, -1)
     sample = PixelSample.of([Annotations(votes.astype(int), both, no_gold) for votes in pairs], 0)
-    crowd = sample.crowd(2, 2, ag.EM(), 0)
+    crowd = sample.fit_crowd(2, 2, ag.EM(), 0)
 
     lines = np.zeros((24, 32), int)
     lines[3::6, 2:30] = 1
@@ -129,6 +129,13 @@ def test_the_share_is_how_often_annotators_give_a_class(fitted):
     expected = np.mean(list(TABLES.values()), axis=0)[labels]
     assert np.abs(fitted.predict_proba(images, target="share") - expected).mean() < 0.03
     assert np.mean(fitted.predict_proba(images).max(axis=-1)) > 0.9
+
+
+def test_the_consensus_gives_no_class_where_an_image_holds_no_data(fitted):
+    gapped = np.where(np.arange(IMAGES.shape[-1]) < 4, -9999, IMAGES[:1])
+    (merged,) = fitted.consensus(gapped, [{"stranger": LABELS[0]}])
+    assert (merged[:, :4] == 0.5).all()
+    assert np.mean((merged.argmax(axis=-1) == LABELS[0])[:, 4:]) > 0.9
 
 
 def test_skipped_parts_strangers_and_trusted_masks(fitted):

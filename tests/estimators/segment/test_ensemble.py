@@ -196,7 +196,7 @@ def three_classes():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(300, 3))
     y = (2 * X[:, :1] * [-1, 0, 1] + rng.gumbel(size=(300, 3))).argmax(axis=1)
-    return X, y, LearnerMode.found(ag.kernels.RBF(4.0, np.array([1.0, 2.0, 3.0])), X[:10], X, y, 3)
+    return X, y, LearnerMode.fitted(ag.kernels.RBF(4.0, np.array([1.0, 2.0, 3.0])), X[:10], X, y, 3)
 
 
 def test_the_mode_is_the_top_of_the_numpyro_models_density():

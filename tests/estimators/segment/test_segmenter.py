@@ -16,6 +16,7 @@ import ambigp as ag
 from ambigp.diagnostics.metrics import Predictions
 from ambigp.estimators.segment import featuriser
 from ambigp.estimators.segment.edges import HeldOutRegion, choose_smoothing
+from ambigp.estimators.segment.familiarity import Polarity
 from ambigp.estimators.segment.inputs import training_data
 from ambigp.inference.predict.smoothed import smoothed
 from ambigp.models.crf.graph import Graph
@@ -342,7 +343,35 @@ def test_an_image_of_another_kind_is_named(on_faint_blobs, tmp_path):
         ag.load(tmp_path / "model").predict(images)
 
 
+def dark_lines(count, seed):
+    """Noisy images of thin dark lines on a light ground, as of membranes, and the lines' masks."""
+    rng = np.random.default_rng(seed)
+    lines = np.abs(gaussian_filter(rng.normal(size=(count, 96, 96)), 4, axes=(1, 2))) < 0.02
+    return rng.normal(0.55 - 0.2 * lines, 0.1), lines
+
+
+def test_an_image_with_inverted_contrast_is_named(tmp_path):
+    model = segmenter(num_learners=1, edges=False).fit(*dark_lines(4, seed=0))
+    ag.save(model, tmp_path / "model")
+    images, _ = dark_lines(4, seed=1)
+    images[1] = 1 - images[1]
+    images[2] = 0.9 * images[2]
+    images[3] = np.random.default_rng(0).normal(0.55, 0.1, (96, 96))  # an empty field
+    with pytest.warns(UserWarning, match=r"unlike the training.*: 'image 1' \(1 of 4.* inverted"):
+        ag.load(tmp_path / "model").predict(images)
+
+
+def test_no_image_is_called_inverted_after_training_on_both_kinds():
+    images = dark_lines(8, seed=0)[0][..., None].astype("f4")
+    images[::2] = 1 - images[::2]
+    sources = [featuriser.ImageSource(image) for image in images]
+    of_both, of_dark_lines = Polarity.of(sources[:4]), Polarity.of(sources[1:4:2])
+    assert [of_both.is_inverted(source) for source in sources[4:]] == [False] * 4
+    assert [of_dark_lines.is_inverted(source) for source in sources[4:]] == [True, False] * 2
+
+
 @pytest.mark.parametrize("features", ["built-in", "given"])
+@pytest.mark.filterwarnings("error:unlike the training")
 def test_a_fill_value_changes_nothing_where_there_are_data(features):
     (images, labels), (new, truth) = blobs(5, noise=0.02), blobs(4, noise=0.02, seed=1)
     images[:, :4, :4] = images[4] = new[:, :, :20] = -9999

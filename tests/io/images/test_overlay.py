@@ -34,6 +34,21 @@ def test_outlines_and_errors_are_drawn_where_they_are():
     assert errors[0, 0].tolist() == [0, 0, 200]
 
 
+@pytest.mark.parametrize("outlines", [False, True])
+def test_every_panel_is_chequered_where_there_are_no_data_and_nowhere_else(outlines):
+    missing = np.broadcast_to(np.arange(8) < 5, (8, 8))
+    probabilities = np.where(missing[..., None], 0.5, [0.0, 1.0])
+    arguments = np.zeros((8, 8)), probabilities
+    options = {"outlines": outlines, "mask": np.where(missing, -1, 1)}
+    marked = np.asarray(overlay(*arguments, **options, missing=missing))
+    whole = np.asarray(overlay(np.zeros((8, 8)), np.eye(2)[np.ones((8, 8), int)], **options))
+    for i in range(4):
+        left, rows = GAP + i * (SMALLEST_SIDE + GAP), slice(LINE, LINE + SMALLEST_SIDE)
+        assert np.unique(marked[rows, left : left + 200]).tolist() == [190, 255]
+        with_data = rows, slice(left + 200, left + SMALLEST_SIDE)
+        assert (marked[with_data] == whole[with_data]).all()
+
+
 @pytest.mark.parametrize("shape", [(1, 1, 1), (1, 3000, 3), (400, 2, 7)])
 def test_any_image_gives_a_picture_of_moderate_size(shape):
     picture = overlay(np.zeros(shape), np.full((*shape[:2], 20), 0.05))

@@ -20,7 +20,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ambigp.arrays import Codes, Floats
+from ambigp.arrays import Codes, Flags, Floats, Indices
 from ambigp.estimators.annotators.posterior import CrowdPosterior
 from ambigp.estimators.annotators.reliability import Reliability, expected_counts
 from ambigp.inference.method import Method
@@ -47,7 +47,7 @@ class PixelSample(NamedTuple):
         stands_for: For each image, how many of its pixels each of those represents.
     """
 
-    pixels: list[Codes]
+    pixels: list[Indices]
     annotations: list[Annotations]
     stands_for: list[Floats]
 
@@ -78,7 +78,11 @@ class PixelSample(NamedTuple):
 
     @property
     def items_per_pixel(self) -> float:
-        """The share of an independent item that one pixel counts as."""
+        """The share of an independent item that one pixel counts as.
+
+        An image is worth `_ITEMS_PER_IMAGE`, and an annotator's images together are worth about
+        `_ITEMS_PER_ANNOTATOR` at most.
+        """
         voted = [image for image in self.annotations if len(image.gold)]
         panel_size = np.mean([len(image.annotators) for image in voted])
         num_annotators = len(np.unique(np.concatenate([image.annotators for image in voted])))
@@ -86,17 +90,23 @@ class PixelSample(NamedTuple):
         items = min(_ITEMS_PER_IMAGE * len(voted), _ITEMS_PER_ANNOTATOR * num_panels)
         return min(float(items / np.concatenate(self.stands_for).sum()), 1.0)
 
-    def crowd(
+    def fit_crowd(
         self, num_annotators: int, num_classes: int, method: Method, seed: int
     ) -> CrowdPosterior:
         """The posterior of the model `Annotators`, given the sampled votes.
 
         Pixels of an image that have the same votes are merged into one weighted item. The model has
         one extra annotator, who cast no votes and stands for anybody who is met later.
+
+        Args:
+            num_annotators, num_classes: How many the training data have.
+            method, seed: The learners' method and its seed. With a sampler, NUTS is used.
         """
         patterns, num_pixels = [], []
         for image, stands_for in zip(self.annotations, self.stands_for, strict=True):
-            _, representatives, pattern_of_pixel = np.unique(image.votes, True, True, axis=0)
+            _, representatives, pattern_of_pixel = np.unique(
+                image.votes, return_index=True, return_inverse=True, axis=0
+            )
             patterns.append(image.at(representatives))
             num_pixels.append(np.bincount(pattern_of_pixel, stands_for))
         weight = self.items_per_pixel * np.concatenate(num_pixels)
@@ -116,8 +126,8 @@ class Panel(NamedTuple):
     """How each of the A annotators compares with the consensus of the training images.
 
     Attributes:
-        names: [A].
-        masks: [A], how many each drew.
+        names: [A] the annotators' names.
+        masks: [A] how many masks each drew.
         crowd: The posterior of the model of annotators.
         accuracy: [3, A] the share of pixels that each labels rightly, and its 90% interval.
         confusion: [A, K, K] p(answer | annotator, true class).
@@ -146,7 +156,7 @@ class Panel(NamedTuple):
             names: The annotators' names, in the order of their numbers.
             crowd: The fitted model of annotators.
             sample: The pixels on which they are compared.
-            expected: For each image with sampled pixels, the `Expected.readings` [n, K] of those.
+            expected: For each image with sampled pixels, their `ExpectedReadings` [n, K].
             seed: Fixes the draws behind the intervals of accuracy.
         """
         images, stands_for = sample.annotations, np.concatenate(sample.stands_for)
@@ -166,7 +176,9 @@ class Panel(NamedTuple):
         recalls = np.einsum("akk->ak", confusion(stands_for * contested))
         return cls(
             list(names),
-            np.bincount(np.concatenate([image.annotators for image in images]), None, len(names)),
+            np.bincount(
+                np.concatenate([image.annotators for image in images]), minlength=len(names)
+            ),
             crowd,
             reliability.accuracy,
             confusion(stands_for),
@@ -186,15 +198,15 @@ class Panel(NamedTuple):
         return pd.DataFrame(columns, pd.Index(self.names, name="annotator", tupleize_cols=False))
 
 
-def is_contested(votes: NDArray[np.integer]) -> NDArray[np.bool_]:
+def is_contested(votes: NDArray[np.integer]) -> Flags:
     """For each row of `votes` [n, R], whether two of them differ; -1 is no vote."""
     highest = votes.max(axis=1, initial=-1, keepdims=True)
     return np.asarray(((votes >= 0) & (votes < highest)).any(axis=1))
 
 
-def disagreement(masks: Sequence[NDArray[np.integer]], classes: int) -> NDArray[np.float32]:
+def disagreement(masks: Sequence[NDArray[np.integer]], num_classes: int) -> NDArray[np.float32]:
     """At each pixel, the share of the pairs of `masks` that differ; 0 where there is no pair."""
-    counts = np.stack([np.sum([mask == k for mask in masks], axis=0) for k in range(classes)])
+    counts = np.stack([np.sum([mask == k for mask in masks], axis=0) for k in range(num_classes)])
     total = counts.sum(axis=0)
     differing = total**2 - np.sum(counts**2, axis=0)
     return np.asarray(differing / np.maximum(total * (total - 1), 1), np.float32)

@@ -1,4 +1,10 @@
-"""The consensus of several people's masks: the model of annotators, with a Potts field as prior."""
+"""The consensus of several people's masks: the model of annotators, with a Potts field as prior.
+
+In the model of annotators, a pixel's *reading* is the class that a careful person would see there,
+and each vote is a noisy copy of it. The field joins the readings of neighbours, and takes the bag's
+logits and the votes as its evidence. What it expects of a pixel without that pixel's own votes is
+then the prior under which the model of annotators weighs them.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple, Self

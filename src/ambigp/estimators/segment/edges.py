@@ -1,4 +1,11 @@
-"""Choosing a `Smoothing`: the edges and their calibration with the least held-out log-loss."""
+"""Choosing a `Smoothing`: the edges and their calibration with the least held-out log-loss.
+
+A Potts field takes the bag's logits f as its unaries, and has the marginals q. The prediction is
+
+    softmax(own_weight · f + smoothed_weight · log q).
+
+The field's three settings are searched for in short lists, and the two weights are fitted to each.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ambigp.arrays import Floats
+from ambigp.arrays import Floats, Indices
 from ambigp.estimators.calibration import Calibration
 from ambigp.estimators.segment.search import descend
 from ambigp.inference.predict.smoothed import floored_log, log_marginals, smoothed
@@ -23,9 +30,10 @@ _CHOICES = {
     "unary_weight": (1.0, 0.3, 0.1),
     "strength": (0.75, 1.5, 3.0, 5.0),
 }
-_START = Smoothing(3.0, 1.0, 0.3)
-# The edges are searched for on every few parts, and then calibrated on all.
-_SEARCHED_PIXELS, _MOST_STEP = 35_000, 3
+_START = Smoothing(strength=3.0, sharpness=1.0, unary_weight=0.3)
+# The edges are searched for on every few regions, and then calibrated on all.
+_SEARCHED_PIXELS = 35_000
+_MOST_STRIDE = 3
 _SCORED_VALUES = 200_000  # pixels × classes
 _PIXELS_PER_OBSERVATION = 32  # since neighbouring labels are far from independent
 
@@ -34,10 +42,10 @@ class HeldOutRegion(NamedTuple):
     """Part of a training image, as predicted by a learner that did not see its labels.
 
     Attributes:
-        logits: [n, K].
-        labels: [n], with -1 for pixels that are not to be scored.
-        graph: With the contrast of the whole image, cut to this part.
-        spacing: Of the image's slices.
+        logits: [n, K] the learner's f.
+        labels: [n] the classes, with -1 for pixels that are not to be scored.
+        graph: The whole image's lattice with its contrast, cut to this part.
+        spacing: The distance between the image's slices, in widths of a pixel.
     """
 
     logits: NDArray[np.float32]
@@ -68,8 +76,8 @@ def choose_smoothing(
     if isinstance(edges, Smoothing):
         candidates.append(edges)
     elif edges:
-        num_pixels = sum(len(part.labels) for part in held_out)
-        stride = min(math.ceil(num_pixels / _SEARCHED_PIXELS), _MOST_STEP)
+        num_pixels = sum(len(region.labels) for region in held_out)
+        stride = min(math.ceil(num_pixels / _SEARCHED_PIXELS), _MOST_STRIDE)
 
         def loss(smoothing: Smoothing) -> float:
             return _calibration(smoothing, held_out[::stride], noise).loss
@@ -89,8 +97,8 @@ def choose_share(
     The annotators' table of `noise` [K, K] spreads errors evenly, but people mostly err at
     outlines, where the prediction is unsure too. So the table is only where the calibration starts.
     """
-    scored, counts = _scored(held_out)
-    clean = np.concatenate([part.probabilities(smoothing) for part in held_out])[scored]
+    scored, counts = _scored_sample(held_out)
+    clean = np.concatenate([region.probabilities(smoothing) for region in held_out])[scored]
     return Calibration.reported(floored_log(clean)[None], counts, noise, WEIGHTS)
 
 
@@ -106,23 +114,29 @@ def soft_counts(labels: LabelMap, num_classes: int, out_of: int | None = None) -
 
 
 def _calibration(
-    smoothing: Smoothing, parts: Sequence[HeldOutRegion], noise: Floats | None
+    smoothing: Smoothing, regions: Sequence[HeldOutRegion], noise: Floats | None
 ) -> Calibration:
     """Fit the weights of the logits f and, if there are edges, of the field's log-marginals.
 
     The result's `loss` is the held-out log-loss by which smoothings are compared.
     """
-    terms = [[part.logits for part in parts]]
+    terms = [[region.logits for region in regions]]
     if smoothing.strength:
-        terms.append([log_marginals(smoothing, p.field(smoothing), p.logits)[0] for p in parts])
-    scored, counts = _scored(parts)
+        terms.append(
+            [
+                log_marginals(smoothing, region.field(smoothing), region.logits)[0]
+                for region in regions
+            ]
+        )
+    scored, counts = _scored_sample(regions)
     sampled = [np.concatenate(term)[scored] for term in terms]
     return Calibration.fitted(sampled, counts, bounds=WEIGHTS, table=noise)
 
 
-def _scored(parts: Sequence[HeldOutRegion]) -> tuple[NDArray[np.intp], Floats]:
-    """A sample [n] of the labelled pixels of all the parts, and its `soft_counts` [n, K]."""
-    labels, num_classes = np.concatenate([part.labels for part in parts]), parts[0].logits.shape[1]
+def _scored_sample(regions: Sequence[HeldOutRegion]) -> tuple[Indices, Floats]:
+    """A sample [n] of the labelled pixels of all the regions, and its `soft_counts` [n, K]."""
+    labels = np.concatenate([region.labels for region in regions])
+    num_classes = regions[0].logits.shape[1]
     labelled = np.flatnonzero(labels >= 0)
     scored = np.sort(
         np.random.default_rng(0).permutation(labelled)[: _SCORED_VALUES // num_classes]

@@ -1,4 +1,9 @@
-"""From an image to standardised features, in the same way in training and in prediction."""
+"""From an image to standardised features, in the same way in training and in prediction.
+
+An image's features are far larger than the image, so they are computed a strip of rows at a time.
+The layers, from the inside out: `_strips` computes the strips of one slice; `_cached_strips` keeps
+them; `_unscaled_blocks` adds an encoder's components; and `blocks` and `at` standardise them.
+"""
 
 import itertools
 import math
@@ -10,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ambigp.arrays import Indices
+from ambigp.arrays import Flags, Indices
 from ambigp.estimators.scaling import Scaling
 from ambigp.estimators.segment.features.filters import ValueRange, colour_space
 from ambigp.estimators.segment.features.patches import Projection
@@ -30,12 +35,13 @@ if TYPE_CHECKING:
 type Image = NDArray[np.float32]
 """One image with C channels: [H, W, C], or [Z, H, W, C] for a volume."""
 type PixelFeatureMap = NDArray[np.float32]
+"""D features for each of some pixels: [n, D], or [*shape, D] for a whole image."""
 
 _MOST_PLANES = 64  # that the scaling is estimated from
 _FEWEST_PLANES = 6
-_AREA = 2_000_000  # pixels, of those planes together
-_PIXELS = 20_000
-_STRIP = 2**19  # pixels
+_SAMPLED_AREA = 2_000_000  # pixels, of those planes together
+_SAMPLED_PIXELS = 20_000
+_STRIP_PIXELS = 2**19
 _SCALED_AT_ONCE = 2048  # rows, which stay in the cache
 _FAR = 20  # standard deviations
 
@@ -45,7 +51,7 @@ type Strips = Iterable[tuple[slice, PixelFeatureMap]]
 
 
 @dataclass
-class Memo:
+class FeatureCache:
     """A cache of one image's unscaled features.
 
     Attributes:
@@ -61,17 +67,18 @@ class ImageSource(NamedTuple):
     """An image, and what else its features depend on.
 
     Attributes:
-        patches: Its encoder's, as [slices, h, w, D].
+        image: [H, W, C], or [Z, H, W, C] for a volume.
+        patches: [slices, h, w, D] a pretrained encoder's features of a coarse grid of patches.
         spacing: The distance between two slices in widths of a pixel, if it is known.
         missing: [*shape], where it holds no data, if anywhere.
-        memo: Where the built-in features are kept, for an image that is read many times.
+        cache: Where the built-in features are kept, for an image that is read many times.
     """
 
     image: Image
     patches: PixelFeatureMap | None = None
     spacing: float | None = None
-    missing: NDArray[np.bool_] | None = None
-    memo: Memo | None = None
+    missing: Flags | None = None
+    cache: FeatureCache | None = None
 
     def encoded(self, encoder: "ImageEncoder | None") -> Self:
         """The source with the `encoder`'s patches."""
@@ -97,16 +104,17 @@ class ImageSource(NamedTuple):
 
 
 class Featuriser(NamedTuple):
-    """The features of a fitted segmenter.
+    """Turns images into the standardised features that a segmenter's learners take.
 
     Attributes:
         value_range: Black and white, for the built-in features; None if the channels themselves
             are the features.
-        scaling: Over all pixels, labelled or not, since scribbles may cover few positions.
-        version: Of the built-in features. A saved model keeps those that it was trained on.
+        scaling: Standardises the features. It is estimated from all pixels, labelled or not, since
+            scribbles may cover few positions. It is None only while it is being estimated.
+        version: The built-in features' `VERSION`. A saved model keeps the one it was trained on.
         volumes: Whether it takes volumes, whose built-in features also look across slices.
-        projection: Of an encoder's patches, whose components follow the other features.
-        spacing: That of the training volumes' slices, for a new volume that gives none. It is
+        projection: Reduces an encoder's patches to components, which follow the other features.
+        spacing: The training volumes' slice spacing, for a new volume that gives none. It is
             None in a model that takes all slices to be one pixel width apart.
     """
 
@@ -127,33 +135,39 @@ class Featuriser(NamedTuple):
     def unscaled(cls, sources: Sequence[ImageSource], built_in: bool) -> Self:
         """A featuriser whose range and projection suit the `sources`, but which has no scaling."""
         patches = [source.patches for source in sources if source.patches is not None]
+        spacings = [source.spacing for source in sources if source.spacing]
         return cls(
             find_value_range(source.image for source in sources) if built_in else None,
             scaling=None,
             volumes=len(sources[0].shape) == 3,
             projection=Projection.fitted(patches) if patches else None,
-            spacing=float(np.median([s.spacing for s in sources if s.spacing] or 1.0)),
+            spacing=float(np.median(spacings)) if spacings else 1.0,
         )
 
     def scaled_to(self, rows: PixelFeatureMap) -> Self:
         """The featuriser that standardises `rows` [n, D] of this one's unscaled features."""
         if self.projection is not None:
             rows = rows[:, : -self.projection.axes.shape[1]]
-        rows = without_fill(rows) if self.value_range is None else rows
+        if self.value_range is None:
+            rows = without_fill(rows)
         return self._replace(scaling=Scaling.standardising(rows.astype(float)))
 
     def sample(self, sources: Sequence[ImageSource]) -> PixelFeatureMap:
         """The features [n, D] of random pixels, labelled or not, from some of the slices."""
         planes = [(source, z) for source in sources for z in range(len(source.planes))]
         area = sum(math.prod(source.shape) for source in sources) / len(planes)
-        num_planes = min(int(np.clip(_AREA / area, _FEWEST_PLANES, _MOST_PLANES)), len(planes))
+        num_planes = min(
+            int(np.clip(_SAMPLED_AREA / area, _FEWEST_PLANES, _MOST_PLANES)), len(planes)
+        )
         rng, rows = np.random.default_rng(0), []
         with progress.task("Sampling features", num_planes) as advance:
             for index in rng.permutation(len(planes))[:num_planes]:
                 source, z = planes[index]
                 size = math.prod(source.shape[-2:])
                 rows.append(
-                    self.at(source, z * size + rng.integers(size, size=_PIXELS // num_planes))
+                    self.at(
+                        source, z * size + rng.integers(size, size=_SAMPLED_PIXELS // num_planes)
+                    )
                 )
                 advance(1, "")
         return np.concatenate(rows)
@@ -170,19 +184,20 @@ class Featuriser(NamedTuple):
         """The features [n, D] of some `pixels` [n], which are flat indices; at least one."""
         rows = np.empty(0, np.float32)
         slices = np.unique(pixels // math.prod(source.shape[-2:]))
-        for first, block in self._unscaled(source, slices):
-            rows = rows if rows.size else np.empty((len(pixels), block.shape[1]), np.float32)
+        for first, block in self._unscaled_blocks(source, slices):
+            if not rows.size:  # the first block tells how many features there are
+                rows = np.empty((len(pixels), block.shape[1]), np.float32)
             inside = (first <= pixels) & (pixels < first + len(block))
             rows[inside] = block[pixels[inside] - first]
         return self.scaled(rows)
 
     def blocks(self, source: ImageSource) -> Iterator[tuple[int, PixelFeatureMap]]:
         """Yield, for each strip of rows, its first pixel's flat index and its features [n, D]."""
-        for first, block in self._unscaled(source, range(len(source.planes))):
+        for first, block in self._unscaled_blocks(source, range(len(source.planes))):
             yield first, self.scaled(block)
 
-    def checked(self, image: Image) -> Image:
-        """A new image, with a warning if its values are on another scale than in training."""
+    def warn_if_off_scale(self, image: Image) -> None:
+        """Warn if a new image's values are on another scale than in training."""
         assert self.scaling is not None
         sample = image.reshape(-1, image.shape[-1])[:: 1 + image[..., 0].size // 2**16]
         if self.value_range is None:
@@ -197,19 +212,20 @@ class Featuriser(NamedTuple):
                 "16-bit unsigned images are scaled to [0, 1], and others are taken as they are",
                 stacklevel=2,
             )
-        return image
 
     def contrast(self, source: ImageSource) -> Graph:
-        """The image's lattice, with the contrast of the first C features: its colours."""
+        """The image's lattice of pixels, with edges that weaken where neighbours' colours differ.
+
+        The colours are the first C features, and are standardised as those are.
+        """
         assert self.scaling is not None
         values = source.image
         if self.value_range is not None:
             colours = [colour_space(plane, self.value_range)[1] for plane in source.planes]
             values = np.moveaxis(np.stack(colours), 1, -1).reshape(values.shape)
         if self.value_range is None or self.version > 1:
-            centre, factor = (
-                statistic[: values.shape[-1]].astype("f4") for statistic in self.scaling[:2]
-            )
+            centre = self.scaling.centre[: values.shape[-1]].astype(np.float32)
+            factor = self.scaling.factor[: values.shape[-1]].astype(np.float32)
             values = (values - centre) * factor
         return Graph(source.shape).with_contrast(values)
 
@@ -223,41 +239,43 @@ class Featuriser(NamedTuple):
             part[:] = self.scaling(part)
         return scaled
 
-    def _unscaled(
+    def _unscaled_blocks(
         self, source: ImageSource, slices: Iterable[int]
     ) -> Iterator[tuple[int, PixelFeatureMap]]:
         """`blocks` of some slices, before the scaling."""
         height, width = source.shape[-2:]
         for z in slices:
-            for rows, strip in self._remembered(source, z):
+            for rows, strip in self._cached_strips(source, z):
                 if self.projection is not None and source.patches is not None:
                     components = self.projection(source.patches[z], rows, height, width)
                     strip = np.concatenate([strip, components], axis=-1)
                 yield (z * height + rows.start) * width, strip.reshape(-1, strip.shape[-1])
 
-    def _remembered(self, source: ImageSource, z: int) -> Strips:
-        """The strips of slice `z`, from the source's memo if they are there."""
-        if (memo := source.memo) is None:
+    def _cached_strips(self, source: ImageSource, z: int) -> Strips:
+        """The strips of slice `z`, from the source's cache if they are there."""
+        if (cache := source.cache) is None:
             return self._strips(source, z)
-        if z not in memo.slices:
-            first_strip = next(strips := self._strips(source, z))
+        if z not in cache.slices:
+            strips = self._strips(source, z)
+            first_strip = next(strips)
             size = math.prod(source.shape[-2:]) * first_strip[1].shape[-1]
-            if size > memo.room:
+            if size > cache.room:
                 return itertools.chain([first_strip], strips)
-            memo.slices[z], memo.room = [first_strip, *strips], memo.room - size
-        return memo.slices[z]
+            cache.slices[z] = [first_strip, *strips]
+            cache.room -= size
+        return cache.slices[z]
 
     def _strips(self, source: ImageSource, z: int) -> Iterator[tuple[slice, PixelFeatureMap]]:
         """Compute the features [h, W, D] of slice `z` by strips, unscaled and without patches."""
         planes = source.planes
         if self.value_range is None:
-            strip_height = max(_STRIP // planes.shape[2], 1)
+            strip_height = max(_STRIP_PIXELS // planes.shape[2], 1)
             parts = (
                 slice(first_row, first_row + strip_height)
                 for first_row in range(0, planes.shape[1], strip_height)
             )
             return ((rows, planes[z, rows]) for rows in parts)
-        strips = feature_strips(planes[z], self.value_range, self.version, max_pixels=_STRIP)
+        strips = feature_strips(planes[z], self.value_range, self.version, max_pixels=_STRIP_PIXELS)
         if not self.volumes:
             return strips
         depth_features = across_slices(planes, z, self.value_range, self.spacing_of(source))

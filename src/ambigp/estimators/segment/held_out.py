@@ -33,7 +33,8 @@ def choose_windows(labels: Sequence[LabelMap], folds: Folds) -> Windows:
     Each image is cut into windows. Those that hold a label which can be scored are taken in a
     random order, until the budget of pixels is spent.
     """
-    num_axes, labelled = labels[0].ndim, [mask for mask in labels if mask.max() >= 0]
+    num_axes = labels[0].ndim
+    labelled = [mask for mask in labels if mask.max() >= 0]
     sides, pixels_left = _WINDOW[num_axes], _HELD_OUT_PIXELS[num_axes]
     if np.mean([np.mean(mask >= 0) for mask in labelled]) < _SPARSE_SHARE:
         sides, pixels_left = tuple(min(side, _SPARSE_SIDE) for side in sides), _SPARSE_PIXELS
@@ -47,8 +48,9 @@ def choose_windows(labels: Sequence[LabelMap], folds: Folds) -> Windows:
     for index in np.random.default_rng(0).permutation(len(candidates)):
         number, window = candidates[index]
         mask = labels[number]
-        if _scored(mask, number, flat_indices(window, mask.shape), folds).max() >= 0:
-            if (pixels_left := pixels_left - mask[window].size) < 0:
+        if _scorable_labels(mask, number, _flat_indices(window, mask.shape), folds).max() >= 0:
+            pixels_left -= mask[window].size
+            if pixels_left < 0:
                 break
             windows.setdefault(number, []).append(window)
     return windows
@@ -67,40 +69,42 @@ def predict_windows(
     Args:
         windows: From `choose_windows`.
         sources, labels: All the training images, and their labels.
-        features: As fitted to those.
+        features: The featuriser that was fitted to those.
         folds: The split of the pixels.
         validators: A learner for each of `folds.used`, which was trained on the other folds.
     """
-    parts = []
+    regions = []
     with progress.task("Predicting held-out pixels", len(windows)) as advance:
         for number, boxes in windows.items():
             source, mask = sources[number], labels[number]
-            by_window = [flat_indices(box, mask.shape) for box in boxes]
-            pixels = np.concatenate(by_window)
+            pixels = np.concatenate([_flat_indices(box, mask.shape) for box in boxes])
+            # [validators, pixels]: each pixel asks the validator that left out its fold.
             asked = folds.used[:, None] == folds.at(number, pixels, mask.shape)
             asked |= ~asked.any(axis=0)  # in a fold that has no validator, all stand in
             logits = np.split(
                 bagged_logits(validators, features.at(source, pixels), asked), len(boxes)
             )
-            scored = np.split(_scored(mask, number, pixels, folds), len(boxes))
+            scored = np.split(_scorable_labels(mask, number, pixels, folds), len(boxes))
             graph, spacing = features.contrast(source), features.spacing_of(source)
             for box, window_logits, window_labels in zip(boxes, logits, scored, strict=True):
-                parts.append(
+                regions.append(
                     HeldOutRegion(window_logits, window_labels, cropped(graph, box), spacing)
                 )
             advance(1, "")
-    return parts
+    return regions
 
 
-def flat_indices(window: Box, shape: tuple[int, ...]) -> Indices:
+def _flat_indices(window: Box, shape: tuple[int, ...]) -> Indices:
     """The pixels of a `window` in an image of this `shape`."""
     return np.asarray(np.ravel_multi_index(np.mgrid[window], shape)).ravel()
 
 
-def _scored(mask: LabelMap, number: int, pixels: Indices, folds: Folds) -> LabelMap:
+def _scorable_labels(mask: LabelMap, number: int, pixels: Indices, folds: Folds) -> LabelMap:
     """The labels [n] of an image's `pixels`, with -1 for a class that their validator never saw."""
     labels = mask.flat[pixels]
-    return np.where(folds.knows[folds.at(number, pixels, mask.shape), labels], labels, UNKNOWN)
+    return np.where(
+        folds.known_classes[folds.at(number, pixels, mask.shape), labels], labels, UNKNOWN
+    )
 
 
 def _spans(size: int, longest: int) -> Iterator[slice]:

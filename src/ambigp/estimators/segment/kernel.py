@@ -22,6 +22,7 @@ from ambigp.estimators.segment.bagging.mode import LearnerMode
 from ambigp.estimators.segment.edges import WEIGHTS, soft_counts
 from ambigp.estimators.segment.pool import Folds, PixelPool
 from ambigp.estimators.segment.search import descend
+from ambigp.models.crf.maps import FeatureMap
 from ambigp.models.gp.inducing import place
 from ambigp.models.kernels import RBF
 
@@ -60,21 +61,24 @@ def choose_kernel(start: KernelShape, pool: PixelPool, folds: Folds, num_inducin
     Args:
         start: Where the search begins. Its variance stays.
         pool: The labelled pixels, in a random order.
-        folds: Their split.
-        num_inducing: Of the learners that will use the kernel.
+        folds: Their split into folds.
+        num_inducing: The number of inducing inputs of the learners that will use the kernel.
     """
-    num_pilot_inducing, num_classes = min(num_inducing, _MOST_INDUCING), folds.knows.shape[1]
+    num_pilot_inducing, num_classes = (
+        min(num_inducing, _MOST_INDUCING),
+        folds.known_classes.shape[1],
+    )
     inducing = np.asarray(
         place(pool.X[: _ROWS_PER_INPUT * _MOST_INDUCING], num_pilot_inducing).points
     )
     fold_of_row, pilot_folds = folds.of_rows(pool), folds.used[:_MOST_FOLDS]
-    is_scored = folds.knows[fold_of_row, pool.labels]
+    is_scored = folds.known_classes[fold_of_row, pool.labels]
     trained_on = [np.flatnonzero(fold_of_row != fold)[:_ROWS] for fold in pilot_folds]
     scored_on = [np.flatnonzero((fold_of_row == fold) & is_scored)[:_ROWS] for fold in pilot_folds]
     targets = soft_counts(pool.labels[np.concatenate(scored_on)], num_classes)
 
     def pilot(kernel: RBF, rows: Indices) -> LearnerMode:
-        return LearnerMode.found(kernel, inducing, pool.X[rows], pool.labels[rows], num_classes)
+        return LearnerMode.fitted(kernel, inducing, pool.X[rows], pool.labels[rows], num_classes)
 
     isotropic = start.kernel(np.ones(pool.X.shape[1]))
     relevances = [_relevance(pilot(isotropic, rows), pool.X[rows[::3]]) for rows in trained_on]
@@ -90,7 +94,7 @@ def choose_kernel(start: KernelShape, pool: PixelPool, folds: Folds, num_inducin
     return best.kernel(np.mean(relevances, axis=0))
 
 
-def _relevance(pilot: LearnerMode, X: Floats) -> Floats:
+def _relevance(pilot: LearnerMode, X: FeatureMap) -> Floats:
     """The `pilot`'s sensitivities [D] at `X` [n, D], relative to their mean, and never zero."""
     sensitivities = pilot.sensitivities(X)
     return np.asarray(sensitivities / (sensitivities.mean() or 1.0) + _LEAST_RELEVANCE)

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ambigp.arrays import Indices
+from ambigp.arrays import Flags, Indices
 from ambigp.estimators.segment.featuriser import Featuriser, ImageSource, PixelFeatureMap
 from ambigp.estimators.segment.inputs import TrainingData
 from ambigp.inference.runtime import progress
@@ -19,7 +18,7 @@ from ambigp.models.crf.pseudo import neighbour_counts
 _TILES = 5  # along each side
 
 
-class Draw(NamedTuple):
+class PixelsOfImage(NamedTuple):
     """Some `pixels`, as flat indices, of the training image of this `number`, or of its copy."""
 
     number: int
@@ -43,12 +42,13 @@ class PixelPool(NamedTuple):
     tiles: Indices
 
     @classmethod
-    def of(cls, data: TrainingData, features: Featuriser, draws: Sequence[Draw]) -> Self:
-        """The pixels of all `draws`, in order. One strip's features are in memory at a time."""
-        draws, parts = [draw for draw in draws if len(draw.pixels)], []
-        with progress.task("Computing features", len(draws)) as advance:
-            for number, source, pixels in draws:
-                mask, (distinct, places) = data.labels[number], np.unique_inverse(pixels)
+    def of(cls, data: TrainingData, features: Featuriser, samples: Sequence[PixelsOfImage]) -> Self:
+        """The pixels of all `samples`, in order. One strip's features are in memory at a time."""
+        samples, parts = [sample for sample in samples if len(sample.pixels)], []
+        with progress.task("Computing features", len(samples)) as advance:
+            for number, source, pixels in samples:
+                mask = data.labels[number]
+                distinct, places = np.unique_inverse(pixels)
                 counts = neighbour_counts(Graph(mask.shape), mask, distinct, len(data.classes))
                 parts.append(
                     (
@@ -63,7 +63,9 @@ class PixelPool(NamedTuple):
         X, neighbours, labels, images, tiles = map(np.concatenate, zip(*parts, strict=True))
         columns = {"X": X, "y": labels, "neighbours": neighbours}
         if data.annotations is not None:
-            columns |= seated([data.annotations[number].at(pixels) for number, _, pixels in draws])
+            columns |= seated(
+                [data.annotations[number].at(pixels) for number, _, pixels in samples]
+            )
             columns["y"] = columns.pop("votes")
         return cls(columns, labels, images, tiles)
 
@@ -77,25 +79,31 @@ class PixelPool(NamedTuple):
         columns = {name: values[rows] for name, values in self.columns.items()}
         return type(self)(columns, self.labels[rows], self.images[rows], self.tiles[rows])
 
-    def rows(self, chosen: Indices) -> PixelData:
-        """The data of a learner that gets the `chosen` rows."""
+    def learner_data(self, chosen: Indices) -> PixelData:
+        """The model's arguments, in double precision, for a learner that gets the `chosen` rows."""
         return {
             name: values[chosen].astype(float) if values.dtype.kind == "f" else values[chosen]
             for name, values in self.columns.items()
         }
 
 
-def draw_pixels(
+def sample_pixels(
     labels: Sequence[LabelMap], sources: Sequence[ImageSource], size: int, rng: np.random.Generator
-) -> list[Draw]:
-    """About `size` of the labelled pixels, or all of them, from each image in proportion."""
+) -> list[PixelsOfImage]:
+    """About `size` of the labelled pixels, or all of them, from each image in proportion.
+
+    Args:
+        labels, sources: The training images' label maps, and the images.
+        size: How many pixels to aim for in all.
+        rng: Chooses them.
+    """
     num_labelled = [int(np.sum(mask >= 0)) for mask in labels]
-    share, draws = size / sum(num_labelled), []
+    share, samples = size / sum(num_labelled), []
     for number, (mask, count) in enumerate(zip(labels, num_labelled, strict=True)):
         wanted = min(math.ceil(share * count), count)
         pixels = rng.choice(np.flatnonzero(mask >= 0), wanted, replace=False)
-        draws.append(Draw(number, sources[number], pixels))
-    return draws
+        samples.append(PixelsOfImage(number, sources[number], pixels))
+    return samples
 
 
 class Folds(NamedTuple):
@@ -106,12 +114,12 @@ class Folds(NamedTuple):
 
     Attributes:
         of_images: [images] the fold of each, or None for tiles.
-        knows: [folds, K] which classes the pixels outside each fold hold. Only those can be scored
-            in the fold. A row is all False if there are fewer than two, or nothing to score.
+        known_classes: [folds, K] which classes occur outside each fold. Only those can be scored in
+            the fold. A row is all False if there are fewer than two, or nothing to score.
     """
 
     of_images: Indices | None
-    knows: NDArray[np.bool_]
+    known_classes: Flags
 
     @classmethod
     def of(cls, pool: PixelPool, num_images: int, num_classes: int, count: int) -> Self | None:
@@ -119,34 +127,40 @@ class Folds(NamedTuple):
 
         A split will do if at least two classes occur both inside a fold and outside it, so that
         they can be scored. The result is None if neither split does.
+
+        Args:
+            pool: The training pixels, in a random order.
+            num_images, num_classes: How many the training data have, whether in the pool or not.
+            count: The number of folds.
         """
         images, first_rows = np.unique(pool.images, return_index=True)
         by_image = np.zeros(num_images, np.intp)
         by_image[images[np.argsort(first_rows)]] = np.arange(len(images)) % count
-        for of_images in by_image, None:
-            holds = np.zeros((count, num_classes), bool)
-            holds[cls(of_images, holds).of_rows(pool), pool.labels] = True
-            knows = holds.sum(axis=0) > holds
-            knows[(knows.sum(axis=1) < 2) | ~(knows & holds).any(axis=1)] = False
-            if (knows & holds).any(axis=0).sum() >= 2:
-                return cls(of_images, knows)
+        for of_images, fold_of_row in (by_image, by_image[pool.images]), (None, pool.tiles % count):
+            inside = np.zeros((count, num_classes), bool)
+            inside[fold_of_row, pool.labels] = True
+            outside = inside.sum(axis=0) - inside > 0
+            is_useless = (outside.sum(axis=1) < 2) | ~(inside & outside).any(axis=1)
+            outside[is_useless] = False
+            if (inside & outside).any(axis=0).sum() >= 2:
+                return cls(of_images, outside)
         return None
 
     @property
     def used(self) -> Indices:
         """The numbers of the folds that can be scored."""
-        return np.flatnonzero(self.knows.any(axis=1))
+        return np.flatnonzero(self.known_classes.any(axis=1))
 
     def of_rows(self, pool: PixelPool) -> Indices:
         """The fold [N] of each of a pool's pixels."""
         if self.of_images is None:
-            return pool.tiles % len(self.knows)
+            return pool.tiles % len(self.known_classes)
         return self.of_images[pool.images]
 
     def at(self, image: int, pixels: Indices, shape: tuple[int, ...]) -> Indices:
         """The folds [n] of some `pixels` [n] of the image of this number and `shape`."""
         if self.of_images is None:
-            return _tiles(pixels, shape) % len(self.knows)
+            return _tiles(pixels, shape) % len(self.known_classes)
         return np.full(len(pixels), self.of_images[image])
 
 

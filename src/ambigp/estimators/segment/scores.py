@@ -1,11 +1,14 @@
 """How well a segmenter's probabilities agree with masks."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+
+from ambigp.arrays import Floats
+from ambigp.models.crf.maps import LabelMap
 
 _BINS = 15
 _LEAST_PROBABILITY = 1e-15
@@ -26,12 +29,14 @@ class Scores(NamedTuple):
 
     classes: NDArray[np.integer]
     counts: NDArray[np.int64]
-    losses: NDArray[np.float64]
-    stated: NDArray[np.float64]
-    excess: NDArray[np.float64]
+    losses: Floats
+    stated: Floats
+    excess: Floats
 
     @classmethod
-    def of(cls, pairs: Iterable[tuple[NDArray[Any], NDArray[Any]]], classes: NDArray[Any]) -> Self:
+    def of(
+        cls, pairs: Iterable[tuple[NDArray[np.floating], LabelMap]], classes: NDArray[np.integer]
+    ) -> Self:
         """Add up `pairs` of probabilities [..., K] and class indices [...], with -1 for unknown."""
         num_classes = len(classes)
         counts, excess = np.zeros((num_classes + 1) * num_classes, np.int64), np.zeros(_BINS)
@@ -71,7 +76,7 @@ class Scores(NamedTuple):
         """The mean gap between confidence and accuracy, among pixels of like confidence."""
         return float(np.abs(self.excess).sum() / self.counts.sum())
 
-    def by_class(self, names: Sequence[Any] | None = None) -> pd.DataFrame:
+    def by_class(self, names: Sequence[Hashable] | None = None) -> pd.DataFrame:
         """A row for each class, as `Segmenter.class_scores` describes; NaN for no pixels."""
         correct, labelled = np.diag(self.counts), self.counts[:-1].sum(axis=1)
         predicted = self.counts.sum(axis=0)

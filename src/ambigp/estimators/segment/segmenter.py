@@ -1,65 +1,50 @@
 """A scikit-learn style estimator that gives each pixel calibrated class probabilities."""
 
-import dataclasses
 import os
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from ambigp.arrays import Floats
 from ambigp.encoders.image import ImageEncoder
-from ambigp.estimators.methods import as_method, as_seed
+from ambigp.estimators.methods import as_seed
 from ambigp.estimators.segment import inputs, training
 from ambigp.estimators.segment.annotators import Panel
 from ambigp.estimators.segment.bagging import ensemble
-from ambigp.estimators.segment.bagging.potentials import PixelProbabilities, stacked
-from ambigp.estimators.segment.familiarity import UNLIKE
 from ambigp.estimators.segment.featuriser import ImageSource
-from ambigp.estimators.segment.material import Material
-from ambigp.estimators.segment.prediction import ImagePredictor
-from ambigp.estimators.segment.recipes import RECIPES, Recipe
+from ambigp.estimators.segment.prediction import ImagePrediction, ImagePredictor, predict_each
+from ambigp.estimators.segment.prepared import PreparedImages
+from ambigp.estimators.segment.recipes import Recipe
 from ambigp.estimators.segment.scores import Scores
 from ambigp.inference.fitted import Fit
-from ambigp.inference.fitting import fit
 from ambigp.inference.method import Method
-from ambigp.inference.predict.beliefs import warn_unless_converged
 from ambigp.inference.predict.smoothed import floored_log
 from ambigp.inference.runtime import progress
-from ambigp.inference.runtime.workers import map_jobs, require_client
+from ambigp.inference.runtime.workers import require_client
 from ambigp.io.images.masks import MaskCoding
-from ambigp.io.messages import listing
 from ambigp.models.crf.maps import UNKNOWN
-from ambigp.models.crf.smoothing import Smoothing
 from ambigp.models.kernels import Kernel
 from ambigp.storage.checkpoints import Checkpoints
 
 if TYPE_CHECKING:
     from distributed import Client
 
-_MOST_COLOUR_CHANNELS = 4
-_LEAST_UNCHANGED = 0.9  # of a fit's labels, for its kernel and edges to serve the next
+_FEATURES = "auto", "built-in", "given"
 
 type PixelTarget = Literal["clean", "share"] | None
 
 
-class _WarmStart(NamedTuple):
-    """What a `warm_start` keeps of a fit, with the `settings` and `labels` that gave it."""
-
-    settings: dict[str, Any]
-    material: Material
-    choices: training.Choices | None = None
-    labels: Sequence[NDArray[np.int32]] = ()
-
-
 class Segmenter(BaseEstimator):
     """Per-pixel class probabilities from a bag of `GPStruct` learners.
+
+    It learns from full masks, from scribbles, or from several people's masks of each image. Each
+    learner is a GP from a pixel's features to its class, fitted to its own sample of the pixels.
 
     Args:
         recipe: "default" sets the kernel, the edges and the temperature on training images that a
@@ -67,7 +52,7 @@ class Segmenter(BaseEstimator):
         features: "built-in" for colour, texture and position at several scales; "given" if the
             channels are your own features; "auto" for the former up to four channels. An
             `ImageEncoder` adds a pretrained model's features to the built-in ones.
-        edges: Whether neighbouring pixels are joined.
+        edges: Whether neighbouring pixels are joined, so that they tend to share a class.
         num_learners: The size of the bag. Here and below, None or "auto" leaves it to the recipe.
         pixels: The most training pixels of one learner.
         kernel: Over the standardised features. Each learner learns any parameter left out.
@@ -165,34 +150,51 @@ class Segmenter(BaseEstimator):
         Returns:
             The segmenter itself. The class's example shows this method and the others.
         """
-        recipe, seed = self._recipe(), as_seed(self.random_state)
+        recipe = Recipe.named(
+            self.recipe,
+            num_learners=self.num_learners,
+            pixels=self.pixels,
+            inducing=self.inducing,
+            kernel=self.kernel,
+            method=self.method,
+            edges=self.edges,
+        )
+        if self.features not in _FEATURES and not isinstance(self.features, ImageEncoder):
+            raise ValueError(
+                f"features must be one of {', '.join(_FEATURES)}, not {self.features!r}"
+            )
+        seed = as_seed(self.random_state)
         require_client(client)
         data = inputs.training_data(images, labels, unlabelled)
         if data.annotators and not recipe.calibrated:
             raise ValueError("several annotators' masks need the default recipe")
         store: ensemble.Store = {} if checkpoints is None else Checkpoints(checkpoints, self.kernel)
         train = partial(ensemble.train, store=store, client=client)
+        settings = repr(self.get_params() | {"progress": None, "maps": data.are_feature_maps})
         with progress.showing(self.progress):
-            start, encoder = self._prepared(data)
+            prepared, earlier = self._starting_point(data, settings)
             if recipe.calibrated:
-                arguments = recipe, data, start.material, start.choices, seed, train, client
-                bag = training.train_calibrated(*arguments)
+                bag = training.train_calibrated(
+                    recipe, data, prepared, earlier, seed, train, client
+                )
             else:
-                bag = training.train_as_in_paper(recipe, data, start.material, seed, train)
+                bag = training.train_as_in_paper(recipe, data, prepared, seed, train)
         if unlabelled is None and bag.scores is not None:
             inputs.note_blank_canvas(data, bag.scores)
 
         self.classes_, self.coding_, self.unlabelled_ = data.classes, data.coding, data.unlabelled
         self.n_channels_ = data.sources[0].image.shape[-1]
-        self.features_, self.encoder_ = start.material.features, encoder
+        self.features_, self.encoder_ = prepared.features, prepared.encoder
         self.learners_, self.smoothing_, self._fits = bag.learners, bag.smoothing, bag.fits
         self.held_out_, self.held_out_images_ = bag.scores, bag.whole_images
-        self.familiarity_ = bag.familiarity
+        self.familiarity_, self.polarity_ = bag.familiarity, prepared.polarity
         self.panel_, self.vote_share_ = bag.panel, bag.vote_share
-        failures = [learner.failures for learner in bag.learners]
-        self.converged_ = not any(failures) and not (bag.panel and bag.panel.crowd.failures)
-        start = start._replace(choices=bag.choices, labels=data.labels)
-        self._warm_start = start if self.warm_start else None
+        self.converged_ = bag.converged
+        self._warm_start = None
+        if self.warm_start:
+            self._warm_start = training.WarmStart(
+                settings, prepared, bag.choices, data.classes, data.labels
+            )
         return self
 
     @property
@@ -207,13 +209,8 @@ class Segmenter(BaseEstimator):
                 "only the default recipe keeps fits_, and a saved segmenter leaves them out, since "
                 "they hold training pixels; save one by itself: save(segmenter.fits_[0], path)"
             )
-        for i, job in enumerate(fits):
-            if isinstance(job, ensemble.Job):
-                method = RECIPES["default"].method
-                fits[i] = fit(
-                    job.model, **job.rows, method=method, seed=job.seed, progress=self.progress
-                )
-        return [_with_edges(learner, self.smoothing_) for learner in fits]
+        fits[:] = [training.full_fit(learner, self.progress) for learner in fits]
+        return [training.with_edges(learner, self.smoothing_) for learner in fits]
 
     @property
     def annotators_(self) -> pd.DataFrame:
@@ -227,7 +224,7 @@ class Segmenter(BaseEstimator):
         return self._panel(AttributeError).reliability(self.mask_coding.names)
 
     @property
-    def confusion_(self) -> NDArray[np.float64]:
+    def confusion_(self) -> Floats:
         """p(answer | annotator, true class) as [annotators, classes, classes]."""
         return self._panel(AttributeError).confusion
 
@@ -246,7 +243,7 @@ class Segmenter(BaseEstimator):
             [N, H, W, classes], or a list of [H, W, classes] if the sizes differ. Volumes have
             [Z, H, W] in place of [H, W].
         """
-        return stacked(list(self.iter_proba(images, target=target, client=client)))
+        return _stacked_if_alike(list(self.iter_proba(images, target=target, client=client)))
 
     def predict(self, images: inputs.Images, *, client: "Client | None" = None) -> Any:
         """The most probable of `classes_` for each pixel.
@@ -258,11 +255,11 @@ class Segmenter(BaseEstimator):
             [N, H, W], or a list of [H, W] if the sizes differ; -1 where an image holds no data.
         """
         maps = []
-        for prediction in self._predictions(images, client):
+        for prediction in self._predict_images(images, client):
             maps.append(self.classes_[prediction.probabilities.argmax(axis=-1)])
             if prediction.missing is not None:
                 maps[-1][prediction.missing] = UNKNOWN
-        return stacked(maps)
+        return _stacked_if_alike(maps)
 
     def iter_proba(
         self, images: inputs.Images, *, target: PixelTarget = None, client: "Client | None" = None
@@ -279,7 +276,8 @@ class Segmenter(BaseEstimator):
         if target not in (None, "clean", "share"):
             raise ValueError(f"target must be 'clean' or 'share', not {target!r}")
         share = self.vote_share_ if target == "share" else None
-        for clean, *_ in self._predictions(images, client):
+        for prediction in self._predict_images(images, client):
+            clean = prediction.probabilities
             yield clean if share is None else share([floored_log(clean)]).astype(np.float32)
 
     def consensus(
@@ -298,18 +296,19 @@ class Segmenter(BaseEstimator):
             unlabelled, client: As for `fit`.
 
         Returns:
-            [H, W, classes] for each image.
+            [H, W, classes] for each image. They are equal where an image holds no data.
         """
         panel = self._panel(ValueError)
-        names, sources, drawn = self._labelled(images, labels, unlabelled)
-        if any(mask.max() == len(self.classes_) for masks in drawn for _, mask in masks):
+        names, sources, masks_by_image = self._labelled(images, labels, unlabelled)
+        if any(mask.max() == len(self.classes_) for masks in masks_by_image for _, mask in masks):
             raise ValueError(f"a mask has a class that is not among {self.classes_.tolist()}")
         jobs = (
-            (self._source(source), inputs.as_annotations(masks, source.image, panel.names))
-            for source, masks in zip(sources, drawn, strict=True)
+            (self._encoded(source), inputs.as_annotations(masks, source.image, panel.names))
+            for source, masks in zip(sources, masks_by_image, strict=True)
         )
-        merge = partial(self._predictor.given, panel.crowd, self.edges)
-        return [merged.probabilities for merged in self._solved(merge, jobs, names, client)]
+        merge = partial(self._predictor.consensus, panel.crowd, self.edges)
+        merged = predict_each(merge, jobs, names, client, show_progress=self.progress)
+        return [prediction.probabilities for prediction in merged]
 
     def score(self, images: inputs.Images, labels: inputs.MasksLike) -> float:
         """The share of labelled pixels that are predicted correctly.
@@ -335,12 +334,11 @@ class Segmenter(BaseEstimator):
             An object with the `accuracy`, the `log_loss`, the mean `confidence` in the predicted
             class and the `calibration_error`, whose `by_class()` gives the table of `class_scores`.
         """
-        names, sources, drawn = self._labelled(images, labels, unlabelled)
-        jobs = map(self._source, sources)
-        predictions = self._solved(self._predictor.alone, jobs, names, None)
+        names, sources, masks_by_image = self._labelled(images, labels, unlabelled)
+        predictions = self._predict_sources(names, sources, None)
         pairs = (
             (prediction.probabilities, mask)
-            for prediction, masks in zip(predictions, drawn, strict=True)
+            for prediction, masks in zip(predictions, masks_by_image, strict=True)
             for _, mask in masks
         )
         return Scores.of(pairs, self.classes_)
@@ -368,18 +366,21 @@ class Segmenter(BaseEstimator):
         """The features [H, W, D] of each image, as `fits_` take them."""
         check_is_fitted(self, "learners_")
         _, sources = inputs.new_images(images, self.n_channels_, volumes=self.features_.volumes)
-        return [self.features_(self._source(source)) for source in sources]
-
-    @property
-    def _predictor(self) -> ImagePredictor:
-        return ImagePredictor(self.features_, self.learners_, self.smoothing_, self.familiarity_)
+        return [self.features_(self._encoded(source)) for source in sources]
 
     @property
     def mask_coding(self) -> MaskCoding:
         """`coding_`, or after a fit to arrays, grey levels that are the classes."""
         return self.coding_ or MaskCoding("grey", self.classes_.tolist())
 
+    @property
+    def _predictor(self) -> ImagePredictor:
+        return ImagePredictor(
+            self.features_, self.learners_, self.smoothing_, self.familiarity_, self.polarity_
+        )
+
     def _panel(self, error: type[Exception]) -> Panel:
+        """What is known of the annotators; an `error` if there were none."""
         check_is_fitted(self, "learners_")
         if self.panel_ is None:
             raise error(
@@ -388,41 +389,37 @@ class Segmenter(BaseEstimator):
             )
         return self.panel_
 
-    def _prepared(self, data: inputs.TrainingData) -> tuple[_WarmStart, ImageEncoder | None]:
-        """The training images' features and their encoder; the last fit's, if they still hold."""
-        sources = list(map(self._spaced, data.sources))
-        settings = self.get_params() | {"progress": None, "maps": data.are_feature_maps}
-        start: _WarmStart | None = vars(self).get("_warm_start") if self.warm_start else None
-        if start and repr(start.settings) == repr(settings) and start.material.is_of(sources):
-            same_task = np.array_equal(self.classes_, data.classes) and self.kernel is None
-            same_task &= _share_unchanged(start.labels, data.labels) >= _LEAST_UNCHANGED
-            return start if same_task else start._replace(choices=None), self.encoder_
+    def _starting_point(
+        self, data: inputs.TrainingData, settings: str
+    ) -> tuple[PreparedImages, training.Choices | None]:
+        """The prepared images, and any earlier choices: the last fit's, where they still hold."""
+        sources = [self._with_spacing(source) for source in data.sources]
+        last: training.WarmStart | None = vars(self).get("_warm_start")
+        if self.warm_start and last and last.settings == settings and last.prepared.are(sources):
+            return last.prepared, last.choices_for(data) if self.kernel is None else None
+        features = "given" if self.features == "auto" and data.are_feature_maps else self.features
+        return PreparedImages.of(sources, features, keep=self.warm_start), None
 
-        encoder, channels = None, sources[0].image.shape[-1]
-        are_features = data.are_feature_maps or channels > _MOST_COLOUR_CHANNELS
-        built_in = not are_features if self.features == "auto" else self.features != "given"
-        if isinstance(self.features, ImageEncoder):
-            planes = [plane for source in sources for plane in source.planes]
-            encoder = clone(self.features).set_params(progress=False).fit(planes)
-        if self.warm_start:  # the user may go on to change the arrays
-            sources = [source._replace(image=source.image.copy()) for source in sources]
-        material = Material.of(sources, encoder, built_in=built_in, keep=self.warm_start)
-        return _WarmStart(settings, material), encoder
-
-    def _spaced(self, source: ImageSource) -> ImageSource:
-        if self.spacing is not None and not 0 < self.spacing < np.inf:
+    def _with_spacing(self, source: ImageSource) -> ImageSource:
+        """The image with the user's `spacing`, if any, in place of its file's."""
+        if self.spacing is None:
+            return source
+        if not 0 < self.spacing < np.inf:
             raise ValueError(f"spacing must be a positive number, not {self.spacing!r}")
-        return source if self.spacing is None else source._replace(spacing=float(self.spacing))
+        return source._replace(spacing=float(self.spacing))
 
-    def _source(self, source: ImageSource) -> ImageSource:
-        """A new image, checked and encoded."""
-        source, start = self._spaced(source), vars(self).get("_warm_start")
-        self.features_.checked(source.image)
-        return (start and start.material.recalled(source)) or source.encoded(self.encoder_)
+    def _encoded(self, source: ImageSource) -> ImageSource:
+        """An image that is to be predicted, checked and with its encoder's patches."""
+        source = self._with_spacing(source)
+        self.features_.warn_if_off_scale(source.image)
+        last: training.WarmStart | None = vars(self).get("_warm_start")
+        known = last.prepared.find(source) if last else None
+        return known or source.encoded(self.encoder_)
 
     def _labelled(
         self, images: inputs.Images, labels: inputs.MasksLike, unlabelled: int | str | None
-    ) -> tuple[list[str], list[ImageSource], list[inputs.Drawn]]:
+    ) -> tuple[list[str], list[ImageSource], list[inputs.NamedMasks]]:
+        """The names, the images and the masks, which must be coded as in training."""
         check_is_fitted(self, "learners_")
         unknown = [value for value in (self.unlabelled_, unlabelled) if value is not None]
         volumes = self.features_.volumes
@@ -430,82 +427,22 @@ class Segmenter(BaseEstimator):
             images, labels, self.mask_coding, unknown, self.n_channels_, volumes=volumes
         )
 
-    def _predictions(
+    def _predict_images(
         self, images: inputs.Images, client: "Client | None"
-    ) -> Iterator[PixelProbabilities]:
+    ) -> Iterator[ImagePrediction]:
         check_is_fitted(self, "learners_")
         names, sources = inputs.new_images(images, self.n_channels_, volumes=self.features_.volumes)
-        return self._solved(self._predictor.alone, map(self._source, sources), names, client)
+        return self._predict_sources(names, sources, client)
 
-    def _solved[T](
-        self,
-        solve: Callable[[T], PixelProbabilities],
-        jobs: Iterable[T],
-        names: list[str],
-        client: Any,
-    ) -> Iterator[PixelProbabilities]:
-        """The predictions for the images of these `names`, one at a time, with progress."""
-        require_client(client)
-        converged, strange = [], []
-        with ExitStack() as stack:
-            with progress.showing(self.progress):  # which must not outlast a yield
-                advance = stack.enter_context(progress.task("Predicting", len(names)))
-            for prediction in map_jobs(solve, jobs, client):
-                converged.append(prediction.converged)
-                strange.append(prediction.strange)
-                advance(1, "")
-                if len(strange) == len(names):  # since a caller may ask for no more than the last
-                    warn_unless_converged(converged)
-                    _warn_of_unlike(names, strange)
-                yield prediction
-
-    def _recipe(self) -> Recipe:
-        """The named recipe, with the user's settings checked and put in place of its own."""
-        for name, valid in (("recipe", [*RECIPES]), ("features", ["auto", "built-in", "given"])):
-            value = getattr(self, name)
-            if value not in valid and not (name == "features" and isinstance(value, ImageEncoder)):
-                raise ValueError(f"{name} must be one of {', '.join(valid)}, not {value!r}")
-        for name, minimum, unset in (
-            ("num_learners", 1, None),
-            ("pixels", 2, None),
-            ("inducing", 1, "auto"),
-        ):
-            value = getattr(self, name)
-            if value != unset and not (isinstance(value, int | np.integer) and value >= minimum):
-                raise ValueError(f"{name} must be a whole number from {minimum}, not {value!r}")
-        recipe, method = RECIPES[self.recipe], as_method(self.method)
-        return recipe._replace(
-            num_learners=int(self.num_learners or recipe.num_learners),
-            pixels=int(self.pixels or recipe.pixels),
-            fixed_size=self.num_learners is not None,
-            edges=self.edges,
-            kernel=self.kernel,
-            own_inducing=None if self.inducing == "auto" else int(self.inducing),
-            method=method or recipe.method,
-            at_mode=recipe.at_mode and method is None,
+    def _predict_sources(
+        self, names: list[str], sources: Iterable[ImageSource], client: "Client | None"
+    ) -> Iterator[ImagePrediction]:
+        jobs = map(self._encoded, sources)
+        return predict_each(
+            self._predictor.predict, jobs, names, client, show_progress=self.progress
         )
 
 
-def _share_unchanged(
-    before: Sequence[NDArray[np.int32]], after: Sequence[NDArray[np.int32]]
-) -> float:
-    """The share of the labels in the masks `before` that the masks `after` still have."""
-    pairs = zip(before, after, strict=True)
-    return float(np.concatenate([(old == new)[old >= 0] for old, new in pairs]).mean())
-
-
-def _warn_of_unlike(names: Sequence[str], strange: Sequence[float]) -> None:
-    """Name the images in which the share of `strange` pixels is large."""
-    if unlike := [name for name, share in zip(names, strange, strict=True) if share > UNLIKE]:
-        warnings.warn(
-            f"unlike the training images, so the probabilities may be wrong: {listing(unlike)} "
-            f"({len(unlike)} of {len(names)}); label part of such an image and fit again",
-            stacklevel=4,
-        )
-
-
-def _with_edges(learner: Fit, smoothing: Smoothing) -> Fit:
-    """The piecewise likelihood does not depend on the edges, so the posterior stays as it is."""
-    pairwise = "contrast" if smoothing.smoothed_weight else "none"
-    model = learner.model.replace(pairwise=pairwise, smoothing=smoothing)  # type: ignore[attr-defined]
-    return dataclasses.replace(learner, model=model)
+def _stacked_if_alike[T: np.generic](maps: list[NDArray[T]]) -> NDArray[T] | list[NDArray[T]]:
+    """One array if the maps have one shape, and otherwise the list."""
+    return np.stack(maps) if len({image_map.shape for image_map in maps}) == 1 else maps

@@ -4,7 +4,7 @@ Read `files` first: it pairs the images in a folder with their masks, and reads 
 Beneath it:
 
 - `formats` turns one file into a `Picture` or a `StoredMask`, and decides which axes are slices
-  and which are channels. `loading` decodes the file for it, with `tiff` and `spacing` for TIFFs.
+  and which are channels. `loading` decodes the file for it, with `tiff` for TIFFs.
 - `gaps` finds and fills the pixels that hold no data.
 - `masks` turns the masks' grey levels, palette indices or colours into class numbers, and back.
 - `arrays` checks images that are in memory, and brings them into one form.

@@ -9,8 +9,6 @@ from numpy.typing import ArrayLike, NDArray
 from ambigp.models.base.checks import as_list, as_real
 from ambigp.models.crf.maps import as_label_map
 
-type ImagesLike = ArrayLike | Sequence[ArrayLike]
-
 _AXES = "slice", "row", "column"
 
 
@@ -39,7 +37,7 @@ def as_image(
 
 
 def as_images(
-    images: ImagesLike,
+    images: object,
     channels: int | None = None,
     names: Sequence[str] | None = None,
     *,
@@ -48,19 +46,22 @@ def as_images(
     """Images [N, H, W], [N, H, W, C] or a list of any sizes, as a list of float32 [H, W, C].
 
     Args:
-        channels: the C that a fitted model expects; by default the most that any image has.
+        images: As the user gave them. Anything but arrays of numbers is refused.
+        channels: The C that a fitted model expects; by default the most that any image has.
             Grey and colour images are converted to each other as needed.
-        names: what to call each image in messages.
+        names: What to call each image in messages.
         volumes: Whether one with three axes is a grey volume [Z, H, W]. One with four axes is
             always a volume [Z, H, W, C].
     """
     shape, num_axes = list(getattr(images, "shape", ())), 3 if volumes else 2
     if len(shape) == 2 and shape[-1] == channels:
+        sides = "slices, height, width" if volumes else "height, width"
         raise ValueError(
             f"images has shape {tuple(shape)}, which looks like a row for each pixel; reshape it "
-            f"to [images, {'slices, ' * volumes}height, width, channels]"
+            f"to [images, {sides}, channels]"
         )
-    if len(shape) in (2, num_axes) or (len(shape) == num_axes + 1 and shape[-1] == channels != 1):
+    ends_in_channels = len(shape) == num_axes + 1 and shape[-1] == channels and channels != 1
+    if len(shape) in (2, num_axes) or ends_in_channels:
         raise ValueError(
             f"images has shape {tuple(shape)}, which looks like one image; pass [image]"
         )
@@ -71,7 +72,9 @@ def as_images(
         array = as_real(item, name)
         arrays.append(as_image(array, name, volume=array.ndim >= (3 if volumes else 4)))
     channels = channels or max(array.shape[-1] for array in arrays)
-    return [_with_channels(a, channels, name) for a, name in zip(arrays, names, strict=True)]
+    return [
+        _with_channels(array, channels, name) for array, name in zip(arrays, names, strict=True)
+    ]
 
 
 def as_mask(labels: ArrayLike, name: str) -> NDArray[np.int32]:

@@ -4,11 +4,12 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ambigp.arrays import Flags
 from ambigp.io.images.arrays import as_images
 from ambigp.io.images.formats import (
     SUFFIXES,
@@ -22,7 +23,7 @@ from ambigp.io.images.masks import MaskCoding, decode_like, decode_masks
 from ambigp.io.messages import inform, listing, note
 from ambigp.models.crf.maps import UNKNOWN
 
-MASK_ENDING = re.compile(r"[-_. ](labels?|masks?|gt|seg)$")
+_MASK_ENDING = re.compile(r"[-_. ](labels?|masks?|gt|seg)$")
 
 
 type Folder = str | os.PathLike[str]
@@ -30,7 +31,7 @@ type ImageLabels = NDArray[np.int32] | dict[str, NDArray[np.int32]]
 """An image's label map, with -1 for unknown; or one for each annotator who drew it."""
 
 
-class LabelledImages(NamedTuple):
+class LabelledFiles(NamedTuple):
     """Images [H, W, C] or [Z, H, W, C] with their files, their labels and the coding.
 
     Their `spacings` and `missing` are as in `Picture`. A pixel that holds no data has no label.
@@ -41,7 +42,7 @@ class LabelledImages(NamedTuple):
     labels: list[ImageLabels]
     coding: MaskCoding
     spacings: list[float | None]
-    missing: list[NDArray[np.bool_] | None]
+    missing: list[Flags | None]
 
     @property
     def are_feature_maps(self) -> bool:
@@ -51,14 +52,14 @@ class LabelledImages(NamedTuple):
 
 def find_images(folder: Folder) -> list[Path]:
     """The images in a folder (or the one file named), in order, without any masks beside them."""
-    images, masks = _separate(_listing(Path(folder)))
+    images, masks = _images_and_masks(_image_files(Path(folder)))
     _skip("as masks", masks)
     return _of_one_kind(images)
 
 
 def read_labelled(
     images: Folder, masks: Folder, *, unlabelled: int | str | None = None
-) -> LabelledImages:
+) -> LabelledFiles:
     """Read a folder of images, or of .npy feature maps, and a mask for each.
 
     The mask of `cat.jpg` is `cat.png` or `cat_labels.png` (or `_label`, `_mask`, `_gt`, `_seg`),
@@ -75,8 +76,15 @@ def read_labelled_like(
     coding: MaskCoding,
     unlabelled: Sequence[int | str],
     channels: int,
-) -> LabelledImages:
-    """`read_labelled` for a model that has its `coding` and its `channels` already."""
+) -> LabelledFiles:
+    """Read images and their masks for a model that is already fitted.
+
+    Args:
+        images, masks: As for `read_labelled`.
+        coding: How the training masks coded the model's classes.
+        unlabelled: The mask values that stand for no label.
+        channels: How many the training images had.
+    """
 
     def decode(stored: Sequence[StoredMask]) -> tuple[list[NDArray[np.int32]], MaskCoding]:
         return decode_like(stored, coding, unlabelled), coding
@@ -92,7 +100,8 @@ def read_new(path: Path, channels: int, *, volume: bool) -> Picture:
         channels: How many the training images had.
         volume: Whether they were volumes. With `channels`, this settles a file's unnamed axes.
     """
-    picture = read_picture(path, lambda shape: (len(shape), shape[-1]) == (3 + volume, channels))
+    num_axes = 4 if volume else 3
+    picture = read_picture(path, lambda shape: len(shape) == num_axes and shape[-1] == channels)
     return picture._replace(values=as_images([picture.values], channels, [str(path)])[0])
 
 
@@ -101,7 +110,7 @@ def _read(
     mask_folder: Path,
     decode: Callable[[Sequence[StoredMask]], tuple[list[NDArray[np.int32]], MaskCoding]],
     channels: int | None,
-) -> LabelledImages:
+) -> LabelledFiles:
     """Pair, read and check the files.
 
     Args:
@@ -113,7 +122,7 @@ def _read(
         path: [read_mask(mask_path) for mask_path in mask_paths.values()]
         for path, mask_paths in files.items()
     }
-    pictures = [_read_like(path, masks, channels) for path, masks in stored.items()]
+    pictures = [_read_to_fit(path, masks, channels) for path, masks in stored.items()]
     arrays = as_images(
         [picture.values for picture in pictures], channels, [str(path) for path in files]
     )
@@ -121,21 +130,23 @@ def _read(
     maps = iter(decoded)
     labels: list[ImageLabels] = []
     for picture, drawn_by in zip(pictures, files.values(), strict=True):
-        named: Any = {name: next(maps) for name in drawn_by}
+        by_annotator = {name: next(maps) for name in drawn_by}
         if picture.missing is not None:
-            named = {name: np.where(picture.missing, UNKNOWN, mask) for name, mask in named.items()}
-        labels.append(named.get(None, named))
-    spacings, missing = (
-        [picture.spacing for picture in pictures],
-        [picture.missing for picture in pictures],
-    )
-    return LabelledImages(list(files), arrays, labels, coding, spacings, missing)
+            for name, mask in by_annotator.items():
+                by_annotator[name] = np.where(picture.missing, UNKNOWN, mask)
+        named = {name: mask for name, mask in by_annotator.items() if name is not None}
+        labels.append(named or by_annotator[None])
+    spacings = [picture.spacing for picture in pictures]
+    missing = [picture.missing for picture in pictures]
+    return LabelledFiles(list(files), arrays, labels, coding, spacings, missing)
 
 
-def _read_like(path: Path, masks: Sequence[StoredMask], channels: int | None) -> Picture:
+def _read_to_fit(path: Path, masks: Sequence[StoredMask], channels: int | None) -> Picture:
     """The image of some masks, whose size settles which of the file's axes are slices."""
-    shape = masks[0].values.shape
-    picture = read_picture(path, lambda s: s == (*shape, channels), lambda s: s[:-1] == shape)
+    size = masks[0].values.shape
+    picture = read_picture(
+        path, lambda shape: shape == (*size, channels), lambda shape: shape[:-1] == size
+    )
     for mask in masks:
         if picture.values.shape[:-1] != mask.values.shape:
             raise ValueError(
@@ -151,12 +162,12 @@ def _pair(image_folder: Path, mask_folder: Path) -> dict[Path, dict[str | None, 
         return {image_folder: {None: mask_folder}}
     by_annotator: dict[str | None, list[Path]]
     if mask_folder.resolve() == image_folder.resolve():
-        images, masks = _separate(_listing(image_folder))
+        images, masks = _images_and_masks(_image_files(image_folder))
         images, by_annotator = _of_one_kind(images), {None: masks}
     else:
         images = find_images(image_folder)
         folders = _annotators(mask_folder, image_folder)
-        by_annotator = {name: _listing(folder) for name, folder in folders.items()}
+        by_annotator = {name: _image_files(folder) for name, folder in folders.items()}
     masks_by_annotator = {name: _named_after(images, masks) for name, masks in by_annotator.items()}
     paired = {
         image: {
@@ -193,7 +204,7 @@ def _named_after(images: Sequence[Path], masks: Sequence[Path]) -> dict[Path, Pa
     """Match `masks` to `images` by their files' names. An image without a mask is left out."""
     candidates: dict[str, list[Path]] = {_key(image): [] for image in images}
     for mask in masks:
-        key = _key(mask) if _key(mask) in candidates else MASK_ENDING.sub("", _key(mask))
+        key = _key(mask) if _key(mask) in candidates else _MASK_ENDING.sub("", _key(mask))
         candidates.setdefault(key, []).append(mask)
     paired = {}
     for image in images:
@@ -213,7 +224,7 @@ def _is_image(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES and not path.name.startswith(".") and not path.is_dir()
 
 
-def _listing(folder: Path) -> list[Path]:
+def _image_files(folder: Path) -> list[Path]:
     """The folder's visible files that have an image's suffix, sorted; the rest are logged."""
     if folder.is_file():
         return [folder]
@@ -227,11 +238,13 @@ def _listing(folder: Path) -> list[Path]:
     return files
 
 
-def _separate(files: Sequence[Path]) -> tuple[list[Path], list[Path]]:
+def _images_and_masks(files: Sequence[Path]) -> tuple[list[Path], list[Path]]:
     """The images, and the files named as the mask of another."""
     keys = {_key(path) for path in files}
     masks = {
-        p for p in files if MASK_ENDING.sub("", _key(p)) in keys and MASK_ENDING.search(_key(p))
+        path
+        for path in files
+        if _MASK_ENDING.search(_key(path)) and _MASK_ENDING.sub("", _key(path)) in keys
     }
     return [path for path in files if path not in masks], sorted(masks)
 
@@ -248,6 +261,7 @@ def _of_one_kind(images: list[Path]) -> list[Path]:
 
 
 def _key(path: Path) -> str:
+    """The name by which an image and its mask are matched."""
     return path.stem.casefold()
 
 

@@ -10,16 +10,17 @@ import tifffile
 from numpy.typing import NDArray
 from PIL import Image
 
+from ambigp.arrays import Flags
 from ambigp.io.atomic import atomic_write
 from ambigp.io.images.arrays import as_image, as_mask
 from ambigp.io.images.gaps import filled
 from ambigp.io.images.loading import load_array, load_stack
-from ambigp.io.images.tiff import Stack, turned_over
+from ambigp.io.images.tiff import Stack, negative
 from ambigp.io.messages import inform, note
 from ambigp.models.crf.maps import UNKNOWN
 
 type MaskKind = Literal["indexed", "grey", "colour"]
-type Fits = Callable[[tuple[int, ...]], bool]
+type ShapeTest = Callable[[tuple[int, ...]], bool]
 """Whether an image of this shape, [H, W, C] or [Z, H, W, C], is what the caller expects."""
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".npy")
@@ -41,7 +42,7 @@ class Picture(NamedTuple):
     """
 
     values: NDArray[np.float32]
-    missing: NDArray[np.bool_] | None = None
+    missing: Flags | None = None
     spacing: float | None = None
 
 
@@ -62,24 +63,26 @@ class StoredMask(NamedTuple):
     palette: tuple[int, ...] = ()
 
 
-def read_image(path: str | os.PathLike[str], *fits: Fits) -> NDArray[np.float32]:
+def read_image(path: str | os.PathLike[str], *shape_tests: ShapeTest) -> NDArray[np.float32]:
     """The values of `read_picture`: [H, W, C], or [Z, H, W, C] for a stack."""
-    return read_picture(path, *fits).values
+    return read_picture(path, *shape_tests).values
 
 
-def read_picture(path: str | os.PathLike[str], *fits: Fits) -> Picture:
+def read_picture(path: str | os.PathLike[str], *shape_tests: ShapeTest) -> Picture:
     """A PNG, JPEG or TIFF picture at its full depth, upright and without alpha, or a .npy map.
 
     Args:
-        fits: Tests of a shape, for a file that does not say if an axis holds slices or channels.
-            The first test that some reading of the file passes chooses that reading. If there is
+        path: The file.
+        shape_tests: A file that does not say if an axis holds slices or channels can be read in
+            several ways. The first test that one of those readings passes chooses it. If there is
             none, the likeliest reading is taken.
     """
     path = Path(path)
     stack = None if is_array_file(path) else load_stack(path)
     readings = list(_picture_readings(stack, path) if stack else _array_readings(path))
-    fitting = (reading for test in fits for reading in readings if test(reading.shape))
-    values, missing = next(fitting, readings[0]), None
+    fitting = (reading for test in shape_tests for reading in readings if test(reading.shape))
+    values = next(fitting, readings[0])
+    missing = None
     if isinstance(values, np.ma.MaskedArray):
         values, missing = filled(values.data, str(path), np.ma.getmaskarray(values))
     image = as_image(values, str(path), volume=values.ndim == 4)
@@ -110,7 +113,7 @@ def write_png(path: str | os.PathLike[str], picture: Image.Image) -> None:
         picture.save(stream, format="PNG")
 
 
-def write_tiff(path: str | os.PathLike[str], values: NDArray[Any], **options: Any) -> None:
+def write_tiff(path: str | os.PathLike[str], values: NDArray[np.number], **options: Any) -> None:
     """Save grey values [H, W] or [Z, H, W], whole or not at all; `options` are tifffile's."""
     with atomic_write(path) as stream:
         tifffile.imwrite(stream, values, **{"photometric": "minisblack", **options})
@@ -159,7 +162,7 @@ def _picture_readings(stack: Stack, path: Path) -> Iterator[NDArray[Any]]:
             choices.reverse()
     for channel_choice in choices:
         yield channel_choice[0] if len(channel_choice) == 1 else channel_choice
-    if stack.named:
+    if stack.has_named_axes:
         return
     slices, _, _, channels = values.shape
     if channels == 1:
@@ -181,11 +184,12 @@ def _is_transparency(channel: NDArray[Any]) -> bool:
 def _mask_of(stack: Stack, path: Path) -> StoredMask:
     """The values that a mask stores, however they are displayed. `used` is left empty."""
     values, alpha, palette = stack.values, stack.alpha, stack.palette
-    values = turned_over(values) if stack.inverted else values
+    values = negative(values) if stack.inverted else values
     no_data = np.zeros(values.shape, bool) if stack.no_data is None else stack.no_data
     if stack.has_lut or (palette is not None and _is_ramp(palette)):
         palette = None
-    if not stack.named and len(values) == 1 and not _are_colours(values):
+    if not stack.has_named_axes and len(values) == 1 and not _are_colours(values):
+        # What looked like the channels of one slice are a few slices.
         values, no_data, alpha = values.swapaxes(0, -1), no_data.swapaxes(0, -1), False
     values = 255 * values.astype(np.uint8) if values.dtype == bool else values
     values, no_data = (values[0], no_data[0]) if len(values) == 1 else (values, no_data)
@@ -193,13 +197,15 @@ def _mask_of(stack: Stack, path: Path) -> StoredMask:
     if not visible.all():
         inform(str(path), "its declared no-data value means unlabelled")
         values = np.where(visible[..., None], values, 0)
-    visible &= values[..., -1] > 0 if alpha else True
-    values = values[..., :-1] if alpha else values
+    if alpha:
+        visible &= values[..., -1] > 0
+        values = values[..., :-1]
     if values.shape[-1] not in (1, 3):
         raise ValueError(f"{path} has {values.shape[-1]} channels; a mask is grey or RGB")
     kind: MaskKind = "grey" if palette is None else "indexed"
     if np.ptp(values, axis=-1)[visible].any():
-        kind, values = "colour", pack(values // (257 if values.max() > 255 else 1))[..., None]
+        eight_bit = values // 257 if values.max() > 255 else values
+        kind, values = "colour", pack(eight_bit)[..., None]
     labels = np.where(visible, as_mask(values[..., :1], str(path)), UNKNOWN)
     return StoredMask(
         path, kind, labels, (), () if palette is None else tuple(pack(palette).tolist())

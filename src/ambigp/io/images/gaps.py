@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import distance_transform_edt
 
+from ambigp.arrays import Flags
 from ambigp.io.messages import inform, plural
 
 _HIGHEST_FILL = -999  # others in use are -9999, -32768 and the least float
@@ -11,8 +12,8 @@ _APART = 2  # times the spread of the other values
 
 
 def filled[T: np.generic](
-    values: NDArray[T], name: str, declared: NDArray[np.bool_] | None = None
-) -> tuple[NDArray[T], NDArray[np.bool_] | None]:
+    values: NDArray[T], name: str, declared: Flags | None = None
+) -> tuple[NDArray[T], Flags | None]:
     """An image without gaps, so that they disturb neither their neighbours nor its range.
 
     Args:
@@ -39,12 +40,13 @@ def filled[T: np.generic](
     return completed, np.asarray(no_data.all(axis=-1))
 
 
-def _fill_values(values: NDArray[np.generic]) -> NDArray[np.bool_] | None:
+def _fill_values(values: NDArray[np.generic]) -> Flags | None:
     """Where `values` hold a conventional fill: a large negative number, far below all the others.
 
     A value far above the others is left alone, since it may be an object that saturates the sensor.
     """
-    if not -np.inf < (lowest := float(values.min())) <= _HIGHEST_FILL:
+    lowest = float(values.min())
+    if not -np.inf < lowest <= _HIGHEST_FILL:
         return None
     is_fill = np.asarray(values == values.min())
     if (other_values := values[~is_fill]).size:

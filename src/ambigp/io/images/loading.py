@@ -44,8 +44,8 @@ def load_array(path: Path) -> NDArray[Any]:
 
 
 def _by_pillow(path: Path, header: bytes) -> Stack:
-    # Given a path, Pillow memory-maps a raw TIFF, and scrambles one that is to be rotated.
     """Decode a picture of one slice, upright. `header` holds the first bytes of its file."""
+    # Given a path, Pillow memory-maps a raw TIFF, and scrambles one that is to be rotated.
     with path.open("rb") as stream, Image.open(stream, formats=_FORMATS) as opened:
         if opened.format == "PNG" and header[_PNG_DEPTH] == 16 and opened.mode.startswith("RGB"):
             values = imagecodecs.png_decode(path.read_bytes())[None]  # Pillow would keep 8 bits
@@ -60,5 +60,5 @@ def _by_pillow(path: Path, header: bytes) -> Stack:
         values = np.dstack([np.asarray(picture), np.asarray(picture.convert("RGBA"))[..., 3]])
         return Stack(values[None], True, np.pad(palette, ((0, 256 - len(palette)), (0, 0))))
     mode = "L" if picture.mode in ("1", "L", "LA") else "RGB"
-    values = np.asarray(picture.convert(mode + "A" * has_alpha))
+    values = np.asarray(picture.convert(f"{mode}A" if has_alpha else mode))
     return Stack(np.atleast_3d(values)[None], has_alpha)

@@ -1,4 +1,9 @@
-"""How a set of masks codes its classes, and writing predictions back in the same way."""
+"""How a set of masks codes its classes, and writing predictions back in the same way.
+
+A mask file is of one of three kinds: its pixels are palette indices, grey levels, or colours.
+`decode_masks` brings all the files to one kind, decides which values mean unlabelled, and numbers
+the other values from 0. The `MaskCoding` that it returns lets `write_mask` undo that.
+"""
 
 import os
 import warnings
@@ -29,11 +34,12 @@ NO_VALUE = "none"
 
 
 class MaskCoding(NamedTuple):
-    """What stands for each class in the user's masks. `MaskCoding(**fields)` restores it from JSON.
+    """What stands for each class in the user's masks.
 
     Attributes:
-        values: for each class, its palette index, its grey level or its colour 0xRRGGBB.
-        palette: the colours of indexed masks.
+        kind: "indexed", "grey" or "colour".
+        values: For each class, its palette index, its grey level or its colour 0xRRGGBB.
+        palette: The colours of indexed masks.
     """
 
     kind: MaskKind
@@ -75,9 +81,11 @@ def decode_masks(
     kind, palette = masks[0].kind, _shared_palette(masks) or ()
     used = {value for mask in masks for value in mask.used}
     if unlabelled is None:
-        unknown = _void(masks, used)
-    elif not (unknown := used & _matching(unlabelled, kind, palette)) and unlabelled != NO_VALUE:
-        warnings.warn(f"no mask holds the unlabelled value {unlabelled}", stacklevel=2)
+        unknown = _unlabelled_by_default(masks, used)
+    else:
+        unknown = used & _matching(unlabelled, kind, palette)
+        if not unknown and unlabelled != NO_VALUE:
+            warnings.warn(f"no mask holds the unlabelled value {unlabelled}", stacklevel=2)
     coding = MaskCoding(kind, tuple(sorted(used - unknown)), palette)
 
     if not 2 <= len(coding.values) <= MAX_CLASSES:
@@ -99,7 +107,7 @@ def decode_like(
     )
     reference, *masks = _in_one_kind([reference, *masks])
     palette = _shared_palette([reference, *masks]) or ()
-    unknown = set[int]().union(*(_matching(value, reference.kind, palette) for value in unlabelled))
+    unknown = {value for named in unlabelled for value in _matching(named, reference.kind, palette)}
     for mask in masks:
         if foreign := sorted({*mask.used} - {*reference.used} - unknown):
             (name,) = MaskCoding(reference.kind, foreign[:1]).names
@@ -107,6 +115,7 @@ def decode_like(
                 f"{mask.path} holds {name}, but the model's classes are {', '.join(coding.names)}; "
                 "recode it, or name it as the unlabelled value"
             )
+    # A class that is now named as unlabelled keeps its place, under a value that no pixel has.
     classes = np.where(np.isin(reference.values, [*unknown]), UNKNOWN - 1, reference.values)
     return [_indices(mask, classes) for mask in masks]
 
@@ -185,7 +194,7 @@ def _as_shown(mask: StoredMask, kind: MaskKind) -> StoredMask:
     return StoredMask(mask.path, kind, values, tuple({int(lookup[i]) for i in mask.used}))
 
 
-def _void(masks: Sequence[StoredMask], used: set[int]) -> set[int]:
+def _unlabelled_by_default(masks: Sequence[StoredMask], used: set[int]) -> set[int]:
     """The values to take as unlabelled when the user names none: {255}, or the empty set.
 
     Raises:

@@ -108,6 +108,7 @@ KINDS = {
             "spacing": None,
             "warm_start": False,
             "familiarity_": None,
+            "polarity_": None,
             "held_out_": None,
             "held_out_images_": False,
         },
@@ -124,6 +125,7 @@ KINDS = {
     ),
     "Calibration": Kind("estimators.calibration:Calibration", "weights loss table"),
     "Familiarity": Kind("estimators.segment.familiarity:Familiarity", "centres lengthscale radius"),
+    "Polarity": Kind("estimators.segment.familiarity:Polarity", "mean variance"),
     "PixelScores": Kind("estimators.segment.scores:Scores", "classes counts losses stated excess"),
     "Projection": Kind("estimators.segment.features.patches:Projection", "centre axes"),
     "Learner": Kind(

@@ -3,7 +3,7 @@
 import dataclasses
 import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import jax
 import joblib
@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ambigp import __version__
+from ambigp.arrays import Flags
 from ambigp.estimators.segment.bagging.mode import LearnerMode
 from ambigp.estimators.segment.bagging.potentials import (
-    PixelProbabilities,
     Potentials,
     average_marginals,
     average_unaries,
@@ -23,6 +23,7 @@ from ambigp.inference.errors import ConvergenceWarning
 from ambigp.inference.fitted import Fit
 from ambigp.inference.fitting import fit
 from ambigp.inference.method import Method
+from ambigp.inference.predict.beliefs import NodeProbabilities
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.compilation import is_array, numerics
 from ambigp.inference.runtime.workers import map_jobs
@@ -30,9 +31,20 @@ from ambigp.models.crf.gpstruct import GPStruct
 from ambigp.models.crf.maps import FeatureMap, PixelData
 from ambigp.models.kernels import RBF
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 
 class Job(NamedTuple):
-    """Everything that one learner depends on. Without a `method`, only its mode is found."""
+    """Everything that one learner depends on.
+
+    Attributes:
+        model: The learner's model.
+        rows: Its training pixels, as the model's arguments by name.
+        method: Fits its posterior. With None, only the mode is found.
+        num_draws: How many draws of the posterior to keep.
+        seed: Fixes the method's random numbers.
+    """
 
     model: GPStruct
     rows: PixelData
@@ -67,7 +79,9 @@ class Store(Protocol):
     def __setitem__(self, fingerprint: str, learner: Learner, /) -> None: ...
 
 
-def train(jobs: Sequence[Job], store: Store | None = None, client: Any = None) -> list[Learner]:
+def train(
+    jobs: Sequence[Job], store: Store | None = None, client: "Client | None" = None
+) -> list[Learner]:
     """Fit the learners that `store` lacks, here or through a Dask `client`, and add them to it.
 
     Warns:
@@ -100,11 +114,11 @@ def train(jobs: Sequence[Job], store: Store | None = None, client: Any = None) -
 
 @numerics()
 def train_one(job: Job) -> Learner:
-    """Fit one learner."""
+    """Fit the learner of one `job`, and keep only what prediction needs."""
     if job.method is None:
         f, num_classes = job.model.f, job.model.num_classes or 2
         assert isinstance(f.kernel, RBF)
-        mode = LearnerMode.found(
+        mode = LearnerMode.fitted(
             f.kernel, np.asarray(f.inducing), job.rows["X"], job.rows["y"], num_classes
         )
         return Learner([mode.potentials], () if mode.converged else ("no mode was found",), {})
@@ -116,13 +130,13 @@ def train_one(job: Job) -> Learner:
     return Learner(draws, fitted.result.failures, fitted.result.stats, kept_fit)
 
 
-def bagged_marginals(learners: Sequence[Learner], features: FeatureMap) -> PixelProbabilities:
-    """One image's marginals, averaged over the learners and their draws."""
+def bagged_marginals(learners: Sequence[Learner], features: FeatureMap) -> NodeProbabilities:
+    """The marginals [..., K] of an image's `features` [..., D], averaged over the learners."""
     return average_marginals([group for learner in learners for group in learner.draws], features)
 
 
 def bagged_logits(
-    learners: Sequence[Learner], X: FeatureMap, asked: NDArray[np.bool_] | None = None
+    learners: Sequence[Learner], X: FeatureMap, asked: Flags | None = None
 ) -> NDArray[np.float32]:
     """The logits f [n, K] at the features `X` [n, D], averaged over the learners.
 
@@ -132,6 +146,7 @@ def bagged_logits(
     num_draws = np.array(
         [sum(len(group.tables) for group in learner.draws) for learner in learners]
     )
-    weights = np.repeat((1 if asked is None else asked) / num_draws[:, None], num_draws, axis=0)
+    counted = np.ones((len(learners), 1), bool) if asked is None else asked
+    weights = np.repeat(counted / num_draws[:, None], num_draws, axis=0)
     groups = [group for learner in learners for group in learner.draws]
     return average_unaries(groups, X, weights.astype(np.float32))

@@ -19,6 +19,7 @@ from scipy.special import log_softmax, softmax
 
 from ambigp.arrays import Floats
 from ambigp.estimators.segment.bagging.potentials import Potentials
+from ambigp.models.crf.maps import FeatureMap
 from ambigp.models.gp.prior import JITTER
 from ambigp.models.kernels import RBF
 
@@ -42,16 +43,26 @@ class LearnerMode(NamedTuple):
     converged: bool
 
     @classmethod
-    def found(
-        cls, kernel: RBF, inducing: Floats, X: Floats, y: NDArray[np.integer], num_classes: int
+    def fitted(
+        cls, kernel: RBF, inducing: Floats, X: FeatureMap, y: NDArray[np.integer], num_classes: int
     ) -> Self:
-        """Find the mode, given the classes `y` [N] of the pixels whose features are `X` [N, D]."""
-        identity, prior_covariance = np.eye(len(inducing)), _covariances(kernel, inducing, inducing)
+        """Find the mode of the posterior.
+
+        Args:
+            kernel: With numbers for its parameters.
+            inducing: The inducing inputs Z [M, D].
+            X, y: The training pixels' features [N, D], and their classes [N].
+            num_classes: K, which may exceed the number of classes in `y`.
+        """
+        identity = np.eye(len(inducing))
+        prior_covariance = _covariances(kernel, inducing, inducing)
         prior_cholesky = cholesky(
             prior_covariance + JITTER * prior_covariance[0, 0] * identity, lower=True
         )
         basis = solve_triangular(prior_cholesky, _covariances(kernel, X, inducing).T, lower=True)
         basis = basis.astype(np.float32)  # which is enough once the prior is whitened
+
+        # The weights are u = to_weights @ position, which makes the typical Hessian the identity.
         curvatures, axes = np.linalg.eigh(identity + _CURVATURE * (basis @ basis.T))
         to_weights = axes / np.sqrt(curvatures)
         basis = to_weights.T.astype(np.float32) @ basis
@@ -72,11 +83,11 @@ class LearnerMode(NamedTuple):
             kernel, inducing, solve_triangular(prior_cholesky.T, weights), optimum.nit < _MOST_STEPS
         )
 
-    def __call__(self, X: Floats) -> Floats:
+    def __call__(self, X: FeatureMap) -> Floats:
         """The logits f [n, K] at the features `X` [n, D]."""
         return np.asarray(_covariances(self.kernel, X, self.inducing) @ self.coefficients)
 
-    def sensitivities(self, X: Floats) -> Floats:
+    def sensitivities(self, X: FeatureMap) -> Floats:
         """How much each feature [D] moves the prediction at `X` [n, D]: its Fisher information.
 
         That is the mean over x of Var_p(∂f_k / ∂x_d), where the class k follows p = softmax(f).
@@ -110,7 +121,7 @@ class LearnerMode(NamedTuple):
         )
 
 
-def _covariances(kernel: RBF, X: Floats, Z: Floats) -> Floats:
+def _covariances(kernel: RBF, X: FeatureMap, Z: FeatureMap) -> Floats:
     """The `kernel` [n, M] between `X` [n, D] and `Z` [M, D], in NumPy and double precision."""
     X, Z = (inputs / np.asarray(kernel.lengthscale, float) for inputs in (X, Z))
     exponent = X @ Z.T

@@ -1,7 +1,6 @@
 """What a bag keeps of each learner: a few draws of its potentials, without its training data."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +8,10 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from ambigp.arrays import Floats
 from ambigp.inference.errors import NumericalError
 from ambigp.inference.method import Result
-from ambigp.inference.predict.beliefs import graph_marginals
+from ambigp.inference.predict.beliefs import NodeProbabilities, graph_marginals
 from ambigp.inference.predict.structured import posterior_draws
 from ambigp.inference.runtime.compilation import jit, numerics, to_device, to_numpy
 from ambigp.inference.runtime.vectors import Values
@@ -24,7 +24,7 @@ from ambigp.models.kernels import Kernel
 
 _BLOCK = 1024  # pixels whose kernel rows are in memory together
 _MOST_UNARIES = 2**24  # of several draws together
-_BY_DRAW = "coefficients", "tables", "residuals"
+_BY_DRAW = "coefficients", "tables", "residuals"  # the fields whose first axis counts the draws
 
 
 class Potentials(Immutable):
@@ -32,36 +32,23 @@ class Potentials(Immutable):
 
     Attributes:
         kernel: With numbers for its parameters.
-        mean: [K].
-        inducing: [M, D].
+        mean: [K] the prior mean of f.
+        inducing: [M, D] the inducing inputs.
         coefficients: [S, K, M]; the unaries are mean + coefficients @ kernel(inducing, x).
-        tables: [S, K, K].
+        tables: [S, K, K] the log-potential of each pair of classes on an edge.
         contrast: Whether an edge weakens as its pixels' features differ.
         whitening: [M, M] for a dense prior, which leaves a residual at new pixels; else None.
         residuals: [S, K], standard normal. A draw's residual is the same all over an image.
     """
 
     kernel: Kernel
-    mean: Any
-    inducing: Any
-    coefficients: Any
-    tables: Any
+    mean: Floats | Array
+    inducing: Floats | Array
+    coefficients: Floats | Array
+    tables: Floats | Array
     contrast: bool
-    whitening: Any
-    residuals: Any
-
-
-class PixelProbabilities(NamedTuple):
-    """Class probabilities [*shape, K], and whether every run of TRW behind them converged.
-
-    `strange` is the share of the pixels that are unlike those of the training images, and
-    `missing` [*shape] is where the image holds no data, if anywhere.
-    """
-
-    probabilities: NDArray[np.float32]
-    converged: bool
-    strange: float = 0.0
-    missing: NDArray[np.bool_] | None = None
+    whitening: Floats | Array | None
+    residuals: Floats | Array
 
 
 def draw_potentials(
@@ -71,12 +58,24 @@ def draw_potentials(
 
     Where the kernel varies from draw to draw, each draw is a group of its own. For a model with
     `smoothing` only the mean of f is needed, so the posterior's mean may stand in for the draws.
+
+    Args:
+        model: The learner's model.
+        problem, result: Its trace, and the posterior that a method found.
+        count: How many draws to aim for.
     """
-    (name,), for_mean = problem.gps, model.smoothing is not None
+    (name,) = problem.gps
+    for_mean = model.smoothing is not None
     mixtures = posterior_draws(problem, result, count, for_mean=for_mean)
-    normals = np.random.default_rng(0).normal(size=(max(count, 2), problem.gps[name].weights[1]))
-    normals *= not for_mean
-    residuals, groups = np.stack([normals, -normals], axis=1).reshape(-1, normals.shape[1]), []
+
+    # Residuals come in antithetic pairs. They add nothing to the mean of f.
+    num_classes = problem.gps[name].weights[1]
+    normals = np.random.default_rng(0).normal(size=(max(count, 2), num_classes))
+    if for_mean:
+        normals = np.zeros_like(normals)
+    residuals = np.stack([normals, -normals], axis=1).reshape(-1, num_classes)
+
+    groups = []
     for mixture in mixtures:
         group_size = mixture.size if problem.fixes_priors(mixture.fixed) else 1
         for first in range(0, mixture.size, group_size):
@@ -91,12 +90,16 @@ def draw_potentials(
 
 
 @numerics()
-def average_marginals(groups: Sequence[Potentials], features: FeatureMap) -> PixelProbabilities:
-    """One image's marginals, averaged over all draws. Memory does not grow with their number."""
+def average_marginals(groups: Sequence[Potentials], features: FeatureMap) -> NodeProbabilities:
+    """The marginals [*shape, K] of an image with these `features` [*shape, D], over all draws.
+
+    Each draw's marginals come from belief propagation under its own table, and are then averaged.
+    Memory does not grow with the number of draws.
+    """
     pixels, graph = features.reshape(-1, features.shape[-1]), Graph(features.shape[:-1])
     total, converged = np.zeros((len(pixels), len(groups[0].mean)), np.float32), True
     for group in groups:
-        if not group.tables.any():
+        if not group.tables.any():  # without edges, a pixel's marginals are a softmax
             for rows, block_values in _in_blocks(_summed_softmax, group, pixels):
                 total[rows] += block_values
             continue
@@ -105,11 +108,11 @@ def average_marginals(groups: Sequence[Potentials], features: FeatureMap) -> Pix
             unaries = np.empty((len(part.tables), *total.shape), np.float32)
             for rows, block_values in _in_blocks(_unaries, part, pixels):
                 unaries[:, rows] = block_values
-            beliefs = graph_marginals(group_graph, unaries, part.tables)
+            beliefs = graph_marginals(group_graph, unaries, np.asarray(part.tables))
             total += len(unaries) * beliefs.probabilities
             converged &= beliefs.converged
     total /= _finite(total).sum(axis=1, keepdims=True)
-    return PixelProbabilities(total.reshape(*graph.shape, -1), converged)
+    return NodeProbabilities(total.reshape(*graph.shape, -1), converged)
 
 
 @numerics()
@@ -120,23 +123,25 @@ def average_unaries(
     total, first = np.zeros((len(X), len(groups[0].mean)), np.float32), 0
     weights = weights / weights.sum(axis=0)
     for group in _merged(groups):
-        group_weights = weights[first : (first := first + len(group.tables))]
-        if weights.shape[1] == 1 < len(X):
+        group_weights = weights[first : first + len(group.tables)]
+        first += len(group.tables)
+        if weights.shape[1] == 1 and len(X) > 1:
             # f is linear in a draw, so their mean costs as little as one.
             means = {
                 name: np.average(getattr(group, name), 0, group_weights[:, 0])[None]
                 for name in _BY_DRAW
             }
-            group, group_weights = group.replace(**means), np.full((1, len(X)), group_weights.sum())
+            group = group.replace(**means)
+            group_weights = np.full((1, len(X)), group_weights.sum())
         for rows, unaries in _in_blocks(_unaries, group, X):
             total[rows] += np.einsum("sn,snk->nk", group_weights[:, rows], unaries)
     return _finite(total)
 
 
 def _merged(groups: Sequence[Potentials]) -> list[Potentials]:
-    """The same draws in order, with neighbours that have one basis joined, to share its cost."""
+    """The same draws in order, with consecutive groups joined if they share a kernel matrix."""
 
-    def basis(group: Potentials) -> list[Any]:
+    def basis(group: Potentials) -> list[Floats]:
         return jax.tree.leaves((group.kernel, group.mean, group.inducing))
 
     merged = [groups[0]]
@@ -156,18 +161,14 @@ def _finite(values: NDArray[np.float32]) -> NDArray[np.float32]:
     return values
 
 
-def stacked(maps: list[NDArray[Any]]) -> Any:
-    """One array if the maps have one shape, and otherwise the list."""
-    return np.stack(maps) if len({image_map.shape for image_map in maps}) == 1 else maps
-
-
 @jit
 def _potentials(
-    model: GPStruct, problem: Problem, fixed: Values, draws: Values, residuals: Any
+    model: GPStruct, problem: Problem, fixed: Values, draws: Values, residuals: Floats | Array
 ) -> Potentials:
     """Turn S `draws` of the model's sites, which must share a kernel, into `Potentials`."""
-    (name,), first = problem.gps, {**fixed, **{site: x[0] for site, x in draws.items()}}
-    prior = problem.replay(first).prior(name)
+    (name,) = problem.gps
+    first_draw = {site: values[0] for site, values in draws.items()}
+    prior = problem.replay({**fixed, **first_draw}).prior(name)
     whitening = prior.whitening()
     return Potentials(
         kernel=prior.kernel,
@@ -187,7 +188,9 @@ def _split(group: Potentials, size: int) -> Iterator[Potentials]:
         yield group.replace(**{k: getattr(group, k)[first : first + size] for k in _BY_DRAW})
 
 
-def _in_blocks(function: Any, group: Potentials, pixels: Any) -> Iterator[tuple[slice, Any]]:
+def _in_blocks(
+    function: Callable[..., Array], group: Potentials, pixels: FeatureMap
+) -> Iterator[tuple[slice, NDArray[np.float32]]]:
     """Apply `function(group, block)` to the features `pixels` [n, D], a block at a time.
 
     Yields each block's rows and its results [..., rows, K]. Blocks are padded to one size, so that
@@ -208,8 +211,8 @@ def _unaries(group: Potentials, X: Array) -> Array:
 
     The pixels come last, since loops over a last axis as short as K do not vectorise.
     """
-    covariance = group.kernel(X, group.inducing)
-    unaries: Array = group.mean[:, None] + jnp.einsum("skm,nm->skn", group.coefficients, covariance)
+    covariance = group.kernel(X, jnp.asarray(group.inducing))
+    unaries = jnp.einsum("skm,nm->skn", group.coefficients, covariance) + group.mean[:, None]
     if group.whitening is not None:
         residual_variance = group.kernel.diagonal(X) - jnp.sum(
             (covariance @ group.whitening) ** 2, axis=1

@@ -1,5 +1,6 @@
 """Features that relate a pixel to its whole image, computed once on a thumbnail."""
 
+import math
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from ambigp.estimators.segment.features.filters import (
     log_slopes,
 )
 
-THUMBNAIL_SIDE = 256
+_THUMBNAIL_SIDE = 256
 
 
 class Context(NamedTuple):
@@ -56,7 +57,8 @@ class Context(NamedTuple):
             np.log(unlike_row + 0.05),
             np.log(unlike_ground + 0.05),
         ]
-        mean, spread = (f(colour, axis=(DOWN, ACROSS), keepdims=True) for f in (np.mean, np.std))
+        mean = colour.mean((DOWN, ACROSS), keepdims=True)
+        spread = colour.std((DOWN, ACROSS), keepdims=True)
         return cls(mean, spread + 0.1, np.concatenate(maps))
 
     def enlarged(self, rows: slice, height: int, width: int) -> Maps:
@@ -72,13 +74,13 @@ def _mean_from_top(maps: Maps) -> Maps:
 
 
 def _thumbnail(image: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Block means of an image [H, W, C], at most THUMBNAIL_SIDE on each side."""
-    factor = -(-max(image.shape[:2]) // THUMBNAIL_SIDE)
+    """Block means of an image [H, W, C], at most _THUMBNAIL_SIDE on each side."""
+    factor = math.ceil(max(image.shape[:2]) / _THUMBNAIL_SIDE)
     if factor == 1:
         return image
     for axis in (0, 1):
         size = image.shape[axis]
-        bounds = np.linspace(0, size, -(-size // factor) + 1).round().astype(int)
+        bounds = np.linspace(0, size, math.ceil(size / factor) + 1).round().astype(int)
         counts = np.expand_dims(np.diff(bounds), (1 - axis, 2))
         image = np.asarray(np.add.reduceat(image, bounds[:-1], axis) / counts, np.float32)
     return image
@@ -90,7 +92,8 @@ def _interpolate(maps: Maps, pixels: NDArray[np.integer], size: int, axis: int) 
     if coarse == size:
         return np.asarray(maps.take(pixels, axis))
     position = np.clip((pixels + 0.5) * coarse / size - 0.5, 0, coarse - 1)
-    before, after = (maps.take(f(position).astype(int), axis) for f in (np.floor, np.ceil))
+    before = maps.take(np.floor(position).astype(int), axis)
+    after = maps.take(np.ceil(position).astype(int), axis)
     fraction = (position % 1).astype(np.float32)
     between: Maps = before + (after - before) * (fraction[:, None] if axis == DOWN else fraction)
     return between

@@ -26,13 +26,13 @@ from ambigp.estimators.segment.features.filters import (
 )
 from ambigp.estimators.segment.features.shape import outlines, relief, surroundings
 
-WIDEST_BLUR = 8
+_WIDEST_BLUR = 8
 # How many rows away a pixel can affect a local feature: the widest blur, twice, of a slope.
-REACH = 2 * round(TRUNCATE * WIDEST_BLUR) + 1
+_REACH = 2 * round(TRUNCATE * _WIDEST_BLUR) + 1
 VERSION = 3
 """Version 2 lacks the `relief`, and version 1 the `outlines` and the `surroundings` too."""
-_RARE = 1e-3
-_APART = 2
+_RARE = 1e-3  # the share of the pixels at either end that may be hot or dead
+_APART = 2  # a fill value lies so many times further from the others than they spread
 _FAINT = 4  # a range that is so many times narrower than another would be lost in it
 
 
@@ -47,8 +47,10 @@ def feature_strips(
 
     Args:
         image: [H, W] or [H, W, C].
-        value_range: the values of black and white, the same in training and in prediction.
+        value_range: The values of black and white, the same in training and in prediction.
             `find_value_range` chooses them. Values beyond them are clipped.
+        version: Which `VERSION` of the features to compute.
+        max_pixels: Bounds the memory. The features do not depend on it.
     """
     image = np.atleast_3d(image)
     height, width, _ = image.shape
@@ -56,8 +58,8 @@ def feature_strips(
     strip_height = max(max_pixels // width, 1)
     for first_row in range(0, height, strip_height):
         rows = slice(first_row, min(first_row + strip_height, height))
-        first_read = max(first_row - REACH, 0)
-        intensity, colour = colour_space(image[first_read : rows.stop + REACH], value_range)
+        first_read = max(first_row - _REACH, 0)
+        intensity, colour = colour_space(image[first_read : rows.stop + _REACH], value_range)
         texture = list(_texture(intensity))
         local = [*_colour(colour, context), *texture, *_orientation(intensity)]
         if version > 1:
@@ -80,7 +82,8 @@ def find_value_range(images: Iterable[NDArray[np.float32]]) -> ValueRange:
     pixels do not count, nor does a fill value. Channels share a range if theirs are alike, as a
     photograph's are.
     """
-    bounds = np.stack([_bounds(without_fill(x.reshape(-1, x.shape[-1]))) for x in images])
+    pixels_by_image = (image.reshape(-1, image.shape[-1]) for image in images)
+    bounds = np.stack([_bounds(without_fill(pixels)) for pixels in pixels_by_image])
     lows, highs = bounds[:, 0].min(axis=0), bounds[:, 1].max(axis=0)
     shared = _range(lows.min(), highs.max())
     by_channel = np.array([_range(low, high) for low, high in zip(lows, highs, strict=True)])
@@ -129,7 +132,7 @@ def _colour(colour: Maps, context: Context) -> Iterator[Maps]:
     fine, coarse = blur(colour, 1), blur(colour, 4)
     lightness, middle = colour[:1], blur(colour[:1], 2)
     yield colour
-    yield from (blur(lightness, sigma) for sigma in (0.7, 1.5, 3, WIDEST_BLUR))
+    yield from (blur(lightness, sigma) for sigma in (0.7, 1.5, 3, _WIDEST_BLUR))
     yield from (fine[1:], coarse[1:])
     yield from (fine[:1] - middle, middle - coarse[:1])
     yield (fine - context.mean) / context.spread
@@ -157,11 +160,11 @@ def _orientation(intensity: Maps) -> Iterator[Maps]:
     across, down = slope(intensity, ACROSS), slope(intensity, DOWN)
     energy = across**2 + down**2 + FLOOR**2
     cos, sin = (across**2 - down**2) / energy, 2 * across * down / energy
-    yield blur(cos, WIDEST_BLUR)
-    yield blur(cos**2 - sin**2, WIDEST_BLUR)
+    yield blur(cos, _WIDEST_BLUR)
+    yield blur(cos**2 - sin**2, _WIDEST_BLUR)
     for gradient, along, normal in ((across, DOWN, ACROSS), (down, ACROSS, DOWN)):
-        coherent = blur(np.abs(blur(gradient, WIDEST_BLUR, (along,))), WIDEST_BLUR, (normal,))
-        yield log_ratio(coherent, blur(np.abs(gradient), WIDEST_BLUR))
+        coherent = blur(np.abs(blur(gradient, _WIDEST_BLUR, (along,))), _WIDEST_BLUR, (normal,))
+        yield log_ratio(coherent, blur(np.abs(gradient), _WIDEST_BLUR))
 
 
 def _position(rows: slice, height: int, width: int) -> Maps:

@@ -65,10 +65,8 @@ def surroundings(colour: Maps, texture: Maps) -> Iterator[Maps]:
     yield blur(texture, 8)
     mean = blur(colour, 3)
     yield np.log(np.maximum(blur(colour**2, 3) - mean**2, 0) + 0.003)
-    appearance, rows = (
-        np.concatenate([mean[:2], blur(texture[:1], 3)]),
-        np.arange(colour.shape[DOWN]),
-    )
+    appearance = np.concatenate([mean[:2], blur(texture[:1], 3)])
+    rows = np.arange(colour.shape[DOWN])
     for offset in -_OFFSET, _OFFSET:
         yield appearance.take(rows + offset, DOWN, mode="clip") - appearance
 
@@ -76,11 +74,16 @@ def surroundings(colour: Maps, texture: Maps) -> Iterator[Maps]:
 def across_slices(
     volume: NDArray[np.float32], z: int, value_range: ValueRange, spacing: float = 1.0
 ) -> Maps:
-    """Features [2 C + 2, H, W] of slice `z` of a `volume` [Z, H, W, C], from the slices around it.
+    """Features [2 C + 2, H, W] of one slice of a volume, from the slices around it.
 
     They are the colours under two blurs in three dimensions, and the lesser and the greater
-    lightness of a slice before and a slice after. The slices are `spacing` pixel widths apart, and
-    the blurs' depths are measured in pixel widths too.
+    lightness of a slice before and a slice after.
+
+    Args:
+        volume: [Z, H, W, C].
+        z: The number of the slice.
+        value_range: The values of black and white.
+        spacing: The distance between slices in widths of a pixel, the unit of the blurs' depths.
     """
     maps = []
     for sigma in 1, 2.5:
