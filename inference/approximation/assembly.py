@@ -129,13 +129,13 @@ def _unwhitened(
     return centre, jax.vmap(response, -1, -1)(directions)
 
 
-def stored(cavity: Moments) -> Moments:
+def cavity_for_result(cavity: Moments) -> Moments:
     """A block's cavities as a `Result` has them: in NumPy, and as [N] for a single predictor."""
     mean, variance = map(np.asarray, cavity)
     return Moments(mean[:, 0], variance[:, 0, 0]) if mean.shape[1] == 1 else Moments(mean, variance)
 
 
-def require_room(
+def require_memory_for_parts(
     problem: Problem, parts: Iterable[Part], method: str, *, pooled: bool = False
 ) -> None:
     """Raise `MemoryError` if any part's precision and dense basis would not fit in memory.

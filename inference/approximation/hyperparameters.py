@@ -2,10 +2,10 @@
 
 A method takes three steps:
 
-1. `planned` decides which hyperparameters are to be integrated, and finds other starts.
+1. `plan_search` decides which hyperparameters are to be integrated, and finds other starts.
 2. The method climbs the evidence in its own way, from the model's starting values.
-3. `settle` climbs from the other starts, keeps the highest optimum, and integrates around it and
-   its rivals.
+3. `finish_search` climbs from the other starts, keeps the highest optimum, and integrates around it
+   and its rivals.
 
 A hyperparameter is "learned" if it has no prior, and "sampled" if it has one; see `trace/roles.py`.
 Only sampled ones can be integrated. Unconstrained values are called `free`.
@@ -49,7 +49,7 @@ _SDS_APART = 3.0  # optima that are nearer than this are taken to be the same
 
 
 class LatentSolver[S](Protocol):
-    """What `settle` needs of a method: a fit of the latents at any hyperparameters.
+    """What `finish_search` needs of a method: a fit of the latents at any hyperparameters.
 
     Both functions take unconstrained hyperparameters, and a state S of the method's own to start
     from. `evaluate` gives the evidence and its gradient, or None if it fails. `result` gives the
@@ -84,7 +84,7 @@ class SearchPlan(NamedTuple):
     failures: tuple[str, ...]
 
 
-def planned(problem: Problem, treatment: Treatment) -> SearchPlan:
+def plan_search(problem: Problem, treatment: Treatment) -> SearchPlan:
     """The plan for a method's setting of `hyperparameters`.
 
     With too many hyperparameters to integrate, "auto" uses their mode and reports a failure, and
@@ -116,7 +116,7 @@ def planned(problem: Problem, treatment: Treatment) -> SearchPlan:
     return SearchPlan(problem, integrated, other_starts, units, thorough, failures)
 
 
-def settle[S](
+def finish_search[S](
     solver: LatentSolver[S],
     optimum: Optimum[S],
     plan: SearchPlan,
@@ -131,7 +131,7 @@ def settle[S](
     Args:
         solver: Fits the latents at given hyperparameters.
         optimum: Where the method's search from the model's own start ended.
-        plan: The result of `planned`.
+        plan: The result of `plan_search`.
         climb: Runs that search from other unconstrained values.
     """
     optima = _all_optima(solver, optimum, plan, climb)

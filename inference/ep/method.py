@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from ambigp.inference.approximation.assembly import require_room
+from ambigp.inference.approximation.assembly import require_memory_for_parts
 from ambigp.inference.approximation.hyperparameters import (
     TREATMENTS,
     SearchPlan,
     Treatment,
-    planned,
-    settle,
+    finish_search,
+    plan_search,
 )
 from ambigp.inference.approximation.integration import MOST_FAILED
 from ambigp.inference.approximation.target import parts
@@ -89,8 +89,8 @@ class EP(Method):
         if (reason := obstacle(problem)) is not None:
             raise UnsupportedModelError(f"EP cannot fit this model: {reason}")
         assert problem.structure is not None
-        require_room(problem, parts(problem, "none").values(), "EP")
-        plan = planned(problem, self.hyperparameters)
+        require_memory_for_parts(problem, parts(problem, "none").values(), "EP")
+        plan = plan_search(problem, self.hyperparameters)
         problem = plan.problem
         results, errors = [], []
         with sharded() if self.shard else nullcontext():
@@ -162,11 +162,13 @@ class EP(Method):
         stage = "polish" if start.steps and not start.failures else cold_stage
 
         def climb(free: Values) -> Optimum[SiteState]:
-            """A search from other hyperparameters, for `settle` to look for rival optima."""
+            """A search from other hyperparameters, for `finish_search` to look for rival optima."""
             fresh = _cold_start(problem)._replace(free=free)
             return self._learn(solver, fresh, cold_stage, tol, plan.units)
 
-        return settle(solver, self._learn(solver, start, stage, tol, plan.units), plan, climb)
+        return finish_search(
+            solver, self._learn(solver, start, stage, tol, plan.units), plan, climb
+        )
 
     def _solver(self, problem: Problem, power: float) -> EPSolver:
         """The solver for a problem, with the scalar engine wherever that suits."""

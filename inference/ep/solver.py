@@ -9,7 +9,7 @@ from jax import Array
 
 from ambigp.inference.algebra.basis import Root
 from ambigp.inference.algebra.outputs import OutputRoots
-from ambigp.inference.approximation.assembly import Weights, assemble, stored
+from ambigp.inference.approximation.assembly import Weights, assemble, cavity_for_result
 from ambigp.inference.approximation.target import parts
 from ambigp.inference.ep.fixed_point import FixedPoint, iterate
 from ambigp.inference.ep.sweep import Belief, PackedSites, Sweep, unpacked, without_site
@@ -78,7 +78,7 @@ class SiteState(NamedTuple):
 
 
 class EPSolver(NamedTuple):
-    """EP at any given hyperparameters, as the `LatentSolver` that `settle` calls.
+    """EP at any given hyperparameters, as the `LatentSolver` that `finish_search` calls.
 
     Attributes:
         problem: The problem, on the device.
@@ -156,7 +156,7 @@ class EPSolver(NamedTuple):
             posterior=assemble(self.problem, values, weights),
             fixed=dict(values),
             log_evidence=float(point.sweep.log_evidence),
-            cavities={name: stored(cavity) for name, cavity in cavities.items()},
+            cavities={name: cavity_for_result(cavity) for name, cavity in cavities.items()},
             failures=tuple(failures),
             stats=stats,
         )

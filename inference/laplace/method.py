@@ -15,8 +15,18 @@ import numpy as np
 from jax import Array, lax
 
 from ambigp.inference.algebra.basis import Root
-from ambigp.inference.approximation.assembly import Weights, assemble, require_room, stored
-from ambigp.inference.approximation.hyperparameters import TREATMENTS, Treatment, planned, settle
+from ambigp.inference.approximation.assembly import (
+    Weights,
+    assemble,
+    cavity_for_result,
+    require_memory_for_parts,
+)
+from ambigp.inference.approximation.hyperparameters import (
+    TREATMENTS,
+    Treatment,
+    finish_search,
+    plan_search,
+)
 from ambigp.inference.approximation.target import Part
 from ambigp.inference.errors import NumericalError
 from ambigp.inference.laplace.centre import averaged, expanded_mean
@@ -73,12 +83,14 @@ class Laplace(Method):
     def run(self, problem: Problem, seed: int) -> Result:
         free = problem.hyperparameter_start
         if problem.structure is not None and problem.obstacle is None:
-            require_room(problem, [Part(problem.structure.whole, 0)], "Laplace's method")
+            require_memory_for_parts(
+                problem, [Part(problem.structure.whole, 0)], "Laplace's method"
+            )
         else:
             size = len(ravel(Density(problem, free | problem.held, None).start))
             job = f"Laplace's method on {size:,} values"
             require_memory(80.0 * size**2, job, "use fewer inducing inputs, or MCMC('nuts')")
-        plan = planned(problem, self.hyperparameters)
+        plan = plan_search(problem, self.hyperparameters)
         problem = to_device(plan.problem.replace(pilot=None))
         at_mean = bool(plan.integrated) or (self.hyperparameters != "mode" and not problem.gps)
         solver = _LaplaceSolver(problem, self.tol, self.max_rounds, at_mean)
@@ -102,11 +114,11 @@ class Laplace(Method):
                 return optimum._replace(failures=(*optimum.failures, _SEVERAL_MODES))
             return optimum
 
-        return settle(solver, climb(free), plan, climb)
+        return finish_search(solver, climb(free), plan, climb)
 
 
 class _LaplaceSolver(NamedTuple):
-    """Laplace's method at given hyperparameters, as the `LatentSolver` that `settle` calls.
+    """Laplace's method at given hyperparameters, as the `LatentSolver` that `finish_search` calls.
 
     Attributes:
         problem: The problem, on the device.
@@ -161,7 +173,7 @@ class _LaplaceSolver(NamedTuple):
             (by_block, improper), stranded = _cavities_and_stranded(
                 target, jax.device_put(peak.x), peak.root
             )
-            cavities = {name: stored(cavity) for name, cavity in by_block.items()}
+            cavities = {name: cavity_for_result(cavity) for name, cavity in by_block.items()}
             stats["improper_cavities"] = int(improper)
             if stranded:
                 failures.append(

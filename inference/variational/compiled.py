@@ -15,7 +15,7 @@ from jax import Array
 
 from ambigp.inference.algebra import small
 from ambigp.inference.algebra.outputs import Outputs
-from ambigp.inference.approximation.assembly import Weights, assemble, stored
+from ambigp.inference.approximation.assembly import Weights, assemble, cavity_for_result
 from ambigp.inference.approximation.target import Target, parts, target
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime.compilation import jit, quick_jit, to_numpy
@@ -172,7 +172,7 @@ class CompiledCovariance:
 
     def cavities(self, mean: ByPart, gradients: BlockMoments) -> tuple[dict[str, Moments], int]:
         cavities, improper = _cavities(self.factors, _derivatives(self.factors, mean, gradients))
-        return {name: stored(cavity) for name, cavity in cavities.items()}, int(improper)
+        return {name: cavity_for_result(cavity) for name, cavity in cavities.items()}, int(improper)
 
     def _zero_mean(self) -> ByPart:
         return {name: np.zeros(basis.size) for name, basis in self.factors.target.bases.items()}

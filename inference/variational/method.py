@@ -4,13 +4,13 @@ import dataclasses
 import math
 from functools import partial
 
-from ambigp.inference.approximation.assembly import require_room
+from ambigp.inference.approximation.assembly import require_memory_for_parts
 from ambigp.inference.approximation.hyperparameters import (
     TREATMENTS,
     SearchPlan,
     Treatment,
-    planned,
-    settle,
+    finish_search,
+    plan_search,
 )
 from ambigp.inference.approximation.target import parts
 from ambigp.inference.errors import UnsupportedModelError
@@ -65,7 +65,7 @@ class Variational(Method):
         return False
 
     def run(self, problem: Problem, seed: int) -> Result:
-        plan = planned(problem, self.hyperparameters)
+        plan = plan_search(problem, self.hyperparameters)
         problem = plan.problem
         if not problem.coupled:
             _require_latent_gaussian(problem)
@@ -119,14 +119,14 @@ class Variational(Method):
                 optimum = search(optimum.free, state)
             else:
                 optimum = optimum._replace(state=state, value=optimum.value + gain)
-        return settle(solver, optimum, plan, climb)
+        return finish_search(solver, optimum, plan, climb)
 
 
 def _require_latent_gaussian(problem: Problem) -> None:
     if problem.structure is None or problem.obstacle is not None:
         reason = f"{problem.obstacle}; use method=MCMC(), Laplace() or SVI()"
         raise UnsupportedModelError(f"Variational cannot fit this model: {reason}")
-    require_room(problem, parts(problem, "pooled").values(), "Variational", pooled=True)
+    require_memory_for_parts(problem, parts(problem, "pooled").values(), "Variational", pooled=True)
 
 
 def _inner_sites(plan: SearchPlan) -> list[str]:

@@ -93,7 +93,7 @@ class _Round(NamedTuple):
 
 
 class VariationalSolver(NamedTuple):
-    """The variational method at any outer hyperparameters, as the `LatentSolver` of `settle`.
+    """The variational method at any outer hyperparameters: `finish_search`'s `LatentSolver`.
 
     Attributes:
         expectation: The problem's expected log likelihood.
