@@ -80,7 +80,8 @@ def unconstrained_draws(
     Returns:
         [count, ...] for each of the Gaussian's sites.
     """
-    return on_own_scales(problem, result.fixed, gaussian.colour(gaussian.noise(count, [seed, 2])))
+    free = gaussian.colour(gaussian.noise(count, [seed, 2]))
+    return {name: np.asarray(x) for name, x in on_own_scales(problem, result.fixed, free).items()}
 
 
 def interval(problem: Problem, result: Result, name: str) -> Floats | None:

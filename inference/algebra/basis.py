@@ -282,8 +282,9 @@ def _with_shared(
     ) -> tuple[Array, Array]:
         """One block's part of Bᵀ T B between the shared and the dense weights, and of Bᵀν.
 
-        The arguments are that block's rows of `A` [N, M], of the `dense` basis [N, D, P], of
-        `output_rows` = c T [N, K, D], and of `output_nu` = c ν [N, K].
+        Args:
+            A, dense: The block's rows of the shared basis [rows, M] and the dense one [rows, D, P].
+            output_rows, output_nu: Its rows of c T [rows, K, D] and of c ν [rows, K].
         """
         return jnp.tensordot(A, small.product(output_rows, dense), (0, 0)), A.T @ output_nu
 

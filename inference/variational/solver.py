@@ -195,7 +195,7 @@ class VariationalSolver(NamedTuple):
         failure = f"the bound had not settled within {self.max_rounds} rounds"
         return Result(
             posterior=posterior,
-            fixed=values,
+            fixed={name: np.asarray(value) for name, value in values.items()},
             log_evidence=log_evidence,
             cavities=cavities,
             failures=() if gain <= self.tol else (f"{failure}; raise max_rounds, or use MCMC",),
