@@ -29,7 +29,7 @@ from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.call import Message, unwrapped
 
-type Model = Callable[[], object]
+type BoundModel = Callable[[], object]
 """A model that is bound to its arguments."""
 
 
@@ -51,7 +51,9 @@ def is_gaussian(site: Message) -> bool:
     return site["scale"] is None and isinstance(unwrapped(site["fn"]), families)
 
 
-def sites_at(model: Model, z: Values | Callable[[Message], Array | None]) -> dict[str, Message]:
+def sites_at(
+    model: BoundModel, z: Values | Callable[[Message], Array | None]
+) -> dict[str, Message]:
     """The model's trace with its latent sites set to `z`: values, or a function of a site."""
     substitution = {"substitute_fn": z} if callable(z) else {"data": dict(z)}
     sites: dict[str, Message] = handlers.trace(
@@ -66,7 +68,7 @@ def log_density(sites: dict[str, Message], without: Container[str] = ()) -> Arra
     return sum((_log_prob(site) for site in counted), jnp.zeros(()))
 
 
-def around_prior(key: Array, model: Model, point: ChainPoint) -> Ellipse:
+def around_prior(key: Array, model: BoundModel, point: ChainPoint) -> Ellipse:
     """An ellipse around the prior's mean, for sites whose priors do not depend on one another."""
     sites = sites_at(model, point.z)
     keys = dict(zip(sorted(point.z), jax.random.split(key, len(point.z)), strict=True))
@@ -80,7 +82,7 @@ def around_prior(key: Array, model: Model, point: ChainPoint) -> Ellipse:
     return Ellipse({name: point.z[name] - mean[name] for name in keys}, noise, evaluate)
 
 
-def around_hierarchy(key: Array, model: Model, point: ChainPoint) -> Ellipse:
+def around_hierarchy(key: Array, model: BoundModel, point: ChainPoint) -> Ellipse:
     """An ellipse for any Gaussian sites, in their non-centred form, which is standard normal."""
     sites = sites_at(model, point.z)
     white = {name: _whiten(unwrapped(sites[name]["fn"]), value) for name, value in point.z.items()}
@@ -100,7 +102,7 @@ def around_hierarchy(key: Array, model: Model, point: ChainPoint) -> Ellipse:
     return Ellipse(flat, jax.random.normal(key, flat.shape, flat.dtype), evaluate)
 
 
-def around_guide(key: Array, model: Model, point: ChainPoint, guide: Gaussian) -> Ellipse:
+def around_guide(key: Array, model: BoundModel, point: ChainPoint, guide: Gaussian) -> Ellipse:
     """An ellipse that takes the guide q as the prior, and likelihood × prior / q as likelihood.
 
     Its points are pairs: standard normal values, and the guide's offsets for them. Both move along
@@ -125,7 +127,7 @@ def around_guide(key: Array, model: Model, point: ChainPoint, guide: Gaussian) -
     return Ellipse(position, (noise, guide.offsets(noise)), evaluate)
 
 
-def log_likelihood(model: Model, point: ChainPoint) -> Array:
+def log_likelihood(model: BoundModel, point: ChainPoint) -> Array:
     """The log likelihood at `point`; under a guide q, log(likelihood × prior / q) + a constant."""
     if point.white is None:
         return log_density(sites_at(model, point.z), without=point.z)

@@ -15,7 +15,7 @@ from numpyro.util import is_prng_key
 
 from ambigp.inference.errors import UnsupportedModelError
 from ambigp.inference.mcmc.elliptical import ellipses
-from ambigp.inference.mcmc.elliptical.ellipses import ChainPoint, Model
+from ambigp.inference.mcmc.elliptical.ellipses import BoundModel, ChainPoint
 from ambigp.inference.mcmc.elliptical.step import MOST_PROPOSALS, step
 from ambigp.inference.posterior import Gaussian
 from ambigp.inference.runtime.vectors import Values
@@ -167,10 +167,12 @@ class EllipticalSlice(MCMCKernel):
         """What NumPyro's progress bar shows of the last transition."""
         return f"{state.num_steps} proposals"
 
-    def _bound(self, args: tuple[object, ...], kwargs: dict[str, object] | None) -> Model:
+    def _bound(self, args: tuple[object, ...], kwargs: dict[str, object] | None) -> BoundModel:
         return lambda: self.model(*args, **(kwargs or {}))
 
-    def _start(self, model: Model, key: Array, init_params: Values | None) -> EllipticalSliceState:
+    def _start(
+        self, model: BoundModel, key: Array, init_params: Values | None
+    ) -> EllipticalSliceState:
         """Draw the sites that `init_params` lacks, again if the likelihood is not finite."""
 
         def draw(attempt: Array) -> tuple[Array, ChainPoint, Array]:
@@ -201,7 +203,7 @@ class EllipticalSlice(MCMCKernel):
         key = jax.random.fold_in(key, _STARTING_TRIES)
         return EllipticalSliceState(point.z, point.white, log_likelihood, zero, key)
 
-    def _move(self, model: Model, state: EllipticalSliceState) -> EllipticalSliceState:
+    def _move(self, model: BoundModel, state: EllipticalSliceState) -> EllipticalSliceState:
         """One transition of one chain, on the kind of ellipse that suits the model."""
         key, noise_key, slice_key = jax.random.split(state.rng_key, 3)
         point = ChainPoint(state.z, state.white)
@@ -237,13 +239,13 @@ def _latent_sites(sites: dict[str, Message]) -> list[str]:
     return [name for name, s in sites.items() if s["type"] == "sample" and not s["is_observed"]]
 
 
-def _log_likelihood(model: Model, point: ChainPoint) -> Array:
+def _log_likelihood(model: BoundModel, point: ChainPoint) -> Array:
     """The log likelihood, with -inf in place of any value that is not finite."""
     log_likelihood = ellipses.log_likelihood(model, point)
     return jnp.where(jnp.isfinite(log_likelihood), log_likelihood, -jnp.inf)
 
 
-def _is_hierarchical(model: Model, z: Values) -> bool:
+def _is_hierarchical(model: BoundModel, z: Values) -> bool:
     """Whether any of the sites' priors depends on another of them."""
 
     def priors(**values: Array) -> list[Array]:

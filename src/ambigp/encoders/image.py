@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ambigp.encoders import pictures
 from ambigp.encoders.base import Encoder, named_inputs
 from ambigp.encoders.files import ModelFiles
-from ambigp.encoders.pictures import PictureLike, ValueRange
+from ambigp.encoders.pictures import PictureLike, StoredRange
 from ambigp.encoders.vision import ImageFeatures, load_vision
 from ambigp.inference.runtime.progress import showing, task
 from ambigp.io.messages import inform, note
@@ -133,7 +133,7 @@ class ImageEncoder(Encoder):
         [(features, _)] = self._encode([np.zeros((1, 1, 3), np.float32)], whole=True)
         return len(features)
 
-    def _range_of(self, images: NamedImages) -> ValueRange | None:
+    def _range_of(self, images: NamedImages) -> StoredRange | None:
         """The values of black and white among `images`; None if all have 8 bits."""
 
         def stored() -> Iterator[pictures.StoredImage]:
@@ -155,7 +155,7 @@ class ImageEncoder(Encoder):
             return pictures.plain_rgb
 
         @cache
-        def deep_range() -> ValueRange | None:
+        def deep_range() -> StoredRange | None:
             if getattr(self, "value_range_", None) is not None:
                 return self.value_range_
             if (value_range := self._range_of(images)) not in _USUAL_RANGES:

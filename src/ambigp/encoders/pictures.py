@@ -17,7 +17,7 @@ from ambigp.io.messages import note
 
 type PictureLike = ArrayLike | Image.Image | str | os.PathLike[str]
 """An image as a user may give it: an array, a Pillow image or a file."""
-type ValueRange = tuple[float, float]
+type StoredRange = tuple[float, float]
 """The stored values that stand for black and for white."""
 
 
@@ -88,7 +88,7 @@ def _white(dtype: np.dtype[Any]) -> np.float32:
     return np.float32(np.iinfo(dtype).max if dtype.kind == "u" and dtype.itemsize <= 2 else 1)
 
 
-def range_of(images: Iterable[StoredImage]) -> ValueRange | None:
+def range_of(images: Iterable[StoredImage]) -> StoredRange | None:
     """The values of black and of white for the deep ones among `images`; None if there are none.
 
     Deep images seldom fill the range of their type, so it is that of their values, unless all of
@@ -108,7 +108,7 @@ def range_of(images: Iterable[StoredImage]) -> ValueRange | None:
     return low, high if high > low else low + 1
 
 
-def in_range(image: StoredImage, value_range: ValueRange | None) -> NDArray[np.float32]:
+def in_range(image: StoredImage, value_range: StoredRange | None) -> NDArray[np.float32]:
     """The colours [H, W, 3] in [0, 1], where a deep image runs from black to white in this range.
 
     What is transparent becomes white, or black if the drawing itself is white.
