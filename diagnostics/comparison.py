@@ -82,6 +82,11 @@ def compare(
     """
     if not isinstance(fits, Mapping) or not fits:
         raise TypeError("fits must be a dict of fits by name, such as {'ep': fit}")
+    if X is None and any(value is not None for value in data.values()):
+        raise TypeError(
+            f"{', '.join(data)} cannot be scored without X; give the model's first argument by "
+            "position, after the fits, and the others by name"
+        )
     bare_fits = {name: as_fit(fitted) for name, fitted in fits.items()}
     if (conflict := _conflict(bare_fits)) is not None and rank_by in _OF_OBSERVATIONS:
         raise ValueError(conflict)

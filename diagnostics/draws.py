@@ -155,4 +155,4 @@ def _thinned(draws: Draws, count: int) -> tuple[dict[str, AnyArray], dict[str, A
         thinned.stats["diverging"] = np.logical_or.reduceat(
             draws.stats["diverging"], starts, axis=1
         )
-    return thinned.values, thinned.stats
+    return {**thinned.values}, {**thinned.stats}

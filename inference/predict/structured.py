@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import issparse
 
 from ambigp.arrays import Floats
@@ -46,7 +47,7 @@ def probabilities(
     X: object,
     *,
     num_draws: int = 64,
-    edges: object = None,
+    edges: Iterable[ArrayLike] | None = None,
     given: object = None,
 ) -> Any:
     """Class probabilities for the nodes of users' images, sequences or graphs.
@@ -163,7 +164,7 @@ def _summed_over_draws(
     problem: Problem,
     mixtures: Iterable[Components],
     graph: Graph,
-    X: Floats | SparseRows,
+    X: NDArray[np.floating] | SparseRows,
     observed: PyTree,
 ) -> NodeProbabilities:
     """The marginals [n, K] summed over the draws, for the caller to normalise."""
@@ -187,15 +188,14 @@ def _at_mean(
     problem: Problem,
     mixtures: Iterable[Components],
     graph: Graph,
-    X: Floats | SparseRows,
+    X: NDArray[np.floating] | SparseRows,
     observed: PyTree,
 ) -> NodeProbabilities:
     """The marginals [n, K] at the mean of f. `Smoothing`'s weights allow for its uncertainty."""
     assert model.smoothing is not None
     chunks, evidence = list(_chunks(mixtures, 1)), None
-    f = sum(unary_draws(problem, chunk, X, graph.shape, "none")[0] for chunk in chunks) / len(
-        chunks
-    )
+    means = (unary_draws(problem, chunk, X, graph.shape, "none")[0] for chunk in chunks)
+    f = sum(means) / len(chunks)
     if observed is not None:
         by_chunk = (np.asarray(_evidence(model, chunk, observed))[0] for chunk in chunks)
         evidence = np.asarray(sum(by_chunk)) / len(chunks)

@@ -11,6 +11,7 @@ from typing import Literal
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import NDArray
 
 from ambigp.arrays import Floats, Indices
 from ambigp.inference.predict.components import Components, fitted_replay
@@ -35,7 +36,7 @@ _BLOCK, _SMALL_BLOCK = 1024, 256  # nodes that are drawn together
 def unary_draws(
     problem: Problem,
     draws: Components,
-    X: Floats | SparseRows,
+    X: NDArray[np.floating] | SparseRows,
     shape: tuple[int, ...],
     residual: Residual,
 ) -> Floats:

@@ -58,10 +58,10 @@ class Link(NamedTuple):
         rate = self.slip_rate[..., None, None]
         return (1 - rate) * np.eye(self.slips.shape[-1]) + rate * self.slips
 
-    def truth(self, main: Array, shares: Array) -> Array:
+    def truth[A: (Array, Floats)](self, main: A, shares: A) -> A:
         """p(truth) [N, K] at one draw, from the main reading [N, K] and the shares [N, K]."""
         reading = (1 - self.open_share) * main + self.open_share * shares
-        truth: Array = reading @ self.table
+        truth: A = reading @ self.table
         return truth
 
     def mean_truth(self, main: Floats, shares: Floats) -> Floats:

@@ -123,3 +123,8 @@ def test_the_distance_passes_over_inputs_where_f_is_fixed():
     found = ag.compare(fits).loc["ep"]
     assert found["mcmc_distance"] < 0.15
     assert found["sd_ratio"] == pytest.approx(1, abs=0.1)
+
+
+def test_held_out_data_without_features_are_refused():
+    with pytest.raises(TypeError, match="dose, y cannot be scored without X"):
+        ag.compare({"ep": reference_fit("fitc", "gpc")}, dose=X, y=DATA["y"])

@@ -212,10 +212,11 @@ def _fit(segmenter: ag.Segmenter, train: LabelledImages, effort: Effort) -> ag.S
 
 
 def _by_class(
-    probabilities: NDArray[np.float32], classes: NDArray[np.integer]
+    probabilities: NDArray[np.floating], classes: NDArray[np.integer]
 ) -> NDArray[np.float32]:
     """The `probabilities` [H, W, classes] with column k for class k, though some were unseen."""
-    return probabilities if len(classes) == classes.max() + 1 else _floored(probabilities, classes)
+    of_seen = probabilities.astype(np.float32, copy=False)
+    return of_seen if len(classes) == classes.max() + 1 else _floored(of_seen, classes)
 
 
 def _floored(

@@ -18,16 +18,18 @@ UNSPACED_ALPHABETS = (
 )
 UNSPACED = HAN_AND_KANA + UNSPACED_ALPHABETS
 
-# Accents and vowel signs, which belong to the letter before them although \w leaves them out.
+# Accents and vowel signs, which \w leaves out.
 _MARKS = "".join(
-    sign for sign in map(chr, range(0x300, 0xAC00)) if unicodedata.category(sign).startswith("M")
+    sign for sign in map(chr, range(0x300, 0x10000)) if unicodedata.category(sign).startswith("M")
 )
-_ZERO_WIDTH_SPACES = "\u200b\ufeff"
+_JOINERS = "\u00ad\u200c\u200d\u2060"  # unseen, but part of a word's spelling, as in Persian
+_VARIANTS = "\U0001f3fb-\U0001f3ff\U000e0100-\U000e01ef"  # of an emoji's tone or a letter's shape
+_ATTACHED = _MARKS + _JOINERS + _VARIANTS  # to the character before them
+_UNSEEN = _JOINERS + "\u200b\ufeff\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069"  # never a word
+_LETTER = rf"[^\W{UNSPACED}]"
 
-WORD = re.compile(
-    rf"(?:[^\W{UNSPACED}]|[{_MARKS}])++|[{UNSPACED}][{_MARKS}]*+|[^\s{_ZERO_WIDTH_SPACES}]"
-)
-"""A run of letters and digits, or any other single character but a space.
+WORD = re.compile(rf"{_LETTER}(?:{_LETTER}|[{_ATTACHED}])*+|[^\s{_UNSEEN}][{_ATTACHED}]*+")
+"""A run of letters and digits, or any other single character that can be seen.
 
 Only a dictionary could find the words of an `UNSPACED` script, so there each letter, with its
 marks, stands for a word.

@@ -368,6 +368,8 @@ def test_no_image_is_called_inverted_after_training_on_both_kinds():
     of_both, of_dark_lines = Polarity.of(sources[:4]), Polarity.of(sources[1:4:2])
     assert [of_both.is_inverted(source) for source in sources[4:]] == [False] * 4
     assert [of_dark_lines.is_inverted(source) for source in sources[4:]] == [True, False] * 2
+    with_a_scrap = Polarity.of([*sources[1:4:2], featuriser.ImageSource(images[1, :20, :20])])
+    assert with_a_scrap.is_inverted(sources[4])
 
 
 @pytest.mark.parametrize("features", ["built-in", "given"])

@@ -7,6 +7,7 @@ import pytest
 from support import DATA
 
 from ambigp.io.sequences.files import read_corpus
+from ambigp.io.words import WORD
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -65,3 +66,20 @@ def test_the_english_web_treebank(name, sizes):
     corpus = read_corpus(EWT / f"{name}.conllu.gz")
     assert (len(corpus.ids), sum(map(len, corpus.tokens))) == sizes
     assert len({tag for by_name in corpus.tags for tag in by_name["upos"]}) == 17
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_annotator_who_writes_in_small_letters_is_kept(tmp_path):
+    rows = zip(" ".join(WORDS).split(), " ".join(TAGS).split(), strict=True)
+    path = tmp_path / "crowd.conll"
+    path.write_text("word ann bob\n" + "".join(f"{w} {t} {t.lower()}\n" for w, t in rows))
+    (tags,) = read_corpus(path).tags
+    assert list(tags) == ["ann", "bob"]
+    assert tags["ann"] == tags["bob"]
+
+
+@pytest.mark.parametrize(
+    "words", [["می\u200cخواهم", "بروم"], ["co\u00adoperate", "!"], ["I", "❤\ufe0f", "👍\U0001f3fd"]]
+)
+def test_unseen_characters_neither_split_words_nor_become_them(words):
+    assert WORD.findall("\u200f " + " ".join(words) + "\u200e") == words

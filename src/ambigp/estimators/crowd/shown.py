@@ -5,7 +5,7 @@ import io
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -107,7 +107,8 @@ def as_series(X: Features, encoder: Encoder) -> pd.Series:
     if kind_of(encoder) == "text" and (table := _table_of_texts(X)) is not None:
         texts = np.fromiter(table.itertuples(index=False, name=None), object)
         return pd.Series(texts, table.index, object, tuple(map(str, table.columns)))
-    values = np.fromiter((value for _, value in named_inputs(X, kind_of(encoder))), object)
+    inputs: list[tuple[str, object]] = named_inputs(cast("Iterable[object]", X), kind_of(encoder))
+    values = np.fromiter((value for _, value in inputs), np.object_)
     if isinstance(X, pd.Series | pd.DataFrame):
         return pd.Series(values, X.index, object, X.name if X.ndim == 1 else X.columns[0])
     return pd.Series(values, list(X) if isinstance(X, dict) else None, object)

@@ -47,7 +47,9 @@ def refit_crowd(
         expected: [N, T] each tag's probability from an item's features, without its own votes.
         method, seed: As for `CrowdPosterior.fitted`.
     """
-    return _fitted(data, crowd.posterior.model.tag_rates, expected, method, seed)
+    rates = crowd.posterior.model.tag_rates
+    assert rates is not None
+    return _fitted(data, rates, expected, method, seed)
 
 
 def _fitted(

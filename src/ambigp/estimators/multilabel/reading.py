@@ -229,7 +229,7 @@ def _gold_labels(gold: Gold) -> GoldLabels:
         labels = labels.set_index("item") if "item" in labels else labels
         if labels.shape[1] != 1:
             raise ValueError(
-                f"gold: expected a column 'item' and one of labels, not {listing(gold)}"
+                f"gold: expected a column 'item' and one of labels, not {listing(labels)}"
             )
         return labels.iloc[:, 0]
     return labels

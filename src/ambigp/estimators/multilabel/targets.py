@@ -37,6 +37,7 @@ class TargetCalibrations(NamedTuple):
             crowd: The model of annotators given those too, whose truth is the label for "clean".
         """
         rates, weights = crowd.posterior.model.tag_rates, {}
+        assert rates is not None
         shares = data.tick_counts() / np.maximum(data.num_votes, 1)[:, None]
         truth = crowd.truth.probabilities[:, 1].reshape(shares.shape)
         terms, offset = _terms(left_out, rates)

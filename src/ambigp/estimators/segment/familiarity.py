@@ -83,9 +83,12 @@ class Polarity(NamedTuple):
     def of(cls, sources: Sequence[ImageSource]) -> Self:
         """Measure the polarity of the training images."""
         sample = sources[:: math.ceil(len(sources) / _MOST_IMAGES)]
-        asymmetries, squared_errors = np.stack([_asymmetries(source) for source in sample], axis=1)
+        measured = [pair for pair in map(_asymmetries, sample) if pair is not None]
+        if not measured:
+            return cls(np.zeros(2 * len(_BLURS)), np.ones(2 * len(_BLURS)))
+        asymmetries, squared_errors = np.stack(measured, axis=1)
         # A few images may agree by chance, the more easily the more their own tiles differ.
-        uncertainty = squared_errors.mean(axis=0) * (1 + _DOUBT / len(sample))
+        uncertainty = squared_errors.mean(axis=0) * (1 + _DOUBT / len(measured))
         variance = asymmetries.var(axis=0) + uncertainty + _LEAST_SPREAD**2
         return cls(asymmetries.mean(axis=0), variance)
 
@@ -94,25 +97,28 @@ class Polarity(NamedTuple):
 
         Its asymmetries must also lie nearer to -m than to zero, where those of an empty field lie.
         """
-        asymmetries, squared_errors = _asymmetries(source)
+        if (measured := _asymmetries(source)) is None:
+            return False
+        asymmetries, squared_errors = measured
         weights = self.mean / (self.variance + squared_errors)
         log_odds = -2 * weights @ asymmetries
         return bool(log_odds > max(_LEAST_LOG_ODDS, weights @ self.mean))
 
 
-def _asymmetries(source: ImageSource) -> tuple[Floats, Floats]:
+def _asymmetries(source: ImageSource) -> tuple[Floats, Floats] | None:
     """Statistics [S] of an image that change sign in its negative, and their squared errors [S].
 
     The image is split into bands of detail d, from fine to coarse. Each band gives two statistics:
     the mean of d |d|, which is positive if its strongest details are light; and the correlation of
     |d| with the brightness around it. Neither depends on the image's brightness or contrast.
+    An image with too few pixels to measure gives None.
     """
     intensity, has_data = _middle(source)
     rows, columns = np.nonzero(has_data)
     height, width = has_data.shape
     tiles = _TILES * (rows * _TILES // height) + columns * _TILES // width
-    if len(tiles) < _FEWEST_PIXELS or len(np.unique(tiles)) < 2:  # too little to measure
-        return np.zeros(2 * len(_BLURS)), np.ones(2 * len(_BLURS))
+    if len(tiles) < _FEWEST_PIXELS or len(np.unique(tiles)) < 2:
+        return None
 
     levels = [intensity, *(blur(intensity, sigma) for sigma in _BLURS)]
     terms = []

@@ -62,7 +62,7 @@ def _last_group(sheet: Sheet, free: Sequence[int], gold: Sequence[int]) -> list[
     counts = {column: Counter(sheet.columns[column]) for column in free}
     # Each column's tags but O, which every set of span tags has. Fractions are scores, not tags.
     telling_tags = {
-        column: Counter({tag: n for tag, n in count.items() if tag not in NO_TAG and tag != "O"})
+        column: _telling(count)
         for column, count in counts.items()
         if count.keys() - NO_TAG and not any(map(_FRACTION.fullmatch, count))
     }
@@ -102,6 +102,15 @@ def _last_group(sheet: Sheet, free: Sequence[int], gold: Sequence[int]) -> list[
             sheet, sorted(earlier[0] + last)
         )  # a column that is mostly empty may be notes
     return sorted(last)
+
+
+def _telling(counts: Counter[str]) -> Counter[str]:
+    """The `counts` of a column's cells without gaps and O, and whatever their letter case."""
+    tags = Counter[str]()
+    for cell, count in counts.items():
+        if cell not in NO_TAG and cell.upper() != "O":
+            tags[cell.upper()] += count
+    return tags
 
 
 def _mostly_among(tags: Counter[str], known: Counter[str]) -> bool:

@@ -131,7 +131,7 @@ def _items(data: CrowdData, probabilities: Floats, vote_values: Floats) -> pd.Da
 def with_ranks(items: pd.DataFrame, data: CrowdData) -> pd.DataFrame:
     """The table of `items` with its two ranks, in which gold comes last, and any gold labels."""
     for rank, column in (("wrong_rank", "p_wrong"), ("vote_rank", "vote_value")):
-        unchecked = items[column].mask(data.trusted)
+        unchecked = items[column].round(12).mask(data.trusted)  # so that ties keep their order
         ranks = unchecked.rank(ascending=False, method="first", na_option="bottom")
         items[rank] = ranks.astype(int)
     return items if data.gold is None else items.assign(gold=_labels(data, data.gold))
@@ -139,7 +139,8 @@ def with_ranks(items: pd.DataFrame, data: CrowdData) -> pd.DataFrame:
 
 def _labels(data: CrowdData, codes: Codes) -> Names:
     """The names [N] of the classes with these `codes` [N], and None for the code -1."""
-    return np.append(data.votes.classes.astype(object), np.array(None))[codes]
+    names: Names = np.append(data.votes.classes.astype(object), np.array(None))[codes]
+    return names
 
 
 def _rating_errors(counts: Floats, scale: Floats) -> tuple[Floats, Floats]:
