@@ -340,10 +340,8 @@ class Fit:
         """The model on new data, and what the user has said of its units."""
         is_data = units is not None and not isinstance(units, Mapping)
         if is_data and "units" in inspect.signature(self.model).parameters:
-            kwargs, units = (
-                kwargs | {"units": units},
-                None,
-            )  # the model has an argument of that name
+            # The model has an argument of that name.
+            kwargs, units = kwargs | {"units": units}, None
         return self.call.with_data(args, kwargs), {} if units is None else units
 
     def _new_inputs(self, name: str, X: Any) -> Any:

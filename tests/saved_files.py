@@ -64,6 +64,8 @@ def fitted():
     small = {"num_learners": 2, "pixels": 200, "inducing": 4, "random_state": 0}
     given = ag.Segmenter(features="given", **small).fit(images, maps)
     found["segmenter-given"] = given, images[:1]
+    large = [np.kron(array, np.ones((1, 4, 4), array.dtype)) for array in (images, maps)]
+    found["segmenter-polarity"] = ag.Segmenter(**small).fit(*large), large[0][:1]
     colour = (255 * np.stack([images, images**2, 1 - images], -1).clip(0, 1)).astype(np.uint8)
     with tempfile.TemporaryDirectory() as folder:
         for i, (image, labels) in enumerate(zip(colour, maps, strict=True)):

@@ -66,9 +66,8 @@ def _last_group(sheet: Sheet, free: Sequence[int], gold: Sequence[int]) -> list[
         for column, count in counts.items()
         if count.keys() - NO_TAG and not any(map(_FRACTION.fullmatch, count))
     }
-    if any(
-        map(marks_a_span, chain(*telling_tags.values()))
-    ):  # then numbers are offsets, or the like
+    # Beside tags of spans, a column of numbers holds offsets, or the like.
+    if any(map(marks_a_span, chain(*telling_tags.values()))):
         telling_tags = {
             column: tags
             for column, tags in telling_tags.items()
@@ -98,9 +97,8 @@ def _last_group(sheet: Sheet, free: Sequence[int], gold: Sequence[int]) -> list[
     last, *earlier = (members for _, members in groups)
     num_gaps = sum(counts[last[0]][gap] for gap in NO_TAG)
     if earlier and len(last) == 1 and not gold and 2 * num_gaps > len(sheet.lines):
-        raise _ambiguous(
-            sheet, sorted(earlier[0] + last)
-        )  # a column that is mostly empty may be notes
+        # A column that is mostly empty may be notes.
+        raise _ambiguous(sheet, sorted(earlier[0] + last))
     return sorted(last)
 
 
@@ -123,7 +121,7 @@ def _check_agreement(sheet: Sheet, tagged: Sequence[int]) -> None:
     if len(tagged) < 2:
         return
     rows = zip(*(sheet.columns[column] for column in tagged), strict=True)
-    votes = ([tag for tag in row if tag not in NO_TAG] for row in rows)
+    votes = ([tag.upper() for tag in row if tag not in NO_TAG] for row in rows)
     contested = (tags for tags in votes if len(tags) > 1 and tags.count("O") < len(tags))
     marks = [[tag for tag in tags if tag != "O"] for tags in islice(contested, _CONTESTED_TOKENS)]
     agreed = sum(len(set(tags)) < len(tags) for tags in marks)

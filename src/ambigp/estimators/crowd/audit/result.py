@@ -112,10 +112,11 @@ class Audit:
         items = self.items.assign(**{name: self.items[name].map(_shortened) for name in inputs})
         labelled = items[items["majority"].notna()]
         num_overturned = int((labelled["majority"] != labelled["consensus"]).sum())
+        num_wrong = round(labelled["p_wrong"].sum())
         overview = (
             f"{len(items):,} items, {len(labelled):,} with a majority label. About "
-            f"{labelled['p_wrong'].sum():,.0f} of those labels are expected to be wrong, and the "
-            f"consensus overturns {num_overturned:,}."
+            f"{num_wrong:,} of those labels {'is' if num_wrong == 1 else 'are'} expected to be "
+            f"wrong, and the consensus overturns {num_overturned:,}."
         )
         if pd.notna(alpha := self.agreement["alpha"]):
             overview += (
