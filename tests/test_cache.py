@@ -43,6 +43,7 @@ def test_a_cache_that_the_first_release_filled_is_trimmed_and_takes_new_code(cac
     assert list(cache.glob("jit*-cache"))
 
 
+@pytest.mark.slow
 def test_no_file_of_the_users_is_deleted(cache):
     theirs = cache.parent / "theirs"
     theirs.mkdir()
@@ -60,6 +61,7 @@ def test_it_can_be_turned_on_after_jax_has_compiled(cache):
     assert list(folder.glob("jit*-cache"))
 
 
+@pytest.mark.slow
 def test_a_users_own_folder_or_limit_is_respected(cache):
     theirs = str(cache.parent / "theirs")
     assert compile_with_cache(JAX_COMPILATION_CACHE_DIR=theirs)[:2] == [theirs, "None"]

@@ -21,6 +21,7 @@ def modules_with_examples():
                 yield pytest.param(".".join(parts).removesuffix(".__init__"), marks=marks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(modules_with_examples(), key=lambda case: case.values))
 def test_examples_print_what_they_say(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -20,6 +20,7 @@ assert ag.inference.EllipticalSlice
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["CrowdClassifier", "fit", "diagnose", "load"])
 def test_importing_ambigp_after_arviz_leaves_numpyro_whole(name):
     script = f"import arviz, ambigp as ag; ag.{name}; import numpyro; numpyro.factor('a', 1.0)"

@@ -47,6 +47,7 @@ def test_fit_predict_and_audit(run, tmp_path):
     assert Image.open(tmp_path / "audit-plot.png").width > 500
 
 
+@pytest.mark.slow
 def test_fit_by_another_method_with_a_positive_label(run):
     assert (
         "fitted by Laplace"
@@ -56,6 +57,7 @@ def test_fit_by_another_method_with_a_positive_label(run):
     assert ag.load("m.ambigp").positive == "no"
 
 
+@pytest.mark.slow
 def test_compare_writes_a_report(run, tmp_path):
     arguments = ["--method", "ep", "--method", "elliptical", "--inducing", "8"]
     output = run("compare", "x.csv", "votes.csv", "--report", "r.html", *arguments).out
@@ -115,6 +117,7 @@ def test_help_loads_no_jax():
     assert not {"jax", "numpy", "pandas"} & {line.split()[-1] for line in done.stderr.splitlines()}
 
 
+@pytest.mark.slow
 def test_a_second_round_with_corrections_and_gold(run, tmp_path):
     first, later = LONG[:180], LONG[180:]
     first.to_csv("votes.csv", index=False)
@@ -135,6 +138,7 @@ def test_a_second_round_with_corrections_and_gold(run, tmp_path):
     assert f">{items['wrong_rank'].idxmin()}<" in (tmp_path / "page.html").read_text()
 
 
+@pytest.mark.slow
 def test_ratings_in_words(run):
     words = np.array(["low", "medium", "high"])[VOTES[:, :2].sum(axis=1)]
     pd.DataFrame({"item": IDS, "label": words}).to_csv("votes.csv", index=False)

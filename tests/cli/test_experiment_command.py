@@ -141,6 +141,7 @@ def test_posteriors(tmp_path):
     assert summary[["mean_error", "sd_error"]].max(axis=None) < 0.15
 
 
+@pytest.mark.slow
 def test_convergence(tmp_path):
     summary = quick("convergence", tmp_path)
     assert summary["converged"].sum() == summary["data_sets"].sum() == 10

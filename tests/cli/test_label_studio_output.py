@@ -35,6 +35,7 @@ def written():
     return json.loads(Path("out.json").read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "values"),
     [

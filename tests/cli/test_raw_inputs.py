@@ -61,6 +61,7 @@ def walk(run):
     assert sorted([*rest.index, *batch.index]) == list(range(130, 140))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("stand_ins")
 def test_from_an_export_of_texts_to_the_next_batch(run):
     walk(run)
@@ -73,6 +74,7 @@ def test_the_same_with_the_default_model(run):
     assert len(ag.load("m").encoder_.revision_) == 40
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("stand_ins")
 def test_images_are_found_in_a_folder_and_shown(run):
     Path("photos").mkdir()
@@ -175,6 +177,7 @@ def test_a_read_only_folder_is_refused_before_fitting(run, monkeypatch):
     assert "permission denied in the folder" in run("fit", "absent.csv", "-o", "m", status=1).err
 
 
+@pytest.mark.slow
 def test_ids_and_labels_cannot_command_the_terminal(run, monkeypatch):
     rows = {"item": [f"\x1b[2J{n}" for n in range(40)], "x": np.arange(40) % 2 + np.arange(40) / 99}
     pd.DataFrame(rows).to_csv("x.csv", index=False)

@@ -147,6 +147,7 @@ def test_pixels_that_hold_no_data_spoil_nothing_and_get_no_class(segment):
         assert np.unique(classes_panel[40:80, :40]).tolist() == [190, 255]  # the chequers
 
 
+@pytest.mark.slow
 def test_a_folder_for_each_annotator(segment):
     shutil.rmtree("masks")
     for name in "Ann", "Bo", "=Cy":

@@ -44,6 +44,7 @@ def tag(tmp_path, monkeypatch, capsys):
     return tag
 
 
+@pytest.mark.slow
 def test_from_a_column_for_each_annotator_to_scores(tag):
     printed = tag("fit", "crowd.conll", "-o", "m").out
     assert "4 annotators (converged)" in printed

@@ -13,6 +13,7 @@ NAMES = ["Ada", "Bo", "Cy", "Di"] * 2
 WORDS = ["Ada", "Lovelace", "Bo", "in", "Rome"]
 
 
+@pytest.mark.slow
 def test_spans_are_corrected_in_their_sentences(run, visit):  # noqa: F811
     def row(word, *tags):
         return "\t".join([word, *tags * (12 // len(tags))]) + "\n"

@@ -45,6 +45,7 @@ def fits():
     return {method: reference_fit("fitc", "gpc", method) for method in ("ep", "laplace", "nuts")}
 
 
+@pytest.mark.slow
 def test_the_table_has_a_row_for_each_fit(fits):
     table = ag.compare(fits, X, y=DATA["y"])
     assert list(table.index) == ["ep", "laplace", "nuts"]
@@ -58,6 +59,7 @@ def test_the_table_has_a_row_for_each_fit(fits):
     assert 0 == distance["nuts"] < distance["ep"] < distance["laplace"]
 
 
+@pytest.mark.slow
 def test_fits_to_different_observations_are_not_ranked_by_loo(fits):
     model = fits["ep"].model
     for other in (ag.fit(model, X, y=1 - DATA["y"]), reference_fit("fitc", "gpc-conf")):
@@ -69,6 +71,7 @@ def test_fits_to_different_observations_are_not_ranked_by_loo(fits):
             assert ag.compare(pair)["loo_difference"].isna().all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "more", [{"gold": [0, -1, -1, 1]}, {"overflow": [[0, 1, 1]]}, {"weight": [1.0, 2.0, 1.0, 1.0]}]
 )
@@ -84,6 +87,7 @@ def test_gold_weights_and_unseated_votes_count_among_the_observations(more):
     assert len(ag.compare({"one": one, "other": no_gold}, rank_by="log_evidence")) == 2
 
 
+@pytest.mark.slow
 def test_the_report_is_self_contained_and_escapes_text(fits, tmp_path):
     named = {"<script>$\\ep$": fits["ep"], "nuts": fits["nuts"]}
     ag.diagnostics.write_report(tmp_path / "r.html", named, X, y=DATA["y"], title="<b>A & B</b>")
@@ -101,6 +105,7 @@ def test_images_of_several_sizes_are_scored_by_pixel():
     assert found["log_loss"] == pytest.approx(-(2 * np.log(0.8) + 3 * np.log(0.4)) / 5)
 
 
+@pytest.mark.slow
 def test_mcmc_on_other_features_is_no_reference(fits):
     other = ag.fit(fits["ep"].model, X[::-1], **DATA)
     assert np.isnan(
@@ -108,6 +113,7 @@ def test_mcmc_on_other_features_is_no_reference(fits):
     )
 
 
+@pytest.mark.slow
 def test_a_distance_that_other_hyperparameters_explain_is_pointed_out(fits):
     result = fits["ep"].result
     shifted = result.posterior.replace(mean={"f_weights": result.posterior.mean["f_weights"] + 5})
@@ -116,6 +122,7 @@ def test_a_distance_that_other_hyperparameters_explain_is_pointed_out(fits):
         assert ag.compare({"other": other, "nuts": fits["nuts"]})["mcmc_distance"].max() > 1
 
 
+@pytest.mark.slow
 def test_the_distance_passes_over_inputs_where_f_is_fixed():
     x = np.linspace(-2, 2, 9)[:, None]
     model, y = ag.GPC(ag.GP(ag.kernels.Linear(1.0), mean=0.0)), [0, 0, 1, 0, 1, 1, 0, 1, 1]
@@ -125,6 +132,7 @@ def test_the_distance_passes_over_inputs_where_f_is_fixed():
     assert found["sd_ratio"] == pytest.approx(1, abs=0.1)
 
 
+@pytest.mark.slow
 def test_held_out_data_without_features_are_refused():
     with pytest.raises(TypeError, match="dose, y cannot be scored without X"):
         ag.compare({"ep": reference_fit("fitc", "gpc")}, dose=X, y=DATA["y"])

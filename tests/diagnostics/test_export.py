@@ -11,6 +11,8 @@ from support import annotated, coin_flip_data, reference_case, reference_fit, we
 
 import ambigp as ag
 
+pytestmark = pytest.mark.slow
+
 matplotlib.use("agg")
 
 
@@ -33,7 +35,6 @@ def test_every_method_opens_in_arviz(method, tmp_path):
         xr.testing.assert_equal(again, tree)
 
 
-@pytest.mark.slow
 def test_arviz_compares_and_plots():
     ep, nuts = (well_determined_fit(method) for method in ("ep", "nuts"))
     trees = {"ep": ag.to_arviz(ep), "nuts": ag.to_arviz(nuts)}
@@ -80,7 +81,6 @@ def test_an_estimator_brings_its_labels():
     assert tree.posterior["confusion"].sel({"class": "bee", "answer": "bee"}).mean() > 0.6
 
 
-@pytest.mark.slow
 def test_ten_thousand_items_stay_small():
     X, y, _, _ = coin_flip_data(10_000, seed=0)
     tree = ag.to_arviz(ag.fit(ag.GPC(ag.GP(ag.kernels.RBF(1.0, 1.0), 0.0, 16)), X, y=y))

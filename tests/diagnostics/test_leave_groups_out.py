@@ -31,6 +31,7 @@ def left_out(fit, groups):
     return ag.diagnostics.loo(fit, leave_out=groups).elpd_i
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("seed", "method"),
     [
@@ -81,6 +82,7 @@ def test_eliminated_effects_may_cross_the_groups_or_nest_in_them():
         assert_allclose(scores[:4], expected, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_integrated_hyperparameters_forget_the_group_too():
     prior, sds = dist.LogNormal(0.0, 0.5), np.geomspace(0.1, 10, 120)
     fit = ag.fit(hierarchy(normal, prior), X, GROUP, y=Y, method=ag.EP(hyperparameters="integrate"))
@@ -96,6 +98,7 @@ def test_integrated_hyperparameters_forget_the_group_too():
     assert_allclose(left_out(fit, GROUP), expected, atol=0.03)
 
 
+@pytest.mark.slow
 def test_eps_sites_agree_with_refits_for_binary_labels():
     model, y = hierarchy(lambda logits: dist.Bernoulli(logits=logits)), (Y > 0).astype(int)
     expected = []
@@ -107,6 +110,7 @@ def test_eps_sites_agree_with_refits_for_binary_labels():
     assert_allclose(scores[1:3], expected, atol=0.02)
 
 
+@pytest.mark.slow
 def test_many_classes_are_refitted():
     features, y, _ = annotated(30, 3, [1.0], seed=0)
     model, groups = ag.GPC(ag.GP(ag.kernels.RBF(2.0, 1.0), 0.0, features[:6])), np.arange(30) % 2
@@ -124,6 +128,7 @@ def test_a_sampler_is_run_without_each_group():
     assert_allclose(left_out(fit, halves), expected, rtol=0.03)
 
 
+@pytest.mark.slow
 def test_compare_prefers_another_model_by_group_than_by_item():
     """A GP on a group-level covariate memorises each group, which does not help with a new one."""
     level = np.random.default_rng(2).normal(0, 0.02, 8)[GROUP]
@@ -149,6 +154,7 @@ def test_compare_prefers_another_model_by_group_than_by_item():
     assert "8 groups" in str(ag.diagnostics.loo(fits["pooled"], names))
 
 
+@pytest.mark.slow
 def test_groups_of_one_are_loo_and_rows_of_repeats_may_be_groups():
     def model(y):
         effect = numpyro.sample("effect", dist.Normal().expand([6, 1]))

@@ -36,6 +36,7 @@ def test_two_suspects_alternate_with_one_item_drawn_evenly_from_the_rest():
     assert sorted(review_order(np.arange(5))) == list(range(5))
 
 
+@pytest.mark.slow
 def test_answers_by_keys_and_mouse_survive_a_reload_and_come_back_as_gold(visit, tmp_path):  # noqa: F811
     votes, path = simulated_votes(["@cat", "dog, big"]), tmp_path / "page.html"
     audit = ag.aggregate(votes, report=path, progress=False)

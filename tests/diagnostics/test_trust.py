@@ -19,6 +19,7 @@ def test_pareto_k_recovers_a_known_tail(k):
     assert pareto_k(log_ratios) == pytest.approx(k, abs=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["ep", "nuts"])
 def test_a_good_fit_is_trusted(method):
     verdict = ag.diagnose(well_determined_fit(method))
@@ -26,6 +27,7 @@ def test_a_good_fit_is_trusted(method):
     assert str(verdict).startswith("This fit can be trusted")
 
 
+@pytest.mark.slow
 def test_laplace_on_separable_classes_is_flagged():
     """With a large variance the posterior is a cut-off prior, far from its mode's Gaussian."""
     X = np.linspace(-2, 2, 30)
@@ -56,6 +58,7 @@ def assert_flagged(fit, words):
 SCHOOLS = np.array([[15, 10, 16, 11, 9, 11, 10, 18], [28, 8, -3, 7, -1, 1, 18, 12]], float)
 
 
+@pytest.mark.slow
 def test_hyperparameters_that_are_held_at_their_mode_are_flagged_where_that_matters():
     held = ag.fit(posteriors.eight_schools, *SCHOOLS, method=ag.EP(hyperparameters="mode"))
     assert_flagged(held, "The sites tau are held at their mode. Integrating them, as the default")
@@ -88,6 +91,7 @@ def test_a_gaussian_that_misses_a_skew_is_flagged_although_its_pareto_k_is_good(
     assert assert_flagged(fit, "most in sd").statistics["pareto_k"] < 0.7
 
 
+@pytest.mark.slow
 def test_short_chains_tell_good_marginals_from_bad_among_hundreds_of_latents():
     def model(y):
         with numpyro.plate("item", len(y)):
@@ -129,6 +133,7 @@ def test_several_modes_of_the_latents_are_flagged():
     assert_flagged(fit, "several modes")
 
 
+@pytest.mark.slow
 def test_observations_that_are_left_on_a_flat_stretch_are_flagged():
     """Each item has an effect of its own, and no one probe leads them all off the flat."""
 
@@ -142,6 +147,7 @@ def test_observations_that_are_left_on_a_flat_stretch_are_flagged():
     assert_flagged(fit, "likelihood is flat")
 
 
+@pytest.mark.slow
 def test_too_few_inducing_inputs_for_the_noise_are_flagged():
     few, enough = (ag.GP(ag.kernels.RBF(1.0, 1.0), 0.0, count) for count in (6, 20))
     y = np.random.default_rng(0).normal(np.sin(X), 0.1)
@@ -149,6 +155,7 @@ def test_too_few_inducing_inputs_for_the_noise_are_flagged():
     assert ag.diagnose(ag.fit(regression, X, y, enough)).trusted
 
 
+@pytest.mark.slow
 def test_a_jitter_that_double_precision_cannot_make_small_enough_is_flagged():
     gp = ag.GP(ag.kernels.RBF(1.0, 1.0) + ag.kernels.Constant(1e12), 0.0)
     y = np.random.default_rng(0).normal(np.sin(X), 0.1)

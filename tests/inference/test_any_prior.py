@@ -14,6 +14,8 @@ from ambigp.experiments.data.posteriors import simulated
 from ambigp.inference.runtime.compilation import numerics
 from ambigp.inference.summary import estimates
 
+pytestmark = pytest.mark.slow
+
 RNG = np.random.default_rng(0)
 X = np.column_stack([np.ones(30), RNG.normal(50, 10, 30)])
 Y = X @ [400.0, -3.0] + RNG.normal(0, 2, 30)
@@ -82,7 +84,6 @@ def test_ep_is_exact_for_independent_effects(prior, size):
     assert fit.log_evidence == pytest.approx(evidence.sum(), abs=2e-3 * size)
 
 
-@pytest.mark.slow
 def test_the_default_keeps_a_heavy_tail_that_separable_labels_leave_open():
     x = np.linspace(-2, 2, 20)
 

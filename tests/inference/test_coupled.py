@@ -45,6 +45,7 @@ def exact():
     return logsumexp(likelihood) - np.log(count), np.tensordot(share, table, 1), marginals
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "form"),
     [("default", sparse.csr_array), ("default", np.array), ("elliptical", sparse.csr_array)],
@@ -72,6 +73,7 @@ def test_a_warm_start_reaches_the_same_fit_in_fewer_rounds():
         ag.fit(MODEL, rows, y=list(Y), method=brief)
 
 
+@pytest.mark.slow
 def test_the_bound_learns_a_linear_kernels_variance():
     rng = np.random.default_rng(0)
     words, weights = rng.integers(30, size=(100, 8)), rng.normal(0, 1.5, (30, 3))

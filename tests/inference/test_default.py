@@ -42,6 +42,7 @@ def sinusoid(x, y, known_amplitude):
     numpyro.sample("y", dist.Normal(amplitude * jnp.sin(2 * np.pi * x / period), 0.3), obs=y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("known_amplitude", "method"), [(False, "EP"), (True, "Laplace")])
 def test_a_period_is_found_far_from_its_priors_centre(known_amplitude, method):
     fit = ag.fit(sinusoid, X, WAVE, known_amplitude)
@@ -54,6 +55,7 @@ def test_a_period_is_found_far_from_its_priors_centre(known_amplitude, method):
     assert_allclose(moments(fit, "period"), [mean, sd], atol=0.1 * sd)
 
 
+@pytest.mark.slow
 def test_a_kernels_learned_period_is_found():
     def model(x, y):
         f = ag.GP(ag.kernels.Periodic(1.0, 1.0), 0.0).prior("f", x)
@@ -79,6 +81,7 @@ def test_two_optima_of_a_hyperparameter_are_both_integrated():
     assert_allclose(moments(ag.fit(model, WAVE), "loading"), [mean, sd], atol=0.03 * sd)
 
 
+@pytest.mark.slow
 def test_laplace_leaves_a_start_where_the_likelihood_is_flat():
     case = posteriors.simulated("cloglog")
     x, days, y = case.data.values()
@@ -102,6 +105,7 @@ def test_a_factor_with_a_term_for_each_item_is_an_observation():
     assert_allclose(ag.diagnostics.loo(ag.fit(model, X, WAVE)).elpd_i, expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_an_autoregression_in_numpyros_scan_takes_a_jax_array():
     case = posteriors.simulated("autoregression")
     fit, y = ag.fit(case.model, **case.data), np.asarray(case.data["y"], float)
@@ -135,6 +139,7 @@ def test_zero_inflated_poisson_regression(method):
         assert_allclose(moments(fit, name) / sd, [mean / sd, np.ones(4)], atol=0.12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [jax.custom_jvp, jax.custom_vjp])
 def test_two_rules_for_one_function_do_not_share_compiled_code(kind):
     def with_slope(slope):
@@ -172,6 +177,7 @@ def test_the_default_goes_on_to_nuts_and_says_why():
     assert ag.fit(skewed, y, method=ag.Laplace()).method.name == "Laplace"
 
 
+@pytest.mark.slow
 def test_the_default_warns_where_nuts_would_take_too_long(monkeypatch):
     monkeypatch.setattr("ambigp.inference.ladder._MOST_SAMPLER_WORK", 0)
     with pytest.warns(ag.ConvergenceWarning, match="Laplace did not converge.*use MCMC"):
@@ -195,6 +201,7 @@ def test_a_named_method_warns_of_more_hyperparameters_than_it_can_integrate():
         ag.fit(many_scales, WAVE[:30], at_mode=False, method=ag.EP())
 
 
+@pytest.mark.slow
 def test_eight_schools_matches_quadrature_in_its_quantiles_too():
     """The data are Rubin's (1981)."""
     y, sigma = np.array([[28, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18]], float)
@@ -231,6 +238,7 @@ def test_published_models(name, method, site, mean, sd):
     assert_allclose(moments(fit, site), [mean, sd], atol=0.15 * sd)
 
 
+@pytest.mark.slow
 def test_nuts_starts_nearer_the_centre_where_the_likelihood_overflows():
     x = np.linspace(-4000, 4000, 20)
     y = np.random.default_rng(0).poisson(np.exp(x / 4000))

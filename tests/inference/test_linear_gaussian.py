@@ -11,6 +11,7 @@ import ambigp as ag
 SEEDS = [*range(5), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(5, 16))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [ag.EP(), ag.Laplace(tol=1e-10)], ids=["EP", "Laplace"])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_closed_form_holds(seed, method):
@@ -30,6 +31,7 @@ def test_the_closed_form_holds(seed, method):
     assert_predicts(fit, program, np.arange(OLD, OLD + NEW))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "seed", [0, *(pytest.param(s, marks=pytest.mark.slow) for s in range(1, 7))]
 )

@@ -43,6 +43,7 @@ def test_ep_with_a_joint_covariance(nuts):
     assert fit.loo_log_predictive().sum() == pytest.approx(ag.diagnostics.loo(nuts).elpd, abs=0.7)
 
 
+@pytest.mark.slow
 def test_ep_with_a_covariance_for_each_class(nuts, monkeypatch, tmp_path):
     monkeypatch.setattr("ambigp.inference.approximation.target._MOST_JOINT", {"sampled": 0})
     fit = ag.fit(MODEL, np.c_[X, 0 * Y], y=Y, method=ag.EP())  # other shapes, so compiled anew
@@ -52,6 +53,7 @@ def test_ep_with_a_covariance_for_each_class(nuts, monkeypatch, tmp_path):
     assert_allclose(ag.load(tmp_path / "fit").loo_proba(), fit.loo_proba())
 
 
+@pytest.mark.slow
 def test_the_default_is_variational_and_near_nuts(nuts):
     fit = ag.fit(MODEL, X, y=Y)
     assert fit.method.name == "Variational"
@@ -63,6 +65,7 @@ def test_the_default_is_variational_and_near_nuts(nuts):
     assert_allclose(tree.posterior["f"].var(["chain", "draw"]), fit.latent("f", X).variance, 0.12)
 
 
+@pytest.mark.slow
 def test_laplaces_method_gives_one_answer_for_the_built_in_model_and_a_function(nuts):
     built = ag.fit(MODEL, X, y=Y, method=ag.Laplace())
     three = MODEL.replace(num_classes=3)
@@ -72,6 +75,7 @@ def test_laplaces_method_gives_one_answer_for_the_built_in_model_and_a_function(
     assert built.loo_log_predictive().sum() == pytest.approx(ag.diagnostics.loo(nuts).elpd, abs=1.0)
 
 
+@pytest.mark.slow
 def test_laplaces_method_predicts_separable_classes_as_well_as_the_variational_one():
     X = np.random.default_rng(0).uniform(0, 3, (560, 1))
     model, y = ag.GPC(ag.GP(ag.kernels.RBF(100.0, 1.0), 0.0, 8)), X[:, 0].astype(int)
@@ -80,6 +84,7 @@ def test_laplaces_method_predicts_separable_classes_as_well_as_the_variational_o
     assert laplace < 1.15 * variational
 
 
+@pytest.mark.slow
 def test_it_guides_the_ellipse_to_the_exact_posterior(nuts):
     fit = ag.fit(MODEL, X, y=Y, method=ag.MCMC(thinning=5))
     assert fit.result.stats["guided"]
@@ -115,6 +120,7 @@ def test_it_learns_the_kernel_and_the_annotators_up_the_bound():
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inducing", [None, 12])
 @pytest.mark.parametrize("learned", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_the_compiled_linear_algebra_agrees_with_lapack(inducing, learned, monkeypatch):
@@ -133,6 +139,7 @@ def test_the_compiled_linear_algebra_agrees_with_lapack(inducing, learned, monke
     assert_allclose(fit.loo_proba(), compiled.loo_proba(), atol=tolerance)
 
 
+@pytest.mark.slow
 def test_the_classes_do_not_cut_the_inducing_inputs():
     X, y, _ = annotated(1500, 40, [1.0], seed=0)
     fit = ag.fit(ag.GPC(ag.GP(ag.kernels.RBF(25.0, 2.0))), X, y=y)
@@ -144,6 +151,7 @@ def test_the_classes_do_not_cut_the_inducing_inputs():
     assert log_loss(y, fit.loo_proba()) == pytest.approx(held_out, abs=0.1)
 
 
+@pytest.mark.slow
 def test_ep_says_so_when_its_draws_cannot_follow_a_sharp_likelihood():
     def model(X, y=None):
         f = ag.GP(ag.kernels.RBF(1.0, 0.01), 0.0, None).prior("f", X, outputs=3)
@@ -161,6 +169,7 @@ def test_a_wide_prior_does_not_teach_the_tables_that_votes_are_noise():
     assert_allclose(np.trace(tables, axis1=1, axis2=2) / 5, right, atol=0.12)
 
 
+@pytest.mark.slow
 def test_a_users_softmax_model_predicts_as_the_built_in_one_does():
     def model(X, y=None):
         numpyro.sample("y", dist.Categorical(logits=MODEL.f.prior("f", X, outputs=3)), obs=y)

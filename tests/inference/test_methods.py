@@ -16,6 +16,7 @@ from ambigp.inference.trace.density import density
 from ambigp.models.numerics.quadrature import normal_points
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", ["nuts", "guided", "plain"])
 @pytest.mark.parametrize("model", ["gpc", "gpc-conf", "gpc-plus"])
 def test_samplers_match_the_exact_posterior(model, sampler):
@@ -68,6 +69,7 @@ def test_mcmc_holds_learned_hyperparameters_at_the_evidence_optimum():
     np.testing.assert_allclose(exact.predict_proba(X), ep.predict_proba(X), atol=0.03)
 
 
+@pytest.mark.slow
 def test_laplace_matches_scikit_learn_with_learned_hyperparameters():
     X, y, _ = annotated(60, 2, [1.0], seed=0)
 
@@ -90,6 +92,7 @@ def three_classes():
     return ag.GPC(ag.GP(ag.kernels.RBF(2.0, 1.0), 0.0, None)), X, y
 
 
+@pytest.mark.slow
 def test_softmax_laplace_matches_a_direct_computation(three_classes):
     model, X, y = three_classes
     root = np.linalg.cholesky(rbf(X, X, 2.0, 1.0) + 1e-10 * np.eye(30))
@@ -133,6 +136,7 @@ def test_softmax_svi_agrees_with_nuts(three_classes):
     np.testing.assert_allclose(svi.predict_proba(X + 0.3), nuts.predict_proba(X + 0.3), atol=0.03)
 
 
+@pytest.mark.slow
 def test_svi_finds_the_best_gaussian():
     """For one weight, the optimum of the ELBO can be found by quadrature."""
     nodes, weights = np.polynomial.hermite_e.hermegauss(100)
@@ -155,6 +159,7 @@ def test_svi_finds_the_best_gaussian():
         ag.fit(model, np.zeros((1, 1)), method=ag.SVI(num_steps=1))
 
 
+@pytest.mark.slow
 def test_the_collapsed_density_is_the_models_own_with_the_residual_summed_out():
     fit = reference_fit("fitc", "gpc")
     case, u = REFERENCE["fitc"], np.linspace(-1, 1, 7)
@@ -181,6 +186,7 @@ def test_bad_settings_are_refused(build):
         build()
 
 
+@pytest.mark.slow
 def test_laplace_is_not_trapped_where_a_far_mean_makes_all_positives_coin_flips():
     X, y, agreement, clean = coin_flip_data(200, seed=0)
     f = ag.GP(ag.kernels.RBF(100.0, 4.0), -8.0, 32)

@@ -37,6 +37,7 @@ def exact_regression(noise):
     return evidence, 0.4 + gain @ (Y - 0.4), 1.5 - np.sum(gain * cross, axis=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("likelihood", "method"),
     [
@@ -59,6 +60,7 @@ def test_a_gaussian_likelihood_gives_the_exact_posterior(likelihood, method):
     np.testing.assert_allclose(fit.loo_log_predictive(), expected, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [ag.EP(), ag.Laplace()])
 def test_a_likelihood_parameter_is_learned(method):
     def model(X, y=None):
@@ -85,6 +87,7 @@ def overdispersed(X, y=None):
 COUNTS = RNG.poisson(np.exp(1 + np.sin(X[:, 0])))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "y"),
     [
@@ -113,6 +116,7 @@ def test_ep_agrees_with_numpyros_nuts(model, y):
         np.testing.assert_allclose(deviation, exact.std(axis=0), rtol=0.15)
 
 
+@pytest.mark.slow
 def test_class_probabilities_of_a_users_model():
     fit = ag.fit(observe(lambda f: dist.Bernoulli(logits=f)), X, y=(Y > 0).astype(int))
     mean, variance = fit.latent("f", NEW)
@@ -176,6 +180,7 @@ def test_ep_refuses_what_it_cannot_fit(model, site):
         ag.fit(model, X, y=Y, method=ag.EP())
 
 
+@pytest.mark.slow
 def test_other_methods_fit_a_coupled_likelihood():
     evidence, mean, variance = exact_regression(0.3)
     assert ag.fit(joint, X, y=Y).log_evidence == pytest.approx(evidence, abs=1e-5)
@@ -183,6 +188,7 @@ def test_other_methods_fit_a_coupled_likelihood():
     assert np.max(np.abs(fit.latent("f", NEW).mean - mean) / np.sqrt(variance)) < 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "tolerance"), [(ag.EP(), 1e-5), (ag.Laplace(), 1e-5), (ag.SVI(), 0.1)]
 )

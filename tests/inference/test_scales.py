@@ -26,6 +26,7 @@ def closed_form(covariance, noise, y):
     return -y @ weights / 2 - log_volume, y - noise**2 * weights
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [None, ag.Laplace()], ids=repr)
 @pytest.mark.parametrize("seed", range(3))
 def test_rescaling_y_or_shifting_x_rescales_the_answer(seed, method):
@@ -43,6 +44,7 @@ def test_rescaling_y_or_shifting_x_rescales_the_answer(seed, method):
         assert_allclose(moved.variance / scale**2, variance, rtol=0.02)
 
 
+@pytest.mark.slow
 def test_a_learned_sd_of_group_effects_follows_the_scale_of_y():
     def model(group, y):
         sd, noise = (ag.hyperparameter(name, None, positive=True) for name in ("sd", "noise"))
@@ -61,6 +63,7 @@ YEARS = np.linspace(1990, 2020, 100)
 WAVE = np.sin(YEARS) + np.random.default_rng(0).normal(0, 0.045, 100)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("intercept", [False, True], ids=["scalar engine", "compiled engine"])
 @pytest.mark.parametrize(
     ("term", "covariance", "trend"),
@@ -84,6 +87,7 @@ def test_the_jitter_does_not_take_the_noises_place(term, covariance, trend, inte
     assert draws.std(axis=0).max() < 0.045
 
 
+@pytest.mark.slow
 def test_a_learned_wave_on_a_trend_over_calendar_years():
     fit = ag.fit(regression, YEARS, y=WAVE + YEARS / 2, gp=ag.GP(RBF() + Linear(), 0.0))
     assert fit.hyperparameters["noise"] == pytest.approx(0.045, abs=0.005)
@@ -105,6 +109,7 @@ def test_auto_adds_inducing_inputs_until_they_suffice():
     assert_allclose(fit.latent("f", TIMES).mean + fit.result.posterior.mean["a"], mean, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_auto_stays_sparse_where_that_suffices():
     y = np.random.default_rng(0).normal(np.sin(TIMES / 50), 0.1)
     fit = ag.fit(regression, TIMES, y=y, gp=ag.GP(RBF(1.0, 50.0), 0.0), intercept=True)

@@ -42,6 +42,7 @@ VOTE = st.tuples(*map(st.sampled_from, (["a", "b"], ["al", "Al", "bo", ""], ["x"
 ROUND = st.lists(st.one_of(VOTE, st.just(HEADER), st.just(())), max_size=8)
 
 
+@pytest.mark.slow
 @quick
 @given(st.lists(ROUND, min_size=1, max_size=2), st.sampled_from(",;\t"), st.booleans())
 def test_each_row_of_votes_is_used_or_counted(folder, rounds, delimiter, titled):
@@ -61,6 +62,7 @@ SENTENCE = st.lists(
 ABOVE = st.sampled_from(["", "# sent_id = 1 of 2\n", "-DOCSTART-\tO\n\n", "word\ttag\n"])
 
 
+@pytest.mark.slow
 @quick
 @given(st.lists(st.tuples(ABOVE, SENTENCE), min_size=1, max_size=4), st.sampled_from("\t "))
 def test_each_line_of_tokens_is_used_or_counted(folder, sentences, delimiter):
@@ -74,6 +76,7 @@ def test_each_line_of_tokens_is_used_or_counted(folder, sentences, delimiter):
     assert sum(map(len, corpus.tokens)) + set_aside(records, "line") == num_lines - 1
 
 
+@pytest.mark.slow
 @quick
 @given(st.data(), st.integers(0, 2), st.sampled_from([1, 40]))
 def test_a_table_is_read_back_unchanged(folder, data, num_classes, copies):
@@ -90,6 +93,7 @@ def test_a_table_is_read_back_unchanged(folder, data, num_classes, copies):
     assert (list(frame), list(frame.itertuples(index=False, name=None))) == (names, rows)
 
 
+@pytest.mark.slow
 @quick
 @given(
     st.lists(st.lists(st.tuples(WORDS, TAGS), min_size=1, max_size=3), min_size=1, max_size=3),

@@ -84,6 +84,7 @@ def cauchy(power):
     return Cauchy
 
 
+@pytest.mark.slow
 def test_a_changed_kernel_in_a_segmenter_is_an_error(tmp_path):
     settings = {"features": "given", "edges": False, "num_learners": 1, "inducing": 8}
     segmenter = ag.Segmenter(kernel=cauchy(1)(4.0, 1.0), random_state=0, **settings)

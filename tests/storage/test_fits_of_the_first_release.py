@@ -46,6 +46,7 @@ CASES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "method"), CASES)
 def test_it_predicts_as_it_did_and_is_checked_like_a_new_fit(model, method):
     path = FOLDER / f"{model.__name__}-{method}.ambigp"
@@ -57,6 +58,7 @@ def test_it_predicts_as_it_did_and_is_checked_like_a_new_fit(model, method):
         assert ag.diagnostics.loo(fit).elpd == pytest.approx(expected, abs=0.3)
 
 
+@pytest.mark.slow
 def test_a_residual_that_it_lacks_is_given_its_prior():
     from ambigp.storage.migrations.fits import completed_from_version_1
 

@@ -42,6 +42,7 @@ def test_a_kernel_is_the_same_in_numpy(kernel, jax_work):
     np.testing.assert_allclose(diagonal, kernel.diagonal(X), rtol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "classes", "inducing"), [("votes", 2, 8), ("annotators", 3, None), ("ordinal", 3, 8)]
 )
@@ -64,6 +65,7 @@ def test_a_saved_classifier_needs_no_jax_work(model, classes, inducing, jax_work
         private.unlink(missing_ok=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("num_tags", [1, 3])
 def test_a_saved_classifier_of_tags_needs_no_jax_work(num_tags, jax_work, tmp_path):
     X = np.random.default_rng(0).normal(size=(40, 3))

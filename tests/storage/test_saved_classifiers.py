@@ -48,6 +48,7 @@ def outputs(model, new):
     return np.concatenate([model.predict_proba(new).ravel(), audit["probability"]])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:X. filled")
 @pytest.mark.parametrize(
     "name", [*NEW, *(pytest.param(name, marks=pytest.mark.pretrained) for name in NEW_RAW)]
@@ -70,6 +71,7 @@ def test_saved_inputs_are_shown_without_their_encoder():
     assert items["text"].iloc[[0, -1]].tolist() == ["A joy to watch", "I hated it"]
 
 
+@pytest.mark.slow
 def test_every_kind_is_in_a_committed_file_or_comes_from_saving_one_again(tmp_path):
     for name in ("classifier-ratings", "classifier-table", "segmenter-annotators"):
         ag.save(ag.load(FOLDER / f"{name}.ambigp"), tmp_path / f"{name}.ambigp")

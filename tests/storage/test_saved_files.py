@@ -84,6 +84,7 @@ RELEASED_FITS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RELEASED_FITS)
 def test_a_fit_of_the_first_format_is_diagnosed_and_exported(name):
     observed, shape, statistics = RELEASED_FITS[name]

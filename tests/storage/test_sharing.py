@@ -45,6 +45,7 @@ def sizes_in(path):
     return {size for array in archive.read(path, None).arrays.values() for size in array.shape}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("default::UserWarning")
 @pytest.mark.usefixtures("stand_ins")
 def test_a_model_from_label_studio_has_no_text_id_or_name(tmp_path, monkeypatch, capsys):
@@ -83,6 +84,7 @@ def test_a_model_from_label_studio_has_no_text_id_or_name(tmp_path, monkeypatch,
         assert "without m.ambigp.private" in error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "classes", "settings"),
     [
@@ -138,6 +140,7 @@ def test_categories_and_the_users_home_folder_are_not_spelled_out(tmp_path, monk
     assert_allclose(shared.predict_proba(table), fitted.predict_proba(table))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["tagger", "tagger-crowd", "tagger-dense"])
 def test_a_tagger_predicts_without_its_sentences_or_annotators(name, tmp_path):
     tagger = ag.load(DATA / "sequences" / f"{name}.ambigp")
@@ -170,6 +173,7 @@ def test_a_segmenters_learner_predicts_alone_with_its_edges(tmp_path):
         assert_allclose(shared.predict_proba(kept["new"]), kept["expected"], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_mixture_over_hyperparameters_predicts_alone(tmp_path):
     kernel = ag.kernels.RBF(dist.LogNormal(), 1.0)
     fit = ag.fit(
@@ -179,6 +183,7 @@ def test_a_mixture_over_hyperparameters_predicts_alone(tmp_path):
     assert_lacks(tmp_path / "shared", ["Moments"])
 
 
+@pytest.mark.slow
 def test_a_crf_of_annotators_predicts_a_vote(tmp_path):
     features = [np.linspace(-2, 2, 20)[:, None]]
     truth = (features[0][:, 0] > 0).astype(int)

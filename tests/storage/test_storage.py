@@ -35,6 +35,7 @@ def rewrite(path, change):
             archive.writestr(name, content)
 
 
+@pytest.mark.slow
 def test_a_new_process_predicts_the_same_without_heavy_imports(saved):
     ag.save(reference_fit("tiny", "gpc-conf"), saved)
     script = """
@@ -59,6 +60,7 @@ def test_the_docstrings_examples_run(function, tmp_path, monkeypatch):
     assert not outcome.failed
 
 
+@pytest.mark.slow
 def test_priors_and_composite_kernels_survive(tmp_path):
     kernel = ag.kernels.Matern32(dist.TruncatedNormal(2.0, 1.0, low=0.0), ag.Learn(np.ones(2)))
     fit = ag.fit(ag.GPC(ag.GP(kernel + ag.kernels.Linear(dist.Gamma(2.0, 2.0)), 0.0, 4)), X, **DATA)
@@ -113,6 +115,7 @@ def test_an_estimator_with_a_users_kernel_and_unusual_ids(tmp_path):
         ag.load(tmp_path / "m")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(28, "No space left on device")])
 def test_a_failed_save_leaves_the_earlier_file(saved, monkeypatch, failure):
     def fail(*_, **__):

@@ -100,6 +100,7 @@ def test_agreement_matches_other_libraries(ordered, seed):
         assert row.tolist() == pytest.approx(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("crowd", "num_classes"),
     [
@@ -280,6 +281,7 @@ def test_a_careful_raters_noise_is_not_overstated(levels, sd):
     np.testing.assert_allclose(noise, np.std(ratings - truth, axis=0), rtol=0.15)
 
 
+@pytest.mark.slow
 def test_a_sampler_reaches_the_model(monkeypatch):
     def refuse(self, problem, seed):
         raise RuntimeError(f"{self.sampler} was asked")
@@ -338,6 +340,7 @@ def test_the_summary_does_not_send_gold_items_back():
     assert "Another vote" not in summary
 
 
+@pytest.mark.slow
 def test_a_long_scale_takes_gold_between_its_votes_and_is_not_called_chance():
     rng = np.random.default_rng(0)
     truth = rng.integers(20, 80, size=40)

@@ -9,6 +9,7 @@ import ambigp as ag
 ACCURACIES = np.array([0.9, 0.75, 0.55])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 3])
 def test_the_audit_beats_the_majority_and_rates_annotators(classes):
     X, truth, votes = annotated(400, classes, ACCURACIES, seed=0)
@@ -33,6 +34,7 @@ def test_the_audit_beats_the_majority_and_rates_annotators(classes):
     assert "Most likely wrong" in audit.summary()
 
 
+@pytest.mark.slow
 def test_with_gold_the_audit_expects_as_many_wrong_labels_and_votes_as_there_are():
     X, truth, votes = annotated(800, 2, ACCURACIES, seed=0)
     fitted = ag.CrowdClassifier("annotators", inducing=12).fit(
@@ -60,6 +62,7 @@ def test_single_labels_are_audited_by_their_features():
     assert roc_auc_score(votes[:, 0] != truth, audit.items["p_wrong"]) > 0.85
 
 
+@pytest.mark.slow
 def test_a_class_that_was_hardly_voted_for_takes_over_nothing():
     X, _, votes = annotated(300, 2, [0.9, 0.9, 0.85], seed=0)
     votes[0, 0] = 2
@@ -79,6 +82,7 @@ def test_a_group_has_one_voice_in_the_classifier_and_in_the_audit():
     assert np.mean(fitted.audit().items["consensus"] == truth) > 0.9
 
 
+@pytest.mark.slow
 def test_a_sampler_reaches_the_audit(monkeypatch):
     def refuse(self, problem, seed):
         raise RuntimeError(f"{self.sampler} was asked")

@@ -56,6 +56,7 @@ def test_awkward_data(model, data):
     assert_proper(fitted.fit_, fitted.scaling_(np.concatenate([X, 1e3 * X])))
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=6)
 @given(awkward())
 def test_awkward_data_under_laplace(data):
@@ -64,6 +65,7 @@ def test_awkward_data_under_laplace(data):
     assert_proper(fitted.fit_, fitted.scaling_(np.concatenate([X, 1e3 * X])))
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=6)
 @given(awkward())
 def test_awkward_data_with_three_classes(data):

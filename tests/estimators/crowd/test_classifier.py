@@ -30,11 +30,13 @@ INEXACT = {
 }
 
 
+@pytest.mark.slow
 @parametrize_with_checks([ag.CrowdClassifier()], expected_failed_checks=lambda _: INEXACT)
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 def test_every_form_of_votes_gives_the_same_fit():
     ids = [f"item {i}" for i in range(len(X))]
     frame = pd.DataFrame(X, ids, ["a", "b"])
@@ -68,6 +70,7 @@ def test_one_class_against_the_rest():
     assert fitted.score(X, labels) == np.mean((fitted.predict(X) == "ant") == (truth == 0)) > 0.8
 
 
+@pytest.mark.slow
 def test_works_in_pipelines_and_searches_with_wide_votes():
     pipeline = make_pipeline(StandardScaler(), classifier("votes"))
     assert cross_val_score(pipeline, X, VOTES, cv=3).mean() > 0.75
@@ -139,6 +142,7 @@ def test_the_simpler_model_wins_within_noise():
     assert selection.choose(scores.assign(standard_error=[0.01, 0.005, 0])) == "annotators"
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*annotators differ")
 @pytest.mark.parametrize(
     ("accuracies", "model"),
@@ -173,6 +177,7 @@ def test_random_slips_do_not_make_the_default_unsure(classes):
     assert losses[0] < losses[1] + 0.02
 
 
+@pytest.mark.slow
 def test_a_class_that_people_split_over_is_predicted_as_often_as_it_wins():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(1300, 2))

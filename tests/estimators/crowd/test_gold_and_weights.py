@@ -47,6 +47,7 @@ def test_bad_gold_and_weights_are_named(arguments, message):
         classifier().fit(FRAME, WIDE, **arguments)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["gpc", "annotators"])
 def test_gold_is_never_overruled(model, tmp_path):
     surest = IDS[np.argmax(X[:, 0] * (VOTES.sum(axis=1) == 0))]  # all say "no", as do its features
@@ -76,6 +77,7 @@ def test_enough_gold_chooses_the_model():
     assert fitted.scores_.loc[fitted.model_, "log_loss"] == pytest.approx(-np.log(left_out).mean())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["gpc", "votes", "annotators"])
 def test_weights_count_as_repeated_items(model):
     """The kernel is fixed, since two searches may stop at different points of a level ridge."""

@@ -26,6 +26,7 @@ def gold(items):
     return pd.Series(items.votes.classes[items.side["gold"]])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("crowd", ["spammers", "constant"])
@@ -79,6 +80,7 @@ def test_the_target_decides_the_model_and_the_prediction():
     assert min(losses, key=lambda target: losses[target].mean()) == "clean"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 4, 10])
 @pytest.mark.parametrize(
     ("crowd", "differ", "doubt"),
@@ -98,6 +100,7 @@ def test_what_the_votes_cannot_settle_is_said(crowd, differ, doubt, classes):
         assert (VotesAlone(CrowdData(items.X, items.votes, None)).corrected_share > 0.01) == differ
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mirrored", [False, True])
 def test_gold_settles_which_camp_is_right(mirrored, recwarn):
     train, test = split("two camps", 0)
@@ -133,6 +136,7 @@ def test_an_item_that_everyone_answered_widens_no_other():
     assert panels.take(np.array([5, 0])).counts(2).sum(axis=1).tolist() == [3, 3003]
 
 
+@pytest.mark.slow
 def test_a_wide_panel_fits_as_it_would_in_a_table():
     train, _ = split("honest", 0)
     wide = np.full((200, 45), -1)

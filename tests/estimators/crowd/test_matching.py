@@ -24,6 +24,7 @@ def classifier(**settings):
     return ag.CrowdClassifier("gpc", inducing=12, **settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "data",
     [
@@ -56,6 +57,7 @@ def test_a_pipeline_does_not_score_against_the_wrong_rows():
         fitted.score(FRAME, LONG)
 
 
+@pytest.mark.slow
 def test_gold_for_some_rows_stays_on_them_in_each_fold_or_is_refused():
     first = pd.Series(LABELS[:20])
     assert classifier().fit(X, LABELS, gold=first).training_.trusted.sum() == 20
@@ -78,6 +80,7 @@ def test_labels_that_positive_would_merge_are_not_scored_apart():
     assert scores.min() > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*tied")
 @pytest.mark.parametrize("form", [np.asarray, pd.DataFrame])
 def test_a_wide_table_is_not_taken_for_several_outputs(form):

@@ -78,6 +78,7 @@ def test_words_in_order_are_as_good_as_numbers(tmp_path):
     np.testing.assert_allclose(ours["vote_value"], theirs["vote_value"], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_half_points_are_levels():
     halves = np.clip((2 * READINGS).round() / 2, 1, 5)
     fitted = classifier("ordinal").fit(X, halves)
@@ -109,6 +110,7 @@ def test_the_audit_of_real_ratings_stays_near_them():
     assert np.abs(items["consensus"][several] - mean).max() < 1.5
 
 
+@pytest.mark.slow
 def test_the_models_name_or_the_user_says_whether_numbers_are_ordered():
     def is_audited_as_ratings(model, **settings):
         return "expected" in classifier(model, **settings).fit(X, RATINGS).audit().items

@@ -16,6 +16,7 @@ def drawn(probabilities, seed=0):
     return np.random.default_rng(seed).multinomial(3, probabilities)
 
 
+@pytest.mark.slow
 def test_a_model_that_fits_is_seldom_changed():
     found = [Recalibration.fitted(PROBIT, drawn(PROBIT, seed), ONES) for seed in range(20)]
     assert sum(each is None for each in found) >= 17

@@ -85,6 +85,7 @@ def test_someone_who_ticks_at_random_does_not_inflate_rare_tags():
     np.testing.assert_allclose(audit.classes["share"], RATES, rtol=0.25)
 
 
+@pytest.mark.slow
 def test_gold_holds_and_only_a_random_sample_calibrates(audit):
     wrong = GOLD[audit.items["majority"] != GOLD]
     corrected = ag.aggregate(VOTES, gold=wrong)

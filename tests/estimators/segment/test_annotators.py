@@ -37,6 +37,7 @@ def fitted():
     return segmenter(features="given").fit(IMAGES, drawn(LABELS))
 
 
+@pytest.mark.slow
 def test_the_tables_are_recovered(fitted):
     assert_allclose(fitted.confusion_, list(TABLES.values()), atol=0.04)
     table = fitted.annotators_
@@ -46,6 +47,7 @@ def test_the_tables_are_recovered(fitted):
     assert type(fitted.fits_[0].model) is ag.GPStructAnnotators
 
 
+@pytest.mark.slow
 def test_most_annotators_intervals_hold_their_true_accuracy(fitted):
     table, masks = fitted.annotators_, drawn(LABELS)
     accuracy = [np.mean([image[name] for image in masks] == LABELS) for name in table.index]
@@ -109,6 +111,7 @@ def test_a_sampler_reaches_the_consensus():
     assert np.mean(np.argmax(consensus, axis=-1) != LABELS[:2]) < 0.05
 
 
+@pytest.mark.slow
 def test_a_trusted_mask_and_an_annotator_who_drew_nothing():
     labels = [*drawn(LABELS)[:6], LABELS[6], {"absent": np.full_like(LABELS[7], -1)}]
     table = segmenter(features="given").fit(IMAGES, labels).annotators_
@@ -116,6 +119,7 @@ def test_a_trusted_mask_and_an_annotator_who_drew_nothing():
     assert np.isnan(table.loc["absent", "accuracy"])
 
 
+@pytest.mark.slow
 def test_the_consensus_beats_the_majority_the_best_annotator_and_the_image(fitted):
     images, labels = blobs(6, noise=0.1, seed=1)
     masks = drawn(labels, seed=1)
@@ -124,6 +128,7 @@ def test_the_consensus_beats_the_majority_the_best_annotator_and_the_image(fitte
     assert error < np.mean(fitted.predict(images) != labels)
 
 
+@pytest.mark.slow
 def test_the_share_is_how_often_annotators_give_a_class(fitted):
     images, labels = blobs(6, noise=0.1, seed=1)
     expected = np.mean(list(TABLES.values()), axis=0)[labels]
@@ -131,6 +136,7 @@ def test_the_share_is_how_often_annotators_give_a_class(fitted):
     assert np.mean(fitted.predict_proba(images).max(axis=-1)) > 0.9
 
 
+@pytest.mark.slow
 def test_the_consensus_gives_no_class_where_an_image_holds_no_data(fitted):
     gapped = np.where(np.arange(IMAGES.shape[-1]) < 4, -9999, IMAGES[:1])
     (merged,) = fitted.consensus(gapped, [{"stranger": LABELS[0]}])
@@ -138,6 +144,7 @@ def test_the_consensus_gives_no_class_where_an_image_holds_no_data(fitted):
     assert np.mean((merged.argmax(axis=-1) == LABELS[0])[:, 4:]) > 0.9
 
 
+@pytest.mark.slow
 def test_skipped_parts_strangers_and_trusted_masks(fitted):
     half = np.where(np.arange(32) < 16, LABELS[0], -1)
     labels = [{"stranger": half}, 1 - LABELS[1], {}]
@@ -161,6 +168,7 @@ def test_an_anonymous_minority_that_draws_too_wide_does_not_swell_the_consensus(
     assert np.mean(np.argmax(found.consensus(images, masks), axis=-1) != truth) < 0.01
 
 
+@pytest.mark.slow
 def test_a_saved_model_keeps_its_annotators(fitted, tmp_path):
     ag.save(fitted, tmp_path / "model")
     loaded, data = ag.load(tmp_path / "model"), (IMAGES[:1], drawn(LABELS[:1]))
@@ -173,6 +181,7 @@ def test_disagreement_is_the_share_of_pairs_that_differ():
     assert_allclose(disagreement(masks, 3), [0, 2 / 3, 1, 0, 0])
 
 
+@pytest.mark.slow
 def test_mistakes_are_explained(fitted):
     with pytest.raises(ValueError, match=r"label map 0 by 'a' has shape \(23, 32\)"):
         segmenter().fit(IMAGES[:1], [{"a": LABELS[0, 1:]}])

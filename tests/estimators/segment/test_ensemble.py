@@ -61,6 +61,7 @@ def test_scribbles_on_one_image_are_shared_and_no_learner_lacks_a_class():
         assert len(set(hand)) == len(hand)
 
 
+@pytest.mark.slow
 def test_learners_share_one_compilation_and_are_averaged(caplog):
     first, *rest = make_jobs(3)
     learners = ensemble.train([first])
@@ -225,6 +226,7 @@ def test_sensitivities_are_the_fisher_information_by_finite_differences():
     assert_allclose(mode.sensitivities(X), expected, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_learners_that_share_a_basis_give_the_mean_of_their_own_logits():
     f = MODEL.f.replace(inducing=np.linspace(0, 1, 6)[:, None])
     jobs = [job._replace(model=MODEL.replace(f=f)) for job in make_jobs(3)]

@@ -49,6 +49,7 @@ def test_edges_beat_the_best_independent_rule_and_stay_calibrated(fitted):
     assert fitted.score(NEW, TRUTH) == pytest.approx(scores["accuracy"])
 
 
+@pytest.mark.slow
 @pytest.mark.optimised
 def test_a_known_temperature_is_undone_and_useless_edges_are_left_out():
     rng = np.random.default_rng(0)
@@ -75,6 +76,7 @@ def test_labels_that_can_only_be_memorised_give_no_confidence():
     assert np.abs(found - 0.5).mean() < 0.15
 
 
+@pytest.mark.slow
 def test_scribbles_on_one_image_label_the_rest():
     (image,), (truth,) = blobs(1, (48, 64), classes=3, noise=0.05, seed=2)
     scribbles = np.full_like(truth, -1)
@@ -95,6 +97,7 @@ def test_any_sizes_and_label_values(fitted):
     assert np.mean(predicted[0] == np.array([7, 200])[TRUTH[0]]) > 0.9
 
 
+@pytest.mark.slow
 def test_a_seed_fixes_the_result_and_a_small_file_keeps_it(fitted, tmp_path):
     expected = fitted.predict_proba(NEW)
     assert_array_equal(clone(fitted).fit(IMAGES, LABELS).predict_proba(NEW), expected)
@@ -110,6 +113,7 @@ def test_a_seed_fixes_the_result_and_a_small_file_keeps_it(fitted, tmp_path):
     assert_allclose(np.load(tmp_path / "found.npy"), expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_papers_recipe_samples_a_table_that_favours_equal_neighbours():
     paper = segmenter(recipe="paper", num_learners=2, features="given").fit(IMAGES, LABELS)
     (table, *_) = paper.learners_[0].draws[0].tables
@@ -180,6 +184,7 @@ def test_unlabelled_pixels_are_not_scored():
     assert found.score(IMAGES, masks) == pytest.approx(found.score(IMAGES, LABELS), abs=0.02)
 
 
+@pytest.mark.slow
 def test_the_kernel_shortens_for_classes_that_alternate():
     images = np.random.default_rng(0).uniform(size=IMAGES.shape)
     stripes = (images * 7).astype(int) % 2
@@ -230,6 +235,7 @@ def test_class_scores_are_scikit_learns(fitted):
     assert_allclose(found.T, expected)
 
 
+@pytest.mark.slow
 def test_scribbles_on_a_canvas_of_zeros_get_advice_that_works():
     scribbles = np.zeros_like(LABELS)
     scribbles[:, 12] = LABELS[:, 12] + 1
@@ -241,6 +247,7 @@ def test_scribbles_on_a_canvas_of_zeros_get_advice_that_works():
     assert found.score(NEW, TRUTH + 1) > 0.85
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 def test_full_masks_of_a_thin_class_get_no_advice():
     lines = np.zeros_like(LABELS)
@@ -288,6 +295,7 @@ def test_two_labelled_pixels_are_enough():
     assert tiny.predict([[[0, 1]]]).tolist() == [[[0, 1]]]
 
 
+@pytest.mark.slow
 def test_a_refit_computes_no_features_and_learns_the_new_strokes(monkeypatch):
     images, truth = blobs(2, (48, 64), classes=3, noise=0.05, seed=2)
     strokes = np.where(np.arange(48)[:, None] % 6 == 0, truth, -1)
@@ -311,6 +319,7 @@ def on_faint_blobs():
     return segmenter(inducing=48).fit(0.3 + 0.4 * images, labels)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [
@@ -326,6 +335,7 @@ def test_other_conditions_cost_little(on_faint_blobs, change):
     assert on_faint_blobs.score(change(0.3 + 0.4 * images), labels) > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("label", [0, 1])
 def test_an_empty_field_and_a_full_one_are_judged_by_their_level(label):
     _, labels = blobs(4, (64, 64))
@@ -335,6 +345,7 @@ def test_an_empty_field_and_a_full_one_are_judged_by_their_level(label):
     assert model.score(rng.normal(0.3 + 0.2 * field, 0.08), field) > 0.9
 
 
+@pytest.mark.slow
 def test_an_image_of_another_kind_is_named(on_faint_blobs, tmp_path):
     images = 0.3 + 0.4 * blobs(3, (48, 64), noise=0.1, seed=1)[0]
     images[1] = np.arange(64) // 2 % 2
@@ -372,6 +383,7 @@ def test_no_image_is_called_inverted_after_training_on_both_kinds():
     assert with_a_scrap.is_inverted(sources[4])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", ["built-in", "given"])
 @pytest.mark.filterwarnings("error:unlike the training")
 def test_a_fill_value_changes_nothing_where_there_are_data(features):
@@ -389,6 +401,7 @@ def test_a_fill_value_changes_nothing_where_there_are_data(features):
         gapped.fit(images[4:], labels[4:])
 
 
+@pytest.mark.slow
 def test_an_object_that_saturates_the_sensor_is_data():
     images = np.where(LABELS, 65535, np.random.default_rng(0).poisson(100, LABELS.shape))
     assert segmenter().fit(images.astype("u2"), LABELS).score(images.astype("u2"), LABELS) > 0.99

@@ -50,6 +50,7 @@ def test_chosen_pixels_have_the_features_of_the_whole():
     assert_array_equal(features.at(source, pixels), features(source).reshape(4800, -1)[pixels])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "strength"), [((4, 7, 6), 1.0), ((9, 2, 4), 5.0), ((3, 4, 5), 7.0)]
 )
@@ -71,6 +72,7 @@ def test_features_reach_as_far_across_slices_as_their_spacing_says():
     assert np.abs(across_slices(fine, 16, (0, 1)) - thick).max() > 0.05
 
 
+@pytest.mark.slow
 def test_a_header_and_the_setting_give_the_same_spacing(tmp_path):
     header = {"axes": "ZYX", "spacing": 2.0, "unit": "um"}
     volume = VOLUMES[0].astype("f4")
@@ -86,6 +88,7 @@ def test_a_header_and_the_setting_give_the_same_spacing(tmp_path):
     assert (deep.max(), down.max()) == (0.25, 1.0)
 
 
+@pytest.mark.slow
 @pytest.mark.optimised
 def test_tiles_give_nearly_the_marginals_of_the_whole(monkeypatch):
     volume = np.tile(VOLUMES[0], (1, 2, 2))[..., None]

@@ -42,12 +42,14 @@ def crowd():
     return clone(TAGGER).fit(X, VOTES)
 
 
+@pytest.mark.slow
 def test_words_with_some_unknown_tags_are_learned(tagger):
     assert tagger.classes_.tolist() == ["B-LOC", "B-PER", "I-PER", "O"]
     assert tagger.score(NEW, TRUTH) > 0.9
     assert tagger.predict([["saw", "Zed", "Quux"]])[0].tolist() == ["O", "B-PER", "I-PER"]
 
 
+@pytest.mark.slow
 def test_a_sequences_probabilities_do_not_depend_on_its_company(tagger):
     sentence = ["and", "Unheard", "Of"]
     together = tagger.predict_proba([NEW[0], [], sentence])
@@ -101,6 +103,7 @@ def test_a_tag_that_one_annotator_never_uses_overturns_nothing_that_they_agree_o
     assert overturned(X, votes) <= 0.01
 
 
+@pytest.mark.slow
 def test_a_common_word_is_not_given_the_tag_that_one_annotator_never_uses():
     corpus = read_corpus(DATA / "sequences" / "unanimous_toy.conll", tags=["ann", "bob"])
     assert overturned(corpus.tokens, corpus.targets(crowd=True)) == 0
@@ -118,6 +121,7 @@ def test_a_sampler_reaches_the_consensus_and_agrees_with_the_quick_method():
     assert 0 < np.abs(difference).mean() < 0.03
 
 
+@pytest.mark.slow
 def test_a_sampled_tagger_predicts_from_all_its_draws():
     sampler = ag.MCMC("elliptical", num_warmup=20, num_samples=300, num_chains=2, thinning=1)
     with warnings.catch_warnings(action="ignore", category=ag.ConvergenceWarning):
@@ -150,11 +154,13 @@ def test_an_encoders_features_become_their_leading_principal_components(num_word
     assert_allclose(np.abs(components), np.abs(expected), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_annotators_who_tagged_nothing_leave_the_trusted_tags_to_learn_from():
     tagger = clone(TAGGER).fit([*X, ["and"]], [*Y, {"a": [None]}])
     assert tagger.score(NEW, TRUTH) > 0.9
 
 
+@pytest.mark.slow
 def test_a_tagger_of_the_first_format_gives_a_consensus_and_an_audit(tmp_path):
     ag.save(ag.load(DATA / "sequences" / "tagger-crowd.ambigp"), tmp_path / "again")
     tagger = ag.load(tmp_path / "again")
@@ -171,12 +177,14 @@ def test_trusted_tags_stand_and_annotators_may_skip_or_be_anonymous(crowd):
     assert none[1] < one[1] < three[1]
 
 
+@pytest.mark.slow
 def test_annotators_who_never_meet_are_believed_with_a_warning():
     with pytest.warns(UserWarning, match="no token has two annotators"):
         found = clone(TAGGER).fit(X, [{"ab"[i % 2]: tags} for i, tags in enumerate(Y)])
     assert found.score(NEW, TRUTH) > 0.9
 
 
+@pytest.mark.slow
 def test_dense_features_with_numbered_tags():
     rng = np.random.default_rng(0)
     y = [np.repeat(rng.integers(2, size=2), 4) for _ in range(24)]
@@ -212,6 +220,7 @@ def test_tempered_marginals_match_enumeration():
     assert_allclose(given[1], [[1, 0, 0]], atol=1e-9)
 
 
+@pytest.mark.slow
 def test_the_held_out_score_is_honest_about_tags_that_can_only_be_learned_by_heart():
     """Every word is new and every tag is random, so a fit that saw a label would give it away."""
     rng = np.random.default_rng(0)
@@ -224,12 +233,14 @@ def test_the_held_out_score_is_honest_about_tags_that_can_only_be_learned_by_hea
     assert tagger.validation_["log_loss"] == pytest.approx(np.log(2), abs=0.02)
 
 
+@pytest.mark.slow
 def test_the_held_out_score_foretells_that_on_new_sentences(tagger, crowd):
     for fitted in (tagger, crowd):
         assert fitted.validation_["span_f1"] == pytest.approx(fitted.score(NEW, TRUTH), abs=0.1)
         assert list(fitted.validation_["f1_by_tag"]) == fitted.classes_.tolist()
 
 
+@pytest.mark.slow
 def test_one_long_document_is_learned_and_tested_in_pieces():
     document, tags = [*chain(*X)], [*chain(*Y)]
     tagger = clone(TAGGER).fit([document], [tags])
@@ -273,6 +284,7 @@ def test_bad_input_is_explained(X, y, message):
         clone(TAGGER).fit(X, y)
 
 
+@pytest.mark.slow
 def test_what_training_never_saw_is_explained(tagger, crowd):
     with pytest.raises(ValueError, match="the annotator 'e' was not seen"):
         crowd.consensus([["a"]], [{"e": ["O"]}])
@@ -290,6 +302,7 @@ def test_an_encoder_knows_words_that_training_never_saw(tmp_path):
     assert [tags[1] for tags in ag.load(tmp_path / "m").predict(new)] == ["ANIMAL", "CITY"] * 3
 
 
+@pytest.mark.slow
 def test_a_model_too_large_to_hold_its_draws_still_averages_over_all(monkeypatch):
     words = [["ask", "Ada", "now"], ["Alan", "will", "ask"]]
     tagger = ag.Tagger(random_state=0).fit(words * 2, [["O", "N", "O"], ["N", "O", "O"]] * 2)

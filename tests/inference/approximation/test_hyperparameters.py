@@ -53,6 +53,7 @@ def exact():
     return dict(zip(names, map(np.array, zip(*found, strict=True)), strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("centred", [False, True])
 @pytest.mark.parametrize("kind", [ag.EP, ag.Laplace])
 def test_a_groups_sd_is_at_its_marginal_mode_however_it_is_written(exact, kind, centred):
@@ -65,6 +66,7 @@ def test_a_groups_sd_is_at_its_marginal_mode_however_it_is_written(exact, kind, 
     assert np.log(ag.to_arviz(fit).posterior["sd"]).std() == pytest.approx(spread, rel=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [ag.EP, ag.Laplace])
 def test_the_default_integrates_and_matches_the_grid(exact, kind, tmp_path):
     fit = ag.fit(firms, X, FIRM, y=Y, method=kind())
@@ -91,6 +93,7 @@ def test_the_default_integrates_and_matches_the_grid(exact, kind, tmp_path):
     assert_allclose(again.log_predictive(X, FIRM, y=Y), fit.log_predictive(X, FIRM, y=Y))
 
 
+@pytest.mark.slow
 def test_a_new_firm_gets_a_new_effect_and_a_known_one_keeps_its_own():
     fit = ag.fit(firms, X, FIRM, y=Y, centred=True, method=ag.EP(hyperparameters="mode"))
     sd, noise = fit.hyperparameters["sd"], fit.hyperparameters["noise"]
@@ -104,6 +107,7 @@ def test_a_new_firm_gets_a_new_effect_and_a_known_one_keeps_its_own():
     assert few.mean() == pytest.approx(y[:, 2].mean(), abs=0.02)
 
 
+@pytest.mark.slow
 def test_a_fit_prints_its_sites_with_their_intervals(exact):
     text = repr(ag.fit(firms, X, FIRM, y=Y))
     rows = {line.split()[0]: line.split()[1:] for line in text.splitlines() if line}
@@ -170,6 +174,7 @@ def test_integrated_laplace_finds_the_mean_of_an_intercept_that_many_small_group
     assert found == pytest.approx(mean, abs=0.2 * deviation)
 
 
+@pytest.mark.slow
 def test_integrated_laplace_does_not_overshoot_the_mean_at_a_cliff():
     """N(0, 16²) times Φ(x) has its mean at 12.7. Its mode is 2.7, and the expansion says 44."""
 

@@ -56,6 +56,7 @@ def test_predictions_mix_in_the_chance_of_a_coin_flip():
     np.testing.assert_allclose(fit.predict_proba(case["X"], target="clean")[:, 1], clean, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [ag.GPCConf, ag.GPCPlus])
 def test_evidence_gradient_matches_finite_differences(kind):
     _, X, data = reference_case("fitc", "gpc")
@@ -64,6 +65,7 @@ def test_evidence_gradient_matches_finite_differences(kind):
     assert_gradient_is_right(model, data, {"f_inducing", "g_mean", "f_lengthscale", "g_variance"})
 
 
+@pytest.mark.slow
 def test_evidence_gradient_with_groups_and_two_predictors_that_share_latents():
     rng = np.random.default_rng(0)
     X, group = rng.normal(size=(40, 1)), rng.integers(130, size=40)
@@ -120,6 +122,7 @@ def test_a_prior_puts_a_hyperparameter_at_its_posterior_mode():
     assert found.log_evidence == pytest.approx(fit(np.array(mode)).log_evidence, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_cavity_loo_agrees_with_refitting():
     fit = reference_fit("fitc", "gpc-conf")
     model, X, data = reference_case("fitc", "gpc-conf")
@@ -135,6 +138,7 @@ def test_cavity_loo_agrees_with_refitting():
     np.testing.assert_allclose(fit.loo_proba(), from_features, atol=0.03)
 
 
+@pytest.mark.slow
 def test_gpc_conf_learns_that_low_agreement_is_a_coin_flip():
     X, y, agreement, clean = coin_flip_data(2400, seed=0)
     train, test = slice(400), slice(400, None)

@@ -17,6 +17,7 @@ def robust(gp, scale):
     return model
 
 
+@pytest.mark.slow
 def test_ep_learns_a_kernel_under_a_heavy_tailed_likelihood():
     model = robust(ag.GP(), 0.2)
     fit, laplace = (ag.fit(model, X, y=Y, method=method) for method in (ag.EP(), ag.Laplace()))

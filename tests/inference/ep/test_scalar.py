@@ -81,6 +81,7 @@ def test_regression_on_repeated_inputs_has_its_closed_form(noise):
     assert ag.fit(model, X[rows], y).log_evidence == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inducing", [None, 8])
 def test_both_engines_learn_the_same_model(inducing, monkeypatch):
     X, y, agreement, _ = coin_flip_data(120, seed=0)

@@ -40,6 +40,7 @@ def test_two_devices_give_the_result_of_one():
     np.testing.assert_allclose(json.loads(output), expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_pilot_on_some_rows_leads_to_the_same_hyperparameters(monkeypatch):
     X, _, _, y = coin_flip_data(3000, seed=0)
     model = ag.GPC(ag.GP(inducing=16))

@@ -33,6 +33,7 @@ def run(kernel, *args, draws=6000, **settings):
     return mcmc
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chain_method", ["sequential", "vectorized"])
 @pytest.mark.parametrize("guide", [None, Gaussian({"x": np.array([1.5, 0.0])}, np.eye(2))])
 def test_recovers_a_closed_form_posterior_with_a_prior_mean(chain_method, guide):
@@ -45,6 +46,7 @@ def test_recovers_a_closed_form_posterior_with_a_prior_mean(chain_method, guide)
     assert tree["log_likelihood"]["y"].shape == (3, 6000, 2)
 
 
+@pytest.mark.slow
 def test_parallel_chains():
     script = """
 import jax, numpyro, numpyro.distributions as dist

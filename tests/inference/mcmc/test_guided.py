@@ -14,6 +14,8 @@ from ambigp.inference.mcmc.guided import GuidedChain, thinning_for
 from ambigp.inference.runtime.compilation import numerics
 from ambigp.inference.trace.density import density
 
+pytestmark = pytest.mark.slow
+
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(30, 1)) + 0.3 * RNG.normal(size=(30, 12))
 Y = X[:, 0] + RNG.normal(size=30)
@@ -50,7 +52,6 @@ def test_a_worse_guide_calls_for_more_thinning(target):
     assert 1 < thinning(exact.replace(scale=2 * exact.scale)) <= 20
 
 
-@pytest.mark.slow
 @pytest.mark.optimised
 def test_the_default_sampler_mixes_on_chains_with_overlapping_features():
     """Each token has a word, and that word's group; tags persist, so neighbours are correlated."""

@@ -35,6 +35,7 @@ STATISTICS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", STATISTICS)
 def test_statistics_of_the_batch_are_refused_on_other_data(name):
     fit = ag.fit(regression(STATISTICS[name]), X, y=Y)
@@ -76,6 +77,7 @@ def test_a_gps_inputs_one_item_and_a_table_are_covered():
             fit.predict_proba({"x": new}, len(new))
 
 
+@pytest.mark.slow
 def test_standardised_observations_and_renumbered_groups_are_covered():
     def model(group, y=None):
         u = numpyro.sample("u", dist.Normal().expand([3]))

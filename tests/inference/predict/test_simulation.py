@@ -24,6 +24,7 @@ def regression(inducing):
     return model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [ag.SVI(), ag.MCMC(), ag.MCMC("nuts")], ids=repr)
 def test_draws_are_joint_under_every_method(method):
     draws = ag.fit(regression("auto"), X, y=Y, method=method).predictive(NEW, num_draws=4000)
@@ -35,6 +36,7 @@ def test_draws_are_joint_under_every_method(method):
     assert_allclose(np.cov(draws["y"].T), covariance + 0.09 * np.eye(3), atol=0.08)
 
 
+@pytest.mark.slow
 def test_a_built_in_models_draws_agree_with_its_probabilities():
     fit, (_, X, data) = reference_fit("fitc", "gpc-conf"), reference_case("fitc", "gpc-conf")
     new = {"X": X[:6] + 0.2, "confidence": data["confidence"][:6]}
@@ -54,6 +56,7 @@ def test_a_model_that_counts_its_classes_from_the_labels_is_told_to_state_them()
         fit.predictive(NEW)
 
 
+@pytest.mark.slow
 def test_votes_for_many_classes_are_drawn_in_the_predicted_shares():
     counts = np.random.default_rng(0).multinomial(4, [0.6, 0.3, 0.1], len(X))
     fit = ag.fit(ag.GPVotes(ag.GP(ag.kernels.RBF(1.0, 1.0), 0.0), spread=0.5), X, counts=counts)
@@ -61,6 +64,7 @@ def test_votes_for_many_classes_are_drawn_in_the_predicted_shares():
     assert_allclose(votes.mean(axis=0) / 5, fit.predict_proba(NEW, target="share"), atol=0.025)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inducing", [4, "auto", None])
 def test_numpyros_predictive_serves_the_training_inputs_and_refuses_others(inducing):
     model = regression(inducing)
@@ -75,6 +79,7 @@ def test_numpyros_predictive_serves_the_training_inputs_and_refuses_others(induc
             jax.block_until_ready(Predictive(model, samples)(key, new))
 
 
+@pytest.mark.slow
 def test_compare_and_the_report_take_continuous_observations(tmp_path):
     model = regression("auto")
     fits = {"ep": ag.fit(model, X, y=Y), "mcmc": ag.fit(model, X, y=Y, method=ag.MCMC())}

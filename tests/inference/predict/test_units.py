@@ -76,6 +76,7 @@ def series_model(form):
     return lambda steps, y=None: observe(WALKS[form](steps), y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", WALKS)
 def test_a_longer_series_is_forecast_from_the_fitted_one(form):
     fit = ag.fit(series_model(form), 40, y=SERIES[:40])
@@ -88,6 +89,7 @@ def test_a_longer_series_is_forecast_from_the_fitted_one(form):
     assert_drawn_from(again, mean[:40], covariance[:40, :40])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["GaussianRandomWalk", "cumsum", "scan"])
 def test_a_shorter_series_might_be_the_start_or_another_one(form):
     fit = ag.fit(series_model(form), 40, y=SERIES[:40])
@@ -122,6 +124,7 @@ def test_a_trend_with_its_observations_inside_a_scan_is_forecast():
     assert_drawn_from(replicates, mean[:8], covariance[:8, :8] + NOISE**2 * np.eye(8))
 
 
+@pytest.mark.slow
 def test_an_autoregression_is_forecast_from_its_last_observation():
     def model(y, future=0):
         drift = numpyro.sample("drift", dist.Normal())
@@ -139,6 +142,7 @@ def test_an_autoregression_is_forecast_from_its_last_observation():
     assert_drawn_from(draws[:, -3:], SERIES[19] + drift * ahead, covariance)
 
 
+@pytest.mark.slow
 def test_several_walks_gain_steps_and_a_new_walk_at_once():
     def model(walks, steps, y=None):
         level = numpyro.sample(
@@ -153,6 +157,7 @@ def test_several_walks_gain_steps_and_a_new_walk_at_once():
     assert_drawn_from(draws[:, 2], np.zeros(8), walk_covariance(8))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("centred", [True, False])
 def test_a_hand_written_gp_is_extended_but_not_moved_to_other_inputs(centred):
     def covariance(X):
@@ -173,6 +178,7 @@ def test_a_hand_written_gp_is_extended_but_not_moved_to_other_inputs(centred):
             fit.predictive(other)
 
 
+@pytest.mark.slow
 def test_a_walk_that_is_not_gaussian_cannot_be_extended():
     def model(steps, y=None):
         root = np.linalg.cholesky(walk_covariance(steps))
@@ -195,6 +201,7 @@ def test_a_walk_whose_prior_is_a_factor_is_not_extended_without_it():
         fit.predictive(25)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "tie",
     [
@@ -214,6 +221,7 @@ def test_a_walk_with_a_term_for_each_step_is_not_extended_without_them(tie):
         fit.predictive(np.array([8]))
 
 
+@pytest.mark.slow
 def test_a_factor_for_censored_items_allows_new_groups():
     def model(group, censored, y=None):
         u = numpyro.sample("u", dist.Normal(0.0, 1.0).expand([group.max() + 1]))
@@ -258,6 +266,7 @@ def by_group(group, y=None):
     observe(numpyro.sample("u", dist.Normal(0.0, 2.0).expand([group.max() + 1]))[group], y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [np.arange(AREAS), np.arange(AREAS)[::-1]], ids=["up", "down"])
 def test_an_index_keeps_the_posterior_whatever_its_values(order):
     fit = ag.fit(by_group, order, y=Y[order])
@@ -271,6 +280,7 @@ def test_an_index_keeps_the_posterior_whatever_its_values(order):
     assert_drawn_from(others, np.zeros(3), 4 * np.eye(3))
 
 
+@pytest.mark.slow
 def test_groups_may_run_along_the_last_axis():
     def model(group, y=None):
         z = numpyro.sample("z", dist.Normal().expand([2, group.max() + 1]))
@@ -281,6 +291,7 @@ def test_groups_may_run_along_the_last_axis():
     assert_drawn_from(draws, *conditioned(4 * np.eye(AREAS + 2), Y))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sparse", [False, True])
 @pytest.mark.parametrize("centred", [True, False])
 def test_old_groups_keep_their_posterior_when_one_is_added(centred, sparse):
@@ -305,6 +316,7 @@ def test_old_groups_keep_their_posterior_when_one_is_added(centred, sparse):
             fit.predictive(W[::-1], everyone)
 
 
+@pytest.mark.slow
 def test_new_units_have_new_children():
     def model(school, y=None):
         district = numpyro.sample("district", dist.Normal().expand([2]))
@@ -320,6 +332,7 @@ def per_item(x, y=None):
     observe(x + numpyro.sample("theta", dist.Normal(0.0, 2.0).expand(x.shape)), y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(AREAS,), (4, 3)])
 @pytest.mark.parametrize("method", [ag.EP(), ag.Laplace()], ids=repr)
 def test_where_every_latent_is_per_item(method, shape):
@@ -340,6 +353,7 @@ def test_where_every_latent_is_per_item(method, shape):
     assert_allclose([loo.elpd, loo.p], [expected.sum(), np.sum(in_sample - expected)], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_scales_of_per_item_effects_are_per_item_too():
     def model(x, y=None):
         precision = numpyro.sample("precision", dist.Gamma(4.0, 4.0).expand(x.shape))
@@ -352,6 +366,7 @@ def test_the_scales_of_per_item_effects_are_per_item_too():
         assert stats.kstest(draws[:, 1], stats.t(8).cdf).statistic < 0.03
 
 
+@pytest.mark.slow
 def test_class_effects_are_drawn_afresh_for_each_item():
     def model(x, y=None):
         noise = numpyro.sample("noise", dist.Normal().expand([len(x), 3]))
@@ -376,6 +391,7 @@ def test_coefficients_are_not_units():
         fit.predictive(X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("units", "error", "message"),
     [

@@ -68,6 +68,7 @@ LEGITIMATE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LEGITIMATE)
 def test_other_uses_of_minus_one_give_the_closed_form(name):
     read, design = LEGITIMATE[name]
@@ -83,6 +84,7 @@ def test_masked_rows_may_hold_minus_one():
     assert fit.log_evidence == pytest.approx(kept.log_evidence, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_a_built_in_models_padding_passes_inside_a_plain_function():
     X, _, votes = annotated(20, 2, [0.9, 0.8, 0.7], seed=0)
     votes[::3, 0] = -1

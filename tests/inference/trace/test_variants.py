@@ -43,6 +43,7 @@ def assert_matches(fit, expected):
     assert_allclose(fit.latent("f", NEW), expected[1], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_two_gps_that_add_up_share_their_posterior():
     def model(X, y=None):
         g = ag.GP(ag.kernels.RBF(0.5, 3.0), 0.0).prior("g", X)
@@ -54,6 +55,7 @@ def test_two_gps_that_add_up_share_their_posterior():
     assert ag.diagnose(fit, num_draws=200).trusted
 
 
+@pytest.mark.slow
 @BOTH
 @pytest.mark.parametrize("inducing", [None, X[::3]], ids=["dense", "sparse"])
 def test_a_latent_copy_of_f_that_is_observed_through_noise(method, inducing, monkeypatch):
@@ -91,6 +93,7 @@ def with_gaps(X, y=None, seen=None):
         numpyro.sample("y", dist.Normal(f, 0.3), obs=y, obs_mask=seen)
 
 
+@pytest.mark.slow
 @BOTH
 def test_obs_mask_leaves_the_gaps_out_and_imputes_them(method):
     fit = ag.fit(with_gaps, X, y=np.where(SEEN, Y, np.nan), seen=SEEN, method=method)
@@ -127,6 +130,7 @@ def test_a_threshold_that_probes_would_miss_couples_the_items():
         fit.loo_log_predictive()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "matrix",
     [np.eye(N) - 1 / N, np.tril(np.ones((N, N))) / 4, np.eye(N) + 0.5 * np.roll(np.eye(N), 1, 0)],
@@ -159,6 +163,7 @@ def projected(inducing):
     return model
 
 
+@pytest.mark.slow
 def test_inducing_inputs_move_with_learned_inputs():
     fit, dense = (ag.fit(projected(each), WIDE, y=Y) for each in ("auto", None))
     inputs = (WIDE @ fit.hyperparameters["w"])[:, None]
@@ -207,6 +212,7 @@ def weighted(likelihood, gp):
     return model
 
 
+@pytest.mark.slow
 @BOTH
 def test_a_weight_of_three_is_three_copies_of_each_row(method):
     model = weighted(lambda f: dist.Bernoulli(logits=f), GP.replace(inducing=X[::5]))
@@ -223,6 +229,7 @@ def test_any_weights_on_gaussian_noise_divide_its_variance():
     assert_allclose(fit.latent("f", NEW), regression(0.3 / np.sqrt(weights))[1], atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "prior",
     [
@@ -255,6 +262,7 @@ def test_a_gaussian_site_that_the_likelihood_is_not_linear_in_is_a_hyperparamete
     assert fit.hyperparameters["log_noise"] == pytest.approx(best.x, abs=5e-3)
 
 
+@pytest.mark.slow
 def test_a_scope_and_a_dict_of_parameters(tmp_path):
     def inner(X, y=None):
         own = numpyro.param("own", {"log_noise": 0.0, "shift": {"by": np.zeros(1)}})
@@ -272,6 +280,7 @@ def test_a_scope_and_a_dict_of_parameters(tmp_path):
     tree.to_netcdf(tmp_path / "fit.nc")
 
 
+@pytest.mark.slow
 def test_a_gpstruct_in_a_plain_function_fits_as_it_does_itself():
     maps = RNG.normal(size=(2, 4, 5, 1))
     labels = (maps[..., 0] + RNG.normal(size=(2, 4, 5)) > 0).astype(int)
@@ -359,6 +368,7 @@ LIKELIHOODS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LIKELIHOODS)
 def test_numpyros_distributions_are_proved_to_read_one_predictor(name):
     likelihood, y = LIKELIHOODS[name]
@@ -381,6 +391,7 @@ def test_an_operation_that_cannot_be_followed_is_named():
         ag.fit(model, X, Y, method=ag.EP())
 
 
+@pytest.mark.slow
 def test_a_soft_constraint_shapes_the_fit_but_is_no_item():
     def model(X, y=None):
         f = GP.prior("f", X)
@@ -408,6 +419,7 @@ def test_a_random_walk_in_numpyros_scan_takes_the_general_route():
     assert ag.fit(model, Y).log_evidence == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scale", "fixed_nodes"), [(2.0, True), (0.05, False)])
 def test_fixed_nodes_are_kept_only_where_they_are_right(scale, fixed_nodes, monkeypatch):
     def model(X, y=None):

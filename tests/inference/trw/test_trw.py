@@ -69,6 +69,7 @@ def test_bound_has_the_marginals_as_its_gradient(x64):
     assert_allclose(gradient.unary, result.marginals, atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", ["general", "potts"])
 def test_gradient_through_truncation_matches_finite_differences(x64, rule):
     crf, direction = (suited_to(rule, random_grid(3, 2, 2, seed)) for seed in (0, 1))
@@ -81,6 +82,7 @@ def test_gradient_through_truncation_matches_finite_differences(x64, rule):
     assert_allclose(both(0.0)[1], (both(1e-5)[0] - both(-1e-5)[0]) / 2e-5, rtol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", ["potts", "uniform", "tabulated"])
 @pytest.mark.optimised
 def test_fast_rules_match_numpy_in_any_orientation(rule):
@@ -104,6 +106,7 @@ def test_blocks_shorter_than_a_row_change_no_message():
     jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-5), whole, blocked)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", ["potts", "uniform", "tabulated"])
 def test_iterating_in_blocks_needs_no_memory_that_grows_with_the_grid(rule):
     """A copy of the whole grid for each block would need it, and would take quadratic time."""
@@ -121,6 +124,7 @@ def test_iterating_in_blocks_needs_no_memory_that_grows_with_the_grid(rule):
     assert 0 < scratch_bytes(401) <= scratch_bytes(101)
 
 
+@pytest.mark.slow
 def test_batches_through_vmap_match_numpy():
     grids = [random_grid(4, 5, 3, seed, np.float32) for seed in range(3)]
     batch = jax.tree.map(lambda *parts: np.stack(parts), *grids)

@@ -202,6 +202,7 @@ def toloka(path, work):
     return write_rows(path, [header, *rows], "\t")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", [label_studio, mechanical_turk, prodigy, toloka])
 @settings(max_examples=10, deadline=None, derandomize=True)
 @given(

@@ -77,6 +77,7 @@ def test_em_agrees_with_nuts():
     np.testing.assert_allclose(tables[0].class_shares, tables[1].class_shares, atol=0.03)
 
 
+@pytest.mark.slow
 def test_em_is_a_method_like_any_other(tmp_path):
     model, ballots = crowd_in_form("gold")
     fit = ag.fit(ag.Annotators(), **ballots.arguments(), method=ag.EM())

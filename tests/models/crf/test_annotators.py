@@ -55,6 +55,7 @@ def annotated(shapes):
     return X, y
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seats", [1, 16])
 @pytest.mark.parametrize(
     ("shapes", "edges", "runs"),
@@ -94,6 +95,7 @@ def test_fixed_tables_match_enumeration():
     assert "skill" not in sites
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 3])
 def test_the_pseudo_likelihood_sums_a_node_out_given_its_neighbours(classes):
     rng = np.random.default_rng(0)
@@ -145,6 +147,7 @@ def on_grids():
     return ag.fit(ag.GPStructAnnotators(F, pairwise_scale=1.0), X, y=y), X, truth, y
 
 
+@pytest.mark.slow
 def test_simulated_tables_are_recovered_on_grids(on_grids):
     fit, X, truth, y = on_grids
     assert fit.converged
@@ -154,6 +157,7 @@ def test_simulated_tables_are_recovered_on_grids(on_grids):
     assert np.mean(consensus != truth[:2]) < 0.7 * best_annotator
 
 
+@pytest.mark.slow
 def test_the_consensus_and_the_share_match_enumeration_at_each_draw(on_grids):
     fit, x = on_grids[0], np.linspace(-1, 1, 4)[:, None]
     posterior = fit.result.posterior
@@ -178,6 +182,7 @@ def test_trusted_labels_alone_need_no_votes():
     assert prepared[0].starts(prepared[1]) == []
 
 
+@pytest.mark.slow
 def test_export_and_storage(on_grids, tmp_path):
     fit, X, _, y = on_grids
     assert ag.to_arviz(fit, num_draws=4).observed_data["y"].dims == ("item", "vote")

@@ -53,6 +53,7 @@ KINDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_both_likelihoods_match_enumeration(kind):
     value, table = KINDS[kind]
@@ -93,6 +94,7 @@ def test_only_labelled_pixels_are_sampled_and_none_twice():
     assert rows["y"].min() == 0
 
 
+@pytest.mark.slow
 def test_predictive_draws_label_maps_from_the_joint():
     X, count = np.random.default_rng(0).normal(size=(1, 2, 2, 1)), 4000
     given = {"pairwise": np.full(count, 0.9), "f_weights": np.tile(np.eye(5, 2), (count, 1, 1))}
@@ -104,6 +106,7 @@ def test_predictive_draws_label_maps_from_the_joint():
     assert_allclose(seen, truth.probabilities, atol=4 * np.sqrt(0.25 / count))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "shape", "strength"),
     [
@@ -183,6 +186,7 @@ def truth(fits):
     }
 
 
+@pytest.mark.slow
 def test_ep_matches_importance_sampling(fits, truth):
     posterior = fits["ep"].result.posterior
     assert fits["ep"].log_evidence == pytest.approx(truth["evidence"], abs=0.03)
@@ -191,6 +195,7 @@ def test_ep_matches_importance_sampling(fits, truth):
     assert_allclose(fits["ep"].loo_log_predictive(), truth["loo"], atol=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["laplace", "svi", "guided", "plain", "nuts"])
 def test_every_method_finds_that_posterior(fits, truth, name):
     strength = ag.to_arviz(fits[name]).posterior["pairwise"]
@@ -199,6 +204,7 @@ def test_every_method_finds_that_posterior(fits, truth, name):
     assert strength.std() == pytest.approx(truth["sd"], rel=0.1)
 
 
+@pytest.mark.slow
 def test_ep_learns_hyperparameters_up_the_evidence(fits):
     model = POTTS.replace(f=F.replace(kernel=ag.kernels.RBF(ag.Learn(2.0), 1.5)))
     learned = ag.fit(model, X, y=Y, method=ag.EP())
@@ -208,6 +214,7 @@ def test_ep_learns_hyperparameters_up_the_evidence(fits):
         assert other.log_evidence < learned.log_evidence
 
 
+@pytest.mark.slow
 def test_prediction_averages_exact_marginals_over_draws_on_a_chain(fits, monkeypatch):
     new = np.random.default_rng(2).normal(size=(1, 1, 6, 1))
     draws = fits["guided"].result.posterior.thinned(8)
@@ -221,6 +228,7 @@ def test_prediction_averages_exact_marginals_over_draws_on_a_chain(fits, monkeyp
     assert_allclose(found[0], np.mean(expected, axis=0), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_dense_prior_is_as_unsure_as_the_prior_far_from_the_data():
     f = ag.GP(KERNEL, mean=np.array([0.0, 2.0]), inducing=None)
     fit = ag.fit(ag.GPStruct(f, pairwise="none", pixels=30), X, y=Y)
@@ -230,6 +238,7 @@ def test_a_dense_prior_is_as_unsure_as_the_prior_far_from_the_data():
     assert_allclose(found[0][..., 1], expected, atol=0.01)
 
 
+@pytest.mark.slow
 def test_neighbours_share_a_dense_priors_uncertainty_only_as_far_as_they_look_alike():
     f = ag.GP(KERNEL, mean=np.array([0.0, 1.0]), inducing=None)
     rng = np.random.default_rng(0)
@@ -263,6 +272,7 @@ def test_most_neighbours_in_a_wide_image_are_drawn_in_one_block():
     assert np.mean(block[:, 1:] == block[:, :-1]) > 0.9
 
 
+@pytest.mark.slow
 def test_unconverged_belief_propagation_is_reported(fits, monkeypatch):
     monkeypatch.setattr(beliefs, "TRW_ITERATIONS", 1)
     with pytest.warns(ag.ConvergenceWarning, match="on 8 of 8 images"):

@@ -41,6 +41,7 @@ def traced(model, *args, **kwargs):
     return np.asarray(sites["f"]["value"]), np.exp(sites["y"]["fn"].log_prob(sites["y"]["value"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FORESTS)
 def test_log_partition_marginals_and_draws_match_enumeration(name):
     graph, count = FORESTS[name], 20_000
@@ -72,6 +73,7 @@ def test_a_chains_derivatives_are_the_moments_of_its_transitions():
     assert_allclose(jax.jit(jax.hessian(log_partition))(TABLE.ravel()), covariance, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "y",
     [
@@ -91,6 +93,7 @@ def test_the_exact_likelihood_of_several_structures_matches_enumeration(y):
         assert_allclose(found, [GraphEnumeration(u, TABLE, e).probability(v) for u, e, v in each])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "edges", "pairs"),
     [((3,), None, [[0, 1], [1, 2]]), ((4,), [LOOP], LOOP), ((2, 2, 2), None, CUBE)],
@@ -123,6 +126,7 @@ def test_spanning_forests_share_out_a_loop_and_all_hold_a_bridge():
     assert_allclose(rho[:3], 2 / 3, atol=0.1)
 
 
+@pytest.mark.slow
 def test_a_fit_on_chains_predicts_on_every_graph_and_heeds_given_labels():
     X = [RNG.normal(size=(n, 1)) for n in (9, 4, 7)]
     model = ag.GPStruct(F, pairwise_scale=1.0)

@@ -22,6 +22,7 @@ def log_likelihood(crf, labels):
     return exact.log_expectation(crf, exact.clamping(labels, len(crf.table)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(1, 1, 3), (1, 6, 3), (4, 2, 3), (3, 4, 2)])
 def test_exact_inference_matches_enumeration(x64, shape):
     crf = random_grid(*shape)
@@ -47,6 +48,7 @@ def test_exact_inference_refuses_a_wide_grid():
         log_likelihood(GridCRF.uniform(np.zeros((50, 150, 8)), np.eye(8)), np.zeros((50, 150)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sampler", "shape"),
     [

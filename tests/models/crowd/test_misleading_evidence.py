@@ -8,6 +8,8 @@ from sklearn.metrics import log_loss
 
 import ambigp as ag
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("classes", "method"), [(2, ag.EP()), (3, ag.Laplace())])
 def test_a_few_separable_items_do_not_make_it_certain(classes, method):

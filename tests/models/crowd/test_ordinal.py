@@ -82,6 +82,7 @@ def test_the_gradient_follows_a_gold_levels_cut_points():
         np.testing.assert_allclose(at(CUTS)[1], steps, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_simulated_ratings_have_the_likelihoods_probabilities():
     pairs = np.array(list(itertools.product(range(5), repeat=2)))
     ratings = Ratings(np.array([0.3]), 0.8, Raters(CUTS, SHIFT, NOISE), np.array([[0, 3]]))
@@ -91,6 +92,7 @@ def test_simulated_ratings_have_the_likelihoods_probabilities():
     np.testing.assert_allclose(np.bincount(draws @ [5, 1]) / len(draws), exact, atol=0.004)
 
 
+@pytest.mark.slow
 def test_numpyro_alone_simulates_it():
     model = ag.GPOrdinal(ag.GP(ag.kernels.RBF(1.0, 1.0), 0.0), levels=[1, 2, 3])
     who = np.array([[0, 1], [1, -1], [2, 0]])
@@ -99,6 +101,7 @@ def test_numpyro_alone_simulates_it():
     assert (votes["votes"][:, who < 0] == -1).all()
 
 
+@pytest.mark.slow
 def test_simulated_raters_and_cut_points_are_recovered(fit):
     cuts, shift, noise = fit.model.raters(fit.hyperparameters)
     unit = (cuts[-1] - cuts[0]) / (CUTS[-1] - CUTS[0])
@@ -108,6 +111,7 @@ def test_simulated_raters_and_cut_points_are_recovered(fit):
     assert fit.hyperparameters["spread"] / unit == pytest.approx(0.5, rel=0.15)
 
 
+@pytest.mark.slow
 def test_each_target_predicts_what_it_says(fit):
     X, truth, votes = simulated(8000, seed=1)
     counts = np.sum(votes[..., None] == np.arange(5), axis=1)
@@ -122,6 +126,7 @@ def test_each_target_predicts_what_it_says(fit):
         np.testing.assert_allclose(fit.loo_proba(target=target), trained, atol=0.05)
 
 
+@pytest.mark.slow
 def test_it_saves_loads_and_exports(fit, tmp_path):
     ag.save(fit, tmp_path / "m")
     loaded, X = ag.load(tmp_path / "m"), np.array([[-1.0], [1.0]])

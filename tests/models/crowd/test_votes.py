@@ -44,6 +44,7 @@ def simulated_counts():
     return X, np.asarray(draws["counts"][0])
 
 
+@pytest.mark.slow
 def test_votes_recover_their_spread_and_predict_a_panels_majority(simulated_counts):
     X, counts = simulated_counts
     assert (counts[:, 0] == counts[:, 1]).any()
@@ -72,6 +73,7 @@ def test_votes_under_ep_agree_with_mcmc(simulated_counts):
     np.testing.assert_allclose(ep.predict_proba(X), exact.predict_proba(X), atol=0.015)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 3])
 def test_annotators_skill_is_recovered_and_a_newcomer_stays_near_the_pool(classes):
     accuracies = np.array([0.95, 0.9, 0.8, 0.55, 0.0])
@@ -96,6 +98,7 @@ def test_annotators_run_under_mcmc_and_svi():
     np.testing.assert_allclose(exact.predict_proba(X), svi.predict_proba(X), atol=0.05)
 
 
+@pytest.mark.slow
 def test_annotators_simulate_votes_through_their_confusion():
     model = ag.GPAnnotators(ag.GP(ag.kernels.RBF(1e-6, 1.0), 8.0, 4))  # every item is of class 1
     X, who = np.linspace(0, 1, 4000)[:, None], np.tile([0, 1], (4000, 1))
@@ -103,6 +106,7 @@ def test_annotators_simulate_votes_through_their_confusion():
     np.testing.assert_allclose(draw["votes"][0].mean(0), draw["confusion"][0, :, 1, 1], atol=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [ag.GPCConf, ag.GPCPlus, ag.GPVotes])
 def test_many_classes_are_learned(model):
     X, truth, votes = annotated(600, 3, np.full(5, 0.75), seed=2)

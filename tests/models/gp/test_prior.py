@@ -13,6 +13,7 @@ X = np.random.default_rng(0).normal(size=(6, 2))
 KERNEL = ag.kernels.RBF(2.0, 0.9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inducing", [None, "auto", X[:3] + 0.2])
 def test_draws_have_the_dense_or_the_fitc_covariance(inducing):
     def model():
@@ -28,6 +29,7 @@ def test_draws_have_the_dense_or_the_fitc_covariance(inducing):
     np.testing.assert_allclose(np.cov(f.T), expected, atol=0.06)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("outputs", [None, 3])
 def test_predictive_reuses_weights_only_at_the_inputs_that_they_were_drawn_on(outputs):
     def model(X):
@@ -62,6 +64,7 @@ def test_refuses_impossible_inducing_inputs(bad):
         ag.GP(inducing=bad)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "chance"),
     [
@@ -80,6 +83,7 @@ def test_predictive_simulates_labels_by_the_stated_link(name, chance):
     np.testing.assert_allclose(gaps, 0, atol=0.015)
 
 
+@pytest.mark.slow
 def test_numpyros_nuts_runs_on_the_model_unchanged():
     model, X, data = reference_case("tiny", "gpc-conf")
     mcmc = MCMC(NUTS(model), num_warmup=300, num_samples=4000, progress_bar=False)

@@ -142,6 +142,7 @@ def test_a_fit_ignores_the_other_columns_and_is_saved_with_its_own(tmp_path):
     assert_array_equal(again.predict_proba(Z), fit.predict_proba(Z))
 
 
+@pytest.mark.slow
 def test_a_segmenter_keeps_its_columns_in_a_file(tmp_path):
     grey, labels = blobs(2, (12, 12))
     images = np.stack([np.zeros_like(grey), grey], axis=-1)

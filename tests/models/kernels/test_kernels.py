@@ -49,6 +49,7 @@ def test_tiny_lengthscale_gives_the_identity():
         np.testing.assert_array_equal(RBF(1.0, 1e-12)(X + 1e3, X + 1e3), np.eye(len(X)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [
@@ -70,6 +71,7 @@ def test_gradients_in_the_parameters_match_scikit_learn(ours, theirs):
         np.testing.assert_allclose(jax.jacrev(covariance)(theirs.theta), gradients, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("x64", [False, True])
 @pytest.mark.parametrize(
     "kernel",
@@ -98,6 +100,7 @@ def test_matern12_is_accurate_for_near_points_in_single_precision():
     np.testing.assert_allclose(Matern12(1.0, 0.1)(x, x), np.exp(-abs(x - x.T) / 0.1), atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("lengthscale", "period"), [(0.7, 1.3), (SCALES, SCALES[::-1])])
 def test_periodic_sums_over_dimensions_and_is_positive_definite(lengthscale, period):
     kernel, many = Periodic(2.0, lengthscale, period), np.random.default_rng(1).normal(size=(60, 3))
@@ -121,6 +124,7 @@ def test_periodic_starts_from_a_period_in_the_units_of_the_inputs():
     assert flat.period == 1
 
 
+@pytest.mark.slow
 def test_a_period_is_learned_and_the_new_kernels_are_saved(tmp_path):
     rng = np.random.default_rng(0)
     x = rng.uniform(0, 20, size=(60, 1))

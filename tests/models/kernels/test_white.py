@@ -47,6 +47,7 @@ def assert_posterior(fit, training, cross):
     assert_allclose(fit.log_evidence, multivariate_normal(cov=marginal).logpdf(Y), atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inducing", [None, "auto"])
 @pytest.mark.parametrize("dims", [[0, 1], [1]], ids=["each input", "each group"])
 def test_a_dense_fit_has_the_closed_form(dims, inducing):

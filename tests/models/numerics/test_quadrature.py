@@ -27,6 +27,7 @@ def test_a_gaussian_likelihood_however_narrow_or_far():
     np.testing.assert_allclose(slope, y / (variance + noise**2), rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("no", "yes", "mean", "spread"),
     [(2, 3, 0.3, 0.8), (0, 25, -1, 6), (0, 5, 20, 40), (400, 600, 2, 3), (5000, 0, 3, 1)],
