@@ -57,9 +57,7 @@ class Components(NamedTuple):
         return stacked
 
 
-def components(
-    problem: Problem, result: Result, most: int, *, draws: bool = False, seed: int = 0
-) -> Components:
+def components(problem: Problem, result: Result, most: int, *, draws: bool = False) -> Components:
     """The components of a result whose posterior is no `Mixture`.
 
     Args:
@@ -67,14 +65,13 @@ def components(
         most: The most components. A Gaussian's draws come in antithetic pairs, so there are at
             least two of those.
         draws: Draw from a Gaussian. Otherwise it stays whole, unless a GP's prior depends on it.
-        seed: For a Gaussian's draws.
     """
     posterior = result.posterior
     if isinstance(posterior, Draws):
         return Components(result.fixed, posterior.thinned(most))
     assert isinstance(posterior, Gaussian)
     if draws or not problem.fixes_priors(result.fixed):
-        half = posterior.noise(max(most // 2, 1), seed=seed)
+        half = posterior.noise(max(most // 2, 1), seed=0)
         return Components(result.fixed, colour(problem, result, np.concatenate([half, -half])))
     centre = on_own_scales(
         problem, result.fixed, {name: mean[None] for name, mean in posterior.mean.items()}

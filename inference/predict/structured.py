@@ -5,9 +5,7 @@ enough. For each draw of f, which comes from `unaries.py`, `beliefs.py` solves t
 model with `smoothing` is instead solved once, at the mean of f, by `smoothed.py`.
 """
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,7 +16,6 @@ from scipy.sparse import issparse
 from ambigp.arrays import Floats
 from ambigp.inference.errors import NumericalError
 from ambigp.inference.method import Result
-from ambigp.inference.posterior import Gaussian
 from ambigp.inference.predict.beliefs import (
     NodeProbabilities,
     graph_marginals,
@@ -38,7 +35,6 @@ from ambigp.models.crf.structures import Structure, joined_features
 
 _MOST_NODES = 16_384  # of the chains and trees that are solved together
 _MOST_UNARIES = 2**24  # of several draws together
-_MOST_DRAWN = 2**24  # values of the sites, in the draws that are held together
 
 
 def probabilities(
@@ -91,11 +87,7 @@ def predict(
         structures: The new graphs, each with its features.
         num_draws: About how many draws of the posterior to average over.
     """
-    mixtures: Iterable[Components]
-    if model.smoothing is None and _draws_at_once(result) < num_draws:
-        mixtures = _DrawsInRounds(problem, result, num_draws)
-    else:
-        mixtures = posterior_draws(problem, result, num_draws, for_mean=model.smoothing is not None)
+    mixtures = posterior_draws(problem, result, num_draws, for_mean=model.smoothing is not None)
     by_structure, converged = [], []
     with progress.task("Predicting", len(structures)) as advance:
         for batch in _batches(structures):
@@ -137,32 +129,10 @@ def posterior_draws(
     return [components(problem, result, max(count, 2), draws=not for_mean)._replace(gaussian=None)]
 
 
-def _draws_at_once(result: Result) -> float:
-    """How many draws of a Gaussian fit in `_MOST_DRAWN` values, in pairs; for others, infinity."""
-    if not isinstance(result.posterior, Gaussian):
-        return math.inf
-    size = sum(mean.size for mean in result.posterior.mean.values())
-    return 2 * max(_MOST_DRAWN // (2 * size), 1)
-
-
-@dataclass(frozen=True)
-class _DrawsInRounds:
-    """About `count` draws of a Gaussian too large to hold them all. Each pass makes them anew."""
-
-    problem: Problem
-    result: Result
-    count: int
-
-    def __iter__(self) -> Iterator[Components]:
-        at_once = int(_draws_at_once(self.result))
-        for seed in range(math.ceil(self.count / at_once)):
-            yield components(self.problem, self.result, at_once, draws=True, seed=seed)
-
-
 def _summed_over_draws(
     model: StructuredModel,
     problem: Problem,
-    mixtures: Iterable[Components],
+    mixtures: Sequence[Components],
     graph: Graph,
     X: NDArray[np.floating] | SparseRows,
     observed: PyTree,
@@ -186,7 +156,7 @@ def _summed_over_draws(
 def _at_mean(
     model: StructuredModel,
     problem: Problem,
-    mixtures: Iterable[Components],
+    mixtures: Sequence[Components],
     graph: Graph,
     X: NDArray[np.floating] | SparseRows,
     observed: PyTree,
@@ -218,7 +188,7 @@ def _batches(structures: Sequence[Structure]) -> Iterator[list[Structure]]:
     yield batch
 
 
-def _chunks(mixtures: Iterable[Components], size: int) -> Iterator[Components]:
+def _chunks(mixtures: Sequence[Components], size: int) -> Iterator[Components]:
     """The draws, at most `size` at a time."""
     done = 0
     for mixture in mixtures:

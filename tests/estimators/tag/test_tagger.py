@@ -21,7 +21,6 @@ from ambigp.estimators.tag.prediction import ChainPotentials
 from ambigp.estimators.tag.spans import span_scores
 from ambigp.estimators.tag.words import COLUMNS
 from ambigp.experiments.data.sequences import simulated
-from ambigp.inference.predict import structured
 from ambigp.io.sequences.files import read_corpus
 from ambigp.models.annotators.ballots import Ballots
 
@@ -300,14 +299,3 @@ def test_an_encoder_knows_words_that_training_never_saw(tmp_path):
     ag.save(found, tmp_path / "m")
     new = [["the", word] for word in ("pig", "madrid", "rabbit", "vienna", "donkey", "london")]
     assert [tags[1] for tags in ag.load(tmp_path / "m").predict(new)] == ["ANIMAL", "CITY"] * 3
-
-
-@pytest.mark.slow
-def test_a_model_too_large_to_hold_its_draws_still_averages_over_all(monkeypatch):
-    words = [["ask", "Ada", "now"], ["Alan", "will", "ask"]]
-    tagger = ag.Tagger(random_state=0).fit(words * 2, [["O", "N", "O"], ["N", "O", "O"]] * 2)
-    rows = tagger.features_(Sequences.checked(words), None)
-    expected = tagger.fit_.predict_proba(rows, num_draws=4000)
-    monkeypatch.setattr(structured, "_MOST_DRAWN", 1)  # so that they come two at a time
-    in_rounds = tagger.fit_.predict_proba(rows, num_draws=400)
-    np.testing.assert_allclose(in_rounds, expected, atol=0.04)
