@@ -155,11 +155,14 @@ def test_a_folder_for_each_annotator(segment):
         for i, stem in enumerate("abc"[: 2 if name == "Bo" else 3]):
             labels = LABELS[i, i:] | (np.arange(32) < 8) * (name == "=Cy")
             Image.fromarray(COLOURS[labels]).save(f"masks/{name}/{stem}_mask.png")
-    assert "contested_accuracy" in segment(*FIT).out
+    printed = segment(*FIT).out
+    assert "contested_accuracy" in printed
+    assert "against one annotator's label at each pixel" in printed
     segment("consensus", "m.ambigp", "images", "masks", "-o", "out")
     table = pd.read_csv("out/annotators.csv", index_col=0)
     assert table["masks"].to_dict() == {"'=Cy": 3, "Ann": 3, "Bo": 2}
     assert table["accuracy"].idxmin() == "'=Cy"
+    assert table["accuracy"].equals(table["accuracy"].round(4))
     assert np.mean(np.asarray(Image.open("out/a_consensus.png")) == COLOURS[LABELS[0]]) > 0.98
     contested = (np.arange(32) < 8) & (LABELS[0] == 0)
     assert_allclose(tifffile.imread("out/a_disagreement.tif"), 2 / 3 * contested)

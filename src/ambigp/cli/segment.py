@@ -196,7 +196,7 @@ def consensus(
         )
         differing = disagreement(list(masks.values()), len(coding.values))
         outputs.write_shares(f"{output / path.stem}_disagreement.tif", differing)
-    write_csv(segmenter.annotators_, output / "annotators.csv")
+    write_csv(rounded(segmenter.annotators_), output / "annotators.csv")
     _show_annotators(segmenter, str(output / "annotators.csv"))
     note(f"Wrote annotators.csv, and the consensus of {len(posteriors):,} images, to {output}.")
 
@@ -264,8 +264,14 @@ def _show_held_out(segmenter: "Segmenter") -> None:
     if (scores := segmenter.held_out_) is None:
         print("Nothing was held out; run `segment score` on masks that were not trained on.")
         return
+    if segmenter.panel_:
+        print(
+            "The scores below are against one annotator's label at each pixel, picked at random, "
+            "so the annotators' mistakes count as the model's."
+        )
     if segmenter.held_out_images_:
-        print("On labelled pixels of training images, each held out whole:")
+        pixels = "" if segmenter.panel_ else "labelled pixels of "
+        print(f"On {pixels}training images, each held out whole:")
     else:
         print("On held-out tiles, which make the model too sure; label each class in two images:")
     table = _show_scores(scores, segmenter)

@@ -40,7 +40,7 @@ def write_maps(
 
     Args:
         stem: The files' common path, up to the underscore.
-        kind: The last word of the mask's name, such as "predicted".
+        kind: "predicted" or "consensus", for the mask's name and the title of its panel.
         image: What the overlay is drawn on.
         probabilities: [H, W, K], or [Z, H, W, K] for a volume.
         coding: The value and the colour of each class in a mask.
@@ -66,6 +66,7 @@ def write_maps(
         probabilities[shown],
         names,
         coding.colours,
+        title=f"{kind} class",
         outlines=outlines,
         missing=None if missing is None else missing[shown],
     )

@@ -30,6 +30,7 @@ def overlay(
     names: Sequence[str] | None = None,
     colours: NDArray[np.uint8] | None = None,
     *,
+    title: str = "predicted class",
     outlines: bool = False,
     mask: NDArray[np.integer] | None = None,
     missing: Flags | None = None,
@@ -41,6 +42,7 @@ def overlay(
         probabilities: [H, W, K] of the classes.
         names: The K classes' names; their numbers by default.
         colours: The classes' colours [K, 3].
+        title: That of the classes' panel.
         outlines: Whether to draw each region's outline, in its class's colour, and no tint.
         mask: The true classes [H, W], with -1 for unknown. A fourth panel then shows the pixels
             that are wrong, each in the colour of its true class.
@@ -70,7 +72,7 @@ def overlay(
         classes = resized(0.35 * grey + 0.65 * colours[predicted])
     panels = {
         "image": shown,
-        "predicted class": classes,
+        title: classes,
         "uncertainty (black: none, yellow: total)": resized(_heat(uncertainty(probabilities))),
     }
     if mask is not None:
@@ -93,9 +95,9 @@ def overlay(
     legend = _legend(names, swatches, len(panels) * pitch + GAP)
     canvas = Image.new("RGB", (legend.width, LINE + size[1] + GAP + legend.height), "white")
     draw = ImageDraw.Draw(canvas)
-    for i, (title, panel) in enumerate(panels.items()):
+    for i, (heading, panel) in enumerate(panels.items()):
         canvas.paste(panel, (GAP + i * pitch, LINE))
-        draw.text((GAP + i * pitch, 3), title, "black", ImageFont.load_default(14))
+        draw.text((GAP + i * pitch, 3), heading, "black", ImageFont.load_default(14))
     canvas.paste(legend, (0, canvas.height - legend.height))
     return canvas
 
