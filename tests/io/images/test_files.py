@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import ExifTags, Image
 
 from ambigp.io.images.files import find_images, read_labelled
-from ambigp.io.images.formats import read_image
+from ambigp.io.images.formats import read_image, read_mask
 from ambigp.io.images.masks import MaskCoding, write_mask
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -62,6 +62,9 @@ def test_exif_rotation_is_applied(tmp_path, suffix):
     options = {"quality": 100} if suffix == "JPG" else {}
     picture(np.rot90(GREY)).save(tmp_path / f"a.{suffix}", exif=exif, **options)
     assert_allclose(read_image(tmp_path / f"a.{suffix}")[..., 0], GREY / 255, atol=0.02)
+    if suffix != "tif":
+        with logs("turned pictures upright"):
+            read_image(tmp_path / f"a.{suffix}")
 
 
 @pytest.mark.parametrize(
@@ -149,6 +152,44 @@ def test_two_folders_with_strays_and_grey_among_colour(tmp_path):
     assert not data.are_feature_maps
 
 
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+def test_blends_on_smoothed_outlines_are_not_taken_for_classes(tmp_path, mode):
+    mask = picture(COLOURS[CLASSES]).convert(mode).resize((16, 12), Image.Resampling.NEAREST)
+    mask.resize((32, 24), Image.Resampling.BILINEAR).save(tmp_path / "smooth.png")
+    with pytest.raises(ValueError, match="smooth resizing or a soft brush"):
+        read_mask(tmp_path / "smooth.png")
+
+
+@pytest.mark.parametrize("row", [range(8), [0, 0, 60, 120, 120, 180, 255, 255]])
+def test_thin_classes_are_not_taken_for_blends(tmp_path, row):
+    picture(np.uint8([row] * 4)).save(tmp_path / "layers.png")
+    assert read_mask(tmp_path / "layers.png").used == tuple(sorted(set(row)))
+
+
+def test_annotators_who_draw_one_class_in_two_colours_are_named(tmp_path):
+    picture(GREY).save(tmp_path / "a.png")
+    for name, colour in ("ann", 1), ("bo", 1), ("cy", 2):
+        (tmp_path / "masks" / name).mkdir(parents=True)
+        picture(COLOURS[CLASSES // 2 * colour]).save(tmp_path / "masks" / name / "a.png")
+    with pytest.warns(UserWarning, match="only 'cy' uses the class #ff0000"):
+        read_labelled(tmp_path, tmp_path / "masks")
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("e\u0301.png", "\u00e9_mask.png"),
+        ("a.jpg", "a.jpg.png"),
+        ("a.ome.tif", "a_mask.ome.tif"),
+        ("a.ome.tif", "a.ome_labels.png"),
+    ],
+)
+def test_a_mask_is_found_under_the_names_that_programs_give_it(tmp_path, image, mask):
+    picture(GREY).save(tmp_path / image)
+    picture(CLASSES).save(tmp_path / mask)
+    assert_array_equal(read_labelled(tmp_path, tmp_path).labels, [CLASSES])
+
+
 def test_feature_maps_stand_in_for_images(tmp_path):
     features = np.random.default_rng(0).normal(size=(3, 4, 7)).astype(np.float32)
     np.save(tmp_path / "a.npy", features)
@@ -168,6 +209,8 @@ def test_feature_maps_stand_in_for_images(tmp_path):
         ([GREY.repeat(9, 0) + np.arange(27, dtype="u1")[:, None]], r"0_labels\.png has .* JPEG"),
         ([0 * CLASSES], "must label from 2 to 64 classes, but label 1"),
         ([CLASSES // 2, CLASSES // 2 * 255], r"0_labels\.png uses 0 and 1, but .*1_labels\.png"),
+        ([CLASSES // 2 * 255, CLASSES // 2 * np.uint16(65535)], "0 and 255, but .* 0 and 65535"),
+        ([COLOURS[CLASSES], CLASSES], r"1_labels\.png numbers its classes, but .* colours them"),
     ],
 )
 def test_bad_masks_are_named(read, masks, message):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -23,7 +24,7 @@ from ambigp.io.images.masks import MaskCoding, decode_like, decode_masks
 from ambigp.io.messages import inform, listing, note
 from ambigp.models.crf.maps import UNKNOWN
 
-_MASK_ENDING = re.compile(r"[-_. ](labels?|masks?|gt|seg)$")
+_MASK_ENDING = re.compile(r"[-_. ](labels?|masks?|gt|seg)$|\.(png|jpe?g|tiff?)$")
 
 
 type Folder = str | os.PathLike[str]
@@ -127,6 +128,8 @@ def _read(
         [picture.values for picture in pictures], channels, [str(path) for path in files]
     )
     decoded, coding = decode([mask for masks in stored.values() for mask in masks])
+    annotators = [name for drawn_by in files.values() for name in drawn_by]
+    _note_lone_classes(mask_folder, annotators, decoded, coding)
     maps = iter(decoded)
     labels: list[ImageLabels] = []
     for picture, drawn_by in zip(pictures, files.values(), strict=True):
@@ -139,6 +142,22 @@ def _read(
     spacings = [picture.spacing for picture in pictures]
     missing = [picture.missing for picture in pictures]
     return LabelledFiles(list(files), arrays, labels, coding, spacings, missing)
+
+
+def _note_lone_classes(
+    folder: Path,
+    annotators: Sequence[str | None],
+    maps: Sequence[NDArray[np.int32]],
+    coding: MaskCoding,
+) -> None:
+    """Point out a class that only one of several annotators uses. Each of the `maps` has one."""
+    if len(set(annotators)) < 2:
+        return
+    for label, class_name in enumerate(coding.names):
+        users = {name for name, mask in zip(annotators, maps, strict=True) if label in mask}
+        if len(users) == 1:
+            advice = "if the others draw that class in another value, recode the masks alike"
+            note(str(folder), f"only {listing(users)} uses the class {class_name}; {advice}")
 
 
 def _read_to_fit(path: Path, masks: Sequence[StoredMask], channels: int | None) -> Picture:
@@ -261,8 +280,9 @@ def _of_one_kind(images: list[Path]) -> list[Path]:
 
 
 def _key(path: Path) -> str:
-    """The name by which an image and its mask are matched."""
-    return path.stem.casefold()
+    """The name by which an image and its mask are matched, without the ".ome" of an OME-TIFF."""
+    name = unicodedata.normalize("NFC", path.stem)  # a Mac may store an accent as its own character
+    return re.sub(r"\.ome(?![a-z])", "", name.casefold())
 
 
 def _size(shape: tuple[int, ...]) -> str:

@@ -28,6 +28,7 @@ MAX_CLASSES = 64
 # Compression leaves few stray values in a small or simple mask, so JPEG gets less room.
 MAX_JPEG_CLASSES = 4
 GREY_TO_COLOUR = 0x010101
+_FEWEST_SMOOTHED = 5  # values: two classes, and more blends than that
 _RAMP = np.arange(256)[:, None].repeat(3, axis=1)
 
 
@@ -99,10 +100,11 @@ def read_mask(path: Path) -> StoredMask:
         mask = _mask_of(load_stack(path), path)
     used = tuple(value for value in np.unique(mask.values).tolist() if value != UNKNOWN)
     is_jpeg = path.suffix.lower() in (".jpg", ".jpeg")
-    if len(used) > (MAX_JPEG_CLASSES if is_jpeg else MAX_CLASSES):
+    if len(used) > (MAX_JPEG_CLASSES if is_jpeg else MAX_CLASSES) or _is_smoothed(mask, used):
         raise ValueError(
             f"{path} has {len(used)} different values, where a mask has one per class; JPEG "
-            "compression or smooth resizing does this, so export the original mask as PNG"
+            "compression, smooth resizing or a soft brush does this, so export a mask with hard "
+            "edges as PNG"
         )
     return mask._replace(used=used)
 
@@ -210,6 +212,23 @@ def _mask_of(stack: Stack, path: Path) -> StoredMask:
     return StoredMask(
         path, kind, labels, (), () if palette is None else tuple(pack(palette).tolist())
     )
+
+
+def _is_smoothed(mask: StoredMask, used: tuple[int, ...]) -> bool:
+    """Whether most of a mask's `used` values are blends of others, on the outlines of its regions.
+
+    A value is a blend if most of its pixels lie between a lower neighbour and a higher one. Masks
+    of class numbers are exempt, since thin layers may well be numbered in order.
+    """
+    if mask.kind == "indexed" or len(used) < _FEWEST_SMOOTHED or used[-1] < MAX_CLASSES:
+        return False
+    is_between = np.zeros(mask.values.shape, bool)
+    for axis in -2, -1:
+        steps = np.sign(np.diff(mask.values.swapaxes(0, axis), axis=0))
+        is_between.swapaxes(0, axis)[1:-1] |= steps[:-1] * steps[1:] > 0
+    candidates = np.unique(mask.values[is_between])
+    num_blends = sum(is_between[mask.values == value].mean() > 0.5 for value in candidates)
+    return bool(2 * num_blends > len(used))
 
 
 def _is_ramp(palette: NDArray[np.uint8]) -> bool:

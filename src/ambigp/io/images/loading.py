@@ -11,6 +11,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from tifffile import TiffFileError
 
 from ambigp.io.images.tiff import Stack, read_tiff, upright
+from ambigp.io.messages import inform
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "GIF", "BMP")
 _TIFF_STARTS = b"II", b"MM"
@@ -51,6 +52,8 @@ def _by_pillow(path: Path, header: bytes) -> Stack:
             values = imagecodecs.png_decode(path.read_bytes())[None]  # Pillow would keep 8 bits
             orientation = opened.getexif().get(ExifTags.Base.Orientation, 1)
             return Stack(upright(values, orientation), alpha=values.shape[-1] in (2, 4))
+        if opened.getexif().get(ExifTags.Base.Orientation) in range(2, 9):
+            inform(str(path.parent), "turned pictures upright, as their EXIF tags say")
         picture = ImageOps.exif_transpose(opened)
     if picture.mode.startswith("I"):
         return Stack(np.asarray(picture)[None, ..., None])

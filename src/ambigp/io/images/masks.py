@@ -29,6 +29,7 @@ from ambigp.io.messages import inform, listing
 from ambigp.models.crf.maps import UNKNOWN
 
 VOID = 255
+_FOREGROUNDS = {1, 255, 65535}  # what programs write for "true" in a binary mask
 NO_VALUE = "none"
 """As the unlabelled value, it says that every value is a class."""
 
@@ -77,6 +78,7 @@ def decode_masks(
     such as "#000000" or "white", or "none". Without it, 255 is unknown where it stands beside two
     or more classes that are palette indices, or are numbered without a gap.
     """
+    _refuse_numbers_among_colours(masks)
     masks = _in_one_kind(masks)
     kind, palette = masks[0].kind, _shared_palette(masks) or ()
     used = {value for mask in masks for value in mask.used}
@@ -171,6 +173,20 @@ def _shared_palette(masks: Sequence[StoredMask]) -> tuple[int, ...] | None:
     return tuple(colours.get(i, colour) for i, colour in enumerate(indexed[0].palette))
 
 
+def _refuse_numbers_among_colours(masks: Sequence[StoredMask]) -> None:
+    """Refuse class numbers beside colour masks, among which they would pass for dark greys."""
+    coloured = [mask for mask in masks if mask.kind == "colour"]
+    colours = {colour for mask in coloured for colour in mask.used}
+    for mask in masks:
+        highest = max({0, *mask.used} - {VOID})
+        are_numbers = mask.kind == "grey" and 0 < highest < MAX_CLASSES
+        if coloured and are_numbers and highest * GREY_TO_COLOUR not in colours:
+            raise ValueError(
+                f"{mask.path} numbers its classes, but {coloured[0].path} colours them; "
+                "recode them alike"
+            )
+
+
 def _in_one_kind(masks: Sequence[StoredMask]) -> list[StoredMask]:
     """Compare masks by index where their palettes agree, and otherwise by how they look."""
     kinds = {mask.kind for mask in masks}
@@ -198,19 +214,22 @@ def _unlabelled_by_default(masks: Sequence[StoredMask], used: set[int]) -> set[i
     """The values to take as unlabelled when the user names none: {255}, or the empty set.
 
     Raises:
-        ValueError: If the masks leave it open whether 255 is a class.
+        ValueError: If the masks leave it open whether 255, or 65535, is a class of its own.
     """
     kind, classes = masks[0].kind, used - {VOID}
-    if kind == "colour" or VOID not in used or len(classes) < 2:
-        return set()
-    if classes == {0, 1} and not any({1, VOID} <= set(mask.used) for mask in masks):
-        uses_one, uses_255 = (
-            next(mask.path for mask in masks if value in mask.used) for value in (1, VOID)
+    marks = sorted(used - {0})
+    are_binary = 0 in used and all(len({*mask.used} - {0}) <= 1 for mask in masks)
+    if kind != "colour" and are_binary and len(marks) > 1 and {*marks} <= _FOREGROUNDS:
+        low, high = marks[0], marks[-1]
+        uses_low, uses_high = (
+            next(mask.path for mask in masks if value in mask.used) for value in (low, high)
         )
         raise ValueError(
-            f"{uses_one} uses 0 and 1, but {uses_255} uses 0 and 255; recode them alike, "
-            "or name 255 as the unlabelled value"
+            f"{uses_low} uses 0 and {low}, but {uses_high} uses 0 and {high}; recode them alike, "
+            f"or name {high} as the unlabelled value"
         )
+    if kind == "colour" or VOID not in used or len(classes) < 2:
+        return set()
     if kind == "grey":
         if max(classes) >= MAX_CLASSES:
             return set()
