@@ -387,6 +387,12 @@ def test_thai_words_on_lines_of_their_own_stay_whole(tmp_path):
     assert corpus.tokens == [[("ผม",), ("กิน",), ("ข้าว",)], [("เขา",), ("ไป",), ("โรงพยาบาล",)]]
 
 
+@pytest.mark.parametrize("last", ["กรุงเทพมหานคร", "ต่าง ๆ"])
+def test_thai_lines_that_may_be_words_or_sentences_are_asked_about(last, tmp_path):
+    with pytest.raises(ValueError, match="--plain-text for sentences, or --columns for words"):
+        read(tmp_path, f"มหาวิทยาลัย\nไป\n\nนายกรัฐมนตรี\n{last}\n", tags=None)
+
+
 def test_tokens_that_r_wrote_with_row_names(tmp_path):
     corpus = read(tmp_path, '"word" "tag"\n"1" "Ada" "B-PER"\n"2" "\\"" "O"\n')
     assert (corpus.tokens, corpus.tags) == ([[("Ada",), ('"',)]], [{"tag": ["B-PER", "O"]}])

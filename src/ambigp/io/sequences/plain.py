@@ -17,6 +17,7 @@ from ambigp.io.words import HAN_AND_KANA, UNSPACED, UNSPACED_ALPHABETS, WORD
 
 # A line without spaces is prose if it has Chinese punctuation, or is longer than words are.
 _UNSPACED_PROSE = re.compile(rf"\w[。！？，、]|[{HAN_AND_KANA}]{{6}}|[{UNSPACED_ALPHABETS}]{{10}}")
+_UNSPACED_RUN = re.compile(rf"^\s*[{UNSPACED_ALPHABETS}]+\s*$")  # a long word, or a short sentence
 _EVEN = 0.8  # the share of lines that have one width, in columns with a few faulty lines
 
 
@@ -57,10 +58,16 @@ def is_plain_text(head: Sequence[str], delimiter: str, source: str, has_empty_li
 
     # Prose shows in lines of uneven length, or in its full stops.
     width, count = Counter(len(line.split()) for line in head).most_common(1)[0]
-    if count < _EVEN * len(head):
+    is_uneven = count < _EVEN * len(head)
+    if is_uneven or (width == 1 and _mostly(_UNSPACED_PROSE, head)):
+        if has_empty_lines and _mostly(_UNSPACED_RUN, head):
+            raise ValueError(
+                f"{source}: its script has no spaces, so each line could be a sentence or one "
+                "word; pass --plain-text for sentences, or --columns for words"
+            )
         return True
     if width == 1:
-        return 2 * sum(bool(_UNSPACED_PROSE.search(line)) for line in head) > len(head)
+        return False
     if len(head) == 1 or 2 * sum(line.rstrip()[-1] in ".!?" for line in head) > len(head):
         return True
     num_distinct = len(set(last_cells))
@@ -70,6 +77,11 @@ def is_plain_text(head: Sequence[str], delimiter: str, source: str, has_empty_li
         f"{source}: each line has {plural(width, 'word')}, so it could be a sentence, or a token "
         "with its tags; pass --plain-text or --columns"
     )
+
+
+def _mostly(pattern: re.Pattern[str], lines: Sequence[str]) -> bool:
+    """Whether the `pattern` is found in over half of the `lines`."""
+    return 2 * sum(bool(pattern.search(line)) for line in lines) > len(lines)
 
 
 def refuse_inline_tags(head: Sequence[str], source: str) -> None:
@@ -118,6 +130,6 @@ def read_plain_text(data: bytes, source: str) -> Corpus:
         inform(
             source,
             f"took each letter such as {quote(letter)} for a word, since its script has no spaces; "
-            "if the tagger learned from whole words, put one on each line",
+            "if the tagger learned from whole words, put one on each line and pass --columns",
         )
     return Corpus(ids, sentences, [{} for _ in ids], texts, offsets)
