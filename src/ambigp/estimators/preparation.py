@@ -78,14 +78,14 @@ class Preparation(NamedTuple):
         for position, (name, column) in enumerate(table.items()):
             if column.dtype.kind in "OSUT" and _as_floats(column) is None:
                 if problem := why_not_categories(column.dropna().astype(str)):
-                    raise ValueError(f"X, column {quote(name)}: {problem}; correct it or drop it")
+                    raise ValueError(f"column {quote(name)}: {problem}; correct it or drop it")
                 counts = _keys(column).value_counts().sort_index()
                 common = counts[counts > 1].nlargest(_MOST_CATEGORIES)
                 categories[position] = sorted(common.index)
                 message = f"took {quote(name)} for {len(counts):,} categories"
                 if (num_rare := len(counts) - len(common)) > 1:
                     message += f", of which {num_rare:,} rare ones count as one"
-                inform("X", message)
+                inform("features", message)
         times = [position for position, dtype in enumerate(table.dtypes) if dtype.kind in "mM"]
         return cls(categories, times, [], {})
 
@@ -98,7 +98,7 @@ class Preparation(NamedTuple):
                 codes = known.get_indexer(_keys(column, category_digest))
                 if new and len(unknown := column[codes < 0].dropna().unique()):
                     problem = f"{listing(unknown, 3)} in {quote(name)} as no category"
-                    note("X", f"took {problem}, since training had few or none")
+                    note("features", f"took {problem}, since training had few or none")
                 table.isetitem(position, codes.astype(float))
             elif column.dtype.kind in "mM":
                 # Where training had plain numbers, times are counted in the column's own unit.
@@ -109,7 +109,7 @@ class Preparation(NamedTuple):
             elif column.dtype.kind in "OSUT":
                 if (numbers := _as_floats(column)) is None:
                     row = (pd.to_numeric(column, errors="coerce").isna() & column.notna()).argmax()
-                    cell = f"X, item {quote(table.index[row])}, column {quote(name)}"
+                    cell = f"item {quote(table.index[row])}, column {quote(name)}"
                     raise ValueError(f"{cell}: {quote(column.iloc[row])} is not a number")
                 table.isetitem(position, numbers)
         return table
@@ -119,7 +119,7 @@ class Preparation(NamedTuple):
         values, missing = cells.values, np.isnan(cells.values)
         if missing.all(axis=0).any():
             empty = cells.column_names(missing & missing.all(axis=0))
-            raise ValueError(f"X has no values in {empty}; leave out each such column")
+            raise ValueError(f"there are no values in {empty}; leave out each such column")
         numeric = [
             position for position in range(values.shape[1]) if position not in self.categories
         ]
@@ -133,7 +133,8 @@ class Preparation(NamedTuple):
             raise ValueError(f"X has infinite values: {cells.describe(infinite)}; NaN marks a gap")
         if missing.any():
             gaps = plural(int(missing.sum()), "missing value")
-            note("X", f"filled {gaps} in {cells.column_names(missing)} with the mean in training")
+            columns = cells.column_names(missing)
+            note("features", f"filled {gaps} in {columns} with the mean in training")
         if not (self.categories or self.gaps or self.limits):
             return values
         values = values.copy()
@@ -141,7 +142,7 @@ class Preparation(NamedTuple):
             values[:, position] = values[:, position].clip(low, high)
         if (stray := (values != cells.values) & ~missing).any():
             note(
-                "X",
+                "features",
                 f"moved {cells.describe(stray)} to just beyond the column's other values; "
                 "if it stands for a missing value, leave the cell empty",
             )
@@ -167,7 +168,7 @@ class Preparation(NamedTuple):
         far[:, numeric] = np.abs(scaled[:, : len(numeric)]) > _FAR
         if far.any():
             problem = "far outside the training data, where the model knows nothing"
-            note("X", f"found {cells.describe(far)} {problem}")
+            note("features", f"found {cells.describe(far)} {problem}")
 
 
 def _as_floats(column: pd.Series) -> Floats | None:

@@ -37,7 +37,8 @@ def note_id_columns(X: Features) -> None:
     if not isinstance(X, pd.DataFrame):
         return
     if ids := Table(X, "X", origin="pandas").matching(*USUAL_NAMES["item"]):
-        note("X", f"took {quote(ids[0])} for a feature; if it holds the ids, make it the index")
+        remedy = "make it the index, or leave it out with --ignore"
+        note("features", f"took {quote(ids[0])} for a feature; if it holds the ids, {remedy}")
 
 
 def note_sets_of_tags(votes: Votes) -> None:
