@@ -146,7 +146,11 @@ def test_counts_with_uneven_panels_are_asked_about():
 
 @pytest.mark.parametrize(
     "content",
-    ["item,2,10\n7,3,\n007,1,2\n", "item,label,Count\n7,2,3\n007,10,2\n007,2,1\n7,10,0\n"],
+    [
+        "item,2,10\n7,3,\n007,1,2\n",
+        "item,2,10\n7,3.000e+00,0.000e+00\n007,1E+00,2E+00\n",
+        "item,label,Count\n7,2,3\n007,10,2\n007,2,1\n7,10,0\n",
+    ],
 )
 def test_counts_by_class_or_by_row(read, content):
     votes = read(content, counts=True)

@@ -42,9 +42,9 @@ def read_json(data: bytes, source: str) -> Table:
                 records[number] = json.loads(line, object_pairs_hook=_with_distinct_keys)
         except (ValueError, RecursionError) as error:
             row = number + getattr(error, "lineno", 1) - 1
+            remedy = "export it again" if is_array else "write one whole object on each line"
             raise ValueError(
-                f"{source}, row {row}: not valid JSON ({getattr(error, 'msg', error)}); "
-                "write one whole object on each line"
+                f"{source}, row {row}: not valid JSON ({getattr(error, 'msg', error)}); {remedy}"
             ) from error
     if is_array:
         records = dict(enumerate(records[1], 1))

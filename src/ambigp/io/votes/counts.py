@@ -169,7 +169,10 @@ def _counts_in(table: Table, name: Hashable) -> Floats:
     """A column's counts [rows], with 0 for a gap. Anything else is an error."""
     text = as_text(table.frame[name]).fillna("0")
     text = text.mask(text.isin(GAPS), "0")
-    if not (whole := text.str.fullmatch(r"[0-9]+(\.0)?")).all():
+    # NumPy's `savetxt` writes exponents. A bare 1.000 is refused, since it may be a thousand.
+    is_number = text.str.fullmatch(r"[0-9]+(\.0)?|[0-9](\.[0-9]+)?[eE]\+?[0-9]{1,2}")
+    counts = text.where(is_number, "nan").astype(float)
+    if not (whole := counts % 1 == 0).all():
         row = int(whole.argmin())
         raise table.error(f"{quote(text.iloc[row])} is not a count; use 0, 1, 2, ...", row, name)
-    return np.asarray(text.astype(float))
+    return np.asarray(counts)
