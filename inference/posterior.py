@@ -241,6 +241,27 @@ class Gaussian(Immutable):
         square_scale = np.linalg.qr(rows.T, mode="r").T
         return self.replace(mean=mean, scale=square_scale, groups=())
 
+    def split(self, site: str) -> tuple[Self, Self]:
+        """The Gaussians of one site and of all others, if the covariance is all in `groups`.
+
+        No entry of `groups` may hold elements of both.
+        """
+        assert not self.scale.size
+        in_site = np.zeros(self.size, bool)
+        in_site[self._by_site(np.arange(self.size))[site]] = True
+
+        def part(sites: set[str], is_kept: NDArray[np.bool_]) -> Self:
+            new_places = np.cumsum(is_kept) - 1
+            groups = tuple(
+                group._replace(members=new_places[group.members])
+                for group in self.groups
+                if is_kept[group.members].any()
+            )
+            mean = {name: self.mean[name] for name in sorted(sites)}
+            return self.replace(mean=mean, scale=self.scale[is_kept], groups=groups)
+
+        return part({site}, in_site), part(self.mean.keys() - {site}, ~in_site)
+
     def beside(self, other: "Gaussian") -> Self:
         """The joint Gaussian with other sites, which are independent of these."""
         row_sites = [np.full(q.mean[k].size, k) for q in (self, other) for k in sorted(q.mean)]

@@ -23,8 +23,8 @@ user's own model:
 
 Labels on a graph, for a structured model's `predict_proba`:
 
-- `structured.py` averages over draws. `unaries.py` draws the GP at a graph's nodes, and
-  `beliefs.py` gives each draw's marginals.
+- `structured.py` averages over draws. `unaries.py` draws the GP at a graph's nodes,
+  `sparse_features.py` does that for words, and `beliefs.py` gives each draw's marginals.
 - `smoothed.py` is for a model whose edges were set on held-out pixels.
 
 Sites, latents, items and predictors are introduced in `inference/trace/__init__.py`.

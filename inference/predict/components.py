@@ -32,7 +32,7 @@ class Components(NamedTuple):
     Attributes:
         fixed: The values of the sites that are the same in all components.
         varying: The values of the other sites, each [components, ...]. For a Gaussian, its centre.
-        gaussian: The Gaussian, if it was kept whole.
+        gaussian: The Gaussian, if it was kept whole; or that of weights which are yet to be drawn.
         first: The index of the first component, if these are some of a larger mixture's.
     """
 
@@ -93,13 +93,18 @@ def independent_draws(problem: Problem, result: Result, count: int, seed: int) -
         draws = {name: np.resize(x, (count, *x.shape[1:])) for name, x in thinned.items()}
         return [Components(result.fixed, draws)]
     rng, groups = np.random.default_rng(seed), []
-    ends = np.floor(np.cumsum([weight for weight, _ in result.parts]) * count + 0.5).astype(int)
-    for (_, part), size in zip(result.parts, np.diff(ends, prepend=0), strict=True):
-        if size:
-            assert isinstance(part.posterior, Gaussian)
-            noise = part.posterior.noise(size, rng)
-            groups.append(Components(part.fixed, colour(problem, part, noise)))
+    for part, size in draws_by_part(result, count):
+        assert isinstance(part.posterior, Gaussian)
+        noise = part.posterior.noise(size, rng)
+        groups.append(Components(part.fixed, colour(problem, part, noise)))
     return groups
+
+
+def draws_by_part(result: Result, count: int) -> list[tuple[Result, int]]:
+    """The parts of a result that get any of `count` draws, each with its share by weight."""
+    weights, parts = zip(*result.parts, strict=True)
+    sizes = np.diff(np.floor(np.cumsum(weights) * count + 0.5).astype(int), prepend=0)
+    return [(part, int(size)) for part, size in zip(parts, sizes, strict=True) if size]
 
 
 def colour(problem: Problem, result: Result, noise: Floats) -> dict[str, AnyArray]:

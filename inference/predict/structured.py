@@ -24,6 +24,7 @@ from ambigp.inference.predict.beliefs import (
 from ambigp.inference.predict.components import Components, components, independent_draws
 from ambigp.inference.predict.new_data import FittedModel
 from ambigp.inference.predict.smoothed import smoothed
+from ambigp.inference.predict.sparse_features import draws_without_weights, has_independent_weights
 from ambigp.inference.predict.unaries import unary_draws
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.compilation import PyTree, jit
@@ -87,7 +88,12 @@ def predict(
         structures: The new graphs, each with its features.
         num_draws: About how many draws of the posterior to average over.
     """
-    mixtures = posterior_draws(problem, result, num_draws, for_mean=model.smoothing is not None)
+    for_mean = model.smoothing is not None
+    is_sparse = issparse(structures[0].features)
+    if is_sparse and not for_mean and has_independent_weights(problem, result):
+        mixtures = draws_without_weights(problem, result, num_draws)
+    else:
+        mixtures = posterior_draws(problem, result, num_draws, for_mean=for_mean)
     by_structure, converged = [], []
     with progress.task("Predicting", len(structures)) as advance:
         for batch in _batches(structures):
@@ -141,12 +147,13 @@ def _summed_over_draws(
     (gp,) = problem.gps.values()
     total, converged = np.zeros((graph.size, gp.weights[1])), True
     for chunk in _chunks(mixtures, max(_MOST_UNARIES // total.size, 1)):
-        tables = np.asarray(_tables(model, chunk))
+        sites = chunk._replace(gaussian=None)  # which compiled code has no use for
+        tables = np.asarray(_tables(model, sites))
         unaries = unary_draws(
             problem, chunk, X, graph.shape, "joint" if tables.any() else "marginal"
         )
         if observed is not None:
-            unaries += np.asarray(_evidence(model, chunk, observed))
+            unaries += np.asarray(_evidence(model, sites, observed))
         solved = graph_marginals(graph, unaries, tables)
         total += chunk.size * solved.probabilities
         converged &= solved.converged
@@ -194,7 +201,7 @@ def _chunks(mixtures: Sequence[Components], size: int) -> Iterator[Components]:
     for mixture in mixtures:
         for first in range(0, mixture.size, size):
             varying = {name: x[first : first + size] for name, x in mixture.varying.items()}
-            yield Components(mixture.fixed, varying, first=np.array(done + first))
+            yield mixture._replace(varying=varying, first=np.array(done + first))
         done += mixture.size
 
 

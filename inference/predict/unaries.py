@@ -17,11 +17,11 @@ from ambigp.arrays import Floats, Indices
 from ambigp.inference.predict.components import Components, fitted_replay
 from ambigp.inference.predict.marginals import in_blocks, paired_noise
 from ambigp.inference.predict.simulation import residual_root
-from ambigp.inference.runtime.compilation import jit, to_numpy
+from ambigp.inference.predict.sparse_features import sparse_unaries
+from ambigp.inference.runtime.compilation import jit
 from ambigp.inference.runtime.vectors import Values
 from ambigp.inference.trace.problem import Problem
 from ambigp.models.base.sparse import SparseRows
-from ambigp.models.gp.prior import UNSEEN_WEIGHTS
 
 type Residual = Literal["joint", "marginal", "none"]
 """How an exact prior's residual is drawn. A sparse vector-valued GP has no residual.
@@ -50,7 +50,7 @@ def unary_draws(
     """
     (name,) = problem.gps
     if isinstance(X, SparseRows):
-        return _on_sparse_features(problem, draws, name, X)
+        return sparse_unaries(problem, draws, name, X)
     size = _SMALL_BLOCK if len(X) <= _SMALL_BLOCK else _BLOCK
     order = _tile_by_tile(shape)
     in_order: Floats = np.asarray(
@@ -86,33 +86,3 @@ def _on_block(
         return f + root @ paired_noise(index, f.shape)
 
     return draws.map(of_draw).swapaxes(0, 1)
-
-
-def _on_sparse_features(problem: Problem, draws: Components, name: str, X: SparseRows) -> Floats:
-    """The draws [S, n, K] under a `WeightPrior`. Unseen columns get weights from the prior."""
-    weights_site = f"{name}_weights"
-    other_sites = {site: x for site, x in draws.varying.items() if site != weights_site}
-    weights = np.asarray(draws.varying[weights_site])
-    # The prior does not read the weights, so compiled code is given none of their rows.
-    without_weights = draws._replace(varying=other_sites | {weights_site: weights[:, :0]})
-    means, deviations = to_numpy(_weight_priors(problem, without_weights, name))
-    seen, unseen = X.split(np.asarray(problem.placements[name].points))
-    unseen = unseen.folded(UNSEEN_WEIGHTS)
-    values = np.empty((len(weights), len(X), weights.shape[2]))
-    for i, seen_weights in enumerate(weights):
-        rng = np.random.default_rng(int(draws.first) + i)
-        unseen_weights = rng.standard_normal((UNSEEN_WEIGHTS, seen_weights.shape[1]))
-        f = seen @ seen_weights + unseen @ unseen_weights
-        values[i] = means[i] + deviations[i] * f
-    return values
-
-
-@jit
-def _weight_priors(problem: Problem, draws: Components, name: str) -> tuple[Array, Array]:
-    """For each draw, the GP's prior mean, and the prior standard deviation of its weights."""
-
-    def of_draw(values: Values, _: Array) -> tuple[Array, Array]:
-        prior = fitted_replay(problem, values).prior(name)
-        return prior.mean, prior.whitening()
-
-    return draws.map(of_draw)

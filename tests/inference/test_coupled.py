@@ -1,5 +1,6 @@
 """The exact likelihood on chains, under each method, against importance sampling from the prior."""
 
+import dataclasses
 from itertools import product
 
 import jax
@@ -12,7 +13,9 @@ from scipy.special import logsumexp, softmax
 import ambigp as ag
 from ambigp.inference.approximation.matrices import Matrices
 from ambigp.inference.fitting import Start, fit_from
+from ambigp.inference.method import Mixture
 from ambigp.inference.posterior import Independent
+from ambigp.inference.predict import structured
 from ambigp.inference.variational.one_gp import Diagonal
 from ambigp.models.base.sparse import SparseRows
 
@@ -61,6 +64,29 @@ def test_a_fit_matches_the_exact_posterior(exact, method, form):
     if method == "default":
         assert fit.method.name == "Variational"
         assert evidence - 2.5 < fit.log_evidence < evidence + 0.2
+
+
+def with_a_wider_part(fit):
+    """The fit as a mixture of itself and a copy that has nine times the kernel's variance."""
+    wider = fit.result.replace(fixed={"f_variance": 9 * fit.result.fixed["f_variance"]})
+    mixture = Mixture(parts=(fit.result, wider), weights=np.array([0.25, 0.75]))
+    return dataclasses.replace(fit, result=fit.result.replace(posterior=mixture, fixed={}))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("pairwise", "mixed"), [("table", False), ("none", False), ("table", True)]
+)
+def test_drawing_only_the_weights_in_use_gives_what_whole_draws_do(pairwise, mixed, monkeypatch):
+    model = MODEL.replace(f=ag.GP(ag.kernels.Linear(), 0.0), pairwise=pairwise)
+    fit = ag.fit(model, [*map(sparse.csr_array, X)], y=list(Y), progress=False)
+    fit = with_a_wider_part(fit) if mixed else fit
+    new, other = sparse.csr_array(NEW), sparse.csr_array(X[0])
+    assert structured.has_independent_weights(fit.problem, fit.result)
+    (alone,) = fit.predict_proba([new], num_draws=2000)
+    assert_allclose(fit.predict_proba([other, new], num_draws=2000)[1], alone, atol=1e-6)
+    monkeypatch.setattr(structured, "has_independent_weights", lambda *_: False)
+    assert_allclose(alone, fit.predict_proba([new], num_draws=4000)[0], atol=0.025)
 
 
 def test_a_warm_start_reaches_the_same_fit_in_fewer_rounds():

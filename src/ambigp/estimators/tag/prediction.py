@@ -23,9 +23,7 @@ from ambigp.models.crf.exact import clamping
 from ambigp.models.crf.graph import Graph
 from ambigp.models.crf.structures import as_structures, joined_features
 
-# A Gaussian's draws are made afresh for each prediction, so a large model gets fewer.
-_FEWEST_DRAWS, _MOST_DRAWS = 32, 256
-_MOST_DRAWN_WEIGHTS = 2**24  # in all the draws together
+_GAUSSIAN_DRAWS = 256  # which leave a probability uncertain by about 0.01
 
 
 def marginals(
@@ -49,15 +47,12 @@ def marginals(
 
 
 def _num_draws(fit: Fit) -> int:
-    """How many draws to average over: all of a sampler's, or what a Gaussian's size affords."""
+    """How many draws to average over: all of a sampler's, or a fixed number of a Gaussian's."""
     posterior = fit.result.parts[0][1].posterior
     if isinstance(posterior, Draws):
         num_chains, chain_length = posterior.values["f_weights"].shape[:2]
         return int(num_chains * chain_length)
-    assert isinstance(posterior, Gaussian)
-    affordable = _MOST_DRAWN_WEIGHTS // posterior.mean["f_weights"].size
-    in_whole_batches = affordable // _FEWEST_DRAWS * _FEWEST_DRAWS
-    return int(np.clip(in_whole_batches, _FEWEST_DRAWS, _MOST_DRAWS))
+    return _GAUSSIAN_DRAWS
 
 
 class ChainPotentials(NamedTuple):
