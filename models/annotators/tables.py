@@ -122,8 +122,8 @@ def tables_of(
     """
     num_rivals = min(num_classes - 1, 2) if ordered else num_classes - 1
     lead = math.log(prior.accuracy / (1 - prior.accuracy) * num_rivals)
-    steps = _levels_above(num_classes) / _step(num_classes, lead, coincidences)
-    closeness = _closeness_at(steps) if ordered else np.eye(num_classes)
+    steps = _levels_above(num_classes) / _step(num_classes, lead, coincidences) if ordered else None
+    closeness = np.eye(num_classes) if steps is None else _closeness_at(steps)
     A, C, (R, K) = num_annotators, num_contexts, closeness.shape
     scale = prior.variation * variation_unit(num_rivals + 1)
     personal_scale = scale * (np.arange(A) != anonymous).reshape(A, 1, 1, 1)
@@ -133,7 +133,7 @@ def tables_of(
         effects["runs"] = Effect((1, C, R, K), (C, R, K), context_scale)
     if pooled:
         effects["pool"] = Effect((1, 1, R, K), (R, K), _POOL_SCALE)
-    if ordered:
+    if steps is not None:
         tilt = np.clip(steps, -_QUADRATIC_STEPS, _QUADRATIC_STEPS)
         effects["shift"] = Effect((A, 1, 1, 1), (A,), personal_scale * tilt)
     effects["skill"] = Effect((A, 1, 1, 1), (A,), scale * closeness)

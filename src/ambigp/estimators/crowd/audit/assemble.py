@@ -77,11 +77,12 @@ def assembled(
     scale = data.scale.values if ordered and data.scale is not None else None
     if scale is not None:
         items["expected"] = probabilities @ scale
-        shift, _ = _rating_errors(reliability.counts, scale)
+        shift = _error_moment(reliability.counts, scale, 1)
         # A mistake that everyone makes is no rater's own noise, so that is taken around the
         # rating that a large panel would give.
         by_reading = expected_counts(data.ballots(), truth.mean_readings.main, data.num_voters)
-        _, noise = _rating_errors(by_reading, scale)
+        mean, mean_square = (_error_moment(by_reading, scale, power) for power in (1, 2))
+        noise = np.sqrt(np.maximum(mean_square - mean**2, 0))
         annotators = annotators.assign(shift=shift[: len(names)], noise=noise[: len(names)])
     shares = pd.DataFrame(reliability.class_shares.T, classes, ["share", "lower", "upper"])
 
@@ -143,11 +144,10 @@ def _labels(data: CrowdData, codes: Codes) -> Names:
     return names
 
 
-def _rating_errors(counts: Floats, scale: Floats) -> tuple[Floats, Floats]:
-    """The mean [A] and the standard deviation [A] of each rater's rating less the item's.
+def _error_moment(counts: Floats, scale: Floats, power: int) -> Floats:
+    """The mean [A] of a `power` of each rater's error, which is their rating less the item's.
 
     `counts` [A, K, K] are by rater, the item's level and the rated one; `scale` [K] has the levels.
     """
-    errors, chances = scale - scale[:, None], joint_shares(counts)
-    shift, mean_square = (np.sum(chances * errors**power, axis=(1, 2)) for power in (1, 2))
-    return shift, np.sqrt(np.maximum(mean_square - shift**2, 0))
+    errors = scale - scale[:, None]
+    return np.asarray(np.sum(joint_shares(counts) * errors**power, axis=(1, 2)))
