@@ -18,6 +18,7 @@ from jax.typing import ArrayLike
 from numpy.typing import NDArray
 from scipy.special import log_ndtr, log_softmax, softmax
 
+from ambigp.models.annotators.priors import CrowdPrior
 from ambigp.models.base.checks import AnyArray, as_integers, require_same_length
 from ambigp.models.base.immutable import is_concrete
 from ambigp.models.base.model import PreparedData, Training
@@ -52,7 +53,7 @@ class GPVotes(Classifier):
 
     spread: Hyperparameter = None
 
-    targets = ("label", "share", "clean")
+    targets = ("label", "share", "clean", "reading")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -109,27 +110,38 @@ class GPVotes(Classifier):
         return np.asarray(data["counts"])
 
     def label_noise(self, training: Training, target: str) -> LabelNoise:
-        """How f leads to each target, which is the winner of a panel of some size.
+        """How f leads to each target.
 
-        For "label" the panels are as large as those seen, and ties are split. For "share" there is
-        one vote. The "clean" class is that with the item's largest share, which a vast panel finds.
+        "label" is the winner of a panel as large as those seen, with ties split, and "share" is one
+        vote. "reading" is the class with the item's largest share, which a vast panel finds.
+
+        The "clean" class is that reading, except that with the chance `CrowdPrior.slip_rate` it is
+        no better than one vote. Where the features explain the shares well, the spread is near
+        zero and the reading is certain. But votes cannot show that everyone is right.
         """
+        scales = self._scales(training, "reading" if target == "clean" else target)
+        if target == "clean":
+            readings_per_slip = round(1 / CrowdPrior().slip_rate) - 1
+            scales = np.append(
+                np.repeat(scales, readings_per_slip), self._scales(training, "share")
+            )
+        return LabelNoise(scales, np.eye(self.counts(training.data).shape[1]))
+
+    def _scales(self, training: Training, target: str) -> NDArray[np.float64]:
+        """The equally likely scales of f that give the winner of a `target`'s panels."""
         counts = self.counts(training.data)
         spread: Any = training.hyperparameters.get("spread", self.spread)
-        if target == "share":
-            panel_sizes = np.array([1])
-        elif target == "clean":
-            panel_sizes = np.array([_VAST_PANEL])
-        else:
+        if target == "label":
             panel_sizes = counts.sum(axis=1)[counts.any(axis=1)]
-        if counts.shape[1] == 2:
-            typical_sizes = np.quantile(panel_sizes, (np.arange(32) + 0.5) / 32, method="nearest")
-            scales = np.sqrt(spread**2 + _median_variance(typical_sizes))
-        elif target != "share":
-            scales = _plurality_scale(mixture_draws(training.latent("f")), spread, panel_sizes)
         else:
-            scales = np.ones(1)  # the Dirichlet's mean is softmax(f)
-        return LabelNoise(scales, np.eye(counts.shape[1]))
+            panel_sizes = np.array([1 if target == "share" else _VAST_PANEL])
+        if counts.shape[1] == 2:
+            if target == "label":
+                panel_sizes = np.quantile(panel_sizes, (np.arange(32) + 0.5) / 32, method="nearest")
+            return np.asarray(np.sqrt(spread**2 + _median_variance(panel_sizes)))
+        if target == "share":
+            return np.ones(1)  # the Dirichlet's mean is softmax(f)
+        return _plurality_scale(mixture_draws(training.latent("f")), spread, panel_sizes)
 
 
 def _median_variance(sizes: NDArray[np.number]) -> NDArray[np.float64]:

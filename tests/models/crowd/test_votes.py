@@ -63,6 +63,22 @@ def test_votes_recover_their_spread_and_predict_a_panels_majority(simulated_coun
     np.testing.assert_allclose(found, weights @ share, atol=1e-6)
 
 
+@pytest.mark.parametrize("classes", [2, pytest.param(3, marks=pytest.mark.slow)])
+def test_a_certain_reading_leaves_the_true_class_in_doubt(classes):
+    """The features fix each item's shares here, so a vast panel's answer can be foretold."""
+    X = np.linspace(-2, 2, 200)[:, None]
+    shares = softmax(X * np.linspace(-1, 1, classes), axis=1)
+    counts = np.random.default_rng(0).multinomial(30, shares)
+    fit = ag.fit(ag.GPVotes(ag.GP(inducing=6), spread=0.01), X, counts=counts)
+    reading, share, clean = (
+        fit.predict_proba([[-1.0], [1.0]], target=target)
+        for target in ("reading", "share", "clean")
+    )
+    np.testing.assert_allclose(reading, np.eye(classes)[[0, -1]], atol=1e-3)
+    np.testing.assert_allclose(share, shares[[50, 149]], atol=0.04)
+    np.testing.assert_allclose(clean, 0.8 * reading + 0.2 * share, atol=3e-3)
+
+
 @pytest.mark.optimised
 @pytest.mark.slow
 def test_votes_under_ep_agree_with_mcmc(simulated_counts):

@@ -24,6 +24,14 @@ from ambigp.inference.fitted import Fit
 from ambigp.inference.method import Method
 from ambigp.inference.runtime.compilation import numerics
 from ambigp.models.crowd.classifier import Classifier
+from ambigp.models.crowd.ordinal import GPOrdinal
+from ambigp.models.crowd.votes import GPVotes
+
+_READINGS: dict[object, str] = {GPVotes: "reading", GPOrdinal: "share"}
+"""By model, the target that predicts an item's main reading, where that is not "clean".
+
+GPOrdinal's own true levels shrink the ends of the scale, where raters may be unanimous.
+"""
 
 
 def model_for(data: CrowdData, chosen: str) -> str:
@@ -57,8 +65,7 @@ def audit_with_features(
     """
     if not fit.has_cavities:
         raise NumericalError("the audit needs leave-one-out predictions, which this fit lacks")
-    # GPOrdinal's own true levels shrink the ends of the scale, where raters may be unanimous.
-    expected = data.left_out(fit, "share" if name == "ordinal" else "clean")
+    expected = data.left_out(fit, _READINGS.get(type(fit.model), "clean"))
     notes = not_converged("GP", fit.result.failures)
     if name == "gpc-conf":
         truth, vote_values = _by_confidence(fit, data, expected)
