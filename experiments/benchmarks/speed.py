@@ -38,6 +38,8 @@ class Settings:
     """The `parts` to measure, and their sizes. Any `peers` that are not installed are left out.
 
     Attributes:
+        peers: Other libraries to time. "GPBoost" joins the part "groups" only if it is named, as
+            its fit to 1,000 groups outlasts all the others, and may not finish.
         crowd: The set for "small", "defaults" at `default_items`, and "dense" at `dense_items`.
             GPy runs at the first size only, beside ambigp with `inducing=None`.
         items, inducing: The simulated problem of "sparse" and "sweep"; "scale" has ten times more.
@@ -51,7 +53,7 @@ class Settings:
     """
 
     parts: tuple[str, ...] = _PARTS
-    peers: tuple[str, ...] = tuple(peers.MODULES)
+    peers: tuple[str, ...] = ("scikit-learn", "GPy", "GPJax")
     crowd: str = "md_agreement"
     default_items: int = 1000
     dense_items: tuple[int, ...] = (2000, 4000)
