@@ -160,7 +160,7 @@ def test_blends_on_smoothed_outlines_are_not_taken_for_classes(tmp_path, mode):
         read_mask(tmp_path / "smooth.png")
 
 
-@pytest.mark.parametrize("row", [range(8), [0, 0, 60, 120, 120, 180, 255, 255]])
+@pytest.mark.parametrize("row", [range(8), [*range(6), 255], [0, 0, 60, 120, 120, 180, 255, 255]])
 def test_thin_classes_are_not_taken_for_blends(tmp_path, row):
     picture(np.uint8([row] * 4)).save(tmp_path / "layers.png")
     assert read_mask(tmp_path / "layers.png").used == tuple(sorted(set(row)))
@@ -188,6 +188,18 @@ def test_a_mask_is_found_under_the_names_that_programs_give_it(tmp_path, image, 
     picture(GREY).save(tmp_path / image)
     picture(CLASSES).save(tmp_path / mask)
     assert_array_equal(read_labelled(tmp_path, tmp_path).labels, [CLASSES])
+
+
+def test_an_image_is_no_mask_for_having_two_suffixes(tmp_path):
+    for name in "a.png", "a.tif.png":
+        picture(GREY).save(tmp_path / name)
+    assert [path.name for path in find_images(tmp_path)] == ["a.png", "a.tif.png"]
+
+
+def test_a_dark_grey_is_a_colour_beside_others(read):
+    is_marked = (CLASSES > 0)[..., None]
+    masks = [is_marked * np.uint8(colour) for colour in ([50, 50, 50], [255, 0, 0])]
+    assert read(*map(picture, masks)).coding.values == (0, 0x323232, 0xFF0000)
 
 
 def test_feature_maps_stand_in_for_images(tmp_path):

@@ -24,7 +24,7 @@ from ambigp.io.images.masks import MaskCoding, decode_like, decode_masks
 from ambigp.io.messages import inform, listing, note
 from ambigp.models.crf.maps import UNKNOWN
 
-_MASK_ENDING = re.compile(r"[-_. ](labels?|masks?|gt|seg)$|\.(png|jpe?g|tiff?)$")
+_MASK_ENDING = re.compile(r"[-_. ](labels?|masks?|gt|seg)$")
 
 
 type Folder = str | os.PathLike[str]
@@ -222,8 +222,10 @@ def _annotators(folder: Path, image_folder: Path) -> dict[str | None, Path]:
 def _named_after(images: Sequence[Path], masks: Sequence[Path]) -> dict[Path, Path]:
     """Match `masks` to `images` by their files' names. An image without a mask is left out."""
     candidates: dict[str, list[Path]] = {_key(image): [] for image in images}
+    by_whole_name = {image.name: _key(image) for image in images}  # as in cat.jpg.png
     for mask in masks:
         key = _key(mask) if _key(mask) in candidates else _MASK_ENDING.sub("", _key(mask))
+        key = by_whole_name.get(mask.stem, key)
         candidates.setdefault(key, []).append(mask)
     paired = {}
     for image in images:
@@ -259,11 +261,12 @@ def _image_files(folder: Path) -> list[Path]:
 
 def _images_and_masks(files: Sequence[Path]) -> tuple[list[Path], list[Path]]:
     """The images, and the files named as the mask of another."""
-    keys = {_key(path) for path in files}
+    keys, names = {_key(path) for path in files}, {path.name for path in files}
     masks = {
         path
         for path in files
-        if _MASK_ENDING.search(_key(path)) and _MASK_ENDING.sub("", _key(path)) in keys
+        if path.stem in names
+        or (_MASK_ENDING.search(_key(path)) and _MASK_ENDING.sub("", _key(path)) in keys)
     }
     return [path for path in files if path not in masks], sorted(masks)
 

@@ -29,6 +29,7 @@ MAX_CLASSES = 64
 MAX_JPEG_CLASSES = 4
 GREY_TO_COLOUR = 0x010101
 _FEWEST_SMOOTHED = 5  # values: two classes, and more blends than that
+_USUAL_VOIDS = 255, 65535  # which stand beside class numbers, for unlabelled pixels
 _RAMP = np.arange(256)[:, None].repeat(3, axis=1)
 
 
@@ -100,11 +101,17 @@ def read_mask(path: Path) -> StoredMask:
         mask = _mask_of(load_stack(path), path)
     used = tuple(value for value in np.unique(mask.values).tolist() if value != UNKNOWN)
     is_jpeg = path.suffix.lower() in (".jpg", ".jpeg")
-    if len(used) > (MAX_JPEG_CLASSES if is_jpeg else MAX_CLASSES) or _is_smoothed(mask, used):
+    if len(used) > (MAX_JPEG_CLASSES if is_jpeg else MAX_CLASSES):
         raise ValueError(
             f"{path} has {len(used)} different values, where a mask has one per class; JPEG "
             "compression, smooth resizing or a soft brush does this, so export a mask with hard "
             "edges as PNG"
+        )
+    if _is_smoothed(mask, used):
+        raise ValueError(
+            f"{path} has {len(used)} different values, most of them only on thin lines between "
+            "others, as smooth resizing or a soft brush leaves; export a mask with hard edges, or "
+            "if those lines are classes, number the classes from 0 or save them with a palette"
         )
     return mask._replace(used=used)
 
@@ -220,7 +227,8 @@ def _is_smoothed(mask: StoredMask, used: tuple[int, ...]) -> bool:
     A value is a blend if most of its pixels lie between a lower neighbour and a higher one. Masks
     of class numbers are exempt, since thin layers may well be numbered in order.
     """
-    if mask.kind == "indexed" or len(used) < _FEWEST_SMOOTHED or used[-1] < MAX_CLASSES:
+    are_numbers = all(value < MAX_CLASSES or value in _USUAL_VOIDS for value in used)
+    if mask.kind == "indexed" or len(used) < _FEWEST_SMOOTHED or are_numbers:
         return False
     is_between = np.zeros(mask.values.shape, bool)
     for axis in -2, -1:

@@ -29,6 +29,7 @@ from ambigp.io.messages import inform, listing
 from ambigp.models.crf.maps import UNKNOWN
 
 VOID = 255
+_DARKEST_GREY = 32  # that anyone would draw a class in, since darker ones look black
 _FOREGROUNDS = {1, 255, 65535}  # what programs write for "true" in a binary mask
 NO_VALUE = "none"
 """As the unlabelled value, it says that every value is a class."""
@@ -179,7 +180,7 @@ def _refuse_numbers_among_colours(masks: Sequence[StoredMask]) -> None:
     colours = {colour for mask in coloured for colour in mask.used}
     for mask in masks:
         highest = max({0, *mask.used} - {VOID})
-        are_numbers = mask.kind == "grey" and 0 < highest < MAX_CLASSES
+        are_numbers = mask.kind == "grey" and 0 < highest < _DARKEST_GREY
         if coloured and are_numbers and highest * GREY_TO_COLOUR not in colours:
             raise ValueError(
                 f"{mask.path} numbers its classes, but {coloured[0].path} colours them; "
