@@ -32,14 +32,16 @@ class Components(NamedTuple):
     Attributes:
         fixed: The values of the sites that are the same in all components.
         varying: The values of the other sites, each [components, ...]. For a Gaussian, its centre.
-        gaussian: The Gaussian, if it was kept whole; or that of weights which are yet to be drawn.
+        gaussian: The Gaussian, if it was kept whole.
         first: The index of the first component, if these are some of a larger mixture's.
+        undrawn: The Gaussian of a GP's weights, if `sparse_features.py` is to draw them later.
     """
 
     fixed: Values
     varying: Values
     gaussian: Gaussian | None = None
     first: AnyArray | int = 0
+    undrawn: Gaussian | None = None
 
     @property
     def size(self) -> int:

@@ -2,7 +2,7 @@
 
 The weights u [M, K] have a row for each feature of the training data, of which new sentences use
 few. Under a variational posterior those rows are independent of each other and of all other sites.
-They are then left out of the posterior's draws, and only the rows in use are drawn, when needed.
+If they are too many to hold, they are left out of its draws, and only the rows in use are drawn.
 
 A row's noise depends on its number and on the draw's alone, so a sentence gets the same draws
 whatever it is predicted with. Rows whose numbers are `_NOISE_ROWS` apart share their noise, which
@@ -24,15 +24,17 @@ from ambigp.inference.trace.problem import Problem
 from ambigp.models.base.sparse import SparseRows
 from ambigp.models.gp.prior import UNSEEN_WEIGHTS
 
+_MOST_HELD = 2**24  # values, in whole draws of the posterior
 _NOISE_ROWS = 16_381  # a prime, so that no regular layout of the features lines up with it
 
 
-def has_independent_weights(problem: Problem, result: Result) -> bool:
-    """Whether the weights of a model's one GP can be drawn row by row."""
+def should_draw_by_row(problem: Problem, result: Result, count: int) -> bool:
+    """Whether the rows of the one GP's weights are independent, and `count` draws too large."""
     (name,) = problem.gps
     posterior = result.parts[0][1].posterior
     return (
         isinstance(posterior, Gaussian)
+        and count * posterior.size > _MOST_HELD
         and not posterior.scale.size
         and isinstance(posterior.by_column(f"{name}_weights"), Independent)
     )
@@ -41,7 +43,7 @@ def has_independent_weights(problem: Problem, result: Result) -> bool:
 def draws_without_weights(problem: Problem, result: Result, count: int) -> list[Components]:
     """About `count` antithetic draws of the sites other than the weights, which get no rows.
 
-    Each group's `gaussian` is that of the weights alone, for `sparse_unaries` to draw from.
+    Each group's `undrawn` is that of the weights alone, for `sparse_unaries` to draw from.
     """
     (name,) = problem.gps
     site, rng, groups = f"{name}_weights", np.random.default_rng(0), []
@@ -54,7 +56,7 @@ def draws_without_weights(problem: Problem, result: Result, count: int) -> list[
             paired = np.stack([noise, -noise], axis=1).reshape(2 * num_pairs, -1)
             varying = colour(problem, part.replace(posterior=others), paired)
         no_rows = np.zeros((2 * num_pairs, 0, weights.mean[site].shape[1]))
-        groups.append(Components(part.fixed, varying | {site: no_rows}, weights))
+        groups.append(Components(part.fixed, varying | {site: no_rows}, undrawn=weights))
     return groups
 
 
@@ -71,11 +73,11 @@ def sparse_unaries(problem: Problem, draws: Components, name: str, X: SparseRows
     seen_matrix = seen.to_scipy()[:, rows]
     unseen_matrix = unseen.folded(UNSEEN_WEIGHTS).to_scipy()
     indices = range(int(draws.first), int(draws.first) + draws.size)
-    if draws.gaussian is None:
+    if draws.undrawn is None:
         seen_parts = (seen_matrix @ drawn[rows] for drawn in weights)
     else:
-        centre = seen_matrix @ draws.gaussian.mean[site][rows]
-        seen_parts = (centre + seen_matrix @ x for x in _offsets(draws.gaussian, rows, indices))
+        centre = seen_matrix @ draws.undrawn.mean[site][rows]
+        seen_parts = (centre + seen_matrix @ x for x in _offsets(draws.undrawn, rows, indices))
 
     values = np.empty((draws.size, len(X), weights.shape[2]))
     for i, (index, seen_part) in enumerate(zip(indices, seen_parts, strict=True)):

@@ -24,7 +24,7 @@ from ambigp.inference.predict.beliefs import (
 from ambigp.inference.predict.components import Components, components, independent_draws
 from ambigp.inference.predict.new_data import FittedModel
 from ambigp.inference.predict.smoothed import smoothed
-from ambigp.inference.predict.sparse_features import draws_without_weights, has_independent_weights
+from ambigp.inference.predict.sparse_features import draws_without_weights, should_draw_by_row
 from ambigp.inference.predict.unaries import unary_draws
 from ambigp.inference.runtime import progress
 from ambigp.inference.runtime.compilation import PyTree, jit
@@ -90,7 +90,7 @@ def predict(
     """
     for_mean = model.smoothing is not None
     is_sparse = issparse(structures[0].features)
-    if is_sparse and not for_mean and has_independent_weights(problem, result):
+    if is_sparse and not for_mean and should_draw_by_row(problem, result, num_draws):
         mixtures = draws_without_weights(problem, result, num_draws)
     else:
         mixtures = posterior_draws(problem, result, num_draws, for_mean=for_mean)
@@ -147,7 +147,7 @@ def _summed_over_draws(
     (gp,) = problem.gps.values()
     total, converged = np.zeros((graph.size, gp.weights[1])), True
     for chunk in _chunks(mixtures, max(_MOST_UNARIES // total.size, 1)):
-        sites = chunk._replace(gaussian=None)  # which compiled code has no use for
+        sites = chunk._replace(undrawn=None)  # which compiled code has no use for
         tables = np.asarray(_tables(model, sites))
         unaries = unary_draws(
             problem, chunk, X, graph.shape, "joint" if tables.any() else "marginal"

@@ -15,7 +15,7 @@ from ambigp.inference.approximation.matrices import Matrices
 from ambigp.inference.fitting import Start, fit_from
 from ambigp.inference.method import Mixture
 from ambigp.inference.posterior import Independent
-from ambigp.inference.predict import structured
+from ambigp.inference.predict import sparse_features
 from ambigp.inference.variational.one_gp import Diagonal
 from ambigp.models.base.sparse import SparseRows
 
@@ -82,11 +82,12 @@ def test_drawing_only_the_weights_in_use_gives_what_whole_draws_do(pairwise, mix
     fit = ag.fit(model, [*map(sparse.csr_array, X)], y=list(Y), progress=False)
     fit = with_a_wider_part(fit) if mixed else fit
     new, other = sparse.csr_array(NEW), sparse.csr_array(X[0])
-    assert structured.has_independent_weights(fit.problem, fit.result)
+    (whole,) = fit.predict_proba([new], num_draws=4000)
+    monkeypatch.setattr(sparse_features, "_MOST_HELD", 0)
+    assert sparse_features.should_draw_by_row(fit.problem, fit.result, 2000)
     (alone,) = fit.predict_proba([new], num_draws=2000)
     assert_allclose(fit.predict_proba([other, new], num_draws=2000)[1], alone, atol=1e-6)
-    monkeypatch.setattr(structured, "has_independent_weights", lambda *_: False)
-    assert_allclose(alone, fit.predict_proba([new], num_draws=4000)[0], atol=0.025)
+    assert_allclose(alone, whole, atol=0.025)
 
 
 def test_a_warm_start_reaches_the_same_fit_in_fewer_rounds():

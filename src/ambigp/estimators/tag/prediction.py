@@ -23,7 +23,7 @@ from ambigp.models.crf.exact import clamping
 from ambigp.models.crf.graph import Graph
 from ambigp.models.crf.structures import as_structures, joined_features
 
-_GAUSSIAN_DRAWS = 256  # which leave a probability uncertain by about 0.01
+_GAUSSIAN_DRAWS = 256  # which leave a typical error of 0.01, and seldom over 0.05
 
 
 def marginals(
