@@ -121,6 +121,7 @@ class GPVotes(Classifier):
         """
         scales = self._scales(training, "reading" if target == "clean" else target)
         if target == "clean":
+            # The scales are equally likely, so a rate of 1 / n takes n - 1 copies of the reading's.
             readings_per_slip = round(1 / CrowdPrior().slip_rate) - 1
             scales = np.append(
                 np.repeat(scales, readings_per_slip), self._scales(training, "share")

@@ -63,6 +63,19 @@ def test_gold_is_never_overruled(model, tmp_path):
     assert items.loc[gold.index, "wrong_rank"].min() == 121 - len(gold)
 
 
+@pytest.mark.slow
+def test_a_few_gold_labels_do_not_make_the_true_class_certain():
+    """One feature explains the simulated votes' shares, and the truth is just one more vote."""
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, (300, 1))
+    answers = (x + rng.normal(size=(300, 6)) > 0).astype(int)
+    yes, truth = answers[:, :5].sum(axis=1), answers[:, 5]
+    votes = ag.Votes.from_counts(np.column_stack([5 - yes, yes]))
+    fitted = classifier("votes").fit(x, votes, gold=pd.Series(truth[:3]))
+    assert fitted.predict_proba(x, target="reading")[range(300), truth].min() < 1e-3
+    assert fitted.predict_proba(x)[range(300), truth].min() > 0.02
+
+
 def test_gold_follows_the_positive_class():
     X, truth, votes = annotated(120, 3, [0.9, 0.8, 0.6], seed=0)
     fitted = classifier("gpc", positive=1).fit(X, votes, gold=pd.Series(truth[:30]))

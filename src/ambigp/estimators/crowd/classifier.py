@@ -156,7 +156,8 @@ class CrowdClassifier(ClassifierMixin, TakesInputs):
             X: [N, D] the features of new items. A DataFrame's columns may be in any order.
             target: "label" for the majority of a panel like those in training, "clean" for the
                 class without labelling noise, or "share" for one vote. Each model offers some of
-                these. The default is `target_`, or else the model's own.
+                these, and "votes" also "reading", the majority of a vast panel. The default is
+                `target_`, or else the model's own.
 
         Returns:
             Probabilities [N, K], in the order of `classes_`.

@@ -30,6 +30,7 @@ from ambigp.models.crowd.votes import GPVotes
 _READINGS: dict[object, str] = {GPVotes: "reading", GPOrdinal: "share"}
 """By model, the target that predicts an item's main reading, where that is not "clean".
 
+GPVotes's true class already allows for slips, which the model of annotators would add again.
 GPOrdinal's own true levels shrink the ends of the scale, where raters may be unanimous.
 """
 
