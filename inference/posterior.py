@@ -241,7 +241,7 @@ class Gaussian(Immutable):
         square_scale = np.linalg.qr(rows.T, mode="r").T
         return self.replace(mean=mean, scale=square_scale, groups=())
 
-    def split(self, site: str) -> tuple[Self, Self]:
+    def split(self, site: str) -> tuple["Gaussian", "Gaussian"]:
         """The Gaussians of one site and of all others, if the covariance is all in `groups`.
 
         No entry of `groups` may hold elements of both.
@@ -250,7 +250,7 @@ class Gaussian(Immutable):
         in_site = np.zeros(self.size, bool)
         in_site[self._by_site(np.arange(self.size))[site]] = True
 
-        def part(sites: set[str], is_kept: NDArray[np.bool_]) -> Self:
+        def part(sites: set[str], is_kept: NDArray[np.bool_]) -> Gaussian:
             new_places = np.cumsum(is_kept) - 1
             groups = tuple(
                 group._replace(members=new_places[group.members])

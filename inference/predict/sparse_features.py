@@ -69,7 +69,7 @@ def sparse_unaries(problem: Problem, draws: Components, name: str, X: SparseRows
     means, deviations = to_numpy(_weight_priors(problem, other_sites, name))
 
     seen, unseen = X.split(np.asarray(problem.placements[name].points))
-    rows = seen.used_columns()
+    rows = seen.used_columns().astype(np.intp)
     seen_matrix = seen.to_scipy()[:, rows]
     unseen_matrix = unseen.folded(UNSEEN_WEIGHTS).to_scipy()
     indices = range(int(draws.first), int(draws.first) + draws.size)
