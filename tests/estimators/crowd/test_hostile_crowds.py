@@ -7,8 +7,7 @@ import pytest
 
 import ambigp as ag
 from ambigp.estimators.crowd.data import CrowdData
-from ambigp.estimators.crowd.inputs import checked_votes
-from ambigp.estimators.crowd.targets import VotesAlone, annotators_differ
+from ambigp.estimators.crowd.targets import VotesAlone
 from ambigp.experiments.baselines.aggregation import dawid_skene
 from ambigp.experiments.data.simulated_crowds import simulate
 from ambigp.models.annotators.panels import Panels
@@ -50,22 +49,6 @@ def test_the_default_leaves_a_spoilt_majority_and_says_so():
     assert (fitted.model_, fitted.target_) == ("annotators", "clean")
     assert np.mean(fitted.predict(test.X) == gold(test)) > 0.85
     assert fitted.predict_proba(test.X, target="label")[:, 1].min() > 0.95
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_annotators_who_are_alike_do_not_spoil_the_majority(seed):
-    """Three votes on four ambiguous classes, where the consensus often leaves the majority."""
-    rng = np.random.default_rng(seed)
-    shares = rng.dirichlet([2.0, 1.5, 1.0, 0.5], 300)
-    answers = rng.multinomial(1, shares[:, None], (300, 3)).argmax(axis=2)
-
-    def data(answers):
-        votes = checked_votes(pd.DataFrame(answers), pd.RangeIndex(300), None)
-        return CrowdData(np.zeros((300, 1)), votes, None)
-
-    assert VotesAlone(data(answers)).corrected_share == 0
-    answers[::2, 0] = 3  # now one of them favours a class
-    assert annotators_differ(data(answers))
 
 
 def test_the_default_keeps_a_majority_that_is_a_little_spoilt_and_says_that_it_matters():

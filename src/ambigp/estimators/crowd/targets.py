@@ -8,9 +8,7 @@ very thing to predict. So the majority stays the target unless there is good rea
 from functools import cached_property
 
 import numpy as np
-from scipy.special import chdtrc
 
-from ambigp.arrays import Floats
 from ambigp.estimators.crowd.audit.crowd import Crowd
 from ambigp.estimators.crowd.audit.doubts import why_unsettled
 from ambigp.estimators.crowd.data import MODELS, CrowdData, leaders
@@ -19,7 +17,6 @@ from ambigp.io.messages import note
 TARGETS = ("label", "clean", "share")
 
 _MATTERS, _SPOILT = 0.015, 0.04  # see `VotesAlone.corrected_share`
-_SIGNIFICANCE = 0.01  # the level of the test in `annotators_differ`
 
 
 def check_target(target: str | None, model: str = "auto") -> None:
@@ -44,15 +41,11 @@ class VotesAlone:
 
     @cached_property
     def corrected_share(self) -> float:
-        """How much more often the consensus is expected to be right than the majority.
-
-        It is zero if the annotators are alike. Their consensus may still leave the majority, say
-        for a commoner class, but that is no sign of anyone's carelessness.
-        """
+        """How much more often the consensus is expected to be right than the majority."""
         data, counts = self.data, self.data.votes.counts()
         if len(data.votes.annotators) < 2 or np.count_nonzero(counts, axis=1).max() < 2:
             return 0.0
-        if not annotators_differ(data) or why_unsettled(self.crowd):
+        if why_unsettled(self.crowd):
             return 0.0
         probabilities = self.crowd.truth.probabilities
         gains = probabilities.max(axis=1) - np.mean(probabilities, axis=1, where=leaders(counts))
@@ -63,37 +56,6 @@ class VotesAlone:
     def is_spoilt(self) -> bool:
         """Whether the annotators differ so much that their majority is a poor label."""
         return self.corrected_share >= _SPOILT
-
-
-def annotators_differ(data: CrowdData) -> bool:
-    """Whether some annotators favour a class, or agree with the others, more than chance allows.
-
-    Each vote on an item that has several gets K + 1 scores: for each class, whether it chose that
-    class less the item's share for it; and the share of the item's other votes that agree with it.
-    Each score's sum over an annotator's n votes has about n times its variance if all are alike,
-    which gives a chi-squared test.
-    """
-    votes, counts = data.votes, data.votes.counts()
-    is_compared = counts.sum(axis=1)[votes.item] > 1
-    item, label, voter = (
-        votes.item[is_compared],
-        votes.label[is_compared],
-        data.voters()[is_compared],
-    )
-    panel_size, num_votes = counts.sum(axis=1)[item], np.bincount(voter)
-    has_voted = num_votes > 0
-
-    def p_value(score: Floats) -> float:
-        if np.ptp(score) == 0:
-            return 1.0
-        sums = np.bincount(voter, (score - score.mean()) / score.std())[has_voted]
-        return float(chdtrc(has_voted.sum(), np.sum(sums**2 / num_votes[has_voted])))
-
-    p_values = [
-        p_value((label == k) - counts[item, k] / panel_size) for k in range(counts.shape[1])
-    ]
-    p_values.append(p_value((counts[item, label] - 1) / (panel_size - 1)))
-    return min(p_values) < _SIGNIFICANCE / len(p_values)
 
 
 def default_target(model: str, alone: VotesAlone) -> str | None:
