@@ -241,26 +241,26 @@ class Gaussian(Immutable):
         square_scale = np.linalg.qr(rows.T, mode="r").T
         return self.replace(mean=mean, scale=square_scale, groups=())
 
-    def split(self, site: str) -> tuple["Gaussian", "Gaussian"]:
-        """The Gaussians of one site and of all others, if the covariance is all in `groups`.
+    def compact_marginal(self, sites: list[str]) -> Self:
+        """Like `marginal`, but with no dense covariance if the `sites` are independent of the rest.
 
-        No entry of `groups` may hold elements of both.
+        In that case their rows of the covariance's square root are a square root already, with its
+        `groups` intact.
         """
-        assert not self.scale.size
-        in_site = np.zeros(self.size, bool)
-        in_site[self._by_site(np.arange(self.size))[site]] = True
-
-        def part(sites: set[str], is_kept: NDArray[np.bool_]) -> Gaussian:
-            new_places = np.cumsum(is_kept) - 1
-            groups = tuple(
-                group._replace(members=new_places[group.members])
-                for group in self.groups
-                if is_kept[group.members].any()
-            )
-            mean = {name: self.mean[name] for name in sorted(sites)}
-            return self.replace(mean=mean, scale=self.scale[is_kept], groups=groups)
-
-        return part({site}, in_site), part(self.mean.keys() - {site}, ~in_site)
+        if set(sites) == set(self.mean):
+            return self
+        sizes = [self.mean[name].size for name in sorted(self.mean)]
+        is_wanted = np.repeat([name in sites for name in sorted(self.mean)], sizes)
+        groups = [group for group in self.groups if is_wanted[group.members].any()]
+        scale = self.scale[is_wanted]
+        scale = scale[:, scale.any(axis=0)]
+        is_square = scale.shape[1] + sum(group.members.size for group in groups) == len(scale)
+        if not (is_square and all(is_wanted[group.members].all() for group in groups)):
+            return self.marginal(sites)
+        place = np.cumsum(is_wanted) - 1
+        renumbered = tuple(group._replace(members=place[group.members]) for group in groups)
+        mean = {name: self.mean[name] for name in sites}
+        return self.replace(mean=mean, scale=scale, groups=renumbered)
 
     def beside(self, other: "Gaussian") -> Self:
         """The joint Gaussian with other sites, which are independent of these."""

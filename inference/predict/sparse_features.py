@@ -49,19 +49,25 @@ def draws_without_weights(problem: Problem, result: Result, count: int) -> list[
     site, rng, groups = f"{name}_weights", np.random.default_rng(0), []
     for part, num_pairs in draws_by_part(result, max(count // 2, 1)):
         assert isinstance(part.posterior, Gaussian)
-        weights, others = part.posterior.split(site)
-        varying = {}
-        if others.size:
-            noise = others.noise(num_pairs, rng)
+        weights, varying = part.posterior.compact_marginal([site]), {}
+        if other_sites := sorted(part.posterior.mean.keys() - {site}):
+            of_other_sites = part.posterior.compact_marginal(other_sites)
+            noise = of_other_sites.noise(num_pairs, rng)
             paired = np.stack([noise, -noise], axis=1).reshape(2 * num_pairs, -1)
-            varying = colour(problem, part.replace(posterior=others), paired)
+            varying = colour(problem, part.replace(posterior=of_other_sites), paired)
         no_rows = np.zeros((2 * num_pairs, 0, weights.mean[site].shape[1]))
         groups.append(Components(part.fixed, varying | {site: no_rows}, undrawn=weights))
     return groups
 
 
 def sparse_unaries(problem: Problem, draws: Components, name: str, X: SparseRows) -> Floats:
-    """The draws [S, n, K] of GP `name` at `X`. Unseen columns get weights from the prior."""
+    """The draws [S, n, K] of GP `name` at `X`. Unseen columns get weights from the prior.
+
+    Args:
+        problem: The fitted model.
+        draws: S draws of its posterior, with the weights either among them or `undrawn`.
+        name, X: The GP, and the n nodes' features [n, D].
+    """
     site = f"{name}_weights"
     weights = np.asarray(draws.varying[site])
     # The prior does not read the weights, so compiled code is given none of their rows.

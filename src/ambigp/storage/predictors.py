@@ -22,7 +22,7 @@ from scipy import sparse
 from ambigp.arrays import Floats
 from ambigp.inference.fitted import Fit
 from ambigp.inference.method import Method, Mixture, Result
-from ambigp.inference.posterior import Draws, Gaussian
+from ambigp.inference.posterior import Draws
 from ambigp.inference.runtime.compilation import PyTree, numerics, to_numpy
 from ambigp.models.base.checks import AnyArray
 from ambigp.models.base.model import Training
@@ -242,28 +242,7 @@ def _restricted(result: Result, sites: set[str]) -> Result:
         values = {name: draws for name, draws in posterior.values.items() if name in sites}
         posterior = Draws(values, {})
     else:
-        posterior = _marginal(posterior, [name for name in posterior.mean if name in sites])
+        posterior = posterior.compact_marginal([name for name in posterior.mean if name in sites])
     fixed = {name: value for name, value in result.fixed.items() if name in sites}
     stats = {name: value for name, value in result.stats.items() if name == "plug_in"}
     return Result(posterior, fixed, result.log_evidence, {}, result.failures, stats)
-
-
-def _marginal(gaussian: Gaussian, sites: list[str]) -> Gaussian:
-    """The marginal of some `sites`, without a dense covariance if they are independent of the rest.
-
-    In that case their rows of the covariance's square root are a square root already, with its
-    blocks intact. Otherwise this is `Gaussian.marginal`.
-    """
-    if set(sites) == set(gaussian.mean):
-        return gaussian
-    sizes = [gaussian.mean[name].size for name in sorted(gaussian.mean)]
-    is_wanted = np.repeat([name in sites for name in sorted(gaussian.mean)], sizes)
-    groups = [group for group in gaussian.groups if is_wanted[group.members].any()]
-    scale = gaussian.scale[is_wanted]
-    scale = scale[:, scale.any(axis=0)]
-    is_square = scale.shape[1] + sum(group.members.size for group in groups) == len(scale)
-    if not (is_square and all(is_wanted[group.members].all() for group in groups)):
-        return gaussian.marginal(sites)
-    place = np.cumsum(is_wanted) - 1
-    renumbered = tuple(group._replace(members=place[group.members]) for group in groups)
-    return Gaussian({name: gaussian.mean[name] for name in sites}, scale, renumbered)
